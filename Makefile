@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint bench
+
+demo: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.demo
+
+test: lint
+	$(BIN)/pytest -q -n auto $(PYTEST_FLAGS)
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/bench.stamp
+	$(BIN)/python -m benchmarks.suite $(BENCH_FLAGS)
+
+.venv/dev.stamp: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -r requirements-dev.txt -e .
+	touch $@
+
+# OpenVINO goes in without its dependencies: the only one that is missing here is its telemetry.
+.venv/bench.stamp: .venv/dev.stamp requirements-bench.txt
+	$(BIN)/pip install -q -r requirements-bench.txt
+	$(BIN)/pip install -q --no-deps openvino==2026.5.1
+	touch $@
