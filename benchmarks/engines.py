@@ -1,0 +1,73 @@
+"""The programs that can run an ONNX file, behind one interface.
+
+Each is imported only when it loads a model, so a process holds one runtime and one thread pool.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
+
+Inputs = dict[str, NDArray[Any]]
+Outputs = list[NDArray[Any]]
+Run = Callable[[Inputs], Outputs]
+
+DEFAULT_THREADS = 2
+
+
+@dataclass(frozen=True)
+class Baton:
+    name: ClassVar[str] = "Baton"
+    threads: int
+    opt_level: int = 3
+
+    def load(self, path: Path) -> Run:
+        import baton
+
+        model = baton.compile(path, opt_level=self.opt_level, threads=self.threads)
+        return lambda inputs: list(model.run(inputs).values())
+
+
+@dataclass(frozen=True)
+class OnnxRuntime:
+    name: ClassVar[str] = "ONNX Runtime"
+    threads: int
+
+    def load(self, path: Path) -> Run:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self.threads
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        return lambda inputs: session.run(None, inputs)
+
+
+@dataclass(frozen=True)
+class OpenVino:
+    name: ClassVar[str] = "OpenVINO"
+    threads: int
+
+    def load(self, path: Path) -> Run:
+        import openvino
+
+        config = {
+            "PERFORMANCE_HINT": "LATENCY",
+            # Unasked, it computes in bfloat16 where the CPU can, which moves logits by about 1%.
+            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_NUM_THREADS": self.threads,
+            # Otherwise LATENCY uses one thread a physical core, however many were asked for.
+            "ENABLE_HYPER_THREADING": True,
+        }
+        request = openvino.Core().compile_model(path, "CPU", config).create_infer_request()
+        return lambda inputs: list(request.infer(inputs, share_inputs=True).to_tuple())
+
+
+Engine = Baton | OnnxRuntime | OpenVino
+
+ENGINES: dict[str, Callable[[int], Engine]] = {
+    "baton": Baton,
+    "onnxruntime": OnnxRuntime,
+    "openvino": OpenVino,
+}

@@ -1,0 +1,135 @@
+"""The models of the suite, exported from PyTorch on first use.
+
+To add one, write a function that returns a transformers model and name it in `MODELS`. PyTorch is imported
+only to export: it takes seconds, and every worker process imports this module.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import onnx
+
+from benchmarks.engines import Inputs
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+EXPORTS = Path(__file__).resolve().parent.parent / "build" / "models"
+
+
+@dataclass(frozen=True)
+class SuiteModel:
+    build: Callable[[], tuple["Module", str]]
+    """Returns the module, and a few words on where its weights came from."""
+    inputs: Callable[[], Inputs]
+    """Returns the same arrays each time, keyed by the module's argument names."""
+
+
+def image() -> Inputs:
+    return {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 224, 224), dtype=np.float32)}
+
+
+def resnet18() -> tuple["Module", str]:
+    """Load timm's weights into transformers' ResNet: the same network, with no need for torchvision."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    repository = "timm/resnet18.a1_in1k"
+    config = ResNetConfig(
+        layer_type="basic", depths=[2, 2, 2, 2], hidden_sizes=[64, 128, 256, 512], num_labels=1000
+    )
+    module = ResNetForImageClassification(config)
+    weights = load_file(hf_hub_download(repository, "model.safetensors"))
+    module.load_state_dict({_rename_from_timm(name): value for name, value in weights.items()})
+    return module, repository
+
+
+def _rename_from_timm(name: str) -> str:
+    # timm counts stages and convolutions from 1, transformers from 0.
+    name = re.sub(r"^layer(\d)", lambda m: f"resnet.encoder.stages.{int(m[1]) - 1}.layers", name)
+    name = re.sub(r"\.(conv|bn)(\d)", lambda m: f".layer.{int(m[2]) - 1}.{m[1]}", name)
+    name = re.sub(r"^(conv|bn)1", r"resnet.embedder.embedder.\1", name)
+    for old, new in {
+        "downsample.0.": "shortcut.conv.",
+        "downsample.1.": "shortcut.bn.",
+        ".conv.": ".convolution.",
+        ".bn.": ".normalization.",
+        "fc.": "classifier.1.",
+    }.items():
+        name = name.replace(old, new)
+    return name
+
+
+def resnet50() -> tuple["Module", str]:
+    from transformers import ResNetForImageClassification
+
+    repository = "microsoft/resnet-50"
+    return ResNetForImageClassification.from_pretrained(repository), repository
+
+
+def mobilenetv2() -> tuple["Module", str]:
+    import torch
+    from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
+
+    repository = "google/mobilenet_v2_1.0_224"
+    try:
+        return MobileNetV2ForImageClassification.from_pretrained(repository), repository
+    except OSError:
+        # Not every mirror of the hub has it. Its speed does not depend on what it has learned.
+        torch.manual_seed(0)
+        module = MobileNetV2ForImageClassification(MobileNetV2Config(num_labels=1001))
+        _calibrate_batch_norms(module)
+        return module, f"seeded, as {repository} could not be downloaded"
+
+
+def _calibrate_batch_norms(module: "Module") -> None:
+    """Give an untrained network statistics that fit it, so its activations neither vanish nor explode."""
+    import torch
+
+    with torch.no_grad():
+        for layer in module.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.momentum = 1.0  # Take the batch's statistics whole.
+                # The defaults, 1 and 0, would hide a compiler that dropped the scale or the shift.
+                layer.weight.uniform_(0.5, 1.5)
+                layer.bias.uniform_(0.0, 1.0)
+        module.train()(torch.randn(8, 3, 224, 224))
+
+
+MODELS = {
+    "resnet18": SuiteModel(resnet18, image),
+    "resnet50": SuiteModel(resnet50, image),
+    "mobilenetv2": SuiteModel(mobilenetv2, image),
+}
+
+
+def exported(name: str) -> Path:
+    """The ONNX file of a model of the suite. Delete it to have it exported again."""
+    path = EXPORTS / f"{name}.onnx"
+    if not path.exists():
+        _export(MODELS[name], path)
+    return path
+
+
+def origin_of_weights(path: Path) -> str:
+    return onnx.load(path).doc_string
+
+
+def _export(model: SuiteModel, path: Path) -> None:
+    import torch
+
+    module, origin = model.build()
+    arguments = {name: torch.from_numpy(array) for name, array in model.inputs().items()}
+    program = torch.onnx.export(module.eval(), kwargs=arguments, output_names=["output"], verbose=False)
+    assert program is not None
+    program.model.doc_string = origin
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial.onnx")  # An interrupted export must not pass for a finished one.
+    program.save(partial, external_data=False)
+    partial.replace(path)
