@@ -1,0 +1,60 @@
+"""Baton compiles tensor programs to native code."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from baton.base.errors import (
+    BatonError,
+    BatonWarning,
+    FormatError,
+    InputError,
+    InternalError,
+    ScheduleError,
+    ShapeError,
+    UnsupportedError,
+    VerifyError,
+)
+
+if TYPE_CHECKING:
+    from baton.api.compile import compile
+    from baton.api.dump import dump
+    from baton.runtime.model import Model, load
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that loading a saved model never loads the compiler.
+_LAZY = {
+    "compile": "baton.api.compile",
+    "dump": "baton.api.dump",
+    "load": "baton.runtime.model",
+    "Model": "baton.runtime.model",
+}
+
+__all__ = [
+    "BatonError",
+    "BatonWarning",
+    "FormatError",
+    "InputError",
+    "InternalError",
+    "Model",
+    "ScheduleError",
+    "ShapeError",
+    "UnsupportedError",
+    "VerifyError",
+    "compile",
+    "dump",
+    "load",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'baton' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""What every layer needs: dtypes, source spans, diagnostics, IR nodes and the rewrite driver."""

@@ -1,0 +1,57 @@
+"""Arithmetic on arrays where NumPy leaves the result open, or Baton defines it differently."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from baton.base.dtype import Array, DType, dtype_of
+
+
+def convert(x: Array, to: DType) -> Array:
+    """Cast. A float that does not fit an integer type saturates, and NaN becomes 0."""
+    source = dtype_of(x.dtype)
+    if source.is_float and to.is_integer:
+        wide = np.trunc(x.astype(np.float64))
+        # `highest` itself may round up as a float; the power of two above it is exact.
+        too_high, too_low = wide >= float(to.highest + 1), wide < float(to.lowest)
+        fitting = np.where(too_high | too_low | np.isnan(wide), 0, wide).astype(to.numpy)
+        ends = np.array([to.highest, to.lowest], to.numpy)
+        return np.where(too_high, ends[0], np.where(too_low, ends[1], fitting))
+    if to.name == "bfloat16" or source.name == "bfloat16":
+        x = x.astype(np.float32)
+    return x.astype(to.numpy)
+
+
+def maximum(a: Array, b: Array) -> Array:
+    """NaN if either is NaN; of two zeros, the first."""
+    return np.where((b > a) | (b != b), b, a)
+
+
+def minimum(a: Array, b: Array) -> Array:
+    return np.where((b < a) | (b != b), b, a)
+
+
+def floor_divide(a: Array, b: Array) -> Array:
+    result: Array = np.floor(a / b) if dtype_of(a.dtype).is_float else a // b
+    return result
+
+
+def truncating_divide(a: Array, b: Array) -> Array:
+    """Round the quotient towards zero, as C does."""
+    result: Array = np.trunc(a / b) if dtype_of(a.dtype).is_float else (a - np.fmod(a, b)) // b
+    return result
+
+
+def power(base: Array, exponent: Array) -> Array:
+    """For integers, a negative exponent gives the quotient rounded towards zero."""
+    if dtype_of(base.dtype).is_float:
+        return np.asarray(np.power(base, exponent))
+    negative = exponent < 0
+    magnitude = np.power(base, np.where(negative, exponent & 1, exponent))
+    return np.where(negative & (np.abs(base) != 1), np.zeros_like(magnitude), magnitude)
+
+
+def erf(x: Array) -> Array:
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x.astype(np.float64)), np.float64).astype(x.dtype)

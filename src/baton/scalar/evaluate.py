@@ -1,0 +1,58 @@
+"""The value of a scalar expression, one Python number at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from baton.base.errors import InputError, VerifyError
+from baton.base.node import Steps, each, trampoline
+from baton.scalar import meaning
+from baton.scalar.expr import Buffer, Checked, Const, Expr, Extent, Load, Op, Prim, Site, Sum, Var
+
+Environment = Mapping[Var | Buffer, Any]
+"""A number for each variable, and a NumPy array for each buffer."""
+
+
+def evaluate(e: Extent, environment: Environment) -> Any:
+    return e if isinstance(e, int) else trampoline(_evaluate(e, environment, {}))
+
+
+def _evaluate(e: Expr, environment: Environment, known: dict[Expr, Any]) -> Steps[Any]:
+    if isinstance(e, Const):
+        return e.value
+    if isinstance(e, Var):
+        return environment[e]
+    if e in known:
+        return known[e]
+    if isinstance(e, Prim) and e.op is Op.SELECT:
+        test = yield _evaluate(e.args[0], environment, known)
+        return (yield _evaluate(e.args[1 if test else 2], environment, known))
+    values = yield from each(_evaluate(operand, environment, known) for operand in e.operands)
+    match e:
+        case Sum():
+            result = e.offset + sum(value * c for value, (_, c) in zip(values, e.terms, strict=True))
+        case Prim():
+            result = meaning.compute(e.op, values, e.args[0].dtype, e.dtype)
+        case Load():
+            array = environment[e.buffer]
+            check_position(e.buffer, values, array.shape)
+            result = array[values].item()
+        case Checked():
+            result, limit = values
+            if not 0 <= result < limit:
+                raise out_of_range(e.site, result, limit)
+        case _:
+            raise VerifyError(f"`{e}` must be lowered to loops before it is evaluated")
+    known[e] = result
+    return result
+
+
+def check_position(buffer: Buffer, position: tuple[int, ...], shape: tuple[int, ...]) -> None:
+    for axis, (i, extent) in enumerate(zip(position, shape, strict=True)):
+        if not 0 <= i < extent:
+            raise out_of_range(Site(f"the index on axis {axis} of {buffer.name}", None), i, extent)
+
+
+def out_of_range(site: Site, value: int, limit: int) -> InputError:
+    return InputError(f"{site.what} is {value}, outside [0, {limit})", span=site.origin)

@@ -1,0 +1,210 @@
+"""What is known at a point in a program, and what follows from it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+
+from baton.base.dtype import index
+from baton.scalar import normal
+from baton.scalar.build import FALSE, TRUE, all_of, as_condition, as_expr
+from baton.scalar.expr import Checked, Const, Expr, Extent, Op, Prim, Sum, Var
+from baton.scalar.prover import contradictory
+
+Interval = tuple[float, float]
+"""Inclusive bounds: integers, or infinite."""
+
+
+class Facts:
+    """An immutable set of assumptions. None of them reads memory, which a store could falsify."""
+
+    __slots__ = ("_bounds", "_conditions", "_proofs", "_ranges")
+
+    def __init__(self) -> None:
+        self._conditions: tuple[Expr, ...] = ()
+        self._ranges: dict[Expr, Interval] = {}
+        self._bounds: dict[Expr, Interval] = {}
+        self._proofs: dict[Expr, bool] = {}
+
+    def assuming(self, *conditions: Expr | bool) -> Facts:
+        new = [c for whole in conditions for c in conjuncts(as_condition(whole)) if not c.reads_memory]
+        if not new:
+            return self
+        facts = Facts()
+        facts._conditions = (*self._conditions, *new)
+        facts._ranges = dict(self._ranges)
+        for condition in new:
+            facts._narrow(condition)
+        return facts
+
+    def within(self, var: Var, extent: Extent) -> Facts:
+        """These facts inside a loop of `var` over `range(extent)`."""
+        limit, known = without_loads(as_expr(extent))
+        return self.assuming(*known, var < limit)
+
+    def defining(self, var: Var, value: Expr) -> Facts:
+        if var.dtype is not index:
+            return self
+        value, known = without_loads(value)
+        return self.assuming(*known, var >= value, var <= value)
+
+    def _narrow(self, condition: Expr) -> None:
+        """Draw constant bounds on single atoms from a comparison. They settle most questions."""
+        match condition:
+            case Prim(Op.LT | Op.LE as op, (a, b)) if a.dtype is index:
+                slack = b - a - int(op is Op.LT)
+                for atom, coefficient in normal.split(slack)[0].items():
+                    most = self.bounds(slack - atom * coefficient)[1]
+                    if most < math.inf:
+                        low, high = self.bounds(atom)
+                        limit = int(most) // abs(coefficient)
+                        narrowed = (max(low, -limit), high) if coefficient > 0 else (low, min(high, limit))
+                        self._ranges[atom] = narrowed
+                self._bounds.clear()
+
+    def prove(self, claim: Expr | bool) -> bool:
+        """True only if `claim` certainly holds."""
+        claim = as_condition(claim)
+        if claim not in self._proofs:
+            self._proofs[claim] = all(map(self._prove, conjuncts(claim)))
+        return self._proofs[claim]
+
+    def decide(self, claim: Expr | bool) -> bool | None:
+        """Proved, refuted, or None for unknown."""
+        claim = as_condition(claim)
+        return True if self.prove(claim) else False if self.prove(~claim) else None
+
+    def excludes(self, *conditions: Expr) -> bool:
+        """True only if the conditions cannot all hold."""
+        return contradictory([*conditions, *self._about(all_of(conditions))], self.bounds)
+
+    def _prove(self, claim: Expr) -> bool:
+        if claim in self._conditions:
+            return True
+        match claim:
+            case Prim(Op.LT | Op.LE as op, (a, b)) if a.dtype is index:
+                slack = b - a
+                low, high = self.bounds(slack)
+                if low >= (op is Op.LT) or high < (op is Op.LT):
+                    return low >= (op is Op.LT)
+                relevant = self._about(claim)
+                if _is_affine(slack) and all(len(c.uses) == 1 and _is_bound(c) for c in relevant):
+                    return False  # Independent variables reach their bounds together.
+                return contradictory([~claim, *relevant], self.bounds)
+            case Prim(Op.EQ | Op.NE, (a, _)) if a.dtype is not index:
+                return False
+            case Prim(Op.EQ | Op.NE | Op.OR | Op.NOT) | Const():
+                return self.excludes(~claim)
+        return False
+
+    def _about(self, claim: Expr) -> list[Expr]:
+        """The assumptions that are linked to `claim` by a chain of shared variables."""
+        reached, found = set(claim.uses), []
+        remaining = list(self._conditions)
+        while linked := [c for c in remaining if c is FALSE or not reached.isdisjoint(c.uses)]:
+            found += linked
+            remaining = [c for c in remaining if c not in linked]
+            reached.update(*(c.uses for c in linked))
+        return found
+
+    def bounds(self, e: Expr) -> Interval:
+        """Constant bounds on an index."""
+        found = self._bounds.get(e)
+        if found is None:
+            low, high = self._structural_bounds(e)
+            known_low, known_high = self._ranges.get(e, (low, high))
+            found = self._bounds[e] = max(low, known_low), min(high, known_high)
+        return found
+
+    def _structural_bounds(self, e: Expr) -> Interval:
+        match e:
+            case Const():
+                return e.value, e.value
+            case Var():
+                return -math.inf if e.signed else 0, math.inf
+            case Checked():
+                return 0, self.bounds(e.limit)[1] - 1
+            case Sum():
+                parts = [_multiply(self.bounds(atom), (c, c)) for atom, c in e.terms]
+                low, high = (e.offset + sum(ends) for ends in zip(*parts, strict=True))
+                return low, high
+            case Prim(Op.MUL, factors):
+                total: Interval = (1, 1)
+                for factor in factors:
+                    total = _multiply(total, self.bounds(factor))
+                return total
+            case Prim(op, (*_, a, b)):
+                (a_low, a_high), (b_low, b_high) = self.bounds(a), self.bounds(b)
+                if op is Op.SELECT:
+                    return min(a_low, b_low), max(a_high, b_high)
+                if op in (Op.MIN, Op.MAX):
+                    pick = min if op is Op.MIN else max
+                    return pick(a_low, b_low), pick(a_high, b_high)
+                if op is Op.FLOORMOD and b_low >= 0:
+                    return 0, max(0, min(b_high - 1, a_high if a_low >= 0 else math.inf))
+                if op is Op.FLOORDIV and b_low >= 0:
+                    # Dividing by zero gives zero, as dividing by infinity all but does.
+                    divisors = (max(b_low, 1), max(b_high, 1) if b_low > 0 else math.inf)
+                    ends = [_divide(x, y) for x in (a_low, a_high) for y in divisors]
+                    return min(*ends, math.inf if b_low else 0), max(*ends, -math.inf if b_low else 0)
+        return -math.inf, math.inf
+
+
+def _multiply(a: Interval, b: Interval) -> Interval:
+    ends = [x * y if x and y else 0 for x in a for y in b]
+    return min(ends), max(ends)
+
+
+def _divide(x: float, y: float) -> float:
+    return x if abs(x) == math.inf else -(x < 0) if y == math.inf else x // y
+
+
+def _is_affine(e: Expr) -> bool:
+    return all(isinstance(atom, Var) for atom in normal.split(e)[0])
+
+
+def _is_bound(condition: Expr) -> bool:
+    return (
+        isinstance(condition, Prim)
+        and condition.op in (Op.LT, Op.LE)
+        and all(side.dtype is index and _is_affine(side) for side in condition.args)
+    )
+
+
+def conjuncts(condition: Expr) -> Iterator[Expr]:
+    """The conditions that are joined by `&`."""
+    pending = [condition]
+    while pending:
+        match pending.pop():
+            case Prim(Op.AND, (a, b)):
+                pending += [b, a]
+            case Prim(Op.NOT, (Prim(Op.OR, (a, b)),)):
+                pending += [~b, ~a]
+            case part if part is not TRUE:
+                yield part
+
+
+def without_loads(e: Expr) -> tuple[Expr, list[Expr]]:
+    """An index with a fresh variable for each part that reads memory, and what is known of those."""
+    known: list[Expr] = []
+
+    def abstract(part: Expr) -> Expr:
+        if not part.reads_memory:
+            return part
+        if isinstance(part, Checked):
+            unknown = Var("loaded")
+            known.append(unknown < abstract(part.limit))
+        elif isinstance(part, Prim) and part.op is Op.SELECT:
+            unknown = Var("chosen", signed=True)
+            known.append(unknown.eq(abstract(part.args[1])) | unknown.eq(abstract(part.args[2])))
+        else:
+            return part.with_operands(tuple(map(abstract, part.operands)))
+        return unknown
+
+    return abstract(e), known
+
+
+def in_range(indices: Iterable[Extent], shape: Iterable[Extent]) -> Expr:
+    return all_of(
+        test for i, n in zip(indices, shape, strict=True) for test in (as_expr(i) >= 0, as_expr(i) < n)
+    )

@@ -1,0 +1,118 @@
+"""Scalar expressions as Python text."""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Sequence
+
+import numpy as np
+
+from baton.base.dtype import bool_, float32, float64, index
+from baton.base.names import Names
+from baton.base.node import post_order
+from baton.scalar.expr import Buffer, Checked, Const, Expr, Load, Op, Prim, Reduce, Sum, Var
+
+_CHOICE, _COMPARISON, _OR, _XOR, _AND, _SHIFT, _SUM, _PRODUCT, _PREFIX, _ATOM = range(10)
+_INFIX = {
+    Op.LT: ("<", _COMPARISON),
+    Op.LE: ("<=", _COMPARISON),
+    Op.EQ: ("==", _COMPARISON),
+    Op.NE: ("!=", _COMPARISON),
+    Op.OR: ("|", _OR),
+    Op.XOR: ("^", _XOR),
+    Op.AND: ("&", _AND),
+    Op.SHL: ("<<", _SHIFT),
+    Op.SHR: (">>", _SHIFT),
+    Op.ADD: ("+", _SUM),
+    Op.SUB: ("-", _SUM),
+    Op.MUL: ("*", _PRODUCT),
+    Op.DIV: ("/", _PRODUCT),
+    Op.FLOORDIV: ("//", _PRODUCT),
+    Op.FLOORMOD: ("%", _PRODUCT),
+}
+
+_Text = tuple[str, int]
+"""Source, and how tightly its outermost operator binds."""
+
+
+class Printer:
+    """Remembers the names that it has given, so that one printer can serve a whole function."""
+
+    def __init__(self) -> None:
+        self._names = Names(keyword.kwlist)
+
+    def name(self, thing: Var | Buffer) -> str:
+        return self._names.of(thing, thing.name)
+
+    def expr(self, root: Expr | int) -> str:
+        if isinstance(root, int):
+            return str(root)
+        texts: dict[Expr, _Text] = {}
+        for e in post_order([root], lambda e: e.operands):
+            texts[e] = self._node(e, [texts[operand] for operand in e.operands])
+        return texts[root][0]
+
+    def _node(self, e: Expr, parts: Sequence[_Text]) -> _Text:
+        listed = ", ".join(text for text, _ in parts)
+        match e:
+            case Var():
+                return self.name(e), _ATOM
+            case Const():
+                return _literal(e)
+            case Sum():
+                return _sum(e, parts)
+            case Load():
+                return f"{self.name(e.buffer)}[{listed or '()'}]", _ATOM
+            case Checked():
+                return f"checked({listed})", _ATOM
+            case Reduce():
+                count = len(e.axes)
+                loops = " ".join(
+                    f"for {self.name(k)} in range({n})" for k, (n, _) in zip(e.axes, parts, strict=False)
+                )
+                values = ", ".join(text for text, _ in parts[count:])
+                if len(e.values) == 1:
+                    return f"{e.reducer.name}({values} {loops})", _ATOM
+                return f"{e.reducer.name}(({values}) {loops})[{e.part}]", _ATOM
+            case Prim(Op.SELECT):
+                test, then, otherwise = (_within(part, _COMPARISON) for part in parts)
+                return f"{then} if {test} else {otherwise}", _CHOICE
+            case Prim(Op.CAST):
+                return f"{e.dtype}({listed})", _ATOM
+            case Prim(Op.BITCAST):
+                return f"bitcast({listed}, {e.dtype})", _ATOM
+            case Prim(Op.NEG | Op.NOT):
+                return ("-" if e.op is Op.NEG else "~") + _within(parts[0], _PREFIX), _PREFIX
+            case Prim(op) if op in _INFIX:
+                symbol, level = _INFIX[op]
+                first = _within(parts[0], level + (level == _COMPARISON))
+                return f" {symbol} ".join([first, *(_within(part, level + 1) for part in parts[1:])]), level
+        assert isinstance(e, Prim)
+        return f"{e.op.value}({listed})", _ATOM
+
+
+def _within(part: _Text, level: int) -> str:
+    return part[0] if part[1] >= level else f"({part[0]})"
+
+
+def _literal(e: Const) -> _Text:
+    if e.dtype is bool_:
+        return str(bool(e.value)), _ATOM
+    digits = str(np.float32(e.value)) if e.dtype.is_float and e.dtype is not float64 else repr(e.value)
+    if e.dtype is index or (e.dtype is float32 and np.isfinite(e.value)):
+        return digits, _PREFIX if digits.startswith("-") else _ATOM
+    return f"{e.dtype}({digits if np.isfinite(float(e.value)) else repr(digits)})", _ATOM
+
+
+def _sum(e: Sum, parts: Sequence[_Text]) -> _Text:
+    pieces = [
+        (c < 0, _within(part, _PRODUCT) + (f" * {abs(c)}" if abs(c) != 1 else ""))
+        for part, (_, c) in zip(parts, e.terms, strict=True)
+    ]
+    if e.offset:
+        pieces.append((e.offset < 0, str(abs(e.offset))))
+    (negated, text), *rest = sorted(pieces, key=lambda piece: piece[0])
+    if negated:
+        text = f"-{text}" if text.isidentifier() else f"-({text})"
+    text += "".join(f" {'-' if minus else '+'} {piece}" for minus, piece in rest)
+    return text, _SUM if rest else _PRODUCT

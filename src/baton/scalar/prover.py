@@ -1,0 +1,115 @@
+"""Show that conditions on indices cannot all hold.
+
+Atoms are treated as unknowns of a linear system. Each brings the inequalities that define it, and
+those that are defined by cases (minimum, choice, division by a symbol) split the proof.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from baton.base.dtype import index
+from baton.scalar import normal
+from baton.scalar.elimination import infeasible
+from baton.scalar.expr import Checked, Const, Expr, Op, Prim, Var
+
+Bounds = Callable[[Expr], tuple[float, float]]
+
+# How many linear systems one proof may solve before the answer is "unknown".
+_MOST_CASES = 48
+
+_Cases = tuple[tuple[Expr, ...], ...]
+"""Alternatives, one of which holds. Each is a conjunction of conditions."""
+
+
+def contradictory(conditions: Iterable[Expr], bounds: Bounds) -> bool:
+    """True only if no integers satisfy all the conditions. `bounds` gives constant bounds on atoms."""
+    open_cases = [_System(bounds).assuming(conditions)]
+    for _ in range(_MOST_CASES):
+        system = open_cases.pop()
+        if not infeasible(map(normal.split, system.with_products())):
+            if not system.splits:
+                return False
+            cases = system.splits.pop(0)
+            open_cases += [system.assuming(case) for case in cases]
+        if not open_cases:
+            return True
+    return False
+
+
+@dataclass
+class _System:
+    bounds: Bounds
+    rows: dict[Expr, None] = field(default_factory=dict)
+    """Indices that are 0 or more."""
+    atoms: dict[Expr, None] = field(default_factory=dict)
+    splits: list[_Cases] = field(default_factory=list)
+
+    def assuming(self, conditions: Iterable[Expr]) -> _System:
+        system = _System(self.bounds, dict(self.rows), dict(self.atoms), list(self.splits))
+        pending = list(conditions)[::-1]
+        while pending:
+            pending += system._assume(pending.pop())
+        return system
+
+    def _assume(self, condition: Expr) -> list[Expr]:
+        """Record a condition, and return those that follow from it or define its atoms."""
+        match condition:
+            case Const(value=0):
+                self.rows[normal.integer(-1)] = None
+            case Prim(Op.AND, both):
+                return list(both)
+            case Prim(Op.OR, (a, b)):
+                self.splits.append(((a,), (b,)))
+            case Prim(Op.NOT, (Prim(Op.AND | Op.OR as op, (a, b)),)):
+                return [~a | ~b if op is Op.AND else ~a & ~b]
+            case Prim(Op.EQ, (a, b)) if a.dtype is index:
+                return [a <= b, b <= a]
+            case Prim(Op.NE, (a, b)) if a.dtype is index:
+                return [(a < b) | (b < a)]
+            case Prim(Op.LT | Op.LE as op, (a, b)) if a.dtype is index:
+                row = normal.combine([(b, 1), (a, -1)], -(op is Op.LT))
+                self.rows[row] = None
+                return [fact for atom in normal.split(row)[0] for fact in self._define(atom)]
+        return []
+
+    def _define(self, atom: Expr) -> Iterator[Expr]:
+        if atom in self.atoms:
+            return
+        self.atoms[atom] = None
+        low, high = self.bounds(atom)
+        if low > -math.inf:
+            yield atom >= int(low)
+        if high < math.inf and not isinstance(atom, Var):
+            yield atom <= int(high)
+        match atom:
+            case Checked():
+                yield atom < atom.limit
+            case Prim(Op.MUL, factors):
+                for factor in factors:
+                    yield from self._define(factor)
+            case Prim(Op.MIN | Op.MAX as op, (a, b)):
+                yield (atom <= a) & (atom <= b) if op is Op.MIN else (atom >= a) & (atom >= b)
+                self.splits.append(((atom.eq(a),), (atom.eq(b),)))
+            case Prim(Op.SELECT, (test, a, b)):
+                self.splits.append(((test, atom.eq(a)), (~test, atom.eq(b))))
+            case Prim(Op.FLOORDIV | Op.FLOORMOD as op, (a, divisor)):
+                rest = a - a // divisor * divisor
+                facts = (rest >= 0, rest < divisor, *([atom.eq(rest)] if op is Op.FLOORMOD else []))
+                if self.bounds(divisor)[0] > 0:
+                    yield from facts
+                else:
+                    self.splits.insert(0, ((divisor > 0, *facts), (divisor <= 0,)))
+
+    def with_products(self) -> list[Expr]:
+        """The rows, and their multiples that speak of products: `i < n` gives `i*m <= (n - 1)*m`."""
+        rows = list(self.rows)
+        for atom in self.atoms:
+            factors = normal.factors(atom)
+            for position, factor in enumerate(factors if len(factors) > 1 else ()):
+                scale = normal.product(factors[:position] + factors[position + 1 :])
+                if self.bounds(scale)[0] >= 0:
+                    rows += [row * scale for row in self.rows if factor in normal.split(row)[0]]
+        return rows
