@@ -1,0 +1,46 @@
+"""Every memory access is proved in bounds, or checked when it runs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from baton import scalar
+from baton.base.rewrite import RuleSet, rule
+from baton.base.span import located
+from baton.loops import ir
+from baton.scalar import Checked, Expr, Extent, Facts, Load
+from baton.scalar.simplify import facts_of_operand
+
+
+def is_inside(position: Expr, extent: Extent, facts: Facts) -> bool:
+    if isinstance(position, Checked) and position.limit is scalar.as_expr(extent):
+        return True
+    return facts.prove(position >= 0) and facts.prove(position < extent)
+
+
+@rule(Load)
+def check_unproved_index(element: Load, facts: Facts) -> Expr:
+    buffer, indices = element.buffer, list(element.indices)
+    for axis, (position, extent) in enumerate(zip(indices, buffer.shape, strict=True)):
+        if not is_inside(position, extent, facts):
+            indices[axis] = scalar.checked(position, extent, f"the index on axis {axis} of {buffer.name}")
+    return Load(buffer, tuple(indices))
+
+
+_GUARD = RuleSet[Expr, Facts]([check_unproved_index], facts_of_operand)
+
+
+def guard_expr(e: Expr, facts: Facts) -> Expr:
+    return _GUARD.rewrite(e, facts) if e.reads_memory else e
+
+
+def guard_accesses(kernel: ir.Kernel) -> ir.Kernel:
+    """Add a run-time check to each index that cannot be proved in bounds."""
+    return replace(kernel, body=_guard(kernel.body, kernel.facts))
+
+
+def _guard(stmt: ir.Stmt, facts: Facts) -> ir.Stmt:
+    with located(stmt.span):
+        exprs = [guard_expr(e, facts) for e in stmt.exprs]
+    children = [_guard(child, stmt.facts_of_child(i, facts)) for i, child in enumerate(stmt.children)]
+    return stmt.rebuilt(tuple(exprs), tuple(children))

@@ -1,0 +1,91 @@
+"""Can two iterations touch the same element? Parallel loops, vector loops and reordering all ask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from baton import scalar
+from baton.base.dtype import index
+from baton.loops import ir
+from baton.scalar import Buffer, Expr, Facts, Load, Reducer, Var
+from baton.scalar.facts import without_loads
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    element: Load
+    stmt: ir.Stmt
+    writes: bool
+    path: tuple[ir.Stmt, ...]
+    """The statements from the root down to `stmt`."""
+
+    @property
+    def reducer(self) -> Reducer | None:
+        return self.stmt.reducer if self.writes and isinstance(self.stmt, ir.Accumulate) else None
+
+    @property
+    def loops(self) -> list[ir.For]:
+        return [stmt for stmt in self.path[:-1] if isinstance(stmt, ir.For)]
+
+
+def accesses(root: ir.Stmt, above: tuple[ir.Stmt, ...] = ()) -> Iterator[Access]:
+    path = (*above, root)
+    inputs = [*root.exprs[len(root.writes) :], *(i for target in root.writes for i in target.indices)]
+    yield from (Access(e, root, False, path) for e in scalar.walk(*inputs) if isinstance(e, Load))
+    yield from (Access(target, root, True, path) for target in root.writes)
+    for child in root.children:
+        yield from accesses(child, path)
+
+
+def race(loop: ir.For, facts: Facts) -> tuple[Access, Access] | None:
+    """Two accesses that may collide if the loop's iterations run at the same time."""
+    return conflict(loop, facts, lambda first, second: first[loop.var] < second[loop.var])
+
+
+def conflict(
+    root: ir.Stmt,
+    facts: Facts,
+    related: Callable[[Mapping[Var, Var], Mapping[Var, Var]], Expr],
+    folds_commute: bool = False,
+) -> tuple[Access, Access] | None:
+    """Two accesses, one a write, that may reach one element from iterations that are `related`."""
+    shared = ir.written(root).difference(ir.allocated(root))
+    by_buffer: dict[Buffer, list[Access]] = {}
+    for access in accesses(root):
+        if access.element.buffer in shared:
+            by_buffer.setdefault(access.element.buffer, []).append(access)
+    inner = list(dict.fromkeys(stmt.var for stmt in ir.walk(root) if isinstance(stmt, ir.For | ir.Let)))
+    first, second = ({var: var.copy() for var in inner} for _ in range(2))
+    for group in by_buffer.values():
+        earlier, later = ([_instance(access, names) for access in group] for names in (first, second))
+        for a, (a_indices, a_known) in zip(group, earlier, strict=True):
+            for b, (b_indices, b_known) in zip(group, later, strict=True):
+                if not (a.writes or b.writes) or (folds_commute and a.reducer and a.reducer is b.reducer):
+                    continue
+                collide = scalar.all_of([*map(Expr.eq, a_indices, b_indices), related(first, second)])
+                if not facts.excludes(collide, *a_known, *b_known):
+                    return a, b
+    return None
+
+
+def _instance(access: Access, names: Mapping[Var, Var]) -> tuple[list[Expr], list[Expr]]:
+    """The indices of one execution of an access, and what holds whenever it executes."""
+    known: list[Expr] = []
+
+    def rename(e: Expr) -> Expr:
+        # Memory may differ between the two executions, so each load is an unknown of its own.
+        abstract, bounds = without_loads(scalar.substitute(e, names))
+        known.extend(bounds)
+        return abstract
+
+    for stmt, child in zip(access.path, access.path[1:], strict=False):
+        match stmt:
+            case ir.For(var, extent):
+                known.append(names[var] < rename(extent))
+            case ir.Let(var, value) if var.dtype is index:
+                known.append(names[var].eq(rename(value)))
+            case ir.If(condition, then, otherwise) if then is not otherwise:
+                tests = scalar.conjuncts(condition if child is then else ~condition)
+                known.extend(scalar.substitute(test, names) for test in tests if not test.reads_memory)
+    return list(map(rename, access.element.indices)), known

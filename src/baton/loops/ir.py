@@ -1,0 +1,333 @@
+"""The loop IR: statements over buffers.
+
+There are no vector types. A `VECTORIZED` loop says that its iterations run as the lanes of one vector,
+so templates, epilogues, the verifier and the evaluator all speak of single elements.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import field, replace
+from typing import Any
+
+from baton import scalar
+from baton.base.node import node
+from baton.base.span import Span, here
+from baton.scalar import Buffer, Expr, Facts, Load, Reducer, Var
+
+
+class LoopKind(enum.Enum):
+    SERIAL = "range"
+    PARALLEL = "parallel"
+    VECTORIZED = "vectorize"
+    UNROLLED = "unroll"
+
+
+@node
+class Stmt:
+    span: Span | None = field(default_factory=here, kw_only=True)
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        """The expressions of this statement itself, the places that it writes included."""
+        return ()
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return ()
+
+    @property
+    def writes(self) -> tuple[Load, ...]:
+        return ()
+
+    def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
+        raise NotImplementedError
+
+    def facts_of_child(self, position: int, facts: Facts) -> Facts:
+        return facts
+
+    def __repr__(self) -> str:
+        from baton.loops.printer import text_of
+
+        return text_of(self)
+
+
+@node
+class Store(Stmt):
+    target: Load
+    value: Expr
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.target, self.value
+
+    @property
+    def writes(self) -> tuple[Load, ...]:
+        return (self.target,)
+
+    def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
+        return Store(*exprs, span=self.span)
+
+
+@node
+class Accumulate(Stmt):
+    """Fold `values` into `targets`. Unlike stores, these may be reordered among themselves."""
+
+    targets: tuple[Load, ...]
+    values: tuple[Expr, ...]
+    reducer: Reducer
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.targets + self.values
+
+    @property
+    def writes(self) -> tuple[Load, ...]:
+        return self.targets
+
+    @property
+    def results(self) -> tuple[Expr, ...]:
+        """The new value of each target, in terms of the old ones."""
+        bound = dict(zip(self.reducer.totals + self.reducer.items, self.exprs, strict=True))
+        return tuple([scalar.substitute(result, bound) for result in self.reducer.results])
+
+    def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
+        return replace(self, targets=exprs[: len(self.targets)], values=exprs[len(self.targets) :])
+
+
+@node
+class Prefetch(Stmt):
+    """A hint that an element will be read soon. It touches nothing, so it need not be in bounds."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.indices
+
+    def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
+        return replace(self, indices=exprs)
+
+
+@node
+class Block(Stmt):
+    statements: tuple[Stmt, ...]
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return self.statements
+
+    def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
+        return sequence(children)
+
+
+@node
+class For(Stmt):
+    """Run `body` for `var` in `range(extent)`. The extent is evaluated once."""
+
+    var: Var
+    extent: Expr
+    body: Stmt
+    kind: LoopKind = LoopKind.SERIAL
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.extent,)
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return (self.body,)
+
+    def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
+        return For(self.var, exprs[0], children[0], self.kind, span=self.span)
+
+    def facts_of_child(self, position: int, facts: Facts) -> Facts:
+        return facts.within(self.var, self.extent)
+
+
+@node
+class While(Stmt):
+    condition: Expr
+    body: Stmt
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return (self.body,)
+
+    def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
+        return While(exprs[0], children[0], span=self.span)
+
+    def facts_of_child(self, position: int, facts: Facts) -> Facts:
+        return facts.assuming(self.condition)
+
+
+NOTHING = Block((), span=None)
+
+
+@node
+class If(Stmt):
+    condition: Expr
+    then: Stmt
+    otherwise: Stmt = field(default_factory=lambda: NOTHING)
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return self.then, self.otherwise
+
+    def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
+        return If(exprs[0], *children, span=self.span)
+
+    def facts_of_child(self, position: int, facts: Facts) -> Facts:
+        return facts.assuming(~self.condition if position else self.condition)
+
+
+@node
+class Let(Stmt):
+    var: Var
+    value: Expr
+    body: Stmt
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return (self.body,)
+
+    def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
+        return Let(self.var, exprs[0], children[0], span=self.span)
+
+    def facts_of_child(self, position: int, facts: Facts) -> Facts:
+        return facts.defining(self.var, self.value)
+
+
+@node
+class Allocate(Stmt):
+    """Uninitialised storage for the time of `body`. Inside a loop, each iteration has its own."""
+
+    buffers: tuple[Buffer, ...]
+    body: Stmt
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return (self.body,)
+
+    def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
+        return Allocate(self.buffers, children[0], span=self.span) if self.buffers else children[0]
+
+
+@node
+class Kernel:
+    """A function on buffers that do not overlap, unless both are only read."""
+
+    name: str
+    params: tuple[Buffer | Var, ...]
+    """The variables in the buffers' shapes are parameters too, without being listed."""
+    body: Stmt
+    assumes: tuple[Expr, ...] = ()
+    """Conditions on extents that the caller has checked."""
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [param for param in self.params if isinstance(param, Buffer)]
+
+    @property
+    def scalars(self) -> list[Var]:
+        listed = [param for param in self.params if isinstance(param, Var)]
+        return scalar.variables(*listed, *self.assumes, *(n for buffer in self.buffers for n in buffer.shape))
+
+    @property
+    def facts(self) -> Facts:
+        return Facts().assuming(*self.assumes)
+
+    def __repr__(self) -> str:
+        from baton.loops.printer import text_of
+
+        return text_of(self)
+
+
+def sequence(statements: Iterable[Stmt]) -> Stmt:
+    flat = [s for given in statements for s in (given.statements if isinstance(given, Block) else (given,))]
+    return NOTHING if not flat else flat[0] if len(flat) == 1 else Block(tuple(flat), span=None)
+
+
+def walk(root: Stmt) -> Iterator[Stmt]:
+    """Every statement, in the order written."""
+    pending = [root]
+    while pending:
+        yield (stmt := pending.pop())
+        pending += reversed(stmt.children)
+
+
+def map_exprs(root: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    return root.rebuilt(tuple(map(change, root.exprs)), tuple([map_exprs(c, change) for c in root.children]))
+
+
+def substitute(root: Stmt, values: Mapping[Var, Any]) -> Stmt:
+    """Replace variables, in the shapes of local buffers too."""
+    for buffer in allocated(root):
+        shape = tuple([scalar.substitute_extent(extent, values) for extent in buffer.shape])
+        if shape != buffer.shape:
+            root = replace_buffer(root, buffer, Buffer(buffer.name, shape, buffer.dtype))
+    return map_exprs(root, lambda e: scalar.substitute(e, values))
+
+
+def replace_buffer(
+    root: Stmt, old: Buffer, new: Buffer, reindex: Callable[[tuple[Expr, ...]], Iterable[Expr]] = tuple
+) -> Stmt:
+    """Turn every access `old[i]` into `new[reindex(i)]`, and allocate `new` where `old` was."""
+
+    def redirect(e: Expr) -> Expr:
+        return new[tuple(reindex(e.indices))] if isinstance(e, Load) and e.buffer is old else e
+
+    if isinstance(root, Prefetch) and root.buffer is old:
+        return Prefetch(new, tuple(reindex(root.indices)), span=root.span)
+    if isinstance(root, Allocate):
+        root = replace(root, buffers=tuple([new if buffer is old else buffer for buffer in root.buffers]))
+    exprs = [scalar.transform(e, redirect, lambda part: old in part.uses) for e in root.exprs]
+    return root.rebuilt(tuple(exprs), tuple([replace_buffer(c, old, new, reindex) for c in root.children]))
+
+
+def allocated(root: Stmt) -> list[Buffer]:
+    return [buffer for stmt in walk(root) if isinstance(stmt, Allocate) for buffer in stmt.buffers]
+
+
+def written(root: Stmt) -> set[Buffer]:
+    return {target.buffer for stmt in walk(root) for target in stmt.writes}
+
+
+def read(root: Stmt) -> set[Buffer]:
+    """The buffers that are read other than by accumulating into them."""
+    reads = [
+        e for s in walk(root) for e in (*s.exprs[len(s.writes) :], *(i for t in s.writes for i in t.indices))
+    ]
+    return {used for e in reads for used in e.uses if isinstance(used, Buffer)}
+
+
+def free(root: Stmt) -> list[Var | Buffer]:
+    """The variables and buffers that come from outside, in a reproducible order."""
+    used: dict[Var | Buffer, None] = {}
+    bound: set[Var | Buffer] = set()
+    for stmt in walk(root):
+        if isinstance(stmt, For | Let):
+            bound.add(stmt.var)
+        elif isinstance(stmt, Allocate):
+            bound.update(stmt.buffers)
+            used.update(dict.fromkeys(scalar.variables(*(n for b in stmt.buffers for n in b.shape))))
+        elif isinstance(stmt, Prefetch):
+            used[stmt.buffer] = None
+        for e in scalar.walk(*stmt.exprs):
+            if isinstance(e, Var | Load):
+                used[e if isinstance(e, Var) else e.buffer] = None
+    return [thing for thing in used if thing not in bound]

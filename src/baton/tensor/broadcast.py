@@ -1,0 +1,46 @@
+"""NumPy's broadcasting, on extents that may be symbolic."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+
+from baton import scalar
+from baton.scalar import Expr, Extent, Operand
+from baton.tensor.compute import Tensor, compute
+from baton.tensor.requirements import require, show
+
+
+def broadcast_shapes(*shapes: Sequence[Extent]) -> tuple[Extent, ...]:
+    def join(a: Extent, b: Extent) -> Extent:
+        if a == b or b == 1 or a == 1:
+            return b if a == 1 else a
+        complaint = f"the shapes {' and '.join(map(show, shapes))} do not broadcast: {a} against {b}"
+        require(scalar.equal(a, b) | scalar.equal(a, 1) | scalar.equal(b, 1), complaint)
+        if isinstance(a, int) or isinstance(b, int):
+            return a if isinstance(a, int) else b
+        # The same expression whichever operand comes first, so that equal results have equal types.
+        return scalar.as_extent(scalar.select(scalar.minimum(a, b).eq(0), 0, scalar.maximum(a, b)))
+
+    columns = itertools.zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1)
+    return tuple([functools.reduce(join, column) for column in columns])[::-1]
+
+
+def broadcast_indices(shape: Sequence[Extent], to: Sequence[Extent], point: Sequence[Expr]) -> list[Extent]:
+    """Where a tensor of `shape`, broadcast `to` a larger one, holds the element at `point`."""
+    skipped = len(to) - len(shape)
+    return [
+        0 if extent == 1 else i if extent == full or isinstance(extent, int) else i * _stride(extent)
+        for extent, full, i in zip(shape, to[skipped:], point[skipped:], strict=True)
+    ]
+
+
+def _stride(extent: Expr) -> Expr:
+    return scalar.select(extent.eq(1), 0, 1)
+
+
+def elementwise(function: Callable[..., Operand], *operands: Tensor) -> Tensor:
+    """Apply `function` to the operands' elements, broadcasting them."""
+    shape = broadcast_shapes(*(x.shape for x in operands))
+    return compute(shape, lambda *i: function(*(x[broadcast_indices(x.shape, shape, i)] for x in operands)))

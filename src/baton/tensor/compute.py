@@ -1,0 +1,97 @@
+"""Tensor expressions: each tensor is a function from its indices to a scalar."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from baton import scalar
+from baton.base.dtype import DType, float32, index, int64
+from baton.base.node import node, post_order
+from baton.base.span import Span, here
+from baton.loops import Builder, Stmt, ir
+from baton.scalar import Buffer, Expr, Extent, Load, Operand, Var
+
+_AXIS_NAMES = "ijklmnopq"
+
+
+class Tensor(Buffer):
+    """A buffer that knows how it is computed. One without a definition is an input."""
+
+    __slots__ = ("definition",)
+
+    def __init__(self, name: str, shape: Iterable[Extent], dtype: DType) -> None:
+        super().__init__(name, shape, dtype)
+        self.definition: Compute | Procedure | None = None
+
+
+@node
+class Compute:
+    axes: tuple[Var, ...]
+    body: Expr
+    span: Span | None
+
+    def at(self, indices: Sequence[Extent]) -> Expr:
+        return scalar.substitute(self.body, dict(zip(self.axes, indices, strict=True)))
+
+
+@node
+class Procedure:
+    """Loops that fill `outputs`, for what is not a function of the indices: a sort, a scatter, a scan."""
+
+    outputs: tuple[Tensor, ...]
+    body: Stmt
+
+
+def placeholder(shape: Sequence[Extent], dtype: DType = float32, name: str = "x") -> Tensor:
+    return Tensor(name, shape, dtype)
+
+
+def compute(shape: Sequence[Extent], element: Callable[..., Operand], name: str = "y") -> Tensor:
+    """The tensor whose value at `(i, j, ...)` is `element(i, j, ...)`."""
+    axes = tuple([Var(_AXIS_NAMES[axis % len(_AXIS_NAMES)]) for axis in range(len(shape))])
+    return define(name, shape, axes, scalar.as_expr(element(*axes)))
+
+
+def define(name: str, shape: Sequence[Extent], axes: tuple[Var, ...], body: Expr) -> Tensor:
+    body = body.cast(int64) if body.dtype is index else body
+    result = Tensor(name, shape, body.dtype)
+    result.definition = Compute(axes, body, here())
+    return result
+
+
+def procedure(outputs: Sequence[Tensor], fill: Callable[[Builder], None]) -> tuple[Tensor, ...]:
+    """Define `outputs`, which are fresh placeholders, by the loops that `fill` writes."""
+    builder = Builder()
+    fill(builder)
+    definition = Procedure(tuple(outputs), builder.finish())
+    for output in outputs:
+        output.definition = definition
+    return definition.outputs
+
+
+def sources(tensor: Tensor) -> list[Tensor]:
+    """The tensors that `tensor` is computed from directly."""
+    match tensor.definition:
+        case Compute(_, body):
+            used: Iterable[object] = dict.fromkeys(e.buffer for e in scalar.walk(body) if isinstance(e, Load))
+        case Procedure(outputs, loops):
+            used = [thing for thing in ir.free(loops) if thing not in outputs]
+        case None:
+            used = ()
+    return [thing for thing in used if isinstance(thing, Tensor)]
+
+
+def stages(outputs: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Every tensor that the outputs need, each after its sources."""
+    return post_order(outputs, sources)
+
+
+def inline(body: Expr, wanted: Callable[[Tensor], bool]) -> Expr:
+    """Replace reads of the `wanted` tensors by their definitions, one level deep."""
+
+    def expand(e: Expr) -> Expr:
+        if isinstance(e, Load) and isinstance(source := e.buffer, Tensor) and wanted(source):
+            return source.definition.at(e.indices) if isinstance(source.definition, Compute) else e
+        return e
+
+    return scalar.transform(body, expand, lambda e: e.reads_memory)
