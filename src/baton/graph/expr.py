@@ -1,0 +1,225 @@
+"""The graph IR: a typed DAG of operator calls. Nodes are immutable and compared by identity."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from baton.base.dtype import Array, DType, dtype_of
+from baton.base.errors import ShapeError
+from baton.base.node import Weak, node, post_order
+from baton.base.span import Span, here
+from baton.graph.attrs import NO_ATTRS, Attrs
+from baton.graph.types import FuncType, TensorType, TupleType, Type, TypeVar, type_of_array
+from baton.scalar import Extent
+
+if TYPE_CHECKING:
+    from baton.graph.operator import Operator
+
+
+@node
+class Node(Weak):
+    span: Span | None = field(default_factory=here, kw_only=True)
+    type: Type | None = field(default=None, kw_only=True)
+    """None until it has been inferred. Calling an operator on typed values gives a typed value."""
+
+    @property
+    def head(self) -> object:
+        return type(self)
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return ()
+
+    def with_operands(self, operands: tuple[Node, ...]) -> Node:
+        return self if operands == self.operands else self._rebuilt(operands)
+
+    def _rebuilt(self, operands: tuple[Node, ...]) -> Node:
+        raise NotImplementedError
+
+    @property
+    def tensor_type(self) -> TensorType:
+        if not isinstance(self.type, TensorType):
+            found = "a value whose type is not known yet" if self.type is None else self.type
+            raise ShapeError(f"expected a tensor, not {found}", span=self.span)
+        return self.type
+
+    @property
+    def shape(self) -> tuple[Extent, ...]:
+        return self.tensor_type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensor_type.dtype
+
+    def __repr__(self) -> str:
+        from baton.graph.printer import summary
+
+        return summary(self)
+
+    def _derive_type(self, derived: Type) -> None:
+        object.__setattr__(self, "type", derived)
+
+
+@node
+class Var(Node):
+    name: str
+
+
+@node
+class Constant(Node):
+    """Nobody writes to `value` once it is here. Build one with `constant`."""
+
+    value: Array
+
+    def __post_init__(self) -> None:
+        self._derive_type(type_of_array(self.value))
+
+
+@node
+class Call(Node):
+    """An operator applied to values. Build one by calling the operator."""
+
+    op: Operator
+    args: tuple[Node, ...]
+    attrs: Attrs = NO_ATTRS
+
+    @property
+    def head(self) -> object:
+        return self.op
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return self.args
+
+    def _rebuilt(self, operands: tuple[Node, ...]) -> Node:
+        if self.type is None or [x.type for x in operands] == [x.type for x in self.args]:
+            return Call(self.op, operands, self.attrs, span=self.span, type=self.type)
+        return self.op.call(operands, self.attrs, self.span)
+
+
+@node
+class Tuple(Node):
+    fields: tuple[Node, ...]
+
+    def __post_init__(self) -> None:
+        types = tuple([x.type for x in self.fields if x.type is not None])
+        if len(types) == len(self.fields):
+            self._derive_type(TupleType(types))
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return self.fields
+
+    def _rebuilt(self, operands: tuple[Node, ...]) -> Node:
+        return Tuple(operands, span=self.span)
+
+
+@node
+class GetItem(Node):
+    tuple: Node
+    index: int
+
+    def __post_init__(self) -> None:
+        if isinstance(self.tuple.type, TupleType) and 0 <= self.index < len(self.tuple.type.fields):
+            self._derive_type(self.tuple.type.fields[self.index])
+
+    @property
+    def operands(self) -> Nodes:
+        return (self.tuple,)
+
+    def _rebuilt(self, operands: Nodes) -> Node:
+        return GetItem(operands[0], self.index, span=self.span)
+
+
+Nodes = tuple[Node, ...]
+
+
+@node
+class Function(Node):
+    params: tuple[Var, ...]
+    body: Node
+    result: Type | None = None
+    """The declared type of the body, if there is one."""
+    type_params: tuple[TypeVar, ...] = ()
+    attrs: Attrs = NO_ATTRS
+
+    def __post_init__(self) -> None:
+        types = tuple([param.type for param in self.params if param.type is not None])
+        if len(types) == len(self.params) and (result := self.result or self.body.type):
+            self._derive_type(FuncType(types, result, self.type_params))
+
+    @property
+    def operands(self) -> Nodes:
+        return (self.body,)
+
+    def _rebuilt(self, operands: Nodes) -> Node:
+        return self.with_body(operands[0])
+
+    def with_body(self, body: Node) -> Function:
+        return self if body is self.body else replace(self, body=body, type=None)
+
+
+@node
+class Apply(Node):
+    """A function applied to values. A fused group is an `Apply` of a function marked `Primitive`."""
+
+    function: Node
+    args: tuple[Node, ...]
+
+    @property
+    def operands(self) -> Nodes:
+        return (self.function, *self.args)
+
+    def _rebuilt(self, operands: Nodes) -> Node:
+        return replace(self, function=operands[0], args=operands[1:])
+
+
+def constant(value: Any, dtype: DType | str | None = None) -> Constant:
+    """A constant with the contents of an array or a Python number."""
+    with np.errstate(over="ignore"):
+        return Constant(np.asarray(value, None if dtype is None else dtype_of(dtype).numpy, order="C"))
+
+
+def items(value: Node) -> list[Node]:
+    """The fields of a tuple, or else the value itself."""
+    if isinstance(value, Tuple):
+        return list(value.fields)
+    if isinstance(value.type, TupleType):
+        return [GetItem(value, i, span=value.span) for i in range(len(value.type.fields))]
+    return [value]
+
+
+def walk(*roots: Node) -> Iterator[Node]:
+    """Every node, operands first."""
+    return post_order(roots, lambda n: n.operands)
+
+
+def transform(root: Node, change: Callable[[Node], Node], given: Mapping[Any, Node] | None = None) -> Node:
+    """Rebuild from the leaves up, passing each node through `change`. Nodes in `given` are replaced."""
+    done: dict[Node, Node] = dict(given or {})
+    for n in post_order([root], lambda n: () if n in done else n.operands):
+        if n not in done:
+            done[n] = change(n.with_operands(tuple([done[operand] for operand in n.operands])))
+    return done[root]
+
+
+def substitute(root: Node, values: Mapping[Any, Node]) -> Node:
+    return transform(root, lambda n: n, values)
+
+
+def users(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
+    """For nodes listed operands first, what reads each: once for every use."""
+    found: dict[Node, list[Node]] = {}
+    for n in nodes:
+        found[n] = []
+        for operand in n.operands:
+            found.setdefault(operand, []).append(n)
+    return found

@@ -1,0 +1,45 @@
+"""A whole program: named functions, of which `main` is the one that runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import field, replace
+
+from baton.base.errors import ShapeError, did_you_mean
+from baton.base.node import node
+from baton.graph.attrs import Attrs
+from baton.graph.expr import Function, Node, Tuple, Var
+
+
+@node
+class Module:
+    functions: Mapping[str, Function] = field(default_factory=dict)
+
+    @staticmethod
+    def of(inputs: Iterable[Var], outputs: Node | Sequence[Node] | Mapping[str, Node]) -> Module:
+        """A program with one function. A mapping gives the outputs their names."""
+        attrs = Attrs({"output_names": list(outputs)} if isinstance(outputs, Mapping) else {})
+        if not isinstance(outputs, Node):
+            values = tuple(outputs.values() if isinstance(outputs, Mapping) else outputs)
+            outputs = values[0] if len(values) == 1 else Tuple(values)
+        return Module({"main": Function(tuple(inputs), outputs, attrs=attrs)})
+
+    def __getitem__(self, name: str) -> Function:
+        if name not in self.functions:
+            raise ShapeError(f"the module has no function @{name}", hint=did_you_mean(name, self.functions))
+        return self.functions[name]
+
+    @property
+    def main(self) -> Function:
+        return self["main"]
+
+    def with_function(self, name: str, function: Function) -> Module:
+        return replace(self, functions={**self.functions, name: function})
+
+    def __repr__(self) -> str:
+        return f"<Module of {', '.join('@' + name for name in self.functions) or 'nothing'}>"
+
+    def __str__(self) -> str:
+        from baton.graph.printer import text_of
+
+        return text_of(self)

@@ -1,0 +1,236 @@
+"""An operator is one definition in one place: signature, meaning, reference, samples and gradient."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from baton import scalar
+from baton.base.errors import BatonError, ShapeError, UnsupportedError, did_you_mean
+from baton.base.span import Span, here, located
+from baton.graph.attrs import Attrs
+from baton.graph.expr import Call, Node, Tuple, Var, constant, walk
+from baton.graph.samples import Sample
+from baton.graph.types import ANY, TensorType, TupleType, Type, map_extents, symbols_in
+from baton.tensor import Tensor, placeholder, require
+from baton.tensor.requirements import Requirement, collecting_requirements
+
+
+class Fusion(enum.Enum):
+    """How an operator reads its operands, which decides what it can share a kernel with."""
+
+    ELEMENTWISE = "Each result element needs the operands' elements at the same place, after broadcasting."
+    MOVEMENT = "Each result element needs a few operand elements, from any place."
+    REDUCTION = "Each result element folds many operand elements."
+    CONTRACTION = "A reduction that reads each operand element many times."
+    OPAQUE = "It has a kernel to itself."
+
+
+@dataclass(frozen=True, slots=True)
+class Typing:
+    """What a call gives, and what remains to be checked when it runs."""
+
+    result: Type
+    requirements: tuple[Requirement, ...]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Operator:
+    """`definition` takes the operands by position and the attributes by keyword.
+
+    That of a primitive maps tensors to tensor expressions; that of a composite maps graph values to
+    calls of other operators. The result type comes from tracing it.
+    """
+
+    name: str
+    definition: Callable[..., Any]
+    is_composite: bool = False
+    fusion: Fusion = Fusion.OPAQUE
+    reference: Callable[..., Any] | None = None
+    """The same function on NumPy arrays. Where there is one, it defines the operator's meaning."""
+    samples: Sequence[Sample] = ()
+    infer: Callable[..., Sequence[Type | None]] | None = None
+    """Given operand types of which some are None, and the attributes, what those must be."""
+    gradient: Callable[..., Sequence[Node | None]] | None = None
+    """`gradient(result_gradient, result, *operands, **attrs)` gives each operand's, or None for zero."""
+    origin: Span | None = field(default_factory=here)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def short_name(self) -> str:
+        return self.name.removeprefix("core.")
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.definition)
+
+    @functools.cached_property
+    def defaults(self) -> dict[str, Any]:
+        """Each attribute's default, or `inspect.Parameter.empty`."""
+        return {p.name: p.default for p in self.signature.parameters.values() if p.kind is p.KEYWORD_ONLY}
+
+    def __call__(self, *operands: Node | float, **attrs: Any) -> Call:
+        """Call on graph values. A Python number becomes a scalar of the last value's dtype."""
+        values = [x for x in operands if isinstance(x, Node)]
+        for x in operands:
+            if not isinstance(x, Node) and not (values and isinstance(x, int | float)):
+                raise ShapeError(f"{self.short_name}: an operand cannot be a {type(x).__name__}", span=here())
+        args = [x if isinstance(x, Node) else constant(x, values[-1].dtype) for x in operands]
+        return self.call(tuple(args), self.bind(len(args), attrs), here())
+
+    def bind(self, count: int, attrs: Mapping[str, Any]) -> Attrs:
+        """Check the number of operands and the attributes' names, and fill in the defaults."""
+        try:
+            _check_arguments(self, count, tuple(attrs))
+        except TypeError as error:
+            hints = [did_you_mean(name, self.defaults) for name in attrs if name not in self.defaults]
+            usage = f"{self.short_name}({', '.join(self.signature.parameters)})"
+            hint = next(filter(None, hints), f"it is called as {usage}")
+            raise ShapeError(f"{self.short_name}: {error}", span=here(), hint=hint) from None
+        return Attrs({**self.defaults, **attrs})
+
+    def call(self, args: tuple[Node, ...], attrs: Attrs, span: Span | None) -> Call:
+        types = tuple([x.type for x in args if x.type is not None])
+        result = self.typing(types, attrs, span).result if len(types) == len(args) else None
+        return Call(self, args, attrs, span=span, type=result)
+
+    def typing(self, types: tuple[Type, ...], attrs: Attrs, span: Span | None = None) -> Typing:
+        try:
+            return _typing(self, types, attrs)
+        except BatonError as error:
+            # The user wrote the outermost composite, so its name and operands replace those inside it.
+            error.subject = self.short_name
+            error.notes = [
+                f"{name}: {t}" for name, t in zip(self.operand_names(len(types)), types, strict=True)
+            ]
+            if error.span is None or isinstance(error.span, _WhileTracing):
+                error.span = span and span.resolve()
+            raise
+
+    def operand_names(self, count: int) -> list[str]:
+        names: list[str] = []
+        for p in self.signature.parameters.values():
+            if p.kind is p.VAR_POSITIONAL:
+                names += [f"{p.name}{i}" for i in range(count - len(names))]
+            elif p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD):
+                names.append(p.name)
+        return names[:count]
+
+    def placeholders(self, types: Sequence[Type]) -> list[Tensor]:
+        tensors = []
+        for name, t in zip(self.operand_names(len(types)), types, strict=True):
+            if not isinstance(t, TensorType):
+                raise ShapeError(f"{name} must be a tensor, not {t}")
+            tensors.append(placeholder(t.shape, t.dtype, name))
+        return tensors
+
+    def compute(self, operands: Sequence[Tensor], attrs: Attrs) -> Tensor | tuple[Tensor, ...]:
+        """A primitive's tensor expressions."""
+        result = self.definition(*operands, **attrs)
+        result = tuple(result) if isinstance(result, list) else result
+        if not all(isinstance(x, Tensor) for x in (result if isinstance(result, tuple) else [result])):
+            raise ShapeError(f"its definition must return tensors, not {result!r}", span=self.origin)
+        return result
+
+    def expand(self, args: Sequence[Node], attrs: Attrs, span: Span | None) -> Node:
+        """A composite in terms of other operators."""
+        with located(span):
+            result = self.definition(*args, **attrs)
+            return Tuple(tuple(result)) if isinstance(result, tuple | list) else result
+
+
+@functools.lru_cache(maxsize=4096)
+def _check_arguments(op: Operator, count: int, names: tuple[str, ...]) -> None:
+    op.signature.bind(*range(count), **dict.fromkeys(names))
+
+
+class _WhileTracing(Span):
+    """Stands in for the call's span in a trace, which every call with the same types shares."""
+
+
+@functools.lru_cache(maxsize=8192)
+def _typing(op: Operator, types: tuple[Type, ...], attrs: Attrs) -> Typing:
+    unknown: set[scalar.Var] = {ANY}
+
+    def name(extent: scalar.Extent) -> scalar.Extent:
+        if extent is ANY:
+            unknown.add(extent := scalar.Var("any"))
+        return extent
+
+    def forget(extent: scalar.Extent) -> scalar.Extent:
+        return extent if isinstance(extent, int) or unknown.isdisjoint(extent.uses) else ANY
+
+    named = [map_extents(t, name) for t in types]
+    with collecting_requirements() as requirements, located(_WhileTracing()):
+        result = _trace_composite(op, named, attrs) if op.is_composite else _trace_primitive(op, named, attrs)
+    kept = [r for r in requirements if unknown.isdisjoint(r.condition.uses)]
+    return Typing(map_extents(result, forget) if symbols_in(result) else result, tuple(kept))
+
+
+def _trace_primitive(op: Operator, types: Sequence[Type], attrs: Attrs) -> Type:
+    def type_of(tensor: Tensor) -> Type:
+        for extent in tensor.shape:
+            require(extent >= 0, f"the result would have the negative extent {extent}")
+        return TensorType(tensor.shape, tensor.dtype)
+
+    result = op.compute(op.placeholders(types), attrs)
+    return TupleType(tuple(map(type_of, result))) if isinstance(result, tuple) else type_of(result)
+
+
+def _trace_composite(op: Operator, types: Sequence[Type], attrs: Attrs) -> Type:
+    params = [Var(name, type=t) for name, t in zip(op.operand_names(len(types)), types, strict=True)]
+    result = op.expand(params, attrs, None)
+    if not isinstance(result, Node) or result.type is None:
+        raise ShapeError(f"its definition must return a typed graph value, not {result!r}", span=op.origin)
+    for inner in walk(result):
+        for requirement in requirements_of(inner):
+            require(requirement.condition, requirement.complaint)
+    return result.type
+
+
+def requirements_of(n: Node) -> tuple[Requirement, ...]:
+    """What must be checked at run time before a typed node is evaluated."""
+    if not isinstance(n, Call):
+        return ()
+    return n.op.typing(tuple([x.type for x in n.args if x.type is not None]), n.attrs, n.span).requirements
+
+
+OPERATORS: dict[str, Operator] = {}
+"""Every operator, by the name that it has in text."""
+
+
+def find_operator(name: str) -> Operator:
+    if name not in OPERATORS:
+        raise UnsupportedError(
+            f"there is no operator {name!r}", span=here(), hint=did_you_mean(name, OPERATORS)
+        )
+    return OPERATORS[name]
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Decorators that define operators whose names in text share a prefix."""
+
+    prefix: str = ""
+
+    def op(
+        self, *, fusion: Fusion = Fusion.OPAQUE, name: str | None = None, **parts: Any
+    ) -> Callable[[Callable[..., Any]], Operator]:
+        """Define a primitive from its compute definition. `parts` are the other fields of `Operator`."""
+        return lambda definition: self._register(name, definition, fusion=fusion, **parts)
+
+    def composite(self, *, name: str | None = None, **parts: Any) -> Callable[[Callable[..., Any]], Operator]:
+        """Define an operator by its expansion into others."""
+        return lambda definition: self._register(name, definition, is_composite=True, **parts)
+
+    def _register(self, name: str | None, definition: Callable[..., Any], **parts: Any) -> Operator:
+        # A trailing underscore keeps a function from hiding one of Python's own, as in `abs_`.
+        full_name = self.prefix + (name or definition.__name__.removesuffix("_"))
+        OPERATORS[full_name] = operator = Operator(name=full_name, definition=definition, **parts)
+        return operator

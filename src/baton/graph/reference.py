@@ -1,0 +1,98 @@
+"""Evaluate operator calls on NumPy arrays. Constant folding and the interpreter both come here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from baton import loops, scalar, tensor
+from baton.base.dtype import Array
+from baton.base.errors import BatonError, InputError, ShapeError, VerifyError
+from baton.base.span import Span, located
+from baton.graph.attrs import Attrs
+from baton.graph.expr import Call, Constant, GetItem, Node, Tuple, Var, users, walk
+from baton.graph.operator import Operator
+from baton.graph.types import TupleType, Type, type_of_array
+
+Value = Array | tuple[Any, ...]
+
+
+def type_of_value(value: Value) -> Type:
+    return TupleType(tuple(map(type_of_value, value))) if isinstance(value, tuple) else type_of_array(value)
+
+
+def apply_operator(op: Operator, values: Sequence[Value], attrs: Attrs, span: Span | None = None) -> Value:
+    """The result of one call. `attrs` has no symbols left in it."""
+    types = tuple(map(type_of_value, values))
+    try:
+        expected = op.typing(types, attrs, span).result
+    except ShapeError as error:
+        # The program was well typed, so it is the extents of this run that do not fit.
+        raise InputError(f"{op.short_name}: {error.message}", span=span, notes=error.notes) from None
+    try:
+        with np.errstate(all="ignore"), located(span):
+            result = _as_value((op.reference or _by_definition(op, attrs))(*values, **attrs))
+    except BatonError as error:
+        error.locate(span)
+        raise
+    if type_of_value(result) is not expected:
+        problem = f"the reference of {op} gave {type_of_value(result)}, but its definition gives {expected}"
+        raise VerifyError(problem, span=span)
+    return result
+
+
+def _as_value(result: Any) -> Value:
+    return tuple(map(_as_value, result)) if isinstance(result, tuple | list) else np.asarray(result)
+
+
+def _by_definition(op: Operator, attrs: Attrs) -> Any:
+    return lambda *values, **_: apply_definition(op, values, attrs)
+
+
+def apply_definition(op: Operator, values: Sequence[Value], attrs: Attrs) -> Value:
+    """The result by the operator's expansion, or by its compute definition on the loop evaluator."""
+    types = list(map(type_of_value, values))
+    if op.is_composite:
+        params = [Var("operand", type=t) for t in types]
+        return evaluate_dataflow(op.expand(params, attrs, None), dict(zip(params, values, strict=True)), {})
+    operands = op.placeholders(types)
+    result = op.compute(operands, attrs)
+    outputs = [
+        tensor.elementwise(lambda element: element, x)
+        for x in (result if isinstance(result, tuple) else [result])
+    ]
+    arrays = [np.empty([scalar.evaluate(n, {}) for n in x.shape], x.dtype.numpy) for x in outputs]
+    loops.run(tensor.lower([*operands, *outputs]), [*values, *arrays])
+    return tuple(arrays) if isinstance(result, tuple) else arrays[0]
+
+
+def evaluate_dataflow(root: Node, given: Mapping[Any, Value], extents: Mapping[scalar.Var, int]) -> Value:
+    """Evaluate a graph of calls and tuples, dropping each value after its last use."""
+    order = list(walk(root))
+    remaining = {n: len(readers) for n, readers in users(order).items()}
+    values: dict[Node, Value] = dict(given)
+    for n in order:
+        operands = [values[operand] for operand in n.operands]
+        match n:
+            case Constant(array):
+                values[n] = array
+            case Call(op, _, attrs):
+                values[n] = apply_operator(op, operands, attrs.with_extents(extents), n.span)
+            case Tuple():
+                values[n] = tuple(operands)
+            case GetItem(_, position):
+                values[n] = operands[0][position]
+        for operand in n.operands:
+            remaining[operand] -= 1
+            if not remaining[operand]:
+                del values[operand]
+    return values[root]
+
+
+def check_indices(indices: Array, limit: int, what: str) -> None:
+    """For references: fail as `scalar.checked` does in compiled code."""
+    outside = indices[(indices < 0) | (indices >= limit)]
+    if outside.size:
+        raise InputError(f"{what} is {outside.flat[0]}, outside [0, {limit})")

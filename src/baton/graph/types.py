@@ -1,0 +1,161 @@
+"""The types of graph values. They are interned, so `is` compares them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+from baton import scalar
+from baton.base import dtype as dtypes
+from baton.base.dtype import Array, DType, dtype_of
+from baton.base.errors import ShapeError
+from baton.base.node import Interned, Weak, node, post_order
+from baton.base.span import here
+from baton.scalar import Extent
+
+ANY = scalar.Var("?")
+"""An extent of which nothing is known, not even that it equals another `ANY`."""
+
+_symbols: WeakValueDictionary[str, scalar.Var] = WeakValueDictionary()
+
+
+def symbol(name: str) -> scalar.Var:
+    """The symbolic extent with this name."""
+    return _symbols.setdefault(name, scalar.Var(name))
+
+
+class Type(Weak):
+    __slots__ = ()
+
+    @property
+    def parts(self) -> tuple[Type, ...]:
+        return ()
+
+    def with_parts(self, parts: tuple[Type, ...]) -> Type:
+        return self
+
+
+@node
+class TensorType(Type, metaclass=Interned):
+    """Build one with `tensor_type`, or as `f32[3, "batch"]`."""
+
+    shape: tuple[Extent, ...]
+    dtype: DType
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(extent, int) for extent in self.shape)
+
+    @property
+    def bytes(self) -> Extent:
+        return scalar.volume([*self.shape, self.dtype.size])
+
+    def __repr__(self) -> str:
+        return f"{self.dtype.short}[{', '.join('?' if n is ANY else str(n) for n in self.shape)}]"
+
+
+@node
+class TupleType(Type, metaclass=Interned):
+    fields: tuple[Type, ...]
+
+    @property
+    def parts(self) -> tuple[Type, ...]:
+        return self.fields
+
+    def with_parts(self, parts: tuple[Type, ...]) -> Type:
+        return TupleType(parts)
+
+    def __repr__(self) -> str:
+        return repr(self.fields)
+
+
+@node
+class TypeVar(Type):
+    """A type parameter, distinct from every other of the same name."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@node
+class FuncType(Type, metaclass=Interned):
+    params: tuple[Type, ...]
+    result: Type
+    type_params: tuple[TypeVar, ...]
+
+    @property
+    def parts(self) -> tuple[Type, ...]:
+        return (*self.params, self.result)
+
+    def with_parts(self, parts: tuple[Type, ...]) -> Type:
+        return FuncType(parts[:-1], parts[-1], self.type_params)
+
+    def __repr__(self) -> str:
+        return f"fn {list(self.type_params) or ''}({', '.join(map(repr, self.params))}) -> {self.result}"
+
+
+def tensor_type(shape: Iterable[Extent | str], dtype: DType | str) -> TensorType:
+    """A string in `shape` is the symbol of that name."""
+    extents = tuple([symbol(n) if isinstance(n, str) else scalar.as_extent(n) for n in shape])
+    if any(isinstance(n, int) and n < 0 for n in extents):
+        raise ShapeError(f"the shape {list(extents)} has a negative extent", span=here())
+    return TensorType(extents, dtype_of(dtype))
+
+
+def type_of_array(array: Array) -> TensorType:
+    return TensorType(array.shape, dtype_of(array.dtype))
+
+
+def map_type(root: Type, change: Callable[[Type], Type]) -> Type:
+    """Rebuild from the leaves up, passing each type through `change`."""
+    if not root.parts:
+        return change(root)
+    done: dict[Type, Type] = {}
+    for t in post_order([root], lambda t: t.parts):
+        done[t] = change(t.with_parts(tuple([done[part] for part in t.parts])))
+    return done[root]
+
+
+def map_extents(root: Type, change: Callable[[Extent], Extent]) -> Type:
+    """Change every extent. Equal parts are visited once each time that they occur."""
+    if isinstance(root, TensorType):
+        return TensorType(tuple(map(change, root.shape)), root.dtype)
+    return root.with_parts(tuple([map_extents(part, change) for part in root.parts]))
+
+
+def with_extents(root: Type, values: Mapping[scalar.Var, Any]) -> Type:
+    return map_extents(root, lambda extent: scalar.substitute_extent(extent, values))
+
+
+def tensors_in(root: Type) -> Iterator[TensorType]:
+    """The tensor types inside a type, from left to right."""
+    pending = [root]
+    while pending:
+        if isinstance(t := pending.pop(), TensorType):
+            yield t
+        pending += reversed(t.parts)
+
+
+def symbols_in(*roots: Type) -> list[scalar.Var]:
+    return scalar.variables(*(extent for root in roots for t in tensors_in(root) for extent in t.shape))
+
+
+@dataclass(frozen=True)
+class _Shorthand:
+    """`f32[2, "n"]` is a tensor type, and `f32[()]` that of a scalar."""
+
+    dtype: DType
+
+    def __getitem__(self, shape: Any) -> TensorType:
+        return tensor_type(shape if isinstance(shape, tuple | list) else [shape], self.dtype)
+
+
+boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64 = map(_Shorthand, dtypes.ELEMENT_TYPES)

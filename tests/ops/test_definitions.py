@@ -1,0 +1,38 @@
+"""Tests generated from the operators' samples: each definition against its NumPy reference."""
+
+import pytest
+
+import baton
+import baton.ops
+from baton import graph
+from baton.graph.reference import apply_definition, evaluate_dataflow, type_of_value
+from baton.graph.types import with_extents
+from tests.support import Case, assert_same, samples_of
+
+
+def is_core(name):
+    return name.startswith("core.")
+
+
+@pytest.mark.parametrize("name", list(filter(is_core, graph.OPERATORS)))
+def test_every_operator_is_complete(name):
+    op = graph.OPERATORS[name]
+    assert op.definition.__doc__
+    assert op.reference is not None
+    assert any(sample.rejection is None for sample in op.samples)
+
+
+@pytest.mark.parametrize(("op", "sample"), samples_of(is_core))
+def test_the_definition_gives_the_reference_answer(op, sample):
+    case = Case.of(op, sample)
+    operands = [evaluate_dataflow(arg, case.inputs, case.extents) for arg in case.call.args]
+    assert type_of_value(case.expected) is with_extents(case.call.type, case.extents)
+    assert_same(apply_definition(op, operands, case.call.attrs.with_extents(case.extents)), case.expected)
+
+
+@pytest.mark.parametrize(("op", "sample"), samples_of(is_core, rejected=True))
+def test_a_wrong_call_is_refused_with_its_line(op, sample):
+    with pytest.raises(baton.BatonError, match=sample.rejection) as caught:
+        Case.of(op, sample)
+    assert str(caught.value).startswith(op.short_name)
+    assert "support.py" in str(caught.value)

@@ -1,0 +1,80 @@
+"""What many tests share: the stated tolerances, and operators' samples as programs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from baton import graph
+from baton.graph.reference import evaluate_dataflow
+from baton.graph.samples import draw, type_of_operand
+from baton.graph.types import symbols_in
+
+# Relative to the largest finite value expected. docs/semantics.md states the same figures.
+TOLERANCE = {"float64": 1e-10, "float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
+
+
+def assert_same(actual, expected, tolerance=None):
+    """Equal dtypes and shapes; equal integers, NaNs and infinities; other floats within the tolerance."""
+    if isinstance(expected, tuple | list):
+        assert len(actual) == len(expected)
+        for a, e in zip(actual, expected, strict=True):
+            assert_same(a, e, tolerance)
+        return
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.name not in TOLERANCE:
+        np.testing.assert_array_equal(actual, expected)
+        return
+    tolerance = tolerance or TOLERANCE[expected.dtype.name]
+    with np.errstate(invalid="ignore"):
+        actual, expected = actual.astype("float64"), expected.astype("float64")
+    # One huge element must not excuse errors in the ordinary ones.
+    scale = min(np.abs(expected[np.isfinite(expected)]).max(initial=0), 1e3)
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * scale)
+
+
+def flatten(value):
+    return [leaf for part in value for leaf in flatten(part)] if isinstance(value, tuple | list) else [value]
+
+
+def samples_of(wanted, *, rejected=False):
+    """Parameters `(op, sample)` for the samples of every operator whose name is `wanted`."""
+    return [
+        pytest.param(op, sample, id=f"{name}-{number}")
+        for name, op in sorted(graph.OPERATORS.items())
+        if wanted(name)
+        for number, sample in enumerate(op.samples)
+        if (sample.rejection is not None) == rejected
+    ]
+
+
+@dataclass
+class Case:
+    """A sample as a call on variables, with values for those."""
+
+    call: graph.Call
+    inputs: dict
+    extents: dict
+
+    @classmethod
+    def of(cls, op, sample):
+        operands = flatten(sample.operands)
+        params = [graph.Var(f"x{i}", type=type_of_operand(x)) for i, x in enumerate(operands)]
+        symbols = sorted(symbols_in(*(param.type for param in params)), key=lambda symbol: symbol.name)
+        extents = {symbol: 5 + 2 * i for i, symbol in enumerate(symbols)}
+        random = np.random.default_rng(0)
+        inputs = {param: draw(x, extents, random) for param, x in zip(params, operands, strict=True)}
+        unused = iter(params)
+        args = [
+            graph.Tuple(tuple(next(unused) for _ in x)) if isinstance(x, tuple) else next(unused)
+            for x in sample.operands
+        ]
+        return cls(op(*args, **sample.attrs), inputs, extents)
+
+    @property
+    def module(self):
+        return graph.Module.of(self.inputs, self.call)
+
+    @property
+    def expected(self):
+        return evaluate_dataflow(self.call, self.inputs, self.extents)
