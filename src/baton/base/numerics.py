@@ -47,7 +47,9 @@ def truncating_divide(a: Array, b: Array) -> Array:
 def power(base: Array, exponent: Array) -> Array:
     """For integers, a negative exponent gives the quotient rounded towards zero."""
     if dtype_of(base.dtype).is_float:
-        return np.asarray(np.power(base, exponent))
+        # NumPy takes a square root for a lone exponent of 0.5, which is wrong for -0.0 and -inf.
+        unsigned = (exponent == 0.5) & ((base == 0) | np.isinf(base))
+        return np.asarray(np.power(np.where(unsigned, np.abs(base), base), exponent))
     negative = exponent < 0
     magnitude = np.power(base, np.where(negative, exponent & 1, exponent))
     return np.where(negative & (np.abs(base) != 1), np.zeros_like(magnitude), magnitude)
