@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -67,3 +67,15 @@ def transpose(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
     require(len(axes) == x.rank, f"{list(axes)} is not a permutation of {x.rank} axes")
     order = axes_of(axes, x.rank)
     return compute([x.shape[a] for a in order], lambda *i: x[[i[order.index(a)] for a in range(x.rank)]])
+
+
+def pick_piece(position: Expr, starts: Sequence[Extent], read: Callable[[int], Expr]) -> Expr:
+    """`read(k)` for the last piece k that starts at or before `position`, found by bisection."""
+
+    def search(low: int, high: int) -> Expr:
+        if high - low == 1:
+            return read(low)
+        middle = (low + high) // 2
+        return scalar.select(position < starts[middle], search(low, middle), search(middle, high))
+
+    return search(0, len(starts))

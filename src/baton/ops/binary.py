@@ -1,0 +1,112 @@
+"""Arithmetic, comparisons and logic on two tensors of one dtype, which are broadcast."""
+
+from __future__ import annotations
+
+import operator
+
+import numpy as np
+
+from baton import scalar
+from baton.base import numerics
+from baton.base.dtype import Array, bfloat16, dtype_of, int8, uint64
+from baton.graph import between, f32, i32, rejected, sample
+from baton.ops.edge_values import edge_pairs
+from baton.ops.elementwise import ANYTHING, BITS, FLOATS, INTEGERS, binary
+from baton.scalar import Expr, Op
+
+_SHAPES = [
+    sample(f32[2, 19], f32[19]),
+    sample(f32[2, 19], f32[2, 1]),
+    sample(f32["n", "m"], f32["m"]),
+    sample(f32[()], f32[()]),
+    sample(f32[0, 3], f32[1]),
+    rejected(f32[2, 3], f32[2], match="do not broadcast"),
+    rejected(f32[3], i32[3], match="one dtype"),
+]
+_OTHER_INTEGERS = [sample(*edge_pairs(dtype)) for dtype in (int8, uint64)]
+_OTHER_NUMBERS = [*_OTHER_INTEGERS, sample(*edge_pairs(bfloat16))]
+
+
+def _quotient(a: Expr, b: Expr) -> Expr:
+    return scalar.apply(Op.DIV if a.dtype.is_float else Op.TRUNCDIV, a, b)
+
+
+def divide_reference(a: Array, b: Array) -> Array:
+    return a / b if dtype_of(a.dtype).is_float else numerics.truncating_divide(a, b)
+
+
+add = binary("add", Op.ADD, np.add, "`a + b`. Integers wrap.", samples=[*_SHAPES, *_OTHER_NUMBERS])
+subtract = binary("subtract", Op.SUB, np.subtract, "`a - b`. Integers wrap.")
+multiply = binary("multiply", Op.MUL, np.multiply, "`a * b`. Integers wrap.", samples=_OTHER_NUMBERS)
+divide = binary(
+    "divide",
+    _quotient,
+    divide_reference,
+    "`a / b`. An integer quotient is rounded towards zero, and is 0 if `b` is.",
+    samples=_OTHER_NUMBERS,
+)
+floor_divide = binary(
+    "floor_divide",
+    Op.FLOORDIV,
+    numerics.floor_divide,
+    "`a / b` rounded down. An integer quotient is 0 if `b` is.",
+    samples=_OTHER_INTEGERS,
+)
+floor_mod = binary(
+    "floor_mod",
+    Op.FLOORMOD,
+    np.mod,
+    "The remainder that has the sign of `b`, as in Python. An integer remainder is 0 if `b` is.",
+    samples=_OTHER_INTEGERS,
+)
+trunc_mod = binary(
+    "trunc_mod",
+    Op.TRUNCMOD,
+    np.fmod,
+    "The remainder that has the sign of `a`, as in C. An integer remainder is 0 if `b` is.",
+    samples=_OTHER_INTEGERS,
+)
+power = binary(
+    "power",
+    Op.POW,
+    numerics.power,
+    "`a` to the power `b`. For integers, a negative exponent gives the quotient rounded towards zero.",
+    samples=[sample(between(f32[19], 0, 9), f32[19])],
+)
+atan2 = binary("atan2", Op.ATAN2, np.arctan2, "The angle of the point (`b`, `a`), from -pi to pi.", FLOATS)
+
+maximum = binary(
+    "maximum", Op.MAX, numerics.maximum, "The greater: NaN if either is, and `a` of two zeros.", ANYTHING
+)
+minimum = binary(
+    "minimum", Op.MIN, numerics.minimum, "The lesser: NaN if either is, and `a` of two zeros.", ANYTHING
+)
+
+equal = binary("equal", Op.EQ, np.equal, "`a == b`. NaN equals nothing.", ANYTHING)
+not_equal = binary("not_equal", Op.NE, np.not_equal, "`a != b`. NaN differs from everything.", ANYTHING)
+less = binary("less", Op.LT, np.less, "`a < b`.", ANYTHING, _OTHER_NUMBERS)
+less_equal = binary("less_equal", Op.LE, np.less_equal, "`a <= b`.", ANYTHING)
+greater = binary("greater", operator.gt, np.greater, "`a > b`.", ANYTHING)
+greater_equal = binary("greater_equal", operator.ge, np.greater_equal, "`a >= b`.", ANYTHING)
+
+bitwise_and = binary("bitwise_and", Op.AND, np.bitwise_and, "`a & b`; of booleans, whether both hold.", BITS)
+bitwise_or = binary("bitwise_or", Op.OR, np.bitwise_or, "`a | b`; of booleans, whether either holds.", BITS)
+bitwise_xor = binary(
+    "bitwise_xor", Op.XOR, np.bitwise_xor, "`a ^ b`; of booleans, whether they differ.", BITS
+)
+left_shift = binary(
+    "left_shift",
+    Op.SHL,
+    np.left_shift,
+    "`a << b`. An amount that is negative or too wide shifts every bit out.",
+    INTEGERS,
+    _OTHER_INTEGERS,
+)
+right_shift = binary(
+    "right_shift",
+    Op.SHR,
+    np.right_shift,
+    "`a >> b`, keeping the sign. An amount that is negative or too wide shifts every bit out.",
+    INTEGERS,
+    _OTHER_INTEGERS,
+)
