@@ -13,7 +13,7 @@ from baton.graph.samples import Sample
 from baton.ops.binary import add, divide, less, maximum, minimum, multiply
 from baton.ops.core import composite
 from baton.ops.edge_values import edges
-from baton.ops.elementwise import NUMBERS, as_dtype, in_float64, where, widened
+from baton.ops.elementwise import NUMBERS, as_dtype, in_float64, where, wide_floats
 from baton.ops.unary import abs_, erf, exp, expm1, log1p, negative, sqrt, tanh
 from baton.tensor import same_dtype
 
@@ -21,11 +21,6 @@ from baton.tensor import same_dtype
 def _float_samples(**attrs: object) -> list[Sample]:
     operands = [edges(float32), edges(float64), edges(float16), bf16[3], f32[2, "n"]]
     return [*(sample(x, **attrs) for x in operands), rejected(i32[3], match="kind float", **attrs)]  # type: ignore[arg-type]
-
-
-def _wide_float(x: Node) -> Node:
-    same_dtype(x, kinds="float")
-    return widened(x)
 
 
 @composite(
@@ -63,13 +58,15 @@ def reciprocal(x: Node) -> Node:
 @composite(reference=in_float64(lambda x: 1 / np.sqrt(x)), samples=_float_samples())
 def rsqrt(x: Node) -> Node:
     """`1 / sqrt(x)`."""
-    return as_dtype(divide(1, sqrt(_wide_float(x))), x.dtype)
+    (wide,) = wide_floats(x)
+    return as_dtype(divide(1, sqrt(wide)), x.dtype)
 
 
 @composite(reference=in_float64(lambda x: np.exp(-np.logaddexp(0, -x))), samples=_float_samples())
 def sigmoid(x: Node) -> Node:
     """`1 / (1 + exp(-x))`."""
-    return as_dtype(divide(1, add(exp(negative(_wide_float(x))), 1)), x.dtype)
+    (wide,) = wide_floats(x)
+    return as_dtype(divide(1, add(exp(negative(wide)), 1)), x.dtype)
 
 
 @composite(
@@ -92,7 +89,8 @@ def prelu(x: Node, slope: Node) -> Node:
 )
 def leaky_relu(x: Node, *, alpha: float) -> Node:
     """`alpha * x` where `x` is negative, and `x` elsewhere."""
-    return as_dtype(prelu(_wide_float(x), alpha), x.dtype)
+    (wide,) = wide_floats(x)
+    return as_dtype(prelu(wide, alpha), x.dtype)
 
 
 @composite(
@@ -101,7 +99,7 @@ def leaky_relu(x: Node, *, alpha: float) -> Node:
 )
 def elu(x: Node, *, alpha: float) -> Node:
     """`alpha * (exp(x) - 1)` where `x` is negative, and `x` elsewhere."""
-    wide = _wide_float(x)
+    (wide,) = wide_floats(x)
     return as_dtype(where(less(wide, 0), multiply(expm1(wide), alpha), wide), x.dtype)
 
 
@@ -111,20 +109,21 @@ def elu(x: Node, *, alpha: float) -> Node:
 )
 def hard_sigmoid(x: Node, *, alpha: float, beta: float) -> Node:
     """`alpha * x + beta`, kept between 0 and 1."""
-    return as_dtype(clip(add(multiply(_wide_float(x), alpha), beta), 0, 1), x.dtype)
+    (wide,) = wide_floats(x)
+    return as_dtype(clip(add(multiply(wide, alpha), beta), 0, 1), x.dtype)
 
 
 @composite(reference=in_float64(lambda x: x * np.clip(x + 3, 0, 6) / 6), samples=_float_samples())
 def hard_swish(x: Node) -> Node:
     """`x * clip(x / 6 + 1 / 2, 0, 1)`."""
-    wide = _wide_float(x)
+    (wide,) = wide_floats(x)
     return as_dtype(multiply(wide, hard_sigmoid(wide, alpha=1 / 6, beta=0.5)), x.dtype)
 
 
 @composite(reference=in_float64(lambda x: np.logaddexp(0, x)), samples=_float_samples())
 def softplus(x: Node) -> Node:
     """`log(1 + exp(x))`, without overflow."""
-    wide = _wide_float(x)
+    (wide,) = wide_floats(x)
     return as_dtype(add(relu(wide), log1p(exp(negative(abs_(wide))))), x.dtype)
 
 
@@ -139,7 +138,7 @@ def _gelu_reference(x: Array, *, approximate: bool) -> Array:
 @composite(reference=in_float64(_gelu_reference), samples=_float_samples() + _float_samples(approximate=True))
 def gelu(x: Node, *, approximate: bool = False) -> Node:
     """`x` times the normal distribution function of `x`, or with `approximate` its estimate by `tanh`."""
-    wide = _wide_float(x)
+    (wide,) = wide_floats(x)
     if approximate:
         slope = add(multiply(multiply(wide, wide), _TANH_SCALE * _TANH_CUBIC), _TANH_SCALE)
         step = tanh(multiply(wide, slope))

@@ -10,7 +10,8 @@ from baton.base.dtype import DType, bool_, float16, float32, int8, int64
 from baton.graph import Fusion, Node, boolean, constant, f32, rejected, sample
 from baton.ops.core import composite, op
 from baton.ops.elementwise import as_dtype, require_element_type
-from baton.ops.shape import pick_piece, reshape
+from baton.ops.shape import reshape
+from baton.ops.slicing import pick_piece
 from baton.scalar import Extent
 from baton.tensor import Tensor, compute, require
 

@@ -177,9 +177,10 @@ def as_dtype(x: Node, dtype: DType) -> Node:
     return x if x.dtype is dtype else cast(x, dtype=dtype)
 
 
-def widened(x: Node) -> Node:
-    """A narrow float as float32, so that a formula of many steps rounds once. Anything else as it is."""
-    return as_dtype(x, x.dtype.accumulator)
+def wide_floats(*operands: Node) -> list[Node]:
+    """Operands of one float dtype, narrow ones as float32, so that a formula of many steps rounds once."""
+    wide = same_dtype(*operands, kinds=FLOATS).accumulator
+    return [as_dtype(x, wide) for x in operands]
 
 
 def in_float64(formula: Callable[..., Array]) -> Callable[..., Array]:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from baton import scalar
-from baton.graph import Fusion, boolean, f32, i64, rejected, sample, symbol
-from baton.ops.core import op
+from baton.graph import Fusion, Node, boolean, f16, f32, i64, rejected, sample, symbol
+from baton.ops.core import composite, op
 from baton.scalar import Expr, Extent
-from baton.tensor import Tensor, axes_of, compute, require, require_equal, show
+from baton.tensor import Tensor, axes_of, broadcast_indices, compute, require, require_equal, show
 
 
 @op(
@@ -69,13 +69,89 @@ def transpose(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
     return compute([x.shape[a] for a in order], lambda *i: x[[i[order.index(a)] for a in range(x.rank)]])
 
 
-def pick_piece(position: Expr, starts: Sequence[Extent], read: Callable[[int], Expr]) -> Expr:
-    """`read(k)` for the last piece k that starts at or before `position`, found by bisection."""
+@op(
+    fusion=Fusion.MOVEMENT,
+    reference=lambda x, shape: np.broadcast_to(x, shape).copy(),
+    samples=[
+        sample(f32[3, 1], shape=(2, 3, 19)),
+        sample(i64["n"], shape=(2, symbol("n"))),
+        sample(f16[1, "n"], shape=(symbol("n") + 1, 5)),
+        sample(boolean[()], shape=(3,)),
+        sample(f32[1, 2], shape=(0, 2)),
+        rejected(f32[3], shape=(3, 1), match="does not broadcast"),
+        rejected(f32[1, 3], shape=(3,), match="does not broadcast"),
+    ],
+)
+def broadcast_to(x: Tensor, *, shape: tuple[Extent, ...]) -> Tensor:
+    """Repeat `x` along new leading axes, and along its axes of extent 1, to fill `shape`."""
+    require_broadcast(x.shape, shape)
+    return compute(shape, lambda *i: x[broadcast_indices(x.shape, shape, i)])
 
-    def search(low: int, high: int) -> Expr:
-        if high - low == 1:
-            return read(low)
-        middle = (low + high) // 2
-        return scalar.select(position < starts[middle], search(low, middle), search(middle, high))
 
-    return search(0, len(starts))
+def require_broadcast(shape: Sequence[Extent], to: Sequence[Extent]) -> None:
+    complaint = f"{show(shape)} does not broadcast to {show(to)}"
+    require(len(shape) <= len(to), complaint)
+    for extent, full in zip(reversed(shape), reversed(to), strict=False):
+        require(scalar.equal(extent, full) | scalar.equal(extent, 1), complaint)
+
+
+@op(
+    fusion=Fusion.MOVEMENT,
+    reference=lambda x, repeats: np.tile(x, repeats),
+    samples=[
+        sample(f32[2, 7], repeats=(2, 3)),
+        sample(i64["n", 2], repeats=(2, symbol("n"))),
+        sample(boolean[2, 3], repeats=(0, 1)),
+        sample(f32[0], repeats=(3,)),
+        sample(f16[()], repeats=()),
+        rejected(f32[2, 3], repeats=(2,), match="1 entries for 2 axes"),
+        rejected(f32[0], repeats=(-1,), match="negative"),
+    ],
+)
+def tile(x: Tensor, *, repeats: tuple[Extent, ...]) -> Tensor:
+    """`repeats[i]` copies of `x`, end to end, along each axis i."""
+    require_one_per_axis(x.rank, repeats=repeats)
+    require(scalar.all_of(count >= 0 for count in repeats), f"repeats cannot be negative: {show(repeats)}")
+    axes = list(zip(x.shape, repeats, strict=True))
+
+    def element(*point: Expr) -> Expr:
+        return x[[i if count == 1 else i % n for i, (n, count) in zip(point, axes, strict=True)]]
+
+    return compute([n * count for n, count in axes], element)
+
+
+def require_one_per_axis(rank: int, **attrs: Sequence[object]) -> None:
+    for name, values in attrs.items():
+        require(len(values) == rank, f"{name} has {len(values)} entries for {rank} axes")
+
+
+@composite(
+    reference=lambda x, axes: np.squeeze(x, axes),
+    samples=[
+        sample(f32[1, "n", 1], axes=(-1, 0)),
+        sample(i64[1], axes=(0,)),
+        sample(f32[1, 2], axes=()),
+        rejected(f32[0, 2], axes=(1,), match="extent 2"),
+    ],
+)
+def squeeze(x: Node, *, axes: tuple[int, ...]) -> Node:
+    """Remove `axes`, each of which has extent 1."""
+    removed = axes_of(axes, len(x.shape))
+    for axis in removed:
+        require_equal(x.shape[axis], 1, f"axis {axis} has extent {x.shape[axis]}, not 1")
+    return reshape(x, shape=[n for axis, n in enumerate(x.shape) if axis not in removed])
+
+
+@composite(
+    reference=lambda x, axes: np.expand_dims(x, axes),
+    samples=[
+        sample(f32["n", 3], axes=(-1, 0, 2)),
+        sample(i64[()], axes=(0,)),
+        rejected(f32[2], axes=(2,), match="no axis 2"),
+    ],
+)
+def unsqueeze(x: Node, *, axes: tuple[int, ...]) -> Node:
+    """Insert axes of extent 1. `axes` are their positions in the result."""
+    rank, old = len(x.shape) + len(axes), iter(x.shape)
+    added = axes_of(axes, rank)
+    return reshape(x, shape=[1 if axis in added else next(old) for axis in range(rank)])

@@ -1,0 +1,103 @@
+"""Extending a tensor beyond its edges."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from baton import scalar
+from baton.base.dtype import Array
+from baton.graph import Fusion, boolean, f16, f32, i64, rejected, sample, symbol
+from baton.ops.core import op
+from baton.ops.shape import require_one_per_axis
+from baton.ops.windows import Padding
+from baton.scalar import Expr, Extent
+from baton.tensor import Tensor, compute, require, require_shape, same_dtype
+
+
+def _mirror(i: Expr, period: Extent, twice_the_turn: Extent) -> Expr:
+    return scalar.minimum(i % period, twice_the_turn - i % period)
+
+
+# Where each mode finds position `i`, which may be any integer, on an axis of `n` elements.
+_SOURCES: dict[str, Callable[[Expr, Extent], Expr]] = {
+    "edge": lambda i, n: scalar.minimum(scalar.maximum(i, 0), n - 1),
+    "reflect": lambda i, n: _mirror(i, scalar.maximum(2 * n - 2, 1), 2 * n - 2),
+    "symmetric": lambda i, n: _mirror(i, 2 * n, 2 * n - 1),
+    "wrap": lambda i, n: i % n,
+}
+_MODES = ("constant", *_SOURCES)
+
+
+def _pad_reference(x: Array, value: Array, *, padding: tuple[tuple[int, int], ...], mode: Any) -> Array:
+    def crop(y: Array) -> Array:
+        return y[*(slice(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(y.shape, padding, strict=True))]
+
+    shape = [n + sum(pair) for n, pair in zip(x.shape, padding, strict=True)]
+    if not shape or 0 in shape:
+        return np.resize(x, shape)
+    widths = np.maximum(padding, 0)
+    if mode == "constant":
+        return crop(np.pad(x, widths, constant_values=value)).copy()
+    return np.asarray(np.pad(crop(x), widths, mode))
+
+
+@op(
+    fusion=Fusion.MOVEMENT,
+    reference=_pad_reference,
+    samples=[
+        *(
+            sample(x, x_value, padding=padding, mode=mode)
+            for mode in _MODES
+            for x, x_value, padding in [
+                (f32[2, 17], f32[()], ((1, 0), (2, 3))),
+                (i64[1, 3], i64[()], ((1, 1), (8, 7))),
+                (f16["n", 2], f16[()], ((2, symbol("n")), (0, 0))),
+                (boolean[5, 4], boolean[()], ((-2, 4), (1, -1))),
+            ]
+        ),
+        sample(f32[0, 2], f32[()], padding=((1, 1), (0, 0))),
+        sample(f32[3], f32[()], padding=((-5, 4),)),
+        sample(f32[0, 2], f32[()], padding=((0, 0), (1, 1)), mode="reflect"),
+        sample(f32[()], f32[()], padding=()),
+        rejected(f32[0], f32[()], padding=((1, 1),), mode="edge", match="no elements"),
+        rejected(f32[3], f32[()], padding=((-2, -2),), match="negative extent"),
+        rejected(f32[3], f32[1], padding=((1, 1),), match="value has shape"),
+        rejected(f32[3], f32[()], padding=((1, 1),), mode="mirror", match="mode must be"),
+    ],
+)
+def pad(x: Tensor, value: Tensor, *, padding: Padding, mode: str = "constant") -> Tensor:
+    """Add elements before and after each axis, as `numpy.pad` does. A negative amount removes elements.
+
+    The mode "constant" adds the 0-d `value`; "edge", "reflect", "symmetric" and "wrap" repeat what
+    remains after the removal.
+    """
+    same_dtype(x, value)
+    require_shape(value, (), "value")
+    require_one_per_axis(x.rank, padding=padding)
+    require(mode in _MODES, f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
+    shape = [n + before + after for n, (before, after) in zip(x.shape, padding, strict=True)]
+
+    def filled(*point: Expr) -> Expr:
+        source = [i - before for i, (before, _) in zip(point, padding, strict=True)]
+        padded = [axis for axis, pair in enumerate(padding) if pair != (0, 0)]
+        inside = scalar.in_range([source[axis] for axis in padded], [x.shape[axis] for axis in padded])
+        return scalar.select(inside, x[source], value[()])
+
+    def repeated_source(axis: int, i: Expr) -> Expr:
+        before, after = padding[axis]
+        if (before, after) == (0, 0):
+            return i
+        first = scalar.maximum(-before, 0)
+        kept = x.shape[axis] - first - scalar.maximum(-after, 0)
+        require(
+            (kept > 0) | (shape[axis] <= 0), f"axis {axis} has no elements for the mode {mode!r} to repeat"
+        )
+        return first + _SOURCES[mode](i - before - first, kept)
+
+    def repeated(*point: Expr) -> Expr:
+        return x[[repeated_source(axis, i) for axis, i in enumerate(point)]]
+
+    return compute(shape, filled if mode == "constant" else repeated)

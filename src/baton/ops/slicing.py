@@ -1,0 +1,186 @@
+"""Cutting tensors into parts, and joining parts."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from baton import scalar
+from baton.base.dtype import Array
+from baton.graph import Fusion, Node, boolean, f16, f32, i64, rejected, sample, symbol, u8
+from baton.ops.core import composite, op
+from baton.ops.shape import require_one_per_axis
+from baton.scalar import LARGEST_EXTENT, Expr, Extent, Facts
+from baton.tensor import Tensor, axes_of, axis_of, compute, require, require_equal, same_dtype, show
+
+_N = symbol("n")
+
+
+def _slice_reference(x: Array, *, starts: Sequence[int], sizes: Sequence[int], steps: Sequence[int]) -> Array:
+    onwards = x[*(slice(start, None, step) for start, step in zip(starts, steps, strict=True))]
+    return np.array(onwards[*map(slice, sizes)])
+
+
+@op(
+    fusion=Fusion.MOVEMENT,
+    reference=_slice_reference,
+    samples=[
+        sample(f32[4, 23], starts=(1, 2), sizes=(2, 19), steps=(2, 1)),
+        sample(f32[40], starts=(38,), sizes=(19,), steps=(-2,)),
+        sample(i64["n", "n"], starts=(_N - 1, 1), sizes=(_N, _N // 2), steps=(-1, 2)),
+        sample(boolean[3, 2], starts=(3, 0), sizes=(0, 2), steps=(1, 1)),
+        sample(u8[3], starts=(1,), sizes=(1,), steps=(2**63 - 1,)),
+        sample(f16[()], starts=(), sizes=(), steps=()),
+        rejected(f32[5], starts=(1,), sizes=(3,), steps=(2,), match="do not fit"),
+        rejected(f32[5], starts=(1,), sizes=(3,), steps=(-1,), match="do not fit"),
+        rejected(f32[5], starts=(1,), sizes=(3,), steps=(0,), match="step cannot be 0"),
+        rejected(f32[5, 2], starts=(1,), sizes=(3,), steps=(1,), match="1 entries for 2 axes"),
+    ],
+)
+def slice_(
+    x: Tensor, *, starts: tuple[Extent, ...], sizes: tuple[Extent, ...], steps: tuple[int, ...]
+) -> Tensor:
+    """On each axis, `size` elements from `start` in steps of `step`. All must be inside the axis."""
+    require_one_per_axis(x.rank, starts=starts, sizes=sizes, steps=steps)
+    steps = tuple(map(_usable_step, steps))
+    for extent, start, size, step in zip(x.shape, starts, sizes, steps, strict=True):
+        inside = scalar.in_range([start, start + (size - 1) * step], [extent, extent])
+        complaint = f"{size} elements from {start} in steps of {step} do not fit in an axis of {extent}"
+        require(inside | (size <= 0), complaint)
+    return compute(sizes, lambda *point: x[[a + i * d for i, a, d in zip(point, starts, steps, strict=True)]])
+
+
+def _usable_step(step: int) -> int:
+    """A step that selects the same elements, and cannot make an index wrap."""
+    require(step != 0, "a step cannot be 0")
+    return max(-LARGEST_EXTENT, min(step, LARGEST_EXTENT))
+
+
+def slice_bounds(
+    extent: Extent, start: Extent | None, stop: Extent | None, step: int | None = None
+) -> tuple[Extent, Extent]:
+    """The start and the size, for `slice_`, of Python's `[start:stop:step]` on an axis of `extent`."""
+    step = 1 if step is None else _usable_step(step)
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def clamp(bound: Extent | None, default: Extent) -> Extent:
+        if bound is None:
+            return default
+        if isinstance(bound, int) and abs(bound) >= LARGEST_EXTENT:
+            return high if bound > 0 else low
+        return _simplest(
+            scalar.select(bound < 0, scalar.maximum(bound + extent, low), scalar.minimum(bound, high))
+        )
+
+    first, end = (
+        (clamp(start, low), clamp(stop, high)) if step > 0 else (clamp(start, high), clamp(stop, low))
+    )
+    distance = _simplest(scalar.maximum(end - first if step > 0 else first - end, 0))
+    return scalar.as_extent(first), scalar.ceildiv(distance, abs(step))
+
+
+def _simplest(extent: Expr) -> Extent:
+    return scalar.as_extent(scalar.simplify(extent, Facts()))
+
+
+@composite(
+    reference=lambda x, axes: np.flip(x, axes).copy(),
+    samples=[
+        sample(f32[2, 19], axes=(-1,)),
+        sample(i64["n", 2, 3], axes=(0, 1)),
+        sample(boolean[0, 2], axes=(0,)),
+        rejected(f32[2], axes=(1,), match="no axis 1"),
+    ],
+)
+def flip(x: Node, *, axes: tuple[int, ...]) -> Node:
+    """Reverse the order of the elements along `axes`."""
+    flipped = axes_of(axes, len(x.shape))
+    starts = [n - 1 if axis in flipped else 0 for axis, n in enumerate(x.shape)]
+    steps = [-1 if axis in flipped else 1 for axis in range(len(x.shape))]
+    return slice_(x, starts=starts, sizes=x.shape, steps=steps)
+
+
+def _replaced(values: Sequence[Extent], axis: int, value: Extent) -> list[Extent]:
+    return [*values[:axis], value, *values[axis + 1 :]]
+
+
+@composite(
+    reference=lambda x, sizes, axis: [part.copy() for part in np.split(x, np.cumsum(sizes)[:-1], axis)],
+    samples=[
+        sample(f32[2, 22], sizes=(3, 0, 19), axis=-1),
+        sample(i64["n", 2], sizes=(_N // 2, _N - _N // 2), axis=0),
+        sample(f16[3], sizes=(3,), axis=0),
+        rejected(f32[5], sizes=(2, 2), axis=0, match="add up to 4"),
+        rejected(f32[0], sizes=(), axis=0, match="at least one"),
+    ],
+)
+def split(x: Node, *, sizes: tuple[Extent, ...], axis: int) -> tuple[Node, ...]:
+    """A tuple of consecutive parts of `x`, which have the extents `sizes` on `axis`."""
+    rank = len(x.shape)
+    axis = axis_of(axis, rank)
+    require(len(sizes) > 0, "there must be at least one part")
+    *starts, total = itertools.accumulate(sizes, initial=0)
+    require_equal(total, x.shape[axis], f"the sizes add up to {total} but axis {axis} has {x.shape[axis]}")
+    return tuple(
+        slice_(
+            x,
+            starts=_replaced([0] * rank, axis, start),
+            sizes=_replaced(x.shape, axis, size),
+            steps=[1] * rank,
+        )
+        for start, size in zip(starts, sizes, strict=True)
+    )
+
+
+@op(
+    fusion=Fusion.MOVEMENT,
+    reference=lambda *xs, axis: np.concatenate(xs, axis),
+    samples=[
+        sample(f32[2, 3], f32[2, 0], f32[2, 19], f32[2, 1], axis=-1),
+        sample(f32[1, 19], f32[2, 19], axis=0),
+        sample(i64["n", 2], i64[1, 2], i64["m", 2], axis=0),
+        sample(f16["n", 2], f16[5, 1], axis=1),
+        sample(boolean[3], axis=0),
+        sample(u8[0, 2], u8[0, 2], axis=0),
+        rejected(f32[2, 3], f32[3, 3], axis=1, match="differ only on axis 1"),
+        rejected(f32[2, 3], f32[2], axis=0, match="differ only on axis 0"),
+        rejected(f32[2], i64[2], axis=0, match="one dtype"),
+        rejected(axis=0, match="at least one"),
+    ],
+)
+def concatenate(*xs: Tensor, axis: int) -> Tensor:
+    """Join tensors end to end along `axis`. Their other extents are equal."""
+    require(len(xs) > 0, "there must be at least one operand")
+    same_dtype(*xs)
+    axis, shape = axis_of(axis, xs[0].rank), list(xs[0].shape)
+    for x in xs[1:]:
+        complaint = (
+            f"the shapes may differ only on axis {axis}, but are {show(xs[0].shape)} and {show(x.shape)}"
+        )
+        require(x.rank == len(shape), complaint)
+        for other, extent in enumerate(x.shape):
+            if other != axis:
+                require_equal(extent, shape[other], complaint)
+                shape[other] = extent if isinstance(extent, int) else shape[other]
+    pieces = [x for x in xs if x.shape[axis] != 0] or [xs[0]]
+    *starts, shape[axis] = itertools.accumulate((x.shape[axis] for x in pieces), initial=0)
+
+    def element(*point: Expr) -> Expr:
+        i = point[axis]
+        return pick_piece(i, starts, lambda k: pieces[k][_replaced(point, axis, i - starts[k])])
+
+    return compute(shape, element)
+
+
+def pick_piece(position: Expr, starts: Sequence[Extent], read: Callable[[int], Expr]) -> Expr:
+    """`read(k)` for the last piece k that starts at or before `position`, found by bisection."""
+
+    def search(low: int, high: int) -> Expr:
+        if high - low == 1:
+            return read(low)
+        middle = (low + high) // 2
+        return scalar.select(position < starts[middle], search(low, middle), search(middle, high))
+
+    return search(0, len(starts))
