@@ -1,0 +1,93 @@
+"""Normalisations, softmax among them."""
+
+from __future__ import annotations
+
+from baton import ops, scalar
+from baton.base.errors import UnsupportedError
+from baton.frontends.onnx.converters.common import as_float, as_matrix, reshape
+from baton.frontends.onnx.operation import Operation
+from baton.frontends.onnx.registry import converts
+from baton.frontends.onnx.tensors import element_type
+from baton.graph import Node
+from baton.ops.elementwise import as_dtype
+from baton.tensor import axis_of, dims, same_dtype
+
+
+@converts("Softmax", "LogSoftmax")
+def softmax(node: Operation) -> Node:
+    x, normalize = node[0], ops.softmax if node.operator == "Softmax" else ops.log_softmax
+    axis = axis_of(node.attrs["axis"], x.rank)
+    if node.version >= 13 or axis == x.rank - 1:
+        return normalize(x, axis=axis)
+    return reshape(normalize(as_matrix(x, axis), axis=1), x.shape)
+
+
+@converts("BatchNormalization")
+def batch_normalization(node: Operation) -> Node:
+    if node.attrs.get("training_mode", node.output_count > 1):
+        raise UnsupportedError("Baton does not support BatchNormalization in training mode")
+    x, *parameters = node.operands
+    if x.rank == 1 or not node.attrs.get("spatial", 1):
+        # Every element of an item is then a channel of its own.
+        x = as_matrix(x, 1)
+        parameters = [reshape(p, [scalar.volume(p.shape)]) for p in parameters]
+    result = ops.batch_norm(*_in_one_dtype(x, *parameters), epsilon=node.attrs["epsilon"], axis=1)
+    return reshape(as_dtype(result, x.dtype), node[0].shape)
+
+
+@converts("InstanceNormalization")
+def instance_normalization(node: Operation) -> Node:
+    # The scale's length is known even where the number of channels is a symbol.
+    (channels,) = dims(node[1], rank=1)
+    return ops.group_norm(*node.operands, groups=int(channels), epsilon=node.attrs["epsilon"])
+
+
+@converts("GroupNormalization")
+def group_normalization(node: Operation) -> Node:
+    x, *parameters = node.operands
+    groups = node.attrs["num_groups"]
+    if node.version < 21 and groups > 0:
+        # Scale and bias had an entry for each group, not each channel.
+        size = dims(x, min_rank=2)[1] // groups
+        columns = [ops.broadcast_to(reshape(p, (groups, 1)), shape=(groups, size)) for p in parameters]
+        parameters = [reshape(column, (groups * size,)) for column in columns]
+    return ops.group_norm(x, *parameters, groups=groups, epsilon=node.attrs["epsilon"])
+
+
+@converts("LayerNormalization")
+def layer_normalization(node: Operation) -> list[Node]:
+    x, axes, epsilon = node[0], _trailing_axes(node), node.attrs["epsilon"]
+    # Adding -0.0 changes nothing, not even the sign of a zero.
+    result = ops.layer_norm(x, node[1], node.optional(2) or -0.0, axes=axes, epsilon=epsilon)
+    if node.output_count == 1:
+        return [result]
+    wide, stash = as_float(x), element_type(node.attrs["stash_type"], "the mean")
+    mean = ops.reduce_mean(wide, axes=axes, keepdims=True)
+    centred = ops.subtract(wide, mean)
+    variance = ops.reduce_mean(ops.multiply(centred, centred), axes=axes, keepdims=True)
+    return [result, as_dtype(mean, stash), as_dtype(ops.rsqrt(ops.add(variance, epsilon)), stash)]
+
+
+@converts("RMSNormalization")
+def rms_normalization(node: Operation) -> Node:
+    """The result has the scale's dtype."""
+    operands = _in_one_dtype(*node.operands)
+    result = ops.rms_norm(*operands, axes=_trailing_axes(node), epsilon=node.attrs["epsilon"])
+    return as_dtype(result, node[1].dtype)
+
+
+@converts("LRN")
+def local_response_normalization(node: Operation) -> Node:
+    return ops.local_response_norm(node[0], **node.attrs)
+
+
+def _trailing_axes(node: Operation) -> range:
+    return range(axis_of(node.attrs["axis"], node[0].rank), node[0].rank)
+
+
+def _in_one_dtype(*operands: Node) -> list[Node]:
+    """ONNX lets data and parameters differ in precision."""
+    if len({x.dtype for x in operands}) == 1:
+        return list(operands)
+    widest = max((same_dtype(x, kinds="float").accumulator for x in operands), key=lambda dtype: dtype.bits)
+    return [as_dtype(x, widest) for x in operands]

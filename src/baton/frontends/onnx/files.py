@@ -1,0 +1,91 @@
+"""Read a model from its file, in the binary or the text form."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+from baton.base.errors import FormatError, UnsupportedError
+
+OLDEST_OPSET = 7
+DEFAULT_DOMAINS = ("", "ai.onnx")
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model, and where it came from. Its external weights have not been read."""
+
+    model: onnx.ModelProto
+    name: str
+    """What diagnostics call it."""
+    folder: Path | None
+    opset: int
+    """The version of the default domain."""
+
+
+def read_source(source: str | os.PathLike[str] | onnx.ModelProto) -> Source:
+    if isinstance(source, onnx.ModelProto):
+        model, name, folder = source, f"<{source.graph.name or 'model'}>", None
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source)
+        model, name, folder = _read_model(path), str(path), path.absolute().parent
+    else:
+        raise FormatError(f"expected a path or an onnx.ModelProto, not a {type(source).__name__}")
+    if not model.graph.output:
+        lack = "its graph has no outputs" if model.HasField("graph") else "it has no graph"
+        raise FormatError(f"{name} is not a complete ONNX model: {lack}")
+    return Source(model, name, folder, _opset(model, name))
+
+
+def _read_model(path: Path) -> onnx.ModelProto:
+    try:
+        contents = path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise FormatError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    if not contents:
+        raise FormatError(f"expected an ONNX model, but {path} is empty")
+    if contents.startswith(_LFS_POINTER):
+        raise FormatError(
+            f"expected an ONNX model, but {path} is a Git LFS pointer", hint="fetch it with `git lfs pull`"
+        )
+    if path.suffix.lower() == ".onnxtxt":
+        return _parse_text(contents, path)
+    try:
+        return onnx.load_model_from_string(contents)
+    except DecodeError:
+        raise FormatError(
+            f"{path} is truncated, damaged or not an ONNX model",
+            notes=[f"it has {len(contents)} bytes and starts with {contents[:16]!r}"],
+        ) from None
+
+
+def _parse_text(contents: bytes, path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(contents.decode("utf-8-sig").replace("\r\n", "\n"))
+    except UnicodeDecodeError as error:
+        raise FormatError(f"expected ONNX text in UTF-8, but byte {error.start} of {path} is not") from None
+    # The parser is C++, and a number that it cannot convert comes out as one of the built-in exceptions.
+    except (onnx.parser.ParseError, DecodeError, ValueError, IndexError, RuntimeError) as error:
+        detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        notes = [line[:200] for line in detail.splitlines()]
+        raise FormatError(f"{path} is not valid ONNX text", notes=notes) from None
+
+
+def _opset(model: onnx.ModelProto, name: str) -> int:
+    versions = [entry.version for entry in model.opset_import if entry.domain in DEFAULT_DOMAINS]
+    newest = onnx.defs.onnx_opset_version()
+    if not model.opset_import:
+        raise FormatError(f"{name} is not a complete ONNX model: it names no opset", hint="is it truncated?")
+    version = max(versions, default=newest)
+    if not OLDEST_OPSET <= version <= newest:
+        raise UnsupportedError(
+            f"{name} uses opset {version}, but Baton reads opsets {OLDEST_OPSET} to {newest}",
+            hint="upgrade the onnx package" if version > newest else "convert it with onnx.version_converter",
+        )
+    return int(version)

@@ -1,0 +1,101 @@
+"""One ONNX node, as its converter sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from onnx.defs import OpSchema
+
+from baton import ops
+from baton.base.dtype import Array
+from baton.base.errors import FormatError, ShapeError, UnsupportedError
+from baton.frontends.onnx.known import KnownValues, Unknown
+from baton.frontends.onnx.schemas import formal_name
+from baton.graph import Node
+from baton.scalar import Extent
+from baton.tensor import show
+
+
+@dataclass(frozen=True)
+class Operation:
+    """`node[i]` is an input, and `node.attrs[name]` an attribute. The schema has vouched for both."""
+
+    schema: OpSchema
+    inputs: list[Node | None]
+    attrs: Mapping[str, Any]
+    output_count: int
+    known: KnownValues
+
+    @property
+    def operator(self) -> str:
+        return self.schema.name
+
+    @property
+    def version(self) -> int:
+        """The opset in which this meaning of the operator first appeared."""
+        return self.schema.since_version
+
+    def __getitem__(self, position: int) -> Node:
+        value = self.inputs[position]
+        assert value is not None, "an optional input is read with `optional`"
+        return value
+
+    @property
+    def operands(self) -> list[Node]:
+        """The inputs that are present."""
+        return [value for value in self.inputs if value is not None]
+
+    def optional(self, position: int) -> Node | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def choice(self, name: str, *allowed: Any) -> Any:
+        """An attribute that has one of a few values. Versions that lack it behave as the first."""
+        value = self.attrs.get(name, allowed[0])
+        if value not in allowed:
+            raise FormatError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}")
+        return value
+
+    def scalar(self, position: int) -> Node:
+        """An input of one element, with rank 0. Exporters often give it rank 1."""
+        value = self[position]
+        if any(extent != 1 for extent in value.shape):
+            raise ShapeError(f"{self._name(position)} must be a scalar, not {value.type}")
+        return ops.reshape(value, shape=()) if value.rank else value
+
+    def contents(self, position: int) -> Array:
+        """The elements of an input that shapes the result. They may be symbolic extents."""
+        found = self.known.contents(self[position])
+        if isinstance(found, Unknown):
+            raise UnsupportedError(
+                f"{self._name(position)} must be known while compiling, but {found.reason}",
+                hint="Baton needs it to follow from constants and from the shapes of tensors",
+            )
+        return found
+
+    def extents(self, name: str) -> list[Extent] | None:
+        """A list of integers, which is an attribute in some versions and an input in others."""
+        if name in self.attrs:
+            return None if self.attrs[name] is None else list(self.attrs[name])
+        position = next((i for i, formal in enumerate(self.schema.inputs) if formal.name == name), None)
+        if position is None or (value := self.optional(position)) is None:
+            return None
+        if value.rank > 1 or not value.dtype.is_integer:
+            raise ShapeError(f"{self._name(position)} must be a list of integers, not {value.type}")
+        return list(self.contents(position).ravel().tolist())
+
+    def integers(self, name: str) -> list[int] | None:
+        """As `extents`, where a symbol will not do."""
+        if (values := self.extents(name)) is None:
+            return None
+        integers = [n for n in values if isinstance(n, int)]
+        if len(integers) < len(values):
+            raise UnsupportedError(
+                f"the {name} of {self.operator} must be known integers, but are {show(values)}",
+                hint="fix those extents with `shapes`",
+            )
+        return integers
+
+    def _name(self, position: int) -> str:
+        return f"the input {formal_name(self.schema.inputs, position)!r} of {self.operator}"

@@ -1,0 +1,66 @@
+"""ONNX's element types and stored tensors."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from baton.base.dtype import ELEMENT_TYPES, Array, DType
+from baton.base.errors import FormatError, UnsupportedError
+
+_DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in ELEMENT_TYPES}
+_NAMES = {code: name.lower() for name, code in onnx.TensorProto.DataType.items() if code}
+
+
+def element_type(code: int, owner: str) -> DType:
+    """The dtype with ONNX's number `code`. `owner` says, for a diagnostic, what has it."""
+    if code not in _NAMES:
+        raise FormatError(f"{owner} has the element type {code}, which ONNX does not define")
+    if code not in _DTYPES:
+        raise UnsupportedError(
+            f"{owner} is a {_NAMES[code]} tensor, which Baton does not support",
+            hint=f"the dtypes are {', '.join(map(str, ELEMENT_TYPES))}",
+        )
+    return _DTYPES[code]
+
+
+def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path | None) -> Array:
+    """A tensor's elements. Those kept in another file must be inside `folder`."""
+    if isinstance(tensor, onnx.SparseTensorProto):
+        return _read_sparse(tensor, folder)
+    owner = repr(tensor.name) if tensor.name else "the value"
+    dtype = element_type(tensor.data_type, owner)
+    if min(tensor.dims, default=0) < 0:
+        raise FormatError(f"{owner} has the shape {list(tensor.dims)}, with a negative extent")
+    place = ""
+    if onnx.external_data_helper.uses_external_data(tensor):
+        location = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
+        place = f" from {location!r}"
+        if folder is None:
+            raise FormatError(
+                f"{owner} must be read{place}, but a ModelProto does not say from which folder",
+                hint="pass the model's path instead",
+            )
+    try:
+        # This is what refuses absolute locations, `..` and links.
+        return onnx.numpy_helper.to_array(tensor, str(folder))
+    except (onnx.checker.ValidationError, OSError, RuntimeError, TypeError, ValueError) as error:
+        raise FormatError(
+            f"cannot read {owner}, a {dtype.short}{list(tensor.dims)}{',' * bool(place)}{place}",
+            notes=[str(error)],
+            hint="the weights must be a whole, regular file inside the model's folder" if place else None,
+        ) from None
+
+
+def _read_sparse(tensor: onnx.SparseTensorProto, folder: Path | None) -> Array:
+    values, indices = read_tensor(tensor.values, folder), read_tensor(tensor.indices, folder)
+    shape = tuple(tensor.dims)
+    try:
+        dense = np.zeros(math.prod(shape), values.dtype)
+        dense[np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices] = values
+        return dense.reshape(shape)
+    except (IndexError, MemoryError, TypeError, ValueError) as error:
+        raise FormatError(f"cannot expand the sparse tensor {tensor.values.name!r}: {error}") from None

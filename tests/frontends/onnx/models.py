@@ -1,0 +1,79 @@
+"""Write small models as text, and run them through Baton and through an independent runtime."""
+
+import os
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from baton import scalar
+from baton.frontends.onnx import import_model
+from baton.graph.reference import evaluate_dataflow
+from tests.support import assert_same, flatten
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import onnxruntime
+
+
+def run(source, inputs, shapes=None):
+    """Baton's outputs, in order."""
+    main = import_model(source, shapes).main
+    given = {param: inputs[param.name] for param in main.params}
+    extents = {
+        extent: n
+        for param, array in given.items()
+        for extent, n in zip(param.shape, array.shape, strict=True)
+        if isinstance(extent, scalar.Var)
+    }
+    return flatten(evaluate_dataflow(main.body, given, extents))
+
+
+def text_of(inputs, body, outputs="y", opset=21):
+    """`body` has a node on each line, or between semicolons."""
+    header = f'<ir_version: 10, opset_import: ["" : {opset}]>'
+    return f"{header}\nmodel ({inputs}) => ({outputs})\n{{\n{body.replace(';', chr(10))}\n}}\n"
+
+
+def model_of(inputs, body, outputs="y", opset=21, **initializers):
+    """Python floats in `initializers` are float32, and integers int64."""
+    model = onnx.parser.parse_model(text_of(inputs, body, outputs, opset))
+    for name, value in initializers.items():
+        array = np.asarray(value)
+        if not isinstance(value, np.ndarray | np.generic) and array.dtype == np.float64:
+            array = array.astype(np.float32 if array.size else np.int64)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return model
+
+
+def random_inputs(model, **extents):
+    random, inputs = np.random.default_rng(0), {}
+    for info in model.graph.input:
+        declared = info.type.tensor_type
+        shape = [extents[dim.dim_param] if dim.dim_param else dim.dim_value for dim in declared.shape.dim]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
+        if dtype.kind in "biu":
+            values = random.integers(0, 2, shape) if dtype.kind == "b" else random.integers(1, 8, shape)
+            values = values * random.choice([-1, 1], shape) if dtype.kind == "i" else values
+        else:
+            values = random.normal(0, 2, shape)
+        inputs[info.name] = np.asarray(values, dtype)
+    return inputs
+
+
+def by_runtime(model, inputs):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+
+
+def by_reference(model, inputs):
+    """For what ONNX Runtime lacks."""
+    with np.errstate(all="ignore"):
+        return [np.asarray(output) for output in ReferenceEvaluator(model).run(None, inputs)]
+
+
+def assert_agrees(model, oracle=by_runtime, **extents):
+    inputs = random_inputs(model, **extents)
+    assert_same(run(model, inputs), oracle(model, inputs))

@@ -1,0 +1,25 @@
+"""Small models of the kinds that compilers get wrong, each with its inputs and its answer."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.frontends.onnx.models import run
+from tests.support import assert_same
+
+
+def array_of(stored):
+    return np.array(stored["values"], stored["dtype"]).reshape(stored["shape"])
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).with_name("cases").glob("*.json")), ids=lambda p: p.stem
+)
+def test_case_gives_its_answer(path):
+    case = json.loads(path.read_text(encoding="utf-8"))
+    inputs = {name: array_of(stored) for name, stored in case["inputs"].items()}
+    outputs = run(onnx.parser.parse_model(case["model"]), inputs)
+    assert_same(outputs, [array_of(stored) for stored in case["expected"]])
