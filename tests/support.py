@@ -1,12 +1,13 @@
 """What many tests share: the stated tolerances, and operators' samples as programs."""
 
+import contextlib
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
-from baton import graph
-from baton.graph.reference import evaluate_dataflow
+import baton
+from baton import graph, ops
 from baton.graph.samples import draw, type_of_operand
 from baton.graph.types import symbols_in
 
@@ -71,10 +72,31 @@ class Case:
         ]
         return cls(op(*args, **sample.attrs), inputs, extents)
 
+    def with_unknown_extents(self):
+        """The same call with `ANY` for each extent that the operator does not insist on knowing."""
+        case = self
+        for position, param in enumerate(self.inputs):
+            for axis in range(param.rank):
+                old = list(case.inputs)[position]
+                if isinstance(old.shape[axis], int):
+                    shape = (*old.shape[:axis], graph.ANY, *old.shape[axis + 1 :])
+                    new = graph.Var(old.name, type=graph.TensorType(shape, old.dtype))
+                    inputs = {new if var is old else var: x for var, x in case.inputs.items()}
+                    with contextlib.suppress(baton.BatonError):
+                        case = Case(graph.substitute(case.call, {old: new}), inputs, self.extents)
+        return case
+
+    @property
+    def expansion(self):
+        def expand(operands):
+            return self.call.op.expand(graph.items(operands), self.call.attrs, None)
+
+        return ops.with_named_extents(graph.Tuple(self.call.args), expand)
+
     @property
     def module(self):
         return graph.Module.of(self.inputs, self.call)
 
     @property
     def expected(self):
-        return evaluate_dataflow(self.call, self.inputs, self.extents)
+        return graph.evaluate(self.call, self.inputs | self.extents)

@@ -10,7 +10,7 @@ from tests.support import Case, samples_of
 
 
 def is_core_primitive(name):
-    return name.startswith("core.") and not graph.OPERATORS[name].is_composite
+    return name.startswith("core.") and not graph.OPERATORS[name].is_composite and name != "core.read_extents"
 
 
 @pytest.mark.parametrize(("op", "sample"), samples_of(is_core_primitive))

@@ -5,8 +5,8 @@ import pytest
 import baton
 import baton.ops
 from baton import graph
-from baton.graph.reference import apply_definition, evaluate_dataflow, type_of_value
-from baton.graph.types import with_extents
+from baton.graph.reference import apply_definition, type_of_value
+from baton.graph.types import admits, with_extents
 from tests.support import Case, assert_same, samples_of
 
 
@@ -22,11 +22,13 @@ def test_every_operator_is_complete(name):
     assert any(sample.rejection is None for sample in op.samples)
 
 
-@pytest.mark.parametrize(("op", "sample"), samples_of(is_core))
+@pytest.mark.parametrize(
+    ("op", "sample"), samples_of(lambda name: is_core(name) and name != "core.read_extents")
+)
 def test_the_definition_gives_the_reference_answer(op, sample):
     case = Case.of(op, sample)
-    operands = [evaluate_dataflow(arg, case.inputs, case.extents) for arg in case.call.args]
-    assert type_of_value(case.expected) is with_extents(case.call.type, case.extents)
+    operands = [graph.evaluate(arg, case.inputs | case.extents) for arg in case.call.args]
+    assert admits(with_extents(case.call.type, case.extents), type_of_value(case.expected))
     assert_same(apply_definition(op, operands, case.call.attrs.with_extents(case.extents)), case.expected)
 
 

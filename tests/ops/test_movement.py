@@ -6,7 +6,7 @@ import pytest
 from baton import graph, ops, scalar
 from baton.base.errors import InputError
 from baton.graph.operator import requirements_of
-from baton.graph.reference import apply_definition, apply_operator, evaluate_dataflow
+from baton.graph.reference import apply_definition, apply_operator
 
 N = graph.symbol("n")
 BOUNDS = [None, -(2**63), -5, -2, -1, 0, 1, 3, 2**63 - 1]
@@ -27,7 +27,7 @@ def test_slice_bounds_select_what_python_does(step):
         for n in (0, 1, 4, 7):
             known = ops.slice_bounds(n, start, stop, step)
             assert known == (scalar.evaluate(first, {N: n}), scalar.evaluate(size, {N: n}))
-            assert evaluate_dataflow(call, {x: np.arange(n)}, {N: n}).tolist() == [*range(n)[start:stop:step]]
+            assert graph.evaluate(call, {x: np.arange(n), N: n}).tolist() == [*range(n)[start:stop:step]]
 
 
 def test_slice_bounds_may_be_symbolic_and_negative():

@@ -1,6 +1,19 @@
 """The graph IR: types, nodes, operators, text and the interpreter."""
 
 from baton.graph.attrs import Attrs
+from baton.graph.control import (
+    Constructor,
+    DataDefinition,
+    Destructure,
+    Global,
+    If,
+    Let,
+    Match,
+    RefCreate,
+    RefRead,
+    RefWrite,
+    free_vars,
+)
 from baton.graph.expr import (
     Apply,
     Call,
@@ -16,12 +29,15 @@ from baton.graph.expr import (
     transform,
     walk,
 )
+from baton.graph.interpreter import evaluate
 from baton.graph.module import Module
 from baton.graph.operator import OPERATORS, Fusion, Operator, Vocabulary
 from baton.graph.samples import between, rejected, sample
 from baton.graph.types import (
     ANY,
+    DataType,
     FuncType,
+    RefType,
     TensorType,
     TupleType,
     Type,
@@ -49,13 +65,25 @@ __all__ = [
     "Attrs",
     "Call",
     "Constant",
+    "Constructor",
+    "DataDefinition",
+    "DataType",
+    "Destructure",
     "FuncType",
     "Function",
     "Fusion",
     "GetItem",
+    "Global",
+    "If",
+    "Let",
+    "Match",
     "Module",
     "Node",
     "Operator",
+    "RefCreate",
+    "RefRead",
+    "RefType",
+    "RefWrite",
     "TensorType",
     "Tuple",
     "TupleType",
@@ -66,9 +94,11 @@ __all__ = [
     "bf16",
     "boolean",
     "constant",
+    "evaluate",
     "f16",
     "f32",
     "f64",
+    "free_vars",
     "i8",
     "i16",
     "i32",

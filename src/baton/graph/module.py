@@ -8,12 +8,14 @@ from dataclasses import field, replace
 from baton.base.errors import ShapeError, did_you_mean
 from baton.base.node import node
 from baton.graph.attrs import Attrs
+from baton.graph.control import Constructor, DataDefinition
 from baton.graph.expr import Function, Node, Tuple, Var
 
 
 @node
 class Module:
     functions: Mapping[str, Function] = field(default_factory=dict)
+    types: Mapping[str, DataDefinition] = field(default_factory=dict)
 
     @staticmethod
     def of(inputs: Iterable[Var], outputs: Node | Sequence[Node] | Mapping[str, Node]) -> Module:
@@ -32,6 +34,18 @@ class Module:
     @property
     def main(self) -> Function:
         return self["main"]
+
+    def definition_of(self, name: str) -> DataDefinition:
+        if name not in self.types:
+            raise ShapeError(f"the module has no type {name}", hint=did_you_mean(name, self.types))
+        return self.types[name]
+
+    def tag_of(self, constructor: Constructor) -> int:
+        names = [each.name for each in self.definition_of(constructor.owner).constructors]
+        if constructor.name not in names:
+            problem = f"the type {constructor.owner} has no constructor {constructor.name}"
+            raise ShapeError(problem, span=constructor.span)
+        return names.index(constructor.name)
 
     def with_function(self, name: str, function: Function) -> Module:
         return replace(self, functions={**self.functions, name: function})

@@ -9,13 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from baton import scalar
 from baton.base.errors import BatonError, ShapeError, UnsupportedError, did_you_mean
 from baton.base.span import Span, here, located
 from baton.graph.attrs import Attrs
 from baton.graph.expr import Call, Node, Tuple, Var, constant, walk
 from baton.graph.samples import Sample
-from baton.graph.types import ANY, TensorType, TupleType, Type, map_extents, symbols_in
+from baton.graph.types import ANY, TensorType, TupleType, Type, forgetting, naming_unknowns, symbols_in
 from baton.tensor import Tensor, placeholder, require
 from baton.tensor.requirements import Requirement, collecting_requirements
 
@@ -156,21 +155,14 @@ class _WhileTracing(Span):
 
 @functools.lru_cache(maxsize=8192)
 def _typing(op: Operator, types: tuple[Type, ...], attrs: Attrs) -> Typing:
-    unknown: set[scalar.Var] = {ANY}
-
-    def name(extent: scalar.Extent) -> scalar.Extent:
-        if extent is ANY:
-            unknown.add(extent := scalar.Var("any"))
-        return extent
-
-    def forget(extent: scalar.Extent) -> scalar.Extent:
-        return extent if isinstance(extent, int) or unknown.isdisjoint(extent.uses) else ANY
-
-    named = [map_extents(t, name) for t in types]
+    named, unknown = naming_unknowns(TupleType(types))
+    trace = _trace_composite if op.is_composite else _trace_primitive
     with collecting_requirements() as requirements, located(_WhileTracing()):
-        result = _trace_composite(op, named, attrs) if op.is_composite else _trace_primitive(op, named, attrs)
-    kept = [r for r in requirements if unknown.isdisjoint(r.condition.uses)]
-    return Typing(map_extents(result, forget) if symbols_in(result) else result, tuple(kept))
+        result = trace(op, named.parts, attrs)
+    # What involves an unknown extent is checked once that has a name: see `compiler.lowering`.
+    known = {*symbols_in(*types), *attrs.symbols} - {ANY}
+    kept = [r for r in requirements if r.condition.uses <= known]
+    return Typing(forgetting(result, [ANY, *unknown]), tuple(kept))
 
 
 def _trace_primitive(op: Operator, types: Sequence[Type], attrs: Attrs) -> Type:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ from baton.base.dtype import Array
 from baton.base.errors import BatonError, InputError, ShapeError, VerifyError
 from baton.base.span import Span, located
 from baton.graph.attrs import Attrs
-from baton.graph.expr import Call, Constant, GetItem, Node, Tuple, Var, users, walk
+from baton.graph.expr import Var
 from baton.graph.operator import Operator
-from baton.graph.types import TupleType, Type, type_of_array
+from baton.graph.types import TupleType, Type, admits, type_of_array
 
 Value = Array | tuple[Any, ...]
 
@@ -37,7 +37,7 @@ def apply_operator(op: Operator, values: Sequence[Value], attrs: Attrs, span: Sp
     except BatonError as error:
         error.locate(span)
         raise
-    if type_of_value(result) is not expected:
+    if not admits(expected, type_of_value(result)):
         problem = f"the reference of {op} gave {type_of_value(result)}, but its definition gives {expected}"
         raise VerifyError(problem, span=span)
     return result
@@ -55,8 +55,10 @@ def apply_definition(op: Operator, values: Sequence[Value], attrs: Attrs) -> Val
     """The result by the operator's expansion, or by its compute definition on the loop evaluator."""
     types = list(map(type_of_value, values))
     if op.is_composite:
+        from baton.graph.interpreter import evaluate  # It calls operators, and they it.
+
         params = [Var("operand", type=t) for t in types]
-        return evaluate_dataflow(op.expand(params, attrs, None), dict(zip(params, values, strict=True)), {})
+        return evaluate(op.expand(params, attrs, None), dict(zip(params, values, strict=True)))  # type: ignore[no-any-return]
     operands = op.placeholders(types)
     result = op.compute(operands, attrs)
     outputs = [
@@ -66,29 +68,6 @@ def apply_definition(op: Operator, values: Sequence[Value], attrs: Attrs) -> Val
     arrays = [np.empty([scalar.evaluate(n, {}) for n in x.shape], x.dtype.numpy) for x in outputs]
     loops.run(tensor.lower([*operands, *outputs]), [*values, *arrays])
     return tuple(arrays) if isinstance(result, tuple) else arrays[0]
-
-
-def evaluate_dataflow(root: Node, given: Mapping[Any, Value], extents: Mapping[scalar.Var, int]) -> Value:
-    """Evaluate a graph of calls and tuples, dropping each value after its last use."""
-    order = list(walk(root))
-    remaining = {n: len(readers) for n, readers in users(order).items()}
-    values: dict[Node, Value] = dict(given)
-    for n in order:
-        operands = [values[operand] for operand in n.operands]
-        match n:
-            case Constant(array):
-                values[n] = array
-            case Call(op, _, attrs):
-                values[n] = apply_operator(op, operands, attrs.with_extents(extents), n.span)
-            case Tuple():
-                values[n] = tuple(operands)
-            case GetItem(_, position):
-                values[n] = operands[0][position]
-        for operand in n.operands:
-            remaining[operand] -= 1
-            if not remaining[operand]:
-                del values[operand]
-    return values[root]
 
 
 def check_indices(indices: Array, limit: int, what: str) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
@@ -102,6 +102,47 @@ class FuncType(Type, metaclass=Interned):
         return f"fn {list(self.type_params) or ''}({', '.join(map(repr, self.params))}) -> {self.result}"
 
 
+@node
+class RefType(Type, metaclass=Interned):
+    value: Type
+
+    @property
+    def parts(self) -> tuple[Type, ...]:
+        return (self.value,)
+
+    def with_parts(self, parts: tuple[Type, ...]) -> Type:
+        return RefType(parts[0])
+
+    def __repr__(self) -> str:
+        return f"ref({self.value})"
+
+
+@node
+class DataType(Type, metaclass=Interned):
+    """An algebraic data type, which the module defines under `name`."""
+
+    name: str
+    args: tuple[Type, ...]
+
+    @property
+    def parts(self) -> tuple[Type, ...]:
+        return self.args
+
+    def with_parts(self, parts: tuple[Type, ...]) -> Type:
+        return DataType(self.name, parts)
+
+    def __repr__(self) -> str:
+        return f"{self.name}{list(self.args)}"
+
+
+@node
+class Hole(Type):
+    """A type that is left to inference."""
+
+    def __repr__(self) -> str:
+        return "_"
+
+
 def tensor_type(shape: Iterable[Extent | str], dtype: DType | str) -> TensorType:
     """A string in `shape` is the symbol of that name."""
     extents = tuple([symbol(n) if isinstance(n, str) else scalar.as_extent(n) for n in shape])
@@ -133,6 +174,34 @@ def map_extents(root: Type, change: Callable[[Extent], Extent]) -> Type:
 
 def with_extents(root: Type, values: Mapping[scalar.Var, Any]) -> Type:
     return map_extents(root, lambda extent: scalar.substitute_extent(extent, values))
+
+
+def forgetting(root: Type, symbols: Collection[scalar.Var]) -> Type:
+    """`root` with `ANY` for each extent that depends on one of `symbols`."""
+    return map_extents(root, lambda n: n if isinstance(n, int) or n.uses.isdisjoint(symbols) else ANY)
+
+
+def naming_unknowns(root: Type) -> tuple[Type, list[scalar.Var]]:
+    """`root` with a fresh symbol for each `ANY`, and those symbols."""
+    fresh: list[scalar.Var] = []
+
+    def name(extent: Extent) -> Extent:
+        if extent is not ANY:
+            return extent
+        fresh.append(scalar.Var("any"))
+        return fresh[-1]
+
+    return map_extents(root, name), fresh
+
+
+def admits(general: Type, actual: Type) -> bool:
+    """Whether the two are equal, but for extents that are `ANY` in `general`."""
+    if isinstance(general, TensorType) and isinstance(actual, TensorType):
+        alike = general.dtype is actual.dtype and general.rank == actual.rank
+        return alike and all(a is ANY or a == b for a, b in zip(general.shape, actual.shape, strict=True))
+    if len(general.parts) != len(actual.parts) or general.with_parts(actual.parts) is not actual:
+        return False
+    return all(map(admits, general.parts, actual.parts))
 
 
 def tensors_in(root: Type) -> Iterator[TensorType]:

@@ -40,6 +40,7 @@ from baton.ops.binary import (
 )
 from baton.ops.convolution import conv
 from baton.ops.creation import extents, iota, shape_of
+from baton.ops.dynamic import provided, read_extents, with_extents, with_named_extents
 from baton.ops.elementwise import bitcast, cast, where
 from baton.ops.indexing import gather_nd, take, take_along
 from baton.ops.linear import dense, matmul
@@ -169,6 +170,8 @@ __all__ = [
     "pad",
     "power",
     "prelu",
+    "provided",
+    "read_extents",
     "reciprocal",
     "reduce_max",
     "reduce_mean",
@@ -206,4 +209,6 @@ __all__ = [
     "trunc_mod",
     "unsqueeze",
     "where",
+    "with_extents",
+    "with_named_extents",
 ]

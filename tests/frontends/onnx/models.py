@@ -6,9 +6,8 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from baton import scalar
+from baton import graph, scalar
 from baton.frontends.onnx import import_model
-from baton.graph.reference import evaluate_dataflow
 from tests.support import assert_same, flatten
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -26,7 +25,7 @@ def run(source, inputs, shapes=None):
         for extent, n in zip(param.shape, array.shape, strict=True)
         if isinstance(extent, scalar.Var)
     }
-    return flatten(evaluate_dataflow(main.body, given, extents))
+    return flatten(graph.evaluate(main.body, given | extents))
 
 
 def text_of(inputs, body, outputs="y", opset=21):

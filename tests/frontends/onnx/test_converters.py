@@ -229,6 +229,11 @@ def test_matmul_treats_vectors_as_numpy_does():
     check("float[4] v, float[3, 4, 4] m, float[2, 1, 4, 5] stack", *calls)
 
 
+def test_gemm_takes_any_rank_from_opset_29():
+    calls = ["Gemm<transA=1>(v, b, v)", "Gemm<transA=1, transB=1>(stack, b, v)"]
+    assert_agrees(each_as_output("float[4] v, float[2, 4, 3] stack, float[4, 4] b", calls, 29), by_reference)
+
+
 def test_gemm():
     check(
         "float[3, 4] a, float[4, 3] b, float[3] row, float[4, 1] column",

@@ -18,7 +18,7 @@ from baton.frontends.onnx.inputs import declare_inputs
 from baton.frontends.onnx.known import KnownValues
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import CONVERTERS
-from baton.frontends.onnx.schemas import check_arity, find_schema, formal_name, read_attributes
+from baton.frontends.onnx.schemas import check_arity, check_dtypes, find_schema, formal_at, read_attributes
 from baton.frontends.onnx.structure import every_node, in_order, initializers, name_of, span_of
 from baton.frontends.onnx.tensors import read_tensor
 from baton.graph import Module, Node
@@ -83,6 +83,7 @@ class _Importer:
         schema = find_schema(node.op_type, self._source.opset)
         check_arity(node, schema)
         inputs = [values[name] if name else None for name in node.input]
+        check_dtypes(inputs, schema)
         attrs = read_attributes(node, schema, self._source.folder)
         operation = Operation(schema, inputs, attrs, len(node.output), self._known)
         converted = CONVERTERS[node.op_type](operation)
@@ -90,7 +91,7 @@ class _Importer:
         results = [self._known.folded(result, operation.operands) for result in results]
         for position in range(len(results), len(node.output)):
             if node.output[position] in read:
-                output = formal_name(schema.outputs, position)
+                output = formal_at(schema.outputs, position).name
                 raise UnsupportedError(f"Baton does not support the output {output!r} of {node.op_type}")
         return dict(zip(node.output, results, strict=False))
 

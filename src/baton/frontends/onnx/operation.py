@@ -12,7 +12,7 @@ from baton import ops
 from baton.base.dtype import Array
 from baton.base.errors import FormatError, ShapeError, UnsupportedError
 from baton.frontends.onnx.known import KnownValues, Unknown
-from baton.frontends.onnx.schemas import formal_name
+from baton.frontends.onnx.schemas import formal_at
 from baton.graph import Node
 from baton.scalar import Extent
 from baton.tensor import show
@@ -81,7 +81,7 @@ class Operation:
         position = next((i for i, formal in enumerate(self.schema.inputs) if formal.name == name), None)
         if position is None or (value := self.optional(position)) is None:
             return None
-        if value.rank > 1 or not value.dtype.is_integer:
+        if value.rank > 1:
             raise ShapeError(f"{self._name(position)} must be a list of integers, not {value.type}")
         return list(self.contents(position).ravel().tolist())
 
@@ -98,4 +98,4 @@ class Operation:
         return integers
 
     def _name(self, position: int) -> str:
-        return f"the input {formal_name(self.schema.inputs, position)!r} of {self.operator}"
+        return f"the input {formal_at(self.schema.inputs, position).name!r} of {self.operator}"

@@ -10,10 +10,10 @@ from typing import Any
 import onnx
 from onnx.defs import OpSchema
 
-from baton.base.errors import FormatError, did_you_mean
-from baton.frontends.onnx.tensors import read_tensor
-
-_KINDS = {code: name.lower() for name, code in onnx.AttributeProto.AttributeType.items()}
+from baton.base.dtype import ELEMENT_TYPES
+from baton.base.errors import FormatError, ShapeError, did_you_mean
+from baton.frontends.onnx.tensors import onnx_name, read_tensor
+from baton.graph import Node
 
 
 @functools.cache
@@ -23,9 +23,9 @@ def find_schema(operator: str, opset: int) -> OpSchema:
     return onnx.defs.get_schema(operator, opset)
 
 
-def formal_name(formals: Sequence[OpSchema.FormalParameter], position: int) -> str:
-    """What the specification calls an input or output. A variadic one comes last."""
-    return formals[min(position, len(formals) - 1)].name
+def formal_at(formals: Sequence[OpSchema.FormalParameter], position: int) -> OpSchema.FormalParameter:
+    """The specification's entry for an input or output. A variadic one comes last."""
+    return formals[min(position, len(formals) - 1)]
 
 
 def check_arity(node: onnx.NodeProto, schema: OpSchema) -> None:
@@ -39,10 +39,26 @@ def check_arity(node: onnx.NodeProto, schema: OpSchema) -> None:
         raise FormatError(f"{node.op_type} has an output, but this node names none")
     formals = schema.inputs
     for position in range(max(len(node.input), schema.min_input)):
-        formal = formals[min(position, len(formals) - 1)]
+        formal = formal_at(formals, position)
         is_given = position < len(node.input) and node.input[position]
         if not is_given and formal.option != OpSchema.FormalParameterOption.Optional:
             raise FormatError(f"{node.op_type} needs the input {formal.name!r}, but has {list(node.input)}")
+
+
+def check_dtypes(inputs: Sequence[Node | None], schema: OpSchema) -> None:
+    """Each input must be of a kind that the operator takes. Its width is free: exporters outrun opsets."""
+    for position, value in enumerate(inputs):
+        if value is not None and value.dtype.kind not in (kinds := _kinds_taken(schema, position)):
+            name = formal_at(schema.inputs, position).name
+            raise ShapeError(
+                f"the input {name!r} of {schema.name} must be of kind {' or '.join(kinds)}, not {value.type}"
+            )
+
+
+@functools.cache
+def _kinds_taken(schema: OpSchema, position: int) -> list[str]:
+    taken = formal_at(schema.inputs, position).types
+    return sorted({dtype.kind for dtype in ELEMENT_TYPES if f"tensor({onnx_name(dtype)})" in taken})
 
 
 def read_attributes(node: onnx.NodeProto, schema: OpSchema, folder: Path | None) -> Mapping[str, Any]:
@@ -56,8 +72,9 @@ def read_attributes(node: onnx.NodeProto, schema: OpSchema, folder: Path | None)
             )
         if attribute.ref_attr_name:
             raise FormatError(f"the attribute {name!r} refers to a function's, outside any function")
-        if attribute.type != int(declared[name].type):
-            wanted, found = _KINDS[int(declared[name].type)], _KINDS[attribute.type]
+        wanted = declared[name].type.name.lower()  # type: ignore[attr-defined]
+        found = onnx.AttributeProto.AttributeType.Name(attribute.type).lower()
+        if found != wanted:
             raise FormatError(f"the attribute {name!r} of {node.op_type} must be {wanted}, not {found}")
     for name, formal in declared.items():
         if formal.required and name not in given:

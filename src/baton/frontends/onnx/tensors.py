@@ -27,6 +27,10 @@ def element_type(code: int, owner: str) -> DType:
     return _DTYPES[code]
 
 
+def onnx_name(dtype: DType) -> str:
+    return str(_NAMES[onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)])
+
+
 def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path | None) -> Array:
     """A tensor's elements. Those kept in another file must be inside `folder`."""
     if isinstance(tensor, onnx.SparseTensorProto):

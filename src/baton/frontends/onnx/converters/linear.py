@@ -8,7 +8,8 @@ from baton.frontends.onnx.converters.common import reshape
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node
-from baton.tensor import dims, require, show
+from baton.ops.shape import require_broadcast
+from baton.tensor import dims
 
 
 @converts("MatMul")
@@ -25,17 +26,17 @@ def matmul(node: Operation) -> Node:
 @converts("Gemm")
 def gemm(node: Operation) -> Node:
     a, b, bias = node[0], node[1], node.optional(2)
-    for matrix in (a, b):
-        dims(matrix, rank=2)
-    a = ops.transpose(a, axes=(1, 0)) if node.attrs["transA"] else a
-    product: Node = (ops.dense if node.attrs["transB"] else ops.matmul)(a, b)
+    rank = len(dims(a, min_rank=1) if node.version >= 29 else dims(a, rank=2))
+    dims(b, rank=2)
+    if rank == 1:
+        a = reshape(a, (1, *a.shape))
+    elif node.attrs["transA"]:
+        a = ops.transpose(a, axes=(*range(rank - 2), rank - 1, rank - 2))
+    rows = (ops.dense if node.attrs["transB"] else ops.matmul)(a, b)
+    product = reshape(rows, rows.shape[-rank:])
     if bias is None or node.attrs["beta"] == 0:
         return _scaled(product, node.attrs["alpha"])
-    fits = bias.rank <= 2 and scalar.all_of(
-        scalar.equal(n, 1) | scalar.equal(n, full)
-        for n, full in zip(bias.shape[::-1], product.shape[::-1], strict=False)
-    )
-    require(fits, f"C has shape {show(bias.shape)}, which does not broadcast to {show(product.shape)}")
+    require_broadcast(bias.shape, product.shape)
     return ops.add(_scaled(product, node.attrs["alpha"]), _scaled(bias, node.attrs["beta"]))
 
 

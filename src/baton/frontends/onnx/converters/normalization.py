@@ -37,7 +37,7 @@ def batch_normalization(node: Operation) -> Node:
 
 @converts("InstanceNormalization")
 def instance_normalization(node: Operation) -> Node:
-    # The scale's length is known even where the number of channels is a symbol.
+    # The scale's length is usually known, even where the data's number of channels is a symbol.
     (channels,) = dims(node[1], rank=1)
     return ops.group_norm(*node.operands, groups=int(channels), epsilon=node.attrs["epsilon"])
 

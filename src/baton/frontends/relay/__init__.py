@@ -1,0 +1,1 @@
+"""Relay: its operators, its text and its parameter files."""

@@ -1,0 +1,1 @@
+"""Relay's operators, by family. Importing this registers them all."""

@@ -1,0 +1,1 @@
+"""Load and run compiled programs. Nothing here imports the compiler."""

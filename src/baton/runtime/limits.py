@@ -1,0 +1,4 @@
+"""Limits on a running program. docs/semantics.md lists them."""
+
+DEEPEST_RECURSION = 1_000_000
+"""Calls that are not tail calls. Beyond this, a program that never stops would take all the memory."""

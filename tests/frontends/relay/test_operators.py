@@ -1,0 +1,43 @@
+"""Tests generated from the samples of Relay's operators."""
+
+import pytest
+
+import baton
+import baton.frontends.relay.ops
+from baton import graph
+from baton.graph.reference import apply_definition
+from tests.support import Case, assert_same, samples_of
+
+RELAY = {
+    name
+    for name, op in graph.OPERATORS.items()
+    if op.definition.__module__.startswith("baton.frontends.relay")
+}
+
+
+@pytest.mark.parametrize("name", sorted(RELAY))
+def test_every_operator_is_complete(name):
+    op = graph.OPERATORS[name]
+    assert op.definition.__doc__
+    assert op.reference is not None
+    assert any(sample.rejection is None for sample in op.samples)
+
+
+@pytest.mark.parametrize(("op", "sample"), samples_of(RELAY.__contains__))
+def test_the_expansion_gives_the_reference_answer(op, sample):
+    case = Case.of(op, sample)
+    operands = [graph.evaluate(arg, case.inputs | case.extents) for arg in case.call.args]
+    assert_same(apply_definition(op, operands, case.call.attrs.with_extents(case.extents)), case.expected)
+
+
+@pytest.mark.parametrize(("op", "sample"), samples_of(RELAY.__contains__))
+def test_extents_may_be_unknown(op, sample):
+    case = Case.of(op, sample).with_unknown_extents()
+    assert_same(graph.evaluate(case.expansion, case.inputs | case.extents), case.expected)
+
+
+@pytest.mark.parametrize(("op", "sample"), samples_of(RELAY.__contains__, rejected=True))
+def test_a_wrong_call_is_refused_with_its_line(op, sample):
+    with pytest.raises(baton.BatonError, match=sample.rejection) as caught:
+        Case.of(op, sample)
+    assert "support.py" in str(caught.value)
