@@ -118,6 +118,9 @@ class Builder:
     def accumulate(self, targets: Sequence[Load], values: Sequence[Expr], reducer: Reducer) -> None:
         self.emit(ir.Accumulate(tuple(targets), tuple(map(self.lowered, values)), reducer))
 
+    def check(self, condition: Expr | bool, complaint: str) -> None:
+        self.emit(ir.Assert(self.lowered(scalar.as_condition(condition)), complaint))
+
     def prefetch(self, element: Load) -> None:
         self.emit(ir.Prefetch(element.buffer, element.indices))
 

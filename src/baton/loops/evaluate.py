@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from baton.base.errors import InputError
 from baton.loops import ir
 from baton.scalar import Buffer, Load, Var, evaluate
 from baton.scalar.evaluate import check_position
@@ -34,6 +35,8 @@ def _execute(stmt: ir.Stmt, environment: dict[Var | Buffer, Any]) -> None:
             results = [evaluate(result, environment) for result in stmt.results]
             for target, result in zip(targets, results, strict=True):
                 _write(target, result, environment)
+        case ir.Assert(condition, complaint) if not evaluate(condition, environment):
+            raise InputError(complaint, span=stmt.span)
         case ir.Block(statements):
             for child in statements:
                 _execute(child, environment)

@@ -112,6 +112,21 @@ class Prefetch(Stmt):
 
 
 @node
+class Assert(Stmt):
+    """Stop the program with `complaint` unless the condition holds."""
+
+    condition: Expr
+    complaint: str
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+    def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
+        return replace(self, condition=exprs[0])
+
+
+@node
 class Block(Stmt):
     statements: tuple[Stmt, ...]
 
@@ -276,27 +291,37 @@ def map_exprs(root: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
 
 def substitute(root: Stmt, values: Mapping[Var, Any]) -> Stmt:
     """Replace variables, in the shapes of local buffers too."""
-    for buffer in allocated(root):
-        shape = tuple([scalar.substitute_extent(extent, values) for extent in buffer.shape])
-        if shape != buffer.shape:
-            root = replace_buffer(root, buffer, Buffer(buffer.name, shape, buffer.dtype))
-    return map_exprs(root, lambda e: scalar.substitute(e, values))
+    resized = {
+        old: Buffer(old.name, [scalar.substitute_extent(extent, values) for extent in old.shape], old.dtype)
+        for old in allocated(root)
+        if not values.keys().isdisjoint(scalar.variables(*old.shape))
+    }
+    return map_exprs(
+        replace_buffers(root, resized) if resized else root, lambda e: scalar.substitute(e, values)
+    )
 
 
-def replace_buffer(
-    root: Stmt, old: Buffer, new: Buffer, reindex: Callable[[tuple[Expr, ...]], Iterable[Expr]] = tuple
+def replace_buffers(
+    root: Stmt,
+    new: Mapping[Buffer, Buffer],
+    reindex: Callable[[Buffer, tuple[Expr, ...]], Iterable[Expr]] = lambda old, indices: indices,
 ) -> Stmt:
-    """Turn every access `old[i]` into `new[reindex(i)]`, and allocate `new` where `old` was."""
+    """Turn every access `old[i]` into `new[old][reindex(old, i)]`, and allocate the new where the old were."""
 
     def redirect(e: Expr) -> Expr:
-        return new[tuple(reindex(e.indices))] if isinstance(e, Load) and e.buffer is old else e
+        if isinstance(e, Load) and e.buffer in new:
+            return new[e.buffer][tuple(reindex(e.buffer, e.indices))]
+        return e
 
-    if isinstance(root, Prefetch) and root.buffer is old:
-        return Prefetch(new, tuple(reindex(root.indices)), span=root.span)
+    def within(e: Expr) -> bool:
+        return not new.keys().isdisjoint(e.uses)
+
+    exprs = tuple([scalar.transform(e, redirect, within) for e in root.exprs])
+    if isinstance(root, Prefetch) and root.buffer in new:
+        return Prefetch(new[root.buffer], tuple(reindex(root.buffer, exprs)), span=root.span)
     if isinstance(root, Allocate):
-        root = replace(root, buffers=tuple([new if buffer is old else buffer for buffer in root.buffers]))
-    exprs = [scalar.transform(e, redirect, lambda part: old in part.uses) for e in root.exprs]
-    return root.rebuilt(tuple(exprs), tuple([replace_buffer(c, old, new, reindex) for c in root.children]))
+        root = replace(root, buffers=tuple([new.get(buffer, buffer) for buffer in root.buffers]))
+    return root.rebuilt(exprs, tuple([replace_buffers(child, new, reindex) for child in root.children]))
 
 
 def allocated(root: Stmt) -> list[Buffer]:

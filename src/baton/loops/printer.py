@@ -49,6 +49,8 @@ class _Printer(Printer):
                 yield f"accumulate({reducer.name}, [{left}], [{right}])"
             case ir.Prefetch(buffer, indices):
                 yield f"prefetch({self.expr(buffer[indices])})"
+            case ir.Assert(condition, complaint):
+                yield f"assert {self.expr(condition)}, {complaint!r}"
             case ir.Block(statements):
                 for child in statements:
                     yield from self.lines(child)

@@ -20,6 +20,8 @@ def simplify_stmt(stmt: ir.Stmt, facts: Facts) -> ir.Stmt:
     match stmt:
         case ir.If(Const() as known, then, otherwise):
             return simplify_stmt(then if known else otherwise, facts)
+        case ir.Assert(scalar.TRUE):
+            return ir.NOTHING
         case ir.For(var, Const(value=count), body) if count <= 1:
             return simplify_stmt(ir.substitute(body, {var: 0}), facts) if count == 1 else ir.NOTHING
         case ir.Let(var, value, body) if isinstance(value, Const) or (

@@ -87,7 +87,7 @@ class _Verifier:
                 if not len(targets) == len(values) == len(reducer.identity):
                     self._fail(stmt, f"the reducer {reducer.name} folds {len(reducer.identity)} values")
                 expected = list(zip(stmt.exprs, [e.dtype for e in reducer.identity] * 2, strict=True))
-            case ir.If(condition) | ir.While(condition):
+            case ir.If(condition) | ir.While(condition) | ir.Assert(condition):
                 expected = [(condition, bool_)]
             case _:
                 expected = [(e, index) for e in stmt.exprs]

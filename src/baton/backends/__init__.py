@@ -1,0 +1,1 @@
+"""Kernel templates and code generation, for each kind of machine."""

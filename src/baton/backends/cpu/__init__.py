@@ -1,0 +1,1 @@
+"""The CPU back end: templates in loop IR, and LLVM code for them."""

@@ -1,0 +1,1 @@
+"""Loop IR to LLVM IR, and that to an object file."""

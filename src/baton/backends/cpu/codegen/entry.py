@@ -1,0 +1,66 @@
+"""A segment's entry point: a loop over a table of kernel calls, so its code does not grow with the model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from baton.backends.cpu.codegen.module import ModuleText
+from baton.runtime import abi
+from baton.runtime.abi import Status, Word
+
+KernelCall = tuple[str, Sequence[int]]
+"""A kernel's symbol, and the word of the call block that holds each of its parameters."""
+
+
+def write_entry(module: ModuleText, name: str, prologue: str, calls: Sequence[KernelCall]) -> None:
+    """`prologue` is a kernel whose one parameter is the call block. It leaves the fault's words alone."""
+    operands: list[int] = []
+    rows = []
+    for symbol, words in calls:
+        rows.append(f"{{ptr, i64}} {{ptr @{symbol}, i64 {len(operands)}}}")
+        operands += words
+    fields = "\n".join(
+        f"  %{word.name.lower()} = getelementptr i64, ptr %call, i64 {word:d}" for word in Word
+    )
+    module.definitions.append(f"""
+@{name}.steps = private constant [{len(rows)} x {{ptr, i64}}] [{", ".join(rows)}]
+@{name}.operands = private constant [{len(operands)} x i32] [{", ".join(f"i32 {word}" for word in operands)}]
+
+define i32 @{name}(ptr %call) #0 {{
+entry:
+{fields}
+  %given = load i64, ptr %version
+  %understood = icmp eq i64 %given, {abi.VERSION}
+  br i1 %understood, label %bind, label %refuse
+refuse:
+  ret i32 {Status.WRONG_VERSION:d}
+bind:
+  store i64 -1, ptr %fault_step
+  store i64 0, ptr %fault_site
+  %first = load i64, ptr %first_step
+  %end = load i64, ptr %end_step
+  %memory = load i64, ptr %arena
+  %bound = call i32 @{prologue}.body(ptr %call, ptr %call)
+  %valid = icmp eq i32 %bound, 0
+  %placed = icmp ne i64 %memory, 0
+  %ready = and i1 %valid, %placed
+  br i1 %ready, label %next, label %exit
+next:
+  %step = phi i64 [%first, %bind], [%following, %run]
+  %more = icmp slt i64 %step, %end
+  br i1 %more, label %run, label %exit
+run:
+  store i64 %step, ptr %fault_step
+  %row.address = getelementptr {{ptr, i64}}, ptr @{name}.steps, i64 %step
+  %row = load {{ptr, i64}}, ptr %row.address
+  %kernel = extractvalue {{ptr, i64}} %row, 0
+  %start = extractvalue {{ptr, i64}} %row, 1
+  %operands = getelementptr i32, ptr @{name}.operands, i64 %start
+  %result = call i32 %kernel(ptr %call, ptr %operands)
+  %following = add i64 %step, 1
+  %fine = icmp eq i32 %result, 0
+  br i1 %fine, label %next, label %exit
+exit:
+  %status = phi i32 [%bound, %bind], [0, %next], [%result, %run]
+  ret i32 %status
+}}""")

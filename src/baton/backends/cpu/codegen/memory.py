@@ -1,0 +1,89 @@
+"""Loads and stores: single, contiguous, strided or scattered, under a mask or not."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
+from baton.base.dtype import DType, bool_, index, uint8
+
+
+class Place(NamedTuple):
+    """Where each lane's element is: `stride` elements apart from `pointer`, or else at a vector of pointers."""
+
+    pointer: str
+    dtype: DType
+    lanes: int
+    stride: Value | None
+
+    @property
+    def stored(self) -> DType:
+        return uint8 if self.dtype is bool_ else self.dtype
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.lanes == 1 or (self.stride is not None and self.stride.known == 1)
+
+
+def load(code: FunctionText, place: Place, mask: Value | None, *, unchanging: bool = False) -> Value:
+    dtype, lanes = place.stored, place.lanes
+    emit, vector = code.pure if unchanging else code.effect, type_name(dtype, lanes)
+    # Without `align`, LLVM would assume that of the whole vector.
+    aligned = f"align {dtype.size}"
+    if place.is_contiguous and (mask is None or lanes == 1):
+        text = emit(f"load {vector}, ptr {place.pointer}, {aligned}")
+    elif mask is None and place.stride is not None:
+        # Separate loads beat the gather instruction on most CPUs.
+        elements = [emit(f"load {type_name(dtype)}, ptr {p}, {aligned}") for p in _each_pointer(code, place)]
+        text = code.pack([Value(element, dtype) for element in elements]).text
+    else:
+        name, pointers = _masked(code, place, "load", "gather")
+        arguments = pointers, mask or literal(1, bool_, lanes), literal(0, dtype, lanes)
+        text = code.call(vector, name, *arguments, pure=unchanging)
+    if place.dtype is bool_:
+        text = code.pure(f"icmp ne {vector} {text}, zeroinitializer")
+    return Value(text, place.dtype, lanes)
+
+
+def store(code: FunctionText, place: Place, value: Value, mask: Value | None) -> None:
+    if value.lanes > place.lanes:  # The loop has no race, so only one lane can be active.
+        place = place._replace(lanes=value.lanes)
+    value = code.splat(value, place.lanes)
+    if place.dtype is bool_:
+        value = Value(code.pure(f"zext {value} to {type_name(uint8, value.lanes)}"), uint8, value.lanes)
+    aligned = f"align {place.stored.size}"
+    if place.is_contiguous and (mask is None or place.lanes == 1):
+        code.do(f"store {value}, ptr {place.pointer}, {aligned}")
+    elif mask is None and place.stride is not None:
+        for lane, pointer in enumerate(_each_pointer(code, place)):
+            code.do(f"store {code.lane(value, lane)}, ptr {pointer}, {aligned}")
+    else:
+        name, pointers = _masked(code, place, "store", "scatter")
+        code.call("void", name, value, pointers, mask or literal(1, bool_, place.lanes))
+
+
+def lane_numbers(lanes: int) -> Value:
+    return Value(f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>", index, lanes)
+
+
+def _each_pointer(code: FunctionText, place: Place) -> list[str]:
+    offsets = [code.pure(f"mul {place.stride}, {lane}") for lane in range(place.lanes)]
+    return [
+        code.pure(f"getelementptr {type_name(place.stored)}, ptr {place.pointer}, i64 {x}") for x in offsets
+    ]
+
+
+def _masked(code: FunctionText, place: Place, contiguous: str, scattered: str) -> tuple[str, str]:
+    """The name of a masked intrinsic, and its pointer argument."""
+    overload, aligned = suffix(place.stored, place.lanes), f"align {place.stored.size}"
+    if place.is_contiguous:
+        return f"llvm.masked.{contiguous}.{overload}.p0", f"ptr {aligned} {place.pointer}"
+    pointers = place.pointer
+    if place.stride is not None:
+        offsets = code.pure(f"mul {lane_numbers(place.lanes)}, {code.splat(place.stride, place.lanes).text}")
+        offsets = f"{type_name(index, place.lanes)} {offsets}"
+        pointers = code.pure(f"getelementptr {type_name(place.stored)}, ptr {pointers}, {offsets}")
+    return (
+        f"llvm.masked.{scattered}.{overload}.v{place.lanes}p0",
+        f"<{place.lanes} x ptr> {aligned} {pointers}",
+    )

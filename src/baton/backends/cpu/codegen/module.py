@@ -1,0 +1,103 @@
+"""One LLVM module, and its compilation to an object file."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+from baton.backends.cpu.codegen.legalize import LEGALIZE
+from baton.backends.cpu.target import CpuTarget
+from baton.base.errors import internal_error
+from baton.base.names import Names
+from baton.base.span import Span
+from baton.runtime import jit
+from baton.runtime.abi import Word
+from baton.runtime.program import MachineCode
+from baton.scalar import Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """A run-time check in a kernel. The code reports which one failed by its number."""
+
+    what: str
+    origin: Span | None
+    is_index: bool
+
+
+# Several threads may fail at once. The first to claim the site gives the whole report.
+_REPORT_FAULT = f"""
+define internal void @baton.fault(ptr %call, i64 %site, i64 %value, i64 %limit) cold noinline {{
+  %site.word = getelementptr i64, ptr %call, i64 {Word.FAULT_SITE:d}
+  %claim = cmpxchg ptr %site.word, i64 0, i64 %site monotonic monotonic
+  %first = extractvalue {{i64, i1}} %claim, 1
+  br i1 %first, label %report, label %exit
+report:
+  %value.word = getelementptr i64, ptr %call, i64 {Word.FAULT_VALUE:d}
+  %limit.word = getelementptr i64, ptr %call, i64 {Word.FAULT_LIMIT:d}
+  store i64 %value, ptr %value.word
+  store i64 %limit, ptr %limit.word
+  br label %exit
+exit:
+  ret void
+}}
+!0 = !{{!"branch_weights", i32 1, i32 100000}}
+attributes #0 = {{ nounwind "no-builtins" }}
+"""
+
+
+class ModuleText:
+    def __init__(self, target: CpuTarget) -> None:
+        self.target = target
+        self.names = Names()
+        self.declarations: dict[str, None] = {}
+        self.definitions: list[str] = []
+
+    def legalize(self, e: Expr) -> Expr:
+        return LEGALIZE.rewrite(e, self.target)
+
+    def __str__(self) -> str:
+        header = f'target triple = "{self.target.triple}"'
+        return "\n\n".join([header, *self.definitions, "\n".join(self.declarations), _REPORT_FAULT])
+
+    def machine_code(self) -> MachineCode:
+        machine, module = self._optimized()
+        return MachineCode(
+            self.target.triple, tuple(sorted(self.target.features)), machine.emit_object(module)
+        )
+
+    def assembly(self) -> str:
+        machine, module = self._optimized()
+        return str(machine.emit_assembly(module))
+
+    def _optimized(self) -> tuple[llvm.TargetMachine, llvm.ModuleRef]:
+        _configure_llvm()
+        # The small code model aborts at random, when the sections land more than 2 GB apart.
+        machine = llvm.Target.from_triple(self.target.triple).create_target_machine(
+            cpu="x86-64" if self.target.is_x86 else "generic",
+            features=",".join(f"+{feature}" for feature in sorted(self.target.features)),
+            opt=2,
+            reloc="pic",
+            codemodel="large",
+        )
+        try:
+            module = llvm.parse_assembly(str(self), llvm.create_context())
+            module.data_layout = str(machine.target_data)
+            module.verify()
+        except RuntimeError as error:
+            raise internal_error("generating LLVM IR", str(error)) from None
+        # Vectorising and unrolling were decided by the schedule; LLVM only cleans up.
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+        tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
+        builder = llvm.create_pass_builder(machine, tuning)
+        builder.getModulePassManager().run(module, builder)
+        return machine, module
+
+
+@functools.cache
+def _configure_llvm() -> None:
+    jit.initialize_llvm()
+    # The instruction scheduler hoists a tile's loads until its accumulators spill, halving the speed.
+    llvm.set_option("baton", "-enable-misched=false")

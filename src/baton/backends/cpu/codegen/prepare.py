@@ -1,0 +1,82 @@
+"""The last loop passes. They leave flat buffers, checked accesses, and only what LLVM has instructions for."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from baton import scalar
+from baton.backends.cpu.codegen.legalize import LEGALIZE
+from baton.backends.cpu.target import CpuTarget
+from baton.base.rewrite import RuleSet
+from baton.loops import Builder, Kernel, LoopKind, Stmt, ir, verify
+from baton.loops.bounds import guard_accesses
+from baton.loops.simplify import simplify
+from baton.scalar import Buffer, Expr, Facts, Op, Prim, Var, normal
+from baton.scalar.simplify import facts_of_operand, join_quotient_and_remainder
+
+_JOIN = RuleSet[Expr, Facts]([join_quotient_and_remainder], facts_of_operand)
+
+
+def prepare(kernel: Kernel, target: CpuTarget, thorough: bool) -> Kernel:
+    # LLVM ends the process on some bad input, so scopes and types are checked even when not `thorough`.
+    verify(kernel, accesses=False, races=thorough)
+    kernel = guard_accesses(simplify(kernel))
+    if thorough:
+        verify(kernel, races=False)
+    kernel = _flatten_buffers(kernel)
+    return replace(kernel, body=_lower(kernel.body, kernel.facts, target))
+
+
+def _flatten_buffers(kernel: Kernel) -> Kernel:
+    flat = {old: Buffer(old.name, [scalar.volume(old.shape)], old.dtype) for old in kernel.buffers}
+    for old in ir.allocated(kernel.body):
+        extents = [scalar.simplify(scalar.maximum(extent, 0)) for extent in old.shape]
+        flat[old] = Buffer(old.name, [scalar.volume(extents)], old.dtype)
+    body = ir.replace_buffers(kernel.body, flat, lambda old, indices: [scalar.ravel(indices, old.shape)])
+    params = [flat[buffer] for buffer in kernel.buffers]
+    return replace(kernel, params=(*params, *kernel.scalars), body=body)
+
+
+def _lower(stmt: Stmt, facts: Facts, target: CpuTarget) -> Stmt:
+    if isinstance(stmt, ir.Accumulate):
+        stmt = _as_stores(stmt)
+    exprs = [LEGALIZE.rewrite(_JOIN.rewrite(e, facts), target) for e in stmt.exprs]
+    children = [_lower(child, stmt.facts_of_child(i, facts), target) for i, child in enumerate(stmt.children)]
+    stmt = stmt.rebuilt(tuple(exprs), tuple(children))
+    return (
+        _unmask_full_vectors(stmt) if isinstance(stmt, ir.For) and stmt.kind is LoopKind.VECTORIZED else stmt
+    )
+
+
+def _as_stores(fold: ir.Accumulate) -> Stmt:
+    match fold.results:
+        case (Prim(Op.ADD, (total, Prim(Op.MUL, (a, b)))),) if total.dtype.is_float:
+            # Only sums fuse their multiplications: elsewhere the result would depend on what was inlined.
+            return ir.Store(fold.targets[0], scalar.apply(Op.FMA, a, b, total), span=fold.span)
+    builder = Builder()
+    results = [builder.let("total", result) for result in fold.results]
+    for target, result in zip(fold.targets, results, strict=True):
+        builder.store(target, result)
+    return builder.finish()
+
+
+def _unmask_full_vectors(loop: ir.For) -> Stmt:
+    """Only a loop's last vector needs its mask, and without AVX-512 a masked access is slow."""
+    guard = loop.body
+    if not isinstance(guard, ir.If) or guard.condition.reads_memory:
+        return loop
+    if not all(_is_convex(test, loop.var) for test in scalar.conjuncts(guard.condition)):
+        return loop
+    ends = scalar.all_of(
+        scalar.substitute(guard.condition, {loop.var: lane}) for lane in (0, loop.extent - 1)
+    )
+    return loop if ends is scalar.FALSE else ir.If(ends, replace(loop, body=guard.then), loop, span=loop.span)
+
+
+def _is_convex(test: Expr, lane: Var) -> bool:
+    """Whether a test that holds in two lanes holds in all those between."""
+    if lane not in test.uses:
+        return True
+    if not (isinstance(test, Prim) and test.op in (Op.LT, Op.LE) and test.args[0].dtype is lane.dtype):
+        return False
+    return not any(lane in part.uses for part in normal.take_multiples(test.args[0] - test.args[1], lane))

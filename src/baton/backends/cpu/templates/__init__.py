@@ -1,0 +1,1 @@
+"""Register-tiled kernels for the operators that take most of the time."""

@@ -1,0 +1,111 @@
+"""Primitives that add a buffer: read and write caches, and partial totals of a reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from baton import scalar
+from baton.base.errors import ScheduleError
+from baton.loops import ir
+from baton.loops.builder import Builder
+from baton.loops.ir import Kernel, Stmt
+from baton.loops.schedule.places import Nest, Scope, Stage, find_loop, is_nest_level
+from baton.scalar import Buffer, Expr, Load, Var
+
+
+def cache_read(kernel: Kernel, buffer: Buffer, readers: Sequence[Buffer]) -> tuple[Kernel, Buffer]:
+    stages = [Stage.of(kernel, reader) for reader in readers]
+    if not stages or any(stage.scope.place.stmt is not stages[0].scope.place.stmt for stage in stages):
+        raise ScheduleError(f"the readers of {buffer.name} must be computed in one scope")
+    for stage in stages:
+        if buffer not in ir.read(stage.body) or buffer not in ir.free(stage.body):
+            raise ScheduleError(f"{stage.buffer.name} is not computed from {buffer.name}")
+    first = min(stages, key=lambda stage: len(stage.before))
+    rest, reading = first.writers + first.after, {stmt for stage in stages for stmt in stage.writers}
+    if buffer in ir.written(ir.sequence(rest)):
+        raise ScheduleError(f"{buffer.name} is written after its copy would be made")
+    cache = Buffer(f"{buffer.name}_cache", buffer.shape, buffer.dtype)
+    redirected = [ir.replace_buffers(stmt, {buffer: cache}) if stmt in reading else stmt for stmt in rest]
+    return first.scope.replaced(
+        (*first.scope.buffers, cache), [*first.before, _copy(buffer, cache), *redirected]
+    ), cache
+
+
+def cache_write(kernel: Kernel, buffer: Buffer) -> tuple[Kernel, Buffer]:
+    stage = Stage.of(kernel, buffer)
+    if not _fills(stage.writers[0], buffer):
+        problem = f"{buffer.name} is not plainly written in full, so copying it back could overwrite the rest"
+        raise ScheduleError(problem, hint="use cache_write before splitting or moving its loops")
+    cache = Buffer(f"{buffer.name}_local", buffer.shape, buffer.dtype)
+    statements = [
+        *stage.before,
+        ir.replace_buffers(stage.body, {buffer: cache}),
+        _copy(cache, buffer),
+        *stage.after,
+    ]
+    return stage.scope.replaced((*stage.scope.buffers, cache), statements), cache
+
+
+def _fills(stmt: Stmt, buffer: Buffer) -> bool:
+    """Whether `stmt` stores to every element of `buffer` without reading it."""
+    nest = Nest.at(stmt)
+    last = nest.body
+    while isinstance(last, ir.Allocate | ir.Block | ir.Let) and last.children:
+        last = last.children[-1]
+    if not isinstance(last, ir.Store) or last.target.buffer is not buffer or buffer in ir.read(stmt):
+        return False
+    loops: dict[Expr, Expr] = {loop.var: loop.extent for loop in nest.loops}
+    covered = [loops.pop(i, None) for i in last.target.indices] == list(map(scalar.as_expr, buffer.shape))
+    return covered and not loops and not nest.guards
+
+
+def _copy(source: Buffer, target: Buffer) -> Stmt:
+    b = Builder()
+    with b.grid(target.shape) as point:
+        b.store(target[point], source[point])
+    return b.finish()
+
+
+def rfactor(kernel: Kernel, var: Var, axis: int) -> tuple[Kernel, tuple[Buffer, ...]]:
+    top = find_loop(kernel, var)
+    factor = top.loop.extent
+    while top.parent and is_nest_level(top.parent.stmt):
+        top = top.parent
+    nest = Nest.at(top.stmt)
+    fold = nest.body
+    if not isinstance(fold, ir.Accumulate) or any(var in target.uses for target in fold.targets):
+        raise ScheduleError(f"{var} is not a loop of a plain reduction")
+    if not factor.uses.isdisjoint(nest.vars):
+        raise ScheduleError(f"the extent of {var}, {factor}, depends on another loop of the reduction")
+    first = fold.targets[0]
+    if any(t.indices != first.indices or t.buffer.shape != first.buffer.shape for t in fold.targets):
+        raise ScheduleError(f"the totals of the reduction over {var} are not indexed alike")
+    if ir.read(fold) & ir.written(fold):
+        raise ScheduleError(f"the reduction over {var} reads its own total")
+
+    # The partial totals have the axes that the nest moves along, and the factored loop's.
+    moving = [n for n, position in enumerate(first.indices) if not position.uses.isdisjoint(nest.vars)]
+    extents = [first.buffer.shape[n] for n in moving]
+    axis %= len(moving) + 1
+    shape = [*extents[:axis], factor, *extents[axis:]]
+    partials = tuple(
+        [Buffer(f"{target.buffer.name}_partial", shape, target.dtype) for target in fold.targets]
+    )
+
+    def cells(point: Sequence[Expr], part: Expr) -> tuple[Load, ...]:
+        return tuple([partial[(*point[:axis], part, *point[axis:])] for partial in partials])
+
+    b = Builder()
+    with b.grid(shape) as point:
+        for partial, identity in zip(partials, fold.reducer.identity, strict=True):
+            b.store(partial[point], identity)
+    b.emit(replace(nest, body=replace(fold, targets=cells([first.indices[n] for n in moving], var))).build())
+    with b.grid(extents) as point, b.loop(factor, var.name) as part:
+        position = {**dict(enumerate(first.indices)), **dict(zip(moving, point, strict=True))}
+        b.accumulate(
+            [t.buffer[list(position.values())] for t in fold.targets], cells(point, part), fold.reducer
+        )
+    scope = Scope.around(top)
+    statements = [b.finish() if stmt is top.stmt else stmt for stmt in scope.statements]
+    return scope.replaced(scope.buffers + partials, statements), partials

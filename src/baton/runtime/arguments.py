@@ -1,0 +1,85 @@
+"""Check what a caller passes against what a model expects."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from baton.base.dtype import Array
+from baton.base.errors import InputError, did_you_mean
+from baton.runtime.program import TensorSpec
+
+
+def in_order(names: Sequence[str], by_position: Sequence[Any], by_name: Mapping[str, Any]) -> Sequence[Any]:
+    """One value for each name."""
+    if not by_name and len(by_position) == len(names):
+        return by_position
+    expected = f"the inputs are {', '.join(map(repr, names)) or 'none'}"
+    if len(by_position) > len(names):
+        raise InputError(f"expected {len(names)} inputs, but got {len(by_position)}", hint=expected)
+    given = dict(zip(names, by_position, strict=False))
+    for name, value in by_name.items():
+        if name not in names:
+            raise InputError(f"there is no input {name!r}; {expected}", hint=did_you_mean(str(name), names))
+        if name in given:
+            raise InputError(f"the input {name!r} was given both by position and by name")
+        given[name] = value
+    if missing := [name for name in names if name not in given]:
+        raise InputError(f"no value was given for {', '.join(map(repr, missing))}", hint=expected)
+    return [given[name] for name in names]
+
+
+def checked_arrays(specs: Sequence[TensorSpec], values: Sequence[Any]) -> list[Array]:
+    """Contiguous arrays of the right dtypes and shapes. Only those that are not so already are copied."""
+    arrays = []
+    bound: dict[str, tuple[int, str]] = {}
+    for spec, value in zip(specs, values, strict=True):
+        array = as_array(spec, value)
+        if array.shape != spec.shape:
+            _check_shape(spec, array.shape, bound)
+        arrays.append(array)
+    return arrays
+
+
+def as_array(spec: TensorSpec, value: Any) -> Array:
+    array = value if type(value) is np.ndarray else _converted(spec, value)
+    if array.dtype != spec.dtype and array.dtype.name != spec.dtype.name:
+        problem = f"the input {spec.name!r} must be {spec.dtype}, but is {array.dtype}"
+        raise InputError(problem, hint=f"convert it with .astype('{spec.dtype}')")
+    flags = array.flags
+    if flags.c_contiguous and flags.aligned and array.dtype.isnative:
+        return array
+    return np.array(array, spec.dtype, order="C")
+
+
+def _converted(spec: TensorSpec, value: Any) -> Array:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"the input {spec.name!r} is not an array: {error}") from None
+    if array.dtype.kind in "OUS":
+        raise InputError(
+            f"the input {spec.name!r} must be an array of {spec.dtype}, not a {type(value).__name__}"
+        )
+    if not hasattr(value, "dtype"):
+        # Python's numbers have no dtype of their own; they take the input's if that loses nothing but rounding.
+        with np.errstate(all="ignore"):
+            converted = array.astype(spec.dtype)
+        if "float" in spec.dtype.name or np.array_equal(converted, array):
+            return converted
+    return array
+
+
+def _check_shape(spec: TensorSpec, shape: tuple[int, ...], bound: dict[str, tuple[int, str]]) -> None:
+    pairs = list(zip(spec.shape, shape, strict=False))
+    if len(shape) != len(spec.shape) or any(isinstance(wanted, int) and wanted != n for wanted, n in pairs):
+        wanted_text = ", ".join(map(str, spec.shape))
+        raise InputError(f"the input {spec.name!r} must have shape [{wanted_text}], but has {list(shape)}")
+    for axis, (wanted, extent) in enumerate(pairs):
+        if isinstance(wanted, str) and wanted != "?":
+            here = f"axis {axis} of {spec.name!r}"
+            earlier, there = bound.setdefault(wanted, (extent, here))
+            if earlier != extent:
+                raise InputError(f"the extent {wanted} is {earlier} on {there} but {extent} on {here}")

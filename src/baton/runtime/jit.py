@@ -1,0 +1,62 @@
+"""Bring object code into this process."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from baton.base.errors import FormatError, UnsupportedError
+from baton.runtime.program import MachineCode
+
+_library_numbers = itertools.count()
+
+
+@functools.cache
+def initialize_llvm() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+@functools.cache
+def host_features() -> frozenset[str]:
+    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+
+
+def host_triple() -> str:
+    return str(llvm.get_process_triple())
+
+
+@functools.cache
+def _linker() -> Any:
+    # ORC raises where MCJIT would end the process.
+    initialize_llvm()
+    linker = llvm.create_lljit_compiler()
+    linker.detach()  # Never freed: the pool's threads may be in its code while Python shuts down.
+    return linker
+
+
+def require_runnable(code: MachineCode) -> None:
+    """Refuse code that would be an illegal instruction on this CPU."""
+    hint = "compile the model on this machine, or for its CPU with target='llvm -mcpu=...'"
+    wanted, found = (llvm.get_triple_parts(triple) for triple in (code.triple, host_triple()))
+    if (wanted.Arch, wanted.ObjectFormat) != (found.Arch, found.ObjectFormat):
+        raise UnsupportedError(f"the model is for {code.triple}, but this is {host_triple()}", hint=hint)
+    if missing := sorted(set(code.features) - host_features()):
+        raise UnsupportedError(
+            f"the model needs CPU features that this CPU lacks: {', '.join(missing)}", hint=hint
+        )
+
+
+def link(object_code: bytes, symbols: Iterable[str]) -> Any:
+    """A mapping from symbol to address. The code is unloaded when it is dropped."""
+    builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
+    for symbol in symbols:
+        builder.export_symbol(symbol)
+    try:
+        return builder.link(_linker(), f"baton{next(_library_numbers)}")
+    except RuntimeError as error:
+        raise FormatError(f"the model's machine code could not be linked: {error}") from None

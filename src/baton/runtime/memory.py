@@ -1,0 +1,27 @@
+"""Memory for compiled code."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from baton.base.dtype import Array
+from baton.base.errors import InputError
+from baton.runtime.abi import ALIGNMENT
+
+
+def address(array: Array) -> int:
+    return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError):
+        raise InputError(f"there is not enough memory for a {dtype} tensor of shape {list(shape)}") from None
+
+
+def aligned_bytes(count: int) -> Array:
+    """A vector load that straddles two cache lines costs two, and NumPy aligns to less than a line."""
+    raw = allocate((count + ALIGNMENT,), np.dtype(np.uint8))
+    start = -address(raw) % ALIGNMENT
+    return raw[start : start + count]

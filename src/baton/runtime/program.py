@@ -1,0 +1,109 @@
+"""A compiled program, as plain data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from baton.base.dtype import Array, dtype_of
+from baton.runtime.abi import HEADER_WORDS
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or an output. A symbolic extent is a string."""
+
+    name: str
+    dtype: np.dtype[np.generic]
+    shape: tuple[int | str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class StoredConstant:
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+
+    def view(self, weights: Array) -> Array:
+        dtype = dtype_of(self.dtype)
+        end = self.offset + math.prod(self.shape) * dtype.size
+        return weights[self.offset : end].view(dtype.numpy).reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Check:
+    """What to say when a run-time check fails."""
+
+    what: str
+    is_index: bool
+    """If so, `what` names an index and the call block has its value and limit. Otherwise it is the message."""
+    place: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: str
+    checks: tuple[Check, ...]
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Straight-line code: one native call over one arena."""
+
+    entry: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    constants: tuple[int, ...]
+    """Positions in `Program.constants`."""
+    words: int
+    checks: tuple[Check, ...]
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class CallLayout:
+    """Where each part of a call block starts."""
+
+    input_extents: int
+    output_extents: int
+    inputs: int
+    outputs: int
+    constants: int
+    private: int
+
+    @staticmethod
+    def of(input_ranks: list[int], output_ranks: list[int], constants: int) -> CallLayout:
+        sizes = [
+            HEADER_WORDS,
+            sum(input_ranks),
+            sum(output_ranks),
+            len(input_ranks),
+            len(output_ranks),
+            constants,
+        ]
+        return CallLayout(*np.cumsum(sizes).tolist())
+
+
+@dataclass(frozen=True)
+class MachineCode:
+    """An object file, and what a CPU needs in order to run it."""
+
+    triple: str
+    features: tuple[str, ...]
+    object: bytes
+
+
+@dataclass(frozen=True)
+class Program:
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    segments: tuple[Segment, ...]
+    constants: tuple[StoredConstant, ...]
+    code: MachineCode
+    weights: Array
+    """The bytes of every constant."""

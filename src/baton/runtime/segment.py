@@ -1,0 +1,107 @@
+"""Call one segment of native code on NumPy arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from baton.base.dtype import Array
+from baton.base.errors import BatonError, FormatError, InputError
+from baton.runtime import abi
+from baton.runtime.abi import Status, Word
+from baton.runtime.memory import address, aligned_bytes, allocate
+from baton.runtime.pool import shared_pool
+from baton.runtime.program import CallLayout, Segment
+
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)  # CFUNCTYPE releases the GIL.
+
+
+class _Workspace:
+    """What one call needs to itself: a call block and an arena, ready for the shapes last seen."""
+
+    __slots__ = ("arena", "block", "input_shapes", "output_shapes")
+
+    def __init__(self, block: Any) -> None:
+        self.block = block
+        self.arena: Array = np.empty(0, np.uint8)
+        self.input_shapes: list[tuple[int, ...]] | None = None
+        self.output_shapes: list[tuple[int, ...]] = []
+
+
+class NativeSegment:
+    """Any number of threads may call it at once. Inputs are contiguous, and of the right dtype and rank."""
+
+    def __init__(self, segment: Segment, library: Any, constants: Sequence[Array], threads: int) -> None:
+        self.segment = segment
+        self._entry = _Entry(library[segment.entry])
+        self._keeps_alive = library, constants
+        self._pool, self._threads = shared_pool(), threads
+        input_ranks, output_ranks = (
+            [len(t.shape) for t in side] for side in (segment.inputs, segment.outputs)
+        )
+        self._layout = layout = CallLayout.of(input_ranks, output_ranks, len(segment.constants))
+        self._dtypes = [spec.dtype for spec in segment.outputs]
+        self._idle: list[_Workspace] = []
+
+        self._blank = block = (ctypes.c_int64 * segment.words)()
+        block[Word.VERSION], block[Word.END_STEP] = abi.VERSION, len(segment.steps)
+        block[Word.LAUNCH], block[Word.POOL], block[Word.THREADS] = (
+            self._pool.launch,
+            self._pool.address,
+            threads,
+        )
+        block[layout.constants : layout.private] = [address(constants[i]) for i in segment.constants]
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        workspace, outputs = self._prepare(inputs)
+        if status := self._entry(workspace.block):
+            raise self._failure(status, workspace.block, inputs)
+        self._idle.append(workspace)
+        return outputs
+
+    def _prepare(self, inputs: Sequence[Array]) -> tuple[_Workspace, list[Array]]:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = _Workspace(type(self._blank).from_buffer_copy(self._blank))
+        if workspace.input_shapes != [x.shape for x in inputs]:
+            self._plan(workspace, inputs)
+        outputs = list(map(allocate, workspace.output_shapes, self._dtypes))
+        workspace.block[self._layout.inputs : self._layout.constants] = list(
+            map(address, (*inputs, *outputs))
+        )
+        self._pool.reserve(self._threads)
+        return workspace, outputs
+
+    def _plan(self, workspace: _Workspace, inputs: Sequence[Array]) -> None:
+        block, layout = workspace.block, self._layout
+        block[Word.ARENA] = 0
+        block[layout.input_extents : layout.output_extents] = [n for x in inputs for n in x.shape]
+        if status := self._entry(block):
+            raise self._failure(status, block, inputs)
+        extents = iter(block[layout.output_extents : layout.inputs])
+        workspace.output_shapes = [
+            tuple(itertools.islice(extents, len(t.shape))) for t in self.segment.outputs
+        ]
+        if len(workspace.arena) <= block[Word.ARENA_BYTES]:
+            workspace.arena = aligned_bytes(block[Word.ARENA_BYTES] + 1)
+        block[Word.ARENA] = address(workspace.arena)
+        workspace.input_shapes = [x.shape for x in inputs]
+
+    def _failure(self, status: int, block: Any, inputs: Sequence[Array]) -> BatonError:
+        if status == Status.WRONG_VERSION:
+            return FormatError(f"the model's code does not follow calling convention {abi.VERSION}")
+        step = self.segment.steps[block[Word.FAULT_STEP]] if block[Word.FAULT_STEP] >= 0 else None
+        if status == Status.OUT_OF_MEMORY:
+            return InputError(f"there is not enough memory for the temporaries of {step and step.kernel}")
+        check = (step or self.segment).checks[block[Word.FAULT_SITE] - 1]
+        if check.is_index:
+            value, limit = block[Word.FAULT_VALUE], block[Word.FAULT_LIMIT]
+            return InputError(f"{check.what} is {value}, outside [0, {limit})", notes=check.place)
+        given = zip(self.segment.inputs, inputs, strict=True)
+        shapes = [f"{spec} was given {list(x.shape)}" for spec, x in given if spec.shape != x.shape]
+        return InputError(check.what, notes=[*check.place, *shapes])
