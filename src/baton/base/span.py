@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import linecache
 import os
@@ -11,6 +12,8 @@ from dataclasses import dataclass
 from types import CodeType
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# Python's own code stands between a user's `with` and Baton, and between Baton and its dataclasses.
+_NOT_THE_USERS = (_PACKAGE, contextlib.__file__, "<string>")
 
 
 class Span:
@@ -110,6 +113,6 @@ def here() -> Span | None:
 
 def calling_line() -> CallSite | None:
     frame = sys._getframe(1)
-    while frame.f_code.co_filename.startswith((_PACKAGE, "<string>")) and frame.f_back is not None:
+    while frame.f_code.co_filename.startswith(_NOT_THE_USERS) and frame.f_back is not None:
         frame = frame.f_back
     return None if frame.f_code.co_filename.startswith(_PACKAGE) else CallSite(frame.f_code, frame.f_lasti)

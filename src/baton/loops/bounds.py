@@ -8,13 +8,17 @@ from baton import scalar
 from baton.base.rewrite import RuleSet, rule
 from baton.base.span import located
 from baton.loops import ir
-from baton.scalar import Checked, Expr, Extent, Facts, Load
+from baton.scalar import Checked, Expr, Extent, Facts, Load, Op, Prim
 from baton.scalar.simplify import facts_of_operand
 
 
 def is_inside(position: Expr, extent: Extent, facts: Facts) -> bool:
     if isinstance(position, Checked) and position.limit is scalar.as_expr(extent):
         return True
+    # The outermost of fused loops is a chain of quotients, which is easier to bound multiplied out.
+    while isinstance(position, Prim) and position.op is Op.FLOORDIV and facts.prove(position.args[1] > 0):
+        position, divisor = position.args
+        extent *= divisor
     return facts.prove(position >= 0) and facts.prove(position < extent)
 
 

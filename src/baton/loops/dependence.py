@@ -63,10 +63,19 @@ def conflict(
             for b, (b_indices, b_known) in zip(group, later, strict=True):
                 if not (a.writes or b.writes) or (folds_commute and a.reducer and a.reducer is b.reducer):
                     continue
-                collide = scalar.all_of([*map(Expr.eq, a_indices, b_indices), related(first, second)])
-                if not facts.excludes(collide, *a_known, *b_known):
+                known = [related(first, second), *a_known, *b_known]
+                if _may_meet(a_indices, b_indices, a.element.buffer, known, facts):
                     return a, b
     return None
+
+
+def _may_meet(a: list[Expr], b: list[Expr], buffer: Buffer, known: list[Expr], facts: Facts) -> bool:
+    if facts.excludes(*map(Expr.eq, a, b), *known):
+        return False
+    # The prover loses its way in the quotients of a fused loop, but in an address they cancel.
+    inside = facts.assuming(*known)
+    addresses = [scalar.simplify(scalar.ravel(indices, buffer.shape), inside) for indices in (a, b)]
+    return not facts.excludes(scalar.equal(*addresses), *known)
 
 
 def _instance(access: Access, names: Mapping[Var, Var]) -> tuple[list[Expr], list[Expr]]:

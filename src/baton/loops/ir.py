@@ -306,7 +306,7 @@ def replace_buffers(
     new: Mapping[Buffer, Buffer],
     reindex: Callable[[Buffer, tuple[Expr, ...]], Iterable[Expr]] = lambda old, indices: indices,
 ) -> Stmt:
-    """Turn every access `old[i]` into `new[old][reindex(old, i)]`, and allocate the new where the old were."""
+    """Turn each access `old[i]` into `new[old][reindex(old, i)]`, and allocate the new where the old were."""
 
     def redirect(e: Expr) -> Expr:
         if isinstance(e, Load) and e.buffer in new:

@@ -40,7 +40,8 @@ class Facts:
     def within(self, var: Var, extent: Extent) -> Facts:
         """These facts inside a loop of `var` over `range(extent)`."""
         limit, known = without_loads(as_expr(extent))
-        return self.assuming(*known, var < limit)
+        never = isinstance(limit, Const) and limit.value <= 0
+        return self.assuming(*known, FALSE if never else var < limit)
 
     def defining(self, var: Var, value: Expr) -> Facts:
         if var.dtype is not index:
@@ -79,7 +80,7 @@ class Facts:
         return contradictory([*conditions, *self._about(all_of(conditions))], self.bounds)
 
     def _prove(self, claim: Expr) -> bool:
-        if claim in self._conditions:
+        if claim in self._conditions or FALSE in self._conditions:
             return True
         match claim:
             case Prim(Op.LT | Op.LE as op, (a, b)) if a.dtype is index:

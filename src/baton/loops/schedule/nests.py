@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from baton import scalar
@@ -13,7 +13,7 @@ from baton.loops.dependence import conflict
 from baton.loops.ir import Kernel, LoopKind
 from baton.loops.schedule.places import Nest, Place, find_loop, guarded
 from baton.loops.verify import loop_problem
-from baton.scalar import Extent, Var
+from baton.scalar import Expr, Extent, Var
 
 
 def split(kernel: Kernel, var: Var, factor: int | None, parts: int | None) -> tuple[Kernel, tuple[Var, Var]]:
@@ -69,17 +69,23 @@ def reorder(kernel: Kernel, order: Sequence[Var]) -> Kernel:
     by_var, moving = {loop.var: loop for loop in nest.loops}, iter(order)
     loops = tuple([by_var[next(moving)] if loop.var in order else loop for loop in nest.loops])
     for now_outer, now_inner in itertools.combinations(loops, 2):
-        if nest.loops.index(now_inner) < nest.loops.index(now_outer):
-            _require_exchangeable(top, now_inner, now_outer)
+        outside = nest.loops[: nest.loops.index(now_inner)]
+        if now_outer not in outside:
+            fixed = [loop.var for loop in outside + loops[: loops.index(now_outer)]]
+            _require_exchangeable(top, now_inner, now_outer, fixed)
     return top.replaced(replace(nest, loops=loops).build())
 
 
-def _require_exchangeable(top: Place, outer: ir.For, inner: ir.For) -> None:
+def _require_exchangeable(top: Place, outer: ir.For, inner: ir.For, fixed: Sequence[Var]) -> None:
+    """Iterations that differ in one of the `fixed` loops are put in order by that loop, not by these."""
     a, b = outer.var, inner.var
     if a in inner.extent.uses:
         raise ScheduleError(f"{b} cannot go outside {a}: its extent is {inner.extent}")
-    pair = conflict(top.stmt, top.facts, lambda x, y: (x[a] < y[a]) & (x[b] > y[b]), folds_commute=True)
-    if pair:
+
+    def swapped(x: Mapping[Var, Var], y: Mapping[Var, Var]) -> Expr:
+        return scalar.all_of([x[a] < y[a], x[b] > y[b], *(x[var].eq(y[var]) for var in fixed)])
+
+    if pair := conflict(top.stmt, top.facts, swapped, folds_commute=True):
         first, second = (f"{'write' if access.writes else 'read'} of {access.element}" for access in pair)
         raise ScheduleError(f"{b} cannot go outside {a}: a {first} must come before a later {second}")
 

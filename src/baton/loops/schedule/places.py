@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from baton import scalar
 from baton.base.errors import ScheduleError
+from baton.base.span import here
 from baton.loops import ir
 from baton.loops.ir import Kernel, Stmt
 from baton.scalar import Buffer, Expr, Facts, Var
@@ -63,9 +64,11 @@ def find(kernel: Kernel, wanted: Callable[[Stmt], bool]) -> list[Place]:
 def find_loop(kernel: Kernel, var: Var) -> Place:
     found = find(kernel, lambda stmt: isinstance(stmt, ir.For) and stmt.var is var)
     if not found:
-        raise ScheduleError(f"there is no loop {var}", hint="splitting or fusing replaces a loop by new ones")
+        raise ScheduleError(
+            f"there is no loop {var}", span=here(), hint="splitting or fusing replaces a loop by new ones"
+        )
     if len(found) > 1:
-        raise ScheduleError(f"{len(found)} loops share the variable {var}")
+        raise ScheduleError(f"{len(found)} loops share the variable {var}", span=here())
     return found[0]
 
 
@@ -157,7 +160,7 @@ class Stage:
         scope = Scope.at(homes[0] if homes else Place(kernel, (kernel.body,)))
         writing = [i for i, stmt in enumerate(scope.statements) if buffer in ir.written(stmt)]
         if not writing:
-            raise ScheduleError(f"nothing in {kernel.name} computes {buffer.name}")
+            raise ScheduleError(f"nothing in {kernel.name} computes {buffer.name}", span=here())
         first, end, statements = writing[0], writing[-1] + 1, scope.statements
         return Stage(buffer, scope, statements[:first], statements[first:end], statements[end:])
 
@@ -172,6 +175,10 @@ class Stage:
             raise ScheduleError(
                 f"{name} is a parameter, so all of it must be stored", hint="cache_write it first"
             )
+        if any(
+            isinstance(s, ir.Prefetch) and s.buffer is self.buffer for s in ir.walk(self.scope.place.stmt)
+        ):
+            raise ScheduleError(f"{name} is prefetched, so it must stay where it is")
         if others := ir.written(self.body) - {self.buffer, *ir.allocated(self.body)}:
             raise ScheduleError(f"{name} is computed together with {others.pop().name}")
         if changed := ir.read(self.body) & ir.written(ir.sequence(self.after)):

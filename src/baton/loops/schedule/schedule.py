@@ -43,7 +43,7 @@ class Schedule:
         return find_loop(self.kernel, loop).loop.extent
 
     def current(self, buffer: Buffer) -> Buffer:
-        """What stands for `buffer` now: `compute_at` replaces a buffer by a smaller one."""
+        """What stands for `buffer` now: `compute_at` replaces a buffer by a smaller one, for example."""
         while buffer in self._moved:
             buffer = self._moved[buffer]
         return buffer
@@ -82,8 +82,7 @@ class Schedule:
     def compute_at(self, buffer: Buffer, loop: Var) -> None:
         """In each iteration of `loop`, compute and store just the part of `buffer` that it reads."""
         with self._step("compute_at", buffer.name, loop, may_race=True):
-            self.kernel, local = stages.compute_at(self.kernel, self.current(buffer), loop)
-        self._moved[self.current(buffer)] = local
+            self.kernel = stages.compute_at(self.kernel, self.current(buffer), loop)
 
     def cache_read(self, buffer: Buffer, readers: Sequence[Buffer]) -> Buffer:
         """A copy of `buffer`, which the stages of `readers` read instead."""
@@ -121,4 +120,9 @@ class Schedule:
         except (ScheduleError, VerifyError) as refusal:
             self.kernel = before
             raise ScheduleError(f"{primitive}: {refusal.message}", span=here(), hint=refusal.hint) from None
+        # A step that resizes buffers makes new ones, and allocates them in the order of the old.
+        old, new = ir.allocated(before.body), ir.allocated(self.kernel.body)
+        self._moved.update(
+            zip([b for b in old if b not in new], [b for b in new if b not in old], strict=False)
+        )
         self.trace.append(f"{primitive}({', '.join(map(str, arguments))})")

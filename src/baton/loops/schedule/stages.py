@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from dataclasses import replace
 
@@ -12,7 +13,9 @@ from baton.loops.dependence import accesses
 from baton.loops.ir import Kernel, Stmt
 from baton.loops.schedule.places import Nest, Scope, Stage, find_loop, guarded
 from baton.loops.schedule.regions import region
-from baton.scalar import Buffer, Expr, Facts, Load, Var
+from baton.scalar import Buffer, Expr, Extent, Facts, Load, Var
+
+_LARGEST_TILE = 1 << 16
 
 
 def inline(kernel: Kernel, buffer: Buffer) -> Kernel:
@@ -39,7 +42,7 @@ def inline(kernel: Kernel, buffer: Buffer) -> Kernel:
     )
 
 
-def compute_at(kernel: Kernel, buffer: Buffer, var: Var) -> tuple[Kernel, Buffer]:
+def compute_at(kernel: Kernel, buffer: Buffer, var: Var) -> Kernel:
     stage, target = Stage.of(kernel, buffer), find_loop(kernel, var)
     stage.require_movable()
     reads = [access for access in accesses(target.loop.body) if access.element.buffer is buffer]
@@ -65,31 +68,33 @@ def compute_at(kernel: Kernel, buffer: Buffer, var: Var) -> tuple[Kernel, Buffer
         scope.replaced((local, *scope.buffers), map(shifted, (producer, *scope.statements))), buffer
     )
     remaining = [b for b in moved.scope.buffers if b is not buffer]
-    return moved.scope.replaced(remaining, moved.before + moved.after), local
+    return moved.scope.replaced(remaining, moved.before + moved.after)
 
 
-def _capacity(count: Expr, facts: Facts) -> Expr:
+def _capacity(count: Expr, facts: Facts) -> Extent:
     """A constant if there is one, since a buffer of constant size can live on the stack or in registers."""
     most = facts.bounds(count)[1]
-    return scalar.as_expr(max(int(most), 0)) if most < math.inf else count
+    if most == math.inf and not facts.prove(count <= (most := _LARGEST_TILE)):
+        return count
+    # Bounds take each term alone, so they miss that `(i + 2) // 4 - i // 4` is small.
+    return bisect.bisect_left(range(int(most)), True, key=lambda size: facts.prove(count <= size))
 
 
 def _axis_loops(stage: Stage) -> dict[Var, int]:
     """The axis that each of a stage's loops runs over, given that its elements are computed independently."""
+    uses = [access for access in accesses(stage.body) if access.element.buffer is stage.buffer]
     axis_of: dict[Var, int] = {}
-    for access in accesses(stage.body):
-        if access.element.buffer is stage.buffer:
-            own = {loop.var for loop in access.loops}
-            for axis, position in enumerate(access.element.indices):
-                if (
-                    not isinstance(position, Var)
-                    or position not in own
-                    or axis_of.setdefault(position, axis) != axis
-                ):
-                    problem = f"{access.element} is not indexed by one loop of its own for each axis"
-                    raise ScheduleError(problem, hint="use compute_at before splitting or fusing its loops")
-            if len(own & axis_of.keys()) > stage.buffer.rank:
-                raise ScheduleError(f"the elements of {stage.buffer.name} are computed from one another")
+    for access in uses:
+        own = {loop.var for loop in access.loops}
+        for axis, i in enumerate(access.element.indices):
+            if not isinstance(i, Var) or i not in own or axis_of.setdefault(i, axis) != axis:
+                problem = f"{access.element} is not indexed by one loop of its own for each axis"
+                raise ScheduleError(problem, hint="use compute_at before splitting or fusing its loops")
+    for access in uses:
+        loops = [loop for loop in access.loops if loop.var in axis_of]
+        carries = any(ir.written(loop) - {stage.buffer, *ir.allocated(loop)} for loop in loops)
+        if carries or len(loops) > stage.buffer.rank:
+            raise ScheduleError(f"the elements of {stage.buffer.name} are computed from one another")
     return axis_of
 
 

@@ -10,7 +10,7 @@ from baton.base.errors import ScheduleError
 from baton.loops import ir
 from baton.loops.builder import Builder
 from baton.loops.ir import Kernel, Stmt
-from baton.loops.schedule.places import Nest, Scope, Stage, find_loop, is_nest_level
+from baton.loops.schedule.places import Nest, Scope, Stage, find_loop, guarded, is_nest_level
 from baton.scalar import Buffer, Expr, Load, Var
 
 
@@ -85,9 +85,12 @@ def rfactor(kernel: Kernel, var: Var, axis: int) -> tuple[Kernel, tuple[Buffer, 
         raise ScheduleError(f"the reduction over {var} reads its own total")
 
     # The partial totals have the axes that the nest moves along, and the factored loop's.
-    moving = [n for n, position in enumerate(first.indices) if not position.uses.isdisjoint(nest.vars)]
+    moving = [n for n, i in enumerate(first.indices) if i.reads_memory or not i.uses.isdisjoint(nest.vars)]
     extents = [first.buffer.shape[n] for n in moving]
-    axis %= len(moving) + 1
+    rank = len(moving) + 1
+    if not -rank <= axis < rank:
+        raise ScheduleError(f"there is no axis {axis} in the partial totals, which have rank {rank}")
+    axis %= rank
     shape = [*extents[:axis], factor, *extents[axis:]]
     partials = tuple(
         [Buffer(f"{target.buffer.name}_partial", shape, target.dtype) for target in fold.targets]
@@ -101,11 +104,18 @@ def rfactor(kernel: Kernel, var: Var, axis: int) -> tuple[Kernel, tuple[Buffer, 
         for partial, identity in zip(partials, fold.reducer.identity, strict=True):
             b.store(partial[point], identity)
     b.emit(replace(nest, body=replace(fold, targets=cells([first.indices[n] for n in moving], var))).build())
-    with b.grid(extents) as point, b.loop(factor, var.name) as part:
-        position = {**dict(enumerate(first.indices)), **dict(zip(moving, point, strict=True))}
-        b.accumulate(
-            [t.buffer[list(position.values())] for t in fold.targets], cells(point, part), fold.reducer
-        )
+    # A condition in the nest, such as the tail of a split, may be what kept the other indices in bounds.
+    fixed = {n: i for n, i in enumerate(first.indices) if n not in moving}
+    tests = scalar.conjuncts(scalar.in_range(fixed.values(), [first.buffer.shape[n] for n in fixed]))
+    in_bounds = [test for test in tests if not top.facts.prove(test)]
+    with (
+        b.scope(lambda body: guarded(in_bounds, body)),
+        b.grid(extents) as point,
+        b.loop(factor, var.name) as part,
+    ):
+        position = dict(enumerate(first.indices)) | dict(zip(moving, point, strict=True))
+        totals = [target.buffer[list(position.values())] for target in fold.targets]
+        b.accumulate(totals, cells(point, part), fold.reducer)
     scope = Scope.around(top)
     statements = [b.finish() if stmt is top.stmt else stmt for stmt in scope.statements]
     return scope.replaced(scope.buffers + partials, statements), partials
