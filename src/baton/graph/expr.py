@@ -202,13 +202,20 @@ def walk(*roots: Node) -> Iterator[Node]:
     return post_order(roots, lambda n: n.operands)
 
 
-def transform(root: Node, change: Callable[[Node], Node], given: Mapping[Any, Node] | None = None) -> Node:
-    """Rebuild from the leaves up, passing each node through `change`. Nodes in `given` are replaced."""
+def rebuild(
+    root: Node, change: Callable[[Node, Node], Node], given: Mapping[Any, Node] | None = None
+) -> Node:
+    """From the leaves up, replace each node by `change(node, node with its new operands)`, or as `given`."""
     done: dict[Node, Node] = dict(given or {})
     for n in post_order([root], lambda n: () if n in done else n.operands):
         if n not in done:
-            done[n] = change(n.with_operands(tuple([done[operand] for operand in n.operands])))
+            done[n] = change(n, n.with_operands(tuple([done[operand] for operand in n.operands])))
     return done[root]
+
+
+def transform(root: Node, change: Callable[[Node], Node], given: Mapping[Any, Node] | None = None) -> Node:
+    """`rebuild`, for a change that has no use for the original node."""
+    return rebuild(root, lambda _, new: change(new), given)
 
 
 def substitute(root: Node, values: Mapping[Any, Node]) -> Node:

@@ -53,15 +53,10 @@ class Builder:
         names: Iterable[str | Var] | None = None,
         kind: LoopKind = LoopKind.SERIAL,
     ) -> Iterator[tuple[Var, ...]]:
-        """Nested loops. A parallel grid is one loop over all the points."""
+        """Nested loops. Parallel loops that are nested directly share out all their points together."""
         with ExitStack() as stack:
-            labels = ["i"] * len(extents) if names is None else list(names)
-            if kind is LoopKind.PARALLEL:
-                task = stack.enter_context(self.loop(scalar.volume(extents), "task", kind))
-                yield tuple(map(self.let, labels, scalar.unravel(task, extents)))
-            else:
-                loops = zip(extents, labels, strict=True)
-                yield tuple([stack.enter_context(self.loop(n, label, kind)) for n, label in loops])
+            loops = zip(extents, ["i"] * len(extents) if names is None else names, strict=True)
+            yield tuple([stack.enter_context(self.loop(n, label, kind)) for n, label in loops])
 
     @contextmanager
     def when(self, condition: Expr | bool) -> Iterator[None]:
@@ -133,15 +128,19 @@ class Builder:
                 reducing.add(e)
         return trampoline(self._lower(root, reducing, {}))
 
+    def fold(self, e: Reduce, kind: LoopKind = LoopKind.SERIAL) -> Sequence[Expr]:
+        """Emit the loops of one reduction, and give each part of its result."""
+        totals = [self.variable(e.reducer.name, identity) for identity in e.reducer.identity]
+        fresh = {axis: axis.copy() for axis in e.axes}
+        with self.grid([scalar.substitute(n, fresh) for n in e.extents], fresh.values(), kind):
+            self.accumulate(totals, [scalar.substitute(value, fresh) for value in e.values], e.reducer)
+        return totals
+
     def _lower(self, e: Expr, reducing: set[Expr], done: dict[Expr, Expr]) -> Steps[Expr]:
         if e not in reducing or e in done:
             return done.get(e, e)
         if isinstance(e, Reduce):
-            totals = [self.variable(e.reducer.name, identity) for identity in e.reducer.identity]
-            fresh = {axis: axis.copy() for axis in e.axes}
-            with self.grid([scalar.substitute(n, fresh) for n in e.extents], fresh.values()):
-                self.accumulate(totals, [scalar.substitute(value, fresh) for value in e.values], e.reducer)
-            for part, total in enumerate(totals):
+            for part, total in enumerate(self.fold(e)):
                 done[Reduce(e.reducer, e.axes, e.extents, e.values, part)] = total
         elif isinstance(e, Prim) and e.op is Op.SELECT:
             # A side that is not picked must not run: the condition may be what keeps it in bounds.

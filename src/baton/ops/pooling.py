@@ -70,7 +70,7 @@ def _sum_pool_reference(x: Array, **geometry: Any) -> Array:
     return np.asarray(sum(under for _, under in taps)).astype(x.dtype, copy=False)
 
 
-@op(fusion=Fusion.REDUCTION, reference=_max_pool_reference, samples=_SAMPLES)
+@op(fusion=Fusion.CONTRACTION, reference=_max_pool_reference, samples=_SAMPLES)
 def max_pool(
     x: Tensor,
     *,
@@ -83,7 +83,7 @@ def max_pool(
     return _pool(x, Window.of(size, strides, padding, dilation), max_over, x.dtype.lowest, x.dtype)
 
 
-@op(fusion=Fusion.REDUCTION, reference=_sum_pool_reference, samples=_SAMPLES)
+@op(fusion=Fusion.CONTRACTION, reference=_sum_pool_reference, samples=_SAMPLES)
 def sum_pool(
     x: Tensor,
     *,

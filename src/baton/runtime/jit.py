@@ -34,9 +34,7 @@ def host_triple() -> str:
 def _linker() -> Any:
     # ORC raises where MCJIT would end the process.
     initialize_llvm()
-    linker = llvm.create_lljit_compiler()
-    linker.detach()  # Never freed: the pool's threads may be in its code while Python shuts down.
-    return linker
+    return llvm.create_lljit_compiler()
 
 
 def require_runnable(code: MachineCode) -> None:

@@ -2,3 +2,6 @@
 
 DEEPEST_RECURSION = 1_000_000
 """Calls that are not tail calls. Beyond this, a program that never stops would take all the memory."""
+
+LARGEST_TENSOR = 1 << 40
+"""Bytes. It keeps every address and every arena's size far from wrapping."""

@@ -264,7 +264,7 @@ class Pool:
         )
         code = machine.emit_object(llvm.parse_assembly(pool_ir(jit.host_triple())))
         library = jit.link(code, ["baton_launch", "baton_pool", "baton_pool_init", "baton_pool_add_worker"])
-        library.detach()  # Workers never exit, so their code is never unloaded.
+        self._library = library  # Workers never exit, so their code is never unloaded.
         self.launch: int = library["baton_launch"]
         self.address: int = library["baton_pool"]
         self._init = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["baton_pool_init"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,7 +42,7 @@ class Check:
 
     what: str
     is_index: bool
-    """If so, `what` names an index and the call block has its value and limit. Otherwise it is the message."""
+    """If so, `what` names an index, whose value and limit are in the call block. Else it is the message."""
     place: tuple[str, ...]
 
 
@@ -77,15 +78,9 @@ class CallLayout:
     private: int
 
     @staticmethod
-    def of(input_ranks: list[int], output_ranks: list[int], constants: int) -> CallLayout:
-        sizes = [
-            HEADER_WORDS,
-            sum(input_ranks),
-            sum(output_ranks),
-            len(input_ranks),
-            len(output_ranks),
-            constants,
-        ]
+    def of(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], constants: int) -> CallLayout:
+        extents = [sum(len(spec.shape) for spec in side) for side in (inputs, outputs)]
+        sizes = [HEADER_WORDS, *extents, len(inputs), len(outputs), constants]
         return CallLayout(*np.cumsum(sizes).tolist())
 
 

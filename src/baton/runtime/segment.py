@@ -40,10 +40,7 @@ class NativeSegment:
         self._entry = _Entry(library[segment.entry])
         self._keeps_alive = library, constants
         self._pool, self._threads = shared_pool(), threads
-        input_ranks, output_ranks = (
-            [len(t.shape) for t in side] for side in (segment.inputs, segment.outputs)
-        )
-        self._layout = layout = CallLayout.of(input_ranks, output_ranks, len(segment.constants))
+        self._layout = layout = CallLayout.of(segment.inputs, segment.outputs, len(segment.constants))
         self._dtypes = [spec.dtype for spec in segment.outputs]
         self._idle: list[_Workspace] = []
 

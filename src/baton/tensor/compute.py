@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from baton import scalar
 from baton.base.dtype import DType, float32, index, int64
@@ -86,12 +87,10 @@ def stages(outputs: Iterable[Tensor]) -> Iterator[Tensor]:
     return post_order(outputs, sources)
 
 
-def inline(body: Expr, wanted: Callable[[Tensor], bool]) -> Expr:
-    """Replace reads of the `wanted` tensors by their definitions, one level deep."""
+def inline(body: Expr, definitions: Mapping[Any, Compute]) -> Expr:
+    """Replace reads of some tensors by the given definitions, one level deep."""
 
     def expand(e: Expr) -> Expr:
-        if isinstance(e, Load) and isinstance(source := e.buffer, Tensor) and wanted(source):
-            return source.definition.at(e.indices) if isinstance(source.definition, Compute) else e
-        return e
+        return definitions[e.buffer].at(e.indices) if isinstance(e, Load) and e.buffer in definitions else e
 
-    return scalar.transform(body, expand, lambda e: e.reads_memory)
+    return scalar.transform(body, expand, lambda e: not definitions.keys().isdisjoint(e.uses))

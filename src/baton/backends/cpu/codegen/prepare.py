@@ -1,8 +1,9 @@
-"""The last loop passes. They leave flat buffers, checked accesses, and only what LLVM has instructions for."""
+"""The last loop passes. They leave flat buffers, checked accesses, and only operations that LLVM has."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TypeGuard
 
 from baton import scalar
 from baton.backends.cpu.codegen.legalize import LEGALIZE
@@ -19,10 +20,10 @@ _JOIN = RuleSet[Expr, Facts]([join_quotient_and_remainder], facts_of_operand)
 
 def prepare(kernel: Kernel, target: CpuTarget, thorough: bool) -> Kernel:
     # LLVM ends the process on some bad input, so scopes and types are checked even when not `thorough`.
-    verify(kernel, accesses=False, races=thorough)
+    verify(kernel, accesses=False, races=False)
     kernel = guard_accesses(simplify(kernel))
     if thorough:
-        verify(kernel, races=False)
+        verify(kernel)
     kernel = _flatten_buffers(kernel)
     return replace(kernel, body=_lower(kernel.body, kernel.facts, target))
 
@@ -40,12 +41,32 @@ def _flatten_buffers(kernel: Kernel) -> Kernel:
 def _lower(stmt: Stmt, facts: Facts, target: CpuTarget) -> Stmt:
     if isinstance(stmt, ir.Accumulate):
         stmt = _as_stores(stmt)
+    elif _is_parallel(stmt) and _is_parallel(stmt.children[0]):
+        stmt = _collapsed(stmt, facts)
     exprs = [LEGALIZE.rewrite(_JOIN.rewrite(e, facts), target) for e in stmt.exprs]
     children = [_lower(child, stmt.facts_of_child(i, facts), target) for i, child in enumerate(stmt.children)]
     stmt = stmt.rebuilt(tuple(exprs), tuple(children))
     return (
         _unmask_full_vectors(stmt) if isinstance(stmt, ir.For) and stmt.kind is LoopKind.VECTORIZED else stmt
     )
+
+
+def _is_parallel(stmt: Stmt) -> TypeGuard[ir.For]:
+    return isinstance(stmt, ir.For) and stmt.kind is LoopKind.PARALLEL
+
+
+def _collapsed(outermost: ir.For, facts: Facts) -> Stmt:
+    """One parallel loop over the points of several."""
+    loops = [outermost]
+    while _is_parallel(inner := loops[-1].body) and inner.extent.uses.isdisjoint(loop.var for loop in loops):
+        loops.append(inner)
+    extents = [scalar.simplify(scalar.maximum(loop.extent, 0), facts) for loop in loops]
+    builder = Builder()
+    with builder.loop(scalar.volume(extents), "task", LoopKind.PARALLEL) as task:
+        for loop, position in zip(loops, scalar.unravel(task, extents), strict=True):
+            builder.let(loop.var, position)
+        builder.emit(loops[-1].body)
+    return builder.finish()
 
 
 def _as_stores(fold: ir.Accumulate) -> Stmt:

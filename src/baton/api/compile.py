@@ -1,0 +1,54 @@
+"""`baton.compile`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from baton.api.sources import module_of
+from baton.backends.cpu.target import CpuTarget
+from baton.base.errors import BatonError, UnsupportedError, did_you_mean
+from baton.compiler.options import Observer, Options
+from baton.compiler.pipeline import compile_module
+from baton.compiler.reference import reference_model
+from baton.graph import Module
+from baton.graph.verify import verify
+from baton.runtime.model import Model, NativeModel, thread_count
+
+
+def compile(
+    model: Any,
+    target: str = "cpu",
+    *,
+    opt_level: int = 3,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    threads: int | None = None,
+    passes: Iterable[Callable[[Module], Module]] = (),
+    observer: Observer | None = None,
+) -> Model:
+    """Compile a path, an `onnx.ModelProto` or a graph module. docs/interface.md describes the options."""
+    if opt_level not in range(4):
+        raise BatonError(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
+    cpu = None if target == "reference" else cpu_target(str(target), thread_count(threads))
+    module = module_of(model, shapes)
+    for users_pass in passes:
+        module = users_pass(module)
+        if not isinstance(module, Module):
+            raise BatonError(f"the pass {users_pass!r} must return a module, not {module!r}")
+    verify(module.main)
+    if cpu is None:
+        return reference_model(module)
+    return NativeModel(
+        compile_module(module, Options(cpu, opt_level, observer=observer or Observer())), threads
+    )
+
+
+def cpu_target(text: str, cores: int) -> CpuTarget:
+    kind = next(iter(text.split()), "")
+    if kind in ("cpu", "llvm", "c"):
+        return CpuTarget.parse(text, cores)
+    hint = (
+        did_you_mean(kind, ["cpu", "llvm", "reference"])
+        or "the targets are 'cpu', 'reference' and 'llvm ...'"
+    )
+    raise UnsupportedError(f"there is no target {text!r}", hint=hint)

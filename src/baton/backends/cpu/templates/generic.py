@@ -1,0 +1,168 @@
+"""The vectorised, threaded loops of any group that no other template claims.
+
+The elements of a tensor expression are independent, so these need no dependence analysis.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from baton import scalar
+from baton.backends.cpu.target import CpuTarget
+from baton.backends.cpu.templates import vectors
+from baton.backends.cpu.templates.vectors import VectorBuilder
+from baton.backends.groups import Group, reductions_in
+from baton.loops import LoopKind, Stmt, ir
+from baton.scalar import Buffer, Expr, Extent, Load, Op, Prim, Var, normal
+from baton.tensor import Compute, Procedure, Tensor
+
+SMALLEST_THREADED = 1 << 15
+"""Element operations. Less work is over before another core could fetch its share of the data."""
+
+_SMALLEST_TASK = 256
+_LONGEST_RUN = 4096
+
+
+def generic(group: Group, target: CpuTarget) -> Stmt:
+    b, stored = VectorBuilder(target), group.stored()
+    computes = {x: definition for x, definition in stored.items() if isinstance(definition, Compute)}
+    if len(computes) == len(stored) > 1 and (shared := _row_axes(computes, group.outputs)):
+        _by_rows(b, computes, group.outputs, shared)
+        return b.finish()
+    for definition in dict.fromkeys(stored.values()):
+        if isinstance(definition, Procedure):
+            b.emit(definition.body)
+        else:
+            x = next(x for x in computes if computes[x] is definition)
+            _nest(
+                b, x[definition.axes], definition.body, dict(zip(definition.axes, x.shape, strict=True)), True
+            )
+    filled = [y for x, d in stored.items() for y in (d.outputs if isinstance(d, Procedure) else [x])]
+    return ir.Allocate(tuple(x for x in dict.fromkeys(filled) if x not in group.outputs), b.finish())
+
+
+def _row_axes(stored: Mapping[Tensor, Compute], outputs: Sequence[Tensor]) -> int:
+    """Along how many leading axes each stage needs only the same position of the others."""
+
+    def is_shared(axis: int) -> bool:
+        return all(
+            axis < x.rank
+            and x.shape[axis] == outputs[0].shape[axis]
+            and all(
+                x.shape[axis] == 1 or e.indices[axis : axis + 1] == (definition.axes[axis],)
+                for e in scalar.walk(definition.body)
+                if isinstance(e, Load) and e.buffer in stored
+            )
+            for x, definition in stored.items()
+        )
+
+    return next((axis for axis in range(outputs[0].rank) if not is_shared(axis)), outputs[0].rank)
+
+
+def _by_rows(
+    b: VectorBuilder, stored: Mapping[Tensor, Compute], outputs: Sequence[Tensor], shared: int
+) -> None:
+    """Take each row through every stage while it is in the cache."""
+    work = sum(_work(x.shape, definition.body) for x, definition in stored.items())
+    with _tasks(b, outputs[0].shape[:shared], work >= SMALLEST_THREADED) as row:
+        local: dict[Buffer, Buffer] = {
+            x: b.allocate(x.name, x.shape[shared:], x.dtype) for x in stored if x not in outputs
+        }
+        with b.scope(lambda body: ir.replace_buffers(body, local, lambda _, indices: indices[shared:])):
+            for x, definition in stored.items():
+                point = (*row, *definition.axes[shared:])
+                inner = dict(zip(definition.axes[shared:], x.shape[shared:], strict=True))
+                _nest(b, x[point], definition.at(point), inner, False)
+
+
+def _nest(b: VectorBuilder, target: Load, value: Expr, loops: Mapping[Var, Extent], threaded: bool) -> None:
+    """Store `value` to `target` at each point of `loops`."""
+    threaded = threaded and _work(list(loops.values()), value) >= SMALLEST_THREADED
+    single = {axis: 0 for axis, extent in loops.items() if extent == 1}
+    axes, extents, exprs = vectors.merge_last_axes(
+        [axis for axis in loops if axis not in single],
+        [extent for extent in loops.values() if extent != 1],
+        [scalar.substitute(e, single) for e in (target, value)],
+    )
+    lanes = _lanes(b, axes[-1], extents[-1], exprs[1]) if axes else None
+
+    def store(*point: Expr) -> None:
+        place, element = (scalar.substitute(e, dict(zip(axes, point, strict=True))) for e in exprs)
+        assert isinstance(place, Load)
+        b.store(place, element)
+
+    if lanes is None:
+        with _tasks(b, extents, threaded) as point:
+            store(*point)
+    elif threaded and _is_one_long_row(extents, b.target):
+        with _tasks(b, [*extents[:-1], scalar.ceildiv(extents[-1], _LONGEST_RUN)], True) as (*outer, run):
+            start = run * _LONGEST_RUN
+            length = scalar.as_extent(scalar.minimum(extents[-1] - start, _LONGEST_RUN))
+            b.vectors(length, lanes, lambda i: store(*outer, start + i))
+    else:
+        with _tasks(b, extents[:-1], threaded, extents[-1]) as point:
+            interior = scalar.substitute(_interior(exprs[1], axes[-1]), dict(zip(axes, point, strict=False)))
+            _apart(b, interior, lambda: b.vectors(extents[-1], lanes, lambda i: store(*point, i)))
+
+
+def _lanes(b: VectorBuilder, axis: Var, extent: Extent, value: Expr) -> int | None:
+    """How many elements to compute at once, or None if it is better to vectorise each one's reduction."""
+    folds = reductions_in(value)
+    is_narrow = isinstance(extent, int) and extent < 4
+    if any(vectors.is_long(e) and (is_narrow or not vectors.is_contiguous(e.values, axis)) for e in folds):
+        return None
+    return b.lanes_for(value) * (1 if all(map(vectors.is_short, folds)) else vectors.CHAINS)
+
+
+def _is_one_long_row(extents: Sequence[Extent], target: CpuTarget) -> bool:
+    rows, length = scalar.volume(extents[:-1]), extents[-1]
+    return (
+        isinstance(rows, int)
+        and rows < 4 * target.cores
+        and not (isinstance(length, int) and length <= _LONGEST_RUN)
+    )
+
+
+@contextmanager
+def _tasks(
+    b: VectorBuilder, extents: Sequence[Extent], threaded: bool, each: Extent | None = None
+) -> Iterator[tuple[Var, ...]]:
+    """Loops over `extents`. The last few stay inside a task if one point, of `each` elements, is too little."""
+    shared = len(extents) if threaded else 0
+    while shared > 1 and isinstance(each, int) and each < _SMALLEST_TASK:
+        shared -= 1
+        each *= extents[shared]
+    kind = LoopKind.PARALLEL if shared else LoopKind.SERIAL
+    with b.grid(extents[:shared], kind=kind) as outer, b.grid(extents[shared:]) as inner:
+        yield (*outer, *inner)
+
+
+def _interior(value: Expr, lane_axis: Var) -> Expr:
+    """A condition under which no window of `value` reaches into its padding."""
+    tests = []
+    for fold in reductions_in(value):
+        choices = [e for e in scalar.walk(*fold.values) if isinstance(e, Prim) and e.op is Op.SELECT]
+        for test in (test for e in choices for test in scalar.conjuncts(e.args[0])):
+            if test.head in (Op.LT, Op.LE) and not test.reads_memory and lane_axis not in test.uses:
+                # It holds for every tap if it does for the one that is nearest to failing.
+                weights = normal.split(test.operands[0] - test.operands[1])[0]
+                taps = zip(fold.axes, fold.extents, strict=True)
+                tests.append(
+                    scalar.substitute(test, {r: n - 1 if weights.get(r, 0) > 0 else 0 for r, n in taps})
+                )
+    return scalar.all_of(test for test in tests if test.uses <= value.uses)
+
+
+def _apart(b: VectorBuilder, condition: Expr, write: Callable[[], None]) -> None:
+    """The same code twice, so that the copy under `condition` can be simplified by it."""
+    with b.when(condition):
+        write()
+    if condition is not scalar.TRUE:
+        with b.otherwise():
+            write()
+
+
+def _work(shape: Sequence[Extent], value: Expr) -> float:
+    count = scalar.volume([*shape, sum(scalar.volume(e.extents) for e in reductions_in(value)) + 1])
+    return count if isinstance(count, int) else float("inf")

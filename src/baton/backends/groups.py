@@ -1,0 +1,106 @@
+"""A fused group as tensor expressions, with all but a few of them inlined into their readers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from baton import scalar, tensor
+from baton.base.span import Span, located
+from baton.graph import Call, Constant, Function, Fusion, Node, walk
+from baton.graph.operator import requirements_of
+from baton.scalar import Expr, Reduce
+from baton.tensor import Compute, Procedure, Tensor
+from baton.tensor.compute import inline, sources, stages
+
+_LONGEST_NAME = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Member(Span):
+    """A place in a kernel, which equal groups share: the position of a call in its group."""
+
+    position: int
+
+
+def members_of(function: Function) -> list[Call]:
+    return [n for n in walk(function.body) if isinstance(n, Call)]
+
+
+def structure_of(function: Function) -> Hashable:
+    """Equal for groups that one kernel can serve."""
+    numbers: dict[Node, int] = {}
+    parts: list[Hashable] = []
+    for n in walk(*function.params, function.body):
+        numbers[n] = len(numbers)
+        detail = (
+            (n.op, n.attrs) if isinstance(n, Call) else n.value.tobytes() if isinstance(n, Constant) else None
+        )
+        parts.append((n.type, detail, *(numbers[x] for x in n.operands)))
+    return tuple(parts)
+
+
+class Group:
+    def __init__(self, function: Function) -> None:
+        self.members = members_of(function)
+        names = dict.fromkeys(call.op.name.rpartition(".")[2] for call in self.members)
+        self.name = "_".join(names)[:_LONGEST_NAME]
+        self.inputs = [tensor.placeholder(p.shape, p.dtype, p.name) for p in function.params]
+        self.assumes = tuple({r.condition: None for call in self.members for r in requirements_of(call)})
+        self.anchor = next((call for call in self.members if call.op.fusion is Fusion.CONTRACTION), None)
+        self.tensors: dict[Node, Tensor] = dict(zip(function.params, self.inputs, strict=True))
+        for position, call in enumerate(self.members):
+            with located(Member(position)):
+                result = call.op.compute(list(map(self._tensor_of, call.args)), call.attrs)
+            if isinstance(result, Tensor):
+                self.tensors[call] = result
+        self.outputs: list[Tensor] = []
+        for x in result if isinstance(result, tuple) else [result]:
+            is_own = x.definition is not None and x not in self.outputs
+            self.outputs.append(x if is_own else tensor.elementwise(lambda element: element, x))
+
+    def _tensor_of(self, n: Node) -> Tensor:
+        if isinstance(n, Constant) and n not in self.tensors:
+            value = scalar.const(n.value.item(), n.dtype)
+            self.tensors[n] = tensor.compute(n.shape, lambda *_: value)
+        return self.tensors[n]
+
+    def stored(self, *also: Tensor) -> dict[Tensor, Compute | Procedure]:
+        """The tensors that are stored, sources first, each defined in terms of stored ones and inputs."""
+        order = list(stages(self.outputs))
+        readers: dict[Tensor, list[Tensor]] = {x: [] for x in order}
+        for reader in order:
+            for x in sources(reader):
+                readers[x].append(reader)
+        reduced = Counter(x for reader in order if _has_reduction(reader.definition) for x in sources(reader))
+        stored: dict[Tensor, Compute | Procedure] = {}
+        inlined: dict[Tensor, Compute] = {}
+        for x in order:
+            definition = x.definition
+            if isinstance(definition, Compute):
+                definition = Compute(definition.axes, inline(definition.body, inlined), definition.span)
+                if not (
+                    x in self.outputs or x in also or _is_worth_storing(x, definition, readers[x], reduced[x])
+                ):
+                    inlined[x] = definition
+                    continue
+            if definition is not None:
+                stored[x] = definition
+        return stored
+
+
+def _is_worth_storing(x: Tensor, definition: Compute, readers: list[Tensor], reductions: int) -> bool:
+    if any(isinstance(reader.definition, Procedure) for reader in readers):
+        return True
+    if _has_reduction(definition):
+        return reductions > 0 or any(reader.shape != x.shape for reader in readers)
+    return reductions > 0 and len(readers) > 1 and definition.body.reads_memory
+
+
+def _has_reduction(definition: Compute | Procedure | None) -> bool:
+    return isinstance(definition, Compute) and bool(reductions_in(definition.body))
+
+
+def reductions_in(e: Expr) -> list[Reduce]:
+    return [part for part in scalar.walk(e) if isinstance(part, Reduce)]

@@ -1,0 +1,1 @@
+"""From a graph to a program: the pipeline, memory planning and the cache."""

@@ -1,0 +1,164 @@
+"""Put segments together: their kernels in one object file, and their constants in one block."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from baton import scalar
+from baton.backends.cpu.codegen.entry import write_entry
+from baton.backends.cpu.codegen.module import Fault, ModuleText
+from baton.backends.cpu.codegen.prepare import prepare
+from baton.backends.cpu.codegen.statements import write_kernel
+from baton.backends.cpu.kernels import kernel_of
+from baton.backends.groups import Member, members_of, structure_of
+from baton.base.dtype import Array, dtype_of
+from baton.base.errors import blaming
+from baton.base.node import post_order
+from baton.base.span import Span
+from baton.compiler import cache
+from baton.compiler.interface import inputs_of, outputs_of
+from baton.compiler.memory import Slot, plan_memory
+from baton.compiler.options import Options
+from baton.compiler.prologue import prologue_of
+from baton.compiler.results import storage_of
+from baton.graph import Apply, Constant, Function, GetItem, Node
+from baton.graph.types import tensors_in
+from baton.loops import Kernel
+from baton.runtime.abi import ALIGNMENT
+from baton.runtime.memory import aligned_bytes
+from baton.runtime.program import CallLayout, Check, Program, Segment, Step, StoredConstant, TensorSpec
+
+_Value = tuple[Node, int]
+"""A parameter, a constant, or one of a step's results."""
+
+
+@dataclass(frozen=True)
+class _Written:
+    """A kernel that is in the object file."""
+
+    name: str
+    symbol: str
+    scalars: Sequence[scalar.Var]
+    faults: Sequence[Fault]
+
+
+class Assembler:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._text = ModuleText(options.target)
+        self._kernels: dict[Hashable, _Written] = {}
+        self._constants: dict[int, tuple[int, Array]] = {}
+        self._segments: list[Segment] = []
+
+    def add_segment(self, written: Function, fused: Function) -> int:
+        """`fused` is `written` after the pipeline. Returns the segment's number."""
+        steps = [n for n in post_order([fused.body], _data_operands) if isinstance(n, Apply)]
+        reads = {step: list(map(_value_of, step.args)) for step in steps}
+        sizes = {
+            (step, i): t.bytes for step in steps if step.type for i, t in enumerate(tensors_in(step.type))
+        }
+        writes: dict[Node, list[_Value]] = {step: [] for step in steps}
+        for value in sizes:
+            writes[value[0]].append(value)
+        results = list(map(_value_of, fused.body.operands))
+        constants = list({x: None for step in steps for x, _ in reads[step] if isinstance(x, Constant)})
+        inputs, outputs = inputs_of(fused), outputs_of(fused)
+        layout = CallLayout.of(inputs, outputs, len(constants))
+        external = [*((param, 0) for param in fused.params), *results, *((x, 0) for x in constants)]
+        word_of: dict[Hashable, int] = {value: word for word, value in enumerate(external, layout.inputs)}
+
+        temporaries: dict[Hashable, scalar.Extent] = {
+            x: size for x, size in sizes.items() if x not in word_of
+        }
+        slots = plan_memory([(reads[step], writes[step]) for step in steps], temporaries)
+        kernels = [self._kernel_for(_group_of(step), done, len(steps)) for done, step in enumerate(steps, 1)]
+        private: list[Slot | scalar.Var] = [
+            *slots.values(),
+            *(symbol for k in kernels for symbol in k.scalars),
+        ]
+        private_words = {thing: word for word, thing in enumerate(dict.fromkeys(private), layout.private)}
+        word_of |= {**private_words, **{value: private_words[slot] for value, slot in slots.items()}}
+
+        prologue, entry = (
+            self._write(prologue_of(written, fused, layout, private_words)),
+            f"baton_segment_{len(self._segments)}",
+        )
+        calls = [
+            (kernel.symbol, [word_of[x] for x in (*reads[step], *writes[step], *kernel.scalars)])
+            for step, kernel in zip(steps, kernels, strict=True)
+        ]
+        write_entry(self._text, entry, prologue.symbol, calls)
+        self._segments.append(
+            Segment(
+                entry=entry,
+                inputs=inputs,
+                outputs=outputs,
+                constants=tuple([self.add_constant(x.value) for x in constants]),
+                words=layout.private + len(private_words),
+                checks=tuple([_check(fault, fault.origin) for fault in prologue.faults]),
+                steps=tuple(map(_step, kernels, steps)),
+            )
+        )
+        return len(self._segments) - 1
+
+    def add_constant(self, value: Array) -> int:
+        return self._constants.setdefault(id(value), (len(self._constants), value))[0]
+
+    def finish(self, inputs: tuple[TensorSpec, ...], outputs: tuple[TensorSpec, ...]) -> Program:
+        arrays = [array for _, array in self._constants.values()]
+        offsets = np.cumsum([0, *(-(-array.nbytes // ALIGNMENT) * ALIGNMENT for array in arrays)]).tolist()
+        weights = aligned_bytes(offsets[-1])
+        weights.fill(0)
+        stored = [
+            StoredConstant(at, dtype_of(x.dtype).name, x.shape)
+            for at, x in zip(offsets, arrays, strict=False)
+        ]
+        for place, array in zip(stored, arrays, strict=True):
+            place.view(weights)[...] = array
+        self._options.observer.before_machine_code(str(self._text))
+        return Program(
+            inputs, outputs, tuple(self._segments), tuple(stored), cache.machine_code(self._text), weights
+        )
+
+    def _kernel_for(self, group: Function, done: int, total: int) -> _Written:
+        key = structure_of(group)
+        if key not in self._kernels:
+            with blaming(f"scheduling {', '.join(call.op.name for call in members_of(group))}"):
+                kernel = kernel_of(group, self._options.target)
+            self._kernels[key] = self._write(kernel)
+            self._options.observer.after_kernel(kernel, done, total)
+        return self._kernels[key]
+
+    def _write(self, kernel: Kernel) -> _Written:
+        with blaming(f"generating code for {kernel.name}"):
+            symbol, faults = write_kernel(
+                self._text, prepare(kernel, self._options.target, self._options.verify)
+            )
+        return _Written(kernel.name, symbol, kernel.scalars, faults)
+
+
+def _data_operands(n: Node) -> Sequence[Node]:
+    return n.args if isinstance(n, Apply) else n.operands
+
+
+def _group_of(step: Apply) -> Function:
+    assert isinstance(step.function, Function)
+    return step.function
+
+
+def _value_of(n: Node) -> _Value:
+    n = storage_of(n)
+    return (n.tuple, n.index) if isinstance(n, GetItem) else (n, 0)
+
+
+def _step(kernel: _Written, step: Apply) -> Step:
+    members = members_of(_group_of(step)) if kernel.faults else []
+    spans = [members[f.origin.position if isinstance(f.origin, Member) else -1].span for f in kernel.faults]
+    return Step(kernel.name, tuple(map(_check, kernel.faults, spans)))
+
+
+def _check(fault: Fault, span: Span | None) -> Check:
+    return Check(fault.what, fault.is_index, tuple(span.excerpt()) if span else ())

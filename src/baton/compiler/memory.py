@@ -1,0 +1,64 @@
+"""Plan one arena for a segment: a value takes over the slot of one that nothing will read again."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from baton import scalar
+from baton.runtime.abi import ALIGNMENT
+from baton.scalar import Extent, Facts
+
+_CANDIDATES = 32
+"""How many of the last slots to fall free are considered, so that planning takes linear time."""
+
+
+@dataclass(eq=False)
+class Slot:
+    sizes: dict[Extent, None] = field(default_factory=dict)
+    """In bytes, of each value that lives here."""
+
+    @property
+    def size(self) -> Extent:
+        known = max((size for size in self.sizes if isinstance(size, int)), default=0)
+        largest = functools.reduce(
+            scalar.maximum, [s for s in self.sizes if not isinstance(s, int)], scalar.as_expr(known)
+        )
+        return scalar.ceildiv(largest, ALIGNMENT) * ALIGNMENT
+
+
+def plan_memory(
+    steps: Sequence[tuple[Sequence[Hashable], Sequence[Hashable]]], sizes: Mapping[Hashable, Extent]
+) -> dict[Hashable, Slot]:
+    """Each step reads some values and writes others. Those with `sizes` get slots."""
+    last_use = {value: number for number, (reads, writes) in enumerate(steps) for value in (*reads, *writes)}
+    slots: dict[Hashable, Slot] = {}
+    free: list[Slot] = []
+    for number, (reads, writes) in enumerate(steps):
+        for value in filter(sizes.__contains__, writes):
+            slots[value] = _take(free, sizes[value])
+            slots[value].sizes[sizes[value]] = None
+        free += [
+            slots[value]
+            for value in dict.fromkeys((*reads, *writes))
+            if value in slots and last_use[value] == number
+        ]
+    return slots
+
+
+def _take(free: list[Slot], size: Extent) -> Slot:
+    """The slot that has to grow least, and of those the last freed, which the cache still holds."""
+
+    def growth(position: int) -> float:
+        held = free[position].sizes
+        if size in held or any(Facts().prove(size <= other) for other in held):
+            return 0
+        return size - max(map(_known, held)) if isinstance(size, int) else 1
+
+    recent = range(len(free) - 1, max(len(free) - _CANDIDATES, 0) - 1, -1)
+    return free.pop(min(recent, key=growth)) if free else Slot()
+
+
+def _known(size: Extent) -> int:
+    return size if isinstance(size, int) else 0

@@ -1,0 +1,35 @@
+"""What a compilation is asked to do."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from baton.backends.cpu.target import CpuTarget
+from baton.graph import Function
+from baton.loops import Kernel
+
+
+class Observer:
+    """Told of each stage as it is reached. A progress bar is one, and so is a dump."""
+
+    def after_pass(self, name: str, function: Function) -> None:
+        pass
+
+    def after_kernel(self, kernel: Kernel, done: int, total: int) -> None:
+        pass
+
+    def before_machine_code(self, llvm_ir: str) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Options:
+    target: CpuTarget
+    level: int = 3
+    disabled: Collection[str] = ()
+    """Names of optional passes to leave out."""
+    observer: Observer = field(default_factory=Observer)
+    verify: bool = field(default_factory=lambda: os.environ.get("BATON_VERIFY", "0") != "0")
+    """Whether to check the graph after every pass, and every kernel for races."""

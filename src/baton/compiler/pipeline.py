@@ -1,0 +1,70 @@
+"""The pipeline, from top to bottom."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from baton.backends.cpu.packed import pack_contractions
+from baton.base.errors import VerifyError, blaming, internal_error
+from baton.compiler.assembly import Assembler
+from baton.compiler.interface import inputs_of, outputs_of
+from baton.compiler.options import Options
+from baton.compiler.results import own_results
+from baton.graph import Function, Module
+from baton.graph.verify import verify
+from baton.passes.common_subexpressions import eliminate_common_subexpressions
+from baton.passes.expand import expand_composites
+from baton.passes.fold_constants import fold_constants
+from baton.passes.fold_scales import fold_scales
+from baton.passes.fuse import LARGEST_GROUP, fuse
+from baton.passes.propagate_layout import propagate_layout
+from baton.passes.simplify import simplify
+from baton.passes.zero_divisors import warn_of_zero_divisors
+from baton.runtime.program import Program
+
+Pass = Callable[[Function], Function]
+
+
+def compile_module(module: Module, options: Options) -> Program:
+    assembler = Assembler(options)
+    assembler.add_segment(module.main, optimize(module.main, options))
+    return assembler.finish(inputs_of(module.main), outputs_of(module.main))
+
+
+def optimize(function: Function, options: Options) -> Function:
+    """A straight-line function as fused groups. Dead code is what no result reaches, so it needs no pass."""
+    schedule: list[tuple[int, Pass]] = [
+        (0, expand_composites),
+        (0, warn_of_zero_divisors),
+        (2, fold_constants),
+        (1, simplify),
+        (1, eliminate_common_subexpressions),
+        # Before packing, while a weight's channels are still on one axis.
+        (2, fold_scales),
+        (1, partial(pack_contractions, target=options.target)),
+        (3, propagate_layout),
+        # Packing and layouts leave rearrangements of constants, and repeated conversions.
+        (1, simplify),
+        (1, eliminate_common_subexpressions),
+        (2, fold_constants),
+        (0, own_results),
+        (0, partial(fuse, largest=LARGEST_GROUP if options.level and "fuse" not in options.disabled else 1)),
+    ]
+    for level, step in schedule:
+        name = getattr(step, "func", step).__name__
+        if level == 0 or (level <= options.level and name not in options.disabled):
+            function = _run(name, step, function, options)
+    return function
+
+
+def _run(name: str, step: Pass, function: Function, options: Options) -> Function:
+    with blaming(f"the pass {name}"):
+        result = step(function)
+    if options.verify:
+        try:
+            verify(result)
+        except VerifyError as broken:
+            raise internal_error(f"the pass {name}", str(broken)) from None
+    options.observer.after_pass(name, result)
+    return result

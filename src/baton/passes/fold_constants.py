@@ -1,0 +1,61 @@
+"""Evaluate, with the operators' references, each call whose operands are all constants."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from baton.base.errors import InputError
+from baton.base.span import located
+from baton.graph import Call, Constant, Function, GetItem, Let, Node, Tuple, constant, transform, walk
+from baton.graph.reference import apply_operator
+from baton.graph.types import tensors_in
+
+LARGEST_GROWTH = 1 << 20
+"""Bytes. A result that outgrows its operands by more is cheaper to compute than to store."""
+
+_LARGEST_INTERPRETED = 1 << 12
+"""Bytes. An operator without a reference runs on the loop evaluator, an element at a time."""
+
+
+def fold_constants(function: Function) -> Function:
+    bound = {
+        n.var: n.value for n in walk(function.body) if isinstance(n, Let) and isinstance(n.value, Constant)
+    }
+    return function.with_body(transform(function.body, fold, bound))
+
+
+def fold(n: Node) -> Node:
+    """`n` as a constant, if its operands are and that is worthwhile."""
+    if isinstance(n, GetItem) and isinstance(n.tuple, Tuple) and _is_constant(n.tuple):
+        return n.tuple.fields[n.index]
+    if not (isinstance(n, Call) and all(map(_is_constant, n.args)) and _is_worthwhile(n)):
+        return n
+    try:
+        value = apply_operator(n.op, list(map(_value_of, n.args)), n.attrs, n.span)
+    except InputError:
+        return n  # It fails when it runs, if it does run, as at the lower levels.
+    with located(n.span):
+        return _node_of(value)
+
+
+def _is_worthwhile(call: Call) -> bool:
+    if call.type is None or call.attrs.symbols:
+        return False
+    given = sum(x.value.nbytes for x in walk(*call.args) if isinstance(x, Constant))
+    size = sum(t.bytes for t in tensors_in(call.type) if isinstance(t.bytes, int))
+    if call.op.reference is None and not call.op.is_composite:
+        return max(given, size) <= _LARGEST_INTERPRETED
+    # Casting a narrow type to float32, or padding, makes a weight a few times larger and is worth it.
+    return size <= 4 * given + LARGEST_GROWTH
+
+
+def _is_constant(n: Node) -> bool:
+    return isinstance(n, Constant) or (isinstance(n, Tuple) and all(map(_is_constant, n.fields)))
+
+
+def _value_of(n: Node) -> Any:
+    return n.value if isinstance(n, Constant) else tuple(map(_value_of, n.operands))
+
+
+def _node_of(value: Any) -> Node:
+    return Tuple(tuple(map(_node_of, value))) if isinstance(value, tuple) else constant(value)

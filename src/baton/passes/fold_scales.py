@@ -1,0 +1,103 @@
+"""Fold constant per-channel scales and shifts, as batch norm leaves them, into weights and one bias.
+
+It follows constant folding, which is what makes them constants.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from baton import ops
+from baton.base.dtype import Array, float32, float64
+from baton.base.span import located
+from baton.graph import Call, Constant, Function, Node, constant, walk
+from baton.graph.expr import rebuild, users
+
+# The axis of the result that the channels are on, and that of the weights.
+_CHANNEL_AXES = {ops.conv: (1, 0), ops.matmul: (-1, -1)}
+
+
+@dataclass(frozen=True)
+class _Affine:
+    """A value that is `source * scale + shift`, where both are vectors along the source's channels."""
+
+    source: Call
+    scale: Array
+    shift: Array | None = None
+    steps: int = 0
+
+
+def fold_scales(function: Function) -> Function:
+    readers = users(walk(function.body))
+    affine: dict[Node, _Affine] = {}
+    for n in readers:
+        if isinstance(n, Call) and _has_constant_weights(n):
+            affine[n] = _Affine(n, np.ones(n.shape[_CHANNEL_AXES[n.op][0]]))
+        elif isinstance(n, Call) and n.op in (ops.add, ops.subtract, ops.multiply, ops.divide):
+            for x, y in (n.args, n.args[::-1]) if n.op in (ops.add, ops.multiply) else (n.args,):
+                if x in affine and len(readers[x]) == 1 and (longer := _extended(affine[x], n, y)):
+                    affine[n] = longer
+    rebuilt: dict[Node, Node] = {}
+
+    def change(old: Node, new: Node) -> Node:
+        rebuilt[old] = new
+        if old not in affine or any(reader in affine and affine[reader].steps for reader in readers[old]):
+            return new
+        return _folded(affine[old], rebuilt[affine[old].source]) or new
+
+    return function.with_body(rebuild(function.body, change))
+
+
+def _has_constant_weights(call: Call) -> bool:
+    # In a narrower type, the scaled weights would round too coarsely.
+    return (
+        call.op in _CHANNEL_AXES and isinstance(call.args[1], Constant) and call.dtype in (float32, float64)
+    )
+
+
+def _extended(so_far: _Affine, call: Call, operand: Node) -> _Affine | None:
+    source = so_far.source
+    if not isinstance(operand, Constant) or call.type is not source.type:
+        return None
+    along = np.moveaxis(
+        np.array(operand.value, np.float64, ndmin=source.rank), _CHANNEL_AXES[source.op][0], 0
+    )
+    if along.size != len(along) or not np.isfinite(along).all():
+        return None
+    vector, longer = along.reshape(-1), replace(so_far, steps=so_far.steps + 1)
+    if call.op in (ops.add, ops.subtract):
+        vector = vector if call.op is ops.add else -vector
+        return replace(longer, shift=vector if so_far.shift is None else so_far.shift + vector)
+    if not vector.all():
+        return None
+    vector = vector if call.op is ops.multiply else 1 / vector
+    return replace(
+        longer, scale=so_far.scale * vector, shift=None if so_far.shift is None else so_far.shift * vector
+    )
+
+
+def _folded(value: _Affine, source: Node) -> Node | None:
+    assert isinstance(source, Call)
+    (x, w), (axis, weight_axis) = source.args, _CHANNEL_AXES[source.op]
+    assert isinstance(w, Constant)
+    is_scaled = bool((value.scale != 1).any())
+    if not is_scaled and value.steps < 2:
+        return None
+    # A sum that comes to zero is +0 whatever its terms' signs; only adding to it hides that.
+    hidden = False if value.shift is None else (value.shift != 0) | ~np.signbit(value.shift)
+    if not ((value.scale > 0) | hidden).all():
+        return None
+    with np.errstate(all="ignore"), located(source.span):
+        weights = w.value * _along(value.scale, weight_axis, w.rank).astype(w.value.dtype)
+        if not np.isfinite(weights).all() or np.count_nonzero(weights) != np.count_nonzero(w.value):
+            return None
+        result = source.op(x, constant(weights), **source.attrs)
+        if value.shift is None:
+            return result
+        return ops.add(result, constant(_along(value.shift, axis, source.rank), source.dtype))
+
+
+def _along(vector: Array, axis: int, rank: int) -> Array:
+    return vector.reshape(-1, *[1] * (rank - 1 - axis % rank))

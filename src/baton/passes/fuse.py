@@ -1,0 +1,191 @@
+"""Gather calls into groups that each become one kernel.
+
+Groups grow from their one result backwards: a call joins its readers if they are all in one group, and
+nothing costly would then be computed twice. A group is at most one of: a contraction with an elementwise
+epilogue, one reduction, or a row kernel (softmax, a norm) whose reductions all fold the same last axes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from baton import ops, scalar
+from baton.graph import Apply, Attrs, Call, Constant, Function, Fusion, Node, Var, walk
+from baton.graph.expr import rebuild, users
+from baton.graph.scopes import Scopes
+from baton.tensor import axes_of
+
+LARGEST_GROUP = 48
+PRIMITIVE = Attrs({"Primitive": 1})
+
+_ALIGNED, _REPEATED = "aligned", "repeated"
+
+
+@dataclass(frozen=True)
+class _View:
+    """How the elements of a member are read, for one element of its group's result."""
+
+    path: Hashable
+    """`_ALIGNED`: at the same indices. `_REPEATED`: each many times. Otherwise once, by way of this node."""
+    shared_axes: int
+    """How many leading indices are the result's own."""
+
+
+@dataclass(eq=False)
+class _Group:
+    views: dict[Call, _View] = field(default_factory=dict)
+    """Of each member, from the result backwards."""
+    anchors: list[Call] = field(default_factory=list)
+    row_axis: int | None = None
+
+
+def fuse(function: Function, largest: int = LARGEST_GROUP) -> Function:
+    """Afterwards each call is in a function marked `Primitive`, except reshapes that need no kernel."""
+    readers, home = users(_outside_groups(function)), Scopes(function).home
+    epilogues = _epilogues(readers)
+    group_of: dict[Node, _Group] = {}
+    for call in reversed([n for n in readers if isinstance(n, Call)]):
+        group, *others = {group_of.get(reader) for reader in readers[call]}
+        if (
+            group is not None
+            and not others
+            and len(group.views) < largest
+            and home[call] is home[readers[call][0]]
+            and _admit(call, readers[call], group, call in epilogues)
+        ):
+            group_of[call] = group
+        elif call.op is not ops.reshape:
+            group_of[call] = group = _Group()
+            group.views[call] = _View(_ALIGNED, len(getattr(call.type, "shape", ())))
+            _note_anchor(call, group)
+    results = {next(iter(group.views)): group for group in group_of.values()}
+    rebuilt: dict[Node, Node] = {}
+
+    def change(old: Node, new: Node) -> Node:
+        rebuilt[old] = _outline(list(results[old].views)[::-1], rebuilt) if old in results else new
+        return rebuilt[old]
+
+    return function.with_body(rebuild(function.body, change))
+
+
+def is_primitive(n: Node) -> bool:
+    return isinstance(n, Function) and bool(n.attrs.get("Primitive"))
+
+
+def _outside_groups(function: Function) -> list[Node]:
+    nodes = list(walk(function))
+    grouped = {n for inner in nodes if is_primitive(inner) for n in walk(inner) if isinstance(n, Call)}
+    return [n for n in nodes if n not in grouped]
+
+
+def _epilogues(readers: dict[Node, list[Node]]) -> set[Node]:
+    """The contractions, and the calls that could run on their results while those are in registers."""
+    found: set[Node] = set()
+
+    def follows(x: Node, reader: Node) -> bool:
+        return isinstance(reader, Call) and reader.op.fusion is Fusion.ELEMENTWISE and reader.shape == x.shape
+
+    for n, after in readers.items():
+        if isinstance(n, Call) and n.op.fusion is Fusion.CONTRACTION:
+            found.add(n)
+        if n in found and all(follows(n, reader) for reader in after):
+            found.update(after)
+    return found
+
+
+def _admit(call: Call, readers: list[Node], group: _Group, is_epilogue: bool) -> bool:
+    views = [_view_of(call, reader, group) for reader in readers if isinstance(reader, Call)]
+    if call.op.fusion is Fusion.OPAQUE or None in views:
+        return False
+    paths = {view.path for view in views if view}
+    view = _View(
+        paths.pop() if len(paths) == 1 else _REPEATED, min(view.shared_axes for view in views if view)
+    )
+    in_row = group.row_axis is not None and view.shared_axes >= group.row_axis
+    if call.op.fusion is Fusion.CONTRACTION:
+        fits = view.path is _ALIGNED and not group.anchors
+    elif is_epilogue:
+        fits = view.path is _ALIGNED and group.row_axis is None
+    elif call.op.fusion is Fusion.REDUCTION:
+        axis = _row_axis(call)
+        joins_rows = axis is not None and view.shared_axes >= axis and axis == group.row_axis
+        fits = joins_rows or (
+            not group.anchors and (view.path is _ALIGNED or 0 < (axis or 0) <= view.shared_axes)
+        )
+    else:
+        fits = (
+            view.path is not _REPEATED
+            or in_row
+            or _is_free(call)
+            or _leads_to_row_reduction(call, view, group)
+        )
+    if fits:
+        group.views[call] = view
+        _note_anchor(call, group)
+    return fits
+
+
+def _view_of(x: Call, reader: Call, group: _Group) -> _View | None:
+    outer = group.views[reader]
+    path = _REPEATED if outer.path is _REPEATED else reader
+    match reader.op.fusion:
+        case Fusion.ELEMENTWISE if x.shape == reader.shape:
+            return outer
+        case Fusion.ELEMENTWISE:
+            same = (
+                [a == b for a, b in zip(x.shape, reader.shape, strict=False)] if x.rank == reader.rank else []
+            )
+            return _View(_REPEATED, min(outer.shared_axes, [*same, False].index(False)))
+        case Fusion.REDUCTION:
+            return _View(reader, min(outer.shared_axes, _row_axis(reader) or 0))
+        case Fusion.MOVEMENT if reader.op is ops.concatenate or reader.op is ops.pad or not _grows(x, reader):
+            return _View(path, 0)
+        case Fusion.MOVEMENT:
+            return _View(_REPEATED, 0)
+    return None
+
+
+def _grows(x: Node, reader: Call) -> bool:
+    before, after = scalar.volume(x.shape), scalar.volume(reader.shape)
+    return before != after and not scalar.Facts().prove(after <= before)
+
+
+def _is_free(call: Call) -> bool:
+    """Whether computing it again costs no more than loading it would."""
+    return call.op in (ops.reshape, ops.broadcast_to, ops.slice_, ops.iota, ops.extents, ops.cast)
+
+
+def _leads_to_row_reduction(call: Call, view: _View, group: _Group) -> bool:
+    """Whether `call` has one value for each row, such as the scale in a norm."""
+    return not group.anchors and view.shared_axes > 0 and set(call.shape[view.shared_axes :]) == {1}
+
+
+def _row_axis(reduction: Call) -> int | None:
+    """The first of the axes that it folds, if those are the last ones and it keeps them."""
+    rank = reduction.args[0].rank
+    axes = sorted(axes_of(reduction.attrs.get("axes") or (), rank)) if reduction.attrs.get("keepdims") else []
+    return axes[0] if axes and axes == list(range(axes[0], rank)) else None
+
+
+def _note_anchor(call: Call, group: _Group) -> None:
+    if call.op.fusion in (Fusion.REDUCTION, Fusion.CONTRACTION):
+        group.anchors.append(call)
+        group.row_axis = _row_axis(call) if call.op.fusion is Fusion.REDUCTION else None
+
+
+def _outline(members: list[Call], rebuilt: dict[Node, Node]) -> Node:
+    """One-element constants stay inside, where they become immediate operands."""
+    inner: dict[Node, Node] = {}
+    params: dict[Var, Node] = {}
+    for member in members:
+        for x in member.args:
+            if x not in inner and isinstance(x, Constant) and x.value.size == 1:
+                inner[x] = x
+            elif x not in inner:
+                inner[x] = param = Var(f"p{len(params)}", type=x.type, span=x.span)
+                params[param] = rebuilt[x]
+        inner[member] = member.with_operands(tuple([inner[x] for x in member.args]))
+    result = members[-1]
+    function = Function(tuple(params), inner[result], attrs=PRIMITIVE, span=result.span)
+    return Apply(function, tuple(params.values()), type=result.type, span=result.span)

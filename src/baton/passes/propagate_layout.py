@@ -1,0 +1,116 @@
+"""Carry the channel-blocked layout from one convolution to the next.
+
+Each convolution arrives between `to_blocks` and `from_blocks`. The rules push `from_blocks` down through
+whatever can work on blocks, until it meets a `to_blocks` and both vanish.
+"""
+
+from __future__ import annotations
+
+from baton import ops
+from baton.base.rewrite import RuleSet, rule
+from baton.graph import OPERATORS, Call, Function, Fusion, Node
+from baton.tensor import axes_of, axis_of
+
+
+def _blocks_of(x: Node) -> Node | None:
+    return x.operands[0] if x.head is ops.from_blocks else None
+
+
+@rule(ops.to_blocks)
+def cancel_conversions(call: Call, _: None) -> Node | None:
+    blocks = _blocks_of(call.args[0])
+    return blocks if blocks and blocks.type is call.type else None
+
+
+@rule(*(op for op in OPERATORS.values() if op.fusion is Fusion.ELEMENTWISE and op.name.startswith("core.")))
+def map_over_blocks(call: Call, _: None) -> Node | None:
+    leader = next((_blocks_of(x) for x in call.args if x.shape == call.shape and _blocks_of(x)), None)
+    shapes = [(1,) * (call.rank - x.rank) + x.shape for x in call.args]
+    if leader is None or any(shape[1] not in (1, call.shape[1]) for shape in shapes):
+        return None
+
+    def blocked(x: Node, shape: tuple[object, ...]) -> Node:
+        if shape[1] == 1:
+            return ops.reshape(x, shape=(*shape, 1)) if x.rank else x
+        return ops.to_blocks(x if x.shape == shape else ops.reshape(x, shape=shape), block=leader.shape[-1])
+
+    return ops.from_blocks(call.op(*map(blocked, call.args, shapes), **call.attrs))
+
+
+@rule(ops.max_pool, ops.sum_pool)
+def pool_blocks(call: Call, _: None) -> Node | None:
+    blocks = _blocks_of(call.args[0])
+    return blocks and ops.from_blocks(call.op(blocks, **call.attrs))
+
+
+@rule(ops.reduce_sum, ops.reduce_max, ops.reduce_min)
+def reduce_image_of_blocks(call: Call, _: None) -> Node | None:
+    blocks, axes = _blocks_of(call.args[0]), axes_of(call.attrs["axes"], call.args[0].rank)
+    if blocks is None or not {0, 1}.isdisjoint(axes):
+        return None
+    return ops.from_blocks(call.op(blocks, **(call.attrs | {"axes": axes})))
+
+
+@rule(ops.pad)
+def pad_blocks(call: Call, _: None) -> Node | None:
+    blocks, padding = _blocks_of(call.args[0]), call.attrs["padding"]
+    if blocks is None or padding[1] != (0, 0):
+        return None
+    return ops.from_blocks(ops.pad(blocks, call.args[1], **(call.attrs | {"padding": (*padding, (0, 0))})))
+
+
+@rule(ops.take)
+def take_pixels_of_blocks(call: Call, _: None) -> Node | None:
+    x, indices = call.args
+    blocks, axis = _blocks_of(x), axis_of(call.attrs["axis"], x.rank)
+    return ops.from_blocks(ops.take(blocks, indices, axis=axis)) if blocks and axis > 1 else None
+
+
+@rule(ops.slice_)
+def slice_blocks(call: Call, _: None) -> Node | None:
+    blocks = _blocks_of(call.args[0])
+    if blocks is None:
+        return None
+    block, (starts, sizes, steps) = (
+        blocks.shape[-1],
+        (list(call.attrs[a]) for a in ("starts", "sizes", "steps")),
+    )
+    if (starts[1] % block, sizes[1] % block, steps[1]) != (0, 0, 1):
+        return None
+    starts[1], sizes[1] = starts[1] // block, sizes[1] // block
+    return ops.from_blocks(ops.slice_(blocks, starts=[*starts, 0], sizes=[*sizes, block], steps=[*steps, 1]))
+
+
+@rule(ops.concatenate)
+def concatenate_blocks(call: Call, _: None) -> Node | None:
+    leader = next(filter(None, map(_blocks_of, call.args)), None)
+    if leader is None or any(x.shape[1] % leader.shape[-1] != 0 for x in call.args):
+        return None
+    pieces = [ops.to_blocks(x, block=leader.shape[-1]) for x in call.args]
+    return ops.from_blocks(ops.concatenate(*pieces, axis=axis_of(call.attrs["axis"], call.rank)))
+
+
+@rule(ops.to_blocks, ops.from_blocks)
+def reshape_single_pixel(call: Call, _: None) -> Node | None:
+    plain = call if call.op is ops.from_blocks else call.args[0]
+    return ops.reshape(call.args[0], shape=call.shape) if set(plain.shape[2:]) <= {1} else None
+
+
+_PUSH_DOWN = RuleSet[Node, None](
+    [
+        cancel_conversions,
+        map_over_blocks,
+        pool_blocks,
+        reduce_image_of_blocks,
+        pad_blocks,
+        take_pixels_of_blocks,
+        slice_blocks,
+        concatenate_blocks,
+    ]
+)
+# Afterwards, since a reshape would hide the layout from the other rules.
+_TIDY = RuleSet[Node, None]([reshape_single_pixel])
+
+
+def propagate_layout(function: Function) -> Function:
+    return function.with_body(_TIDY.rewrite(_PUSH_DOWN.rewrite(function.body, None), None))

@@ -1,0 +1,121 @@
+"""Local identities. Each holds for every value, NaN and signed zeros included."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from baton import ops
+from baton.base.rewrite import RuleSet, rule
+from baton.graph import Call, Constant, Function, GetItem, Node, Tuple
+from baton.tensor import axes_of
+
+
+def is_filled_with(x: Node, value: float) -> bool:
+    """Whether `x` is a constant that has just the bits of `value` in every element."""
+    if not isinstance(x, Constant) or not x.value.size:
+        return False
+    wanted = np.array(value).astype(x.value.dtype).tobytes()
+    return x.value.flat[0].tobytes() == wanted and x.value.tobytes() == wanted * x.value.size
+
+
+@rule(GetItem)
+def take_known_field(item: GetItem, _: None) -> Node | None:
+    return item.tuple.fields[item.index] if isinstance(item.tuple, Tuple) else None
+
+
+@rule(ops.reshape, ops.broadcast_to, ops.cast, ops.bitcast, ops.tile)
+def drop_change_to_same_type(call: Call, _: None) -> Node | None:
+    return call.args[0] if call.type is call.args[0].type else None
+
+
+@rule(ops.slice_)
+def drop_whole_slice(call: Call, _: None) -> Node | None:
+    return call.args[0] if call.type is call.args[0].type and set(call.attrs["steps"]) <= {1} else None
+
+
+@rule(ops.pad)
+def drop_empty_padding(call: Call, _: None) -> Node | None:
+    return call.args[0] if set(call.attrs["padding"]) <= {(0, 0)} else None
+
+
+@rule(ops.concatenate)
+def drop_empty_pieces(call: Call, _: None) -> Node | None:
+    pieces = [x for x in call.args if x.shape[call.attrs["axis"]] != 0]
+    return pieces[0] if len(pieces) == 1 and pieces[0].type is call.type else None
+
+
+@rule(ops.reshape)
+def merge_reshapes(call: Call, _: None) -> Node | None:
+    (x,) = call.args
+    return ops.reshape(x.operands[0], shape=call.shape) if x.head is ops.reshape else None
+
+
+@rule(ops.transpose)
+def merge_transposes(call: Call, _: None) -> Node | None:
+    (x,) = call.args
+    if not (isinstance(x, Call) and x.op is ops.transpose):
+        return None
+    return ops.transpose(x.args[0], axes=[x.attrs["axes"][axis] for axis in call.attrs["axes"]])
+
+
+@rule(ops.transpose)
+def reshape_if_nothing_moves(call: Call, _: None) -> Node | None:
+    (x,) = call.args
+    moving = [axis for axis in axes_of(call.attrs["axes"], x.rank) if x.shape[axis] != 1]
+    return ops.reshape(x, shape=call.shape) if moving == sorted(moving) else None
+
+
+# `x + 0.0` is not x when x is -0.0, but `x + -0.0` always is.
+_NEUTRAL = {ops.add: -0.0, ops.subtract: 0.0, ops.multiply: 1, ops.divide: 1, ops.power: 1}
+
+
+@rule(*_NEUTRAL)
+def drop_neutral_operand(call: Call, _: None) -> Node | None:
+    orders = [call.args, call.args[::-1]] if call.op in (ops.add, ops.multiply) else [call.args]
+    return next((x for x, y in orders if x.type is call.type and is_filled_with(y, _NEUTRAL[call.op])), None)
+
+
+@rule(ops.where)
+def decide_choice(call: Call, _: None) -> Node | None:
+    condition, x, y = call.args
+    picked = x if is_filled_with(condition, True) else y if is_filled_with(condition, False) else None
+    return picked and ops.broadcast_to(picked, shape=call.shape)
+
+
+@rule(ops.conv, ops.max_pool, ops.sum_pool)
+def absorb_padding(call: Call, _: None) -> Node | None:
+    """A window pads by itself, if the value is the one that it would use."""
+    padded, *rest = call.args
+    if not (isinstance(padded, Call) and padded.op is ops.pad and padded.attrs["mode"] == "constant"):
+        return None
+    (x, value), given = padded.args, padded.attrs["padding"]
+    end = x.rank if call.op is ops.conv else 2 + len(call.attrs["size"])
+    if not is_filled_with(value, x.dtype.lowest if call.op is ops.max_pool else 0):
+        return None
+    if {*given[:2], *given[end:]} != {(0, 0)} or not all(
+        isinstance(n, int) and n >= 0 for p in given for n in p
+    ):
+        return None
+    own = call.attrs["padding"] or [(0, 0)] * (end - 2)
+    padding = [(a + c, b + d) for (a, b), (c, d) in zip(own, given[2:end], strict=True)]
+    return call.op(x, *rest, **(call.attrs | {"padding": padding}))
+
+
+RULES = (
+    take_known_field,
+    drop_change_to_same_type,
+    drop_whole_slice,
+    drop_empty_padding,
+    drop_empty_pieces,
+    merge_reshapes,
+    merge_transposes,
+    reshape_if_nothing_moves,
+    drop_neutral_operand,
+    decide_choice,
+    absorb_padding,
+)
+_SIMPLIFIER = RuleSet[Node, None](RULES)
+
+
+def simplify(function: Function) -> Function:
+    return function.with_body(_SIMPLIFIER.rewrite(function.body, None))
