@@ -14,6 +14,7 @@ from baton.ops.activations import (
     sigmoid,
     softplus,
 )
+from baton.ops.adaptive_pooling import adaptive_average_pool, adaptive_max_pool
 from baton.ops.binary import (
     add,
     atan2,
@@ -38,12 +39,18 @@ from baton.ops.binary import (
     subtract,
     trunc_mod,
 )
+from baton.ops.blocks import depth_to_space, dilate, patches, space_to_depth
+from baton.ops.contraction import einsum
 from baton.ops.convolution import conv
 from baton.ops.creation import extents, iota, shape_of
 from baton.ops.dynamic import provided, read_extents, with_extents, with_named_extents
 from baton.ops.elementwise import bitcast, cast, where
+from baton.ops.fourier import dft
 from baton.ops.indexing import gather_nd, take, take_along
+from baton.ops.interpolation import weighted_take
+from baton.ops.layout import from_blocks, to_blocks
 from baton.ops.linear import dense, matmul
+from baton.ops.masks import one_hot, trilu
 from baton.ops.normalization import (
     batch_norm,
     group_norm,
@@ -55,6 +62,7 @@ from baton.ops.normalization import (
 )
 from baton.ops.padding import pad
 from baton.ops.pooling import average_pool, max_pool, sum_pool
+from baton.ops.random import random_bits, random_normal, random_uniform, threefry
 from baton.ops.reduction import (
     argmax,
     argmin,
@@ -64,8 +72,11 @@ from baton.ops.reduction import (
     reduce_product,
     reduce_sum,
 )
+from baton.ops.resizing import resize
+from baton.ops.sampling import deformable_conv, grid_sample
 from baton.ops.shape import broadcast_to, reshape, squeeze, tile, transpose, unsqueeze
 from baton.ops.slicing import concatenate, flip, slice_, slice_bounds, split
+from baton.ops.transposed_convolution import conv_transpose
 from baton.ops.unary import (
     abs_,
     acos,
@@ -99,11 +110,14 @@ from baton.ops.unary import (
     tanh,
     trunc,
 )
+from baton.ops.views import diagonal, fusion_barrier, sliding_window
 
 __all__ = [
     "abs_",
     "acos",
     "acosh",
+    "adaptive_average_pool",
+    "adaptive_max_pool",
     "add",
     "argmax",
     "argmin",
@@ -125,10 +139,17 @@ __all__ = [
     "clip",
     "concatenate",
     "conv",
+    "conv_transpose",
     "cos",
     "cosh",
+    "deformable_conv",
     "dense",
+    "depth_to_space",
+    "dft",
+    "diagonal",
+    "dilate",
     "divide",
+    "einsum",
     "elu",
     "equal",
     "erf",
@@ -139,10 +160,13 @@ __all__ = [
     "floor",
     "floor_divide",
     "floor_mod",
+    "from_blocks",
+    "fusion_barrier",
     "gather_nd",
     "gelu",
     "greater",
     "greater_equal",
+    "grid_sample",
     "group_norm",
     "hard_sigmoid",
     "hard_swish",
@@ -167,10 +191,15 @@ __all__ = [
     "multiply",
     "negative",
     "not_equal",
+    "one_hot",
     "pad",
+    "patches",
     "power",
     "prelu",
     "provided",
+    "random_bits",
+    "random_normal",
+    "random_uniform",
     "read_extents",
     "reciprocal",
     "reduce_max",
@@ -180,6 +209,7 @@ __all__ = [
     "reduce_sum",
     "relu",
     "reshape",
+    "resize",
     "right_shift",
     "rint",
     "rms_norm",
@@ -192,8 +222,10 @@ __all__ = [
     "sinh",
     "slice_",
     "slice_bounds",
+    "sliding_window",
     "softmax",
     "softplus",
+    "space_to_depth",
     "split",
     "sqrt",
     "squeeze",
@@ -203,11 +235,15 @@ __all__ = [
     "take_along",
     "tan",
     "tanh",
+    "threefry",
     "tile",
+    "to_blocks",
     "transpose",
+    "trilu",
     "trunc",
     "trunc_mod",
     "unsqueeze",
+    "weighted_take",
     "where",
     "with_extents",
     "with_named_extents",
