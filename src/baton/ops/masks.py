@@ -27,10 +27,12 @@ def as_positions(x: Node) -> Node:
     return as_dtype(x, int64)
 
 
+def _one_hot_reference(indices: Array, on: Array, off: Array, *, depth: int, axis: int) -> Array:
+    return np.moveaxis(np.where(indices[..., None] == np.arange(depth), on, off), -1, axis)
+
+
 @composite(
-    reference=lambda indices, on, off, depth, axis: np.moveaxis(
-        np.where(indices[..., None] == np.arange(depth), on, off), -1, axis
-    ),
+    reference=_one_hot_reference,
     samples=[
         sample(i64[2, 3], f32[()], f32[()], depth=5),
         sample(between(i32["n", 2], 0, 5), i64[()], i64[()], depth=symbol("n"), axis=0),

@@ -82,7 +82,7 @@ def random_bits(key: Node, *, shape: tuple[Extent, ...]) -> Node:
 
 def _precision(dtype: DType) -> int:
     require(dtype.is_float, f"the dtype must be a float, not {dtype}")
-    return int(ml_dtypes.finfo(dtype.numpy).nmant) + 1
+    return int(ml_dtypes.finfo(dtype.numpy).nmant) + 1  # type: ignore[no-untyped-call]
 
 
 def uniform_reference(key: Array, *, shape: tuple[int, ...], dtype: DType) -> Array:

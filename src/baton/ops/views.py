@@ -48,7 +48,7 @@ def _window_reference(
     x: Array, *, axes: tuple[int, ...], sizes: tuple[int, ...], strides: tuple[int, ...]
 ) -> Array:
     steps = {axis % x.ndim: stride for axis, stride in zip(axes, strides, strict=True)}
-    windows = np.lib.stride_tricks.sliding_window_view(x, sizes, axes)  # type: ignore[call-overload]
+    windows = np.lib.stride_tricks.sliding_window_view(x, sizes, axes)
     return np.array(windows[*(slice(None, None, steps.get(axis)) for axis in range(x.ndim))])
 
 

@@ -34,7 +34,7 @@ def _set_diagonals_reference(
 ) -> Array:
     result, bands = data.copy(), diagonal[..., None, :] if k1 == k2 else diagonal
     for k in range(k1, k2 + 1):
-        rows, columns = np.nonzero(np.eye(*data.shape[-2:], k=k))
+        rows, columns = np.nonzero(np.eye(data.shape[-2], data.shape[-1], k))
         right = super_diag_right_align if k > 0 else sub_diag_right_align
         skipped = bands.shape[-1] - len(rows) if right else 0
         result[..., rows, columns] = bands[..., k2 - k, skipped : skipped + len(rows)]

@@ -223,7 +223,7 @@ def _window_reference(
     data: Array, *, axis: int, window_shape: tuple[int, ...], strides: tuple[int, ...]
 ) -> Array:
     windows = np.lib.stride_tricks.sliding_window_view(data, (*data.shape[:axis], *window_shape))
-    picked = windows[*[0] * (axis % data.ndim), *(slice(None, None, step) for step in strides)]
+    picked = windows[(0,) * (axis % data.ndim)][*(slice(None, None, step) for step in strides)]
     return np.moveaxis(picked, range(len(strides)), range(axis % data.ndim, data.ndim)).copy()
 
 
@@ -238,6 +238,6 @@ def _window_reference(
 def sliding_window(
     data: Node, *, axis: int, window_shape: tuple[Extent, ...], strides: tuple[int, ...]
 ) -> Node:
-    """Every window over the axes from `axis` on. Those come to count windows, and the window's own go last."""
+    """Every window over the axes from `axis` on. Those then count windows, and the window's own go last."""
     axes = range(axis_of(axis, data.rank), data.rank)
     return ops.sliding_window(data, axes=axes, sizes=window_shape, strides=strides)

@@ -112,8 +112,8 @@ def _position(core: Operator, find: Callable[..., Array], best: str) -> None:
         moved = ops.transpose(data, axes=sorted(range(data.rank), key=axes.__contains__))
         count = scalar.volume(shape[a] for a in axes)
         rows = ops.reshape(moved, shape=[*_folded_shape(shape, axes, keepdims=False), count])
-        found = as_dtype(core(rows, axis=-1, last=bool(select_last_index)), int32)
-        return ops.reshape(found, shape=_folded_shape(shape, axes, keepdims))
+        found = core(rows, axis=-1, last=bool(select_last_index))
+        return ops.reshape(as_dtype(found, int32), shape=_folded_shape(shape, axes, keepdims))
 
     definition.__doc__ = (
         f"The int32 position of the {best} element, in row-major order over the reduced axes."
@@ -192,12 +192,8 @@ _moments("mean_std", "The mean and the standard deviation.", root=True, with_mea
 _moments("mean_variance", "The mean and the variance.", root=False, with_mean=True)
 
 
-def _logsumexp_reference(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
-    return np.asarray(np.logaddexp.reduce(x, axes, keepdims=keepdims))
-
-
 @composite(
-    reference=in_float64(_over_axes(_logsumexp_reference)),
+    reference=in_float64(_over_axes(np.logaddexp.reduce)),
     samples=[
         sample(between(f32[2, "n"], 1000, 1010)),
         sample(f16[2, 3, 4], axis=(0, 2), keepdims=True),

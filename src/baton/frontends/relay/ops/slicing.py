@@ -171,7 +171,8 @@ def _set_reference(data: Array, v: Array, begin: Array, end: Array, strides: Arr
     if 0 in steps:
         raise InputError("a step cannot be 0")
     result, bounds = data.copy(), _by_axis(data.ndim, None, begin.tolist(), end.tolist(), steps)
-    part = result[*(slice(*run) for run in bounds.values()), ...]
+    place: Any = (*(slice(*run) for run in bounds.values()), ...)
+    part = result[place]
     if part.shape != v.shape:
         raise InputError(f"v has shape {show(v.shape)} but must have {show(part.shape)}")
     part[...] = v
