@@ -224,7 +224,7 @@ def _window_reference(
 ) -> Array:
     windows = np.lib.stride_tricks.sliding_window_view(data, (*data.shape[:axis], *window_shape))
     picked = windows[(0,) * (axis % data.ndim)][*(slice(None, None, step) for step in strides)]
-    return np.moveaxis(picked, range(len(strides)), range(axis % data.ndim, data.ndim)).copy()
+    return np.array(np.moveaxis(picked, range(len(strides)), range(axis % data.ndim, data.ndim)))
 
 
 @composite(
