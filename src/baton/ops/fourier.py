@@ -98,6 +98,8 @@ def dft(real: Node, imaginary: Node, *, axis: int = -1, inverse: bool = False) -
     order = [*(other for other in range(real.rank) if other != axis), axis]
     *batch, length = shape = [real.shape[a] for a in order]
     a, b = wide_floats(real, imaginary)
+    if length == 0:
+        return real, imaginary
     # Swapping the two parts before and after turns the transform into its inverse.
     z = _each(transpose, (b, a) if inverse else (a, b), axes=order)
     a, b = _transform_rows(_each(reshape, z, shape=(volume(batch), length)))
