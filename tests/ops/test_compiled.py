@@ -10,6 +10,7 @@ from tests.support import Case, assert_same, flatten
 CORE = [name for name in sorted(graph.OPERATORS) if name.startswith("core.")]
 
 
+@pytest.mark.filterwarnings("ignore:.*division by zero")
 @pytest.mark.parametrize("level", [0, 3])
 @pytest.mark.parametrize("name", CORE)
 def test_native_code_gives_the_reference_answer(name, level):

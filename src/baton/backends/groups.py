@@ -47,6 +47,7 @@ class Group:
         names = dict.fromkeys(call.op.name.rpartition(".")[2] for call in self.members)
         self.name = "_".join(names)[:_LONGEST_NAME]
         self.inputs = [tensor.placeholder(p.shape, p.dtype, p.name) for p in function.params]
+        self.symbols = list({symbol: None for call in self.members for symbol in call.attrs.symbols})
         self.assumes = tuple({r.condition: None for call in self.members for r in requirements_of(call)})
         self.anchor = next((call for call in self.members if call.op.fusion is Fusion.CONTRACTION), None)
         self.tensors: dict[Node, Tensor] = dict(zip(function.params, self.inputs, strict=True))

@@ -80,7 +80,9 @@ class Assembler:
             *(symbol for k in kernels for symbol in k.scalars),
         ]
         private_words = {thing: word for word, thing in enumerate(dict.fromkeys(private), layout.private)}
-        word_of |= {**private_words, **{value: private_words[slot] for value, slot in slots.items()}}
+        word_of.update(
+            [*private_words.items(), *((value, private_words[slot]) for value, slot in slots.items())]
+        )
 
         prologue, entry = (
             self._write(prologue_of(written, fused, layout, private_words)),

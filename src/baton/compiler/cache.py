@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import secrets
 from pathlib import Path
 
 import llvmlite
 import platformdirs
 
 from baton.backends.cpu.codegen.module import ModuleText
+from baton.base.errors import BatonError
+from baton.base.files import replacing
 from baton.runtime.program import MachineCode
 
 LARGEST_CACHE = 256 << 20
@@ -35,7 +36,7 @@ def machine_code(module: ModuleText) -> MachineCode:
             path.touch()
             return MachineCode(triple, features, contents[32:])
     code = module.machine_code()
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, BatonError):
         _store(path, _digest(code.object) + code.object)
     return code
 
@@ -46,9 +47,8 @@ def _digest(data: bytes) -> bytes:
 
 def _store(path: Path, contents: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{secrets.token_hex(8)}.object")
-    partial.write_bytes(contents)
-    partial.replace(path)
+    with replacing(path) as file:
+        file.write(contents)
     room = LARGEST_CACHE
     for entry in sorted(path.parent.glob("*.object"), key=os.path.getmtime, reverse=True):
         if (room := room - entry.stat().st_size) < 0:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from baton import scalar
 from baton.base.dtype import index
 from baton.loops import ir
-from baton.scalar import Const, Facts
+from baton.scalar import Const, Expr, Facts, Op, Var
 
 
 def simplify(kernel: ir.Kernel) -> ir.Kernel:
@@ -25,7 +25,7 @@ def simplify_stmt(stmt: ir.Stmt, facts: Facts) -> ir.Stmt:
         case ir.For(var, Const(value=count), body) if count <= 1:
             return simplify_stmt(ir.substitute(body, {var: 0}), facts) if count == 1 else ir.NOTHING
         case ir.Let(var, value, body) if isinstance(value, Const) or (
-            value.dtype is index and not value.reads_memory
+            is_pure_index(value) and not _divides(body, var)
         ):
             # Addresses are analysed as whole sums; a name in the way would hide a stride.
             return simplify_stmt(ir.substitute(body, {var: value}), facts)
@@ -33,3 +33,13 @@ def simplify_stmt(stmt: ir.Stmt, facts: Facts) -> ir.Stmt:
     if isinstance(stmt, ir.For | ir.If | ir.Allocate) and all(child is ir.NOTHING for child in children):
         return ir.NOTHING
     return stmt.rebuilt(stmt.exprs, tuple(children))
+
+
+def is_pure_index(value: Expr) -> bool:
+    return value.dtype is index and not value.reads_memory
+
+
+def _divides(body: ir.Stmt, var: Var) -> bool:
+    """A position that is taken apart keeps its name, so that its parts can be seen to add up to it again."""
+    parts = scalar.walk(*(e for stmt in ir.walk(body) for e in stmt.exprs))
+    return any(e.head is Op.FLOORMOD and e.operands[0] is var for e in parts)

@@ -10,12 +10,10 @@ import functools
 import json
 import mmap
 import os
-import secrets
 import struct
 import typing
 import zipfile
 import zlib
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -23,6 +21,7 @@ import safetensors.numpy
 
 from baton.base.dtype import Array, dtype_of
 from baton.base.errors import BatonError, FormatError
+from baton.base.files import replacing
 from baton.runtime.abi import ALIGNMENT
 from baton.runtime.program import Program
 
@@ -35,20 +34,8 @@ _PADDING_FIELD = 0xD935  # The id under which zip tools know alignment padding.
 
 
 def write(program: Program, path: str | os.PathLike[str]) -> None:
-    """Replace `path` only once the whole of the new file is on disk."""
-    target = Path(path)
-    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with open(partial, "xb") as file:
-            write_to(program, file)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, target)
-    except OSError as error:
-        raise BatonError(f"cannot write {target}: {error.strerror}") from None
-    finally:
-        if partial.exists():
-            partial.unlink()
+    with replacing(path) as file:
+        write_to(program, file)
 
 
 def write_to(program: Program, file: IO[bytes]) -> None:
@@ -83,7 +70,7 @@ def read_from(file: IO[bytes], contents: Any, name: str) -> Program:
         with zipfile.ZipFile(file) as archive:
             manifest = json.loads(archive.read(_MANIFEST))
             if manifest["version"] > FORMAT_VERSION:
-                problem = f"{name} has format version {manifest['version']}; this Baton reads up to {FORMAT_VERSION}"
+                problem = f"{name} has format version {manifest['version']}, and this is {FORMAT_VERSION}"
                 raise FormatError(problem, hint="upgrade Baton")
             weights = _mapped(archive.getinfo(_WEIGHTS), contents)
             blobs = {

@@ -64,7 +64,7 @@ def _converted(spec: TensorSpec, value: Any) -> Array:
             f"the input {spec.name!r} must be an array of {spec.dtype}, not a {type(value).__name__}"
         )
     if not hasattr(value, "dtype"):
-        # Python's numbers have no dtype of their own; they take the input's if that loses nothing but rounding.
+        # Python's numbers have no dtype of their own; they take the input's if that only rounds them.
         with np.errstate(all="ignore"):
             converted = array.astype(spec.dtype)
         if "float" in spec.dtype.name or np.array_equal(converted, array):

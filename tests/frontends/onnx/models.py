@@ -1,18 +1,13 @@
 """Write small models as text, and run them through Baton and through an independent runtime."""
 
-import os
-
 import numpy as np
 import onnx
+import onnxruntime
 from onnx.reference import ReferenceEvaluator
 
 from baton import graph, scalar
 from baton.frontends.onnx import import_model
 from tests.support import assert_same, flatten
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
-import onnxruntime
 
 
 def run(source, inputs, shapes=None):

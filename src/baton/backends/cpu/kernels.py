@@ -23,9 +23,9 @@ TEMPLATES: dict[Operator, Template] = {
 
 
 def kernel_of(function: Function, target: CpuTarget) -> Kernel:
-    """Its parameters are the group's, and then its results."""
+    """Its parameters are the group's, its results, and the symbols in its attributes."""
     with located(Member(-1)):
         group = Group(function)
         template = TEMPLATES.get(group.anchor.op) if group.anchor else None
         body = (template and template(group, target)) or generic(group, target)
-    return Kernel(group.name, (*group.inputs, *group.outputs), body, group.assumes)
+    return Kernel(group.name, (*group.inputs, *group.outputs, *group.symbols), body, group.assumes)

@@ -80,10 +80,10 @@ class ExpressionWriter:
                     e, (yield self._value(value, known)), (yield self._value(limit, known))
                 )
         known[e] = result
-        return result  # type: ignore[no-any-return]
+        return result
 
     def _sum(self, e: Expr, known: _Known) -> Steps[tuple[Value, int]]:
-        """The variable part and the constant. Outer variables are added first, so LLVM can hoist their sum."""
+        """The variable part and the constant. Outer variables come first, so LLVM can hoist their sum."""
         terms, offset = normal.split(e)
         total = literal(0, index)
         for atom in sorted(terms, key=self._depth):

@@ -9,7 +9,7 @@ from baton.base.dtype import DType, bool_, index, uint8
 
 
 class Place(NamedTuple):
-    """Where each lane's element is: `stride` elements apart from `pointer`, or else at a vector of pointers."""
+    """Where each lane's element is: `stride` elements apart from `pointer`, or at a vector of pointers."""
 
     pointer: str
     dtype: DType

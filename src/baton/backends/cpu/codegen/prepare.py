@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeGuard
 
@@ -11,7 +12,7 @@ from baton.backends.cpu.target import CpuTarget
 from baton.base.rewrite import RuleSet
 from baton.loops import Builder, Kernel, LoopKind, Stmt, ir, verify
 from baton.loops.bounds import guard_accesses
-from baton.loops.simplify import simplify
+from baton.loops.simplify import is_pure_index, simplify
 from baton.scalar import Buffer, Expr, Facts, Op, Prim, Var, normal
 from baton.scalar.simplify import facts_of_operand, join_quotient_and_remainder
 
@@ -33,22 +34,34 @@ def _flatten_buffers(kernel: Kernel) -> Kernel:
     for old in ir.allocated(kernel.body):
         extents = [scalar.simplify(scalar.maximum(extent, 0)) for extent in old.shape]
         flat[old] = Buffer(old.name, [scalar.volume(extents)], old.dtype)
-    body = ir.replace_buffers(kernel.body, flat, lambda old, indices: [scalar.ravel(indices, old.shape)])
+    body = ir.replace_buffers(kernel.body, flat, _position)
     params = [flat[buffer] for buffer in kernel.buffers]
     return replace(kernel, params=(*params, *kernel.scalars), body=body)
 
 
+def _position(buffer: Buffer, indices: Sequence[Expr]) -> list[Expr]:
+    not_empty = Facts().assuming(*(extent > 0 for extent in buffer.shape))
+    return [_JOIN.rewrite(scalar.ravel(indices, buffer.shape), not_empty)]
+
+
 def _lower(stmt: Stmt, facts: Facts, target: CpuTarget) -> Stmt:
+    if isinstance(stmt, ir.Let) and is_pure_index(stmt.value) and not _is_quotient(stmt.value):
+        return _lower(ir.substitute(stmt.body, {stmt.var: stmt.value}), facts, target)
     if isinstance(stmt, ir.Accumulate):
         stmt = _as_stores(stmt)
     elif _is_parallel(stmt) and _is_parallel(stmt.children[0]):
         stmt = _collapsed(stmt, facts)
-    exprs = [LEGALIZE.rewrite(_JOIN.rewrite(e, facts), target) for e in stmt.exprs]
+    exprs = [LEGALIZE.rewrite(e, target) for e in stmt.exprs]
     children = [_lower(child, stmt.facts_of_child(i, facts), target) for i, child in enumerate(stmt.children)]
     stmt = stmt.rebuilt(tuple(exprs), tuple(children))
     return (
         _unmask_full_vectors(stmt) if isinstance(stmt, ir.For) and stmt.kind is LoopKind.VECTORIZED else stmt
     )
+
+
+def _is_quotient(e: Expr) -> bool:
+    """A name keeps a division out of the loops below it. Anything else is better seen in the addresses."""
+    return e.head in (Op.FLOORDIV, Op.FLOORMOD)
 
 
 def _is_parallel(stmt: Stmt) -> TypeGuard[ir.For]:

@@ -216,9 +216,8 @@ class _Writer(ExpressionWriter):
         ]
         closure, unpack, arguments = self.code.stack(f"[{len(types)} x i64]"), FunctionText({}), []
         for position, (type, value) in enumerate(zip(types, held, strict=True)):
-            self.code.do(
-                f"store {type} {value}, ptr {self.code.pure(f'getelementptr i64, ptr {closure}, i64 {position}')}"
-            )
+            slot = self.code.pure(f"getelementptr i64, ptr {closure}, i64 {position}")
+            self.code.do(f"store {type} {value}, ptr {slot}")
             word = unpack.effect(f"getelementptr i64, ptr %closure, i64 {position}")
             arguments.append(f"{type} {unpack.effect(f'load {type}, ptr {word}')}")
         unpack.do(

@@ -30,7 +30,7 @@ class Value(NamedTuple):
 
 
 def type_name(dtype: DType, lanes: int = 1) -> str:
-    """16-bit floats are carried as their bits: LLVM would call a library that we lack for some of their uses."""
+    """16-bit floats are carried as their bits: for some of their uses LLVM calls a library that we lack."""
     element = "float" if dtype is float32 else "double" if dtype is float64 else f"i{dtype.bits}"
     return element if lanes == 1 else f"<{lanes} x {element}>"
 

@@ -88,6 +88,7 @@ def _nest(b: VectorBuilder, target: Load, value: Expr, loops: Mapping[Var, Exten
     lanes = _lanes(b, axes[-1], extents[-1], exprs[1]) if axes else None
 
     def store(*point: Expr) -> None:
+        point = (*point[:-1], b.let("position", point[-1])) if point else point
         place, element = (scalar.substitute(e, dict(zip(axes, point, strict=True))) for e in exprs)
         assert isinstance(place, Load)
         b.store(place, element)
@@ -128,7 +129,7 @@ def _is_one_long_row(extents: Sequence[Extent], target: CpuTarget) -> bool:
 def _tasks(
     b: VectorBuilder, extents: Sequence[Extent], threaded: bool, each: Extent | None = None
 ) -> Iterator[tuple[Var, ...]]:
-    """Loops over `extents`. The last few stay inside a task if one point, of `each` elements, is too little."""
+    """Loops over `extents`. The last few stay inside a task if a point, of `each` elements, is too little."""
     shared = len(extents) if threaded else 0
     while shared > 1 and isinstance(each, int) and each < _SMALLEST_TASK:
         shared -= 1

@@ -75,6 +75,7 @@ class VectorBuilder(Builder):
         with self.grid(extents[:-1], ["r"] * len(axes[:-1])) as outer:
 
             def items(i: Expr) -> list[Expr]:
+                i = self.let("position", i)
                 return [scalar.substitute(x, dict(zip(axes, (*outer, i), strict=True))) for x in values]
 
             def last_items(lane: Expr) -> list[Expr]:

@@ -1,0 +1,30 @@
+"""Writing a file without ever leaving half of one."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from baton.base.errors import BatonError
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once the whole of it is on disk."""
+    target = Path(path)
+    partial = target.parent / f".{secrets.token_hex(8)}.partial"
+    try:
+        with open(partial, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, target)
+    except OSError as error:
+        raise BatonError(f"cannot write {target}: {error.strerror}") from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()

@@ -1,0 +1,151 @@
+"""The commands. Each exits 0, or 1 with a message if the model or input is at fault, or 2 on wrong usage."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import baton
+from baton.cli import arrays, options
+from baton.cli.options import AsJson, Fill, Inputs, Level, ModelPath, Shapes, Target, Threads
+
+_WARM_UP_SECONDS = 0.2
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"baton {baton.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Compile tensor programs to native code, and run them."""
+
+
+@app.command(
+    epilog="Example: baton compile resnet18.onnx --input-shapes 'image:[1,3,224,224]' -o resnet18.baton"
+)
+def compile(
+    model: ModelPath,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default, MODEL with the suffix .baton.")
+    ] = None,
+    target: Target = "cpu",
+    opt_level: Level = 3,
+    shapes: Shapes = None,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compile a model and save it."""
+    output = output or model.with_suffix(".baton")
+    _refuse_overwriting(output, model)
+    start = time.perf_counter()
+    compiled = options.compiled(model, target, opt_level, shapes, threads)
+    compiled.save(output)
+    seconds = time.perf_counter() - start
+    lines = [f"wrote {output} in {seconds:.1f} s"]
+    lines += [f"  input   {spec}" for spec in compiled.inputs] + [
+        f"  output  {spec}" for spec in compiled.outputs
+    ]
+    _report({"output": str(output), "seconds": seconds}, lines, as_json)
+
+
+@app.command(epilog="Example: baton run resnet18.baton --inputs in.npz -o out.npz")
+def run(
+    model: ModelPath,
+    inputs: Inputs = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "--outputs", "-o", help="An .npz file for the outputs.")
+    ] = None,
+    fill: Annotated[
+        Fill, typer.Option("--fill-mode", help="The inputs' values, if no file is given.")
+    ] = Fill.RANDOM,
+    print_time: Annotated[bool, typer.Option("--print-time", help="Also time the model.")] = False,
+    target: Target = "cpu",
+    opt_level: Level = 3,
+    shapes: Shapes = None,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a model, compiling it first unless it is a saved one."""
+    _refuse_overwriting(output, model, inputs)
+    opened = options.opened(model, target, opt_level, shapes, threads)
+    given = arrays.inputs_for(opened.inputs, inputs, options.parse_shapes(shapes), fill)
+    results = opened.run(given)
+    if output:
+        arrays.save(output, results)
+    facts: dict[str, Any] = {
+        "outputs": {name: {"dtype": x.dtype.name, "shape": x.shape} for name, x in results.items()}
+    }
+    lines = [f"{name}: {x.dtype}{list(x.shape)} {arrays.glimpse(x)}" for name, x in results.items()]
+    if print_time:
+        facts |= _timed(opened, given, 1.0)
+        lines.append(_timing_line(facts))
+    _report(facts, lines, as_json)
+
+
+@app.command(epilog="Example: baton bench resnet18.onnx --threads 2")
+def bench(
+    model: ModelPath,
+    inputs: Inputs = None,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to keep running it.")] = 2.0,
+    target: Target = "cpu",
+    opt_level: Level = 3,
+    shapes: Shapes = None,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a model's latency."""
+    opened = options.opened(model, target, opt_level, shapes, threads)
+    facts = _timed(
+        opened, arrays.inputs_for(opened.inputs, inputs, options.parse_shapes(shapes), Fill.RANDOM), seconds
+    )
+    _report(facts, [_timing_line(facts)], as_json)
+
+
+def _timed(model: baton.Model, inputs: dict[str, Any], seconds: float) -> dict[str, Any]:
+    for duration in (min(_WARM_UP_SECONDS, seconds), seconds):
+        stamps = [time.perf_counter()]
+        while len(stamps) < 2 or stamps[-1] - stamps[0] < duration:
+            model.run(inputs)
+            stamps.append(time.perf_counter())
+    best, median, slow = np.percentile(np.diff(stamps) * 1e3, [0, 50, 90])
+    return {"runs": len(stamps) - 1, "median_ms": median, "best_ms": best, "p90_ms": slow}
+
+
+def _timing_line(facts: dict[str, Any]) -> str:
+    median, best, slow = (f"{facts[name]:.4g} ms" for name in ("median_ms", "best_ms", "p90_ms"))
+    return f"median {median}, best {best}, 90th percentile {slow}, over {facts['runs']} runs"
+
+
+def _refuse_overwriting(output: Path | None, *sources: Path | None) -> None:
+    if output and output.resolve() in [source.resolve() for source in sources if source]:
+        raise baton.BatonError(
+            f"the output would overwrite {output}, which is being read", hint="choose another with -o"
+        )
+
+
+def _report(facts: dict[str, Any], lines: list[str], as_json: bool) -> None:
+    print(json.dumps(facts) if as_json else "\n".join(lines))
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        app(prog_name="baton")
+    except baton.BatonError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,36 @@
+"""A progress bar for a compilation. It shows only on a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from baton.compiler.options import Observer
+from baton.graph import Function
+from baton.loops import Kernel
+
+
+class _Bar(Observer):
+    def __init__(self, progress: Progress, name: str) -> None:
+        self._progress, self._task = progress, progress.add_task(f"reading {name}", total=None)
+
+    def after_pass(self, name: str, function: Function) -> None:
+        self._progress.update(self._task, description="optimising the graph")
+
+    def after_kernel(self, kernel: Kernel, done: int, total: int) -> None:
+        # LLVM takes about as long as writing the kernels does.
+        self._progress.update(self._task, description="writing kernels", completed=done, total=2 * total)
+
+    def before_machine_code(self, llvm_ir: str) -> None:
+        self._progress.update(self._task, description="generating machine code")
+
+
+@contextmanager
+def progress_bar(name: str) -> Iterator[Observer]:
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        yield _Bar(progress, name)
