@@ -132,10 +132,10 @@ def average_pool(
     wide = averaging_dtype(same_dtype(x, kinds=NUMBERS))
     total = sum_pool(as_dtype(x, wide), size=size, strides=strides, padding=padding, dilation=dilation)
     window, counted = Window.of(size, strides, padding, dilation), Window.of(size, padding=counted_padding)
-    return as_dtype(divide(total, _tap_counts(x.shape, window, counted.padding, wide)), x.dtype)
+    return as_dtype(divide(total, tap_counts(x.shape, window, counted.padding, wide)), x.dtype)
 
 
-def _tap_counts(shape: tuple[Extent, ...], window: Window, counted: Padding, dtype: DType) -> Node:
+def tap_counts(shape: tuple[Extent, ...], window: Window, counted: Padding, dtype: DType) -> Node:
     """One number if every tap counts; otherwise one for each position, by pooling an image of ones."""
     ignored = [
         [scalar.as_extent(scalar.maximum(amount - kept, 0)) for amount, kept in zip(*sides, strict=True)]

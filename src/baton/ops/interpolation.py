@@ -1,0 +1,172 @@
+"""Reading a tensor between its elements, which resizing and sampling share.
+
+Positions and weights are small tables in the graph, so they fold to constants where the extents are known.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from baton import scalar
+from baton.base import numerics
+from baton.base.dtype import Array, DType, float32, float64, int64
+from baton.graph import Fusion, Node, between, f32, f64, i32, i64, rejected, sample
+from baton.graph.reference import check_indices
+from baton.ops.activations import clip
+from baton.ops.binary import add, bitwise_and, divide, greater_equal, less_equal, minimum, multiply, subtract
+from baton.ops.core import op
+from baton.ops.creation import extent_as_value, iota
+from baton.ops.elementwise import FLOATS, INTEGERS, as_dtype, where
+from baton.ops.reduction import reduce_sum
+from baton.ops.shape import unsqueeze
+from baton.ops.unary import abs_, floor, rint
+from baton.scalar import Expr, Extent
+from baton.tensor import Tensor, axis_of, compute, dims, require, require_shape, same_dtype, sum_over
+
+_RADIUS = {"linear": 1, "cubic": 2}
+MODES = ("nearest", *_RADIUS)
+
+
+def require_one_of(name: str, value: object, choices: Collection[str]) -> None:
+    require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def weighted(values: Array, weights: Array) -> Array:
+    """For references: the products, but 0 for a weight of 0 even if the value is not finite."""
+    return np.where(weights == 0, 0, values * weights)
+
+
+def _weighted_take_reference(x: Array, positions: Array, weights: Array, *, axis: int) -> Array:
+    axis %= x.ndim
+    *batch, count, taps = positions.shape
+    total = np.zeros((*x.shape[:axis], count, *x.shape[axis + 1 :]), x.dtype)
+    table = (*batch, *[1] * (axis - len(batch)), count, *[1] * (x.ndim - 1 - axis))
+    for tap in range(taps if total.size else 0):
+        check_indices(positions[..., tap], x.shape[axis], "the position")
+        values = np.take_along_axis(x, positions[..., tap].reshape(table), axis)
+        total += weighted(values, weights[..., tap].reshape(table))
+    return total
+
+
+@op(
+    fusion=Fusion.CONTRACTION,
+    reference=_weighted_take_reference,
+    samples=[
+        sample(f32[2, 5, 19], between(i64[3, 2], 0, 5), f32[3, 2], axis=1),
+        sample(f64["n", 2, "m"], between(i32["n", 19, 4], 0, 5), f64["n", 19, 4], axis=-1),
+        sample(np.array([np.inf, 2]), np.array([[0, 1]]), np.array([[0.0, 1.0]]), axis=0),
+        rejected(f32[5], i64[3, 2], f32[3, 1], axis=0, match="weights has shape"),
+        rejected(f32[2, 5], i64[2, 3, 2], f32[2, 3, 2], axis=0, match="batch axes"),
+    ],
+)
+def weighted_take(x: Tensor, positions: Tensor, weights: Tensor, *, axis: int) -> Tensor:
+    """Weighted sums of the slices of `x` along `axis`, by the tables [*batch, results, taps].
+
+    The batch axes run with the first axes of `x`. A tap of weight 0 adds nothing, even if it reads NaN.
+    """
+    same_dtype(positions, kinds=INTEGERS)
+    same_dtype(x, weights, kinds=FLOATS)
+    axis, (*batch, count, taps) = axis_of(axis, x.rank), dims(positions, min_rank=2)
+    require(len(batch) <= axis, f"the {len(batch)} batch axes must come before axis {axis}")
+    require_shape(positions, (*x.shape[: len(batch)], count, taps), "positions")
+    require_shape(weights, positions.shape, "weights")
+
+    def element(*point: Expr) -> Expr:
+        def term(tap: Expr) -> Expr:
+            entry = (*point[: len(batch)], point[axis], tap)
+            position = scalar.checked(positions[entry], x.shape[axis], "the position")
+            value = x[*point[:axis], position, *point[axis + 1 :]]
+            return scalar.select(weights[entry].eq(0), weights[entry], value * weights[entry])
+
+        return sum_over(taps, term)
+
+    return compute((*x.shape[:axis], count, *x.shape[axis + 1 :]), element)
+
+
+def blending_dtype(dtype: DType) -> DType:
+    """The float type to interpolate in."""
+    return dtype.accumulator if dtype.is_float else float32 if dtype.size < 4 else float64
+
+
+def rounded_to(x: Node, dtype: DType) -> Node:
+    return as_dtype(rint(x) if x.dtype.is_float and not dtype.is_float else x, dtype)
+
+
+def rounded_reference(x: Array, dtype: DType) -> Array:
+    return numerics.convert(x if dtype.is_float else np.rint(x), dtype)
+
+
+def is_within(positions: Node, extent: Extent) -> Node:
+    last = extent_as_value(extent - 1, positions.dtype)
+    return bitwise_and(greater_equal(positions, 0), less_equal(positions, last))
+
+
+def nearest_inside(positions: Node, extent: Extent) -> Node:
+    """Whole-numbered float positions as indices, of which those outside move to the edge."""
+    return clip(as_dtype(positions, int64), 0, extent_as_value(extent - 1, int64))
+
+
+@dataclass(frozen=True)
+class Taps:
+    """The whole-numbered positions [..., taps] around some coordinates on one axis, and their weights."""
+
+    positions: Node
+    weights: Node
+
+    @staticmethod
+    def around(
+        coordinates: Node, mode: str, cubic_a: float = -0.75, stretch: Node | None = None, limit: Extent = 1
+    ) -> Taps:
+        """`stretch`, which is at most `limit`, widens the filter."""
+        radius, centres = _RADIUS[mode] * limit, unsqueeze(coordinates, axes=(-1,))
+        offsets = subtract(
+            iota(extent=2 * radius, dtype=centres.dtype), extent_as_value(radius - 1, centres.dtype)
+        )
+        positions = add(floor(centres), offsets)
+        distance = abs_(subtract(positions, centres))
+        distance = minimum(divide(distance, stretch) if stretch else distance, _RADIUS[mode])
+        return Taps(positions, subtract(1, distance) if mode == "linear" else _cubic(distance, cubic_a))
+
+    def within(self, extent: Extent) -> Taps:
+        return Taps(self.positions, where(is_within(self.positions, extent), self.weights, 0))
+
+    def normalized(self) -> Taps:
+        return Taps(self.positions, divide(self.weights, reduce_sum(self.weights, axes=(-1,), keepdims=True)))
+
+    def blend(self, x: Node, axis: int) -> Node:
+        """Interpolate along `axis` of `x`, whose edges are repeated."""
+        indices = nearest_inside(self.positions, x.shape[axis])
+        return weighted_take(x, indices, as_dtype(self.weights, x.dtype), axis=axis)
+
+
+def _cubic(d: Node, a: float) -> Node:
+    """Keys' filter, factored so that it is exactly 0 at the distances 1 and 2."""
+    near = subtract(multiply(subtract(multiply(d, a + 2), 1), d), 1)
+    far = multiply(multiply(subtract(d, 2), subtract(d, 2)), a)
+    return multiply(subtract(d, 1), where(less_equal(d, 1), near, far))
+
+
+def taps_reference(
+    coordinates: Array, mode: str, a: float = -0.75, stretch: float = 1
+) -> Iterator[tuple[Array, Array]]:
+    """For references: the positions and the weights of each tap."""
+    radius = math.ceil(_RADIUS[mode] * stretch)
+    for offset in range(1 - radius, radius + 1):
+        positions = np.floor(coordinates) + offset
+        d = np.abs(positions - coordinates) / stretch
+        near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
+        yield (
+            positions,
+            np.where(d >= _RADIUS[mode], 0, 1 - d if mode == "linear" else np.where(d < 1, near, far)),
+        )
+
+
+def inside_reference(positions: Array, extent: int) -> tuple[Array, Array]:
+    """For references: `nearest_inside` and `is_within`."""
+    return np.clip(numerics.convert(positions, int64), 0, extent - 1), (positions >= 0) & (
+        positions <= extent - 1
+    )
