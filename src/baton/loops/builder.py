@@ -28,13 +28,19 @@ class Builder:
         self._scopes[-1].append(stmt)
 
     @contextmanager
+    def collecting(self) -> Iterator[list[Stmt]]:
+        """Keep statements aside, in the list that this gives, instead of emitting them."""
+        self._scopes.append(statements := [])
+        try:
+            yield statements
+        finally:
+            self._scopes.pop()
+
+    @contextmanager
     def scope(self, wrap: Callable[[Stmt], Stmt] = lambda body: body) -> Iterator[None]:
         """Collect statements, then emit `wrap` of them."""
-        self._scopes.append([])
-        try:
+        with self.collecting() as body:
             yield
-        finally:
-            body = self._scopes.pop()
         self.emit(wrap(_close(body)))
 
     @contextmanager
