@@ -39,7 +39,7 @@ from baton.ops.binary import (
     subtract,
     trunc_mod,
 )
-from baton.ops.blocks import depth_to_space, dilate, patches, space_to_depth
+from baton.ops.blocks import depth_to_space, dilate, space_to_depth
 from baton.ops.contraction import einsum
 from baton.ops.convolution import conv
 from baton.ops.creation import extents, iota, shape_of
@@ -193,7 +193,6 @@ __all__ = [
     "not_equal",
     "one_hot",
     "pad",
-    "patches",
     "power",
     "prelu",
     "provided",

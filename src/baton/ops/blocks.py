@@ -1,4 +1,4 @@
-"""Rearranging the blocks and windows of images [n, c, *image]."""
+"""Rearranging the pixels of images [n, c, *image]."""
 
 from __future__ import annotations
 
@@ -11,8 +11,7 @@ from baton.base.dtype import Array
 from baton.graph import Fusion, Node, boolean, f16, f32, i64, rejected, sample
 from baton.ops.core import composite, op
 from baton.ops.shape import require_one_per_axis, reshape, transpose
-from baton.ops.windows import Window
-from baton.scalar import Expr, Extent
+from baton.scalar import Expr
 from baton.tensor import Tensor, compute, dims, require, require_equal, require_shape, same_dtype, show
 
 
@@ -44,38 +43,6 @@ def dilate(x: Tensor, value: Tensor, *, strides: tuple[int, ...]) -> Tensor:
         return scalar.select(on_grid, x[[i // step for i, step in axes]], value[()])
 
     return compute([(n - 1) * step + 1 for n, step in zip(x.shape, strides, strict=True)], element)
-
-
-def _patches_reference(x: Array, *, size: tuple[int, ...], **steps: tuple[int, ...] | None) -> Array:
-    window = Window.of(size, steps["strides"], None, steps["dilation"])
-    stacked = np.stack([under for _, under in window.taps(x, 0)], 2)
-    return stacked.reshape(*x.shape[:2], *size, *stacked.shape[3:])
-
-
-@op(
-    fusion=Fusion.MOVEMENT,
-    reference=_patches_reference,
-    samples=[
-        sample(f32[1, 2, 4, 7], size=(2, 3), strides=(2, 1), dilation=(1, 2)),
-        sample(i64["n", 1, "w"], size=(2,), strides=(2,)),
-        rejected(f32[1, 1, 2], size=(3,), match="window spans"),
-    ],
-)
-def patches(
-    x: Tensor,
-    *,
-    size: tuple[Extent, ...],
-    strides: tuple[int, ...] | None = None,
-    dilation: tuple[int, ...] | None = None,
-) -> Tensor:
-    """What each tap of a sliding window reads in each of its places: [n, c, *size, *places]."""
-    batch, channels, *image = dims(x, rank=2 + len(size))
-    window = Window.of(size, strides, None, dilation)
-
-    def element(n: Expr, c: Expr, *point: Expr) -> Expr:
-        return x[n, c, *window.source(point[len(size) :], point[: len(size)])]
-
-    return compute((batch, channels, *size, *window.output_shape(image)), element)
 
 
 def _places(channels: int, blocks: tuple[int, ...], by_channel: bool) -> list[tuple[slice, list[slice]]]:

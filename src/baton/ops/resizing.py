@@ -55,10 +55,10 @@ def _coordinates_reference(kind: str, n: int, size: int, scale: Any) -> Array:
     if kind == "align_corners":
         return i * (n - 1) / (width - 1) if width > 1 else 0 * i
     i += 0 if kind == "asymmetric" else 0.5
+    centre = 0.5 * (kind == "half_pixel_symmetric")
+    i -= centre * size
     source = i * n / size if scale is None else (i.astype(scale.dtype) / scale).astype(np.float64)
-    if kind == "half_pixel_symmetric":
-        source += n / 2 * (1 - size / width)
-    source -= 0 if kind in ("asymmetric", "tf_half_pixel_for_nn") else 0.5
+    source += centre * n - (0 if kind in ("asymmetric", "tf_half_pixel_for_nn") else 0.5)
     return source * (size > 1 or kind != "pytorch_half_pixel")
 
 
@@ -89,7 +89,7 @@ def resize_reference(x: Array, scales: Any = None, roi: Any = None, **how: Any) 
         y = _axis_reference(y.swapaxes(axis, -1), size, scale, bounds, how).swapaxes(axis, -1)
         if bounds is not None:
             _, here = inside_reference(crop_reference(x.shape[axis], size, *bounds), x.shape[axis])
-            inside = inside & here.reshape(size, *[1] * (x.ndim - 1 - axis % x.ndim))  # type: ignore[assignment]
+            inside = inside & here.reshape(size, *[1] * (x.ndim - 1 - axis % x.ndim))
     y = rounded_reference(y, dtype) if blends else y
     return np.where(inside, y, rounded_reference(np.array(float(how["extrapolation"])), dtype))
 
@@ -109,6 +109,8 @@ def _coordinates(kind: str, extent: Extent, size: Extent, scale: Node | None) ->
     if kind == "align_corners":
         return where(greater(width, 1), divide(multiply(i, subtract(n, 1)), subtract(width, 1)), 0)
     i = i if kind == "asymmetric" else add(i, 0.5)
+    if kind == "half_pixel_symmetric":  # It scales about the centres.
+        i = subtract(i, multiply(m, 0.5))
     # Dividing in the scale's own precision undoes its rounding: 3 / float32(0.6) is 5 only in float32.
     source = (
         as_dtype(divide(as_dtype(i, scale.dtype), scale), float64) if scale else divide(multiply(i, n), m)
@@ -116,7 +118,7 @@ def _coordinates(kind: str, extent: Extent, size: Extent, scale: Node | None) ->
     if kind in ("asymmetric", "tf_half_pixel_for_nn"):
         return source
     if kind == "half_pixel_symmetric":
-        source = add(source, multiply(multiply(n, 0.5), subtract(1, divide(m, width))))
+        source = add(source, multiply(n, 0.5))
     source = subtract(source, 0.5)
     return where(greater(m, 1), source, 0) if kind == "pytorch_half_pixel" else source
 

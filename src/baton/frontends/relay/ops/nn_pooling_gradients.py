@@ -1,0 +1,128 @@
+"""The gradients of the pools of `relay.nn`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from baton import ops, scalar
+from baton.base.dtype import Array
+from baton.frontends.relay.ops.geometry import (
+    Ints,
+    relayout,
+    under_windows,
+    windows,
+)
+from baton.frontends.relay.ops.nn_pooling import Pool, in_plain_layout
+from baton.frontends.relay.ops.vocabulary import composite
+from baton.graph import Node, f32, rejected, sample
+from baton.ops.pooling import tap_counts
+from baton.ops.windows import Window
+from baton.scalar import Extent
+from baton.tensor import require_shape, same_dtype
+
+
+def _check_gradient(pool: Pool, out_grad: Node, data: Node) -> None:
+    same_dtype(out_grad, data, kinds="float")
+    require_shape(out_grad, (*data.shape[:2], *pool.window.output_shape(pool.image)), "out_grad")
+
+
+def _returned(pool: Pool, data: Node, share: Callable[[int], Node]) -> Node:
+    """The sum of each tap's `share` of the gradient, put back where that tap read."""
+    terms = []
+    for k, tap in enumerate(np.ndindex(*pool.window.size)):
+        spread = ops.dilate(share(k), 0, strides=(1, 1, *pool.window.strides))
+        first: tuple[Extent, ...] = (0, 0, *pool.window.source((0, 0), tap))
+        margins = [(a, n - m - a) for a, n, m in zip(first, data.shape, spread.shape, strict=True)]
+        terms.append(ops.pad(spread, 0, padding=margins))
+    return functools.reduce(ops.add, terms)
+
+
+def _returned_reference(x: Array, window: Window, shares: Array) -> Array:
+    """`shares` is [n, c, *places, *size]. Those of the padding go to a spare element."""
+    targets = under_windows(np.arange(x.size).reshape(x.shape), window, x.size)
+    totals = np.bincount(targets.ravel(), np.broadcast_to(shares, targets.shape).ravel(), x.size + 1)
+    return totals[:-1].reshape(x.shape).astype(x.dtype)
+
+
+def _max_grad_reference(grad: Array, x: Array, **attrs: Any) -> Array:
+    window = Pool.of(x.shape, **attrs).window
+    under = under_windows(x.astype(np.float64), window, -np.inf)
+    taps = np.arange(under.shape[4] * under.shape[5])
+    is_best = under.reshape(*grad.shape, len(taps)).argmax(-1, keepdims=True) == taps
+    return _returned_reference(x, window, np.where(is_best, grad[..., None], 0).reshape(under.shape))
+
+
+def _average_grad_reference(grad: Array, x: Array, **attrs: Any) -> Array:
+    pool = Pool.of(x.shape, **attrs)
+    return _returned_reference(x, pool.window, (grad / pool.counts_reference(np.float64))[..., None, None])
+
+
+_GRAD_SAMPLES = [
+    sample(f32[1, 2, 3, 3], f32[1, 2, 5, 6], pool_size=(3, 3), strides=2, padding=1),
+    sample(f32["n", 2, 3, 2], f32["n", 4, 5, 2], pool_size=(3, 2), strides=2, ceil_mode=True, layout="NHWC"),
+    sample(f32[1, 1, 2, 2], np.ones((1, 1, 3, 3), np.float32), pool_size=2),
+    rejected(f32[1, 1, 3, 3], f32[1, 1, 3, 3], pool_size=2, match="out_grad has shape"),
+]
+
+
+@composite(name="nn.max_pool2d_grad", reference=in_plain_layout(_max_grad_reference), samples=_GRAD_SAMPLES)
+def max_pool2d_grad(
+    out_grad: Node,
+    data: Node,
+    *,
+    pool_size: Ints = (1, 1),
+    strides: Ints = (1, 1),
+    padding: Ints = (0, 0, 0, 0),
+    layout: str = "NCHW",
+    out_layout: str = "",
+    ceil_mode: bool = False,
+) -> Node:
+    """The gradient of the input of `nn.max_pool2d`. Each window's goes to its first greatest element."""
+    grad, x = relayout(out_grad, layout, "NCHW"), relayout(data, layout, "NCHW")
+    pool = Pool.of(x.shape, pool_size, strides, padding, 1, ceil_mode)
+    _check_gradient(pool, grad, x)
+    under = windows(x, pool.window, x.dtype.lowest)
+    best = ops.argmax(ops.reshape(under, shape=(*under.shape[:4], scalar.volume(pool.window.size))), axis=4)
+    y = _returned(pool, x, lambda tap: ops.where(ops.equal(best, tap), grad, 0))
+    return relayout(y, "NCHW", out_layout or layout)
+
+
+@composite(
+    name="nn.avg_pool2d_grad",
+    reference=in_plain_layout(_average_grad_reference),
+    samples=[
+        *_GRAD_SAMPLES,
+        sample(
+            f32[1, 1, 3, 3],
+            f32[1, 1, 4, 4],
+            pool_size=3,
+            strides=2,
+            padding=1,
+            ceil_mode=1,
+            count_include_pad=1,
+        ),
+    ],
+)
+def avg_pool2d_grad(
+    out_grad: Node,
+    data: Node,
+    *,
+    pool_size: Ints = (1, 1),
+    strides: Ints = (1, 1),
+    padding: Ints = (0, 0, 0, 0),
+    layout: str = "NCHW",
+    out_layout: str = "",
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+) -> Node:
+    """The gradient of the input of `nn.avg_pool2d`."""
+    grad, x = relayout(out_grad, layout, "NCHW"), relayout(data, layout, "NCHW")
+    pool = Pool.of(x.shape, pool_size, strides, padding, 1, ceil_mode, count_include_pad)
+    _check_gradient(pool, grad, x)
+    counts = tap_counts(x.shape, pool.window, pool.counted or ((0, 0), (0, 0)), grad.dtype)
+    share = ops.divide(grad, counts)
+    return relayout(_returned(pool, x, lambda _: share), "NCHW", out_layout or layout)
