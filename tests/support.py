@@ -8,8 +8,10 @@ import pytest
 
 import baton
 from baton import graph, ops
+from baton.backends.cpu.target import CpuTarget
 from baton.graph.samples import draw, type_of_operand
 from baton.graph.types import symbols_in
+from baton.runtime import jit
 
 # Relative to the largest finite value expected. docs/semantics.md states the same figures.
 TOLERANCE = {"float64": 1e-10, "float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
@@ -100,3 +102,9 @@ class Case:
     @property
     def expected(self):
         return graph.evaluate(self.call, self.inputs | self.extents)
+
+
+def runnable_targets():
+    """This host, and each narrower x86-64 CPU whose code it can run."""
+    named = ["llvm -mcpu=haswell", "llvm -mcpu=x86-64"] if jit.host_triple().startswith("x86") else []
+    return ["cpu", *(name for name in named if CpuTarget.parse(name, 1).features <= jit.host_features())]

@@ -8,11 +8,12 @@ from typing import Any
 from baton.api.sources import module_of
 from baton.backends.cpu.target import CpuTarget
 from baton.base.errors import BatonError, UnsupportedError, did_you_mean
+from baton.compiler.interface import require_tensors
 from baton.compiler.options import Observer, Options
 from baton.compiler.pipeline import compile_module
 from baton.compiler.reference import reference_model
 from baton.graph import Module
-from baton.graph.verify import verify
+from baton.graph.inference import infer_types
 from baton.runtime.model import Model, NativeModel, thread_count
 
 
@@ -35,7 +36,8 @@ def compile(
         module = users_pass(module)
         if not isinstance(module, Module):
             raise BatonError(f"the pass {users_pass!r} must return a module, not {module!r}")
-    verify(module.main)
+        module = infer_types(module)
+    require_tensors(module.main)
     if cpu is None:
         return reference_model(module)
     return NativeModel(

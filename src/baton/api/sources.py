@@ -9,6 +9,7 @@ from typing import Any
 
 from baton.base.errors import FormatError
 from baton.graph import Function, Module
+from baton.graph.inference import infer_types
 from baton.passes.fix_shapes import fix_shapes
 
 
@@ -16,7 +17,8 @@ def module_of(model: Any, shapes: Mapping[str, Sequence[int]] | None = None) -> 
     if isinstance(model, Function):
         model = Module({"main": model})
     if isinstance(model, Module):
-        return model.with_function("main", fix_shapes(model.main, shapes)) if shapes else model
+        model = infer_types(model)
+        return infer_types(model.with_function("main", fix_shapes(model.main, shapes))) if shapes else model
     if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() not in (".onnx", ".onnxtxt"):
         hint = "open a saved model with `baton.load`" if Path(model).suffix == ".baton" else None
         raise FormatError(f"cannot tell what {model} is: its name must end in .onnx or .onnxtxt", hint=hint)

@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from baton.base.dtype import Array
 from baton.base.errors import FormatError, InputError
 from baton.base.files import replacing
 from baton.cli.options import Fill
+from baton.runtime.arguments import in_order
+from baton.runtime.memory import allocate
 from baton.runtime.program import TensorSpec
 
 
@@ -20,35 +23,71 @@ def inputs_for(
     specs: Sequence[TensorSpec], path: Path | None, shapes: Mapping[str, Sequence[int]], fill: Fill
 ) -> dict[str, Array]:
     if path is None:
-        random = np.random.default_rng(0)
-        return {spec.name: _filled(spec, shapes.get(spec.name), fill, random) for spec in specs}
+        return _made_up(specs, shapes, fill)
+    loaded = _read(path)
+    if isinstance(loaded, np.ndarray) and len(specs) != 1:
+        problem = f"{path} holds one array, but the model has {len(specs)} inputs"
+        raise InputError(problem, hint="use an .npz file")
+    arrays = {specs[0].name: loaded} if isinstance(loaded, np.ndarray) else loaded
+    for spec in specs:
+        # NumPy's files have no name for bfloat16, and hold it as plain bytes.
+        if spec.name in arrays and arrays[spec.name].dtype == np.dtype(spec.dtype.str):
+            arrays[spec.name] = arrays[spec.name].view(spec.dtype)
+    return arrays
+
+
+def _read(path: Path) -> Array | dict[str, Array]:
     try:
-        loaded = np.load(path)
-        if not isinstance(loaded, np.ndarray):
-            return dict(loaded)
+        with open(path, "rb") as file:
+            loaded = np.load(file)
+            return (
+                loaded
+                if isinstance(loaded, np.ndarray)
+                else {name: np.asarray(x) for name, x in loaded.items()}
+            )
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise FormatError(f"{path} is not an .npz or .npy file of numbers, or is damaged") from None
-    if len(specs) != 1:
-        raise InputError(
-            f"{path} holds one array, but the model has {len(specs)} inputs", hint="use an .npz file"
-        )
-    return {specs[0].name: loaded}
 
 
-def _filled(spec: TensorSpec, shape: Sequence[int] | None, fill: Fill, random: np.random.Generator) -> Array:
-    """A symbolic extent is 1 unless it is given. Random integers are 0 or 1, which serve as any index."""
-    shape = [n if isinstance(n, int) else 1 for n in spec.shape] if shape is None else shape
-    if fill is not Fill.RANDOM:
-        return np.full(shape, fill is Fill.ONES, spec.dtype)
-    values = random.integers(0, 2, shape) if spec.dtype.kind in "biu" else random.standard_normal(shape)
-    return np.asarray(values).astype(spec.dtype)
+def _made_up(
+    specs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[int]], fill: Fill
+) -> dict[str, Array]:
+    """A symbolic extent is 1 unless a shape gives it. Random integers are 0 or 1, to serve as indices."""
+    given = in_order([spec.name for spec in specs], (), {spec.name: () for spec in specs} | dict(shapes))
+    symbols = {
+        symbol: n
+        for spec, shape in zip(specs, given, strict=True)
+        for symbol, n in zip(spec.shape, shape, strict=False)
+    }
+    random, arrays = np.random.default_rng(0), {}
+    for spec in specs:
+        implied = [n if isinstance(n, int) else symbols.get(n, 1) for n in spec.shape]
+        array = arrays[spec.name] = allocate(tuple(shapes.get(spec.name, implied)), spec.dtype)
+        if fill is not Fill.RANDOM:
+            array.fill(fill is Fill.ONES)
+        elif spec.dtype.kind in "biu":
+            array[...] = random.integers(0, 2, array.shape)
+        else:
+            array[...] = random.standard_normal(array.shape)
+    return arrays
 
 
 def save(path: Path, arrays: Mapping[str, Array]) -> None:
+    with replacing(path) as file:
+        if path.suffix.lower() != ".npy":
+            _write_archive(file, arrays)
+        elif len(arrays) == 1:
+            np.save(file, next(iter(arrays.values())))
+        else:
+            problem = f"{path} can hold one array, but the model has {len(arrays)} outputs"
+            raise InputError(problem, hint="use an .npz file")
+
+
+def _write_archive(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
     # Not `np.savez`, which takes the names as keywords and so cannot write an output called "file".
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)

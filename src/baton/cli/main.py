@@ -51,7 +51,7 @@ def compile(
     as_json: AsJson = False,
 ) -> None:
     """Compile a model and save it."""
-    output = output or model.with_suffix(".baton")
+    output = output or model.parent / f"{model.stem}.baton"
     _refuse_overwriting(output, model)
     start = time.perf_counter()
     compiled = options.compiled(model, target, opt_level, shapes, threads)
@@ -69,7 +69,8 @@ def run(
     model: ModelPath,
     inputs: Inputs = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "--outputs", "-o", help="An .npz file for the outputs.")
+        Path | None,
+        typer.Option("--output", "--outputs", "-o", help="An .npz file, or an .npy file for one."),
     ] = None,
     fill: Annotated[
         Fill, typer.Option("--fill-mode", help="The inputs' values, if no file is given.")
@@ -148,4 +149,5 @@ def main() -> None:
     try:
         app(prog_name="baton")
     except baton.BatonError as error:
-        sys.exit(f"error: {error}")
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

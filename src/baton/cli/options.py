@@ -29,7 +29,7 @@ Shapes = Annotated[str | None, typer.Option("--input-shapes", "--shapes", help="
 Threads = Annotated[int | None, typer.Option(min=1, max=MOST_THREADS, help="By default, one for each core.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
-_SHAPE = re.compile(r"[\s,]*(.+?)\s*:\s*\[([\d,\s]*)\]\s*")
+_SHAPE = re.compile(r"[\s,]*([^][]+?)\s*:\s*\[([\d,\s]*)\]\s*")
 
 
 def parse_shapes(text: str | None) -> dict[str, list[int]]:
@@ -49,6 +49,7 @@ def compiled(path: Path, target: str, level: int, shapes: str | None, threads: i
 
 
 def opened(path: Path, target: str, level: int, shapes: str | None, threads: int | None) -> baton.Model:
-    if path.suffix.lower() in (".baton", ".tar", ".so"):
-        return baton.load(path, threads)
-    return compiled(path, target, level, shapes, threads)
+    """A model may be saved under any name, so it is the sources that are known by their suffixes."""
+    if path.suffix.lower() in (".onnx", ".onnxtxt", ".pt2", ".relay"):
+        return compiled(path, target, level, shapes, threads)
+    return baton.load(path, threads)

@@ -19,7 +19,7 @@ from baton.base.errors import blaming
 from baton.base.node import post_order
 from baton.base.span import Span
 from baton.compiler import cache
-from baton.compiler.interface import inputs_of, outputs_of
+from baton.compiler.interface import signature_of
 from baton.compiler.memory import Slot, plan_memory
 from baton.compiler.options import Options
 from baton.compiler.prologue import prologue_of
@@ -29,7 +29,16 @@ from baton.graph.types import tensors_in
 from baton.loops import Kernel
 from baton.runtime.abi import ALIGNMENT
 from baton.runtime.memory import aligned_bytes
-from baton.runtime.program import CallLayout, Check, Program, Segment, Step, StoredConstant, TensorSpec
+from baton.runtime.program import (
+    CallLayout,
+    Check,
+    Program,
+    Routine,
+    Segment,
+    Signature,
+    Step,
+    StoredConstant,
+)
 
 _Value = tuple[Node, int]
 """A parameter, a constant, or one of a step's results."""
@@ -65,7 +74,8 @@ class Assembler:
             writes[value[0]].append(value)
         results = list(map(_value_of, fused.body.operands))
         constants = list({x: None for step in steps for x, _ in reads[step] if isinstance(x, Constant)})
-        inputs, outputs = inputs_of(fused), outputs_of(fused)
+        signature = signature_of(fused)
+        inputs, outputs = signature.inputs, signature.outputs
         layout = CallLayout.of(inputs, outputs, len(constants))
         external = [*((param, 0) for param in fused.params), *results, *((x, 0) for x in constants)]
         word_of: dict[Hashable, int] = {value: word for word, value in enumerate(external, layout.inputs)}
@@ -109,7 +119,7 @@ class Assembler:
     def add_constant(self, value: Array) -> int:
         return self._constants.setdefault(id(value), (len(self._constants), value))[0]
 
-    def finish(self, inputs: tuple[TensorSpec, ...], outputs: tuple[TensorSpec, ...]) -> Program:
+    def finish(self, entries: Sequence[Signature], routines: Sequence[Routine]) -> Program:
         arrays = [array for _, array in self._constants.values()]
         offsets = np.cumsum([0, *(-(-array.nbytes // ALIGNMENT) * ALIGNMENT for array in arrays)]).tolist()
         weights = aligned_bytes(offsets[-1])
@@ -122,7 +132,12 @@ class Assembler:
             place.view(weights)[...] = array
         self._options.observer.before_machine_code(str(self._text))
         return Program(
-            inputs, outputs, tuple(self._segments), tuple(stored), cache.machine_code(self._text), weights
+            tuple(entries),
+            tuple(routines),
+            tuple(self._segments),
+            tuple(stored),
+            cache.machine_code(self._text),
+            weights,
         )
 
     def _kernel_for(self, group: Function, done: int, total: int) -> _Written:

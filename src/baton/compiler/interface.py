@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from baton.graph import ANY, Function, TensorType
-from baton.graph.types import tensors_in
-from baton.runtime.program import TensorSpec
+from collections import Counter
+from typing import Any
+
+from baton.base.errors import ShapeError, UnsupportedError
+from baton.graph import ANY, Function, TensorType, TupleType, Type
+from baton.runtime.program import Signature, TensorSpec
 
 
 def spec_of(name: str, t: TensorType) -> TensorSpec:
@@ -12,12 +15,45 @@ def spec_of(name: str, t: TensorType) -> TensorSpec:
     return TensorSpec(name, t.dtype.numpy, tuple(shape))
 
 
-def inputs_of(function: Function) -> tuple[TensorSpec, ...]:
-    return tuple([spec_of(param.name, param.tensor_type) for param in function.params])
+def signature_of(function: Function, routine: int = 0) -> Signature:
+    inputs: list[TensorSpec] = []
 
+    def describe(name: str, t: Type | None) -> Any:
+        if isinstance(t, TensorType):
+            inputs.append(spec_of(name, t))
+            return len(inputs) - 1
+        return (
+            tuple([describe(f"{name}.{i}", part) for i, part in enumerate(t.fields)])
+            if isinstance(t, TupleType)
+            else None
+        )
 
-def outputs_of(function: Function) -> tuple[TensorSpec, ...]:
-    assert function.body.type is not None
-    types, names = list(tensors_in(function.body.type)), function.attrs.get("output_names", ())
+    params = tuple([describe(param.name, param.type) for param in function.params])
+    types = [t for t in _leaves(function.result or function.body.type) if isinstance(t, TensorType)]
+    names = function.attrs.get("output_names", ())
     names = names if len(names) == len(types) else [f"output_{i}" for i in range(len(types))]
-    return tuple(map(spec_of, names, types))
+    outputs = tuple(map(spec_of, names, types))
+    return Signature(
+        routine, tuple([param.name for param in function.params]), tuple(inputs), outputs, params
+    )
+
+
+def require_tensors(function: Function) -> None:
+    """A `Model` takes and gives nothing else."""
+    types = [
+        leaf for t in (*(param.type for param in function.params), function.body.type) for leaf in _leaves(t)
+    ]
+    for t in types:
+        if not isinstance(t, TensorType):
+            problem = f"a model's inputs and outputs are tensors, but main has one of type {t}"
+            raise UnsupportedError(
+                problem, span=function.span, hint="run it with `baton.tvm.relay.create_executor`"
+            )
+    names = [spec.name for spec in signature_of(function).inputs]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ShapeError(f"{count} of the inputs are called {name!r}", span=function.span)
+
+
+def _leaves(t: Type | None) -> list[Type | None]:
+    return [leaf for field in t.fields for leaf in _leaves(field)] if isinstance(t, TupleType) else [t]

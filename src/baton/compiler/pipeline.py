@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from baton.backends.cpu.packed import pack_contractions
 from baton.base.errors import VerifyError, blaming, internal_error
 from baton.compiler.assembly import Assembler
-from baton.compiler.interface import inputs_of, outputs_of
+from baton.compiler.interface import signature_of
+from baton.compiler.lowering import lower
 from baton.compiler.options import Options
 from baton.compiler.results import own_results
 from baton.graph import Function, Module
@@ -26,10 +27,20 @@ from baton.runtime.program import Program
 Pass = Callable[[Function], Function]
 
 
-def compile_module(module: Module, options: Options) -> Program:
+def compile_module(module: Module, options: Options, entries: Sequence[str] = ("main",)) -> Program:
+    """`module` is typed. The first of `entries` is the function that a `Model` runs."""
     assembler = Assembler(options)
-    assembler.add_segment(module.main, optimize(module.main, options))
-    return assembler.finish(inputs_of(module.main), outputs_of(module.main))
+
+    with blaming("lowering"):
+        writers = lower(module, entries)
+
+    def compile_segment(function: Function) -> int:
+        return assembler.add_segment(function, optimize(function, options))
+
+    routines = [writer.finish(compile_segment, assembler.add_constant) for writer in writers]
+    return assembler.finish(
+        [signature_of(module[name], number) for number, name in enumerate(entries)], routines
+    )
 
 
 def optimize(function: Function, options: Options) -> Function:

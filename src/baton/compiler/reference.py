@@ -1,31 +1,34 @@
-"""The `reference` target: a model that the interpreter runs."""
+"""The `reference` target: the interpreter, with the warnings that compiling would give."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from baton.base.dtype import Array
-from baton.compiler.interface import inputs_of, outputs_of
+from baton.compiler.interface import signature_of
+from baton.compiler.lowering import lower
+from baton.compiler.routines import Dataflow
 from baton.graph import Module
 from baton.graph.interpreter import Interpreter
 from baton.passes.expand import expand_composites
 from baton.passes.zero_divisors import warn_of_zero_divisors
+from baton.runtime.arguments import leaves
 from baton.runtime.model import Model
 
 
+def checked_interpreter(module: Module, entry: str = "main") -> Interpreter:
+    for routine in lower(module, [entry]):
+        for segment in routine.code:
+            if isinstance(segment, Dataflow):
+                warn_of_zero_divisors(expand_composites(segment.function()))
+    return Interpreter(module)
+
+
 def reference_model(module: Module) -> Model:
-    warn_of_zero_divisors(expand_composites(module.main))
-    interpreter = Interpreter(module)
-
-    def run(inputs: Sequence[Array]) -> list[Array]:
-        # Copies, since a result may be a view of an input or of a constant.
-        return [np.array(x, order="C") for x in _leaves(interpreter.call("main", inputs))]
-
-    return Model(inputs_of(module.main), outputs_of(module.main), run)
+    return Model(signature_of(module.main), functools.partial(_run, checked_interpreter(module)))
 
 
-def _leaves(value: Any) -> list[Any]:
-    return [leaf for field in value for leaf in _leaves(field)] if isinstance(value, tuple) else [value]
+def _run(interpreter: Interpreter, args: Sequence[Any]) -> Any:
+    # Copies, since a result may be one of the program's own constants.
+    return tuple([x.copy() for x in leaves(interpreter.call("main", args))])

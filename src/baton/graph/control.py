@@ -31,7 +31,7 @@ class Let(Node):
     body: Node
 
     def __post_init__(self) -> None:
-        if self.body.type is not None and self.value.type is not None:
+        if self.body.type is not None:
             symbols = self.symbols
             self._derive_type(forgetting(self.body.type, symbols) if symbols else self.body.type)
 

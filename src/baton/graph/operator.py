@@ -12,7 +12,7 @@ from typing import Any
 from baton.base.errors import BatonError, ShapeError, UnsupportedError, did_you_mean
 from baton.base.span import Span, here, located
 from baton.graph.attrs import Attrs
-from baton.graph.expr import Call, Node, Tuple, Var, constant, walk
+from baton.graph.expr import Call, Constant, GetItem, Node, Tuple, Var, constant, walk
 from baton.graph.samples import Sample
 from baton.graph.types import ANY, TensorType, TupleType, Type, forgetting, naming_unknowns, symbols_in
 from baton.tensor import Tensor, placeholder, require
@@ -35,6 +35,8 @@ class Typing:
 
     result: Type
     requirements: tuple[Requirement, ...]
+    is_staged: bool
+    """Whether extents are read from data on the way, so that it cannot be part of one segment."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -56,6 +58,8 @@ class Operator:
     """Given operand types of which some are None, and the attributes, what those must be."""
     gradient: Callable[..., Sequence[Node | None]] | None = None
     """`gradient(result_gradient, result, *operands, **attrs)` gives each operand's, or None for zero."""
+    defaults_in_text: Mapping[str, Any] = field(default_factory=dict)
+    """Where an attribute that is left out means something else in text than in Python."""
     origin: Span | None = field(default_factory=here)
 
     def __repr__(self) -> str:
@@ -102,6 +106,10 @@ class Operator:
     def typing(self, types: tuple[Type, ...], attrs: Attrs, span: Span | None = None) -> Typing:
         try:
             return _typing(self, types, attrs)
+        except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as cause:
+            # Definitions take attributes as they come, so this is how one of the wrong kind shows.
+            problem = f"{self.short_name}: it cannot work with these operands and attributes ({cause})"
+            raise ShapeError(problem, span=span, notes=[*map(str, types), str(attrs)]) from cause
         except BatonError as error:
             # The user wrote the outermost composite, so its name and operands replace those inside it.
             error.subject = self.short_name
@@ -110,6 +118,17 @@ class Operator:
             ]
             if error.span is None or isinstance(error.span, _WhileTracing):
                 error.span = span and span.resolve()
+            raise
+
+    def inferred(
+        self, types: Sequence[Type | None], attrs: Attrs, span: Span | None
+    ) -> Sequence[Type | None]:
+        """What the operands' types must be, given those that are known."""
+        try:
+            return self.infer(*types, **attrs) if self.infer else ()
+        except BatonError as error:
+            error.subject = self.short_name
+            error.locate(span)
             raise
 
     def operand_names(self, count: int) -> list[str]:
@@ -158,24 +177,25 @@ def _typing(op: Operator, types: tuple[Type, ...], attrs: Attrs) -> Typing:
     named, unknown = naming_unknowns(TupleType(types))
     trace = _trace_composite if op.is_composite else _trace_primitive
     with collecting_requirements() as requirements, located(_WhileTracing()):
-        result = trace(op, named.parts, attrs)
+        result, is_staged = trace(op, named.parts, attrs)
     # What involves an unknown extent is checked once that has a name: see `compiler.lowering`.
     known = {*symbols_in(*types), *attrs.symbols} - {ANY}
     kept = [r for r in requirements if r.condition.uses <= known]
-    return Typing(forgetting(result, [ANY, *unknown]), tuple(kept))
+    return Typing(forgetting(result, [ANY, *unknown]), tuple(kept), is_staged)
 
 
-def _trace_primitive(op: Operator, types: Sequence[Type], attrs: Attrs) -> Type:
+def _trace_primitive(op: Operator, types: Sequence[Type], attrs: Attrs) -> tuple[Type, bool]:
     def type_of(tensor: Tensor) -> Type:
         for extent in tensor.shape:
             require(extent >= 0, f"the result would have the negative extent {extent}")
         return TensorType(tensor.shape, tensor.dtype)
 
     result = op.compute(op.placeholders(types), attrs)
-    return TupleType(tuple(map(type_of, result))) if isinstance(result, tuple) else type_of(result)
+    t = TupleType(tuple(map(type_of, result))) if isinstance(result, tuple) else type_of(result)
+    return t, ANY in symbols_in(t)
 
 
-def _trace_composite(op: Operator, types: Sequence[Type], attrs: Attrs) -> Type:
+def _trace_composite(op: Operator, types: Sequence[Type], attrs: Attrs) -> tuple[Type, bool]:
     params = [Var(name, type=t) for name, t in zip(op.operand_names(len(types)), types, strict=True)]
     result = op.expand(params, attrs, None)
     if not isinstance(result, Node) or result.type is None:
@@ -183,14 +203,19 @@ def _trace_composite(op: Operator, types: Sequence[Type], attrs: Attrs) -> Type:
     for inner in walk(result):
         for requirement in requirements_of(inner):
             require(requirement.condition, requirement.complaint)
-    return result.type
+    dataflow = Var | Constant | Tuple | GetItem
+    return result.type, any(
+        typing_of(n).is_staged if isinstance(n, Call) else not isinstance(n, dataflow) for n in walk(result)
+    )
+
+
+def typing_of(call: Call) -> Typing:
+    return call.op.typing(tuple([x.type for x in call.args if x.type is not None]), call.attrs, call.span)
 
 
 def requirements_of(n: Node) -> tuple[Requirement, ...]:
     """What must be checked at run time before a typed node is evaluated."""
-    if not isinstance(n, Call):
-        return ()
-    return n.op.typing(tuple([x.type for x in n.args if x.type is not None]), n.attrs, n.span).requirements
+    return typing_of(n).requirements if isinstance(n, Call) else ()
 
 
 OPERATORS: dict[str, Operator] = {}

@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 from baton.base.errors import VerifyError
-from baton.graph.control import binders, free_vars
+from baton.graph.control import binders
 from baton.graph.expr import Apply, Call, Function, Var, walk
 from baton.graph.types import FuncType, admits
 
 
-def verify(function: Function) -> None:
-    for var in free_vars(function):
-        raise VerifyError(f"%{var.name} is used but never bound", span=var.span)
+def require_well_formed(function: Function) -> None:
+    """Each variable is bound, once."""
     bound: set[Var] = set()
+    used: list[Var] = []
     for n in walk(function):
+        if isinstance(n, Var):
+            used.append(n)
         for var in binders(n):
             if var in bound:
-                raise VerifyError(f"%{var.name} is bound twice", span=n.span)
+                raise VerifyError(
+                    f"%{var.name} is bound twice", span=n.span, hint="make a new variable for each"
+                )
             bound.add(var)
+    for var in used:
+        if var not in bound:
+            raise VerifyError(
+                f"%{var.name} is used but never bound", span=var.span, hint="make it a parameter"
+            )
+
+
+def verify(function: Function) -> None:
+    require_well_formed(function)
+    for n in walk(function):
         if n.type is None:
             raise VerifyError(f"{n!r} has no type", span=n.span)
         if isinstance(n, Call):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from baton import scalar
 from baton.base.dtype import index
 from baton.loops import ir
-from baton.scalar import Buffer, Expr, Facts, Load, Reducer, Var
+from baton.scalar import Buffer, Expr, Facts, Load, Op, Reducer, Var
 from baton.scalar.facts import without_loads
 
 
@@ -74,8 +74,12 @@ def _may_meet(a: list[Expr], b: list[Expr], buffer: Buffer, known: list[Expr], f
         return False
     # The prover loses its way in the quotients of a fused loop, but in an address they cancel.
     inside = facts.assuming(*known)
-    addresses = [scalar.simplify(scalar.ravel(indices, buffer.shape), inside) for indices in (a, b)]
-    return not facts.excludes(scalar.equal(*addresses), *known)
+    divided = [axis for axis, i in enumerate(a) if i.head in (Op.FLOORDIV, Op.FLOORMOD)]
+    for axes in (slice(None), *([slice(divided[0], divided[-1] + 1)] if divided else [])):
+        addresses = [scalar.simplify(scalar.ravel(i[axes], buffer.shape[axes]), inside) for i in (a, b)]
+        if facts.excludes(scalar.equal(*addresses), *known):
+            return False
+    return True
 
 
 def _instance(access: Access, names: Mapping[Var, Var]) -> tuple[list[Expr], list[Expr]]:

@@ -74,8 +74,12 @@ from baton.ops.reduction import (
 )
 from baton.ops.resizing import resize
 from baton.ops.sampling import deformable_conv, grid_sample
+from baton.ops.scans import cumulative_product, cumulative_sum, linear_recurrence
+from baton.ops.scattering import scatter_elements, scatter_nd
+from baton.ops.selection import first_nonzero, group_rows, nonzero, unique
 from baton.ops.shape import broadcast_to, reshape, squeeze, tile, transpose, unsqueeze
 from baton.ops.slicing import concatenate, flip, slice_, slice_bounds, split
+from baton.ops.sorting import argsort, searchsorted, sort, top_k
 from baton.ops.transposed_convolution import conv_transpose
 from baton.ops.unary import (
     abs_,
@@ -121,6 +125,7 @@ __all__ = [
     "add",
     "argmax",
     "argmin",
+    "argsort",
     "asin",
     "asinh",
     "atan",
@@ -142,6 +147,8 @@ __all__ = [
     "conv_transpose",
     "cos",
     "cosh",
+    "cumulative_product",
+    "cumulative_sum",
     "deformable_conv",
     "dense",
     "depth_to_space",
@@ -156,6 +163,7 @@ __all__ = [
     "exp",
     "expm1",
     "extents",
+    "first_nonzero",
     "flip",
     "floor",
     "floor_divide",
@@ -168,6 +176,7 @@ __all__ = [
     "greater_equal",
     "grid_sample",
     "group_norm",
+    "group_rows",
     "hard_sigmoid",
     "hard_swish",
     "iota",
@@ -178,6 +187,7 @@ __all__ = [
     "left_shift",
     "less",
     "less_equal",
+    "linear_recurrence",
     "local_response_norm",
     "log",
     "log1p",
@@ -190,6 +200,7 @@ __all__ = [
     "minimum",
     "multiply",
     "negative",
+    "nonzero",
     "not_equal",
     "one_hot",
     "pad",
@@ -214,6 +225,9 @@ __all__ = [
     "rms_norm",
     "round_away",
     "rsqrt",
+    "scatter_elements",
+    "scatter_nd",
+    "searchsorted",
     "shape_of",
     "sigmoid",
     "sign",
@@ -224,6 +238,7 @@ __all__ = [
     "sliding_window",
     "softmax",
     "softplus",
+    "sort",
     "space_to_depth",
     "split",
     "sqrt",
@@ -237,10 +252,12 @@ __all__ = [
     "threefry",
     "tile",
     "to_blocks",
+    "top_k",
     "transpose",
     "trilu",
     "trunc",
     "trunc_mod",
+    "unique",
     "unsqueeze",
     "weighted_take",
     "where",

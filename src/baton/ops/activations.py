@@ -10,7 +10,7 @@ from baton.base import numerics
 from baton.base.dtype import Array, float16, float32, float64, int32
 from baton.graph import Node, bf16, f16, f32, i32, rejected, sample, u8
 from baton.graph.samples import Sample
-from baton.ops.binary import add, divide, less, maximum, minimum, multiply
+from baton.ops.binary import add, divide, less, maximum, minimum, multiply, subtract
 from baton.ops.core import composite
 from baton.ops.edge_values import edges
 from baton.ops.elementwise import NUMBERS, as_dtype, in_float64, where, wide_floats
@@ -25,6 +25,7 @@ def _float_samples(**attrs: object) -> list[Sample]:
 
 @composite(
     reference=lambda x: numerics.maximum(x, np.zeros((), x.dtype)),
+    gradient=lambda g, y, x: [where(less(0, y), g, 0)],
     samples=[sample(edges(float32)), sample(edges(int32)), sample(f16[2, "n"]), sample(f32[()])],
 )
 def relu(x: Node) -> Node:
@@ -62,7 +63,11 @@ def rsqrt(x: Node) -> Node:
     return as_dtype(divide(1, sqrt(wide)), x.dtype)
 
 
-@composite(reference=in_float64(lambda x: np.exp(-np.logaddexp(0, -x))), samples=_float_samples())
+@composite(
+    reference=in_float64(lambda x: np.exp(-np.logaddexp(0, -x))),
+    gradient=lambda g, y, x: [multiply(g, multiply(y, subtract(1, y)))],
+    samples=_float_samples(),
+)
 def sigmoid(x: Node) -> Node:
     """`1 / (1 + exp(-x))`."""
     (wide,) = wide_floats(x)
@@ -120,7 +125,11 @@ def hard_swish(x: Node) -> Node:
     return as_dtype(multiply(wide, hard_sigmoid(wide, alpha=1 / 6, beta=0.5)), x.dtype)
 
 
-@composite(reference=in_float64(lambda x: np.logaddexp(0, x)), samples=_float_samples())
+@composite(
+    reference=in_float64(lambda x: np.logaddexp(0, x)),
+    gradient=lambda g, y, x: [multiply(g, sigmoid(x))],
+    samples=_float_samples(),
+)
 def softplus(x: Node) -> Node:
     """`log(1 + exp(x))`, without overflow."""
     (wide,) = wide_floats(x)

@@ -6,12 +6,13 @@ import operator
 
 import numpy as np
 
-from baton import scalar
+from baton import ops, scalar
 from baton.base import numerics
 from baton.base.dtype import Array, bfloat16, dtype_of, int8, uint64
-from baton.graph import between, f32, i32, rejected, sample
+from baton.graph import Node, between, f32, i32, rejected, sample
 from baton.ops.edge_values import edge_pairs
-from baton.ops.elementwise import ANYTHING, BITS, FLOATS, INTEGERS, binary
+from baton.ops.elementwise import ANYTHING, BITS, FLOATS, INTEGERS, binary, where
+from baton.ops.gradients import no_gradient
 from baton.scalar import Expr, Op
 
 _SHAPES = [
@@ -35,15 +36,64 @@ def divide_reference(a: Array, b: Array) -> Array:
     return a / b if dtype_of(a.dtype).is_float else numerics.truncating_divide(a, b)
 
 
-add = binary("add", Op.ADD, np.add, "`a + b`. Integers wrap.", samples=[*_SHAPES, *_OTHER_NUMBERS])
-subtract = binary("subtract", Op.SUB, np.subtract, "`a - b`. Integers wrap.")
-multiply = binary("multiply", Op.MUL, np.multiply, "`a * b`. Integers wrap.", samples=_OTHER_NUMBERS)
+def _divide_gradient(g: Node, y: Node, a: Node, b: Node) -> list[Node]:
+    scaled = divide(g, b)
+    return [scaled, ops.negative(multiply(scaled, y))]
+
+
+def _remainder_gradient(g: Node, quotient: Node) -> list[Node]:
+    return [g, ops.negative(multiply(g, quotient))]
+
+
+def _power_gradient(g: Node, y: Node, a: Node, b: Node) -> list[Node]:
+    """Where `a` is 0, a factor that would be infinite is replaced, since the other factor is 0."""
+    is_zero = equal(a, 0)
+    lowered = where(bitwise_and(is_zero, equal(b, 0)), 1, subtract(b, 1))
+    slopes = multiply(b, power(a, lowered)), multiply(y, ops.log(where(is_zero, 1, a)))
+    return [multiply(g, slope) for slope in slopes]
+
+
+def _atan2_gradient(g: Node, y: Node, a: Node, b: Node) -> list[Node]:
+    scaled = divide(g, add(multiply(a, a), multiply(b, b)))
+    return [multiply(scaled, b), ops.negative(multiply(scaled, a))]
+
+
+def _extreme_gradient(g: Node, y: Node, a: Node, b: Node) -> list[Node]:
+    """Equal operands share it."""
+    share = where(equal(a, b), multiply(g, 0.5), g)
+    return [where(equal(x, y), share, 0) for x in (a, b)]
+
+
+add = binary(
+    "add",
+    Op.ADD,
+    np.add,
+    "`a + b`. Integers wrap.",
+    samples=[*_SHAPES, *_OTHER_NUMBERS],
+    gradient=lambda g, y, a, b: [g, g],
+)
+subtract = binary(
+    "subtract",
+    Op.SUB,
+    np.subtract,
+    "`a - b`. Integers wrap.",
+    gradient=lambda g, y, a, b: [g, ops.negative(g)],
+)
+multiply = binary(
+    "multiply",
+    Op.MUL,
+    np.multiply,
+    "`a * b`. Integers wrap.",
+    samples=_OTHER_NUMBERS,
+    gradient=lambda g, y, a, b: [multiply(g, b), multiply(g, a)],
+)
 divide = binary(
     "divide",
     _quotient,
     divide_reference,
     "`a / b`. An integer quotient is rounded towards zero, and is 0 if `b` is.",
     samples=_OTHER_NUMBERS,
+    gradient=_divide_gradient,
 )
 floor_divide = binary(
     "floor_divide",
@@ -51,6 +101,7 @@ floor_divide = binary(
     numerics.floor_divide,
     "`a / b` rounded down. An integer quotient is 0 if `b` is.",
     samples=_OTHER_INTEGERS,
+    gradient=no_gradient,
 )
 floor_mod = binary(
     "floor_mod",
@@ -58,6 +109,7 @@ floor_mod = binary(
     np.mod,
     "The remainder that has the sign of `b`, as in Python. An integer remainder is 0 if `b` is.",
     samples=_OTHER_INTEGERS,
+    gradient=lambda g, y, a, b: _remainder_gradient(g, floor_divide(a, b)),
 )
 trunc_mod = binary(
     "trunc_mod",
@@ -65,6 +117,7 @@ trunc_mod = binary(
     np.fmod,
     "The remainder that has the sign of `a`, as in C. An integer remainder is 0 if `b` is.",
     samples=_OTHER_INTEGERS,
+    gradient=lambda g, y, a, b: _remainder_gradient(g, ops.trunc(divide(a, b))),
 )
 power = binary(
     "power",
@@ -72,14 +125,32 @@ power = binary(
     numerics.power,
     "`a` to the power `b`. For integers, a negative exponent gives the quotient rounded towards zero.",
     samples=[sample(between(f32[19], 0, 9), f32[19])],
+    gradient=_power_gradient,
 )
-atan2 = binary("atan2", Op.ATAN2, np.arctan2, "The angle of the point (`b`, `a`), from -pi to pi.", FLOATS)
+atan2 = binary(
+    "atan2",
+    Op.ATAN2,
+    np.arctan2,
+    "The angle of the point (`b`, `a`), from -pi to pi.",
+    FLOATS,
+    gradient=_atan2_gradient,
+)
 
 maximum = binary(
-    "maximum", Op.MAX, numerics.maximum, "The greater: NaN if either is, and `a` of two zeros.", ANYTHING
+    "maximum",
+    Op.MAX,
+    numerics.maximum,
+    "The greater: NaN if either is, and `a` of two zeros.",
+    ANYTHING,
+    gradient=_extreme_gradient,
 )
 minimum = binary(
-    "minimum", Op.MIN, numerics.minimum, "The lesser: NaN if either is, and `a` of two zeros.", ANYTHING
+    "minimum",
+    Op.MIN,
+    numerics.minimum,
+    "The lesser: NaN if either is, and `a` of two zeros.",
+    ANYTHING,
+    gradient=_extreme_gradient,
 )
 
 equal = binary("equal", Op.EQ, np.equal, "`a == b`. NaN equals nothing.", ANYTHING)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -10,7 +11,9 @@ from baton import scalar
 from baton.base.dtype import Array
 from baton.graph import Fusion, Node, boolean, f16, f32, i64, rejected, sample
 from baton.ops.core import composite, op
+from baton.ops.gradients import sum_of_filling
 from baton.ops.shape import require_one_per_axis, reshape, transpose
+from baton.ops.slicing import slice_
 from baton.scalar import Expr
 from baton.tensor import Tensor, compute, dims, require, require_equal, require_shape, same_dtype, show
 
@@ -21,9 +24,15 @@ def _dilate_reference(x: Array, value: Array, *, strides: tuple[int, ...]) -> Ar
     return result
 
 
+def _dilate_gradient(g: Node, y: Node, x: Node, value: Node, *, strides: tuple[int, ...]) -> list[Node]:
+    kept = slice_(g, starts=[0] * x.rank, sizes=x.shape, steps=strides)
+    return [kept, sum_of_filling(g, x, functools.partial(dilate, strides=strides))]
+
+
 @op(
     fusion=Fusion.MOVEMENT,
     reference=_dilate_reference,
+    gradient=_dilate_gradient,
     samples=[
         sample(f32[2, 9], f32[()], strides=(3, 2)),
         sample(i64[0, "n"], i64[()], strides=(1, 2)),

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from baton import scalar
+from baton import ops, scalar
 from baton.base.dtype import Array, dtype_of
-from baton.graph import Fusion, f16, f32, f64, i32, rejected, sample
+from baton.graph import Fusion, Node, f16, f32, f64, i32, rejected, sample
 from baton.ops.core import op
+from baton.ops.gradients import shaped_like
 from baton.ops.windows import Padding, Window
 from baton.scalar import Expr
 from baton.tensor import Tensor, compute, dims, require, require_equal, same_dtype, sum_over
@@ -29,9 +31,30 @@ def conv_reference(x: Array, w: Array, *, groups: int = 1, **geometry: object) -
     return total.reshape(batch, filters, *output).astype(x.dtype, copy=False)
 
 
+def _conv_gradient(g: Node, y: Node, x: Node, w: Node, *, groups: int, **geometry: Any) -> list[Node]:
+    (batch, _, *image), (_, depth, *size) = x.shape, w.shape
+    window, pixels = Window.of(size, **geometry), range(2, x.rank)
+    of_x = ops.conv_transpose(g, w, groups=groups, output_padding=window.unreached(image), **geometry)
+
+    # For the filters, `g` is the window, and the batch and a group's channels change places.
+    grouped = ops.reshape(x, shape=(batch, groups, depth, *image))
+    by_channel = ops.transpose(grouped, axes=(2, 1, 0, *range(3, grouped.rank)))
+    sums = conv(
+        ops.reshape(by_channel, shape=(depth, groups * batch, *image)),
+        ops.transpose(g, axes=(1, 0, *pixels)),
+        strides=window.dilation,
+        padding=window.padding,
+        dilation=window.strides,
+        groups=groups,
+    )
+    filters = ops.transpose(sums, axes=(1, 0, *pixels))
+    return [shaped_like(of_x, x), ops.slice_(filters, starts=[0] * w.rank, sizes=w.shape, steps=[1] * w.rank)]
+
+
 @op(
     fusion=Fusion.CONTRACTION,
     reference=conv_reference,
+    gradient=_conv_gradient,
     samples=[
         sample(f32[1, 3, 6, 5], f32[4, 3, 3, 3], padding=SAME),
         sample(f32["n", 2, "h", "w"], f32[3, 2, 2, 3], strides=(2, 1), padding=((0, 1), (2, 1))),

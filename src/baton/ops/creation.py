@@ -10,6 +10,7 @@ from baton.base.dtype import DType, bool_, float16, float32, int8, int64
 from baton.graph import Fusion, Node, boolean, constant, f32, rejected, sample
 from baton.ops.core import composite, op
 from baton.ops.elementwise import as_dtype, require_element_type
+from baton.ops.gradients import no_gradient
 from baton.ops.shape import reshape
 from baton.ops.slicing import pick_piece
 from baton.scalar import Extent
@@ -19,6 +20,7 @@ from baton.tensor import Tensor, compute, require
 @op(
     fusion=Fusion.MOVEMENT,
     reference=lambda extent, dtype: numerics.convert(np.arange(extent, dtype=np.int64), dtype),
+    gradient=no_gradient,
     samples=[
         sample(extent=19, dtype=int64),
         sample(extent=19, dtype=float32),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -28,6 +29,7 @@ from baton.graph import Fusion, Node, Operator, boolean, f16, f32, i64, rejected
 from baton.graph.samples import Sample
 from baton.ops.core import op
 from baton.ops.edge_values import edge_pairs, edges
+from baton.ops.gradients import Gradient, broadcasting, no_gradient
 from baton.scalar import Expr, Op
 from baton.tensor import Tensor, elementwise, require, same_dtype
 
@@ -35,6 +37,7 @@ FLOATS, INTEGERS = "float", "int uint"
 NUMBERS, BITS, ANYTHING = "int uint float", "bool int uint", "bool int uint float"
 
 _SAMPLED = {"float": [float32, float64, float16], "int": [int32, int64], "uint": [uint8], "bool": [bool_]}
+_elementwise_op = functools.partial(op, fusion=Fusion.ELEMENTWISE)
 
 
 def unary(
@@ -44,6 +47,7 @@ def unary(
     doc: str,
     kinds: str = FLOATS,
     samples: Sequence[Sample] = (),
+    gradient: Callable[[Node, Node, Node], Node | None] | None = None,
 ) -> Operator:
     """Define the operator that applies `element` to each element of a tensor of one of the `kinds`."""
 
@@ -59,7 +63,8 @@ def unary(
         *samples,
         *_refusals(kinds, operands=1),
     ]
-    return op(name=name, fusion=Fusion.ELEMENTWISE, reference=reference, samples=samples)(definition)
+    listed = gradient and (lambda g, y, x: [gradient(g, y, x)])
+    return _elementwise_op(name=name, reference=reference, gradient=listed, samples=samples)(definition)
 
 
 def binary(
@@ -69,6 +74,7 @@ def binary(
     doc: str,
     kinds: str = NUMBERS,
     samples: Sequence[Sample] = (),
+    gradient: Gradient | None = None,
 ) -> Operator:
     """Define the operator that broadcasts two tensors of one dtype and applies `element` to each pair."""
 
@@ -84,7 +90,8 @@ def binary(
         *samples,
         *_refusals(kinds, operands=2),
     ]
-    return op(name=name, fusion=Fusion.ELEMENTWISE, reference=reference, samples=samples)(definition)
+    summed = gradient and broadcasting(gradient)
+    return _elementwise_op(name=name, reference=reference, gradient=summed, samples=samples)(definition)
 
 
 def _as_function(element: Op | Callable[..., Expr]) -> Callable[..., Expr]:
@@ -103,6 +110,7 @@ def _refusals(kinds: str, operands: int) -> list[Sample]:
 @op(
     fusion=Fusion.ELEMENTWISE,
     reference=np.where,
+    gradient=broadcasting(lambda g, _, test, x, y: [None, where(test, g, 0), where(test, 0, g)]),
     samples=[
         sample(boolean[21], edges(float32), f32[21]),
         sample(boolean["n", 1], i64[3], i64[()]),
@@ -132,6 +140,7 @@ _AROUND_INTEGER_LIMITS = np.array(
 @op(
     fusion=Fusion.ELEMENTWISE,
     reference=lambda x, dtype: numerics.convert(x, dtype),
+    gradient=lambda g, y, x, dtype: [as_dtype(g, x.dtype) if x.dtype.is_float and dtype.is_float else None],
     samples=[
         *(sample(edges(float32), dtype=dtype) for dtype in ELEMENT_TYPES),
         *(sample(edges(dtype), dtype=float32) for dtype in ELEMENT_TYPES if dtype is not float32),
@@ -157,6 +166,7 @@ def cast(x: Tensor, *, dtype: DType) -> Tensor:
 @op(
     fusion=Fusion.ELEMENTWISE,
     reference=lambda x, dtype: x.view(dtype.numpy),
+    gradient=no_gradient,
     samples=[
         sample(edges(float32), dtype=int32),
         sample(edges(float64).view(np.uint64), dtype=float64),

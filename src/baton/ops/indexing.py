@@ -6,13 +6,14 @@ import math
 
 import numpy as np
 
-from baton import scalar
+from baton import ops, scalar
 from baton.base.dtype import Array, int64
 from baton.base.errors import ShapeError
-from baton.graph import Fusion, between, boolean, f16, f32, i8, i32, i64, rejected, sample, u8
+from baton.graph import Fusion, Node, between, boolean, f16, f32, i8, i32, i64, rejected, sample, u8
 from baton.graph.reference import check_indices
 from baton.ops.core import op
 from baton.ops.elementwise import INTEGERS
+from baton.ops.gradients import zeros_like
 from baton.scalar import Expr, Extent
 from baton.tensor import Tensor, axis_of, compute, dims, require, require_equal, same_dtype, show
 
@@ -42,9 +43,16 @@ def _take_reference(x: Array, indices: Array, *, axis: int) -> Array:
     return np.take(x, _positions_reference(indices, x.shape[axis], axis), axis)
 
 
+def _take_gradient(g: Node, y: Node, x: Node, indices: Node, *, axis: int) -> list[Node | None]:
+    axis = axis_of(axis, x.rank)
+    places = ops.broadcast_to(ops.unsqueeze(indices, axes=(-1,)), shape=(*x.shape[:axis], *indices.shape, 1))
+    return [ops.scatter_nd(zeros_like(x), places, g, batch_dims=axis, reduction="add"), None]
+
+
 @op(
     fusion=Fusion.MOVEMENT,
     reference=_take_reference,
+    gradient=_take_gradient,
     samples=[
         sample(f32[5, 19], between(i64[2, 2], -5, 5), axis=0),
         sample(f32[2, 7], between(i32[19], -7, 7), axis=-1),
@@ -79,6 +87,10 @@ def _take_along_reference(x: Array, indices: Array, *, axis: int) -> Array:
 @op(
     fusion=Fusion.MOVEMENT,
     reference=_take_along_reference,
+    gradient=lambda g, y, x, at, axis: [
+        ops.scatter_elements(zeros_like(x), at, g, axis=axis, reduction="add"),
+        None,
+    ],
     samples=[
         sample(f32[2, 5], between(i64[2, 19], -5, 5), axis=-1),
         sample(i32[3, 20], between(i32[2, 19], -3, 3), axis=0),
@@ -116,6 +128,10 @@ def _gather_nd_reference(x: Array, indices: Array, *, batch_dims: int) -> Array:
 @op(
     fusion=Fusion.MOVEMENT,
     reference=_gather_nd_reference,
+    gradient=lambda g, y, x, at, **attrs: [
+        ops.scatter_nd(zeros_like(x), at, g, reduction="add", **attrs),
+        None,
+    ],
     samples=[
         sample(f32[3, 4, 19], between(i64[2, 2], -3, 3)),
         sample(i32[3, 4], between(i32[19, 2], -3, 3)),

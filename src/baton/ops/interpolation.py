@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from baton import scalar
+from baton import ops, scalar
 from baton.base import numerics
 from baton.base.dtype import Array, DType, float32, float64, int64
 from baton.graph import Fusion, Node, between, f32, f64, i32, i64, rejected, sample
@@ -21,8 +21,9 @@ from baton.ops.binary import add, bitwise_and, divide, greater_equal, less_equal
 from baton.ops.core import op
 from baton.ops.creation import extent_as_value, iota
 from baton.ops.elementwise import FLOATS, INTEGERS, as_dtype, where
+from baton.ops.gradients import shaped_like, sum_to, zeros_like
 from baton.ops.reduction import reduce_sum
-from baton.ops.shape import unsqueeze
+from baton.ops.shape import broadcast_to, reshape, unsqueeze
 from baton.ops.unary import abs_, floor, rint
 from baton.scalar import Expr, Extent
 from baton.tensor import Tensor, axis_of, compute, dims, require, require_shape, same_dtype, sum_over
@@ -52,9 +53,28 @@ def _weighted_take_reference(x: Array, positions: Array, weights: Array, *, axis
     return total
 
 
+def _weighted_take_gradient(
+    g: Node, y: Node, x: Node, positions: Node, weights: Node, *, axis: int
+) -> list[Node | None]:
+    axis, (*batch, count, taps) = axis_of(axis, x.rank), positions.shape
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    table = (*x.shape[: len(batch)], *[1] * (axis - len(batch)), count * taps, *[1] * len(after))
+    # Everything is laid out with an element for each tap of each result.
+    terms = (*before, count * taps, *after)
+    g = reshape(
+        broadcast_to(unsqueeze(g, axes=(axis + 1,)), shape=(*before, count, taps, *after)), shape=terms
+    )
+    places = broadcast_to(reshape(positions, shape=table), shape=terms)
+    shares = multiply(g, reshape(weights, shape=table))
+    of_x = ops.scatter_elements(zeros_like(x), places, shares, axis=axis, reduction="add")
+    of_weights = sum_to(multiply(g, ops.take_along(x, places, axis=axis)), table)
+    return [of_x, None, shaped_like(of_weights, weights)]
+
+
 @op(
     fusion=Fusion.CONTRACTION,
     reference=_weighted_take_reference,
+    gradient=_weighted_take_gradient,
     samples=[
         sample(f32[2, 5, 19], between(i64[3, 2], 0, 5), f32[3, 2], axis=1),
         sample(f64["n", 2, "m"], between(i32["n", 19, 4], 0, 5), f64["n", 19, 4], axis=-1),

@@ -10,6 +10,7 @@ import numpy as np
 from baton.base.dtype import Array
 from baton.graph import Fusion, f32, i64, rejected, sample
 from baton.ops.core import op
+from baton.ops.gradients import shaped_like
 from baton.tensor import Tensor, compute, dims, require, require_equal
 
 
@@ -20,6 +21,7 @@ def _to_blocks_reference(x: Array, *, block: int) -> Array:
 @op(
     fusion=Fusion.MOVEMENT,
     reference=_to_blocks_reference,
+    gradient=lambda g, y, x, block: [shaped_like(from_blocks(g), x)],
     samples=[
         sample(f32[2, 32, 3, 2], block=16),
         sample(i64["n", 3, "w"], block=3),
@@ -38,6 +40,7 @@ def to_blocks(x: Tensor, *, block: int) -> Tensor:
 @op(
     fusion=Fusion.MOVEMENT,
     reference=lambda x: np.moveaxis(x, -1, 2).reshape(len(x), x.shape[1] * x.shape[-1], *x.shape[2:-1]),
+    gradient=lambda g, y, x: [shaped_like(to_blocks(g, block=x.shape[-1]), x)],
     samples=[sample(f32[2, 2, 3, 19, 16]), sample(i64["n", 1, "w", 3])],
 )
 def from_blocks(x: Tensor) -> Tensor:

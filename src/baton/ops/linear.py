@@ -7,8 +7,9 @@ import numpy as np
 from baton.base.dtype import Array, dtype_of
 from baton.graph import Fusion, Node, bf16, f16, f32, f64, i32, rejected, sample
 from baton.ops.core import composite, op
-from baton.ops.shape import transpose
-from baton.scalar import Expr
+from baton.ops.gradients import shaped_like, sum_to
+from baton.ops.shape import reshape, transpose
+from baton.scalar import Expr, volume
 from baton.tensor import (
     Tensor,
     broadcast_indices,
@@ -26,9 +27,23 @@ def matmul_reference(a: Array, b: Array) -> Array:
     return np.asarray(a.astype(wide, copy=False) @ b.astype(wide, copy=False)).astype(a.dtype, copy=False)
 
 
+def _matmul_gradient(g: Node, y: Node, a: Node, b: Node) -> list[Node]:
+    def swapped(x: Node) -> Node:
+        return transpose(x, axes=(*range(x.rank - 2), -1, -2))
+
+    def summed(product: Node, x: Node) -> Node:
+        return shaped_like(sum_to(product, (*x.shape[:-2], *product.shape[-2:])), x)
+
+    of_a = summed(matmul(g, swapped(b)), a)
+    if b.rank == 2:  # One product over every row, rather than a matrix for each item and then their sum.
+        a, g = (reshape(x, shape=(volume(x.shape[:-1]), x.shape[-1])) for x in (a, g))
+    return [of_a, summed(matmul(swapped(a), g), b)]
+
+
 @op(
     fusion=Fusion.CONTRACTION,
     reference=matmul_reference,
+    gradient=_matmul_gradient,
     samples=[
         sample(f32[3, 5], f32[5, 7]),
         sample(f32[13, 9], f32[9, 70]),

@@ -46,8 +46,15 @@ def _below_greatest(x: Node, axis: int) -> Node:
     return subtract(wide, reduce_max(wide, axes=(axis,), keepdims=True))
 
 
+def _softmax_gradient(g: Node, y: Node, x: Node, *, axis: int) -> list[Node]:
+    g, y = wide_floats(g, y)
+    expected = reduce_sum(multiply(g, y), axes=(axis,), keepdims=True)
+    return [as_dtype(multiply(y, subtract(g, expected)), x.dtype)]
+
+
 @composite(
     reference=in_float64(lambda x, axis: np.exp(_log_softmax_reference(x, axis=axis))),
+    gradient=_softmax_gradient,
     samples=_SOFTMAX_SAMPLES,
 )
 def softmax(x: Node, *, axis: int) -> Node:
@@ -56,7 +63,14 @@ def softmax(x: Node, *, axis: int) -> Node:
     return as_dtype(divide(weights, reduce_sum(weights, axes=(axis,), keepdims=True)), x.dtype)
 
 
-@composite(reference=in_float64(_log_softmax_reference), samples=_SOFTMAX_SAMPLES)
+def _log_softmax_gradient(g: Node, y: Node, x: Node, *, axis: int) -> list[Node]:
+    g, y = wide_floats(g, y)
+    return [as_dtype(subtract(g, multiply(exp(y), reduce_sum(g, axes=(axis,), keepdims=True))), x.dtype)]
+
+
+@composite(
+    reference=in_float64(_log_softmax_reference), gradient=_log_softmax_gradient, samples=_SOFTMAX_SAMPLES
+)
 def log_softmax(x: Node, *, axis: int) -> Node:
     """The logarithm of `softmax`, finite even where that rounds to zero."""
     shifted = _below_greatest(x, axis)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from baton import scalar
 from baton.base.dtype import Array
-from baton.graph import Fusion, boolean, f16, f32, i64, rejected, sample, symbol
+from baton.graph import Fusion, Node, boolean, f16, f32, i64, rejected, sample, symbol
 from baton.ops.core import op
+from baton.ops.gradients import moved_back, sum_of_filling
 from baton.ops.shape import require_one_per_axis
 from baton.ops.windows import Padding
 from baton.scalar import Expr, Extent
@@ -44,9 +46,24 @@ def _pad_reference(x: Array, value: Array, *, padding: tuple[tuple[int, int], ..
     return np.asarray(np.pad(crop(x), widths, mode))
 
 
+def _pad_gradient(
+    g: Node, y: Node, x: Node, value: Node, *, padding: Padding, mode: str
+) -> list[Node | None]:
+    same_pad = functools.partial(pad, padding=padding, mode=mode)
+    if mode != "constant":
+        return [moved_back(g, x, lambda numbers: same_pad(numbers, 0)), None]
+    return [unpad(g, padding), sum_of_filling(g, x, same_pad)]
+
+
+def unpad(x: Node, padding: Sequence[tuple[Extent, Extent]]) -> Node:
+    """The transpose of padding with zeros."""
+    return pad(x, 0, padding=[(-before, -after) for before, after in padding])
+
+
 @op(
     fusion=Fusion.MOVEMENT,
     reference=_pad_reference,
+    gradient=_pad_gradient,
     samples=[
         *(
             sample(x, x_value, padding=padding, mode=mode)

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from baton import scalar
+from baton import ops, scalar
 from baton.base import numerics
 from baton.base.dtype import Array, DType, dtype_of, float32, int8
 from baton.graph import Fusion, Node, between, constant, f16, f32, f64, i32, rejected, sample, u8
-from baton.ops.binary import divide, divide_reference
+from baton.ops.binary import add, divide, divide_reference
 from baton.ops.core import composite, op
 from baton.ops.creation import extent_as_value
 from baton.ops.edge_values import edge_pairs, edges
 from baton.ops.elementwise import NUMBERS, as_dtype
-from baton.ops.reduction import averaging_dtype
+from baton.ops.gradients import numbered, shaped_like, zeros_like
+from baton.ops.padding import pad, unpad
+from baton.ops.reduction import argmax, averaging_dtype
 from baton.ops.shape import broadcast_to, reshape
 from baton.ops.windows import Padding, Window
 from baton.scalar import Expr, Extent
@@ -70,7 +72,37 @@ def _sum_pool_reference(x: Array, **geometry: Any) -> Array:
     return np.asarray(sum(under for _, under in taps)).astype(x.dtype, copy=False)
 
 
-@op(fusion=Fusion.CONTRACTION, reference=_max_pool_reference, samples=_SAMPLES)
+def _max_pool_gradient(g: Node, y: Node, x: Node, **geometry: Any) -> list[Node]:
+    """It goes to the first of the greatest in each window."""
+    window = Window.of(**geometry)
+    end = 2 + len(window.size)
+    carried = x.shape[end:]
+    padding = [(0, 0), (0, 0), *window.padding, *[(0, 0)] * len(carried)]
+    padded = pad(x, x.dtype.lowest, padding=padding)
+
+    windows = ops.sliding_window(padded, axes=range(2, end), sizes=window.reach, strides=window.strides)
+    taps = _every(windows, (*y.shape, *window.size), (*[1] * x.rank, *window.dilation))
+    best = argmax(reshape(taps, shape=(*y.shape, scalar.volume(window.size))), axis=-1)
+
+    pixels = numbered(padded.shape[2:end])
+    corners = reshape(
+        _every(pixels, y.shape[2:end], window.strides), shape=y.shape[2:end] + (1,) * len(carried)
+    )
+    offsets = reshape(_every(pixels, window.size, window.dilation), shape=(scalar.volume(window.size),))
+    places = add(corners, ops.take(offsets, best, axis=0))
+
+    def flat(z: Node) -> Node:
+        return reshape(z, shape=(*z.shape[:2], scalar.volume(z.shape[2:end]), *carried))
+
+    sums = ops.scatter_elements(flat(zeros_like(padded)), flat(places), flat(g), axis=2, reduction="add")
+    return [unpad(shaped_like(sums, padded), padding)]
+
+
+def _every(x: Node, sizes: Sequence[Extent], steps: Sequence[int]) -> Node:
+    return ops.slice_(x, starts=[0] * x.rank, sizes=sizes, steps=steps)
+
+
+@op(fusion=Fusion.CONTRACTION, reference=_max_pool_reference, gradient=_max_pool_gradient, samples=_SAMPLES)
 def max_pool(
     x: Tensor,
     *,
@@ -83,7 +115,17 @@ def max_pool(
     return _pool(x, Window.of(size, strides, padding, dilation), max_over, x.dtype.lowest, x.dtype)
 
 
-@op(fusion=Fusion.CONTRACTION, reference=_sum_pool_reference, samples=_SAMPLES)
+def _sum_pool_gradient(g: Node, y: Node, x: Node, **geometry: Any) -> list[Node]:
+    """The same pooling of `g`, spread out to where its windows began."""
+    window, carried = Window.of(**geometry), x.rank - 2 - len(geometry["size"])
+    axes = zip(window.reach, window.padding, window.unreached(x.shape[2 : x.rank - carried]), strict=True)
+    margins = [(reach - 1 - before, reach - 1 - after + rest) for reach, (before, after), rest in axes]
+    spread = ops.dilate(g, 0, strides=(1, 1, *window.strides, *[1] * carried))
+    padded = pad(spread, 0, padding=[(0, 0), (0, 0), *margins, *[(0, 0)] * carried])
+    return [shaped_like(sum_pool(padded, size=window.size, dilation=window.dilation), x)]
+
+
+@op(fusion=Fusion.CONTRACTION, reference=_sum_pool_reference, gradient=_sum_pool_gradient, samples=_SAMPLES)
 def sum_pool(
     x: Tensor,
     *,

@@ -9,14 +9,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from baton import scalar
+from baton import ops, scalar
 from baton.base.dtype import Array, DType, dtype_of, float32, int8, int32, int64, uint8, uint64
 from baton.graph import Fusion, Node, between, bf16, boolean, f16, f32, f64, i32, i64, rejected, sample, u8
-from baton.ops.binary import divide, divide_reference
+from baton.ops.binary import divide, divide_reference, equal, multiply
 from baton.ops.core import composite, op
 from baton.ops.creation import extent_as_value
 from baton.ops.edge_values import edge_pairs, edges
-from baton.ops.elementwise import NUMBERS, as_dtype
+from baton.ops.elementwise import NUMBERS, as_dtype, where
+from baton.ops.shape import broadcast_to, reshape
 from baton.scalar import Expr, Reducer
 from baton.tensor import (
     Tensor,
@@ -69,6 +70,30 @@ def _accumulating_reference(fold: np.ufunc) -> Callable[..., Array]:
     return reference
 
 
+def _unfolded(y: Node, x: Node, axes: Sequence[int]) -> Node:
+    """Something of the result's shape, repeated to that of the operand."""
+    folded = axes_of(axes, x.rank)
+    kept = [1 if axis in folded else n for axis, n in enumerate(x.shape)]
+    return broadcast_to(reshape(y, shape=kept), shape=x.shape)
+
+
+def _product_gradient(g: Node, y: Node, x: Node, *, axes: tuple[int, ...], keepdims: bool) -> list[Node]:
+    """The product of the other elements, an axis at a time. Dividing by this one would be wrong at a zero."""
+    g = _unfolded(g, x, axes)
+    for axis in axes:
+        for reverse in (False, True):
+            g = multiply(g, ops.cumulative_product(x, axis=axis, exclusive=True, reverse=reverse))
+        x = reduce_product(x, axes=(axis,), keepdims=True)
+    return [g]
+
+
+def _extreme_gradient(g: Node, y: Node, x: Node, *, axes: tuple[int, ...], keepdims: bool) -> list[Node]:
+    """Equal elements share it."""
+    wins = equal(x, _unfolded(y, x, axes))
+    winners = reduce_sum(as_dtype(wins, g.dtype), axes=axes, keepdims=keepdims)
+    return [where(wins, _unfolded(divide(g, winners), x, axes), 0)]
+
+
 _SHAPES = [
     sample(f32[3, 37], axes=(-1,)),
     sample(f32[3, 19], axes=(0,), keepdims=True),
@@ -96,6 +121,7 @@ _LONG_HALVES = sample(np.ones(2100, np.float16), axes=(0,))
 @op(
     fusion=Fusion.REDUCTION,
     reference=_accumulating_reference(np.add),
+    gradient=lambda g, y, x, axes, keepdims: [_unfolded(g, x, axes)],
     samples=[*_SAMPLES, _LONG_HALVES, rejected(boolean[3], axes=(0,), match="not bool")],
 )
 def reduce_sum(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> Tensor:
@@ -106,6 +132,7 @@ def reduce_sum(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> T
 @op(
     fusion=Fusion.REDUCTION,
     reference=_accumulating_reference(np.multiply),
+    gradient=_product_gradient,
     samples=[*_SAMPLES, sample(np.array([1e3, 1e3, 1e-3], np.float16), axes=(0,))],
 )
 def reduce_product(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> Tensor:
@@ -116,6 +143,7 @@ def reduce_product(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) 
 @op(
     fusion=Fusion.REDUCTION,
     reference=lambda x, axes, keepdims: x.max(axes, keepdims=keepdims, initial=dtype_of(x.dtype).lowest),
+    gradient=_extreme_gradient,
     samples=[*_SAMPLES, *_BOOLEANS],
 )
 def reduce_max(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> Tensor:
@@ -126,6 +154,7 @@ def reduce_max(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> T
 @op(
     fusion=Fusion.REDUCTION,
     reference=lambda x, axes, keepdims: x.min(axes, keepdims=keepdims, initial=dtype_of(x.dtype).highest),
+    gradient=_extreme_gradient,
     samples=[*_SAMPLES, *_BOOLEANS],
 )
 def reduce_min(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> Tensor:

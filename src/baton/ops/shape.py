@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from baton import scalar
+from baton import ops, scalar
 from baton.graph import Fusion, Node, boolean, f16, f32, i64, rejected, sample, symbol
 from baton.ops.core import composite, op
+from baton.ops.gradients import shaped_like, sum_to
 from baton.scalar import Expr, Extent
 from baton.tensor import Tensor, axes_of, broadcast_indices, compute, require, require_equal, show
 
@@ -16,6 +17,7 @@ from baton.tensor import Tensor, axes_of, broadcast_indices, compute, require, r
 @op(
     fusion=Fusion.MOVEMENT,
     reference=lambda x, shape: x.reshape(shape),
+    gradient=lambda g, y, x, shape: [shaped_like(g, x)],
     samples=[
         sample(f32[2, 3, 4], shape=(4, 6)),
         sample(i64["n", 6, 1], shape=(symbol("n"), 2, 3)),
@@ -54,6 +56,7 @@ def matching_axes(old: Sequence[Extent], new: Sequence[Extent]) -> list[tuple[sl
 @op(
     fusion=Fusion.MOVEMENT,
     reference=lambda x, axes: np.transpose(x, axes),
+    gradient=lambda g, y, x, axes: [transpose(g, axes=np.argsort(axes_of(axes, x.rank)))],
     samples=[
         sample(f32[2, 3, 20], axes=(2, 0, 1)),
         sample(i64["n", 3], axes=(-1, 0)),
@@ -72,6 +75,7 @@ def transpose(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
 @op(
     fusion=Fusion.MOVEMENT,
     reference=lambda x, shape: np.broadcast_to(x, shape).copy(),
+    gradient=lambda g, y, x, shape: [sum_to(g, x.shape)],
     samples=[
         sample(f32[3, 1], shape=(2, 3, 19)),
         sample(i64["n"], shape=(2, symbol("n"))),
@@ -95,9 +99,15 @@ def require_broadcast(shape: Sequence[Extent], to: Sequence[Extent]) -> None:
         require(scalar.equal(extent, full) | scalar.equal(extent, 1), complaint)
 
 
+def _tile_gradient(g: Node, y: Node, x: Node, *, repeats: tuple[Extent, ...]) -> list[Node]:
+    copies = reshape(g, shape=[n for pair in zip(repeats, x.shape, strict=True) for n in pair])
+    return [ops.reduce_sum(copies, axes=range(0, copies.rank, 2))]
+
+
 @op(
     fusion=Fusion.MOVEMENT,
     reference=lambda x, repeats: np.tile(x, repeats),
+    gradient=_tile_gradient,
     samples=[
         sample(f32[2, 7], repeats=(2, 3)),
         sample(i64["n", 2], repeats=(2, symbol("n"))),

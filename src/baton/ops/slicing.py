@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from baton import scalar
+from baton import ops, scalar
 from baton.base.dtype import Array
-from baton.graph import Fusion, Node, boolean, f16, f32, i64, rejected, sample, symbol, u8
+from baton.graph import Fusion, Node, boolean, f16, f32, i64, items, rejected, sample, symbol, u8
 from baton.ops.core import composite, op
+from baton.ops.gradients import moved_back, shaped_like
 from baton.ops.shape import require_one_per_axis
 from baton.scalar import LARGEST_EXTENT, Expr, Extent, Facts
 from baton.tensor import Tensor, axes_of, axis_of, compute, require, require_equal, same_dtype, show
@@ -23,9 +26,17 @@ def _slice_reference(x: Array, *, starts: Sequence[int], sizes: Sequence[int], s
     return np.array(onwards[*map(slice, sizes)])
 
 
+def _slice_gradient(g: Node, y: Node, x: Node, **where: Any) -> list[Node]:
+    if any(step != 1 for step in where["steps"]):
+        return [moved_back(g, x, functools.partial(slice_, **where))]
+    axes = zip(x.shape, where["starts"], where["sizes"], strict=True)
+    return [shaped_like(ops.pad(g, 0, padding=[(start, n - start - size) for n, start, size in axes]), x)]
+
+
 @op(
     fusion=Fusion.MOVEMENT,
     reference=_slice_reference,
+    gradient=_slice_gradient,
     samples=[
         sample(f32[4, 23], starts=(1, 2), sizes=(2, 19), steps=(2, 1)),
         sample(f32[40], starts=(38,), sizes=(19,), steps=(-2,)),
@@ -87,6 +98,7 @@ def _simplest(extent: Expr) -> Extent:
 
 @composite(
     reference=lambda x, axes: np.flip(x, axes).copy(),
+    gradient=lambda g, y, x, axes: [flip(g, axes=axes)],
     samples=[
         sample(f32[2, 19], axes=(-1,)),
         sample(i64["n", 2, 3], axes=(0, 1)),
@@ -108,6 +120,7 @@ def _replaced(values: Sequence[Extent], axis: int, value: Extent) -> list[Extent
 
 @composite(
     reference=lambda x, sizes, axis: [part.copy() for part in np.split(x, np.cumsum(sizes)[:-1], axis)],
+    gradient=lambda g, y, x, sizes, axis: [shaped_like(concatenate(*items(g), axis=axis), x)],
     samples=[
         sample(f32[2, 22], sizes=(3, 0, 19), axis=-1),
         sample(i64["n", 2], sizes=(_N // 2, _N - _N // 2), axis=0),
@@ -134,9 +147,14 @@ def split(x: Node, *, sizes: tuple[Extent, ...], axis: int) -> tuple[Node, ...]:
     )
 
 
+def _concatenate_gradient(g: Node, y: Node, *xs: Node, axis: int) -> list[Node]:
+    return list(map(shaped_like, items(split(g, sizes=[x.shape[axis] for x in xs], axis=axis)), xs))
+
+
 @op(
     fusion=Fusion.MOVEMENT,
     reference=lambda *xs, axis: np.concatenate(xs, axis),
+    gradient=_concatenate_gradient,
     samples=[
         sample(f32[2, 3], f32[2, 0], f32[2, 19], f32[2, 1], axis=-1),
         sample(f32[1, 19], f32[2, 19], axis=0),

@@ -9,7 +9,8 @@ import numpy as np
 from baton import scalar
 from baton.base import numerics
 from baton.base.dtype import Array
-from baton.graph import between, f32, sample
+from baton.graph import Node, between, f32, sample
+from baton.ops.binary import add, divide, multiply, subtract
 from baton.ops.elementwise import BITS, NUMBERS, unary
 from baton.scalar import Expr, Op
 
@@ -37,43 +38,197 @@ def _round_away_reference(x: Array) -> Array:
     return np.asarray(whole + np.trunc(fraction + fraction))
 
 
-negative = unary("negative", Op.NEG, np.negative, "`-x`. Integers wrap.", NUMBERS, _SHAPES)
-abs_ = unary("abs", Op.ABS, np.abs, "The magnitude. That of the lowest integer wraps to itself.", NUMBERS)
-sign = unary("sign", _sign, np.sign, "-1, 0 or 1; NaN for NaN.", NUMBERS)
+def _flat(g: Node, y: Node, x: Node) -> None:
+    """The gradient of a step function."""
+
+
+def _square(x: Node) -> Node:
+    return multiply(x, x)
+
+
+def _one_minus_square(x: Node) -> Node:
+    """Factored, which keeps it accurate near 1."""
+    return multiply(subtract(1, x), add(1, x))
+
+
+negative = unary(
+    "negative",
+    Op.NEG,
+    np.negative,
+    "`-x`. Integers wrap.",
+    NUMBERS,
+    _SHAPES,
+    gradient=lambda g, y, x: negative(g),
+)
+abs_ = unary(
+    "abs",
+    Op.ABS,
+    np.abs,
+    "The magnitude. That of the lowest integer wraps to itself.",
+    NUMBERS,
+    gradient=lambda g, y, x: multiply(g, sign(x)),
+)
+sign = unary("sign", _sign, np.sign, "-1, 0 or 1; NaN for NaN.", NUMBERS, gradient=_flat)
 bitwise_not = unary("bitwise_not", Op.NOT, np.invert, "`~x`; of a boolean, its opposite.", BITS)
 isnan = unary("isnan", lambda x: x.ne(x), np.isnan, "Whether `x` is NaN.")
 isinf = unary("isinf", lambda x: abs(x).eq(math.inf), np.isinf, "Whether `x` is infinite, of either sign.")
 
-floor = unary("floor", Op.FLOOR, np.floor, "Round down.", samples=_NO_FRACTION_BITS)
-ceil = unary("ceil", Op.CEIL, np.ceil, "Round up.", samples=_NO_FRACTION_BITS)
-trunc = unary("trunc", Op.TRUNC, np.trunc, "Round towards zero.", samples=_NO_FRACTION_BITS)
-rint = unary("rint", Op.RINT, np.rint, "Round to nearest, and halves to even.", samples=_NO_FRACTION_BITS)
+floor = unary("floor", Op.FLOOR, np.floor, "Round down.", samples=_NO_FRACTION_BITS, gradient=_flat)
+ceil = unary("ceil", Op.CEIL, np.ceil, "Round up.", samples=_NO_FRACTION_BITS, gradient=_flat)
+trunc = unary("trunc", Op.TRUNC, np.trunc, "Round towards zero.", samples=_NO_FRACTION_BITS, gradient=_flat)
+rint = unary(
+    "rint",
+    Op.RINT,
+    np.rint,
+    "Round to nearest, and halves to even.",
+    samples=_NO_FRACTION_BITS,
+    gradient=_flat,
+)
 round_away = unary(
     "round_away",
     _round_away,
     _round_away_reference,
     "Round to nearest, and halves away from zero.",
     samples=_NO_FRACTION_BITS,
+    gradient=_flat,
 )
 
-sqrt = unary("sqrt", Op.SQRT, np.sqrt, "The square root.", samples=_ALL_MAGNITUDES)
-exp = unary("exp", Op.EXP, np.exp, "e to the power `x`.", samples=_WIDE_RANGE)
-expm1 = unary("expm1", Op.EXPM1, np.expm1, "`exp(x) - 1`, accurate near zero.", samples=_WITHIN_ONE)
-log = unary("log", Op.LOG, np.log, "The natural logarithm.", samples=_ALL_MAGNITUDES)
-log1p = unary("log1p", Op.LOG1P, np.log1p, "`log(1 + x)`, accurate near zero.", samples=_WITHIN_ONE)
-log2 = unary("log2", Op.LOG2, np.log2, "The logarithm to base 2.", samples=_ALL_MAGNITUDES)
-log10 = unary("log10", Op.LOG10, np.log10, "The logarithm to base 10.", samples=_ALL_MAGNITUDES)
-erf = unary("erf", Op.ERF, numerics.erf, "The error function.", samples=[sample(between(f32[37], -4, 4))])
+sqrt = unary(
+    "sqrt",
+    Op.SQRT,
+    np.sqrt,
+    "The square root.",
+    samples=_ALL_MAGNITUDES,
+    gradient=lambda g, y, x: divide(g, add(y, y)),
+)
+exp = unary(
+    "exp", Op.EXP, np.exp, "e to the power `x`.", samples=_WIDE_RANGE, gradient=lambda g, y, x: multiply(g, y)
+)
+expm1 = unary(
+    "expm1",
+    Op.EXPM1,
+    np.expm1,
+    "`exp(x) - 1`, accurate near zero.",
+    samples=_WITHIN_ONE,
+    gradient=lambda g, y, x: multiply(g, exp(x)),
+)
+log = unary(
+    "log",
+    Op.LOG,
+    np.log,
+    "The natural logarithm.",
+    samples=_ALL_MAGNITUDES,
+    gradient=lambda g, y, x: divide(g, x),
+)
+log1p = unary(
+    "log1p",
+    Op.LOG1P,
+    np.log1p,
+    "`log(1 + x)`, accurate near zero.",
+    samples=_WITHIN_ONE,
+    gradient=lambda g, y, x: divide(g, add(x, 1)),
+)
+log2 = unary(
+    "log2",
+    Op.LOG2,
+    np.log2,
+    "The logarithm to base 2.",
+    samples=_ALL_MAGNITUDES,
+    gradient=lambda g, y, x: divide(g, multiply(x, math.log(2))),
+)
+log10 = unary(
+    "log10",
+    Op.LOG10,
+    np.log10,
+    "The logarithm to base 10.",
+    samples=_ALL_MAGNITUDES,
+    gradient=lambda g, y, x: divide(g, multiply(x, math.log(10))),
+)
+erf = unary(
+    "erf",
+    Op.ERF,
+    numerics.erf,
+    "The error function.",
+    samples=[sample(between(f32[37], -4, 4))],
+    gradient=lambda g, y, x: multiply(g, multiply(exp(negative(_square(x))), 2 / math.sqrt(math.pi))),
+)
 
-sin = unary("sin", Op.SIN, np.sin, "The sine of an angle in radians.", samples=_FAR_ANGLES)
-cos = unary("cos", Op.COS, np.cos, "The cosine of an angle in radians.", samples=_FAR_ANGLES)
-tan = unary("tan", Op.TAN, np.tan, "The tangent of an angle in radians.", samples=_WIDE_RANGE)
-asin = unary("asin", Op.ASIN, np.arcsin, "The inverse sine.", samples=_WITHIN_ONE)
-acos = unary("acos", Op.ACOS, np.arccos, "The inverse cosine.", samples=_WITHIN_ONE)
-atan = unary("atan", Op.ATAN, np.arctan, "The inverse tangent.")
-sinh = unary("sinh", Op.SINH, np.sinh, "The hyperbolic sine.")
-cosh = unary("cosh", Op.COSH, np.cosh, "The hyperbolic cosine.")
-tanh = unary("tanh", Op.TANH, np.tanh, "The hyperbolic tangent.", samples=[sample(between(f32[37], -9, 9))])
-asinh = unary("asinh", Op.ASINH, np.arcsinh, "The inverse hyperbolic sine.", samples=_ALL_MAGNITUDES)
-acosh = unary("acosh", Op.ACOSH, np.arccosh, "The inverse hyperbolic cosine.", samples=_ALL_MAGNITUDES)
-atanh = unary("atanh", Op.ATANH, np.arctanh, "The inverse hyperbolic tangent.", samples=_WITHIN_ONE)
+sin = unary(
+    "sin",
+    Op.SIN,
+    np.sin,
+    "The sine of an angle in radians.",
+    samples=_FAR_ANGLES,
+    gradient=lambda g, y, x: multiply(g, cos(x)),
+)
+cos = unary(
+    "cos",
+    Op.COS,
+    np.cos,
+    "The cosine of an angle in radians.",
+    samples=_FAR_ANGLES,
+    gradient=lambda g, y, x: multiply(g, negative(sin(x))),
+)
+tan = unary(
+    "tan",
+    Op.TAN,
+    np.tan,
+    "The tangent of an angle in radians.",
+    samples=_WIDE_RANGE,
+    gradient=lambda g, y, x: multiply(g, add(_square(y), 1)),
+)
+asin = unary(
+    "asin",
+    Op.ASIN,
+    np.arcsin,
+    "The inverse sine.",
+    samples=_WITHIN_ONE,
+    gradient=lambda g, y, x: divide(g, sqrt(_one_minus_square(x))),
+)
+acos = unary(
+    "acos",
+    Op.ACOS,
+    np.arccos,
+    "The inverse cosine.",
+    samples=_WITHIN_ONE,
+    gradient=lambda g, y, x: divide(g, negative(sqrt(_one_minus_square(x)))),
+)
+atan = unary(
+    "atan", Op.ATAN, np.arctan, "The inverse tangent.", gradient=lambda g, y, x: divide(g, add(_square(x), 1))
+)
+sinh = unary("sinh", Op.SINH, np.sinh, "The hyperbolic sine.", gradient=lambda g, y, x: multiply(g, cosh(x)))
+cosh = unary(
+    "cosh", Op.COSH, np.cosh, "The hyperbolic cosine.", gradient=lambda g, y, x: multiply(g, sinh(x))
+)
+tanh = unary(
+    "tanh",
+    Op.TANH,
+    np.tanh,
+    "The hyperbolic tangent.",
+    samples=[sample(between(f32[37], -9, 9))],
+    gradient=lambda g, y, x: multiply(g, _one_minus_square(y)),
+)
+asinh = unary(
+    "asinh",
+    Op.ASINH,
+    np.arcsinh,
+    "The inverse hyperbolic sine.",
+    samples=_ALL_MAGNITUDES,
+    gradient=lambda g, y, x: divide(g, cosh(y)),
+)
+acosh = unary(
+    "acosh",
+    Op.ACOSH,
+    np.arccosh,
+    "The inverse hyperbolic cosine.",
+    samples=_ALL_MAGNITUDES,
+    gradient=lambda g, y, x: divide(g, sinh(y)),
+)
+atanh = unary(
+    "atanh",
+    Op.ATANH,
+    np.arctanh,
+    "The inverse hyperbolic tangent.",
+    samples=_WITHIN_ONE,
+    gradient=lambda g, y, x: divide(g, _one_minus_square(x)),
+)

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from baton import scalar
 from baton.base.dtype import Array
 from baton.graph import Fusion, boolean, f16, f32, i64, rejected, sample
 from baton.ops.core import op
+from baton.ops.gradients import moved_back
 from baton.ops.windows import Window
 from baton.scalar import Expr, Extent
 from baton.tensor import Tensor, axes_of, compute, elementwise, require
 
 
-@op(reference=np.copy, fusion=Fusion.OPAQUE, samples=[sample(f32[2, "n"]), sample(boolean[()])])
+@op(
+    reference=np.copy,
+    fusion=Fusion.OPAQUE,
+    gradient=lambda g, y, x: [fusion_barrier(g)],
+    samples=[sample(f32[2, "n"]), sample(boolean[()])],
+)
 def fusion_barrier(x: Tensor) -> Tensor:
     """`x` itself. What computes it and what reads it stay in different kernels."""
     return elementwise(lambda element: element, x)
@@ -22,6 +30,7 @@ def fusion_barrier(x: Tensor) -> Tensor:
 @op(
     fusion=Fusion.MOVEMENT,
     reference=lambda x, axes, offset: np.diagonal(x, offset, *axes).copy(),
+    gradient=lambda g, y, x, **attrs: [moved_back(g, x, functools.partial(diagonal, **attrs))],
     samples=[
         sample(f32[3, 2, 3], axes=(0, 2)),
         sample(i64["n", "m"], axes=(-1, 0), offset=1),
@@ -55,6 +64,7 @@ def _window_reference(
 @op(
     fusion=Fusion.MOVEMENT,
     reference=_window_reference,
+    gradient=lambda g, y, x, **attrs: [moved_back(g, x, functools.partial(sliding_window, **attrs))],
     samples=[
         sample(f32[2, 23], axes=(-1,), sizes=(4,), strides=(3,)),
         sample(i64["n", 2, "m"], axes=(2, 0), sizes=(3, 2), strides=(2, 1)),

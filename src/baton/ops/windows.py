@@ -60,6 +60,11 @@ class Window:
         steps = zip(padded, self.reach, self.strides, strict=True)
         return tuple([scalar.as_extent((n - reach) // stride + 1) for n, reach, stride in steps])
 
+    def unreached(self, image: Sequence[Extent]) -> tuple[Extent, ...]:
+        """How many positions at the end of each padded axis come after the last window."""
+        axes = zip(self.padded_shape(image), self.reach, self.strides, strict=True)
+        return tuple([scalar.as_extent((n - reach) % stride) for n, reach, stride in axes])
+
     def source(self, output: Sequence[Extent], tap: Sequence[Extent]) -> list[Expr]:
         """The input position under `tap` of the window at `output`. It may be in the padding."""
         axes = zip(output, tap, self.strides, self.dilation, self.padding, strict=True)

@@ -19,6 +19,9 @@ from baton.tensor import axes_of
 LARGEST_GROUP = 48
 PRIMITIVE = Attrs({"Primitive": 1})
 
+_MOST_MOVES = 6
+"""Rearrangements in a row. Each may use its indices several times, so their text grows geometrically."""
+
 _ALIGNED, _REPEATED = "aligned", "repeated"
 
 
@@ -27,9 +30,11 @@ class _View:
     """How the elements of a member are read, for one element of its group's result."""
 
     path: Hashable
-    """`_ALIGNED`: at the same indices. `_REPEATED`: each many times. Otherwise once, by way of this node."""
+    """`_ALIGNED`: at the same indices. `_REPEATED`: each many times. Otherwise once, by this way."""
     shared_axes: int
     """How many leading indices are the result's own."""
+    moves: int = 0
+    """How many rearrangements lie between it and the result."""
 
 
 @dataclass(eq=False)
@@ -95,13 +100,13 @@ def _epilogues(readers: dict[Node, list[Node]]) -> set[Node]:
 
 
 def _admit(call: Call, readers: list[Node], group: _Group, is_epilogue: bool) -> bool:
-    views = [_view_of(call, reader, group) for reader in readers if isinstance(reader, Call)]
-    if call.op.fusion is Fusion.OPAQUE or None in views:
+    found = [_view_of(call, reader, group) for reader in readers if isinstance(reader, Call)]
+    if call.op.fusion is Fusion.OPAQUE or None in found:
         return False
-    paths = {view.path for view in views if view}
-    view = _View(
-        paths.pop() if len(paths) == 1 else _REPEATED, min(view.shared_axes for view in views if view)
-    )
+    paths, shared, moves = zip(*[(v.path, v.shared_axes, v.moves) for v in found if v], strict=True)
+    view = _View(paths[0] if len(set(paths)) == 1 else _REPEATED, min(shared), max(moves))
+    if call.op.fusion is Fusion.MOVEMENT and view.moves >= _MOST_MOVES:
+        return False
     in_row = group.row_axis is not None and view.shared_axes >= group.row_axis
     if call.op.fusion is Fusion.CONTRACTION:
         fits = view.path is _ALIGNED and not group.anchors
@@ -128,7 +133,7 @@ def _admit(call: Call, readers: list[Node], group: _Group, is_epilogue: bool) ->
 
 def _view_of(x: Call, reader: Call, group: _Group) -> _View | None:
     outer = group.views[reader]
-    path = _REPEATED if outer.path is _REPEATED else reader
+    path = _REPEATED if outer.path is _REPEATED or reader.args.count(x) > 1 else (reader, x)
     match reader.op.fusion:
         case Fusion.ELEMENTWISE if x.shape == reader.shape:
             return outer
@@ -136,13 +141,13 @@ def _view_of(x: Call, reader: Call, group: _Group) -> _View | None:
             same = (
                 [a == b for a, b in zip(x.shape, reader.shape, strict=False)] if x.rank == reader.rank else []
             )
-            return _View(_REPEATED, min(outer.shared_axes, [*same, False].index(False)))
+            return _View(_REPEATED, min(outer.shared_axes, [*same, False].index(False)), outer.moves)
         case Fusion.REDUCTION:
-            return _View(reader, min(outer.shared_axes, _row_axis(reader) or 0))
+            return _View(reader, min(outer.shared_axes, _row_axis(reader) or 0), outer.moves)
         case Fusion.MOVEMENT if reader.op is ops.concatenate or reader.op is ops.pad or not _grows(x, reader):
-            return _View(path, 0)
+            return _View(path, 0, outer.moves + 1)
         case Fusion.MOVEMENT:
-            return _View(_REPEATED, 0)
+            return _View(_REPEATED, 0, outer.moves + 1)
     return None
 
 

@@ -85,6 +85,7 @@ def read_from(file: IO[bytes], contents: Any, name: str) -> Program:
         zlib.error,
         struct.error,
         EOFError,
+        OSError,
         LookupError,
         ValueError,
         TypeError,
@@ -123,6 +124,8 @@ def _decode(kind: Any, value: Any, blobs: dict[str, Any]) -> Any:
         return kind(
             **{name: blobs[name] if name in blobs else _decode(t, value[name], blobs) for name, t in hints}
         )
+    if kind is Any:
+        return tuple([_decode(Any, item, blobs) for item in value]) if isinstance(value, list) else value
     if origin is tuple:
         return tuple([_decode(typing.get_args(kind)[0], item, blobs) for item in value])
     return dtype_of(value).numpy if origin is np.dtype else value

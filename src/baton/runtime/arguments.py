@@ -63,7 +63,7 @@ def _converted(spec: TensorSpec, value: Any) -> Array:
         raise InputError(
             f"the input {spec.name!r} must be an array of {spec.dtype}, not a {type(value).__name__}"
         )
-    if not hasattr(value, "dtype"):
+    if not hasattr(value, "dtype") and array.dtype.kind != "c":
         # Python's numbers have no dtype of their own; they take the input's if that only rounds them.
         with np.errstate(all="ignore"):
             converted = array.astype(spec.dtype)
@@ -83,3 +83,30 @@ def _check_shape(spec: TensorSpec, shape: tuple[int, ...], bound: dict[str, tupl
             earlier, there = bound.setdefault(wanted, (extent, here))
             if earlier != extent:
                 raise InputError(f"the extent {wanted} is {earlier} on {there} but {extent} on {here}")
+
+
+def nested(description: Any, arrays: Sequence[Array]) -> Any:
+    """Arrange arrays in tuples as `Signature.params` describes."""
+    if description is None:
+        raise InputError(
+            "the program takes a value that is not a tensor", hint="run it on the virtual machine"
+        )
+    return (
+        arrays[description]
+        if isinstance(description, int)
+        else tuple([nested(part, arrays) for part in description])
+    )
+
+
+def leaves(value: Any) -> list[Any]:
+    return [leaf for field in value for leaf in leaves(field)] if isinstance(value, tuple) else [value]
+
+
+def owned(results: list[Array], inputs: Sequence[Array]) -> list[Array]:
+    """Results that belong to the caller: a copy of each that is a view, an input or a repeat."""
+    taken = set(map(id, inputs))
+    for position, result in enumerate(results):
+        if result.base is not None or id(result) in taken:
+            results[position] = np.array(result, order="C")
+        taken.add(id(result))
+    return results

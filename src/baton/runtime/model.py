@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from baton.base.dtype import Array
 from baton.base.errors import BatonError, InputError, UnsupportedError
-from baton.runtime import archive, jit
-from baton.runtime.arguments import checked_arrays, in_order
+from baton.runtime import archive
+from baton.runtime.arguments import checked_arrays, in_order, leaves, nested, owned
+from baton.runtime.machine import Machine
 from baton.runtime.pool import MOST_THREADS, available_cores
-from baton.runtime.program import Program, TensorSpec
-from baton.runtime.segment import NativeSegment
-
-Runner = Callable[[Sequence[Array]], Sequence[Array]]
+from baton.runtime.program import Program, Signature
 
 
 class Model:
     """What `baton.compile` and `baton.load` return. It may be called from several threads at once."""
 
-    def __init__(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], runner: Runner) -> None:
-        self.inputs, self.outputs = list(inputs), list(outputs)
-        self._input_names = [spec.name for spec in inputs]
-        self._runner = runner
+    def __init__(self, signature: Signature, function: Callable[[Sequence[Any]], Any]) -> None:
+        self.inputs, self.outputs = list(signature.inputs), list(signature.outputs)
+        self._input_names = [spec.name for spec in self.inputs]
+        self._params, self._function = signature.params, function
 
     def __call__(self, /, *by_position: Any, **by_name: Any) -> Any:
         """Run on inputs given by position or name. One output comes back bare, several as a tuple."""
-        outputs = self._runner(checked_arrays(self.inputs, in_order(self._input_names, by_position, by_name)))
+        outputs = self._run(in_order(self._input_names, by_position, by_name))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
@@ -35,8 +34,12 @@ class Model:
         if not isinstance(inputs, Mapping):
             problem = f"run takes a mapping from input names to arrays, not a {type(inputs).__name__}"
             raise InputError(problem, hint="call the model itself to pass inputs by position")
-        outputs = self._runner(checked_arrays(self.inputs, in_order(self._input_names, (), inputs)))
+        outputs = self._run(in_order(self._input_names, (), inputs))
         return {spec.name: output for spec, output in zip(self.outputs, outputs, strict=True)}
+
+    def _run(self, values: Sequence[Any]) -> list[Array]:
+        arrays = checked_arrays(self.inputs, values)
+        return owned(leaves(self._function(nested(self._params, arrays))), arrays)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         raise UnsupportedError(
@@ -48,22 +51,29 @@ class Model:
         return f"<baton.Model ({inputs}) -> ({outputs})>"
 
 
+class _Linked:
+    """Code is loaded at its first call, so that a model for another CPU can still be saved."""
+
+    def __init__(self, program: Program, threads: int) -> None:
+        self._program, self._threads = program, threads
+
+    @functools.cached_property
+    def machine(self) -> Machine:
+        return Machine(self._program, self._threads)
+
+    def __call__(self, args: Sequence[Any]) -> Any:
+        return self.machine.call(self._program.entries[0], args)
+
+
 class NativeModel(Model):
     def __init__(self, program: Program, threads: int | None = None) -> None:
-        super().__init__(program.inputs, program.outputs, self._link_and_run)
         self.program, self.threads = program, thread_count(threads)
+        super().__init__(program.entries[0], _Linked(program, self.threads))
 
-    def link(self) -> None:
-        """Load the code. It waits for the first call, so that a model for another CPU can still be saved."""
-        program = self.program
-        jit.require_runnable(program.code)
-        library = jit.link(program.code.object, [segment.entry for segment in program.segments])
-        constants = [constant.view(program.weights) for constant in program.constants]
-        self._runner = NativeSegment(program.segments[0], library, constants, self.threads)
-
-    def _link_and_run(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        self.link()
-        return self._runner(inputs)
+    @property
+    def machine(self) -> Machine:
+        assert isinstance(self._function, _Linked)
+        return self._function.machine
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically."""
@@ -76,7 +86,7 @@ class NativeModel(Model):
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:
     """Open a model that `Model.save` wrote. It holds machine code: trust it as you would a program."""
     model = NativeModel(archive.read(path), threads)
-    model.link()
+    _ = model.machine  # A model that cannot run here is refused now.
     return model
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -85,6 +86,30 @@ class CallLayout:
 
 
 @dataclass(frozen=True)
+class Routine:
+    """A function of the virtual machine. Its registers start with its closure, then its arguments."""
+
+    name: str
+    registers: int
+    captured: tuple[int, ...]
+    """The registers that take the values of its closure."""
+    code: tuple[tuple[Any, ...], ...]
+    """Each instruction is a name and its operands. docs/saved-format.md lists them."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    """How a caller's values map to tensors."""
+
+    routine: int
+    names: tuple[str, ...]
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    params: tuple[Any, ...]
+    """For each parameter: a position in `inputs`, a tuple of such descriptions, or None for any other value."""
+
+
+@dataclass(frozen=True)
 class MachineCode:
     """An object file, and what a CPU needs in order to run it."""
 
@@ -95,8 +120,9 @@ class MachineCode:
 
 @dataclass(frozen=True)
 class Program:
-    inputs: tuple[TensorSpec, ...]
-    outputs: tuple[TensorSpec, ...]
+    entries: tuple[Signature, ...]
+    """The functions that can be called from outside. The first is the model."""
+    routines: tuple[Routine, ...]
     segments: tuple[Segment, ...]
     constants: tuple[StoredConstant, ...]
     code: MachineCode

@@ -23,17 +23,17 @@ _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)  # CFUNCTYPE releases
 class _Workspace:
     """What one call needs to itself: a call block and an arena, ready for the shapes last seen."""
 
-    __slots__ = ("arena", "block", "input_shapes", "output_shapes")
+    __slots__ = ("arena", "block", "input_types", "output_shapes")
 
     def __init__(self, block: Any) -> None:
         self.block = block
         self.arena: Array = np.empty(0, np.uint8)
-        self.input_shapes: list[tuple[int, ...]] | None = None
+        self.input_types: list[tuple[Any, ...]] | None = None
         self.output_shapes: list[tuple[int, ...]] = []
 
 
 class NativeSegment:
-    """Any number of threads may call it at once. Inputs are contiguous, and of the right dtype and rank."""
+    """Any number of threads may call it at once. Inputs are contiguous."""
 
     def __init__(self, segment: Segment, library: Any, constants: Sequence[Array], threads: int) -> None:
         self.segment = segment
@@ -65,7 +65,7 @@ class NativeSegment:
             workspace = self._idle.pop()
         except IndexError:
             workspace = _Workspace(type(self._blank).from_buffer_copy(self._blank))
-        if workspace.input_shapes != [x.shape for x in inputs]:
+        if workspace.input_types != [(x.shape, x.dtype) for x in inputs]:
             self._plan(workspace, inputs)
         outputs = list(map(allocate, workspace.output_shapes, self._dtypes))
         workspace.block[self._layout.inputs : self._layout.constants] = list(
@@ -76,6 +76,10 @@ class NativeSegment:
 
     def _plan(self, workspace: _Workspace, inputs: Sequence[Array]) -> None:
         block, layout = workspace.block, self._layout
+        for spec, x in zip(self.segment.inputs, inputs, strict=True):
+            # Only a value from inside a data type gets this far without having been checked.
+            if x.dtype != spec.dtype or x.ndim != len(spec.shape):
+                raise InputError(f"expected {spec}, but got {x.dtype}{list(x.shape)}")
         block[Word.ARENA] = 0
         block[layout.input_extents : layout.output_extents] = [n for x in inputs for n in x.shape]
         if status := self._entry(block):
@@ -87,7 +91,7 @@ class NativeSegment:
         if len(workspace.arena) <= block[Word.ARENA_BYTES]:
             workspace.arena = aligned_bytes(block[Word.ARENA_BYTES] + 1)
         block[Word.ARENA] = address(workspace.arena)
-        workspace.input_shapes = [x.shape for x in inputs]
+        workspace.input_types = [(x.shape, x.dtype) for x in inputs]
 
     def _failure(self, status: int, block: Any, inputs: Sequence[Array]) -> BatonError:
         if status == Status.WRONG_VERSION:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,6 +31,8 @@ _INFIX = {
     Op.FLOORDIV: ("//", _PRODUCT),
     Op.FLOORMOD: ("%", _PRODUCT),
 }
+_LONGEST_REPEATED = 80
+"""Characters. A longer part that is used twice gets a name, as in `(t := ..., t * t)[-1]`."""
 
 _Text = tuple[str, int]
 """Source, and how tightly its outermost operator binds."""
@@ -47,10 +50,17 @@ class Printer:
     def expr(self, root: Expr | int) -> str:
         if isinstance(root, int):
             return str(root)
+        parts = list(post_order([root], lambda e: e.operands))
+        uses = Counter(operand for e in parts for operand in e.operands)
         texts: dict[Expr, _Text] = {}
-        for e in post_order([root], lambda e: e.operands):
-            texts[e] = self._node(e, [texts[operand] for operand in e.operands])
-        return texts[root][0]
+        definitions = []
+        for e in parts:
+            text, _ = texts[e] = self._node(e, [texts[operand] for operand in e.operands])
+            # Written out at each use, a chain of shared parts would double in length with each link.
+            if uses[e] > 1 and len(text) > _LONGEST_REPEATED:
+                texts[e] = (name := self._names.of(e, "t")), _ATOM
+                definitions.append(f"{name} := {text}")
+        return f"({', '.join([*definitions, texts[root][0]])})[-1]" if definitions else texts[root][0]
 
     def _node(self, e: Expr, parts: Sequence[_Text]) -> _Text:
         listed = ", ".join(text for text, _ in parts)

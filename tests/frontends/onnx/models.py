@@ -5,22 +5,14 @@ import onnx
 import onnxruntime
 from onnx.reference import ReferenceEvaluator
 
-from baton import graph, scalar
-from baton.frontends.onnx import import_model
-from tests.support import assert_same, flatten
+import baton
+from tests.support import assert_same
 
 
-def run(source, inputs, shapes=None):
+def run(source, inputs, shapes=None, level=3):
     """Baton's outputs, in order."""
-    main = import_model(source, shapes).main
-    given = {param: inputs[param.name] for param in main.params}
-    extents = {
-        extent: n
-        for param, array in given.items()
-        for extent, n in zip(param.shape, array.shape, strict=True)
-        if isinstance(extent, scalar.Var)
-    }
-    return flatten(graph.evaluate(main.body, given | extents))
+    model = baton.compile(source, shapes=shapes, opt_level=level)
+    return list(model.run({spec.name: inputs[spec.name] for spec in model.inputs}).values())
 
 
 def text_of(inputs, body, outputs="y", opset=21):

@@ -34,6 +34,7 @@ _X86_CPUS = {
 }
 _X86_FEATURES = frozenset(" ".join(_X86_CPUS.values()).split())
 _ARM_FEATURES = frozenset(["neon", "dotprod"])
+_FLAGS = ("mtriple", "target", "mcpu", "mattr")
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class CpuTarget:
     @staticmethod
     def parse(text: str, cores: int) -> CpuTarget:
         """A TVM target string: `llvm`, with any of `-mtriple=`, `-mcpu=` and `-mattr=`."""
-        flags = dict(word.lstrip("-").partition("=")[::2] for word in shlex.split(text)[1:])
+        flags = _flags_of(text)
         triple, cpu = flags.get("mtriple") or flags.get("target") or jit.host_triple(), flags.get("mcpu")
         if cpu == "native" or (triple == jit.host_triple() and cpu is None and "mattr" not in flags):
             return CpuTarget.host(cores)
@@ -94,6 +95,20 @@ class CpuTarget:
     def lanes(self, dtype: DType) -> int:
         """Narrower elements are mostly widened to 32 bits to be worked on, so they count as that."""
         return self.vector_bytes // max(dtype.size, 4)
+
+
+def _flags_of(text: str) -> dict[str, str]:
+    """Other flags are passed over, unless they look like slips: those would quietly choose another CPU."""
+    try:
+        words = shlex.split(text)[1:]
+    except ValueError as error:
+        raise UnsupportedError(f"cannot read the target {text!r}: {error}") from None
+    flags = dict(word.lstrip("-").partition("=")[::2] for word in words)
+    for name in flags:
+        close = None if name in (*_FLAGS, "tag") else did_you_mean(name, _FLAGS)
+        if close or name in _X86_CPUS:
+            raise UnsupportedError(f"a target has no option {name!r}", hint=close or f"write -mcpu={name}")
+    return flags
 
 
 def _host_l2_bytes() -> int | None:

@@ -1,6 +1,28 @@
 """Kernel scripts: Python functions with loops, branches and local buffers, compiled to loop IR."""
 
 from baton.tensor.script.function import Script, script
-from baton.tensor.script.intrinsics import allocate, cast, const_range, output, parallel, unroll, vectorize
+from baton.tensor.script.intrinsics import (
+    allocate,
+    cast,
+    const_range,
+    grid,
+    output,
+    parallel,
+    parallel_grid,
+    unroll,
+    vectorize,
+)
 
-__all__ = ["Script", "allocate", "cast", "const_range", "output", "parallel", "script", "unroll", "vectorize"]
+__all__ = [
+    "Script",
+    "allocate",
+    "cast",
+    "const_range",
+    "grid",
+    "output",
+    "parallel",
+    "parallel_grid",
+    "script",
+    "unroll",
+    "vectorize",
+]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -90,8 +90,10 @@ class Evaluator:
     def at(self, node: ast.stmt | ast.expr) -> Iterator[None]:
         """Whatever goes wrong here is the script's fault, and is shown with its line."""
         span = self.source.span(node)
+        # A check that fails in one of Baton's own operators is about the user's call.
+        is_batons = self.source.function.__module__.startswith("baton.")
         try:
-            with located(span):
+            with nullcontext() if is_batons else located(span):
                 yield
         except BatonError as error:
             error.locate(span)

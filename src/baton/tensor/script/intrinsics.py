@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -87,6 +88,21 @@ class Loop:
 parallel = functools.partial(Loop.of, LoopKind.PARALLEL)
 vectorize = functools.partial(Loop.of, LoopKind.VECTORIZED)
 unroll = functools.partial(Loop.of, LoopKind.UNROLLED)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Nested loops over a shape of any rank. Their variables come as one tuple."""
+
+    kind: LoopKind
+    shape: Sequence[Any]
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return itertools.product(*map(range, self.shape))
+
+
+grid = functools.partial(Grid, LoopKind.SERIAL)
+parallel_grid = functools.partial(Grid, LoopKind.PARALLEL)
 
 
 def const_range(*bounds: int) -> list[int]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from baton import scalar
@@ -21,7 +21,7 @@ from baton.scalar import Buffer, Const, Expr, Facts, Load, Var
 from baton.scalar.build import unify
 from baton.tensor.requirements import require
 from baton.tensor.script.expressions import OPERATORS, Evaluator, truth, unsupported
-from baton.tensor.script.intrinsics import Loop, Trace
+from baton.tensor.script.intrinsics import Grid, Loop, Trace
 from baton.tensor.script.source import Source
 
 
@@ -153,25 +153,26 @@ class Tracer(Evaluator):
         self._b.emit(ir.sequence(statements))
 
     def _for(self, target: ast.expr, sequence: Any, body: list[ast.stmt]) -> _Returned | None:
-        loops = sequence if isinstance(sequence, Grid) else [sequence]
         if not isinstance(sequence, Loop | Grid):
             for item in sequence:
                 self._assign(target, item, afresh=True)
                 if returned := self._block(body):
                     return returned
             return None
+        if isinstance(sequence, Grid):
+            loops = [Loop.of(sequence.kind, extent) for extent in sequence.shape]
+        else:  # The body may change what the start was read from.
+            loops = [replace(sequence, start=self._settled("start", sequence.start))]
         names = [n.id for n in ast.walk(target) if isinstance(n, ast.Name)] + ["i"] * len(loops)
         with ExitStack() as stack:
+            # Even a grid of no loops is a scope.
+            stack.enter_context(self._b.scope())
             point = [
                 loop.start + stack.enter_context(self._b.loop(_count(loop), name, loop.kind)) * loop.step
                 for loop, name in zip(loops, names, strict=False)
             ]
             with self._inside("loop"):
-                self._assign(
-                    target,
-                    point if len(point) > 1 or isinstance(target, ast.Tuple) else point[0],
-                    afresh=True,
-                )
+                self._assign(target, tuple(point) if isinstance(sequence, Grid) else point[0], afresh=True)
                 self._block(body)
         return None
 
@@ -256,10 +257,6 @@ class Tracer(Evaluator):
                 f"a kernel script cannot write to {what}", span=here(), hint="allocate a tensor to write to"
             )
         return place
-
-
-class Grid(tuple[Loop, ...]):
-    """Nested loops, whose variables come as a tuple."""
 
 
 def _count(loop: Loop) -> Any:

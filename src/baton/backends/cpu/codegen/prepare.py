@@ -9,6 +9,7 @@ from typing import TypeGuard
 from baton import scalar
 from baton.backends.cpu.codegen.legalize import LEGALIZE
 from baton.backends.cpu.target import CpuTarget
+from baton.base.errors import VerifyError
 from baton.base.rewrite import RuleSet
 from baton.loops import Builder, Kernel, LoopKind, Stmt, ir, verify
 from baton.loops.bounds import guard_accesses
@@ -22,11 +23,20 @@ _JOIN = RuleSet[Expr, Facts]([join_quotient_and_remainder], facts_of_operand)
 def prepare(kernel: Kernel, target: CpuTarget, thorough: bool) -> Kernel:
     # LLVM ends the process on some bad input, so scopes and types are checked even when not `thorough`.
     verify(kernel, accesses=False, races=False)
-    kernel = guard_accesses(simplify(kernel))
+    guarded = guard_accesses(simplify(kernel))
     if thorough:
-        verify(kernel)
-    kernel = _flatten_buffers(kernel)
+        _verify_either(guarded, kernel)
+    kernel = _flatten_buffers(guarded)
     return replace(kernel, body=_lower(kernel.body, kernel.facts, target))
+
+
+def _verify_either(guarded: Kernel, written: Kernel) -> None:
+    """Simplifying may spell one extent two ways in two branches, which hides that they do not race."""
+    try:
+        verify(guarded)
+    except VerifyError:
+        verify(guarded, races=False)
+        verify(written, accesses=False)
 
 
 def _flatten_buffers(kernel: Kernel) -> Kernel:

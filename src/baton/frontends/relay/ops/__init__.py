@@ -22,5 +22,8 @@ from baton.frontends.relay.ops import (  # noqa: F401
     random,
     reductions,
     reshaping,
+    scans,
+    scattering,
     slicing,
+    sorting,
 )

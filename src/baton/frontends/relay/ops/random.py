@@ -8,13 +8,26 @@ from typing import Any
 import numpy as np
 
 from baton import ops
-from baton.base.dtype import Array, dtype_of, uint64
+from baton.base.dtype import Array, dtype_of, float64, int32, uint64
 from baton.frontends.relay.ops.arguments import Shape, as_tuple
 from baton.frontends.relay.ops.vocabulary import composite
-from baton.graph import Node, Type, constant, f16, f32, f64, rejected, sample, tensor_type, u64
+from baton.graph import (
+    Node,
+    Type,
+    between,
+    constant,
+    f16,
+    f32,
+    f64,
+    items,
+    rejected,
+    sample,
+    tensor_type,
+    u64,
+)
 from baton.ops.elementwise import as_dtype
 from baton.ops.random import bits_reference, normal_reference, threefry_reference, uniform_reference
-from baton.tensor import require, require_shape
+from baton.tensor import dims, require, require_shape, same_dtype
 
 _WORDS = 10
 KEY = u64[_WORDS]
@@ -133,3 +146,30 @@ def normal(key: Node, mean: Node, scale: Node, *, shape: Shape, dtype: str = "fl
     mean, scale = _parameters(dtype, mean=mean, scale=scale)
     values = ops.random_normal(seed_of(key), shape=as_tuple(shape), dtype=mean.dtype)
     return next_key(key), ops.add(ops.multiply(values, scale), mean)
+
+
+def _multinomial_reference(key: Array, probs: Array, *, num_samples: int) -> tuple[Array, Array]:
+    totals = np.maximum(probs.astype(np.float64), 0).cumsum(-1)
+    draws = uniform_reference(seed_reference(key), shape=(*probs.shape[:-1], num_samples), dtype=float64)
+    passed = totals[..., None, :-1] <= (draws * totals[..., -1:])[..., None]
+    return next_key_reference(key), passed.sum(-1, np.int32)
+
+
+@composite(
+    name="random.multinomial",
+    reference=_multinomial_reference,
+    samples=[
+        sample(KEY, between(f32["n", 4], 0, 1), num_samples=9),
+        sample(KEY, np.array([0, 3, -1, 1, 0], np.float16), num_samples=19),
+        rejected(KEY, f32[2, 0], num_samples=1, match="no outcomes"),
+    ],
+)
+def multinomial(key: Node, probs: Node, *, num_samples: int) -> tuple[Node, Node]:
+    """A new key, and int32 draws with replacement from each row of weights. A negative weight counts as 0."""
+    same_dtype(probs, kinds="float")
+    *batch, outcomes = dims(probs, min_rank=1)
+    require(outcomes > 0, "there are no outcomes to draw from")
+    totals = ops.cumulative_sum(ops.relu(as_dtype(probs, float64)), axis=-1)
+    bounds, whole = items(ops.split(totals, sizes=(outcomes - 1, 1), axis=-1))
+    draws = ops.random_uniform(seed_of(key), shape=(*batch, num_samples), dtype=float64)
+    return next_key(key), as_dtype(ops.searchsorted(bounds, ops.multiply(draws, whole), right=True), int32)

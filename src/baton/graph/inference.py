@@ -1,0 +1,364 @@
+"""Type inference: unification, with a relation for each operator call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+
+from baton import scalar
+from baton.base.errors import BatonError, ShapeError
+from baton.base.node import Steps, each, post_order, trampoline
+from baton.graph.control import (
+    Constructor,
+    Destructure,
+    Global,
+    If,
+    Let,
+    Match,
+    Pattern,
+    RefCreate,
+    RefRead,
+    RefWrite,
+)
+from baton.graph.coverage import require_complete
+from baton.graph.expr import Apply, Call, Function, GetItem, Node, Tuple, Var, walk
+from baton.graph.module import Module
+from baton.graph.types import (
+    ANY,
+    DataType,
+    FuncType,
+    Hole,
+    RefType,
+    TensorType,
+    TupleType,
+    Type,
+    boolean,
+    forgetting,
+    map_type,
+    symbols_in,
+    tensors_in,
+    with_extents,
+)
+from baton.graph.unify import Mismatch, Solver
+from baton.graph.verify import require_well_formed
+
+UNIT = TupleType(())
+
+
+def infer_types(module: Module) -> Module:
+    """The same program with a type on every node. Nodes that already had the right one are kept."""
+    for function in module.functions.values():
+        require_well_formed(function)
+    widened: dict[Hashable, TensorType] = {}
+    while True:
+        inference = _Inference(module, Solver(widened))
+        try:
+            inference.constrain()
+        except BatonError:
+            if not inference.solver.is_stale:
+                raise
+        if not inference.solver.is_stale:
+            return inference.typed_module()
+
+
+class _Inference:
+    def __init__(self, module: Module, solver: Solver) -> None:
+        self._module, self.solver = module, solver
+        self._types: dict[Node, Type] = {}
+        self._signatures: dict[Function, FuncType] = {}
+
+    def constrain(self) -> None:
+        def callees(name: str) -> list[str]:
+            return [
+                n.name
+                for n in walk(self._module[name])
+                if isinstance(n, Global) and n.name in self._module.functions
+            ]
+
+        # Callees first, so that a generic function's type is whole before it is instantiated.
+        for name in post_order(self._module.functions, callees):
+            trampoline(self._infer(self._module[name]))
+            self.solver.propagate()
+
+    def _infer(self, n: Node) -> Steps[Type]:
+        if n not in self._types:
+            try:
+                self._types[n] = yield from self._type_of(n)
+            except BatonError as error:
+                error.locate(n.span)
+                raise
+        return self._types[n]
+
+    def _use(self, n: Node, user: Node, position: int) -> Steps[Type]:
+        """The type of one use of `n`. Each use of a generic function has its own."""
+        t = self._types.get(n) or (yield self._infer(n))
+        return self._instantiated(t, (user, position))
+
+    def _instantiated(self, t: Type, site: Hashable) -> Type:
+        generic = self.solver.head(t)
+        if not (isinstance(generic, FuncType) and generic.type_params):
+            return t
+        fresh: dict[Type, Type] = {p: self.solver.hole((site, p)) for p in generic.type_params}
+        return map_type(
+            self.solver.resolved(FuncType(generic.params, generic.result, ())), lambda p: fresh.get(p, p)
+        )
+
+    def _type_of(self, n: Node) -> Steps[Type]:
+        match n:
+            case Var():
+                return self._declared(n.type, n)
+            case Global(name):
+                return self._signature(self._module[name])
+            case Constructor():
+                data = self._module.definition_of(n.owner)
+                return FuncType(data.constructors[self._module.tag_of(n)].fields, data.type, data.params)
+            case Function():
+                signature = self._signature(n)
+                self._flow((yield self._use(n.body, n, 0)), signature.result, n, "the function's body")
+                return signature
+            case Let():
+                return (yield from self._let(n))
+            case Match():
+                return (yield from self._match(n))
+        types = yield from each(self._use(x, n, i) for i, x in enumerate(n.operands))
+        match n:
+            case Call():
+                return self._call(n, types)
+            case Apply():
+                return self._apply(n, types[0], types[1:])
+            case Tuple():
+                return TupleType(types)
+            case GetItem():
+                return self._item(n, types[0])
+            case If():
+                self._flow(types[0], boolean[()], n, "the condition")
+                return self._joined(types[1:], n, "one side of the `if`")
+            case RefCreate():
+                return RefType(self._joined(types, n, "the value"))
+            case RefRead() | RefWrite():
+                self._flow(types[0], RefType(content := self.solver.hole(n)), n, "the reference")
+                if isinstance(n, RefRead):
+                    return content
+                assert isinstance(ref := self.solver.head(types[0]), RefType)
+                self._flow(types[1], ref.value, n, "the value written")
+                return UNIT
+        assert n.type is not None
+        return n.type
+
+    def _declared(self, t: Type | None, site: Hashable) -> Type:
+        def checked(part: Type) -> Type:
+            if isinstance(part, DataType) and len(
+                wanted := self._module.definition_of(part.name).params
+            ) != len(part.args):
+                raise ShapeError(
+                    f"the type {part.name} takes {len(wanted)} type arguments, but {part} has {len(part.args)}"
+                )
+            return self.solver.hole((site, part)) if isinstance(part, Hole) else part
+
+        return self.solver.hole(site) if t is None else map_type(t, checked)
+
+    def _signature(self, function: Function) -> FuncType:
+        if function not in self._signatures:
+            params = tuple([trampoline(self._infer(param)) for param in function.params])
+            self._signatures[function] = FuncType(
+                params, self._declared(function.result, function), function.type_params
+            )
+        return self._signatures[function]
+
+    def _flow(self, value: Type, place: Type, n: Node, what: str) -> None:
+        try:
+            self.solver.flow(value, place)
+        except Mismatch:
+            found, wanted = map(self.solver.resolved, (value, place))
+            raise ShapeError(f"{what} is {found}, where {wanted} is expected", span=n.span) from None
+
+    def _joined(self, types: Sequence[Type], n: Node, what: str) -> Type:
+        result = self.solver.hole(n)
+        for t in types:
+            self._flow(t, result, n, what)
+        return result
+
+    def _derived(
+        self,
+        n: Node,
+        sources: Sequence[Type],
+        derive: Callable[..., Type],
+        nudge: Callable[[], None] | None = None,
+    ) -> Type:
+        """`derive(*sources)`, now or as soon as those are known. `nudge` may help them to be."""
+        self.solver.propagate()
+        if not self.solver.holes_in(*sources):
+            return derive(*map(self.solver.resolved, sources))
+        result = self.solver.hole((n, "result"))
+
+        def relation() -> Iterable[Type]:
+            if nudge and self.solver.holes_in(*sources):
+                nudge()
+            if not self.solver.holes_in(*sources):
+                self._flow(
+                    derive(*map(self.solver.resolved, sources)),
+                    result,
+                    n,
+                    f"the result of {getattr(n, 'op', 'this')}",
+                )
+            return sources
+
+        self.solver.relate(relation)
+        return result
+
+    def _call(self, call: Call, operands: Sequence[Type]) -> Type:
+        op = call.op
+
+        def fill_in() -> None:
+            known = [None if self.solver.holes_in(t) else self.solver.resolved(t) for t in operands]
+            for t, had, found in zip(
+                operands, known, op.inferred(known, call.attrs, call.span), strict=False
+            ):
+                if had is None and found is not None:
+                    self._flow(found, t, call, f"an operand of {op.short_name}")
+
+        return self._derived(
+            call, operands, lambda *types: op.typing(types, call.attrs, call.span).result, fill_in
+        )
+
+    def _item(self, item: GetItem, whole: Type) -> Type:
+        result = self.solver.hole(item)
+
+        def relation() -> Iterable[Type]:
+            t = self.solver.head(whole)
+            if isinstance(t, Hole):
+                return [t]
+            if not (isinstance(t, TupleType) and 0 <= item.index < len(t.fields)):
+                raise ShapeError(f"{self.solver.resolved(t)} has no field {item.index}", span=item.span)
+            self._flow(t.fields[item.index], result, item, f"field {item.index}")
+            return []
+
+        self.solver.relate(relation)
+        return result
+
+    def _apply(self, n: Apply, callee: Type, args: Sequence[Type]) -> Type:
+        name = (
+            f"@{n.function.name}"
+            if isinstance(n.function, Global)
+            else getattr(n.function, "name", "the function")
+        )
+        if isinstance(self.solver.head(callee), Hole):
+            params = tuple([self.solver.hole((n, "param", i)) for i in range(len(args))])
+            self._flow(FuncType(params, self.solver.hole((n, "gives")), ()), callee, n, name)
+        t = self.solver.head(callee)
+        if not isinstance(t, FuncType) or len(t.params) != len(args):
+            raise ShapeError(
+                f"{name} is {self.solver.resolved(t)}, which cannot be called with {len(args)} arguments"
+            )
+        for position, (arg, param) in enumerate(zip(args, t.params, strict=True), 1):
+            self._flow(arg, param, n, f"argument {position} of {name}")
+        own = set(symbols_in(*map(self.solver.resolved, t.params))) - {ANY}
+        if not own:
+            return t.result
+        return self._derived(
+            n, [t.result, TupleType(t.params), TupleType(tuple(args))], _with_callers_extents
+        )
+
+    def _let(self, let: Let) -> Steps[Type]:
+        place = yield self._infer(let.var)
+        if isinstance(let.value, Function):
+            self._flow(
+                self._signature(let.value), place, let, f"%{let.var.name}"
+            )  # So that it can call itself.
+        self._flow((yield self._infer(let.value)), place, let, f"the value of %{let.var.name}")
+        body: Type = yield self._use(let.body, let, 1)
+        if let.var.type is None or not set(symbols_in(let.var.type)) - {ANY}:
+            return body
+
+        def outside(value: Type) -> Type:
+            named = replace(let, value=Var("value", type=value)).symbols
+            return self._derived(let, [body], lambda t: forgetting(t, named)) if named else body
+
+        value = self._types[let.value]
+        return body if self.solver.holes_in(value) else outside(self.solver.resolved(value))
+
+    def _match(self, match: Match) -> Steps[Type]:
+        data = yield self._use(match.data, match, 0)
+        for pattern in match.patterns:
+            self._pattern(pattern, data, match)
+        bodies = yield from each(self._use(body, match, i) for i, body in enumerate(match.bodies, 1))
+        if match.complete:
+            require_complete(match, self._module)
+        return self._joined(bodies, match, "one clause of the match")
+
+    def _pattern(self, pattern: Pattern, data: Type, match: Match) -> None:
+        if isinstance(pattern, Var):
+            self._flow(data, trampoline(self._infer(pattern)), match, f"the value for %{pattern.name}")
+        if not isinstance(pattern, Destructure):
+            return
+        if pattern.constructor is None:
+            fields = tuple([self.solver.hole((pattern, i)) for i in range(len(pattern.parts))])
+            whole: Type = TupleType(fields)
+        else:
+            maker = self._instantiated(trampoline(self._infer(pattern.constructor)), pattern)
+            fields, whole = maker.parts[:-1], maker.parts[-1]
+            if len(fields) != len(pattern.parts):
+                raise ShapeError(
+                    f"{pattern.constructor.name} has {len(fields)} fields, but its pattern has {len(pattern.parts)}"
+                )
+        self._flow(data, whole, match, "the value being matched")
+        for part, field in zip(pattern.parts, fields, strict=True):
+            self._pattern(part, field, match)
+
+    def typed_module(self) -> Module:
+        needed = [param for function in self._module.functions.values() for param in function.params]
+        for n in self._types if self.solver.waiting else needed:
+            if isinstance(n, Var) and self.solver.holes_in(self._types[n]):
+                hint = "give it a type, or give the operator that uses it enough attributes to imply one"
+                raise ShapeError(f"the type of %{n.name} cannot be inferred", span=n.span, hint=hint)
+        done: dict[Node, Node] = {}
+        for n in self._types:
+            if isinstance(n, Var):
+                done[n] = self._with_type(n, ())
+        for n in walk(*self._module.functions.values()):
+            if n not in done:
+                done[n] = self._typed(n, tuple([done[x] for x in n.operands]), done)
+        return replace(self._module, functions={name: done[f] for name, f in self._module.functions.items()})  # type: ignore[misc]
+
+    def _typed(self, n: Node, operands: tuple[Node, ...], done: dict[Node, Node]) -> Node:
+        def retyped(pattern: Pattern) -> Pattern:
+            if isinstance(pattern, Destructure):
+                return Destructure(pattern.constructor, tuple(map(retyped, pattern.parts)))
+            return pattern and done[pattern]  # type: ignore[return-value]
+
+        match n:
+            case Call():
+                return n if n.type and operands == n.args else n.op.call(operands, n.attrs, n.span)
+            case Tuple() | GetItem():
+                return n.with_operands(operands)
+            case Let(var) if done[var] is var:
+                return n.with_operands(operands)
+            case Let(var):
+                return replace(n, var=done[var], value=operands[0], body=operands[1], type=None)  # type: ignore[arg-type]
+            case Function(params) if (
+                operands != n.operands or n.result is None or any(done[p] is not p for p in params)
+            ):
+                result = self.solver.resolved(self._signatures[n].result, UNIT)
+                return replace(n, params=tuple([done[p] for p in params]), body=operands[0], result=result)  # type: ignore[misc]
+            case Match(_, patterns):
+                return self._with_type(replace(n, patterns=tuple(map(retyped, patterns))), operands, n)
+        return self._with_type(n, operands)
+
+    def _with_type(self, n: Node, operands: tuple[Node, ...], original: Node | None = None) -> Node:
+        # A hole that nothing constrains, such as the element type of an empty list, may be anything.
+        t = self.solver.resolved(self._types[original or n], UNIT)
+        n = n.with_operands(operands)
+        return n if n.type is t else replace(n, type=t)
+
+
+def _with_callers_extents(result: Type, params: Type, args: Type) -> Type:
+    """The symbols of a function's parameters stand for the extents of each call's arguments."""
+    pairs = zip(tensors_in(params), tensors_in(args), strict=False)
+    given = {
+        a: b
+        for ours, theirs in pairs
+        for a, b in zip(ours.shape, theirs.shape, strict=False)
+        if isinstance(a, scalar.Var)
+    }
+    given.pop(ANY, None)
+    return forgetting(with_extents(result, given), [ANY])

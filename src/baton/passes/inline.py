@@ -1,0 +1,29 @@
+"""Put a function's body in place of a call to it."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from baton.graph import Apply, Function, Let, Node, walk
+from baton.graph.expr import rebuild
+
+
+def inline_literal_calls(function: Function) -> Function:
+    """Open each function that is written where it is called, and used nowhere else, as a fused group is."""
+    uses = Counter(x for n in walk(function) for x in n.operands if isinstance(x, Function))
+
+    def change(old: Node, new: Node) -> Node:
+        if not (isinstance(old, Apply) and uses.get(old.function) == 1):  # type: ignore[call-overload]
+            return new
+        assert isinstance(new, Apply) and isinstance(new.function, Function)
+        return new if new.function.type_params else applied(new.function, new.args)
+
+    return function.with_body(rebuild(function.body, change)) if uses else function
+
+
+def applied(function: Function, args: tuple[Node, ...]) -> Node:
+    """The body, with the parameters bound to `args`. It shares the function's variables."""
+    result = function.body
+    for param, arg in reversed(list(zip(function.params, args, strict=True))):
+        result = Let(param, arg, result, span=function.span)
+    return result

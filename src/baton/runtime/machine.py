@@ -1,0 +1,117 @@
+"""The virtual machine: it joins segments where a program branches, calls, or builds values.
+
+Its stack is a list, so recursion is as deep as memory allows, and a tail call replaces its caller's frame.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from baton.base.errors import InputError, did_you_mean
+from baton.runtime import jit
+from baton.runtime.limits import DEEPEST_RECURSION
+from baton.runtime.program import Program, Routine, Signature
+from baton.runtime.segment import NativeSegment
+from baton.runtime.values import Data, Reference, shape_witness
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Closure:
+    routine: Routine
+    values: Sequence[Any]
+
+
+class Machine:
+    """It keeps no state between calls, so any number of threads may use it."""
+
+    def __init__(self, program: Program, threads: int) -> None:
+        jit.require_runnable(program.code)
+        library = jit.link(program.code.object, [segment.entry for segment in program.segments])
+        self.program = program
+        self._constants = [constant.view(program.weights) for constant in program.constants]
+        self.segments = [
+            NativeSegment(segment, library, self._constants, threads) for segment in program.segments
+        ]
+
+    def entry(self, name: str) -> Signature:
+        entries = {self.program.routines[entry.routine].name: entry for entry in self.program.entries}
+        if name not in entries:
+            raise InputError(f"the program has no function {name!r}", hint=did_you_mean(name, entries))
+        return entries[name]
+
+    def call(self, entry: Signature, args: Sequence[Any]) -> Any:
+        """The result may share memory with the arguments and with the program's constants."""
+        routines, segments = self.program.routines, self.segments
+        code, r = _frame(Closure(routines[entry.routine], ()), args)
+        callers: list[tuple[Any, list[Any], int, int]] = []
+        position = 0
+        while True:
+            instruction = code[position]
+            position += 1
+            match instruction:
+                case "segment", targets, number, sources:
+                    for target, value in zip(targets, segments[number]([r[i] for i in sources]), strict=True):
+                        r[target] = value
+                case "return", source:
+                    if not callers:
+                        return r[source]
+                    value = r[source]
+                    code, r, position, target = callers.pop()
+                    r[target] = value
+                case "tuple", target, sources:
+                    r[target] = tuple([r[i] for i in sources])
+                case "field", target, source, number:
+                    r[target] = r[source][number]
+                case "unless", source, label:
+                    position = position if r[source] else label
+                case "call", target, function, sources:
+                    if len(callers) >= DEEPEST_RECURSION:
+                        raise InputError(
+                            f"{r[function].routine.name} recurses more than {DEEPEST_RECURSION} calls deep"
+                        )
+                    callers.append((code, r, position, target))
+                    (code, r), position = _frame(r[function], [r[i] for i in sources]), 0
+                case "tail_call", function, sources:
+                    (code, r), position = _frame(r[function], [r[i] for i in sources]), 0
+                case "closure", target, number, sources:
+                    r[target] = Closure(routines[number], [r[i] for i in sources])
+                case "constant", target, number:
+                    r[target] = self._constants[number]
+                case "move", target, source:
+                    r[target] = r[source]
+                case "jump", label:
+                    position = label
+                case "construct", target, tag, name, sources:
+                    r[target] = Data(tag, name, tuple([r[i] for i in sources]))
+                case "destructure", target, source, tag, label:
+                    r[target], position = r[source].fields, position if r[source].tag == tag else label
+                case _:
+                    _rare(instruction, r)
+
+
+def _rare(instruction: Sequence[Any], r: list[Any]) -> None:
+    match instruction:
+        case "reference", target, source:
+            r[target] = Reference(r[source])
+        case "read", target, source:
+            r[target] = r[source].value
+        case "write", target, source:
+            r[target].value = r[source]
+        case "extents", target, source, place:
+            try:
+                r[target] = shape_witness(r[source])
+            except InputError as error:
+                error.notes += place
+                raise
+        case "fail", complaint, place:
+            raise InputError(complaint, notes=place)
+
+
+def _frame(closure: Closure, args: Sequence[Any]) -> tuple[Any, list[Any]]:
+    routine = closure.routine
+    registers = [closure, *args, *[None] * (routine.registers - 1 - len(args))]
+    for register, value in zip(routine.captured, closure.values, strict=True):
+        registers[register] = value
+    return routine.code, registers

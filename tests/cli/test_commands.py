@@ -1,0 +1,128 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from baton.cli.main import main
+from tests.frontends.onnx.models import model_of
+
+X = np.array([[-1, 2], [3, -4]], "float32")
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(model_of("float[n, 2] x", "y = Relu(x); file = Neg(x)", "y, file"), "m.onnx")
+    onnx.save(model_of("float[n] a, float[n] b", "y = Add(a, b)"), "two.onnx")
+    onnx.save(model_of("bfloat16[2] x", "y = Neg(x)"), "narrow.onnx")
+    np.savez("in.npz", x=X)
+    np.savez("other.npz", z=X)
+    np.save("in.npy", X)
+    np.save("wide.npy", X.astype("float64"))
+    np.save("objects.npy", np.array([None]))
+    Path("cut.npz").write_bytes(Path("in.npz").read_bytes()[:100])
+    for name in ("empty.onnx", "empty.baton", "empty.npz"):
+        Path(name).touch()
+
+
+@pytest.fixture
+def baton(monkeypatch, capsys):
+    """Runs the command, requires its exit code, and gives what it printed."""
+
+    def run(line, expected=0):
+        monkeypatch.setattr(sys, "argv", ["baton", *line.split()])
+        monkeypatch.setattr("warnings.formatwarning", None)
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        out, err = capsys.readouterr()
+        assert (stopped.value.code or 0) == expected, err
+        return err if expected else out
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "arguments", ["m.baton -i in.npz", "m.onnx -i in.npy -O 0", "m.onnx -i in.npz --target reference"]
+)
+def test_run_writes_the_outputs(baton, arguments):
+    assert "input   x: float32[n, 2]" in baton("compile m.onnx")
+    assert "y: float32[2, 2] [0. 2. 3. 0.]" in baton(f"run {arguments} -o out.npz")
+    np.testing.assert_equal(dict(np.load("out.npz")), {"y": np.maximum(X, 0), "file": -X})
+
+
+def test_json_is_all_that_is_printed(baton):
+    assert json.loads(baton("compile m.onnx --shapes x:[3,2] -o fixed --json"))["output"] == "fixed"
+    assert json.loads(baton("run fixed --json"))["outputs"]["y"] == {"dtype": "float32", "shape": [3, 2]}
+    timing = json.loads(baton("bench fixed --seconds 0 --json"))
+    assert timing["runs"] == 1
+    assert 0 < timing["best_ms"] <= timing["median_ms"] <= timing["p90_ms"]
+
+
+def test_inputs_are_made_up_if_none_are_given(baton):
+    baton("compile two.onnx")
+    assert "[2. 2. 2.]" in baton("run two.baton --fill-mode ones --shapes a:[3]")
+    assert "[2. 2. 2.]" in baton("run two.onnx --fill-mode ones --shapes a:[3]")
+
+
+def test_a_narrow_output_can_be_read_back_as_an_input(baton):
+    assert "[-1 -1]" in baton("run narrow.onnx --fill-mode ones -o y.npz")
+    np.save("y.npy", np.load("y.npz")["y"])
+    assert "[1 1]" in baton("run narrow.onnx -i y.npy")
+
+
+def test_one_output_may_go_to_an_npy_file(baton):
+    baton("run two.onnx --fill-mode ones -o y.npy")
+    assert np.load("y.npy").tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("compile missing.onnx", "missing.onnx"),
+        ("compile empty.onnx", "empty"),
+        ("compile .", "cannot tell what"),
+        ("compile m.onnx -o m.onnx", "would overwrite"),
+        ("compile m.onnx -o nowhere/m.baton", "cannot write"),
+        ("compile m.onnx --target gpu", "no target 'gpu'"),
+        ("compile m.onnx --shapes z:[1]", "shapes names 'z'"),
+        ("run empty.baton", "empty"),
+        ("run m.onnx -i missing.npz", "cannot read missing.npz"),
+        ("run m.onnx -i empty.npz", "damaged"),
+        ("run m.onnx -i cut.npz", "damaged"),
+        ("run m.onnx -i objects.npy", "file of numbers"),
+        ("run m.onnx -i other.npz", "there is no input 'z'"),
+        ("run m.onnx -i wide.npy", "must be float32"),
+        ("run m.onnx -o out.npy", "has 2 outputs"),
+        ("run two.onnx -i in.npy", "has 2 inputs"),
+        ("run m.baton --shapes z:[1]", "there is no input 'z'"),
+        ("run m.baton --shapes x:[1]", "must have shape [n, 2]"),
+        ("run m.baton --shapes x:[999999999999999999,2]", "not enough memory"),
+        ("bench m.onnx -i other.npz", "there is no input 'z'"),
+    ],
+)
+def test_a_bad_model_or_input_exits_1(baton, line, complaint):
+    if "m.baton" in line.split():
+        baton("compile m.onnx")
+    assert complaint in baton(line, 1)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("frobnicate", "compile", "run m.onnx -O 4", "run m.onnx --threads 0", "bench m.onnx --seconds -1"),
+        *("run m.onnx --shapes x=1,2", "run m.onnx --shapes x:[-1,2]", "run m.onnx --shapes x:[-1],y:[2]"),
+    ],
+)
+def test_wrong_usage_exits_2(baton, line):
+    assert "Usage" in baton(line, 2)
+
+
+def test_the_installed_command_prints_no_traceback():
+    done = subprocess.run(
+        [Path(sys.executable).with_name("baton"), "run", "empty.baton"], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (1, "", "error: empty.baton is empty\n")

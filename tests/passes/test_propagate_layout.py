@@ -1,0 +1,48 @@
+import pytest
+
+import baton
+from baton import graph, ops
+from baton.graph import f32
+from tests.passes.graphs import kernels, module_of, var, weights
+from tests.support import assert_same
+
+image = var(f32[2, 16, 6, 6])
+
+
+def conv(x):
+    return ops.conv(x, weights(16, x.shape[1], 1, 1))
+
+
+def conversions(y, level=3):
+    return [op for kernel in kernels(y, level=level) for op in kernel.split() if op.endswith("_blocks")]
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        ops.relu,
+        lambda y: ops.add(y, conv(y)),
+        lambda y: ops.multiply(y, ops.sigmoid(conv(ops.reduce_mean(y, axes=[2, 3], keepdims=True)))),
+        lambda y: ops.max_pool(y, size=[2, 2], strides=[2, 2]),
+        lambda y: ops.average_pool(y, size=[3, 3], padding=[(1, 1), (1, 1)]),
+        lambda y: ops.conv(y, weights(16, 1, 3, 3), groups=16),
+        lambda y: ops.pad(y, 0, padding=[(0, 0), (0, 0), (1, 1), (2, 0)], mode="reflect"),
+        lambda y: ops.concatenate(y, ops.relu(y), axis=1),
+        lambda y: ops.slice_(y, starts=[0, 8, 1, 0], sizes=[2, 8, 3, 6], steps=[1, 1, 2, 1]),
+        lambda y: ops.take(y, graph.constant([0, 0, 5, -1]), axis=3),
+    ],
+)
+def test_a_chain_converts_once_at_each_end(between):
+    y = conv(between(conv(image)))
+    assert conversions(y) == ["to_blocks", "from_blocks"]
+    given = weights(*image.shape).value - 1
+    assert_same(baton.compile(module_of(y))(given), baton.compile(module_of(y), "reference")(given))
+
+
+def test_below_level_3_each_convolution_converts():
+    assert conversions(conv(ops.relu(conv(image))), level=2) == ["to_blocks", "from_blocks"] * 2
+
+
+def test_a_slice_through_a_block_leaves_the_layout():
+    cut = ops.slice_(conv(image), starts=[0, 4, 0, 0], sizes=[2, 8, 6, 6], steps=[1, 1, 1, 1])
+    assert conversions(conv(cut)) == ["to_blocks", "from_blocks"] * 2

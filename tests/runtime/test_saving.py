@@ -1,0 +1,83 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import baton
+from baton import graph, ops
+from baton.graph import f32, symbol
+from tests.passes.graphs import module_of, var, weights
+from tests.support import assert_same
+
+W, X = weights(8, 20), weights(3, 8).value
+LAYER = graph.Module.of([x := var(f32[symbol("n"), 8], "entrée")], {"sortie": ops.matmul(x, W)})
+
+
+@pytest.fixture(scope="module")
+def model():
+    return baton.compile(LAYER)
+
+
+@pytest.fixture
+def saved(model, tmp_path):
+    model.save(path := tmp_path / "mon modèle.baton")
+    return path
+
+
+def test_a_loaded_model_is_the_saved_one(model, saved):
+    loaded = baton.load(str(saved), threads=1)
+    assert (loaded.inputs, loaded.outputs) == (model.inputs, model.outputs)
+    assert_same(loaded.run({"entrée": X})["sortie"], X @ W.value)
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_loaded_model_outlives_its_file(saved):
+    loaded = baton.load(saved)
+    baton.compile(module_of(ops.negative(x))).save(saved)
+    assert_same([loaded(X), baton.load(saved)(X)], [X @ W.value, -X])
+
+
+def test_loading_does_not_import_the_compiler(saved):
+    script = "import baton, sys; baton.load(sys.argv[1])([[0] * 8]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script, saved], text=True).split()
+    assert {name.split(".")[1] for name in modules if name.startswith("baton.")} == {"base", "runtime"}
+    assert "onnx" not in modules
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        (lambda path: path.unlink(), "No such file"),
+        (lambda path: path.write_bytes(b""), "is empty"),
+        (lambda path: path.write_text("not a model"), "not a saved Baton model"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-30]), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[200:]), "damaged"),
+        (lambda path: (path.unlink(), path.mkdir()), "directory"),
+    ],
+)
+def test_a_bad_file_is_refused_by_name(saved, damage, complaint):
+    damage(saved)
+    with pytest.raises(baton.FormatError, match=f"mon modèle.baton.*{complaint}"):
+        baton.load(saved)
+
+
+def test_a_changed_byte_is_refused_or_harmless(saved):
+    whole, refused = saved.read_bytes(), 0
+    places = [*range(0, len(whole) - 250, 23), *range(len(whole) - 250, len(whole))]
+    for place in places:
+        saved.unlink()
+        saved.write_bytes(whole[:place] + bytes([whole[place] ^ 0x0C]) + whole[place + 1 :])
+        try:
+            np.testing.assert_allclose(baton.load(saved)(X), X @ W.value, rtol=1e-5)
+        except baton.FormatError:
+            refused += 1
+    assert refused > len(places) / 2
+
+
+def test_what_cannot_be_saved_says_why(model, tmp_path):
+    with pytest.raises(baton.BatonError, match=r"cannot write .*No such file"):
+        model.save(tmp_path / "missing" / "model.baton")
+    with pytest.raises(baton.UnsupportedError, match="reference target"):
+        baton.compile(LAYER, "reference").save(tmp_path / "model.baton")
+    assert not list(tmp_path.iterdir())
