@@ -1,4 +1,4 @@
-"""Each gradient against central differences in float64, on the operators' samples; and so its own gradient."""
+"""Each gradient against central differences in float64, on the operators' samples; then its gradient."""
 
 import functools
 
@@ -63,7 +63,7 @@ def backward(outputs, seeds, params):
 
 
 def check_gradient(outputs, values):
-    """Compare along a random direction for each float input. Give the gradients, and values for their inputs."""
+    """Compare along a random direction for each float input. Give the gradients and their inputs."""
     random = np.random.default_rng(1)
     params = [x for x in values if isinstance(x, graph.Var) and is_float(x)]
 

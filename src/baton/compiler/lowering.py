@@ -265,7 +265,7 @@ class _Lowering:
         return None
 
     def _conformed(self, w: RoutineWriter, value: Node, t: Type | None, name: str) -> Node:
-        """`value` as a variable of type `t` holds it: new symbols take its extents, and the rest are checked."""
+        """`value` as a variable of type `t` holds it: new symbols take its extents; the rest are checked."""
         if isinstance(t, TupleType) and t is not value.type:
             return Tuple(
                 tuple(

@@ -49,7 +49,7 @@ class Dataflow:
 
 
 class RoutineWriter:
-    """A value is a `Var` that stands for a register, a constant, a call in a segment, or a tuple of values."""
+    """A value is a `Var` that stands for a register, a constant, a call in a segment, or a tuple of them."""
 
     def __init__(self, name: str, sources: Mapping[scalar.Var, Var]) -> None:
         self.name = name

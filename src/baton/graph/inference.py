@@ -139,20 +139,17 @@ class _Inference:
                 self._flow(types[0], RefType(content := self.solver.hole(n)), n, "the reference")
                 if isinstance(n, RefRead):
                     return content
-                assert isinstance(ref := self.solver.head(types[0]), RefType)
-                self._flow(types[1], ref.value, n, "the value written")
+                self._flow(types[1], self.solver.head(types[0]).parts[0], n, "the value written")
                 return UNIT
         assert n.type is not None
         return n.type
 
     def _declared(self, t: Type | None, site: Hashable) -> Type:
         def checked(part: Type) -> Type:
-            if isinstance(part, DataType) and len(
-                wanted := self._module.definition_of(part.name).params
-            ) != len(part.args):
-                raise ShapeError(
-                    f"the type {part.name} takes {len(wanted)} type arguments, but {part} has {len(part.args)}"
-                )
+            if isinstance(part, DataType):
+                wanted = len(self._module.definition_of(part.name).params)
+                if wanted != len(part.args):
+                    raise ShapeError(f"the type {part.name} takes {wanted} type arguments, unlike {part}")
             return self.solver.hole((site, part)) if isinstance(part, Hole) else part
 
         return self.solver.hole(site) if t is None else map_type(t, checked)
@@ -262,9 +259,8 @@ class _Inference:
     def _let(self, let: Let) -> Steps[Type]:
         place = yield self._infer(let.var)
         if isinstance(let.value, Function):
-            self._flow(
-                self._signature(let.value), place, let, f"%{let.var.name}"
-            )  # So that it can call itself.
+            # So that it can call itself.
+            self._flow(self._signature(let.value), place, let, f"%{let.var.name}")
         self._flow((yield self._infer(let.value)), place, let, f"the value of %{let.var.name}")
         body: Type = yield self._use(let.body, let, 1)
         if let.var.type is None or not set(symbols_in(let.var.type)) - {ANY}:
@@ -298,9 +294,8 @@ class _Inference:
             maker = self._instantiated(trampoline(self._infer(pattern.constructor)), pattern)
             fields, whole = maker.parts[:-1], maker.parts[-1]
             if len(fields) != len(pattern.parts):
-                raise ShapeError(
-                    f"{pattern.constructor.name} has {len(fields)} fields, but its pattern has {len(pattern.parts)}"
-                )
+                name, count = pattern.constructor.name, len(pattern.parts)
+                raise ShapeError(f"{name} has {len(fields)} fields, but its pattern has {count}")
         self._flow(data, whole, match, "the value being matched")
         for part, field in zip(pattern.parts, fields, strict=True):
             self._pattern(part, field, match)

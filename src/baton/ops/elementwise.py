@@ -63,7 +63,7 @@ def unary(
         *samples,
         *_refusals(kinds, operands=1),
     ]
-    listed = gradient and (lambda g, y, x: [gradient(g, y, x)])
+    listed = (lambda g, y, x: [gradient(g, y, x)]) if gradient else None
     return _elementwise_op(name=name, reference=reference, gradient=listed, samples=samples)(definition)
 
 

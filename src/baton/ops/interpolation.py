@@ -6,7 +6,7 @@ Positions and weights are small tables in the graph, so they fold to constants w
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,10 +30,6 @@ from baton.tensor import Tensor, axis_of, compute, dims, require, require_shape,
 
 _RADIUS = {"linear": 1, "cubic": 2}
 MODES = ("nearest", *_RADIUS)
-
-
-def require_one_of(name: str, value: object, choices: Collection[str]) -> None:
-    require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
 def weighted(values: Array, weights: Array) -> Array:

@@ -16,7 +16,7 @@ from baton.ops.gradients import moved_back, sum_of_filling
 from baton.ops.shape import require_one_per_axis
 from baton.ops.windows import Padding
 from baton.scalar import Expr, Extent
-from baton.tensor import Tensor, compute, require, require_shape, same_dtype
+from baton.tensor import Tensor, compute, require, require_one_of, require_shape, same_dtype
 
 
 def _mirror(i: Expr, period: Extent, twice_the_turn: Extent) -> Expr:
@@ -94,7 +94,7 @@ def pad(x: Tensor, value: Tensor, *, padding: Padding, mode: str = "constant") -
     same_dtype(x, value)
     require_shape(value, (), "value")
     require_one_per_axis(x.rank, padding=padding)
-    require(mode in _MODES, f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
+    require_one_of("mode", mode, _MODES)
     shape = [n + before + after for n, (before, after) in zip(x.shape, padding, strict=True)]
 
     def filled(*point: Expr) -> Expr:

@@ -22,7 +22,6 @@ from baton.ops.interpolation import (
     inside_reference,
     is_within,
     nearest_inside,
-    require_one_of,
     rounded_reference,
     rounded_to,
     taps_reference,
@@ -31,7 +30,7 @@ from baton.ops.interpolation import (
 from baton.ops.shape import require_one_per_axis, reshape
 from baton.ops.unary import ceil, floor
 from baton.scalar import Extent
-from baton.tensor import axes_of, require, require_shape, same_dtype
+from baton.tensor import axes_of, require, require_one_of, require_shape, same_dtype
 
 CROP = "tf_crop_and_resize"
 _ALIGNED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")

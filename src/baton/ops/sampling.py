@@ -25,7 +25,6 @@ from baton.ops.interpolation import (
     blending_dtype,
     inside_reference,
     nearest_inside,
-    require_one_of,
     rounded_reference,
     rounded_to,
     taps_reference,
@@ -36,7 +35,7 @@ from baton.ops.shape import reshape, unsqueeze
 from baton.ops.unary import rint
 from baton.ops.windows import Padding, Window
 from baton.scalar import Extent
-from baton.tensor import dims, require, require_equal, require_shape, same_dtype, show
+from baton.tensor import dims, require, require_equal, require_one_of, require_shape, same_dtype, show
 
 _PADDINGS = ("zeros", "border", "reflection")
 

@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from baton import ops, scalar
+from baton import scalar
 from baton.base import numerics
 from baton.base.dtype import Array, float32, int64
-from baton.graph import Node, between, boolean, f16, f32, i8, i32, i64, rejected, sample, u8
+from baton.graph import Call, Node, Operator, between, boolean, f16, f32, i8, i32, i64, rejected, sample, u8
 from baton.ops.binary import divide, equal, multiply, subtract
 from baton.ops.core import op
 from baton.ops.edge_values import edge_pairs
 from baton.ops.elementwise import ANYTHING, NUMBERS, as_dtype, where
-from baton.ops.gradients import numbered, shaped_like, zeros_like
+from baton.ops.gradients import Gradient, numbered, shaped_like, zeros_like
 from baton.ops.indexing import gather_nd, take_along
-from baton.tensor import Tensor, axis_of, require, require_shape, same_dtype
+from baton.tensor import Tensor, axis_of, require_one_of, require_shape, same_dtype
 from baton.tensor.script import grid, output, parallel_grid, script
 
 # How each reduction joins an old element and an update: as an expression, and in NumPy.
@@ -50,7 +50,7 @@ def _write(x: Tensor, updates: Tensor, apart: int, read: Any, join: Any) -> Any:
 
 def _scatter(x: Tensor, updates: Tensor, gathered: Any, apart: int, reduction: str) -> Tensor:
     """`gathered` is the opposite operation, whose definition has the checked place of each update."""
-    require(reduction in _REDUCTIONS, f"reduction must be one of {', '.join(_REDUCTIONS)}, not {reduction!r}")
+    require_one_of("reduction", reduction, _REDUCTIONS)
     same_dtype(x, updates, kinds=NUMBERS if reduction in ("add", "mul") else ANYTHING)
     require_shape(updates, gathered.shape, "updates")
     y: Tensor = _write(x, updates, apart, gathered.definition.at, _REDUCTIONS[reduction][0])
@@ -101,12 +101,12 @@ def _scatter_gradient(
     return where(x_wins, share, 0), where(update_wins, gather(share), 0)
 
 
-def _gradient_of(name: str, gather: Callable[..., Node]) -> Callable[..., list[Node | None]]:
+def _gradient_of(gather: Operator) -> Gradient:
     def gradient(
-        g: Node, y: Node, x: Node, indices: Node, updates: Node, *, reduction: str, **attrs: Any
+        g: Node, y: Call, x: Node, indices: Node, updates: Node, *, reduction: str, **attrs: Any
     ) -> list[Node | None]:
         def scatter(into: Node, values: Node, how: str) -> Node:
-            return getattr(ops, name)(into, indices, values, reduction=how, **attrs)
+            return y.op(into, indices, values, reduction=how, **attrs)
 
         def gathered(source: Node) -> Node:
             return shaped_like(gather(source, indices, **attrs), updates)
@@ -119,7 +119,7 @@ def _gradient_of(name: str, gather: Callable[..., Node]) -> Callable[..., list[N
 
 @op(
     reference=_scatter_reference(take_along),
-    gradient=_gradient_of("scatter_elements", take_along),
+    gradient=_gradient_of(take_along),
     samples=[
         *(sample(f32[2, 4], between(i64[2, 7], -4, 4), f32[2, 7], axis=-1, reduction=r) for r in _REDUCTIONS),
         sample(edge_pairs(float32)[0], np.arange(100), edge_pairs(float32)[1], axis=0, reduction="max"),
@@ -141,7 +141,7 @@ def scatter_elements(
 
 @op(
     reference=_scatter_reference(gather_nd),
-    gradient=_gradient_of("scatter_nd", gather_nd),
+    gradient=_gradient_of(gather_nd),
     samples=[
         *(sample(f32[3, 2, 3], between(i64[6, 2], -2, 2), f32[6, 3], reduction=r) for r in _REDUCTIONS),
         sample(i32[3, 4], between(i32[2, 5, 2], -3, 3), i32[2, 5], reduction="min"),

@@ -122,9 +122,9 @@ def argsort(x: Tensor, *, axis: int, descending: bool = False, count: Extent | N
     """
     axis = axis_of(axis, x.rank)
     extent = x.shape[axis]
-    count = extent if count is None else count
-    require(scalar.all_of([count >= 0, count <= extent]), f"cannot take {count} of {extent} elements")
-    order: Tensor = _first_in_order(x, axis, descending, count)
+    kept = extent if count is None else count
+    require(scalar.all_of([kept >= 0, kept <= extent]), f"cannot take {kept} of {extent} elements")
+    order: Tensor = _first_in_order(x, axis, descending, kept)
     return order
 
 

@@ -106,7 +106,7 @@ class Signature:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     params: tuple[Any, ...]
-    """For each parameter: a position in `inputs`, a tuple of such descriptions, or None for any other value."""
+    """For each parameter: a position in `inputs`, a tuple of such descriptions, or else None."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ A demand is proved and forgotten, refuted and reported, or unknown and kept as a
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -61,6 +61,10 @@ def require(condition: Expr | bool, complaint: str, hint: str | None = None) -> 
 
 def require_equal(a: Extent, b: Extent, complaint: str, hint: str | None = None) -> None:
     require(a == b or scalar.equal(a, b), complaint, hint)
+
+
+def require_one_of(role: str, value: object, choices: Collection[object]) -> None:
+    require(value in choices, f"{role} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
 def require_shape(x: Shaped, shape: Sequence[Extent], role: str) -> None:

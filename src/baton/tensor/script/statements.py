@@ -142,7 +142,8 @@ class Tracer(Evaluator):
     @contextmanager
     def _variables_of_branches(self) -> Iterator[None]:
         """A variable that a branch defines outlives it, so its storage comes before the outermost `if`."""
-        self._variables.append(pending := [])
+        pending: list[Buffer] = []
+        self._variables.append(pending)
         with self._b.collecting() as statements:
             yield
         self._variables.pop()

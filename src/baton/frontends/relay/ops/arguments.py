@@ -13,7 +13,7 @@ from baton.base.errors import ShapeError
 from baton.graph import Node, constant
 from baton.ops.masks import as_positions
 from baton.scalar import Extent
-from baton.tensor import dims, require
+from baton.tensor import dims
 
 Shape: TypeAlias = "Extent | tuple[Extent, ...]"
 
@@ -62,7 +62,3 @@ def vector_of(*scalars: Node) -> Node:
 
 def integer(value: int | list[int]) -> Node:
     return constant(value, "int64")
-
-
-def require_one_of(role: str, value: object, *choices: object) -> None:
-    require(value in choices, f"{role} must be one of {', '.join(map(repr, choices))}, not {value!r}")

@@ -16,7 +16,6 @@ from baton.frontends.relay.ops.arguments import (
     as_tuple,
     dtype_or,
     nearest,
-    require_one_of,
     vector_of,
 )
 from baton.frontends.relay.ops.static_forms import STATIC_FORMS, dynamic_form
@@ -40,7 +39,7 @@ from baton.ops.creation import extent_as_value
 from baton.ops.elementwise import NUMBERS, as_dtype
 from baton.ops.masks import as_positions
 from baton.scalar import Extent
-from baton.tensor import require, require_shape, same_dtype
+from baton.tensor import require, require_one_of, require_shape, same_dtype
 
 
 def _filled(value: Node, shape: Shape, dtype: DType) -> Node:
@@ -256,7 +255,7 @@ def dyn_one_hot(
 )
 def meshgrid(data: Node, *, indexing: str = "ij") -> tuple[Node, ...]:
     """Broadcast each vector of a tuple along an axis of its own. "xy" swaps the first two axes."""
-    require_one_of("indexing", indexing, "ij", "xy")
+    require_one_of("indexing", indexing, ("ij", "xy"))
     vectors = items(data)
     require(all(x.rank <= 1 for x in vectors), "each operand must be a scalar or a vector")
     order = list(range(len(vectors)))

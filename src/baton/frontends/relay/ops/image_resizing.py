@@ -15,10 +15,10 @@ from baton.frontends.relay.ops.static_forms import dynamic_form
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, Operator, constant, f16, f32, i32, rejected, sample, u8
 from baton.ops.elementwise import as_dtype
-from baton.ops.interpolation import blending_dtype, require_one_of
+from baton.ops.interpolation import blending_dtype
 from baton.ops.resizing import COORDINATES, CROP, ROUNDINGS, resize_reference
 from baton.scalar import Extent
-from baton.tensor import require_shape
+from baton.tensor import require_one_of, require_shape
 
 MODES = {
     "nearest_neighbor": "nearest",

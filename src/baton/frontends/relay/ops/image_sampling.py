@@ -24,9 +24,9 @@ from baton.frontends.relay.ops.nn_operands import in_out_dtype, with_out_dtype
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, between, constant, f16, f32, i32, rejected, sample, u8
 from baton.ops.elementwise import as_dtype, in_float64, wide_floats
-from baton.ops.interpolation import Taps, blending_dtype, is_within, require_one_of
+from baton.ops.interpolation import Taps, blending_dtype, is_within
 from baton.ops.resizing import CROP, crop_coordinates, resize_reference
-from baton.tensor import dims, require, require_shape
+from baton.tensor import dims, require, require_one_of, require_shape
 
 
 def _crop_reference(x: Array, boxes: Array, indices: Array, *, layout: str, **attrs: Any) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from baton import ops
 from baton.base.dtype import Array, int64
-from baton.frontends.relay.ops.arguments import entries, require_one_of
+from baton.frontends.relay.ops.arguments import entries
 from baton.frontends.relay.ops.movement import flattened
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, between, f32, i8, i32, i64, items, rejected, sample
@@ -16,7 +16,7 @@ from baton.graph.reference import check_indices
 from baton.ops.creation import extent_as_value
 from baton.ops.elementwise import as_dtype
 from baton.ops.masks import as_positions
-from baton.tensor import axis_of, broadcast_shapes, dims, require, require_equal
+from baton.tensor import axis_of, broadcast_shapes, dims, require, require_equal, require_one_of
 
 
 def _checked(indices: Array, extent: int, axis: int) -> Array:
@@ -63,7 +63,7 @@ def take(
     data: Node, indices: Node, *, axis: int | None = None, batch_dims: int = 0, mode: str = "clip"
 ) -> Node:
     """Slices along `axis`, or elements of the flattened tensor. "clip" sends a negative index to 0."""
-    require_one_of("mode", mode, "clip", "wrap", "fast")
+    require_one_of("mode", mode, ("clip", "wrap", "fast"))
     data, axis = (flattened(data), 0) if axis is None else (data, axis_of(axis, data.rank))
     batch = batch_dims + indices.rank if batch_dims < 0 else batch_dims
     require(

@@ -6,12 +6,12 @@ import numpy as np
 
 from baton import ops, scalar
 from baton.base.dtype import Array, dtype_of, int64
-from baton.frontends.relay.ops.arguments import as_scalar, nearest, require_one_of
+from baton.frontends.relay.ops.arguments import as_scalar, nearest
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, between, constant, f32, i32, rejected, sample
 from baton.ops.creation import extent_as_value
 from baton.ops.masks import as_positions, positions
-from baton.tensor import axes_of, dims, require, require_shape, same_dtype
+from baton.tensor import axes_of, dims, require, require_one_of, require_shape, same_dtype
 
 
 @composite(
@@ -136,7 +136,7 @@ def _mask_reference(data: Array, valid_length: Array, *, mask_value: float, axis
 )
 def sequence_mask(data: Node, valid_length: Node, *, mask_value: float = 0, axis: int = 0) -> Node:
     """Put `mask_value` past each sequence's length. Time is `axis`, and the batch the other of 0 and 1."""
-    require_one_of("axis", axis, 0, 1)
+    require_one_of("axis", axis, (0, 1))
     dims(data, min_rank=2)
     steps, lengths = _steps_and_lengths(data, ops.cast(valid_length, dtype=int64), axis, 1 - axis)
     return ops.where(ops.less(steps, lengths), data, constant(nearest(mask_value, data.dtype)))

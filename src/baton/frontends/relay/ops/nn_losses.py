@@ -11,8 +11,7 @@ from baton.graph import Node, between, f16, f32, i32, i64, rejected, sample
 from baton.graph.reference import check_indices
 from baton.ops.creation import extent_as_value
 from baton.ops.elementwise import INTEGERS, as_dtype, in_float64, wide_floats
-from baton.ops.interpolation import require_one_of
-from baton.tensor import dims, require_shape, same_dtype
+from baton.tensor import dims, require_one_of, require_shape, same_dtype
 
 _SAMPLES = [
     sample(between(f32["n", 4], 0.1, 1), f32["n", 4]),

@@ -16,11 +16,10 @@ from baton.frontends.relay.ops.static_forms import STATIC_FORMS
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Call, Constant, Node, f16, f32, i32, rejected, sample
 from baton.ops.elementwise import INTEGERS, as_dtype
-from baton.ops.interpolation import require_one_of
 from baton.ops.shape import require_one_per_axis
 from baton.ops.windows import Padding
 from baton.scalar import Extent
-from baton.tensor import axis_of, dims, require, require_shape, same_dtype
+from baton.tensor import axis_of, dims, require, require_one_of, require_shape, same_dtype
 
 
 @composite(

@@ -10,14 +10,13 @@ import numpy as np
 from baton import ops
 from baton.base import numerics
 from baton.base.dtype import Array, dtype_of
-from baton.frontends.relay.ops.arguments import require_one_of
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, between, constant, f32, f64, i32, i64, rejected, sample
 from baton.graph.reference import check_indices
 from baton.ops.gradients import zeros_like
 from baton.ops.masks import as_positions
 from baton.scalar import Extent
-from baton.tensor import dims, require_shape
+from baton.tensor import dims, require_one_of, require_shape
 
 _JOIN: dict[str, Any] = {
     "update": lambda _, new: new,
@@ -53,7 +52,7 @@ def _scatter_nd_reference(data: Array, indices: Array, updates: Array, *, mode: 
 )
 def scatter_nd(data: Node, indices: Node, updates: Node, *, mode: str = "update") -> Node:
     """`data` with `updates` in the slices whose coordinates lie along the first axis of `indices`."""
-    require_one_of("mode", mode, *_JOIN)
+    require_one_of("mode", mode, _JOIN)
     outer = dims(indices, min_rank=1)[1:]
     # The ranks tell how many coordinates there are, even where the extent is not known.
     places = ops.transpose(indices, axes=(*range(1, indices.rank), 0))
@@ -89,8 +88,8 @@ def _elements_reference(data: Array, indices: Array, updates: Array, *, axis: in
 def scatter_elements(
     data: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: str = "update"
 ) -> Node:
-    """`data` with `updates` where `gather` would read. A "mean" counts the old element too, and rounds down."""
-    require_one_of("reduction", reduction, *_JOIN, "mean")
+    """`data` with `updates` where `gather` would read. A "mean" includes the old element, and rounds down."""
+    require_one_of("reduction", reduction, (*_JOIN, "mean"))
     if reduction != "mean":
         return ops.scatter_elements(data, indices, updates, axis=axis, reduction=reduction)
     ones = [ops.broadcast_to(constant(1, x.dtype), shape=x.shape) for x in (data, updates)]

@@ -11,7 +11,7 @@ import numpy as np
 from baton import ops, scalar
 from baton.base.dtype import Array, int64
 from baton.base.errors import InputError
-from baton.frontends.relay.ops.arguments import as_tuple, entries, integer, require_one_of, vector_of
+from baton.frontends.relay.ops.arguments import as_tuple, entries, integer, vector_of
 from baton.frontends.relay.ops.static_forms import dynamic_form
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, constant, f32, i32, i64, rejected, sample, symbol
@@ -19,7 +19,7 @@ from baton.ops.creation import extent_as_value
 from baton.ops.elementwise import as_dtype
 from baton.ops.masks import positions
 from baton.scalar import LARGEST_EXTENT, Extent
-from baton.tensor import axes_of, require, require_shape, same_dtype, show
+from baton.tensor import axes_of, require, require_one_of, require_shape, same_dtype, show
 
 Bounds: TypeAlias = "tuple[Extent | None, ...]"
 
@@ -67,7 +67,7 @@ def strided_slice(
     slice_mode: str = "end",
 ) -> Node:
     """Python's slices of `axes`, or of the leading axes. In mode "size", `end` holds lengths: -1 is all."""
-    require_one_of("slice_mode", slice_mode, "end", "size")
+    require_one_of("slice_mode", slice_mode, ("end", "size"))
     starts: list[Extent] = [0] * data.rank
     sizes, steps = list(data.shape), [1] * data.rank
     for axis, (start, stop, step) in _by_axis(data.rank, axes, *map(as_tuple, (begin, end, strides))).items():
@@ -155,7 +155,7 @@ def dyn_strided_slice(
     slice_mode: str = "end",
 ) -> Node:
     """`strided_slice`, with the bounds and strides as operands."""
-    require_one_of("slice_mode", slice_mode, "end", "size")
+    require_one_of("slice_mode", slice_mode, ("end", "size"))
 
     def build(runs: list[tuple[int, _Run, Extent]]) -> Node:
         result = data

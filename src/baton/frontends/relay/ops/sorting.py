@@ -8,7 +8,6 @@ import numpy as np
 
 from baton import ops
 from baton.base.dtype import Array, dtype_of, int32, int64
-from baton.frontends.relay.ops.arguments import require_one_of
 from baton.frontends.relay.ops.static_forms import dynamic_form
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, Tuple, between, boolean, f32, i32, i64, items, rejected, sample
@@ -18,7 +17,7 @@ from baton.ops.masks import as_positions, positions
 from baton.ops.selection import group_rows_reference
 from baton.ops.sorting import searchsorted_reference, top_k_reference
 from baton.scalar import Extent
-from baton.tensor import axis_of, dims
+from baton.tensor import axis_of, dims, require_one_of
 
 
 def _sorted_reference(data: Array, axis: int, is_ascend: bool, k: int = 0) -> tuple[Array, Array]:
@@ -49,7 +48,7 @@ def _topk_reference(data: Array, *, k: int, axis: int, ret_type: str, is_ascend:
 
 
 def _top(data: Node, k: Extent, axis: int, ret_type: str, is_ascend: bool, dtype: str) -> Node:
-    require_one_of("ret_type", ret_type, "both", "values", "indices")
+    require_one_of("ret_type", ret_type, ("both", "values", "indices"))
     values, order = items(ops.top_k(data, k=k, axis=axis, largest=not is_ascend))
     indices = as_dtype(order, dtype_of(dtype))
     return {"both": Tuple((values, indices)), "values": values, "indices": indices}[ret_type]
