@@ -29,6 +29,9 @@ from baton.tensor import show
 
 _ENTRY = "baton_kernel"
 
+_Numbers = dict[Var | Buffer, Any]
+"""An environment for `scalar.evaluate`. Only variables are in it."""
+
 
 def compile_kernel(
     kernel: Kernel, target: CpuTarget | str | None = None, threads: int | None = None
@@ -58,7 +61,7 @@ class CompiledKernel:
             raise InputError(f"{name} takes {len(params)} arguments ({listed}), but got {len(arguments)}")
         given = list(zip(params, arguments, strict=True))
         arrays = {p: self._array(p, value) for p, value in given if isinstance(p, Buffer)}
-        numbers = {p: _number(p, value) for p, value in given if isinstance(p, Var)}
+        numbers: _Numbers = {p: _number(p, value) for p, value in given if isinstance(p, Var)}
         _bind_extents(arrays, numbers)
         for condition in self.kernel.assumes:
             if not scalar.evaluate(condition, numbers):
@@ -89,7 +92,7 @@ def _number(var: Var, value: Any) -> Any:
     return int(array) if var.dtype is index else array[()]
 
 
-def _bind_extents(arrays: Mapping[Buffer, Array], numbers: dict[Var, Any]) -> None:
+def _bind_extents(arrays: Mapping[Buffer, Array], numbers: _Numbers) -> None:
     """Give each symbol the first extent that it stands for, and check every shape by those."""
     for buffer, array in arrays.items():
         if array.ndim != buffer.rank:
@@ -100,17 +103,18 @@ def _bind_extents(arrays: Mapping[Buffer, Array], numbers: dict[Var, Any]) -> No
             if isinstance(extent, Var):
                 numbers.setdefault(extent, actual)
     for var, n in numbers.items():
-        # The proofs about indices rest on this range.
-        lowest = 1 - scalar.LARGEST_EXTENT if var.signed else 0
-        if var.dtype is index and not lowest <= n < scalar.LARGEST_EXTENT:
-            raise InputError(f"{var.name} is {n}, outside [{lowest}, {scalar.LARGEST_EXTENT})")
+        if isinstance(var, Var) and var.dtype is index:
+            # The proofs about indices rest on this range.
+            lowest = 1 - scalar.LARGEST_EXTENT if var.signed else 0
+            if not lowest <= n < scalar.LARGEST_EXTENT:
+                raise InputError(f"{var.name} is {n}, outside [{lowest}, {scalar.LARGEST_EXTENT})")
     for buffer, array in arrays.items():
         if array.shape != tuple([scalar.evaluate(extent, numbers) for extent in buffer.shape]):
             wanted = show(buffer.shape) + _values(numbers, *buffer.shape)
             raise InputError(f"{buffer.name!r} has shape {show(array.shape)}, but must have {wanted}")
 
 
-def _values(numbers: Mapping[Var, Any], *exprs: scalar.Extent) -> str:
+def _values(numbers: _Numbers, *exprs: scalar.Extent) -> str:
     values = [f"{var.name} is {numbers[var]}" for var in scalar.variables(*exprs)]
     return f", where {' and '.join(values)}" if values else ""
 

@@ -30,7 +30,8 @@ class Builder:
     @contextmanager
     def collecting(self) -> Iterator[list[Stmt]]:
         """Keep statements aside, in the list that this gives, instead of emitting them."""
-        self._scopes.append(statements := [])
+        statements: list[Stmt] = []
+        self._scopes.append(statements)
         try:
             yield statements
         finally:
