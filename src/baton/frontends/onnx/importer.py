@@ -13,6 +13,7 @@ from baton import graph
 from baton.base.errors import BatonError, UnsupportedError, blaming
 from baton.base.span import NodeSpan, located
 from baton.frontends.onnx import converters  # noqa: F401  (importing them fills the registry)
+from baton.frontends.onnx.bindings import Bindings
 from baton.frontends.onnx.files import DEFAULT_DOMAINS, Source, read_source
 from baton.frontends.onnx.inputs import declare_inputs
 from baton.frontends.onnx.known import KnownValues
@@ -37,7 +38,10 @@ def import_model(
         stored = {name for name, _ in initializers(body)}
         given = [info for info in body.input if info.name not in stored]
         inputs = declare_inputs(given, {} if shapes is None else shapes, found.name)
-        return Module.of(inputs, _Importer(found).convert_graph(body, {x.name: x for x in inputs}))
+        importer = _Importer(found)
+        with importer.bindings.region() as region:
+            main = Module.of(inputs, importer.convert_graph(body, {x.name: x for x in inputs})).main
+        return Module({"main": main.with_body(region.around(main.body))})
 
 
 def _refuse_unsupported_operators(source: Source) -> None:
@@ -63,6 +67,7 @@ class _Importer:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._known = KnownValues()
+        self.bindings = Bindings()
 
     def convert_graph(self, body: onnx.GraphProto, visible: Mapping[str, Node]) -> dict[str, Node]:
         """A graph's outputs by name, given the values that it does not define itself."""
@@ -85,10 +90,10 @@ class _Importer:
         inputs = [values[name] if name else None for name in node.input]
         check_dtypes(inputs, schema)
         attrs = read_attributes(node, schema, self._source.folder)
-        operation = Operation(schema, inputs, attrs, len(node.output), self._known)
+        operation = Operation(schema, inputs, attrs, len(node.output), self._known, self.bindings)
         converted = CONVERTERS[node.op_type](operation)
         results = [converted] if isinstance(converted, Node) else converted
-        results = [self._known.folded(result, operation.operands) for result in results]
+        results = [self.bindings.named(self._known.folded(x, operation.operands)) for x in results]
         for position in range(len(results), len(node.output)):
             if node.output[position] in read:
                 output = formal_at(schema.outputs, position).name

@@ -11,6 +11,7 @@ from onnx.defs import OpSchema
 from baton import ops
 from baton.base.dtype import Array
 from baton.base.errors import FormatError, ShapeError, UnsupportedError
+from baton.frontends.onnx.bindings import Bindings
 from baton.frontends.onnx.known import KnownValues, Unknown
 from baton.frontends.onnx.schemas import formal_at
 from baton.graph import Node
@@ -27,6 +28,7 @@ class Operation:
     attrs: Mapping[str, Any]
     output_count: int
     known: KnownValues
+    bindings: Bindings
 
     @property
     def operator(self) -> str:
