@@ -7,6 +7,9 @@ The first run downloads the weights (100 MB) and exports them to ONNX.
 """
 
 import argparse
+import logging
+import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +27,10 @@ CHECKPOINT = "microsoft/resnet-50"
 def export_once() -> Path:
     path = platformdirs.user_cache_path("baton-examples", ensure_exists=True) / "resnet-50.onnx"
     if not path.exists():
+        print(f"Exporting {CHECKPOINT} to {path}", file=sys.stderr)
+        # The exporter warns of PyTorch's own deprecations, and of torchvision, which this does not need.
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+        warnings.simplefilter("ignore", FutureWarning)
         network = AutoModelForImageClassification.from_pretrained(CHECKPOINT).eval()
         partial = path.with_suffix(".partial.onnx")  # An interrupted export must not pass for a whole one.
         torch.onnx.export(

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+from baton.cli import options
 from baton.cli.main import main
 from tests.frontends.onnx.models import model_of
 
@@ -19,6 +20,9 @@ def files(tmp_path, monkeypatch):
     onnx.save(model_of("float[n, 2] x", "y = Relu(x); file = Neg(x)", "y, file"), "m.onnx")
     onnx.save(model_of("float[n] a, float[n] b", "y = Add(a, b)"), "two.onnx")
     onnx.save(model_of("bfloat16[2] x", "y = Neg(x)"), "narrow.onnx")
+    onnx.save(model_of("float[2] x", "[first] a = Frob(x); [second] y = Twiddle(a)"), "unknown.onnx")
+    onnx.save(model_of("float[2, 3] a, float[4, 5] b", "[product] y = MatMul(a, b)"), "misfit.onnx")
+    Path("cut.onnx").write_bytes(Path("m.onnx").read_bytes()[:40])
     np.savez("in.npz", x=X)
     np.savez("other.npz", z=X)
     np.save("in.npy", X)
@@ -84,13 +88,17 @@ def test_one_output_may_go_to_an_npy_file(baton):
     [
         ("compile missing.onnx", "missing.onnx"),
         ("compile empty.onnx", "empty"),
+        ("compile cut.onnx", "truncated"),
+        ("compile unknown.onnx", "Frob: 'first'\n  Twiddle: 'second'"),
+        ("compile misfit.onnx", "a has 3 columns but b has 4 rows\n  misfit.onnx, node 'product'"),
         ("compile .", "cannot tell what"),
         ("compile m.onnx -o m.onnx", "would overwrite"),
-        ("compile m.onnx -o nowhere/m.baton", "cannot write"),
+        ("compile m.onnx -o nowhere/m.baton", "there is no folder nowhere"),
+        ("compile m.onnx -o two.onnx", "is for a model's source"),
         ("compile m.onnx --target gpu", "no target 'gpu'"),
         ("compile m.onnx --shapes z:[1]", "shapes names 'z'"),
         ("run empty.baton", "empty"),
-        ("run m.onnx -i missing.npz", "cannot read missing.npz"),
+        ("run unknown.onnx -i missing.npz", "cannot read missing.npz"),  # Found before compiling.
         ("run m.onnx -i empty.npz", "damaged"),
         ("run m.onnx -i cut.npz", "damaged"),
         ("run m.onnx -i objects.npy", "file of numbers"),
@@ -115,10 +123,19 @@ def test_a_bad_model_or_input_exits_1(baton, line, complaint):
     [
         *("frobnicate", "compile", "run m.onnx -O 4", "run m.onnx --threads 0", "bench m.onnx --seconds -1"),
         *("run m.onnx --shapes x=1,2", "run m.onnx --shapes x:[-1,2]", "run m.onnx --shapes x:[-1],y:[2]"),
+        *("run m.baton --target reference", "bench m.baton -O 0"),
     ],
 )
 def test_wrong_usage_exits_2(baton, line):
     assert "Usage" in baton(line, 2)
+
+
+def test_a_progress_bar_shows_only_on_a_terminal(monkeypatch, capsys):
+    monkeypatch.setenv("TERM", "xterm")
+    for is_terminal in (False, True):
+        monkeypatch.setenv("TTY_COMPATIBLE", str(int(is_terminal)))
+        options.compiled(Path("m.onnx"), "cpu", 3, None, None)
+        assert ("generating machine code" in capsys.readouterr().err) == is_terminal
 
 
 def test_the_installed_command_prints_no_traceback():

@@ -18,17 +18,19 @@ from baton.runtime.arguments import in_order
 from baton.runtime.memory import allocate
 from baton.runtime.program import TensorSpec
 
+Stored = Array | dict[str, Array]
+"""What an .npy or an .npz file holds."""
+
 
 def inputs_for(
-    specs: Sequence[TensorSpec], path: Path | None, shapes: Mapping[str, Sequence[int]], fill: Fill
+    specs: Sequence[TensorSpec], stored: Stored | None, shapes: Mapping[str, Sequence[int]], fill: Fill
 ) -> dict[str, Array]:
-    if path is None:
+    if stored is None:
         return _made_up(specs, shapes, fill)
-    loaded = _read(path)
-    if isinstance(loaded, np.ndarray) and len(specs) != 1:
-        problem = f"{path} holds one array, but the model has {len(specs)} inputs"
+    if isinstance(stored, np.ndarray) and len(specs) != 1:
+        problem = f"an .npy file holds one array, but the model has {len(specs)} inputs"
         raise InputError(problem, hint="use an .npz file")
-    arrays = {specs[0].name: loaded} if isinstance(loaded, np.ndarray) else loaded
+    arrays = {specs[0].name: stored} if isinstance(stored, np.ndarray) else stored
     for spec in specs:
         # NumPy's files have no name for bfloat16, and hold it as plain bytes.
         if spec.name in arrays and arrays[spec.name].dtype == np.dtype(spec.dtype.str):
@@ -36,7 +38,7 @@ def inputs_for(
     return arrays
 
 
-def _read(path: Path) -> Array | dict[str, Array]:
+def read(path: Path) -> Stored:
     try:
         with open(path, "rb") as file:
             loaded = np.load(file)

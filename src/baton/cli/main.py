@@ -18,7 +18,9 @@ from baton.cli.options import AsJson, Fill, Inputs, Level, ModelPath, Shapes, Ta
 
 _WARM_UP_SECONDS = 0.2
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 
 def _print_version(wanted: bool) -> None:
@@ -44,15 +46,15 @@ def compile(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="By default, MODEL with the suffix .baton.")
     ] = None,
-    target: Target = "cpu",
-    opt_level: Level = 3,
+    target: Target = options.DEFAULT_TARGET,
+    opt_level: Level = options.DEFAULT_LEVEL,
     shapes: Shapes = None,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
     """Compile a model and save it."""
     output = output or model.parent / f"{model.stem}.baton"
-    _refuse_overwriting(output, model)
+    _check_output(output, model)
     start = time.perf_counter()
     compiled = options.compiled(model, target, opt_level, shapes, threads)
     compiled.save(output)
@@ -76,16 +78,18 @@ def run(
         Fill, typer.Option("--fill-mode", help="The inputs' values, if no file is given.")
     ] = Fill.RANDOM,
     print_time: Annotated[bool, typer.Option("--print-time", help="Also time the model.")] = False,
-    target: Target = "cpu",
-    opt_level: Level = 3,
+    target: Target = options.DEFAULT_TARGET,
+    opt_level: Level = options.DEFAULT_LEVEL,
     shapes: Shapes = None,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a model, compiling it first unless it is a saved one."""
-    _refuse_overwriting(output, model, inputs)
+    if output:
+        _check_output(output, model, inputs)
+    stored = arrays.read(inputs) if inputs else None
     opened = options.opened(model, target, opt_level, shapes, threads)
-    given = arrays.inputs_for(opened.inputs, inputs, options.parse_shapes(shapes), fill)
+    given = arrays.inputs_for(opened.inputs, stored, options.parse_shapes(shapes), fill)
     results = opened.run(given)
     if output:
         arrays.save(output, results)
@@ -104,17 +108,17 @@ def bench(
     model: ModelPath,
     inputs: Inputs = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to keep running it.")] = 2.0,
-    target: Target = "cpu",
-    opt_level: Level = 3,
+    target: Target = options.DEFAULT_TARGET,
+    opt_level: Level = options.DEFAULT_LEVEL,
     shapes: Shapes = None,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a model's latency."""
+    stored = arrays.read(inputs) if inputs else None
     opened = options.opened(model, target, opt_level, shapes, threads)
-    facts = _timed(
-        opened, arrays.inputs_for(opened.inputs, inputs, options.parse_shapes(shapes), Fill.RANDOM), seconds
-    )
+    given = arrays.inputs_for(opened.inputs, stored, options.parse_shapes(shapes), Fill.RANDOM)
+    facts = _timed(opened, given, seconds)
     _report(facts, [_timing_line(facts)], as_json)
 
 
@@ -133,11 +137,17 @@ def _timing_line(facts: dict[str, Any]) -> str:
     return f"median {median}, best {best}, 90th percentile {slow}, over {facts['runs']} runs"
 
 
-def _refuse_overwriting(output: Path | None, *sources: Path | None) -> None:
-    if output and output.resolve() in [source.resolve() for source in sources if source]:
-        raise baton.BatonError(
-            f"the output would overwrite {output}, which is being read", hint="choose another with -o"
-        )
+def _check_output(output: Path, *read: Path | None) -> None:
+    """Before the work starts, so that a slip costs neither a file nor a long compilation."""
+    if output.resolve() in [path.resolve() for path in read if path]:
+        problem = f"the output would overwrite {output}, which is being read"
+    elif options.is_source(output):
+        problem = f"cannot write {output}: the suffix {output.suffix} is for a model's source"
+    elif not output.parent.is_dir():
+        problem = f"cannot write {output}: there is no folder {output.parent}"
+    else:
+        return
+    raise baton.BatonError(problem, hint="choose another with -o")
 
 
 def _report(facts: dict[str, Any], lines: list[str], as_json: bool) -> None:

@@ -29,6 +29,8 @@ Shapes = Annotated[str | None, typer.Option("--input-shapes", "--shapes", help="
 Threads = Annotated[int | None, typer.Option(min=1, max=MOST_THREADS, help="By default, one for each core.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
+DEFAULT_TARGET, DEFAULT_LEVEL = "cpu", 3
+
 _SHAPE = re.compile(r"[\s,]*([^][]+?)\s*:\s*\[([\d,\s]*)\]\s*")
 
 
@@ -48,8 +50,16 @@ def compiled(path: Path, target: str, level: int, shapes: str | None, threads: i
         return baton.compile(path, target, opt_level=level, shapes=fixed, threads=threads, observer=observer)
 
 
+def is_source(path: Path) -> bool:
+    """A model may be saved under any other name, so it is the sources that are known by their suffixes."""
+    return path.suffix.lower() in (".onnx", ".onnxtxt", ".pt2", ".relay")
+
+
 def opened(path: Path, target: str, level: int, shapes: str | None, threads: int | None) -> baton.Model:
-    """A model may be saved under any name, so it is the sources that are known by their suffixes."""
-    if path.suffix.lower() in (".onnx", ".onnxtxt", ".pt2", ".relay"):
+    if is_source(path):
         return compiled(path, target, level, shapes, threads)
+    if (target, level) != (DEFAULT_TARGET, DEFAULT_LEVEL):
+        raise typer.BadParameter(
+            f"{path} is compiled already; pass its source instead", param_hint="--target or --opt-level"
+        )
     return baton.load(path, threads)
