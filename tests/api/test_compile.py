@@ -63,6 +63,8 @@ def test_a_bad_file_is_refused_by_name(tmp_path, name, contents, complaint):
         ({"shapes": {"z": (1, 2)}}, "shapes names 'z'"),
         ({"shapes": {"x": (1, 3)}}, "axis 1 fixed at 2"),
         ({"shapes": {"x": (-1, 2)}}, "whole numbers"),
+        ({"passes": print}, "passes must be a list of functions"),
+        ({"passes": ["fuse"]}, "passes must be a list of functions"),
         ({"passes": [lambda module: None]}, "must return a module"),
     ],
 )

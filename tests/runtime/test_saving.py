@@ -81,3 +81,9 @@ def test_what_cannot_be_saved_says_why(model, tmp_path):
     with pytest.raises(baton.UnsupportedError, match="reference target"):
         baton.compile(LAYER, "reference").save(tmp_path / "model.baton")
     assert not list(tmp_path.iterdir())
+
+
+def test_what_is_not_a_path_is_refused(model):
+    for use in (model.save, baton.load):
+        with pytest.raises(baton.BatonError, match="expected the path of a file, not a NoneType"):
+            use(None)

@@ -30,6 +30,9 @@ def compile(
     """Compile a path, an `onnx.ModelProto` or a graph module. docs/interface.md describes the options."""
     if opt_level not in range(4):
         raise BatonError(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
+    passes = list(passes) if isinstance(passes, Iterable) else passes
+    if not isinstance(passes, list) or not all(map(callable, passes)):
+        raise BatonError(f"passes must be a list of functions from module to module, not {passes!r}")
     cpu = None if target == "reference" else cpu_target(str(target), thread_count(threads))
     module = module_of(model, shapes)
     for users_pass in passes:

@@ -12,10 +12,16 @@ from typing import IO
 from baton.base.errors import BatonError
 
 
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise BatonError(f"expected the path of a file, not a {type(path).__name__}")
+    return Path(path)
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once the whole of it is on disk."""
-    target = Path(path)
+    target = as_path(path)
     partial = target.parent / f".{secrets.token_hex(8)}.partial"
     try:
         with open(partial, "xb") as file:

@@ -21,7 +21,7 @@ import safetensors.numpy
 
 from baton.base.dtype import Array, dtype_of
 from baton.base.errors import BatonError, FormatError
-from baton.base.files import replacing
+from baton.base.files import as_path, replacing
 from baton.runtime.abi import ALIGNMENT
 from baton.runtime.program import Program
 
@@ -56,7 +56,7 @@ def write_to(program: Program, file: IO[bytes]) -> None:
 
 def read(path: str | os.PathLike[str]) -> Program:
     try:
-        with open(path, "rb") as file:
+        with open(as_path(path), "rb") as file:
             if not os.fstat(file.fileno()).st_size:
                 raise FormatError(f"{path} is empty")
             return read_from(file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), str(path))
@@ -92,7 +92,8 @@ def read_from(file: IO[bytes], contents: Any, name: str) -> Program:
         RuntimeError,
     ) as error:
         problem = f"{name} is not a saved Baton model, or is damaged ({error})"
-        raise FormatError(problem, hint="`baton.load` opens what `Model.save` wrote") from None
+        hint = "`baton.load` opens what `Model.save` wrote; a model's source goes to `baton.compile`"
+        raise FormatError(problem, hint=hint) from None
 
 
 def _mapped(member: zipfile.ZipInfo, contents: Any) -> Array:
