@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from baton.base.errors import ShapeError, UnsupportedError
 from baton.graph import ANY, Function, TensorType, TupleType, Type
-from baton.runtime.program import Signature, TensorSpec
+from baton.graph.containers import OptionalType, SequenceType
+from baton.runtime.program import ANY_SHAPE, Signature, TensorSpec
+
+_PASSABLE = (TensorType, SequenceType, OptionalType)
 
 
-def spec_of(name: str, t: TensorType) -> TensorSpec:
+def spec_of(name: str, t: Type) -> TensorSpec:
+    if isinstance(t, OptionalType):
+        return replace(spec_of(name, t.value), is_optional=True)
+    if isinstance(t, SequenceType):
+        shape_of_each = spec_of(name, t.element).shape if t.element else ANY_SHAPE
+        return TensorSpec(name, t.dtype.numpy, shape_of_each, is_sequence=True)
+    assert isinstance(t, TensorType)
     shape = [n if isinstance(n, int) else "?" if n is ANY else str(n) for n in t.shape]
     return TensorSpec(name, t.dtype.numpy, tuple(shape))
 
@@ -19,7 +29,7 @@ def signature_of(function: Function, routine: int = 0) -> Signature:
     inputs: list[TensorSpec] = []
 
     def describe(name: str, t: Type | None) -> Any:
-        if isinstance(t, TensorType):
+        if isinstance(t, _PASSABLE):
             inputs.append(spec_of(name, t))
             return len(inputs) - 1
         return (
@@ -29,7 +39,7 @@ def signature_of(function: Function, routine: int = 0) -> Signature:
         )
 
     params = tuple([describe(param.name, param.type) for param in function.params])
-    types = [t for t in _leaves(function.result or function.body.type) if isinstance(t, TensorType)]
+    types = [t for t in _leaves(function.result or function.body.type) if isinstance(t, _PASSABLE)]
     names = function.attrs.get("output_names", ())
     names = names if len(names) == len(types) else [f"output_{i}" for i in range(len(types))]
     outputs = tuple(map(spec_of, names, types))
@@ -39,12 +49,12 @@ def signature_of(function: Function, routine: int = 0) -> Signature:
 
 
 def require_tensors(function: Function) -> None:
-    """A `Model` takes and gives nothing else."""
+    """A `Model` takes and gives nothing else, but for sequences and optionals of them."""
     types = [
         leaf for t in (*(param.type for param in function.params), function.body.type) for leaf in _leaves(t)
     ]
     for t in types:
-        if not isinstance(t, TensorType):
+        if not isinstance(t, _PASSABLE):
             problem = f"a model's inputs and outputs are tensors, but main has one of type {t}"
             raise UnsupportedError(
                 problem, span=function.span, hint="run it with `baton.tvm.relay.create_executor`"

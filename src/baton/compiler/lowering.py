@@ -164,6 +164,11 @@ class _Lowering:
             return self._received(
                 w, w.result_of("extents", w.register(call.args[0]), _place(call)), call.type
             )
+        if call.op.on_containers:
+            name = call.op.name.rpartition(".")[2]
+            attrs = tuple([pair for pair in call.attrs.items() if pair[0] != "type"])
+            result = w.result_of("container", name, w.each_register(call.args), attrs, _place(call))
+            return self._received(w, result, call.type)
         operands = list(call.args)
         for requirement in typing.requirements:
             complaint = f"{call.op.short_name}: {requirement.complaint}"

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from baton.compiler.interface import signature_of
 from baton.compiler.lowering import lower
 from baton.compiler.routines import Dataflow
@@ -31,4 +33,4 @@ def reference_model(module: Module) -> Model:
 
 def _run(interpreter: Interpreter, args: Sequence[Any]) -> Any:
     # Copies, since a result may be one of the program's own constants.
-    return tuple([x.copy() for x in leaves(interpreter.call("main", args))])
+    return tuple([x.copy() if isinstance(x, np.ndarray) else x for x in leaves(interpreter.call("main", args))])

@@ -50,6 +50,8 @@ class Operator:
     name: str
     definition: Callable[..., Any]
     is_composite: bool = False
+    on_containers: bool = False
+    """If so, `definition` maps types to a type, and the executor does the work: see `ops.containers`."""
     fusion: Fusion = Fusion.OPAQUE
     reference: Callable[..., Any] | None = None
     """The same function on NumPy arrays. Where there is one, it defines the operator's meaning."""
@@ -96,7 +98,12 @@ class Operator:
             usage = f"{self.short_name}({', '.join(self.signature.parameters)})"
             hint = next(filter(None, hints), f"it is called as {usage}")
             raise ShapeError(f"{self.short_name}: {error}", span=here(), hint=hint) from None
-        return Attrs({**self.defaults, **attrs})
+        return Attrs({**self.defaults, **{name: self._as_declared(name, x) for name, x in attrs.items()}})
+
+    def _as_declared(self, name: str, value: Any) -> Any:
+        """An integer may be written for a float or a bool."""
+        kind = type(self.defaults.get(name))
+        return kind(value) if kind in (bool, float) and type(value) is int else value
 
     def call(self, args: tuple[Node, ...], attrs: Attrs, span: Span | None) -> Call:
         types = tuple([x.type for x in args if x.type is not None])
@@ -174,6 +181,8 @@ class _WhileTracing(Span):
 
 @functools.lru_cache(maxsize=8192)
 def _typing(op: Operator, types: tuple[Type, ...], attrs: Attrs) -> Typing:
+    if op.on_containers:
+        return Typing(op.definition(*types, **attrs), (), is_staged=True)
     named, unknown = naming_unknowns(TupleType(types))
     trace = _trace_composite if op.is_composite else _trace_primitive
     with collecting_requirements() as requirements, located(_WhileTracing()):

@@ -25,6 +25,8 @@ def type_of_value(value: Value) -> Type:
 
 def apply_operator(op: Operator, values: Sequence[Value], attrs: Attrs, span: Span | None = None) -> Value:
     """The result of one call. `attrs` has no symbols left in it."""
+    if op.on_containers:
+        return _on_containers(op, values, attrs, span)
     types = tuple(map(type_of_value, values))
     try:
         expected = op.typing(types, attrs, span).result
@@ -41,6 +43,15 @@ def apply_operator(op: Operator, values: Sequence[Value], attrs: Attrs, span: Sp
         problem = f"the reference of {op} gave {type_of_value(result)}, but its definition gives {expected}"
         raise VerifyError(problem, span=span)
     return result
+
+
+def _on_containers(op: Operator, values: Sequence[Any], attrs: Attrs, span: Span | None) -> Any:
+    assert op.reference is not None
+    try:
+        return op.reference(*values, **attrs)
+    except BatonError as error:
+        error.locate(span)
+        raise
 
 
 def _as_value(result: Any) -> Value:

@@ -62,7 +62,9 @@ from baton.ops.normalization import (
 )
 from baton.ops.padding import pad
 from baton.ops.pooling import average_pool, max_pool, sum_pool
+from baton.ops.quantization import integer_matmul
 from baton.ops.random import random_bits, random_normal, random_uniform, threefry
+from baton.ops.recurrent import gru, lstm, rnn
 from baton.ops.reduction import (
     argmax,
     argmin,
@@ -177,8 +179,10 @@ __all__ = [
     "grid_sample",
     "group_norm",
     "group_rows",
+    "gru",
     "hard_sigmoid",
     "hard_swish",
+    "integer_matmul",
     "iota",
     "isinf",
     "isnan",
@@ -194,6 +198,7 @@ __all__ = [
     "log2",
     "log10",
     "log_softmax",
+    "lstm",
     "matmul",
     "max_pool",
     "maximum",
@@ -223,6 +228,7 @@ __all__ = [
     "right_shift",
     "rint",
     "rms_norm",
+    "rnn",
     "round_away",
     "rsqrt",
     "scatter_elements",

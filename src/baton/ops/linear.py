@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from baton.base.dtype import Array, dtype_of
+from baton.base.dtype import Array, DType, dtype_of
 from baton.graph import Fusion, Node, bf16, f16, f32, f64, i32, rejected, sample
 from baton.ops.core import composite, op
 from baton.ops.gradients import shaped_like, sum_to
@@ -61,8 +61,11 @@ def _matmul_gradient(g: Node, y: Node, a: Node, b: Node) -> list[Node]:
 )
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """Multiply `a` [..., m, k] by `b` [..., k, n], broadcasting the leading axes."""
+    return matrix_product(a, b, same_dtype(a, b, kinds="int uint float"))
+
+
+def matrix_product(a: Tensor, b: Tensor, dtype: DType) -> Tensor:
     (*a_batch, m, k), (*b_batch, b_k, n) = dims(a, min_rank=2), dims(b, min_rank=2)
-    dtype = same_dtype(a, b, kinds="int uint float")
     require_equal(k, b_k, f"a has {k} columns but b has {b_k} rows")
     batch = broadcast_shapes(a_batch, b_batch)
     wide = dtype.accumulator

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from baton.base.dtype import Array
 from baton.base.errors import InputError, did_you_mean
-from baton.runtime.program import TensorSpec
+from baton.runtime.containers import TensorList
+from baton.runtime.program import ANY_SHAPE, TensorSpec
 
 
 def in_order(names: Sequence[str], by_position: Sequence[Any], by_name: Mapping[str, Any]) -> Sequence[Any]:
@@ -33,14 +35,32 @@ def in_order(names: Sequence[str], by_position: Sequence[Any], by_name: Mapping[
 
 def checked_arrays(specs: Sequence[TensorSpec], values: Sequence[Any]) -> list[Array]:
     """Contiguous arrays of the right dtypes and shapes. Only those that are not so already are copied."""
-    arrays = []
+    arrays: list[Any] = []
     bound: dict[str, tuple[int, str]] = {}
     for spec, value in zip(specs, values, strict=True):
+        if spec.is_optional and value is None:
+            arrays.append(None)
+            continue
+        if spec.is_sequence:
+            arrays.append(_as_sequence(spec, value))
+            continue
         array = as_array(spec, value)
         if array.shape != spec.shape:
             _check_shape(spec, array.shape, bound)
         arrays.append(array)
     return arrays
+
+
+def _as_sequence(spec: TensorSpec, value: Any) -> TensorList:
+    if not isinstance(value, list | tuple):
+        raise InputError(f"the input {spec.name!r} must be a list of arrays, not a {type(value).__name__}")
+    arrays = []
+    for position, item in enumerate(value):
+        element = replace(spec, name=f"{spec.name}[{position}]")
+        arrays.append(array := as_array(element, item))
+        if spec.shape != ANY_SHAPE:
+            _check_shape(element, array.shape, {})
+    return TensorList(arrays)
 
 
 def as_array(spec: TensorSpec, value: Any) -> Array:
@@ -102,11 +122,14 @@ def leaves(value: Any) -> list[Any]:
     return [leaf for field in value for leaf in leaves(field)] if isinstance(value, tuple) else [value]
 
 
-def owned(results: list[Array], inputs: Sequence[Array]) -> list[Array]:
+def owned(results: list[Any], inputs: Sequence[Any]) -> list[Any]:
     """Results that belong to the caller: a copy of each that is a view, an input or a repeat."""
     taken = set(map(id, inputs))
+    taken.update(id(x) for given in inputs if isinstance(given, TensorList) for x in given)
     for position, result in enumerate(results):
-        if result.base is not None or id(result) in taken:
+        if isinstance(result, TensorList):
+            results[position] = [np.array(x, order="C") for x in result]
+        elif result is not None and (result.base is not None or id(result) in taken):
             results[position] = np.array(result, order="C")
         taken.add(id(result))
     return results

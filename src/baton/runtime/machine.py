@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from baton.base.errors import InputError, did_you_mean
-from baton.runtime import jit
+from baton.runtime import containers, jit
 from baton.runtime.limits import DEEPEST_RECURSION
 from baton.runtime.program import Program, Routine, Signature
 from baton.runtime.segment import NativeSegment
@@ -102,6 +102,12 @@ def _rare(instruction: Sequence[Any], r: list[Any]) -> None:
         case "extents", target, source, place:
             try:
                 r[target] = shape_witness(r[source])
+            except InputError as error:
+                error.notes += place
+                raise
+        case "container", target, name, sources, attrs, place:
+            try:
+                r[target] = containers.FUNCTIONS[name](*[r[i] for i in sources], **dict(attrs))
             except InputError as error:
                 error.notes += place
                 raise

@@ -12,6 +12,8 @@ import numpy as np
 from baton.base.dtype import Array, dtype_of
 from baton.runtime.abi import HEADER_WORDS
 
+ANY_SHAPE = ("...",)
+
 
 @dataclass(frozen=True)
 class TensorSpec:
@@ -20,9 +22,15 @@ class TensorSpec:
     name: str
     dtype: np.dtype[np.generic]
     shape: tuple[int | str, ...]
+    """`ANY_SHAPE` for a sequence whose tensors may be of any rank."""
+    is_sequence: bool = False
+    """If so, it is a list of such tensors."""
+    is_optional: bool = False
+    """If so, it may be None."""
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+        kind = "optional " * self.is_optional + "sequence of " * self.is_sequence
+        return f"{self.name}: {kind}{self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
 @dataclass(frozen=True)

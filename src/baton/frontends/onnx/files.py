@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,9 +12,9 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from baton.base.errors import FormatError, UnsupportedError
+from baton.frontends.onnx.external import Folder
 
 OLDEST_OPSET = 7
-DEFAULT_DOMAINS = ("", "ai.onnx")
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -24,9 +26,26 @@ class Source:
     model: onnx.ModelProto
     name: str
     """What diagnostics call it."""
-    folder: Path | None
-    opset: int
-    """The version of the default domain."""
+    folder: Folder | None
+    opsets: Mapping[str, int]
+    """The version of each domain. The default one is called ""."""
+
+    @functools.cached_property
+    def _functions(self) -> dict[tuple[str, str, str], onnx.FunctionProto]:
+        return {(domain_of(f), f.name, f.overload): f for f in self.model.functions}
+
+    def function_of(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        """The model's own function that a node calls, if it calls one."""
+        return self._functions.get((domain_of(node), node.op_type, node.overload))
+
+
+def domain_of(owner: onnx.NodeProto | onnx.FunctionProto | onnx.OperatorSetIdProto) -> str:
+    return "" if owner.domain == "ai.onnx" else str(owner.domain)
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    """A domain that is listed twice has the later version."""
+    return {domain_of(x): x.version for x in sorted(owner.opset_import, key=lambda x: x.version)}
 
 
 def read_source(source: str | os.PathLike[str] | onnx.ModelProto) -> Source:
@@ -34,13 +53,13 @@ def read_source(source: str | os.PathLike[str] | onnx.ModelProto) -> Source:
         model, name, folder = source, f"<{source.graph.name or 'model'}>", None
     elif isinstance(source, str | os.PathLike):
         path = Path(source)
-        model, name, folder = _read_model(path), str(path), path.absolute().parent
+        model, name, folder = _read_model(path), str(path), Folder(path)
     else:
         raise FormatError(f"expected a path or an onnx.ModelProto, not a {type(source).__name__}")
     if not model.graph.output:
         lack = "its graph has no outputs" if model.HasField("graph") else "it has no graph"
         raise FormatError(f"{name} is not a complete ONNX model: {lack}")
-    return Source(model, name, folder, _opset(model, name))
+    return Source(model, name, folder, {**opsets_of(model), "": _opset(model, name)})
 
 
 def _read_model(path: Path) -> onnx.ModelProto:
@@ -78,14 +97,13 @@ def _parse_text(contents: bytes, path: Path) -> onnx.ModelProto:
 
 
 def _opset(model: onnx.ModelProto, name: str) -> int:
-    versions = [entry.version for entry in model.opset_import if entry.domain in DEFAULT_DOMAINS]
     newest = onnx.defs.onnx_opset_version()
     if not model.opset_import:
         raise FormatError(f"{name} is not a complete ONNX model: it names no opset", hint="is it truncated?")
-    version = max(versions, default=newest)
+    version = opsets_of(model).get("", newest)
     if not OLDEST_OPSET <= version <= newest:
         raise UnsupportedError(
             f"{name} uses opset {version}, but Baton reads opsets {OLDEST_OPSET} to {newest}",
             hint="upgrade the onnx package" if version > newest else "convert it with onnx.version_converter",
         )
-    return int(version)
+    return version

@@ -6,25 +6,30 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import onnx
 
 from baton import graph
-from baton.base.errors import BatonError, UnsupportedError, blaming
+from baton.base.errors import BatonError, FormatError, UnsupportedError, blaming
 from baton.base.span import NodeSpan, located
 from baton.frontends.onnx import converters  # noqa: F401  (importing them fills the registry)
 from baton.frontends.onnx.bindings import Bindings
-from baton.frontends.onnx.files import DEFAULT_DOMAINS, Source, read_source
+from baton.frontends.onnx.files import Source, domain_of, opsets_of, read_source
+from baton.frontends.onnx.functions import has_standard_body, instantiated, standard_body
 from baton.frontends.onnx.inputs import declare_inputs
 from baton.frontends.onnx.known import KnownValues
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import CONVERTERS
-from baton.frontends.onnx.schemas import check_arity, check_dtypes, find_schema, formal_at, read_attributes
-from baton.frontends.onnx.structure import every_node, in_order, initializers, name_of, span_of
+from baton.frontends.onnx.schemas import check_arity, checked_inputs, find_schema, formal_at, read_attributes
+from baton.frontends.onnx.structure import captured_names, every_graph, in_order, initializers, name_of
+from baton.frontends.onnx.subgraphs import Subgraph
 from baton.frontends.onnx.tensors import read_tensor
-from baton.graph import Module, Node
+from baton.graph import Module, Node, TensorType
 
 _MOST_NAMES_LISTED = 5
+_DEEPEST_NESTING = 48
+"""Of graphs and function calls. Each level takes a few of Python's frames."""
 
 
 def import_model(
@@ -38,19 +43,24 @@ def import_model(
         stored = {name for name, _ in initializers(body)}
         given = [info for info in body.input if info.name not in stored]
         inputs = declare_inputs(given, {} if shapes is None else shapes, found.name)
-        importer = _Importer(found)
+        importer = _Importer(found, KnownValues(), Bindings(), found.opsets)
         with importer.bindings.region() as region:
-            main = Module.of(inputs, importer.convert_graph(body, {x.name: x for x in inputs})).main
+            outputs = importer.convert_graph(body, {x.name: x for x in inputs})
+        main = Module.of(inputs, {info.name: x for info, x in zip(body.output, outputs, strict=True)}).main
         return Module({"main": main.with_body(region.around(main.body))})
 
 
 def _refuse_unsupported_operators(source: Source) -> None:
     nodes: dict[str, list[str]] = defaultdict(list)
-    for node in every_node(source.model.graph):
-        if node.domain not in DEFAULT_DOMAINS:
-            nodes[f"{node.domain}.{node.op_type}"].append(name_of(node))
-        elif node.op_type not in CONVERTERS:
-            nodes[str(node.op_type)].append(name_of(node))
+    bodies: list[onnx.GraphProto | onnx.FunctionProto] = [source.model.graph]
+    called: set[int] = set()
+    for node in (node for body in bodies for inner in every_graph(body) for node in inner.node):
+        domain, operator = domain_of(node), str(node.op_type)
+        if (function := source.function_of(node)) is not None:
+            bodies += [function] * (id(function) not in called)
+            called.add(id(function))
+        elif (domain or operator not in CONVERTERS) and not has_standard_body(operator, domain):
+            nodes[f"{domain}.{operator}" if domain else operator].append(name_of(node))
     if nodes:
         raise UnsupportedError(
             f"{source.name} has operators that Baton does not support: {', '.join(sorted(nodes))}",
@@ -63,42 +73,93 @@ def _listed(names: list[str]) -> str:
     return ", ".join(map(repr, names[:_MOST_NAMES_LISTED])) + (f" and {more} more" if more > 0 else "")
 
 
+@dataclass(frozen=True)
 class _Importer:
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._known = KnownValues()
-        self.bindings = Bindings()
+    """Each function's body has its own, since it names its own opsets."""
 
-    def convert_graph(self, body: onnx.GraphProto, visible: Mapping[str, Node]) -> dict[str, Node]:
-        """A graph's outputs by name, given the values that it does not define itself."""
-        file, values = self._source.name, dict(visible)
-        nodes = in_order(body, visible, file)
+    source: Source
+    known: KnownValues
+    bindings: Bindings
+    opsets: Mapping[str, int]
+    depth: int = 0
+    prefix: str = ""
+    """The calls that lead here, which go before the names of nodes."""
+    expanding: NodeSpan | None = None
+    """In one of ONNX's own bodies, the node that the user wrote."""
+
+    def convert_graph(self, body: onnx.GraphProto, visible: Mapping[str, Node]) -> list[Node]:
+        """A graph's outputs, given the values that it does not define itself."""
+        if self.depth > _DEEPEST_NESTING:
+            raise UnsupportedError(
+                f"graphs and functions nest more than {_DEEPEST_NESTING} deep",
+                hint="is a function recursive?",
+            )
+        values, nodes = dict(visible), in_order(body, visible, self.source.name)
         for name, tensor in initializers(body):
-            with _within(NodeSpan(file, name, "initializer")):
-                values[name] = graph.constant(read_tensor(tensor, self._source.folder))
-        read = {name for node in nodes for name in node.input if name} | {x.name for x in body.output}
+            with _within(self._span(name, "initializer")):
+                values[name] = graph.constant(read_tensor(tensor, self.source.folder))
+        read = {name for node in nodes for name in (*node.input, *captured_names(node)) if name}
+        read |= {info.name for info in body.output}
         for node in nodes:
-            with _within(span_of(node, file)):
+            with _within(self._span(name_of(node), node.op_type)):
                 values.update(self._convert_node(node, values, read))
-        return {output.name: values[output.name] for output in body.output}
+        return [values[info.name] for info in body.output]
+
+    def _span(self, name: str, role: str) -> NodeSpan:
+        return self.expanding or NodeSpan(self.source.name, self.prefix + name, role)
 
     def _convert_node(
         self, node: onnx.NodeProto, values: Mapping[str, Node], read: set[str]
     ) -> dict[str, Node]:
-        schema = find_schema(node.op_type, self._source.opset)
-        check_arity(node, schema)
         inputs = [values[name] if name else None for name in node.input]
-        check_dtypes(inputs, schema)
-        attrs = read_attributes(node, schema, self._source.folder)
-        operation = Operation(schema, inputs, attrs, len(node.output), self._known, self.bindings)
+        captured = {name: values[name] for name in captured_names(node)}
+        if (function := self.source.function_of(node)) is not None:
+            inner = replace(self, prefix=f"{self.prefix}{name_of(node)}/")
+            return inner._call(function, node, inputs, captured)
+        domain = domain_of(node)
+        if domain not in self.opsets:
+            raise FormatError(f"the model names no opset for the domain {domain!r} of {node.op_type}")
+        schema = find_schema(node.op_type, self.opsets[domain], domain)
+        check_arity(node, schema)
+        inputs = checked_inputs(inputs, schema)
+        attrs = dict(read_attributes(node, schema, self.source.folder))
+        if domain or node.op_type not in CONVERTERS:
+            inner = replace(self, expanding=self._span(name_of(node), node.op_type))
+            return inner._call(
+                standard_body(node, schema, self.opsets[domain], inputs), node, inputs, captured
+            )
+        for name, value in attrs.items():
+            if isinstance(value, onnx.GraphProto):
+                attrs[name] = Subgraph(value, captured, replace(self, depth=self.depth + 1).convert_graph)
+        operation = Operation(schema, inputs, attrs, len(node.output), self.known, self.bindings)
         converted = CONVERTERS[node.op_type](operation)
         results = [converted] if isinstance(converted, Node) else converted
-        results = [self.bindings.named(self._known.folded(x, operation.operands)) for x in results]
         for position in range(len(results), len(node.output)):
             if node.output[position] in read:
                 output = formal_at(schema.outputs, position).name
                 raise UnsupportedError(f"Baton does not support the output {output!r} of {node.op_type}")
-        return dict(zip(node.output, results, strict=False))
+        named = zip(node.output, results, strict=False)
+        return {name: self._settled(x, operation) for name, x in named if name in read}
+
+    def _settled(self, result: Node, operation: Operation) -> Node:
+        if not isinstance(result.type, TensorType):
+            return result
+        return self.bindings.named(self.known.folded(result, operation.operands))
+
+    def _call(
+        self,
+        function: onnx.FunctionProto,
+        call: onnx.NodeProto,
+        inputs: Sequence[Node | None],
+        captured: Mapping[str, Node],
+    ) -> dict[str, Node]:
+        """Convert the function's body in place of the call."""
+        body = instantiated(function, call)
+        args = {name: x for name, x in zip(function.input, inputs, strict=False) if x is not None}
+        inner = replace(self, opsets={**self.opsets, **opsets_of(function)}, depth=self.depth + 1)
+        return dict(
+            zip(filter(None, call.output), inner.convert_graph(body, {**captured, **args}), strict=True)
+        )
 
 
 @contextmanager

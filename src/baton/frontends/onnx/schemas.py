@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -12,15 +11,18 @@ from onnx.defs import OpSchema
 
 from baton.base.dtype import ELEMENT_TYPES
 from baton.base.errors import FormatError, ShapeError, did_you_mean
+from baton.frontends.onnx.external import Folder
 from baton.frontends.onnx.tensors import onnx_name, read_tensor
 from baton.graph import Node
+from baton.graph.containers import OptionalType, SequenceType
+from baton.ops import containers
 
 
 @functools.cache
-def find_schema(operator: str, opset: int) -> OpSchema:
-    if not onnx.defs.has(operator, opset):
+def find_schema(operator: str, opset: int, domain: str = "") -> OpSchema:
+    if not onnx.defs.has(operator, opset, domain):
         raise FormatError(f"the model uses opset {opset}, which does not have {operator} yet")
-    return onnx.defs.get_schema(operator, opset)
+    return onnx.defs.get_schema(operator, opset, domain)
 
 
 def formal_at(formals: Sequence[OpSchema.FormalParameter], position: int) -> OpSchema.FormalParameter:
@@ -45,23 +47,42 @@ def check_arity(node: onnx.NodeProto, schema: OpSchema) -> None:
             raise FormatError(f"{node.op_type} needs the input {formal.name!r}, but has {list(node.input)}")
 
 
-def check_dtypes(inputs: Sequence[Node | None], schema: OpSchema) -> None:
-    """Each input must be of a kind that the operator takes. Its width is free: exporters outrun opsets."""
-    for position, value in enumerate(inputs):
-        if value is not None and value.dtype.kind not in (kinds := _kinds_taken(schema, position)):
-            name = formal_at(schema.inputs, position).name
-            raise ShapeError(
-                f"the input {name!r} of {schema.name} must be of kind {' or '.join(kinds)}, not {value.type}"
-            )
+def checked_inputs(inputs: Sequence[Node | None], schema: OpSchema) -> list[Node | None]:
+    return [value and _checked(value, schema, position) for position, value in enumerate(inputs)]
+
+
+def _checked(value: Node, schema: OpSchema, position: int) -> Node:
+    """An input must be of a kind that the operator takes. Its width is free: exporters outrun opsets."""
+    forms = _forms_taken(schema, position)
+    if isinstance(value.type, OptionalType):
+        if "optional" in forms:
+            return value
+        # A loop may carry a value as an optional, though every iteration gives it one.
+        value = containers.value_of(value)
+    if ("seq" if isinstance(value.type, SequenceType) else "tensor") not in forms:
+        wanted = "a tensor" if "tensor" in forms else "a sequence"
+    elif isinstance(value.type, SequenceType) or value.dtype.kind in _kinds_taken(schema, position):
+        return value
+    else:
+        wanted = f"of kind {' or '.join(_kinds_taken(schema, position))}"
+    name = formal_at(schema.inputs, position).name
+    raise ShapeError(f"the input {name!r} of {schema.name} must be {wanted}, not {value.type}")
+
+
+@functools.cache
+def _forms_taken(schema: OpSchema, position: int) -> set[str]:
+    """Which of "tensor", "seq" and "optional" the newest version takes."""
+    newest = onnx.defs.get_schema(schema.name, schema.domain)
+    return {t.partition("(")[0] for t in formal_at(newest.inputs or schema.inputs, position).types}
 
 
 @functools.cache
 def _kinds_taken(schema: OpSchema, position: int) -> list[str]:
     taken = formal_at(schema.inputs, position).types
-    return sorted({dtype.kind for dtype in ELEMENT_TYPES if f"tensor({onnx_name(dtype)})" in taken})
+    return sorted({dtype.kind for dtype in ELEMENT_TYPES if any(f"({onnx_name(dtype)})" in t for t in taken)})
 
 
-def read_attributes(node: onnx.NodeProto, schema: OpSchema, folder: Path | None) -> Mapping[str, Any]:
+def read_attributes(node: onnx.NodeProto, schema: OpSchema, folder: Folder | None) -> Mapping[str, Any]:
     """Every attribute of this version, as Python values: the node's own, or the default, or None."""
     declared, given = schema.attributes, {attribute.name: attribute for attribute in node.attribute}
     for name, attribute in given.items():
@@ -82,8 +103,10 @@ def read_attributes(node: onnx.NodeProto, schema: OpSchema, folder: Path | None)
     return {name: _value(given.get(name, formal.default_value), folder) for name, formal in declared.items()}
 
 
-def _value(attribute: onnx.AttributeProto, folder: Path | None) -> Any:
+def _value(attribute: onnx.AttributeProto, folder: Folder | None) -> Any:
     value = onnx.helper.get_attribute_value(attribute)
     if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
         return read_tensor(value, folder)
+    if attribute.type == onnx.AttributeProto.STRINGS:
+        return [text.decode(errors="replace") for text in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -13,6 +13,8 @@ from baton.base.span import NodeSpan
 
 _LONGEST_CYCLE_SHOWN = 10
 
+_Body = onnx.GraphProto | onnx.FunctionProto
+
 
 def name_of(node: onnx.NodeProto) -> str:
     """A node without a name goes by its first output."""
@@ -28,13 +30,32 @@ def initializers(body: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto 
     yield from ((tensor.values.name, tensor) for tensor in body.sparse_initializer)
 
 
-def every_node(body: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    """The nodes of a graph, and those of the graphs inside it."""
+def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def every_graph(body: _Body) -> Iterator[_Body]:
+    """A graph, and the graphs inside it."""
     pending = [body]
     while pending:
-        for node in pending.pop().node:
-            yield node
-            pending += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+        yield (outer := pending.pop())
+        pending += [inner for node in outer.node for inner in subgraphs_of(node)]
+
+
+def captured_names(node: onnx.NodeProto) -> list[str]:
+    """The values that a node's graphs read without defining them."""
+    captured: dict[str, None] = {}
+    pending = [(body, {""}) for body in subgraphs_of(node)]
+    for body, outer in pending:
+        defined = outer.union(
+            (info.name for info in body.input),
+            (name for name, _ in initializers(body)),
+            *(inner.output for inner in body.node),
+        )
+        read = [*(name for inner in body.node for name in inner.input), *(info.name for info in body.output)]
+        captured.update({name: None for name in read if name not in defined})
+        pending += [(nested, defined) for inner in body.node for nested in subgraphs_of(inner)]
+    return list(captured)
 
 
 def in_order(body: onnx.GraphProto, visible: Collection[str], file: str) -> list[onnx.NodeProto]:
@@ -49,7 +70,7 @@ def in_order(body: onnx.GraphProto, visible: Collection[str], file: str) -> list
 
     sorter: TopologicalSorter[int] = TopologicalSorter()
     for number, node in enumerate(nodes):
-        names = list(filter(None, node.input))
+        names = [*filter(None, node.input), *captured_names(node)]
         for name in names:
             require_defined(name, "value", span_of(node, file))
         sorter.add(number, *(producer for name in names if (producer := producers[name]) is not None))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
 
 import numpy as np
 import onnx
 
 from baton.base.dtype import ELEMENT_TYPES, Array, DType
 from baton.base.errors import FormatError, UnsupportedError
+from baton.frontends.onnx.external import Folder
 
 _DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in ELEMENT_TYPES}
 _NAMES = {code: name.lower() for name, code in onnx.TensorProto.DataType.items() if code}
@@ -31,7 +31,7 @@ def onnx_name(dtype: DType) -> str:
     return str(_NAMES[onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)])
 
 
-def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path | None) -> Array:
+def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Folder | None) -> Array:
     """A tensor's elements. Those kept in another file must be inside `folder`."""
     if isinstance(tensor, onnx.SparseTensorProto):
         return _read_sparse(tensor, folder)
@@ -49,8 +49,10 @@ def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path 
                 hint="pass the model's path instead",
             )
     try:
-        # This is what refuses absolute locations, `..` and links.
-        return onnx.numpy_helper.to_array(tensor, str(folder))
+        if folder is None or not place:
+            return onnx.numpy_helper.to_array(tensor)
+        contents = folder.bytes_of(tensor, math.prod(tensor.dims) * dtype.size)
+        return np.frombuffer(contents, dtype.numpy).reshape(tuple(tensor.dims))
     except (onnx.checker.ValidationError, OSError, RuntimeError, TypeError, ValueError) as error:
         raise FormatError(
             f"cannot read {owner}, a {dtype.short}{list(tensor.dims)}{',' * bool(place)}{place}",
@@ -59,7 +61,7 @@ def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path 
         ) from None
 
 
-def _read_sparse(tensor: onnx.SparseTensorProto, folder: Path | None) -> Array:
+def _read_sparse(tensor: onnx.SparseTensorProto, folder: Folder | None) -> Array:
     values, indices = read_tensor(tensor.values, folder), read_tensor(tensor.indices, folder)
     shape = tuple(tensor.dims)
     try:

@@ -1,0 +1,331 @@
+"""Recurrent layers, each one kernel whatever its number of steps.
+
+They share their operands' layout. `x` [steps, batch, gates, hidden] is what the input and the biases add to
+each gate, which one matrix product can give for all steps. `r` [gates, hidden, hidden] multiplies the
+hidden state, from the right. The states are [batch, hidden]. An item's state stands still, and its output
+is zero, from step `lengths[item]` on. They give every step's output, and then the last states.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from baton import scalar
+from baton.base.dtype import Array, dtype_of, int64
+from baton.graph import between, f16, f32, f64, i32, i64, rejected, sample
+from baton.ops.core import op
+from baton.ops.elementwise import FLOATS, INTEGERS
+from baton.scalar import Op
+from baton.tensor import Tensor, dims, require, require_one_of, require_shape, same_dtype
+from baton.tensor.script import allocate, cast, const_range, output, parallel, script, unroll, vectorize
+
+Activation = tuple[str, float, float]
+"""A name in `ACTIVATIONS`, alpha and beta."""
+
+SIGMOID, TANH = ("sigmoid", 0.0, 0.0), ("tanh", 0.0, 0.0)
+
+ACTIVATIONS: dict[str, Callable[..., Any]] = {
+    "relu": lambda m, x, a, b: m.maximum(x, 0),
+    "tanh": lambda m, x, a, b: m.tanh(x),
+    "sigmoid": lambda m, x, a, b: 1 / (1 + m.exp(-x)),
+    "affine": lambda m, x, a, b: a * x + b,
+    "leakyrelu": lambda m, x, a, b: m.where(x < 0, a * x, x),
+    "thresholdedrelu": lambda m, x, a, b: m.where(x < a, 0, x),
+    "scaledtanh": lambda m, x, a, b: a * m.tanh(b * x),
+    "hardsigmoid": lambda m, x, a, b: m.minimum(m.maximum(a * x + b, 0), 1),
+    "elu": lambda m, x, a, b: m.where(x < 0, a * m.expm1(x), x),
+    "softsign": lambda m, x, a, b: x / (1 + abs(x)),
+    "softplus": lambda m, x, a, b: m.maximum(x, 0) + m.log1p(m.exp(-abs(x))),
+}
+"""`m` is NumPy, or the same functions on scalar expressions."""
+
+_SCALAR = SimpleNamespace(
+    maximum=scalar.maximum,
+    minimum=scalar.minimum,
+    where=scalar.select,
+    **{f.value: functools.partial(scalar.apply, f) for f in (Op.TANH, Op.EXP, Op.EXPM1, Op.LOG1P)},
+)
+
+_LANES, _TOTALS = 16, 128
+"""A product keeps about `_TOTALS` sums in registers, in vectors of `_LANES`."""
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """One step of one unit. Its functions take each gate's `x` and product, the states, and the constants."""
+
+    gates: int
+    advance: Callable[..., Sequence[Any]]
+    """Gives the next states, of which the first is the output."""
+    last_gates_input: Callable[..., Any] | None = None
+    """What the last gate's product takes in place of the hidden state. It sees the other gates' products."""
+
+
+def _functions(m: Any, activations: Sequence[Activation], count: int, clip: float | None) -> list[Any]:
+    require(len(activations) == count, f"there must be {count} activations, not {len(activations)}")
+
+    def function(name: str, alpha: float, beta: float) -> Callable[..., Any]:
+        require_one_of("an activation", name, ACTIVATIONS)
+
+        def apply(x: Any, clips: bool = True) -> Any:
+            bounded = m.minimum(m.maximum(x, -clip), clip) if clips and clip is not None else x
+            return ACTIVATIONS[name](m, bounded, alpha, beta)
+
+        return apply
+
+    return [function(*activation) for activation in activations]
+
+
+def _rnn_cell(m: Any, activations: Sequence[Activation], clip: float | None) -> _Cell:
+    (f,) = _functions(m, activations, 1, clip)
+    return _Cell(1, lambda x, products, states, constants: [f(x[0] + products[0])])
+
+
+def _gru_cell(m: Any, activations: Sequence[Activation], clip: float | None, reset_last: bool) -> _Cell:
+    f, g = _functions(m, activations, 2, clip)
+
+    def advance(x: Any, products: Any, states: Any, constants: Any) -> list[Any]:
+        update, recalled = f(x[0] + products[0]), products[2] + constants[0]
+        candidate = g(x[2] + (f(x[1] + products[1]) * recalled if reset_last else recalled))
+        return [(1 - update) * candidate + update * states[0]]
+
+    return _Cell(3, advance, None if reset_last else lambda x, products, h: f(x[1] + products[1]) * h)
+
+
+def _lstm_cell(m: Any, activations: Sequence[Activation], clip: float | None, coupled: bool) -> _Cell:
+    f, g, h = _functions(m, activations, 3, clip)
+
+    def advance(x: Any, products: Any, states: Any, peepholes: Any) -> list[Any]:
+        def gate(k: int, cell: Any) -> Any:
+            total = x[k] + products[k]
+            return f(total + peepholes[k] * cell if len(peepholes) else total)
+
+        entering = gate(0, states[1])
+        kept = 1 - entering if coupled else gate(2, states[1])
+        cell = kept * states[1] + entering * g(x[3] + products[3])
+        return [gate(1, cell) * h(cell, clips=False), cell]
+
+    return _Cell(4, advance)
+
+
+@script
+def _multiply(left: Any, r: Any, first: int, count: int, products: Any) -> None:
+    """`products[:, gate] = left @ r[gate]` for `count` gates."""
+    rows, hidden = left.shape
+    vectors = _TOTALS // _LANES // rows
+    if isinstance(hidden, int):
+        vectors = max(1, min(vectors, scalar.ceildiv(hidden, _LANES)))
+    for gate in range(first, first + count):
+        for start in range(0, hidden, vectors * _LANES):
+            totals = allocate((rows, vectors, _LANES), left.dtype)
+            for row in unroll(rows):
+                for v in unroll(vectors):
+                    for lane in vectorize(_LANES):
+                        totals[row, v, lane] = 0
+            for k in range(hidden):
+                for row in unroll(rows):
+                    for v in unroll(vectors):
+                        for lane in vectorize(_LANES):
+                            j = start + v * _LANES + lane
+                            if j < hidden:
+                                totals[row, v, lane] += left[row, k] * cast(r[gate, k, j], left.dtype)
+            for row in unroll(rows):
+                for v in unroll(vectors):
+                    for lane in vectorize(_LANES):
+                        j = start + v * _LANES + lane
+                        if j < hidden:
+                            products[row, gate, j] = totals[row, v, lane]
+
+
+@script
+def _steps(
+    cell: _Cell, x: Any, r: Any, lengths: Any, initial: Any, constants: Any, rows: int, reverse: bool
+) -> Any:
+    """Each task takes a few `rows` of the batch through every step. Those past its end repeat the last."""
+    (steps, batch, gates, hidden), wide = x.shape, x.dtype.accumulator
+    y = output((steps, batch, hidden), x.dtype)
+    finals = [output((batch, hidden), x.dtype) for _ in initial]
+    for task in parallel(scalar.ceildiv(batch, rows)):
+        states = [allocate((rows, hidden), wide) for _ in initial]
+        products = allocate((rows, gates, hidden), wide)
+        for row in range(rows):
+            for j in range(hidden):
+                for n in const_range(len(states)):
+                    states[n][row, j] = initial[n][min(task * rows + row, batch - 1), j]
+        for step in range(steps):
+            t = steps - 1 - step if reverse else step
+            _multiply(states[0], r, 0, gates if cell.last_gates_input is None else gates - 1, products)
+            if cell.last_gates_input is not None:
+                gated = allocate((rows, hidden), wide)
+                for row in range(rows):
+                    item = min(task * rows + row, batch - 1)
+                    for j in range(hidden):
+                        given = [cast(x[t, item, k, j], wide) for k in const_range(gates)]
+                        sums = [products[row, k, j] for k in const_range(gates)]
+                        gated[row, j] = cell.last_gates_input(given, sums, states[0][row, j])
+                _multiply(gated, r, gates - 1, 1, products)
+            for row in range(rows):
+                item = task * rows + row
+                if item < batch:
+                    if t < cast(lengths[item], int64):
+                        for start in range(0, hidden, _LANES):
+                            for lane in vectorize(_LANES):
+                                j = start + lane
+                                if j < hidden:
+                                    _advance(cell, x, (t, item), products, states, constants, row, j)
+                                    y[t, item, j] = states[0][row, j]
+                    else:
+                        for j in range(hidden):
+                            y[t, item, j] = 0
+        for row in range(rows):
+            if task * rows + row < batch:
+                for j in range(hidden):
+                    for n in const_range(len(states)):
+                        finals[n][task * rows + row, j] = states[n][row, j]
+    return [y, *finals]
+
+
+@script
+def _advance(
+    cell: _Cell, x: Any, place: Any, products: Any, states: Any, constants: Any, row: Any, j: Any
+) -> None:
+    given = [cast(x[*place, k, j], products.dtype) for k in const_range(cell.gates)]
+    sums = [products[row, k, j] for k in const_range(cell.gates)]
+    fixed = [
+        cast(constants[k, j], products.dtype) for k in const_range(constants.shape[0] if constants else 0)
+    ]
+    following = cell.advance(given, sums, [state[row, j] for state in states], fixed)
+    if len(states) == 1:
+        states[0][row, j] = following[0]
+    else:
+        states[0][row, j], states[1][row, j] = following
+
+
+def _define(
+    cell: _Cell,
+    x: Tensor,
+    r: Tensor,
+    lengths: Tensor,
+    states: list[Tensor],
+    fixed: Tensor | None,
+    reverse: bool,
+) -> tuple[Tensor, ...]:
+    _, batch, gates, hidden = dims(x, rank=4)
+    same_dtype(x, r, *states, *filter(None, [fixed]), kinds=FLOATS)
+    same_dtype(lengths, kinds=INTEGERS)
+    require(gates == cell.gates, f"x must have {cell.gates} gates, but has {gates}")
+    require_shape(r, (cell.gates, hidden, hidden), "r")
+    require_shape(lengths, (batch,), "lengths")
+    for state in states:
+        require_shape(state, (batch, hidden), "a state")
+    rows = max(1, min(batch, 4)) if isinstance(batch, int) else 2
+    return tuple(_steps(cell, x, r, lengths, states, fixed, rows, reverse))
+
+
+def _reference(make_cell: Callable[..., _Cell], state_count: int) -> Callable[..., list[Array]]:
+    def reference(
+        x: Array, r: Array, lengths: Array, *rest: Array, reverse: bool, **attrs: Any
+    ) -> list[Array]:
+        cell, dtype, wide = make_cell(np, **attrs), x.dtype, dtype_of(x.dtype).accumulator.numpy
+        x, r, *others = (array.astype(wide) for array in (x, r, *rest))
+        states, constants = others[:state_count], [row for array in others[state_count:] for row in array]
+        y = np.zeros((len(x), *states[0].shape), wide)
+        for t in range(len(x))[:: -1 if reverse else 1]:
+            given, products, runs = x[t].swapaxes(0, 1), states[0] @ r, (t < lengths)[:, None]
+            if cell.last_gates_input:
+                products[-1] = cell.last_gates_input(given, products, states[0]) @ r[-1]
+            following = cell.advance(given, products, states, constants)
+            states = [np.where(runs, new, old) for new, old in zip(following, states, strict=True)]
+            y[t] = np.where(runs, states[0], 0)
+        return [array.astype(dtype) for array in (y, *states)]
+
+    return reference
+
+
+@op(
+    reference=_reference(_rnn_cell, 1),
+    samples=[
+        sample(f32[3, 2, 1, 19], between(f32[1, 19, 19], -0.3, 0.3), np.array([3, 1]), f32[2, 19]),
+        sample(
+            f64["t", "n", 1, 2], f64[1, 2, 2], between(i32["n"], 0, 6), f64["n", 2], reverse=True, clip=0.5
+        ),
+        sample(f16[0, 1, 1, 2], f16[1, 2, 2], i64[1], f16[1, 2], activations=(("elu", 0.5, 0.0),)),
+        rejected(f32[3, 2, 1, 4], f32[1, 4, 5], i64[2], f32[2, 4], match="r has shape"),
+    ],
+)
+def rnn(
+    x: Tensor,
+    r: Tensor,
+    lengths: Tensor,
+    h: Tensor,
+    *,
+    activations: tuple[Activation, ...] = (TANH,),
+    clip: float | None = None,
+    reverse: bool = False,
+) -> tuple[Tensor, ...]:
+    """`h = f(x + h @ r)` at each step. `clip` bounds what goes into a gate's activation."""
+    return _define(_rnn_cell(_SCALAR, activations, clip), x, r, lengths, [h], None, reverse)
+
+
+@op(
+    reference=_reference(_gru_cell, 1),
+    samples=[
+        sample(f32[3, 5, 3, 2], f32[3, 2, 2], between(i64[5], 0, 4), f32[5, 2], f32[1, 2]),
+        sample(f32[2, 1, 3, "h"], f32[3, "h", "h"], np.array([2]), f32[1, "h"], f32[1, "h"], reset_last=True),
+        rejected(f32[3, 1, 4, 2], f32[3, 2, 2], i64[1], f32[1, 2], f32[1, 2], match="3 gates"),
+    ],
+)
+def gru(
+    x: Tensor,
+    r: Tensor,
+    lengths: Tensor,
+    h: Tensor,
+    bias: Tensor,
+    *,
+    activations: tuple[Activation, ...] = (SIGMOID, TANH),
+    clip: float | None = None,
+    reset_last: bool = False,
+    reverse: bool = False,
+) -> tuple[Tensor, ...]:
+    """Gates in the order update, reset, candidate. `bias` [1, hidden] is added to the candidate's product.
+
+    The reset gate scales the state that goes into that product, or with `reset_last` the sum that comes out.
+    """
+    require_shape(bias, (1, dims(x, rank=4)[3]), "bias")
+    return _define(_gru_cell(_SCALAR, activations, clip, reset_last), x, r, lengths, [h], bias, reverse)
+
+
+@op(
+    reference=_reference(_lstm_cell, 2),
+    samples=[
+        sample(f32[3, 2, 4, 3], f32[4, 3, 3], np.array([2, 3]), f32[2, 3], f32[2, 3], reverse=True),
+        sample(f32["t", 1, 4, 2], f32[4, 2, 2], np.array([9]), f32[1, 2], f32[1, 2], f32[3, 2], coupled=True),
+        rejected(f32[3, 1, 4, 2], f32[4, 2, 2], i64[1], f32[1, 2], f32[2, 2], match="a state has shape"),
+    ],
+)
+def lstm(
+    x: Tensor,
+    r: Tensor,
+    lengths: Tensor,
+    h: Tensor,
+    c: Tensor,
+    peepholes: Tensor | None = None,
+    *,
+    activations: tuple[Activation, ...] = (SIGMOID, TANH, TANH),
+    clip: float | None = None,
+    coupled: bool = False,
+    reverse: bool = False,
+) -> tuple[Tensor, ...]:
+    """Gates in the order input, output, forget, candidate. `peepholes` [3, hidden] show the first three `c`.
+
+    If `coupled`, the forget gate is one minus the input gate.
+    """
+    if peepholes is not None:
+        require_shape(peepholes, (3, dims(x, rank=4)[3]), "peepholes")
+    return _define(_lstm_cell(_SCALAR, activations, clip, coupled), x, r, lengths, [h, c], peepholes, reverse)
