@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from baton import scalar
@@ -185,3 +185,16 @@ def past_lets(n: Node) -> Node:
     while isinstance(n, Let):
         n = n.body
     return n
+
+
+def under_lets(bindings: Sequence[tuple[Var, Node]], body: Node) -> Node:
+    """`body`, with each variable bound in turn."""
+    for var, value in reversed(bindings):
+        body = Let(var, value, body, span=var.span)
+    return body
+
+
+def map_pattern(pattern: Pattern, change: Callable[[Var], Var]) -> Pattern:
+    if isinstance(pattern, Destructure):
+        return Destructure(pattern.constructor, tuple([map_pattern(part, change) for part in pattern.parts]))
+    return pattern and change(pattern)

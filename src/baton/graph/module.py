@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import field, replace
+from typing import Any
 
 from baton.base.errors import ShapeError, did_you_mean
 from baton.base.node import node
@@ -49,6 +50,10 @@ class Module:
 
     def with_function(self, name: str, function: Function) -> Module:
         return replace(self, functions={**self.functions, name: function})
+
+    def with_each(self, change: Callable[[Function], Any]) -> Module:
+        """`change` gives a function for each function."""
+        return replace(self, functions={name: change(f) for name, f in self.functions.items()})
 
     def __repr__(self) -> str:
         return f"<Module of {', '.join('@' + name for name in self.functions) or 'nothing'}>"

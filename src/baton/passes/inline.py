@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 
-from baton.graph import Apply, Function, Let, Node, walk
+from baton.graph import Apply, Function, Node, walk
+from baton.graph.control import under_lets
 from baton.graph.expr import rebuild
 
 
@@ -23,7 +24,4 @@ def inline_literal_calls(function: Function) -> Function:
 
 def applied(function: Function, args: tuple[Node, ...]) -> Node:
     """The body, with the parameters bound to `args`. It shares the function's variables."""
-    result = function.body
-    for param, arg in reversed(list(zip(function.params, args, strict=True))):
-        result = Let(param, arg, result, span=function.span)
-    return result
+    return under_lets(list(zip(function.params, args, strict=True)), function.body)

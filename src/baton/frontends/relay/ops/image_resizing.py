@@ -91,6 +91,7 @@ def _define_resize(rank: int) -> Operator:
 
     @composite(
         name=f"image.resize{rank}d",
+        defaults_in_text={"rounding_method": "round"},
         reference=resized_reference,
         samples=[
             sample(x, size=sizes),

@@ -59,6 +59,7 @@ def relu(data: Node) -> Node:
 
 
 @composite(
+    defaults_in_text={"alpha": 0.25},
     name="nn.leaky_relu",
     reference=in_float64(lambda x, alpha: np.where(x < 0, alpha * x, x)),
     samples=[sample(f32[2, "n"]), sample(f16[5], alpha=2)],

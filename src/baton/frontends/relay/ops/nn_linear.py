@@ -85,6 +85,7 @@ def matmul(
 
 
 @composite(
+    defaults_in_text={"transpose_b": False},
     name="nn.batch_matmul",
     reference=_product,
     samples=[

@@ -185,6 +185,7 @@ def _lrn_reference(x: Array, *, size: int, axis: int, bias: float, alpha: float,
 
 
 @composite(
+    defaults_in_text={"alpha": 1e-4},
     name="nn.lrn",
     reference=_lrn_reference,
     samples=[sample(f32[1, 6, 2, 2], alpha=0.5), sample(f32["n", 2, 6], size=4, axis=-1, alpha=2, bias=1)],

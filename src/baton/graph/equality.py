@@ -1,0 +1,90 @@
+"""Structural equality: the same program, whatever its bound variables are called. Sharing counts."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from baton import scalar
+from baton.graph.attrs import Attrs
+from baton.graph.control import Constructor, DataDefinition, Destructure, Global, Match, binders
+from baton.graph.expr import Call, Constant, Function, GetItem, Node, Tuple, Var
+from baton.graph.module import Module
+from baton.graph.types import ANY, DataType, FuncType, TensorType, Type, TypeVar
+
+
+def structure_of(root: object, map_free_vars: bool = False) -> Iterator[Hashable]:
+    """A flat description, equal for equal programs. `root` is a module, a node, a type or a tuple of them."""
+    numbers: dict[object, int] = {}
+    bound: set[Var] = set()
+    pending: list[Any] = [root]
+    while pending:
+        x = pending.pop()
+        if _has_identity(x):
+            if x in numbers:
+                yield "again", numbers[x]
+                continue
+            numbers[x] = len(numbers)
+        if isinstance(x, Node):
+            bound.update(binders(x))
+        if isinstance(x, Var) and x not in bound and not map_free_vars:
+            yield x
+        label, parts = _label_and_parts(x)
+        yield label
+        yield len(parts)
+        pending += reversed(parts)
+
+
+def structurally_equal(a: object, b: object, map_free_vars: bool = False) -> bool:
+    return list(structure_of(a, map_free_vars)) == list(structure_of(b, map_free_vars))
+
+
+def _has_identity(x: object) -> bool:
+    if isinstance(x, Node):
+        return not isinstance(x, Constant | Global | Constructor | GetItem) and not (
+            isinstance(x, Tuple) and not x.fields
+        )
+    return isinstance(x, TypeVar | scalar.Expr) and x is not ANY
+
+
+def _label_and_parts(x: Any) -> tuple[Hashable, tuple[Any, ...]]:
+    match x:
+        case Module(functions, types):
+            return Module, (*sorted(functions.items()), *sorted(types.items()))
+        case DataDefinition(name, params, constructors):
+            return name, (params, *[(c, c.fields) for c in constructors])
+        case Constant(value):
+            return (x.type, value.tobytes()), ()
+        case Var():
+            is_generic = isinstance(x.type, FuncType) and x.type.type_params
+            return Var, (None if is_generic else x.type,)
+        case Global(name) | Constructor(name):
+            return (type(x), name), ()
+        case Call(op, args, attrs):
+            return op, (attrs, *args)
+        case GetItem(whole, position):
+            return (GetItem, position), (whole,)
+        case Function(params, body, result, type_params, attrs):
+            return Function, (type_params, params, result, attrs, body)
+        case Match(data, patterns, bodies, complete):
+            return (Match, complete), (data, patterns, bodies)
+        case Destructure(constructor, parts):
+            return Destructure, (constructor, parts)
+        case Node():
+            return type(x), (*binders(x), *x.operands)
+        case TensorType(shape, dtype):
+            return dtype, shape
+        case Type():
+            return (type(x), x.name if isinstance(x, DataType) else ""), (
+                *getattr(x, "type_params", ()),
+                *x.parts,
+            )
+        case scalar.Expr() if x is not ANY:
+            details = [getattr(x, "op", None), getattr(x, "value", None), getattr(x, "offset", None)]
+            return (type(x), *details, *[c for _, c in getattr(x, "terms", ())]), x.operands
+        case Attrs():
+            return Attrs, tuple(sorted(x.items()))
+        case tuple() | list():
+            return tuple, tuple(x)
+    # As attributes, 1 and 1.0 and True say the same thing; NaN is equal to itself.
+    return (x if x == x else "nan"), ()

@@ -1,0 +1,70 @@
+"""Drop the bindings that nothing needs. A write stays, unless nothing can ever read its reference."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from baton.base.node import post_order
+from baton.graph import Global, Let, Module, Node, RefCreate, RefWrite, walk
+from baton.graph.expr import rebuild
+from baton.passes.effects import Effect, effects_in
+from baton.passes.normal_forms import without_lets
+
+
+def eliminate_dead_code(module: Module, inline_once: bool = False, ignore_effects: bool = False) -> Module:
+    """With `inline_once`, a variable that is left with one use gives way to its value."""
+    effects = {} if ignore_effects else effects_in(module)
+    module = module.with_each(lambda function: _without_dead_lets(function, effects))
+    if not inline_once:
+        return module
+    effects, uses = (
+        effects_in(module),
+        Counter(x for n in walk(*module.functions.values()) for x in n.operands),
+    )
+    return module.with_each(lambda function: without_lets(function, effects, lambda let: uses[let.var] == 1))
+
+
+def _without_dead_lets(root: Node, effects: dict[Node, Effect]) -> Node:
+    fresh: set[Node] = {n.var for n in walk(root) if isinstance(n, Let) and isinstance(n.value, RefCreate)}
+    waiting: dict[Node, list[Let]] = {}
+    """The bindings that are needed if a variable is."""
+    kept: set[Let] = set()
+    live: set[Node] = set()
+    pending = [root]
+
+    def keep(let: Let) -> None:
+        kept.add(let)
+        pending.append(let.value)
+
+    while pending:
+        if (n := pending.pop()) in live:
+            continue
+        live.add(n)
+        if not isinstance(n, Let):
+            pending += n.operands
+            for let in waiting.pop(n, ()):
+                keep(let)
+            continue
+        pending.append(n.body)
+        value, reasons = n.value, list[Node]([n.var])
+        if isinstance(value, RefWrite) and value.ref in fresh and not effects.get(value.value):
+            reasons.append(value.ref)
+        elif n.symbols or effects.get(value) == Effect.CHANGES:
+            keep(n)
+        for reason in reasons:
+            if reason in live:
+                keep(n)
+            else:
+                waiting.setdefault(reason, []).append(n)
+    return rebuild(
+        root, lambda old, new: new.operands[1] if isinstance(old, Let) and old not in kept else new
+    )
+
+
+def remove_unused_functions(module: Module, entries: list[str]) -> Module:
+    def callees(name: str) -> list[str]:
+        return [n.name for n in walk(module[name]) if isinstance(n, Global)]
+
+    used = set(post_order([name for name in entries if name in module.functions], callees))
+    return replace(module, functions={name: f for name, f in module.functions.items() if name in used})

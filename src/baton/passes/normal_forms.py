@@ -1,0 +1,108 @@
+"""A-normal form names every value with a `let`, in the order of evaluation. Graph normal form names none."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from baton.base.node import Steps, each, post_order, trampoline
+from baton.graph import Constant, Function, Let, Module, Node, Var, walk
+from baton.graph.control import ATOMS, under_lets
+from baton.graph.scopes import Scope, Scopes, bodies_of
+from baton.passes.effects import Effect, effects_in
+from baton.passes.fuse import is_primitive
+
+
+def to_a_normal_form(function: Function) -> Node:
+    return _Naming(function, lambda n: True).function
+
+
+def to_basic_block_normal_form(function: Function) -> Node:
+    """Name just the values that a scope other than their own uses."""
+    scopes = Scopes(function)
+    shared = {x for n in scopes.home for x, scope in _uses(n, scopes) if scopes.home[x] is not scope}
+    return _Naming(function, lambda n: n in shared and not isinstance(n, Constant)).function
+
+
+def _uses(n: Node, scopes: Scopes) -> list[tuple[Node, Scope]]:
+    """Each operand, and the scope that it is used in."""
+    inner = scopes.inner.get(n, [])
+    return list(zip(n.operands, [scopes.home[n]] * (len(n.operands) - len(inner)) + inner, strict=True))
+
+
+class _Naming:
+    def __init__(self, root: Function, is_named: Callable[[Node], bool]) -> None:
+        self._scopes, self._is_named = Scopes(root), is_named
+        self._uses = Counter(x for n in self._scopes.home for x in n.operands)
+        self._done: dict[Node, Node] = {}
+        self._bindings: dict[Scope, list[tuple[Var, Node]]] = {}
+        self.function = trampoline(self._rebuilt(root))
+
+    def _value(self, n: Node, var: Var | None = None) -> Steps[Node]:
+        """What stands for `n` from here on. `var` is the name that a `let` already has for it."""
+        if isinstance(n, Let) and n not in self._done:
+            # Another use of the value may lie outside the variable's scope, or need a type that it forgets.
+            value = yield self._value(n.value, n.var if self._uses[n.value] == 1 else None)
+            if value is not n.var:
+                self._bindings[self._scopes.home[n]].append((n.var, value))
+            self._done[n] = yield self._value(n.body)
+        if isinstance(n, ATOMS) or n in self._done:
+            return self._done.get(n, n)
+        value = yield from self._rebuilt(n)
+        if var or self._is_named(n):
+            name = var or Var("x", type=n.type, span=n.span)
+            self._bindings[self._scopes.home[n]].append((name, value))
+            value = name
+        self._done[n] = value
+        return value  # type: ignore[no-any-return]
+
+    def _rebuilt(self, n: Node) -> Steps[Node]:
+        if is_primitive(n):
+            return n
+        plain = n.operands[: len(n.operands) - len(bodies_of(n))]
+        operands = yield from each(map(self._value, plain))
+        bodies = yield from each(map(self._scope, self._scopes.inner.get(n, ())))
+        return n.with_operands((*operands, *bodies))
+
+    def _scope(self, scope: Scope) -> Steps[Node]:
+        bindings = self._bindings[scope] = []
+        return under_lets(bindings, (yield self._value(scope.root)))
+
+
+def to_graph_normal_form(module: Module) -> Module:
+    """A `let` stays if it has an effect, is recursive, or says something about extents."""
+    effects = effects_in(module)
+    return module.with_each(lambda function: without_lets(function, effects, lambda let: True))
+
+
+def without_lets(root: Node, effects: Mapping[Node, Effect], is_chosen: Callable[[Let], bool]) -> Node:
+    position = {n: i for i, n in enumerate(walk(root))}
+    # A variable that is met before its value is finished is used inside that value.
+    values: dict[Node, Node] = {
+        n.var: n.value
+        for n in position
+        if isinstance(n, Let)
+        and not effects[n.value]
+        and n.var.type in (None, n.value.type)
+        and not (isinstance(n.value, Function) and position.get(n.var, len(position)) < position[n.value])
+        and is_chosen(n)
+    }
+
+    def sources(n: Node) -> tuple[Node, ...]:
+        return (
+            (values[n],)
+            if n in values
+            else (n.body,)
+            if isinstance(n, Let) and n.var in values
+            else n.operands
+        )
+
+    done: dict[Node, Node] = {}
+    for n in post_order([root], sources):
+        operands = tuple([done[x] for x in sources(n)])
+        done[n] = (
+            operands[0]
+            if n in values or (isinstance(n, Let) and n.var in values)
+            else n.with_operands(operands)
+        )
+    return done[root]

@@ -1,0 +1,1 @@
+"""TVM's Python interface, as names for what Baton does."""
