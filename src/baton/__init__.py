@@ -18,6 +18,7 @@ from baton.base.errors import (
 )
 
 if TYPE_CHECKING:
+    from baton import onnx_backend
     from baton.api.compile import compile
     from baton.api.dump import dump
     from baton.runtime.model import Model, load
@@ -46,10 +47,13 @@ __all__ = [
     "compile",
     "dump",
     "load",
+    "onnx_backend",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "onnx_backend":
+        return importlib.import_module("baton.onnx_backend")
     if name not in _LAZY:
         raise AttributeError(f"module 'baton' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)

@@ -43,6 +43,7 @@ from baton.ops.blocks import depth_to_space, dilate, space_to_depth
 from baton.ops.contraction import einsum
 from baton.ops.convolution import conv
 from baton.ops.creation import extents, iota, shape_of
+from baton.ops.determinant import determinant
 from baton.ops.dynamic import provided, read_extents, with_extents, with_named_extents
 from baton.ops.elementwise import bitcast, cast, where
 from baton.ops.fourier import dft
@@ -74,6 +75,7 @@ from baton.ops.reduction import (
     reduce_product,
     reduce_sum,
 )
+from baton.ops.regions import roi_align, roi_pool
 from baton.ops.resizing import resize
 from baton.ops.sampling import deformable_conv, grid_sample
 from baton.ops.scans import cumulative_product, cumulative_sum, linear_recurrence
@@ -82,6 +84,7 @@ from baton.ops.selection import first_nonzero, group_rows, nonzero, unique
 from baton.ops.shape import broadcast_to, reshape, squeeze, tile, transpose, unsqueeze
 from baton.ops.slicing import concatenate, flip, slice_, slice_bounds, split
 from baton.ops.sorting import argsort, searchsorted, sort, top_k
+from baton.ops.suppression import non_max_suppression
 from baton.ops.transposed_convolution import conv_transpose
 from baton.ops.unary import (
     abs_,
@@ -154,6 +157,7 @@ __all__ = [
     "deformable_conv",
     "dense",
     "depth_to_space",
+    "determinant",
     "dft",
     "diagonal",
     "dilate",
@@ -205,6 +209,7 @@ __all__ = [
     "minimum",
     "multiply",
     "negative",
+    "non_max_suppression",
     "nonzero",
     "not_equal",
     "one_hot",
@@ -229,6 +234,8 @@ __all__ = [
     "rint",
     "rms_norm",
     "rnn",
+    "roi_align",
+    "roi_pool",
     "round_away",
     "rsqrt",
     "scatter_elements",

@@ -19,7 +19,8 @@ import numpy as np
 from baton import ops, scalar
 from baton.base.dtype import Array, DType, bool_, index, int64
 from baton.base.node import post_order
-from baton.graph import Call, Constant, GetItem, Node, Operator, Var, constant
+from baton.frontends.onnx import ratios
+from baton.graph import Call, Constant, GetItem, Node, Operator, TensorType, Var, constant
 from baton.graph.reference import apply_operator
 from baton.graph.types import tensors_in
 from baton.ops.elementwise import as_dtype
@@ -52,6 +53,19 @@ class KnownValues:
         contents: Array = self._values[value]
         return contents
 
+    def elements(self, value: Node) -> list[Extent | None]:
+        """Those of an integer vector, with None for each that is not known. A shape is often partly known."""
+        found: list[Extent | None] = []
+        pending = [value]
+        while pending:
+            if not isinstance(contents := self.contents(part := pending.pop()), Unknown):
+                found += contents.ravel().tolist()
+            elif part.head is ops.concatenate or (part.head is ops.cast and _keeps_extents(part)):
+                pending += reversed(part.operands)
+            else:
+                found += [None] * math.prod(map(int, part.shape))
+        return found
+
     def tensor(self, elements: Any, dtype: DType = int64) -> Node:
         """A graph value that holds an extent, or an array of them."""
         array = np.array(elements, object)
@@ -71,6 +85,8 @@ class KnownValues:
         others = [x for x in inputs if x not in self._symbolic]
         if len(others) == len(inputs) or not all(isinstance(x, Constant) for x in others):
             return result
+        if not isinstance(result.type, TensorType):
+            return result
         if not result.dtype.is_integer or not _is_within(result, _LONGEST_SHAPE):
             return result
         elements = self.contents(result)
@@ -83,6 +99,8 @@ def _evaluate(n: Node, operands: list[Any]) -> Any:
             return array
         case Var(name):
             return Unknown(f"it depends on the elements of the input {name!r}")
+        case Call(op) if op.on_containers:
+            return Unknown("it comes out of a sequence or an optional")
         case GetItem(_, position):
             return operands[0][position]
         case Call(op, _, attrs) if op is ops.extents:
@@ -107,9 +125,9 @@ def _is_symbolic(array: Array) -> bool:
 def _settled(elements: Any, value: Node) -> Array:
     """The elements of `value` simplified, and in its own dtype if no symbol is left."""
     array = np.asarray(np.frompyfunc(_simplified, 1, 1)(elements), object)
-    if any(isinstance(element, Expr) for element in array.flat):
+    if any(isinstance(element, Expr | ratios.Ratio) for element in array.flat):
         return array
-    return array.astype(np.int64).astype(value.dtype.numpy)
+    return (array if value.dtype.is_float else array.astype(np.int64)).astype(value.dtype.numpy)
 
 
 def _simplified(element: Extent) -> Extent:
@@ -128,10 +146,10 @@ def _apply_to_symbols(call: Call, operands: list[Array]) -> Any:
         return (
             _rearrange(call, operands, []) if op is ops.concatenate else _rearrange(call, [x], operands[1:])
         )
-    if op is ops.cast:
-        # An extent is taken to fit any type of 32 bits or more: a model that casts one assumes so too.
-        fits = call.args[0].dtype.is_integer and call.dtype.kind == "int" and call.dtype.bits >= 32
-        return x if fits or call.dtype is call.args[0].dtype else None
+    if op is ops.cast and (_keeps_extents(call) or call.dtype is call.args[0].dtype):
+        return x
+    if call.dtype.is_float or any(operand.dtype.is_float for operand in call.args):
+        return None if (exact := ratios.apply(call, operands)) is None else _settled(exact, call)
     if op in _REDUCING and call.dtype is not bool_:
         fold = np.frompyfunc(_ARITHMETIC[_REDUCING[op]], 2, 1)
         folded = functools.reduce(
@@ -139,9 +157,14 @@ def _apply_to_symbols(call: Call, operands: list[Array]) -> Any:
         )
         return _settled(folded.reshape(tuple(map(int, call.shape))), call)
     function = (_LOGIC if call.args[-1].dtype is bool_ else _ARITHMETIC).get(op)
-    if function is None or call.dtype.is_float:
+    if function is None:
         return None
     return _settled(np.frompyfunc(function, len(operands), 1)(*operands), call)
+
+
+def _keeps_extents(cast: Node) -> bool:
+    """An extent is taken to fit any type of 32 bits or more: a model that casts one assumes so too."""
+    return cast.operands[0].dtype.is_integer and cast.dtype.kind == "int" and cast.dtype.bits >= 32
 
 
 def _rearrange(call: Call, data: Sequence[Array], indices: Sequence[Array]) -> Any:
@@ -184,6 +207,7 @@ _ARITHMETIC: dict[Operator, Callable[..., Any]] = {
     ops.subtract: operator.sub,
     ops.multiply: operator.mul,
     ops.divide: _divide,
+    ops.floor_divide: _primitive(Op.FLOORDIV),
     ops.floor_mod: _primitive(Op.FLOORMOD),
     ops.trunc_mod: _primitive(Op.TRUNCMOD),
     ops.negative: operator.neg,

@@ -8,8 +8,8 @@ from typing import Any
 
 from onnx.defs import OpSchema
 
-from baton import ops
-from baton.base.dtype import Array
+from baton import graph, ops
+from baton.base.dtype import Array, int64
 from baton.base.errors import FormatError, ShapeError, UnsupportedError
 from baton.frontends.onnx.bindings import Bindings
 from baton.frontends.onnx.known import KnownValues, Unknown
@@ -66,8 +66,14 @@ class Operation:
             raise ShapeError(f"{self._name(position)} must be a scalar, not {value.type}")
         return ops.reshape(value, shape=()) if value.rank else value
 
+    def constant(self, position: int) -> Array | None:
+        """The elements of an input, if it is present and they are numbers that are known already."""
+        value = self.optional(position)
+        found = None if value is None else self.known.contents(value)
+        return None if found is None or isinstance(found, Unknown) or found.dtype == object else found
+
     def contents(self, position: int) -> Array:
-        """The elements of an input that shapes the result. They may be symbolic extents."""
+        """The elements of an input that must be known while compiling. They may be symbolic extents."""
         found = self.known.contents(self[position])
         if isinstance(found, Unknown):
             raise UnsupportedError(
@@ -76,16 +82,42 @@ class Operation:
             )
         return found
 
-    def extents(self, name: str) -> list[Extent] | None:
-        """A list of integers, which is an attribute in some versions and an input in others."""
+    def extents(self, name: str, signed: bool = False) -> list[Extent] | None:
+        """A list of integers, which is an attribute in some versions and an input in others.
+
+        Those that depend on data are read when the program runs: see `Bindings.read`.
+        """
         if name in self.attrs:
-            return None if self.attrs[name] is None else list(self.attrs[name])
+            given = self.attrs[name]
+            return None if given is None else list(given) if isinstance(given, list) else [given]
         position = next((i for i, formal in enumerate(self.schema.inputs) if formal.name == name), None)
         if position is None or (value := self.optional(position)) is None:
             return None
         if value.rank > 1:
             raise ShapeError(f"{self._name(position)} must be a list of integers, not {value.type}")
-        return list(self.contents(position).ravel().tolist())
+        if not value.tensor_type.is_static:
+            raise UnsupportedError(
+                f"the length of {self._name(position)} must be known while compiling, but it is {value.type}",
+                hint="only extents may depend on data, and not ranks",
+            )
+        return self.extents_in(value, signed)
+
+    def extent(self, name: str, signed: bool = False) -> Extent | None:
+        """As `extents`, for a single integer."""
+        if (values := self.extents(name, signed)) is not None and len(values) != 1:
+            raise ShapeError(f"the {name} of {self.operator} must be one integer, not {len(values)}")
+        return None if values is None else values[0]
+
+    def extents_in(self, value: Node, signed: bool = False) -> list[Extent]:
+        """The elements of any integer scalar, or vector of known length."""
+        known = self.known.elements(value)
+        if not (missing := [i for i, n in enumerate(known) if n is None]):
+            return [n for n in known if n is not None]
+        vector = value if value.rank else ops.reshape(value, shape=(1,))
+        if len(missing) < len(known):
+            vector = ops.take(vector, graph.constant(missing, int64), axis=0)
+        read = iter(self.bindings.read(vector, signed))
+        return [next(read) if n is None else n for n in known]
 
     def integers(self, name: str) -> list[int] | None:
         """As `extents`, where a symbol will not do."""

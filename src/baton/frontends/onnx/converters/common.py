@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeVar
 
-from baton import ops, scalar
-from baton.base.dtype import float64
+from baton import graph, ops, scalar
+from baton.base.dtype import DType, float64
 from baton.base.errors import ShapeError
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype
-from baton.scalar import Extent
+from baton.ops.windows import Padding
+from baton.scalar import Expr, Extent, Facts
+from baton.tensor import require
 
 T = TypeVar("T")
 
@@ -32,6 +34,36 @@ def as_matrix(x: Node, axis: int) -> Node:
 def per_channel(vector: Node, rank: int) -> Node:
     """A vector shaped to broadcast along axis 1 of a tensor of this rank."""
     return reshape(vector, (*vector.shape, *[1] * (rank - 2)))
+
+
+def flattened(x: Node) -> Node:
+    return reshape(x, [scalar.volume(x.shape)])
+
+
+def item(x: Node, position: int, axis: int = 0) -> Node:
+    return ops.take(x, graph.constant(position), axis=axis)
+
+
+def zeros(shape: Sequence[Extent], dtype: DType) -> Node:
+    return ops.broadcast_to(graph.constant(0, dtype), shape=shape)
+
+
+def provided(x: Node, condition: Expr | bool, complaint: str) -> Node:
+    """`x`, if a condition on extents holds. What cannot be proved is checked when the program runs."""
+    require(condition, complaint)
+    return x if Facts().prove(condition) else ops.provided(x, condition=condition, complaint=complaint)
+
+
+def simplest(extent: Extent) -> Extent:
+    return extent if isinstance(extent, int) else scalar.as_extent(scalar.simplify(extent))
+
+
+def explicit_padding(pads: Sequence[int] | None, count: int) -> Padding | None:
+    """ONNX lists what goes before each of `count` axes, and then what goes after each."""
+    if not pads:
+        return None
+    require_length(pads, 2 * count, "pads")
+    return tuple(zip(pads[:count], pads[count:], strict=True))
 
 
 def require_length(values: Sequence[T], count: int, name: str) -> Sequence[T]:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import math
-
 from baton import graph, ops, scalar
-from baton.base.dtype import float32, int64
+from baton.base.dtype import float32, float64, int64
 from baton.base.errors import FormatError, ShapeError, UnsupportedError
 from baton.frontends.onnx.converters.common import as_float
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
+from baton.frontends.onnx.tensors import element_type
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype
+from baton.ops.masks import positions
 from baton.scalar import Extent
-from baton.tensor import same_dtype
+from baton.tensor import dims, same_dtype
 
 
 @converts("Constant")
@@ -36,6 +36,13 @@ def constant_of_shape(node: Operation) -> Node:
     return ops.broadcast_to(fill, shape=node.extents("input"))
 
 
+@converts("EyeLike")
+def eye_like(node: Operation) -> Node:
+    (rows, columns), given = dims(node[0], rank=2), node.attrs["dtype"]
+    dtype = node[0].dtype if given is None else element_type(given, "the result of EyeLike")
+    return as_dtype(ops.equal(ops.subtract(positions(columns), positions(rows, 1)), node.attrs["k"]), dtype)
+
+
 @converts("Range")
 def range_(node: Operation) -> Node:
     dtype = same_dtype(*node.operands, kinds="int float")
@@ -45,13 +52,15 @@ def range_(node: Operation) -> Node:
 
 
 def _range_length(node: Operation) -> Extent:
-    start, limit, delta = (node.contents(i).item() for i in range(3))
     is_float = node[0].dtype.is_float
-    if delta == 0 or (is_float and not abs((limit - start) / delta) < scalar.LARGEST_EXTENT):
-        raise ShapeError(f"the range from {start} to {limit} by {delta} has no end")
-    length = math.ceil((limit - start) / delta) if is_float else _ceiling(limit - start, delta)
-    return scalar.as_extent(scalar.simplify(scalar.maximum(length, 0)))
-
-
-def _ceiling(distance: Extent, delta: Extent) -> Extent:
-    return scalar.select(delta > 0, scalar.ceildiv(distance, delta), scalar.ceildiv(-distance, -delta))
+    start, limit, delta = (as_dtype(node.scalar(i), float64 if is_float else int64) for i in range(3))
+    distance = ops.subtract(limit, start)
+    if is_float:
+        count = as_dtype(ops.ceil(ops.divide(distance, delta)), int64)
+    else:
+        count = ops.floor_divide(ops.add(distance, ops.subtract(delta, ops.clip(delta, -1, 1))), delta)
+    (length,) = node.extents_in(ops.maximum(count, 0))
+    if node.constant(2) == 0 or (isinstance(length, int) and length >= scalar.LARGEST_EXTENT):
+        first, last, step = ("?" if n is None else n for n in map(node.constant, range(3)))
+        raise ShapeError(f"the range from {first} to {last} by {step} has no end")
+    return length

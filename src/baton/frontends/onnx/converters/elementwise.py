@@ -6,8 +6,7 @@ import functools
 import math
 
 from baton import graph, ops
-from baton.base.dtype import bool_, float64, int64
-from baton.base.errors import UnsupportedError
+from baton.base.dtype import bool_, float64, int64, uint8
 from baton.frontends.onnx.converters.common import as_float
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
@@ -131,6 +130,14 @@ def cast_like(node: Operation) -> Node:
     return as_dtype(node[0], node[1].dtype)
 
 
+@converts("BitCast")
+def bit_cast(node: Operation) -> Node:
+    x, dtype = node[0], element_type(node.attrs["to"], "the result of BitCast")
+    # A boolean is a byte that is 0 or 1.
+    x = as_dtype(x, uint8) if x.dtype is bool_ else x
+    return as_dtype(ops.bitcast(x, dtype=uint8 if dtype is bool_ else dtype), dtype)
+
+
 @converts("Clip")
 def clip(node: Operation) -> Node:
     x = node[0]
@@ -145,13 +152,3 @@ def clip(node: Operation) -> Node:
 @converts("Identity")
 def identity(node: Operation) -> Node:
     return node[0]
-
-
-@converts("Dropout")
-def dropout(node: Operation) -> list[Node]:
-    x = node[0]
-    is_training = node.optional(2) and node.contents(2).any()
-    if is_training and (not node.optional(1) or node.contents(1).any()):
-        raise UnsupportedError("Baton does not support Dropout in training mode")
-    kept = graph.constant(1, x.dtype if node.version < 10 else bool_)
-    return [x, ops.broadcast_to(kept, shape=x.shape)]

@@ -1,15 +1,20 @@
-"""Operators that pick, join and pad."""
+"""Operators that read or write at the positions that a tensor holds."""
 
 from __future__ import annotations
 
-from baton import graph, ops, scalar
+from collections.abc import Callable
+
+from baton import graph, ops
+from baton.base.dtype import bool_, float64, int64, uint64
 from baton.base.errors import FormatError
-from baton.frontends.onnx.converters.common import require_length
+from baton.frontends.onnx.converters.common import item, reshape, zeros
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
-from baton.graph import Node
-from baton.scalar import Extent
-from baton.tensor import axes_of, axis_of, require
+from baton.graph import Node, Operator
+from baton.ops.creation import extent_as_value
+from baton.ops.elementwise import as_dtype
+from baton.ops.masks import positions
+from baton.tensor import axis_of, dims, require_shape
 
 
 @converts("Gather")
@@ -27,53 +32,81 @@ def gather_nd(node: Operation) -> Node:
     return ops.gather_nd(node[0], node[1], batch_dims=node.attrs.get("batch_dims", 0))
 
 
-@converts("Concat")
-def concat(node: Operation) -> Node:
-    return ops.concatenate(*node.operands, axis=node.attrs["axis"])
+@converts("Scatter", "ScatterElements")
+def scatter_elements(node: Operation) -> Node:
+    return _scatter(node, node[0], node[1], ops.scatter_elements, ops.take_along, axis=node.attrs["axis"])
 
 
-@converts("Split")
-def split(node: Operation) -> list[Node]:
-    x, count, sizes = node[0], node.output_count, node.extents("split")
-    axis = axis_of(node.attrs["axis"], x.rank)
-    extent, parts = x.shape[axis], node.attrs.get("num_outputs")
-    if parts not in (None, count):
-        raise FormatError(f"num_outputs is {parts}, but the node has {count} outputs")
-    if not sizes and parts is None:
-        require(scalar.equal(extent % count, 0), f"{extent} elements do not divide into {count} equal parts")
-        sizes = [extent // count] * count
-    elif not sizes:
-        most = scalar.ceildiv(extent, count)
-        sizes = [*[most] * (count - 1), extent - most * (count - 1)]
-    return graph.items(ops.split(x, sizes=require_length(sizes, count, "split"), axis=axis))
+@converts("ScatterND")
+def scatter_nd(node: Operation) -> Node:
+    x, indices = node[0], node[1]
+    *outer, depth = dims(indices, min_rank=1)
+    if depth == 0:
+        # With no coordinates an update is to the whole tensor, which is the only item on a new axis.
+        x, indices = reshape(x, (1, *x.shape)), zeros((*outer, 1), int64)
+    return reshape(_scatter(node, x, indices, ops.scatter_nd, ops.gather_nd), node[0].shape)
 
 
-@converts("Slice")
-def slice_(node: Operation) -> Node:
-    x, starts = node[0], node.extents("starts") or []
-    count = len(starts)
-    ends = require_length(node.extents("ends") or [], count, "ends")
-    steps = require_length(node.integers("steps") or [1] * count, count, "steps")
-    axes = axes_of(require_length(node.integers("axes") or range(count), count, "axes"), x.rank)
-    firsts: list[Extent] = [0] * x.rank
-    sizes, strides = list(x.shape), [1] * x.rank
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        extent = x.shape[axis]
-        if step < 0 and start != -1:
-            # Going backwards from before the first element, Python takes nothing but ONNX takes that one.
-            start = scalar.as_extent(scalar.simplify(scalar.maximum(start, -extent)))
-        firsts[axis], sizes[axis] = ops.slice_bounds(extent, start, end, step)
-        strides[axis] = step
-    return ops.slice_(x, starts=firsts, sizes=sizes, steps=strides)
+def _scatter(node: Operation, x: Node, indices: Node, put: Operator, get: Operator, **attrs: int) -> Node:
+    updates, how = node[2], node.choice("reduction", "none", "add", "mul", "max", "min", "mean")
+    if x.dtype is bool_:
+        how = {"add": "max", "mul": "min"}.get(how, how)
+    if how != "mean":
+        return put(x, indices, updates, reduction="update" if how == "none" else how, **attrs)
+
+    wide = float64 if x.dtype.is_float else int64 if x.dtype.is_signed else uint64
+    first, others = (ops.broadcast_to(graph.constant(1, wide), shape=each.shape) for each in (x, updates))
+    counts = put(first, indices, others, reduction="add", **attrs)
+
+    def total(part: Callable[[Node, Node], Node]) -> Node:
+        """Each term is divided before they are added, so that no sum overflows."""
+        terms = part(as_dtype(updates, wide), get(counts, indices, **attrs))
+        return put(part(as_dtype(x, wide), counts), indices, terms, reduction="add", **attrs)
+
+    if x.dtype.is_float:
+        return as_dtype(total(ops.divide), x.dtype)
+    return as_dtype(ops.add(total(ops.floor_divide), ops.floor_divide(total(ops.floor_mod), counts)), x.dtype)
 
 
-@converts("Pad")
-def pad(node: Operation) -> Node:
-    x, mode = node[0], node.choice("mode", "constant", "reflect", "edge", "wrap")
-    given = node.integers("axes")
-    axes = axes_of(range(x.rank) if given is None else given, x.rank)
-    pads = require_length(node.extents("pads") or [], 2 * len(axes), "pads")
-    widths = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
-    padding = [widths.get(axis, (0, 0)) for axis in range(x.rank)]
-    value = node.scalar(2) if node.optional(2) else node.attrs.get("value", 0)
-    return ops.pad(x, value, padding=padding, mode=mode)
+@converts("TensorScatter")
+def tensor_scatter(node: Operation) -> Node:
+    cache, update, starts = node[0], node[1], node.optional(2)
+    if (axis := axis_of(node.attrs["axis"], cache.rank)) == 0:
+        raise FormatError("the axis cannot be that of the batch")
+    length = dims(update, rank=cache.rank)[axis]
+    require_shape(update, (*cache.shape[:axis], length, *cache.shape[axis + 1 :]), "update")
+    places = positions(length, 1)
+    if starts is not None:
+        require_shape(starts, cache.shape[:1], "write_indices")
+        places = ops.add(reshape(starts, (*starts.shape, *[1] * (axis + 1))), places)
+    if node.choice("mode", "linear", "circular") == "circular":
+        places = ops.floor_mod(places, extent_as_value(cache.shape[axis], int64))
+    places = ops.broadcast_to(places, shape=(*update.shape[: axis + 1], 1))
+    return ops.scatter_nd(cache, places, update, batch_dims=axis)
+
+
+@converts("OneHot")
+def one_hot(node: Operation) -> Node:
+    indices, values = as_dtype(node[0], int64), node[2]
+    require_shape(values, (2,), "values")
+    (depth,) = node.extents_in(as_dtype(node.scalar(1), int64))
+    if node.version >= 11:
+        indices = ops.where(ops.less(indices, 0), ops.add(indices, extent_as_value(depth, int64)), indices)
+    return ops.one_hot(indices, item(values, 1), item(values, 0), depth=depth, axis=node.attrs["axis"])
+
+
+@converts("Trilu")
+def trilu(node: Operation) -> Node:
+    diagonal = node.scalar(1) if node.optional(1) else graph.constant(0, int64)
+    return ops.trilu(node[0], diagonal, upper=bool(node.attrs["upper"]))
+
+
+@converts("ReverseSequence")
+def reverse_sequence(node: Operation) -> Node:
+    x, time = node[0], node.choice("time_axis", 0, 1)
+    batch, shape = node.choice("batch_axis", 1 - time), dims(x, min_rank=2)
+    require_shape(node[1], [shape[batch]], "sequence_lens")
+    steps = positions(shape[time], x.rank - 1 - time)
+    lengths = reshape(node[1], (shape[batch], *[1] * (x.rank - 1 - batch)))
+    sources = ops.where(ops.less(steps, lengths), ops.subtract(ops.subtract(lengths, 1), steps), steps)
+    return ops.take_along(x, ops.broadcast_to(sources, shape=shape), axis=time)

@@ -40,6 +40,16 @@ def gemm(node: Operation) -> Node:
     return ops.add(_scaled(product, node.attrs["alpha"]), _scaled(bias, node.attrs["beta"]))
 
 
+@converts("Einsum")
+def einsum(node: Operation) -> Node:
+    return ops.einsum(*node.operands, equation=node.attrs["equation"])
+
+
+@converts("Det")
+def det(node: Operation) -> Node:
+    return ops.determinant(node[0])
+
+
 def _scaled(x: Node, factor: float) -> Node:
     if not x.dtype.is_float and not factor.is_integer():
         raise UnsupportedError(f"Baton does not support a Gemm of {x.dtype} scaled by the fraction {factor}")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from baton import ops, scalar
-from baton.base.errors import UnsupportedError
-from baton.frontends.onnx.converters.common import as_float, as_matrix, reshape
+from collections.abc import Sequence
+
+from baton import graph, ops
+from baton.frontends.onnx.converters.common import as_float, as_matrix, flattened, reshape
+from baton.frontends.onnx.converters.windows import lp_norm
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.frontends.onnx.tensors import element_type
@@ -22,17 +24,40 @@ def softmax(node: Operation) -> Node:
     return reshape(normalize(as_matrix(x, axis), axis=1), x.shape)
 
 
+@converts("Hardmax")
+def hardmax(node: Operation) -> Node:
+    x, axis = node[0], axis_of(node.attrs["axis"], node[0].rank)
+    if node.version < 13:
+        x, axis = as_matrix(x, axis), 1
+    on, off = (graph.constant(value, x.dtype) for value in (1, 0))
+    return reshape(
+        ops.one_hot(ops.argmax(x, axis=axis), on, off, depth=x.shape[axis], axis=axis), node[0].shape
+    )
+
+
+@converts("LpNormalization")
+def lp_normalization(node: Operation) -> Node:
+    x, axes = as_float(node[0]), (node.attrs["axis"],)
+    norm = lp_norm(x, node.choice("p", 2, 1), lambda y: ops.reduce_sum(y, axes=axes, keepdims=True))
+    return as_dtype(ops.where(ops.equal(norm, 0), 0, ops.divide(x, norm)), node[0].dtype)
+
+
 @converts("BatchNormalization")
-def batch_normalization(node: Operation) -> Node:
-    if node.attrs.get("training_mode", node.output_count > 1):
-        raise UnsupportedError("Baton does not support BatchNormalization in training mode")
+def batch_normalization(node: Operation) -> list[Node]:
     x, *parameters = node.operands
     if x.rank == 1 or not node.attrs.get("spatial", 1):
         # Every element of an item is then a channel of its own.
         x = as_matrix(x, 1)
-        parameters = [reshape(p, [scalar.volume(p.shape)]) for p in parameters]
+        parameters = [flattened(p) for p in parameters]
+    running = []
+    if node.attrs.get("training_mode", node.output_count > 1):
+        moments = [flattened(y) for y in _moments(x, [0, *range(2, x.rank)])]
+        for old, new in zip(parameters[2:], moments, strict=True):
+            change = ops.multiply(ops.subtract(new, as_dtype(old, new.dtype)), 1 - node.attrs["momentum"])
+            running.append(as_dtype(ops.add(as_dtype(old, new.dtype), change), old.dtype))
+        parameters[2:] = moments
     result = ops.batch_norm(*_in_one_dtype(x, *parameters), epsilon=node.attrs["epsilon"], axis=1)
-    return reshape(as_dtype(result, x.dtype), node[0].shape)
+    return [reshape(as_dtype(result, x.dtype), node[0].shape), *running]
 
 
 @converts("InstanceNormalization")
@@ -61,10 +86,7 @@ def layer_normalization(node: Operation) -> list[Node]:
     result = ops.layer_norm(x, node[1], node.optional(2) or -0.0, axes=axes, epsilon=epsilon)
     if node.output_count == 1:
         return [result]
-    wide, stash = as_float(x), element_type(node.attrs["stash_type"], "the mean")
-    mean = ops.reduce_mean(wide, axes=axes, keepdims=True)
-    centred = ops.subtract(wide, mean)
-    variance = ops.reduce_mean(ops.multiply(centred, centred), axes=axes, keepdims=True)
+    (mean, variance), stash = _moments(x, axes), element_type(node.attrs["stash_type"], "the mean")
     return [result, as_dtype(mean, stash), as_dtype(ops.rsqrt(ops.add(variance, epsilon)), stash)]
 
 
@@ -79,6 +101,14 @@ def rms_normalization(node: Operation) -> Node:
 @converts("LRN")
 def local_response_normalization(node: Operation) -> Node:
     return ops.local_response_norm(node[0], **node.attrs)
+
+
+def _moments(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
+    """The mean and the variance."""
+    wide = as_float(x)
+    mean = ops.reduce_mean(wide, axes=axes, keepdims=True)
+    centred = ops.subtract(wide, mean)
+    return mean, ops.reduce_mean(ops.multiply(centred, centred), axes=axes, keepdims=True)
 
 
 def _trailing_axes(node: Operation) -> range:

@@ -3,68 +3,66 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from baton import ops
+from baton.frontends.onnx.converters.axes import Axes, around_axis
 from baton.frontends.onnx.converters.common import as_float, reshape
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype
-from baton.tensor import axes_of
 
-_EQUIVALENTS = {
+
+def _l2(x: Node, **over: Any) -> Node:
+    wide = as_float(x)
+    return ops.sqrt(ops.reduce_sum(ops.multiply(wide, wide), **over))
+
+
+def _log_sum_exp(x: Node, **over: Any) -> Node:
+    x = as_float(x)
+    # Shifting by the largest element keeps exp in range, but an infinite shift would make NaNs.
+    largest = ops.reduce_max(x, axes=over["axes"], keepdims=True)
+    shift = ops.where(ops.isinf(largest), 0, largest)
+    total = ops.reduce_sum(ops.exp(ops.subtract(x, shift)), **over)
+    return ops.add(ops.log(total), reshape(shift, total.shape))
+
+
+_REDUCTIONS: dict[str, Callable[..., Node]] = {
+    "ReduceL1": lambda x, **over: ops.reduce_sum(ops.abs_(x), **over),
+    "ReduceL2": _l2,
+    "ReduceLogSum": lambda x, **over: ops.log(ops.reduce_sum(as_float(x), **over)),
+    "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": ops.reduce_max,
     "ReduceMean": ops.reduce_mean,
     "ReduceMin": ops.reduce_min,
     "ReduceProd": ops.reduce_product,
     "ReduceSum": ops.reduce_sum,
+    "ReduceSumSquare": lambda x, **over: ops.reduce_sum(ops.multiply(x, x), **over),
 }
 
 
-def _axes(node: Operation) -> tuple[int, ...]:
-    rank = node[0].rank
-    default = () if node.attrs.get("noop_with_empty_axes") else range(rank)
-    return axes_of(node.integers("axes") or default, rank)
+@converts(*_REDUCTIONS)
+def reduce(node: Operation) -> Node:
+    x, reduction, keepdims = node[0], _REDUCTIONS[node.operator], bool(node.attrs["keepdims"])
+    default = () if node.attrs.get("noop_with_empty_axes") else range(x.rank)
+    axes = Axes.of(node.extents("axes", signed=True) or default, x.rank)
+    if axes.known is not None:
+        return as_dtype(reduction(x, axes=axes.known, keepdims=keepdims), x.dtype)
+    # Each axis becomes two, one to keep and one to reduce, of which one has extent 1.
+    kept = axes.replacing(x.shape, 1)
+    pairs = node.bindings.settled([n for pair in zip(kept, axes.only(x.shape), strict=True) for n in pair])
+    shape = pairs[::2] if keepdims else node.bindings.settled(axes.without(x.shape))
+    result = reduction(reshape(axes.checking(x), pairs), axes=range(1, len(pairs), 2), keepdims=False)
+    return reshape(as_dtype(result, x.dtype), shape)
 
 
-def _reduce(node: Operation, reduction: Callable[..., Node], x: Node) -> Node:
-    return reduction(x, axes=_axes(node), keepdims=bool(node.attrs["keepdims"]))
-
-
-@converts(*_EQUIVALENTS)
-def equivalent(node: Operation) -> Node:
-    return _reduce(node, _EQUIVALENTS[node.operator], node[0])
-
-
-@converts("ReduceL1")
-def reduce_l1(node: Operation) -> Node:
-    return _reduce(node, ops.reduce_sum, ops.abs_(node[0]))
-
-
-@converts("ReduceSumSquare")
-def reduce_sum_square(node: Operation) -> Node:
-    return _reduce(node, ops.reduce_sum, ops.multiply(node[0], node[0]))
-
-
-@converts("ReduceL2")
-def reduce_l2(node: Operation) -> Node:
-    x = as_float(node[0])
-    return as_dtype(ops.sqrt(_reduce(node, ops.reduce_sum, ops.multiply(x, x))), node[0].dtype)
-
-
-@converts("ReduceLogSum")
-def reduce_log_sum(node: Operation) -> Node:
-    return as_dtype(ops.log(_reduce(node, ops.reduce_sum, as_float(node[0]))), node[0].dtype)
-
-
-@converts("ReduceLogSumExp")
-def reduce_log_sum_exp(node: Operation) -> Node:
-    x = as_float(node[0])
-    # Shifting by the largest element keeps exp in range, but an infinite shift would make NaNs.
-    largest = ops.reduce_max(x, axes=_axes(node), keepdims=True)
-    shift = ops.where(ops.isinf(largest), 0, largest)
-    total = _reduce(node, ops.reduce_sum, ops.exp(ops.subtract(x, shift)))
-    return as_dtype(ops.add(ops.log(total), reshape(shift, total.shape)), node[0].dtype)
+@converts("CumSum", "CumProd")
+def cumulative(node: Operation) -> Node:
+    scan = ops.cumulative_sum if node.operator == "CumSum" else ops.cumulative_product
+    x, axis = around_axis(node, node[0], Axes.of(node.extents_in(node.scalar(1), signed=True), node[0].rank))
+    result = scan(x, axis=axis, exclusive=bool(node.attrs["exclusive"]), reverse=bool(node.attrs["reverse"]))
+    return reshape(result, node[0].shape)
 
 
 @converts("ArgMax", "ArgMin")

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from baton import ops, scalar
 from baton.base.errors import FormatError, ShapeError, UnsupportedError
-from baton.frontends.onnx.converters.common import as_matrix, require_length, reshape
+from baton.frontends.onnx.converters.axes import Axes
+from baton.frontends.onnx.converters.common import as_matrix, provided, require_length, reshape, simplest
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node
@@ -27,14 +28,16 @@ def size(node: Operation) -> Node:
 
 @converts("Reshape")
 def reshape_to(node: Operation) -> Node:
-    """A symbolic entry stands for itself: it is never read as the 0 or the -1 that are wildcards."""
-    x, given = node[0], node.extents("shape") or []
+    """An entry that comes from a shape stands for itself. One from data may be a wildcard: 0 or -1."""
+    x, given = node[0], node.extents("shape", signed=True) or []
     if given.count(-1) > 1 or any(isinstance(n, int) and n < -1 for n in given):
         raise ShapeError(f"the shape {show(given)} may have one -1, and no other negative entry")
     copies = not node.attrs.get("allowzero")
     if copies and 0 in given[x.rank :]:
         raise ShapeError(f"a 0 in the shape {show(given)} copies an axis that {show(x.shape)} lacks")
     target = [x.shape[axis] if copies and n == 0 else n for axis, n in enumerate(given)]
+    if any(map(node.bindings.is_signed_reading, target)):
+        return reshape(x, node.bindings.settled(_without_wildcards(node, target)))
     if -1 in target:
         others = [n for n in target if n != -1]
         count, rest = scalar.volume(x.shape), scalar.volume(others)
@@ -42,6 +45,21 @@ def reshape_to(node: Operation) -> Node:
         require(divides, f"{show(x.shape)} has {count} elements, which do not fit the shape {show(given)}")
         target[target.index(-1)] = _quotient(x.shape, others)
     return reshape(x, target)
+
+
+def _without_wildcards(node: Operation, given: Sequence[Extent]) -> list[Extent]:
+    shape, target = node[0].shape, list(given)
+    for axis, n in enumerate(given[: len(shape)]):
+        if node.bindings.is_signed_reading(n) and not node.attrs.get("allowzero"):
+            target[axis] = scalar.select(scalar.equal(n, 0), shape[axis], n)
+    others = scalar.volume(simplest(scalar.select(scalar.equal(n, -1), 1, n)) for n in target)
+    rest = scalar.volume(shape) // scalar.maximum(others, 1)
+    return [
+        simplest(scalar.select(scalar.equal(n, -1), rest, n))
+        if n == -1 or node.bindings.is_signed_reading(n)
+        else n
+        for n in target
+    ]
 
 
 def _quotient(dividend: Sequence[Extent], divisor: Sequence[Extent]) -> Extent:
@@ -63,20 +81,29 @@ def flatten(node: Operation) -> Node:
 
 @converts("Squeeze")
 def squeeze(node: Operation) -> Node:
-    x, axes = node[0], node.integers("axes")
-    if not axes:
+    x, given = node[0], node.extents("axes", signed=True)
+    if not given:
         if any(Facts().decide(scalar.equal(n, 1)) is None for n in x.shape):
             raise UnsupportedError(
                 f"Squeeze without axes gives {show(x.shape)} a rank that is not known while compiling",
                 hint="fix those extents with `shapes`",
             )
-        axes = [axis for axis, n in enumerate(x.shape) if Facts().prove(scalar.equal(n, 1))]
-    return ops.squeeze(x, axes=axes)
+        given = [axis for axis, n in enumerate(x.shape) if Facts().prove(scalar.equal(n, 1))]
+    axes = Axes.of(given, x.rank)
+    if axes.known is not None:
+        return ops.squeeze(x, axes=axes.known)
+    are_ones = scalar.all_of(scalar.equal(n, 1) for n in axes.only(x.shape))
+    x = provided(axes.checking(x), are_ones, "each of the axes must have extent 1")
+    return reshape(x, node.bindings.settled(axes.without(x.shape)))
 
 
 @converts("Unsqueeze")
 def unsqueeze(node: Operation) -> Node:
-    return ops.unsqueeze(node[0], axes=node.integers("axes"))
+    x, given = node[0], node.extents("axes", signed=True) or []
+    axes = Axes.of(given, x.rank + len(given))
+    if axes.known is not None:
+        return ops.unsqueeze(x, axes=axes.known)
+    return reshape(axes.checking(x), node.bindings.settled(axes.inserted(x.shape)))
 
 
 @converts("Transpose")

@@ -6,16 +6,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from baton import ops, scalar
+from baton.base.dtype import int64
 from baton.base.errors import FormatError
-from baton.frontends.onnx.converters.common import as_float, per_channel, require_length
+from baton.frontends.onnx.converters.common import (
+    as_float,
+    explicit_padding,
+    flattened,
+    per_channel,
+    require_length,
+    reshape,
+    simplest,
+)
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype
-from baton.ops.windows import Window
+from baton.ops.windows import Padding, Window
 from baton.scalar import Extent
 from baton.tensor import dims
 from baton.tensor.requirements import require_shape
+
+_AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 @converts("Conv")
@@ -32,15 +43,94 @@ def conv(node: Operation) -> Node:
         dilation=window.dilation,
         groups=node.attrs["group"],
     )
+    return _with_bias(result, bias)
+
+
+@converts("ConvTranspose")
+def conv_transpose(node: Operation) -> Node:
+    x, w, attrs = node[0], node[1], node.attrs
+    image, size = dims(x, min_rank=3)[2:], dims(w, rank=x.rank)[2:]
+    require_shape(w, (*w.shape[:2], *(attrs["kernel_shape"] or size)), "W")
+    window, count = Window.of(size, attrs["strides"], None, attrs["dilations"]), len(size)
+    extra = require_length(attrs["output_padding"] or [0] * count, count, "output_padding")
+    mode = node.choice("auto_pad", *_AUTO_PADS)
+    padding = explicit_padding(attrs["pads"], count) if mode == "NOTSET" else None
+    if attrs["output_shape"] or mode.startswith("SAME"):
+        wanted = attrs["output_shape"] or [
+            n * stride for n, stride in zip(image, window.strides, strict=True)
+        ]
+        axes = zip(
+            image,
+            window.strides,
+            window.reach,
+            extra,
+            require_length(wanted[-count:], count, "output_shape"),
+            strict=True,
+        )
+        totals = [(n - 1) * stride + reach + more - goal for n, stride, reach, more, goal in axes]
+        # A result that is to be longer than the products reach grows at its end.
+        befores = [simplest(scalar.maximum((total + (mode != "SAME_UPPER")) // 2, 0)) for total in totals]
+        padding = tuple([(before, total - before) for before, total in zip(befores, totals, strict=True)])
+    result = ops.conv_transpose(
+        x,
+        w,
+        strides=window.strides,
+        padding=padding,
+        dilation=window.dilation,
+        groups=attrs["group"],
+        output_padding=extra,
+    )
+    return _with_bias(result, node.optional(2))
+
+
+@converts("DeformConv")
+def deform_conv(node: Operation) -> Node:
+    x, w, attrs, mask = node[0], node[1], node.attrs, node.optional(4)
+    result = ops.deformable_conv(
+        x,
+        w,
+        node[2],
+        *[mask] if mask else [],
+        strides=attrs["strides"],
+        padding=explicit_padding(attrs["pads"], x.rank - 2),
+        dilation=attrs["dilations"],
+        groups=attrs["group"],
+        offset_groups=attrs["offset_group"],
+    )
+    return _with_bias(result, node.optional(3))
+
+
+def _with_bias(x: Node, bias: Node | None) -> Node:
     if bias is None:
-        return result
-    require_shape(bias, (filters,), "B")
-    return ops.add(result, per_channel(bias, x.rank))
+        return x
+    require_shape(bias, x.shape[1:2], "B")
+    return ops.add(x, per_channel(bias, x.rank))
 
 
 @converts("MaxPool")
-def max_pool(node: Operation) -> Node:
-    return ops.max_pool(node[0], **vars(_pool_window(node)))
+def max_pool(node: Operation) -> list[Node]:
+    x, window = node[0], _pool_window(node)
+    result = ops.max_pool(x, **vars(window))
+    if node.output_count == 1:
+        return [result]
+    numbers = reshape(ops.iota(extent=scalar.volume(x.shape), dtype=int64), x.shape)
+    values, greatest = _taps(x, window, 0), ops.unsqueeze(result, axes=range(x.rank, 2 * x.rank - 2))
+    is_greatest = ops.bitwise_or(ops.equal(values, greatest), ops.not_equal(values, values))
+    candidates = ops.where(is_greatest, _taps(numbers, window, int64.highest), int64.highest)
+    first: Node = ops.reduce_min(candidates, axes=range(x.rank, candidates.rank))
+    if node.choice("storage_order", 0, 1):
+        order = (0, 1, *range(x.rank - 1, 1, -1))
+        by_columns = ops.transpose(reshape(numbers, [x.shape[axis] for axis in order]), axes=order)
+        first = ops.take(flattened(by_columns), first, axis=0)
+    return [result, first]
+
+
+def _taps(x: Node, window: Window, fill: float) -> Node:
+    """What each window reads: [n, c, *windows, *taps]."""
+    padded = ops.pad(x, fill, padding=[(0, 0), (0, 0), *window.padding])
+    spans = ops.sliding_window(padded, axes=range(2, x.rank), sizes=window.reach, strides=window.strides)
+    sizes, steps = (*spans.shape[: x.rank], *window.size), (*[1] * x.rank, *window.dilation)
+    return ops.slice_(spans, starts=[0] * spans.rank, sizes=sizes, steps=steps)
 
 
 @converts("AveragePool")
@@ -93,15 +183,13 @@ def _window(node: Operation, size: Sequence[Extent]) -> Window:
     image = dims(node[0], min_rank=3)[2:]
     count = len(require_length(size, len(image), "kernel_shape"))
     window = Window.of(size, node.attrs["strides"], None, node.attrs.get("dilations"))
-    mode = node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    mode = node.choice("auto_pad", *_AUTO_PADS)
+    padding: Padding | None
     if mode.startswith("SAME"):
         axes = zip(image, window.reach, window.strides, strict=True)
         padding = tuple([_same_padding(*axis, odd_one_first=mode == "SAME_LOWER") for axis in axes])
-    elif mode == "NOTSET" and node.attrs["pads"]:
-        pads = require_length(node.attrs["pads"], 2 * count, "pads")
-        padding = tuple(zip(pads[:count], pads[count:], strict=True))
     else:
-        return window
+        padding = explicit_padding(node.attrs["pads"], count) if mode == "NOTSET" else None
     return Window.of(size, window.strides, padding, window.dilation)
 
 

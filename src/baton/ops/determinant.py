@@ -1,0 +1,62 @@
+"""The determinant, by Gaussian elimination."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from baton.base.dtype import float64, int64
+from baton.graph import f16, f32, f64, i32, rejected, sample
+from baton.ops.core import op
+from baton.ops.elementwise import FLOATS, in_float64
+from baton.tensor import Tensor, dims, require_equal, same_dtype
+from baton.tensor.script import allocate, cast, grid, output, parallel_grid, script
+
+
+@script
+def _eliminate(x: Tensor) -> Any:
+    n, y = x.shape[-1], output(x.shape[:-2], x.dtype)
+    for item in parallel_grid(y.shape):
+        a, product = allocate((n, n), float64), cast(1, float64)
+        for i, j in grid((n, n)):
+            a[i, j] = x[*item, i, j]
+        for k in range(n):
+            # The largest pivot keeps every multiplier within 1.
+            best = cast(k, int64)
+            for i in range(k + 1, n):
+                if abs(a[i, k]) > abs(a[best, k]) or a[i, k] != a[i, k]:
+                    best = i
+            for j in range(k, n):
+                a[k, j], a[best, j] = a[best, j], a[k, j]
+            pivot = a[k, k]
+            product *= pivot if best == k else -pivot
+            if pivot != 0:
+                for i in range(k + 1, n):
+                    multiplier = a[i, k] / pivot
+                    for j in range(k + 1, n):
+                        a[i, j] -= multiplier * a[k, j]
+        y[item] = product
+    return y
+
+
+@op(
+    reference=in_float64(np.linalg.det),
+    samples=[
+        sample(f32[2, 5, 5]),
+        sample(f64["n", "n"]),
+        sample(f16[2, 1, 2, 2]),
+        sample(np.array([[0.0, 2.0], [3.0, 1.0]])),
+        sample(np.array([[0.0, 2.0], [0.0, 1.0]])),
+        sample(f32[0, 0]),
+        rejected(f32[2, 3], match="square"),
+        rejected(i32[2, 2], match="not int32"),
+    ],
+)
+def determinant(x: Tensor) -> Tensor:
+    """That of each matrix in `x` [..., n, n], worked out in float64."""
+    *_, rows, columns = dims(x, min_rank=2)
+    require_equal(rows, columns, f"the matrices must be square, not {rows} by {columns}")
+    same_dtype(x, kinds=FLOATS)
+    y: Tensor = _eliminate(x)
+    return y
