@@ -9,9 +9,13 @@ import pytest
 import baton
 from baton import graph, ops
 from baton.backends.cpu.target import CpuTarget
+from baton.compiler.options import Options
+from baton.compiler.pipeline import compile_module
+from baton.graph.inference import infer_types
 from baton.graph.samples import draw, type_of_operand
 from baton.graph.types import symbols_in
 from baton.runtime import jit
+from baton.runtime.machine import Machine
 
 # Relative to the largest finite value expected. docs/semantics.md states the same figures.
 TOLERANCE = {"float64": 1e-10, "float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
@@ -49,6 +53,10 @@ def samples_of(wanted, *, rejected=False):
         for number, sample in enumerate(op.samples)
         if (sample.rejection is not None) == rejected
     ]
+
+
+def cases_of(op):
+    return [Case.of(op, sample) for sample in op.samples if sample.rejection is None]
 
 
 @dataclass
@@ -102,6 +110,16 @@ class Case:
     @property
     def expected(self):
         return graph.evaluate(self.call, self.inputs | self.extents)
+
+
+def assert_compiled_alike(cases, **options):
+    """Run each case as native code against its reference. They are one program, so LLVM starts once."""
+    functions = {f"sample_{number}": case.module.main for number, case in enumerate(cases)}
+    options = Options(CpuTarget.parse("cpu", 2), **options)
+    machine = Machine(compile_module(infer_types(graph.Module(functions)), options, list(functions)), 2)
+    for name, case in zip(functions, cases, strict=True):
+        actual = machine.call(machine.entry(name), [np.asarray(x, order="C") for x in case.inputs.values()])
+        assert_same(flatten(actual), flatten(case.expected))
 
 
 def runnable_targets():

@@ -71,3 +71,11 @@ def test_symbolic_extents_broadcast_exactly_when_numpy_does(shapes):
 
 def counting(shape):
     return np.arange(1, np.prod(shape) + 1, dtype=np.int32).reshape(shape)
+
+
+def test_a_broadcast_extent_is_the_same_in_any_order_and_does_not_grow():
+    a, b, c = ((Var(name),) for name in "abc")
+    whole = tensor.broadcast_shapes(a, b, c)
+    assert tensor.broadcast_shapes(c, tensor.broadcast_shapes(b, a)) == whole
+    assert tensor.broadcast_shapes(tensor.broadcast_shapes(a, c), tensor.broadcast_shapes(b, c)) == whole
+    assert tensor.broadcast_shapes(whole, b, whole) == whole

@@ -91,7 +91,8 @@ def dft_reference(real: Array, imaginary: Array, *, axis: int = -1, inverse: boo
 def dft(real: Node, imaginary: Node, *, axis: int = -1, inverse: bool = False) -> Complex:
     """The Fourier transform along `axis`. The `inverse` divides by the length.
 
-    A known length is split into its factors. A prime or symbolic one is a single matrix product.
+    A known length is split into its factors. A prime or symbolic length n is a single matrix product,
+    which takes O(n²) time and memory.
     """
     require_shape(imaginary, real.shape, "the imaginary part")
     axis = axis_of(axis, real.rank)

@@ -179,10 +179,11 @@ def average_pool(
 
 def tap_counts(shape: tuple[Extent, ...], window: Window, counted: Padding, dtype: DType) -> Node:
     """One number if every tap counts; otherwise one for each position, by pooling an image of ones."""
-    ignored = [
-        [scalar.as_extent(scalar.maximum(amount - kept, 0)) for amount, kept in zip(*sides, strict=True)]
-        for sides in zip(window.padding, counted, strict=True)
-    ]
+
+    def excess(amount: Extent, kept: Extent) -> Extent:
+        return scalar.as_extent(scalar.simplify(scalar.maximum(amount - kept, 0)))
+
+    ignored = [list(map(excess, *sides)) for sides in zip(window.padding, counted, strict=True)]
     if all(pair == [0, 0] for pair in ignored):
         return extent_as_value(scalar.volume(window.size), dtype)
     end = 2 + len(window.size)

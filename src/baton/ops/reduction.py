@@ -91,7 +91,8 @@ def _extreme_gradient(g: Node, y: Node, x: Node, *, axes: tuple[int, ...], keepd
     """Equal elements share it."""
     wins = equal(x, _unfolded(y, x, axes))
     winners = reduce_sum(as_dtype(wins, g.dtype), axes=axes, keepdims=keepdims)
-    return [where(wins, _unfolded(divide(g, winners), x, axes), 0)]
+    # An empty reduction has no winner, and dividing by none would put NaN in the second derivative.
+    return [where(wins, _unfolded(divide(g, ops.maximum(winners, 1)), x, axes), 0)]
 
 
 _SHAPES = [

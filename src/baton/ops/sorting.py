@@ -163,7 +163,8 @@ def top_k(x: Node, *, k: Extent, axis: int, largest: bool = True) -> tuple[Node,
 def _bisect(table: Tensor, values: Tensor, right: bool) -> Any:
     found = output(values.shape, int64)
     for point in parallel_grid(values.shape):
-        key, low, high = sort_key(values[point]), 0, table.shape[-1]
+        low: Extent = 0
+        key, high = sort_key(values[point]), table.shape[-1]
         while low < high:
             middle = (low + high) // 2
             entry = sort_key(table[*point[: table.rank - 1], middle])

@@ -137,6 +137,10 @@ def extreme(op: Op, a: Expr, b: Expr) -> Expr:
     return Prim(op, tuple(sorted((a, b), key=_order)), index)
 
 
+def in_order(exprs: Iterable[Expr]) -> list[Expr]:
+    return sorted(exprs, key=_order)
+
+
 def _order(e: Expr) -> tuple[Any, ...]:
     """A key that depends on structure and on the order in which variables were made, and nothing else."""
     match e:

@@ -7,24 +7,44 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from baton import scalar
-from baton.scalar import Expr, Extent, Operand
+from baton.base.node import post_order
+from baton.scalar import Const, Expr, Extent, Op, Operand, Prim, normal
 from baton.tensor.compute import Tensor, compute
 from baton.tensor.requirements import require, show
+
+_EXTREMES = (scalar.minimum, scalar.maximum)
 
 
 def broadcast_shapes(*shapes: Sequence[Extent]) -> tuple[Extent, ...]:
     def join(a: Extent, b: Extent) -> Extent:
         if a == b or b == 1 or a == 1:
             return b if a == 1 else a
+        members = _members(a) | _members(b)
+        if members in (_members(a), _members(b)):
+            return a if members == _members(a) else b
         complaint = f"the shapes {' and '.join(map(show, shapes))} do not broadcast: {a} against {b}"
         require(scalar.equal(a, b) | scalar.equal(a, 1) | scalar.equal(b, 1), complaint)
         if isinstance(a, int) or isinstance(b, int):
             return a if isinstance(a, int) else b
-        # The same expression whichever operand comes first, so that equal results have equal types.
-        return scalar.as_extent(scalar.select(scalar.minimum(a, b).eq(0), 0, scalar.maximum(a, b)))
+        # The same expression however broadcasts are ordered and nested, so equal results have equal types.
+        least, most = (functools.reduce(pick, normal.in_order(members)) for pick in _EXTREMES)
+        return scalar.as_extent(scalar.select(least.eq(0), 0, most))
 
     columns = itertools.zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1)
     return tuple([functools.reduce(join, column) for column in columns])[::-1]
+
+
+def _members(extent: Extent) -> set[Expr]:
+    """The extents that were broadcast together to give this one."""
+    match extent:
+        case Prim(Op.SELECT, (Prim(Op.EQ, (least, Const(value=0))), Const(value=0), most)):
+            if (members := _leaves(least, Op.MIN)) == _leaves(most, Op.MAX):
+                return members
+    return {scalar.as_expr(extent)}
+
+
+def _leaves(e: Expr, op: Op) -> set[Expr]:
+    return {x for x in post_order([e], lambda x: x.operands if x.head is op else ()) if x.head is not op}
 
 
 def broadcast_indices(shape: Sequence[Extent], to: Sequence[Extent], point: Sequence[Expr]) -> list[Extent]:

@@ -6,7 +6,7 @@ import baton
 import baton.frontends.relay.ops
 from baton import graph
 from baton.graph.reference import apply_definition
-from tests.support import Case, assert_same, samples_of
+from tests.support import Case, assert_compiled_alike, assert_same, cases_of, samples_of
 
 RELAY = {
     name
@@ -34,6 +34,23 @@ def test_the_expansion_gives_the_reference_answer(op, sample):
 def test_extents_may_be_unknown(op, sample):
     case = Case.of(op, sample).with_unknown_extents()
     assert_same(graph.evaluate(case.expansion, case.inputs | case.extents), case.expected)
+
+
+@pytest.mark.parametrize("name", sorted(RELAY))
+def test_native_code_gives_the_reference_answer(name):
+    cases = cases_of(graph.OPERATORS[name])
+    assert_compiled_alike(cases)
+
+
+@pytest.mark.parametrize("name", sorted(RELAY))
+def test_native_code_may_have_unknown_extents(name):
+    # Samples that differ only in their dtypes and extents give the same loops.
+    distinct = {
+        (case.call.attrs, *(x.ndim for x in case.inputs.values())): case
+        for case in reversed(cases_of(graph.OPERATORS[name]))
+    }
+    # Proving that loops over many symbols do not race takes far longer than compiling them.
+    assert_compiled_alike([case.with_unknown_extents() for case in distinct.values()], verify=False)
 
 
 @pytest.mark.parametrize(("op", "sample"), samples_of(RELAY.__contains__, rejected=True))

@@ -121,7 +121,7 @@ def test_constant_operands_give_a_static_form(op, sample):
     assert STATIC_FORMS[op](case.call) is None
     known = graph.substitute(case.call, {var: graph.constant(x) for var, x in case.inputs.items()})
     static = STATIC_FORMS[op](known) or known
-    assert static.type.is_static
+    assert all(item.type.is_static for item in graph.items(static))
     assert_same(expanded(static), case.expected)
 
 

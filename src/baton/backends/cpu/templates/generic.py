@@ -78,6 +78,15 @@ def _by_rows(
 
 def _nest(b: VectorBuilder, target: Load, value: Expr, loops: Mapping[Var, Extent], threaded: bool) -> None:
     """Store `value` to `target` at each point of `loops`."""
+    # Merged axes are taken apart by dividing by their extents, which proofs must know to be positive.
+    symbolic = [extent for extent in loops.values() if not isinstance(extent, int)]
+    with b.when(scalar.all_of(extent > 0 for extent in symbolic)):
+        _nonempty_nest(b, target, value, loops, threaded)
+
+
+def _nonempty_nest(
+    b: VectorBuilder, target: Load, value: Expr, loops: Mapping[Var, Extent], threaded: bool
+) -> None:
     threaded = threaded and _work(list(loops.values()), value) >= SMALLEST_THREADED
     single = {axis: 0 for axis, extent in loops.items() if extent == 1}
     axes, extents, exprs = vectors.merge_last_axes(

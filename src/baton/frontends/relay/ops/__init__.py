@@ -2,6 +2,7 @@
 
 from baton.frontends.relay.ops import (  # noqa: F401
     creation,
+    dynamic_reshape,
     elementwise,
     fourier,
     identities,

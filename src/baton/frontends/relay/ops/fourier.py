@@ -17,7 +17,10 @@ from baton.tensor import dims, require, require_shape
     reference=dft_reference, samples=[sample(f32[2, 6], f32[2, 6]), sample(f64["n"], f64["n"], inverse=1)]
 )
 def dft(re_data: Node, im_data: Node, *, inverse: bool = False) -> Node:
-    """The real and imaginary parts of the Fourier transform along the last axis."""
+    """The real and imaginary parts of the Fourier transform along the last axis.
+
+    A length n that is prime, or not known while compiling, takes O(n²) time and memory.
+    """
     return ops.dft(re_data, im_data, inverse=bool(inverse))
 
 

@@ -25,9 +25,12 @@ from baton.scalar import Extent
 from baton.tensor import require_shape, same_dtype
 
 
-def _check_gradient(pool: Pool, out_grad: Node, data: Node) -> None:
+def _checked_gradient(pool: Pool, out_grad: Node, data: Node) -> Node:
+    """`out_grad` in the extents of `data`, so that nothing after it is taken for a broadcast."""
     same_dtype(out_grad, data, kinds="float")
-    require_shape(out_grad, (*data.shape[:2], *pool.window.output_shape(pool.image)), "out_grad")
+    shape = (*data.shape[:2], *pool.window.output_shape(pool.image))
+    require_shape(out_grad, shape, "out_grad")
+    return out_grad if out_grad.shape == shape else ops.reshape(out_grad, shape=shape)
 
 
 def _returned(pool: Pool, data: Node, share: Callable[[int], Node]) -> Node:
@@ -84,7 +87,7 @@ def max_pool2d_grad(
     """The gradient of the input of `nn.max_pool2d`. Each window's goes to its first greatest element."""
     grad, x = relayout(out_grad, layout, "NCHW"), relayout(data, layout, "NCHW")
     pool = Pool.of(x.shape, pool_size, strides, padding, 1, ceil_mode)
-    _check_gradient(pool, grad, x)
+    grad = _checked_gradient(pool, grad, x)
     under = windows(x, pool.window, x.dtype.lowest)
     best = ops.argmax(ops.reshape(under, shape=(*under.shape[:4], scalar.volume(pool.window.size))), axis=4)
     y = _returned(pool, x, lambda tap: ops.where(ops.equal(best, tap), grad, 0))
@@ -122,7 +125,7 @@ def avg_pool2d_grad(
     """The gradient of the input of `nn.avg_pool2d`."""
     grad, x = relayout(out_grad, layout, "NCHW"), relayout(data, layout, "NCHW")
     pool = Pool.of(x.shape, pool_size, strides, padding, 1, ceil_mode, count_include_pad)
-    _check_gradient(pool, grad, x)
+    grad = _checked_gradient(pool, grad, x)
     counts = tap_counts(x.shape, pool.window, pool.counted or ((0, 0), (0, 0)), grad.dtype)
     share = ops.divide(grad, counts)
     return relayout(_returned(pool, x, lambda _: share), "NCHW", out_layout or layout)

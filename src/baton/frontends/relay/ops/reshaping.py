@@ -14,31 +14,28 @@ from baton.frontends.relay.ops.arguments import (
     Shape,
     as_scalar,
     as_tuple,
-    entries,
-    integer,
     length_of,
-    vector_of,
 )
 from baton.frontends.relay.ops.static_forms import dynamic_form
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, f32, i32, i64, rejected, sample, symbol
 from baton.ops.elementwise import as_dtype
-from baton.ops.masks import as_positions, positions
+from baton.ops.masks import positions
 from baton.scalar import Extent
 from baton.tensor import axis_of, require, require_equal, show
 
-_COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
+COPY, INFER, COPY_REST, MERGE, SPLIT = 0, -1, -2, -3, -4
 
 
 def _inferring(shape: Sequence[Extent], source: Sequence[Extent]) -> list[Extent]:
     """`shape`, with -1 replaced by the extent that gives it the volume of `source`."""
-    require(shape.count(_INFER) <= 1, f"{show(shape)} has more than one extent to infer")
-    if _INFER not in shape:
+    require(shape.count(INFER) <= 1, f"{show(shape)} has more than one extent to infer")
+    if INFER not in shape:
         return list(shape)
     # Cancelling common extents keeps a symbolic quotient simple, and has an answer when one of them is 0.
-    old, new = Counter(source), Counter(n for n in shape if n != _INFER)
+    old, new = Counter(source), Counter(n for n in shape if n != INFER)
     missing = scalar.as_expr(scalar.volume((old - new).elements())) // scalar.volume((new - old).elements())
-    return [scalar.as_extent(missing) if n == _INFER else n for n in shape]
+    return [scalar.as_extent(missing) if n == INFER else n for n in shape]
 
 
 def decode_shape(old: Sequence[Extent], codes: Sequence[Extent], allowzero: bool = False) -> list[Extent]:
@@ -52,19 +49,19 @@ def decode_shape(old: Sequence[Extent], codes: Sequence[Extent], allowzero: bool
     shape: list[Extent] = []
     while pending:
         code = pending.popleft()
-        if code == _COPY and not allowzero:
+        if code == COPY and not allowzero:
             shape.append(take(unread))
-        elif code == _COPY_REST:
+        elif code == COPY_REST:
             shape += unread
             unread.clear()
-        elif code == _MERGE:
+        elif code == MERGE:
             shape.append(scalar.volume([take(unread), take(unread)]))
-        elif code == _SPLIT:
+        elif code == SPLIT:
             whole = take(unread)
             shape += _inferring([take(pending), take(pending)], [whole])
             require_equal(scalar.volume(shape[-2:]), whole, f"{whole} does not split into {show(shape[-2:])}")
         else:
-            require(not isinstance(code, int) or code >= _INFER, f"{code} is no extent, and no code")
+            require(not isinstance(code, int) or code >= INFER, f"{code} is no extent, and no code")
             shape.append(code)
             if unread:
                 unread.popleft()
@@ -95,44 +92,6 @@ def decode_shape(old: Sequence[Extent], codes: Sequence[Extent], allowzero: bool
 def reshape(data: Node, *, newshape: Shape, allowzero: bool = False) -> Node:
     """Reshape. 0 copies an extent, -1 infers one, -2 copies the rest, -3 merges two and -4 splits one."""
     return ops.reshape(data, shape=decode_shape(data.shape, as_tuple(newshape), allowzero))
-
-
-def _inferred_extent(old: Node, others: Node) -> Node:
-    """What `_inferring` gives, for two vectors of extents."""
-    zeros = [ops.reduce_sum(as_dtype(ops.equal(x, 0), int64), axes=(0,)) for x in (old, others)]
-    volumes = [ops.reduce_product(ops.maximum(x, 1), axes=(0,)) for x in (old, others)]
-    return ops.where(ops.greater(*zeros), 0, ops.divide(*volumes))
-
-
-@dynamic_form(
-    reshape,
-    "newshape",
-    samples=[
-        sample(f32[2, 3, 4], np.array([4, 0, 2]), newshape=()),
-        sample(f32["n", 3, 4], np.array([0, -1, 1, 2], np.int32)),
-        sample(i32[2, 3, 4, 5], np.array([-3, 0, -2])),
-        sample(f32[0, 4], np.array([0, -1])),
-        sample(f32[3, 0], np.array([0, 5]), allowzero=True),
-        sample(f32[1], i64[0]),
-        rejected(f32[2], i64["n"], match="must be known"),
-    ],
-)
-def dyn_reshape(data: Node, codes: Node, *, newshape: object = None, allowzero: bool = False) -> Node:
-    """`reshape`, with the shape as an operand. Each entry gives one extent, so -4 is not allowed."""
-    old, cursor, extents = ops.extents(values=(*data.shape, -1)), integer(0), []
-
-    def old_extent(axis: Node) -> Node:
-        return ops.take(old, ops.minimum(axis, data.rank), axis=0)
-
-    for code in entries(codes, "the shape"):
-        merges, copies = ops.equal(code, _MERGE), ops.equal(code, _COPY_REST)
-        copies = copies if allowzero else ops.bitwise_or(copies, ops.equal(code, _COPY))
-        here, following = old_extent(cursor), old_extent(ops.add(cursor, 1))
-        extents.append(ops.where(merges, ops.multiply(here, following), ops.where(copies, here, code)))
-        cursor = ops.add(cursor, ops.where(merges, 2, integer(1)))
-    given, infers = vector_of(*extents), ops.equal(as_positions(codes), _INFER)
-    missing = _inferred_extent(ops.shape_of(data), ops.where(infers, 1, given))
-    return ops.with_extents(ops.where(infers, missing, given), lambda *shape: ops.reshape(data, shape=shape))
 
 
 def _decode_from_right(old: Sequence[Extent], codes: Shape) -> list[Extent]:

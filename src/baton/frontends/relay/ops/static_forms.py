@@ -18,11 +18,15 @@ STATIC_FORMS: dict[Operator, Callable[[Call], Node | None]] = {}
 
 
 def dynamic_form(
-    static: Operator, *names: str, read: Callable[[Array], Any] = np.ndarray.tolist, samples: Sequence[Sample]
+    static: Operator,
+    *names: str,
+    read: Callable[[Array], Any] = np.ndarray.tolist,
+    samples: Sequence[Sample],
+    reference: Callable[..., Value] | None = None,
 ) -> Callable[[Callable[..., Node]], Operator]:
     """Define `dyn.NAME`, whose last operands, passed through `read`, are the attributes `names` of `static`.
 
-    That gives it both its reference and its entry in `STATIC_FORMS`.
+    That gives it its entry in `STATIC_FORMS` and, unless it has one of its own, its reference.
     """
     count = len(names)
 
@@ -30,7 +34,7 @@ def dynamic_form(
         shared = {name: attrs.get(name, default) for name, default in static.defaults.items()}
         return Attrs(shared | dict(zip(names, map(read, values), strict=True)))
 
-    def reference(*operands: Array, **attrs: Any) -> Value:
+    def by_static_form(*operands: Array, **attrs: Any) -> Value:
         return apply_operator(static, operands[:-count], static_attrs(operands[-count:], attrs))
 
     def static_form(call: Call) -> Node | None:
@@ -40,7 +44,8 @@ def dynamic_form(
         return static.call(call.args[:-count], static_attrs(values, call.attrs), call.span)
 
     def define(definition: Callable[..., Node]) -> Operator:
-        dynamic = composite(name=f"dyn.{static.name}", reference=reference, samples=samples)(definition)
+        name = f"dyn.{static.name}"
+        dynamic = composite(name=name, reference=reference or by_static_form, samples=samples)(definition)
         STATIC_FORMS[dynamic] = static_form
         return dynamic
 
