@@ -1,9 +1,9 @@
 """Recurrent layers, each one kernel whatever its number of steps.
 
 They share their operands' layout. `x` [steps, batch, gates, hidden] is what the input and the biases add to
-each gate, which one matrix product can give for all steps. `r` [gates, hidden, hidden] multiplies the
-hidden state, from the right. The states are [batch, hidden]. An item's state stands still, and its output
-is zero, from step `lengths[item]` on. They give every step's output, and then the last states.
+each gate, which one matrix product can give for all steps. `r` [gates, panels, hidden, width] multiplies the
+hidden state from the right: see `in_panels`. The states are [batch, hidden]. An item's state stands still,
+and its output is zero, from step `lengths[item]` on. They give every step's output, then the last states.
 """
 
 from __future__ import annotations
@@ -18,12 +18,16 @@ import numpy as np
 
 from baton import scalar
 from baton.base.dtype import Array, dtype_of, int64
-from baton.graph import between, f16, f32, f64, i32, i64, rejected, sample
+from baton.graph import Node, between, f16, f32, f64, i32, i64, rejected, sample, symbol
+from baton.loops import LoopKind
 from baton.ops.core import op
 from baton.ops.elementwise import FLOATS, INTEGERS
+from baton.ops.padding import pad
+from baton.ops.shape import reshape, transpose
 from baton.scalar import Op
 from baton.tensor import Tensor, dims, require, require_one_of, require_shape, same_dtype
-from baton.tensor.script import allocate, cast, const_range, output, parallel, script, unroll, vectorize
+from baton.tensor.script import allocate, cast, const_range, output, parallel, script, vectorize
+from baton.tensor.script.intrinsics import Grid
 
 Activation = tuple[str, float, float]
 """A name in `ACTIVATIONS`, alpha and beta."""
@@ -52,8 +56,19 @@ _SCALAR = SimpleNamespace(
     **{f.value: functools.partial(scalar.apply, f) for f in (Op.TANH, Op.EXP, Op.EXPM1, Op.LOG1P)},
 )
 
-_LANES, _TOTALS = 16, 128
-"""A product keeps about `_TOTALS` sums in registers, in vectors of `_LANES`."""
+_LANES = 16
+_TOTALS = 8
+"""How many vectors of sums a product keeps in registers."""
+
+_tile = functools.partial(Grid, LoopKind.UNROLLED)
+
+
+def in_panels(r: Node) -> Node:
+    """Matrices [gates, hidden, hidden] cut into panels of columns, each in the order in which it is read."""
+    gates, hidden, _ = r.shape
+    panels = scalar.ceildiv(hidden, _LANES)
+    padded = pad(r, 0, padding=((0, 0), (0, 0), (0, panels * _LANES - hidden)))
+    return transpose(reshape(padded, shape=(gates, hidden, panels, _LANES)), axes=(0, 2, 1, 3))
 
 
 @dataclass(frozen=True)
@@ -115,32 +130,26 @@ def _lstm_cell(m: Any, activations: Sequence[Activation], clip: float | None, co
 
 
 @script
-def _multiply(left: Any, r: Any, first: int, count: int, products: Any) -> None:
-    """`products[:, gate] = left @ r[gate]` for `count` gates."""
-    rows, hidden = left.shape
-    vectors = _TOTALS // _LANES // rows
-    if isinstance(hidden, int):
-        vectors = max(1, min(vectors, scalar.ceildiv(hidden, _LANES)))
-    for gate in range(first, first + count):
-        for start in range(0, hidden, vectors * _LANES):
-            totals = allocate((rows, vectors, _LANES), left.dtype)
-            for row in unroll(rows):
-                for v in unroll(vectors):
-                    for lane in vectorize(_LANES):
-                        totals[row, v, lane] = 0
+def _multiply(left: Any, r: Any, first_gate: int, end_gate: int, products: Any) -> None:
+    """`products[:, gate] = left @ r[gate]`, a few panels at a time. Those past the end repeat the last."""
+    (rows, hidden), (_, panels, _, width) = left.shape, r.shape
+    together = _TOTALS // rows
+    if isinstance(panels, int):
+        together = scalar.ceildiv(max(panels, 1), scalar.ceildiv(max(panels, 1), together))
+    for gate in range(first_gate, end_gate):
+        for first in range(0, panels, together):
+            totals = allocate((rows, together, width), left.dtype)
+            for row, n in _tile((rows, together)):
+                for lane in vectorize(width):
+                    totals[row, n, lane] = 0
             for k in range(hidden):
-                for row in unroll(rows):
-                    for v in unroll(vectors):
-                        for lane in vectorize(_LANES):
-                            j = start + v * _LANES + lane
-                            if j < hidden:
-                                totals[row, v, lane] += left[row, k] * cast(r[gate, k, j], left.dtype)
-            for row in unroll(rows):
-                for v in unroll(vectors):
-                    for lane in vectorize(_LANES):
-                        j = start + v * _LANES + lane
-                        if j < hidden:
-                            products[row, gate, j] = totals[row, v, lane]
+                for row, n in _tile((rows, together)):
+                    for lane in vectorize(width):
+                        weight = r[gate, min(first + n, panels - 1), k, lane]
+                        totals[row, n, lane] += left[row, k] * cast(weight, left.dtype)
+            for row, n in _tile((rows, together)):
+                for lane in vectorize(width):
+                    products[row, gate, min(first + n, panels - 1) * width + lane] = totals[row, n, lane]
 
 
 @script
@@ -153,7 +162,7 @@ def _steps(
     finals = [output((batch, hidden), x.dtype) for _ in initial]
     for task in parallel(scalar.ceildiv(batch, rows)):
         states = [allocate((rows, hidden), wide) for _ in initial]
-        products = allocate((rows, gates, hidden), wide)
+        products = allocate((rows, gates, r.shape[1] * r.shape[3]), wide)
         for row in range(rows):
             for j in range(hidden):
                 for n in const_range(len(states)):
@@ -169,7 +178,7 @@ def _steps(
                         given = [cast(x[t, item, k, j], wide) for k in const_range(gates)]
                         sums = [products[row, k, j] for k in const_range(gates)]
                         gated[row, j] = cell.last_gates_input(given, sums, states[0][row, j])
-                _multiply(gated, r, gates - 1, 1, products)
+                _multiply(gated, r, gates - 1, gates, products)
             for row in range(rows):
                 item = task * rows + row
                 if item < batch:
@@ -220,7 +229,9 @@ def _define(
     same_dtype(x, r, *states, *filter(None, [fixed]), kinds=FLOATS)
     same_dtype(lengths, kinds=INTEGERS)
     require(gates == cell.gates, f"x must have {cell.gates} gates, but has {gates}")
-    require_shape(r, (cell.gates, hidden, hidden), "r")
+    width = dims(r, rank=4)[3]
+    require(isinstance(width, int) and width > 0, f"the width of r's panels must be known, not {width}")
+    require_shape(r, (cell.gates, scalar.ceildiv(hidden, width), hidden, width), "r")
     require_shape(lengths, (batch,), "lengths")
     for state in states:
         require_shape(state, (batch, hidden), "a state")
@@ -234,6 +245,7 @@ def _reference(make_cell: Callable[..., _Cell], state_count: int) -> Callable[..
     ) -> list[Array]:
         cell, dtype, wide = make_cell(np, **attrs), x.dtype, dtype_of(x.dtype).accumulator.numpy
         x, r, *others = (array.astype(wide) for array in (x, r, *rest))
+        r = r.swapaxes(1, 2).reshape(len(r), r.shape[2], r.shape[1] * r.shape[3])[..., : r.shape[2]]
         states, constants = others[:state_count], [row for array in others[state_count:] for row in array]
         y = np.zeros((len(x), *states[0].shape), wide)
         for t in range(len(x))[:: -1 if reverse else 1]:
@@ -251,12 +263,12 @@ def _reference(make_cell: Callable[..., _Cell], state_count: int) -> Callable[..
 @op(
     reference=_reference(_rnn_cell, 1),
     samples=[
-        sample(f32[3, 2, 1, 19], between(f32[1, 19, 19], -0.3, 0.3), np.array([3, 1]), f32[2, 19]),
+        sample(f32[3, 2, 1, 19], between(f32[1, 2, 19, 16], -0.3, 0.3), np.array([3, 1]), f32[2, 19]),
         sample(
-            f64["t", "n", 1, 2], f64[1, 2, 2], between(i32["n"], 0, 6), f64["n", 2], reverse=True, clip=0.5
+            f64["t", "n", 1, 2], f64[1, 1, 2, 2], between(i32["n"], 0, 6), f64["n", 2], reverse=True, clip=0.5
         ),
-        sample(f16[0, 1, 1, 2], f16[1, 2, 2], i64[1], f16[1, 2], activations=(("elu", 0.5, 0.0),)),
-        rejected(f32[3, 2, 1, 4], f32[1, 4, 5], i64[2], f32[2, 4], match="r has shape"),
+        sample(f16[0, 1, 1, 2], f16[1, 1, 2, 4], i64[1], f16[1, 2], activations=(("elu", 0.5, 0.0),)),
+        rejected(f32[3, 2, 1, 4], f32[1, 1, 5, 4], i64[2], f32[2, 4], match="r has shape"),
     ],
 )
 def rnn(
@@ -276,9 +288,16 @@ def rnn(
 @op(
     reference=_reference(_gru_cell, 1),
     samples=[
-        sample(f32[3, 5, 3, 2], f32[3, 2, 2], between(i64[5], 0, 4), f32[5, 2], f32[1, 2]),
-        sample(f32[2, 1, 3, "h"], f32[3, "h", "h"], np.array([2]), f32[1, "h"], f32[1, "h"], reset_last=True),
-        rejected(f32[3, 1, 4, 2], f32[3, 2, 2], i64[1], f32[1, 2], f32[1, 2], match="3 gates"),
+        sample(f32[3, 5, 3, 2], f32[3, 1, 2, 4], between(i64[5], 0, 4), f32[5, 2], f32[1, 2]),
+        sample(
+            f32[2, 1, 3, "h"],
+            f32[3, (symbol("h") + 3) // 4, "h", 4],
+            np.array([2]),
+            f32[1, "h"],
+            f32[1, "h"],
+            reset_last=True,
+        ),
+        rejected(f32[3, 1, 4, 2], f32[3, 1, 2, 2], i64[1], f32[1, 2], f32[1, 2], match="3 gates"),
     ],
 )
 def gru(
@@ -304,9 +323,11 @@ def gru(
 @op(
     reference=_reference(_lstm_cell, 2),
     samples=[
-        sample(f32[3, 2, 4, 3], f32[4, 3, 3], np.array([2, 3]), f32[2, 3], f32[2, 3], reverse=True),
-        sample(f32["t", 1, 4, 2], f32[4, 2, 2], np.array([9]), f32[1, 2], f32[1, 2], f32[3, 2], coupled=True),
-        rejected(f32[3, 1, 4, 2], f32[4, 2, 2], i64[1], f32[1, 2], f32[2, 2], match="a state has shape"),
+        sample(f32[3, 2, 4, 3], f32[4, 2, 3, 2], np.array([2, 3]), f32[2, 3], f32[2, 3], reverse=True),
+        sample(
+            f32["t", 1, 4, 2], f32[4, 1, 2, 2], np.array([9]), f32[1, 2], f32[1, 2], f32[3, 2], coupled=True
+        ),
+        rejected(f32[3, 1, 4, 2], f32[4, 1, 2, 2], i64[1], f32[1, 2], f32[2, 2], match="a state has shape"),
     ],
 )
 def lstm(

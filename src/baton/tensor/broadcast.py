@@ -26,6 +26,10 @@ def broadcast_shapes(*shapes: Sequence[Extent]) -> tuple[Extent, ...]:
         require(scalar.equal(a, b) | scalar.equal(a, 1) | scalar.equal(b, 1), complaint)
         if isinstance(a, int) or isinstance(b, int):
             return a if isinstance(a, int) else b
+        # As when a table of positions is cut to the length of a sequence: `n` against `min(n, 512)`.
+        for whole, other in ((a, b), (b, a)):
+            if isinstance(whole, scalar.Var) and scalar.substitute_extent(other, {whole: 1}) == 1:
+                return whole
         # The same expression however broadcasts are ordered and nested, so equal results have equal types.
         least, most = (functools.reduce(pick, normal.in_order(members)) for pick in _EXTREMES)
         return scalar.as_extent(scalar.select(least.eq(0), 0, most))

@@ -23,10 +23,10 @@ _FEWEST_ROWS_PACKED = 4
 
 
 @op(fusion=Fusion.CONTRACTION)
-def packed_matmul(a: Tensor, b: Tensor, *, columns: Extent) -> Tensor:
+def packed_matmul(a: Tensor, b: Tensor, *, columns: Extent, dtype: DType) -> Tensor:
     """`a` [..., m, k] times the first `columns` columns of `b`, which is [..., panels, k, width]."""
     (*a_batch, rows, depth), (*b_batch, _, _, width) = a.shape, b.shape
-    batch, wide = broadcast_shapes(a_batch, b_batch), a.dtype.accumulator
+    batch, wide = broadcast_shapes(a_batch, b_batch), dtype.accumulator
 
     def element(*point: Expr) -> Expr:
         *item, i, j = point
@@ -34,7 +34,7 @@ def packed_matmul(a: Tensor, b: Tensor, *, columns: Extent) -> Tensor:
         total = sum_over(
             depth, lambda k: a[*a_item, i, k].cast(wide) * b[*b_item, j // width, k, j % width].cast(wide)
         )
-        return total.cast(a.dtype)
+        return total.cast(dtype)
 
     return compute((*batch, rows, columns), element)
 
@@ -104,7 +104,7 @@ def in_panels(x: Node, axis: int, width: int) -> Node:
     return ops.reshape(padded, shape=(*x.shape[:axis], panels, width, *x.shape[axis + 1 :]))
 
 
-@rule(ops.matmul)
+@rule(ops.matmul, ops.integer_matmul)
 def pack_matmul(call: Call, target: CpuTarget) -> Node | None:
     a, b = call.args
     rows = scalar.volume(a.shape[-2:-1] if b.rank > 2 else a.shape[:-1])
@@ -113,9 +113,9 @@ def pack_matmul(call: Call, target: CpuTarget) -> Node | None:
     if not isinstance(b, Constant) and isinstance(rows, int) and rows < _FEWEST_ROWS_PACKED:
         return None
     last = b.rank - 1
-    panels = in_panels(b, last, panel_width(b.shape[-1], b.dtype, target))
+    panels = in_panels(b, last, panel_width(b.shape[-1], call.dtype, target))
     packed = ops.transpose(panels, axes=(*range(last - 1), last, last - 1, last + 1))
-    return packed_matmul(a, packed, columns=b.shape[-1])
+    return packed_matmul(a, packed, columns=b.shape[-1], dtype=call.dtype)
 
 
 @rule(ops.conv)

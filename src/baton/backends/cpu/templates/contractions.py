@@ -40,7 +40,7 @@ def operands_and_epilogue(group: Group, b: Builder) -> tuple[list[Tensor], Epilo
 
 def matmul(group: Group, target: CpuTarget) -> Stmt | None:
     b = Builder()
-    if (parts := operands_and_epilogue(group, b)) is None:
+    if (parts := operands_and_epilogue(group, b)) is None or group.anchor is None:
         return None
     (x, w), store = parts
     *batch, height, columns = group.outputs[0].shape
@@ -61,7 +61,7 @@ def matmul(group: Group, target: CpuTarget) -> Stmt | None:
         steps=x.shape[-1:],
         columns=columns,
         width=int(w.shape[-1]),
-        dtype=x.dtype.accumulator,
+        dtype=group.anchor.dtype.accumulator,
         left=left,
         right=right,
         finish=lambda item, row, column, total: store((*item, *scalar.unravel(row, rows), column), total),

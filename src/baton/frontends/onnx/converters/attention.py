@@ -8,7 +8,7 @@ import math
 from baton import graph, ops, scalar
 from baton.base.dtype import DType, bool_, int64
 from baton.base.errors import FormatError
-from baton.frontends.onnx.converters.common import as_float, reshape
+from baton.frontends.onnx.converters.common import as_float, provided, reshape
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.frontends.onnx.tensors import element_type
@@ -108,7 +108,7 @@ def _additive(mask: Node, dtype: DType, keys: Extent) -> Node:
     if not mask.rank or Facts().prove(scalar.equal(mask.shape[-1], keys)):
         return bias
     missing = keys - mask.shape[-1]
-    bias = ops.provided(bias, condition=missing >= 0, complaint=f"attn_mask has more than {keys} columns")
+    bias = provided(bias, missing >= 0, f"attn_mask has more than {keys} columns")
     return ops.pad(bias, -math.inf, padding=[*[(0, 0)] * (mask.rank - 1), (0, missing)])
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from baton import ops, scalar
 from baton.base.dtype import int64
 from baton.base.errors import FormatError, ShapeError
-from baton.frontends.onnx.converters.common import require_length, reshape
+from baton.frontends.onnx.converters.common import provided, require_length, reshape, simplest, zeros
 from baton.frontends.onnx.converters.sequences import elements_of, length_of
 from baton.frontends.onnx.known import Unknown
 from baton.frontends.onnx.operation import Operation
@@ -56,7 +56,7 @@ def loop(node: Operation) -> list[Node]:
     if count is None or not all(verdict is True for verdict in verdicts):
         count = ANY
     else:
-        count = scalar.as_extent(scalar.simplify(scalar.maximum(count, 0)))
+        count = simplest(scalar.maximum(count, 0))
     return _outputs(node, [*state[2:], *(_stacked(node, each, count) for each in collected)])
 
 
@@ -166,7 +166,7 @@ def _stacked(node: Operation, collected: Collected, count: Extent, axis: int = 0
     shape, dtype = list(collected.element.shape), collected.element.dtype
     shape.insert(axis := axis_of(axis, len(shape) + 1), count)
     nothing = [0 if n is ANY or i == axis else n for i, n in enumerate(shape)]
-    if_empty = ops.broadcast_to(constant(0, dtype), shape=nothing)
+    if_empty = zeros(nothing, dtype)
     found = node.bindings.named(
         containers.sequence_join(collected.sequence, if_empty, axis=axis, new_axis=True)
     )
@@ -181,10 +181,8 @@ def _common_extent(tensors: Sequence[Node], axes: Sequence[int]) -> Extent:
 
 
 def _with_extent(x: Node, axis: int, extent: Extent) -> Node:
-    if x.shape[axis] == extent:
-        return x
     complaint = f"the scanned inputs must have one length, but have {extent} and {x.shape[axis]}"
-    return ops.provided(x, condition=scalar.equal(x.shape[axis], extent), complaint=complaint)
+    return provided(x, scalar.equal(x.shape[axis], extent), complaint)
 
 
 def _each(node: Operation, name: str, count: int) -> Sequence[int]:

@@ -86,15 +86,21 @@ def _spread(node: Operation, position: int) -> Node:
 
 @converts("MatMulInteger")
 def matmul_integer(node: Operation) -> Node:
-    product = _integer_product(node[0], node.optional(2), node[1], node.optional(3))
+    product = _integer_product(node[0], _unless_zero(node, 2), node[1], _unless_zero(node, 3))
     return _without_vector_axes(product, node[0], node[1])
 
 
 @converts("QLinearMatMul")
 def qlinear_matmul(node: Operation) -> Node:
-    a, a_scale, a_zero, b, b_scale, b_zero, *_ = node.operands
-    product = _integer_product(a, a_zero, b, b_zero)
+    a, a_scale, _, b, b_scale, *_ = node.operands
+    product = _integer_product(a, _unless_zero(node, 2), b, _unless_zero(node, 5))
     return _without_vector_axes(_requantized(node, product, _per_row(a_scale), b_scale), a, b)
+
+
+def _unless_zero(node: Operation, position: int) -> Node | None:
+    """Weights are often quantised about zero, which saves summing the other operand."""
+    known = node.constant(position)
+    return None if known is not None and not known.any() else node.optional(position)
 
 
 def _integer_product(a: Node, a_zero: Node | None, b: Node, b_zero: Node | None) -> Node:

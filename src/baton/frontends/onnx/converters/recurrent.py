@@ -12,7 +12,7 @@ from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node
 from baton.ops.creation import extent_as_value
-from baton.ops.recurrent import ACTIVATIONS, Activation
+from baton.ops.recurrent import ACTIVATIONS, Activation, in_panels
 from baton.scalar import Extent
 from baton.tensor import dims, require_shape, same_dtype
 
@@ -93,7 +93,7 @@ def _one_way(
     elif node.operator == "LSTM":
         attrs["coupled"] = bool(node.attrs["input_forget"])
     projected = ops.add(ops.dense(x, w), reshape(ops.add(bias, recurrent_bias), (gates * hidden,)))
-    r = ops.transpose(reshape(r, (gates, hidden, hidden)), axes=(0, 2, 1))
+    r = in_panels(ops.transpose(reshape(r, (gates, hidden, hidden)), axes=(0, 2, 1)))
     layer = {"RNN": ops.rnn, "GRU": ops.gru, "LSTM": ops.lstm}[node.operator]
     y, *states = graph.items(
         layer(reshape(projected, (*x.shape[:2], gates, hidden)), r, lengths, *extras, **attrs)
