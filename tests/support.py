@@ -84,17 +84,27 @@ class Case:
 
     def with_unknown_extents(self):
         """The same call with `ANY` for each extent that the operator does not insist on knowing."""
+        places = [
+            (position, axis)
+            for position, param in enumerate(self.inputs)
+            for axis, extent in enumerate(param.shape)
+            if isinstance(extent, int)
+        ]
+        with contextlib.suppress(baton.BatonError):
+            return self._forgetting(places)
         case = self
-        for position, param in enumerate(self.inputs):
-            for axis in range(param.rank):
-                old = list(case.inputs)[position]
-                if isinstance(old.shape[axis], int):
-                    shape = (*old.shape[:axis], graph.ANY, *old.shape[axis + 1 :])
-                    new = graph.Var(old.name, type=graph.TensorType(shape, old.dtype))
-                    inputs = {new if var is old else var: x for var, x in case.inputs.items()}
-                    with contextlib.suppress(baton.BatonError):
-                        case = Case(graph.substitute(case.call, {old: new}), inputs, self.extents)
+        for place in places:
+            with contextlib.suppress(baton.BatonError):
+                case = case._forgetting([place])
         return case
+
+    def _forgetting(self, places):
+        params = {}
+        for position, old in enumerate(self.inputs):
+            shape = [graph.ANY if (position, axis) in places else n for axis, n in enumerate(old.shape)]
+            params[old] = graph.Var(old.name, type=graph.tensor_type(shape, old.dtype))
+        inputs = {params[old]: x for old, x in self.inputs.items()}
+        return Case(graph.substitute(self.call, params), inputs, self.extents)
 
     @property
     def expansion(self):

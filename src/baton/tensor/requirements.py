@@ -14,7 +14,7 @@ from typing import Protocol
 from baton import scalar
 from baton.base.dtype import DType
 from baton.base.errors import ShapeError
-from baton.scalar import Expr, Extent, Facts
+from baton.scalar import Expr, Extent, Facts, Op
 
 
 class Shaped(Protocol):
@@ -52,11 +52,20 @@ def require(condition: Expr | bool, complaint: str, hint: str | None = None) -> 
         return
     kept = _open.get()
     test = scalar.as_condition(condition)
-    verdict = Facts().assuming(*(earlier.condition for earlier in kept or ())).decide(test)
+    earlier = [requirement.condition for requirement in kept or ()]
+    if test in earlier:
+        return
+    # Products of symbols make proofs slow and seldom help. What is not proved only costs a run-time check.
+    useful = filter(_is_linear, earlier) if earlier and _is_linear(test) else ()
+    verdict = Facts().assuming(*useful).decide(test)
     if verdict is False:
         raise ShapeError(complaint, hint=hint)
     if verdict is None and kept is not None:
         kept.append(Requirement(test, complaint))
+
+
+def _is_linear(condition: Expr) -> bool:
+    return all(e.head is not Op.MUL for e in scalar.walk(condition))
 
 
 def require_equal(a: Extent, b: Extent, complaint: str, hint: str | None = None) -> None:

@@ -8,6 +8,7 @@ import pytest
 import baton
 import baton.frontends.relay.ops
 from baton import graph, ops
+from baton.frontends.relay.ops.reshaping import decode_shape
 from baton.frontends.relay.ops.static_forms import STATIC_FORMS
 from baton.graph import ANY, OPERATORS, f32
 from tests.support import Case, assert_same, samples_of
@@ -20,6 +21,13 @@ def call(name, *operands, **attrs):
 def expanded(root):
     """The value of a call by its definition, which is what gets compiled."""
     return graph.evaluate(root.op.expand(root.args, root.attrs, None))
+
+
+def compiled(root):
+    """The value of a call as native code that is given its operands when it runs."""
+    params = [graph.Var(f"x{i}", type=x.type) for i, x in enumerate(root.args)]
+    model = baton.compile(graph.Module.of(params, root.op(*params, **root.attrs)))
+    return model(*(x.value for x in root.args))
 
 
 BOTH_WAYS = pytest.mark.parametrize("run", [graph.evaluate, expanded])
@@ -93,10 +101,32 @@ def test_slices_with_bounds_from_data_are_pythons():
         assert_same(expanded(call("strided_set", x, -chosen, *bounds)), np.where(np.isin(x, chosen), -x, x))
 
 
-@BOTH_WAYS
+@pytest.mark.parametrize("shape", [(2, 3, 4), (6, 1), (4, 1, 1, 2)])
+def test_a_shape_from_data_has_the_same_codes(shape):
+    x = np.arange(np.prod(shape)).reshape(shape)
+    params = [graph.Var("x", type=graph.i64[shape]), graph.Var("codes", type=graph.i64[4])]
+    model = baton.compile(graph.Module.of(params, OPERATORS["dyn.reshape"](*params)))
+    agreed = 0
+    for codes in itertools.product([-4, -3, -2, -1, 0, 1, 2], repeat=4):
+        try:
+            expected = tuple(decode_shape(shape, codes))
+        except baton.ShapeError:
+            continue
+        if len(expected) == 4 and np.prod(expected) == x.size:
+            assert model(x, codes).shape == expected, codes
+            agreed += 1
+        else:
+            with pytest.raises(baton.InputError):
+                model(x, codes)
+    assert agreed > 20
+
+
+@pytest.mark.parametrize("run", [graph.evaluate, expanded, compiled])
 @pytest.mark.parametrize(
     ("name", "operands", "attrs"),
     [
+        ("dyn.reshape", [GRID, [-2]], {}),
+        ("dyn.reshape", [GRID, [-4, 1, 2, 3]], {}),
         ("dyn.reshape", [GRID, [4, -1]], {}),
         ("dyn.zeros", [[2, -1]], {"dtype": "int8"}),
         ("dyn.broadcast_to", [GRID, [3, 3]], {}),

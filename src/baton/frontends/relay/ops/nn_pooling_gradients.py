@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from baton import ops, scalar
+from baton import ops
 from baton.base.dtype import Array
-from baton.frontends.relay.ops.geometry import (
-    Ints,
-    relayout,
-    under_windows,
-    windows,
-)
+from baton.frontends.relay.ops.geometry import Ints, placement, relayout, under_windows
 from baton.frontends.relay.ops.nn_pooling import Pool, in_plain_layout
 from baton.frontends.relay.ops.vocabulary import composite
-from baton.graph import Node, f32, rejected, sample
+from baton.graph import Node, Operator, f32, rejected, sample
 from baton.ops.pooling import tap_counts
 from baton.ops.windows import Window
-from baton.scalar import Extent
 from baton.tensor import require_shape, same_dtype
 
 
@@ -33,15 +25,13 @@ def _checked_gradient(pool: Pool, out_grad: Node, data: Node) -> Node:
     return out_grad if out_grad.shape == shape else ops.reshape(out_grad, shape=shape)
 
 
-def _returned(pool: Pool, data: Node, share: Callable[[int], Node]) -> Node:
-    """The sum of each tap's `share` of the gradient, put back where that tap read."""
-    terms = []
-    for k, tap in enumerate(np.ndindex(*pool.window.size)):
-        spread = ops.dilate(share(k), 0, strides=(1, 1, *pool.window.strides))
-        first: tuple[Extent, ...] = (0, 0, *pool.window.source((0, 0), tap))
-        margins = [(a, n - m - a) for a, n, m in zip(first, data.shape, spread.shape, strict=True)]
-        terms.append(ops.pad(spread, 0, padding=margins))
-    return functools.reduce(ops.add, terms)
+def _returned(pooling: Operator, window: Window, grad: Node, x: Node) -> Node:
+    """The gradient of `x` in a core pooling."""
+    y = pooling(x, size=window.size, **placement(window))
+    assert pooling.gradient is not None
+    (returned,) = pooling.gradient(grad, y, x, **y.attrs)
+    assert returned is not None
+    return returned
 
 
 def _returned_reference(x: Array, window: Window, shares: Array) -> Array:
@@ -88,10 +78,7 @@ def max_pool2d_grad(
     grad, x = relayout(out_grad, layout, "NCHW"), relayout(data, layout, "NCHW")
     pool = Pool.of(x.shape, pool_size, strides, padding, 1, ceil_mode)
     grad = _checked_gradient(pool, grad, x)
-    under = windows(x, pool.window, x.dtype.lowest)
-    best = ops.argmax(ops.reshape(under, shape=(*under.shape[:4], scalar.volume(pool.window.size))), axis=4)
-    y = _returned(pool, x, lambda tap: ops.where(ops.equal(best, tap), grad, 0))
-    return relayout(y, "NCHW", out_layout or layout)
+    return relayout(_returned(ops.max_pool, pool.window, grad, x), "NCHW", out_layout or layout)
 
 
 @composite(
@@ -128,4 +115,4 @@ def avg_pool2d_grad(
     grad = _checked_gradient(pool, grad, x)
     counts = tap_counts(x.shape, pool.window, pool.counted or ((0, 0), (0, 0)), grad.dtype)
     share = ops.divide(grad, counts)
-    return relayout(_returned(pool, x, lambda _: share), "NCHW", out_layout or layout)
+    return relayout(_returned(ops.sum_pool, pool.window, share, x), "NCHW", out_layout or layout)
