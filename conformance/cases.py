@@ -36,7 +36,7 @@ def load_cases():
 
 
 def is_plain(case) -> bool:
-    """Whether it has only standard operators, on tensors of booleans, whole bytes of integer, or usual floats."""
+    """Whether it is in the default domain, and takes and gives only tensors of the usual numeric types."""
     values = [_value(x) for inputs, outputs in case.data_sets for x in (*inputs, *outputs)]
     are_plain = all(isinstance(x, np.ndarray) and x.dtype in _PLAIN for x in values)
     return are_plain and all(node.domain in ("", "ai.onnx") for node in case.model.graph.node)
@@ -49,7 +49,7 @@ def judge(case, **options) -> Outcome:
             prepared = baton.onnx_backend.prepare(case.model, **options)
         for inputs, outputs in case.data_sets:
             actual = prepared.run(list(map(_value, inputs)))
-            Runner.assert_similar_outputs(list(map(_value, outputs)), actual, case.rtol, case.atol)
+            _compare(list(map(_value, outputs)), actual, case)
     except baton.UnsupportedError as refusal:
         return Outcome(Verdict.REFUSED, refusal.message)
     except Exception as error:
@@ -57,6 +57,15 @@ def judge(case, **options) -> Outcome:
             return Outcome(Verdict.DISAGREED, reason)
         return Outcome(Verdict.FAILED, f"{type(error).__name__}: {error}")
     return Outcome(Verdict.PASSED)
+
+
+def _compare(expected, actual, case) -> None:
+    assert len(actual) == len(expected), f"{len(actual)} values instead of {len(expected)}"
+    for ours, theirs in zip(actual, expected, strict=True):
+        if isinstance(theirs, list):  # The runner cannot compare a sequence that has a scalar in it.
+            _compare(theirs, ours, case)
+        else:
+            Runner.assert_similar_outputs([theirs], [ours], case.rtol, case.atol)
 
 
 def _value(x):

@@ -5,6 +5,7 @@ import functools
 import re
 import sys
 import textwrap
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -30,9 +31,7 @@ def main() -> int:
 
     def run_share(share):
         with closing(Isolated(function, _SECONDS_FOR_A_TEST)) as isolated:
-            return [
-                (is_plain(case), _reported(case.name, isolated(case), arguments.verbose)) for case in share
-            ]
+            return [(is_plain(case), _reported(isolated, case, arguments.verbose)) for case in share]
 
     with ThreadPoolExecutor(arguments.jobs) as pool:
         shares = pool.map(run_share, [cases[job :: arguments.jobs] for job in range(arguments.jobs)])
@@ -44,9 +43,14 @@ def main() -> int:
     return int(any(verdict in _FAULTS for _, verdict in counts))
 
 
-def _reported(name, outcome, verbose) -> Verdict:
+def _reported(run, case, verbose) -> Verdict:
+    start = time.perf_counter()
+    outcome = run(case)
     if verbose or outcome.verdict is not Verdict.PASSED:
-        print(f"{outcome.verdict.value}: {name}: {textwrap.shorten(outcome.detail, 400)}", flush=True)
+        detail = textwrap.shorten(outcome.detail, 400)
+        print(
+            f"{outcome.verdict.value}: {case.name} ({time.perf_counter() - start:.1f} s) {detail}", flush=True
+        )
     return outcome.verdict
 
 

@@ -10,20 +10,20 @@ from baton import scalar
 from baton.base.dtype import Array, float32
 from baton.graph import Node, between, bf16, f16, f32, f64, i32, rejected, sample
 from baton.ops.activations import rsqrt
-from baton.ops.binary import add, divide, multiply, power, subtract
+from baton.ops.binary import add, divide, equal, multiply, power, subtract
 from baton.ops.core import composite
 from baton.ops.edge_values import edge_pairs
-from baton.ops.elementwise import as_dtype, in_float64, wide_floats
+from baton.ops.elementwise import as_dtype, in_float64, where, wide_floats
 from baton.ops.pooling import sum_pool
 from baton.ops.reduction import reduce_max, reduce_mean, reduce_sum
 from baton.ops.shape import require_broadcast, reshape
-from baton.ops.unary import exp, log, sqrt
+from baton.ops.unary import exp, log1p, sqrt
 from baton.tensor import axis_of, dims, require, require_equal, require_shape
 
 
 def _log_softmax_reference(x: Array, *, axis: int) -> Array:
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
+    return np.asarray(shifted - np.logaddexp.reduce(shifted, axis, keepdims=True))
 
 
 _SOFTMAX_SAMPLES = [
@@ -74,7 +74,13 @@ def _log_softmax_gradient(g: Node, y: Node, x: Node, *, axis: int) -> list[Node]
 def log_softmax(x: Node, *, axis: int) -> Node:
     """The logarithm of `softmax`, finite even where that rounds to zero."""
     shifted = _below_greatest(x, axis)
-    return as_dtype(subtract(shifted, log(reduce_sum(exp(shifted), axes=(axis,), keepdims=True))), x.dtype)
+    # The sum leaves out the 1 of a greatest element, beside which a confident answer's loss would vanish.
+    is_greatest = equal(shifted, 0)
+    ones, others = (
+        reduce_sum(terms, axes=(axis,), keepdims=True)
+        for terms in (as_dtype(is_greatest, shifted.dtype), where(is_greatest, 0, exp(shifted)))
+    )
+    return as_dtype(subtract(shifted, log1p(add(others, subtract(ones, 1)))), x.dtype)
 
 
 def _along(vector: Node, axis: int, rank: int) -> Node:

@@ -50,9 +50,8 @@ def crop_reference(n: int, size: int, start: Any, end: Any) -> Array:
 
 def _coordinates_reference(kind: str, n: int, size: int, scale: Any) -> Array:
     i = np.arange(size, dtype=np.float64)
-    width = np.float64(size if scale is None else float(scale) * n)
     if kind == "align_corners":
-        return i * (n - 1) / (width - 1) if width > 1 else 0 * i
+        return i * (n - 1) / (size - 1) if size > 1 else 0 * i
     i += 0 if kind == "asymmetric" else 0.5
     centre = 0.5 * (kind == "half_pixel_symmetric")
     i -= centre * size
@@ -104,9 +103,8 @@ def _coordinates(kind: str, extent: Extent, size: Extent, scale: Node | None) ->
     """Where each element of the result lies in the input."""
     i: Node = iota(extent=size, dtype=float64)
     n, m = extent_as_value(extent, float64), extent_as_value(size, float64)
-    width = multiply(as_dtype(scale, float64), n) if scale else m
     if kind == "align_corners":
-        return where(greater(width, 1), divide(multiply(i, subtract(n, 1)), subtract(width, 1)), 0)
+        return where(greater(m, 1), divide(multiply(i, subtract(n, 1)), subtract(m, 1)), 0)
     i = i if kind == "asymmetric" else add(i, 0.5)
     if kind == "half_pixel_symmetric":  # It scales about the centres.
         i = subtract(i, multiply(m, 0.5))

@@ -84,7 +84,7 @@ def test_model_in_memory_has_no_folder_for_weights(tmp_path):
 @pytest.mark.parametrize("opset", [6, 999])
 def test_opset_out_of_range_is_refused(opset):
     with pytest.raises(UnsupportedError, match=f"uses opset {opset}"):
-        import_model(model_of("float[4] x", "y = Neg(x)", opset=opset))
+        import_model(model_of("float[4] x", "y = Add(x, x)", opset=opset))
 
 
 def test_damaged_bytes_import_or_get_a_diagnostic(tmp_path):

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from baton.base.errors import FormatError, UnsupportedError
 from baton.frontends.onnx.external import Folder
+from baton.frontends.onnx.structure import every_graph
 
 OLDEST_OPSET = 7
 
@@ -96,12 +97,22 @@ def _parse_text(contents: bytes, path: Path) -> onnx.ModelProto:
         raise FormatError(f"{path} is not valid ONNX text", notes=notes) from None
 
 
+def _is_unchanged_since(version: int, model: onnx.ModelProto) -> bool:
+    """Whether every operator means in that opset what it does in the oldest that Baton reads."""
+    operators = {node.op_type for body in every_graph(model.graph) for node in body.node}
+    return not model.functions and all(
+        onnx.defs.has(name, OLDEST_OPSET)
+        and onnx.defs.get_schema(name, OLDEST_OPSET).since_version <= version
+        for name in operators
+    )
+
+
 def _opset(model: onnx.ModelProto, name: str) -> int:
     newest = onnx.defs.onnx_opset_version()
     if not model.opset_import:
         raise FormatError(f"{name} is not a complete ONNX model: it names no opset", hint="is it truncated?")
     version = opsets_of(model).get("", newest)
-    if not OLDEST_OPSET <= version <= newest:
+    if version > newest or (version < OLDEST_OPSET and not _is_unchanged_since(version, model)):
         raise UnsupportedError(
             f"{name} uses opset {version}, but Baton reads opsets {OLDEST_OPSET} to {newest}",
             hint="upgrade the onnx package" if version > newest else "convert it with onnx.version_converter",

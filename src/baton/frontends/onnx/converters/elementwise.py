@@ -11,7 +11,7 @@ from baton.frontends.onnx.converters.common import as_float
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.frontends.onnx.tensors import element_type
-from baton.graph import Node
+from baton.graph import Call, Node
 from baton.ops.elementwise import as_dtype
 from baton.tensor import same_dtype
 
@@ -54,7 +54,6 @@ _EQUIVALENTS = {
     "Sin": ops.sin,
     "Sinh": ops.sinh,
     "Sqrt": ops.sqrt,
-    "Sub": ops.subtract,
     "Tan": ops.tan,
     "Tanh": ops.tanh,
     "Where": ops.where,
@@ -72,6 +71,24 @@ def equivalent(node: Operation) -> Node:
 @converts(*_VARIADIC)
 def variadic(node: Operation) -> Node:
     return functools.reduce(_VARIADIC[node.operator], node.operands)
+
+
+@converts("Sub")
+def subtract(node: Operation) -> Node:
+    """It may be the last step of a LogSoftmax that is spelled out, and the whole keeps more digits."""
+    match node[0], node[1]:
+        case (
+            Call(ops.subtract, (x, Call(ops.reduce_max, (same,), over))) as shifted,
+            Call(ops.log, (Call(ops.reduce_sum, (Call(ops.exp, (exponent,)),), summed),)),
+        ) if (
+            x is same
+            and exponent is shifted
+            and over == summed
+            and over["keepdims"]
+            and len(over["axes"]) == 1
+        ):
+            return ops.log_softmax(x, axis=over["axes"][0])
+    return ops.subtract(node[0], node[1])
 
 
 @converts("Mean")
