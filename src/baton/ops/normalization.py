@@ -16,9 +16,9 @@ from baton.ops.edge_values import edge_pairs
 from baton.ops.elementwise import as_dtype, in_float64, where, wide_floats
 from baton.ops.pooling import sum_pool
 from baton.ops.reduction import reduce_max, reduce_mean, reduce_sum
-from baton.ops.shape import require_broadcast, reshape
+from baton.ops.shape import of_shape, require_broadcast, reshape
 from baton.ops.unary import exp, log1p, sqrt
-from baton.tensor import axis_of, dims, require, require_equal, require_shape
+from baton.tensor import axis_of, dims, require, require_equal
 
 
 def _log_softmax_reference(x: Array, *, axis: int) -> Array:
@@ -112,9 +112,9 @@ def batch_norm(
     """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, where the four vectors run along `axis`."""
     rank = len(x.shape)
     axis = axis_of(axis, rank)
-    for role, vector in {"scale": scale, "bias": bias, "mean": mean, "variance": variance}.items():
-        require_shape(vector, [x.shape[axis]], role)
-    wide, scale, bias, mean, variance = wide_floats(x, scale, bias, mean, variance)
+    roles = {"scale": scale, "bias": bias, "mean": mean, "variance": variance}
+    vectors = [of_shape(vector, [x.shape[axis]], role) for role, vector in roles.items()]
+    wide, scale, bias, mean, variance = wide_floats(x, *vectors)
     # Neither depends on x, so both fold to constants and then into the weights of a convolution.
     slope = divide(scale, sqrt(add(variance, epsilon)))
     offset = subtract(bias, multiply(mean, slope))
@@ -197,8 +197,7 @@ def group_norm(x: Node, scale: Node, bias: Node, *, groups: int, epsilon: float)
     (batch, channels, *image), rank = dims(x, min_rank=2), len(x.shape)
     require(groups > 0, f"groups must be positive, not {groups}")
     require_equal(channels % groups, 0, f"{channels} channels do not divide into {groups} groups")
-    require_shape(scale, [channels], "scale")
-    require_shape(bias, [channels], "bias")
+    scale, bias = of_shape(scale, [channels], "scale"), of_shape(bias, [channels], "bias")
     wide, scale, bias = wide_floats(x, scale, bias)
     grouped = reshape(wide, shape=(batch, groups, scalar.volume([channels // groups, *image])))
     standard = reshape(_standardized(grouped, (2,), epsilon), shape=x.shape)

@@ -11,7 +11,16 @@ from baton.graph import Fusion, Node, boolean, f16, f32, i64, rejected, sample, 
 from baton.ops.core import composite, op
 from baton.ops.gradients import shaped_like, sum_to
 from baton.scalar import Expr, Extent
-from baton.tensor import Tensor, axes_of, broadcast_indices, compute, require, require_equal, show
+from baton.tensor import (
+    Tensor,
+    axes_of,
+    broadcast_indices,
+    compute,
+    require,
+    require_equal,
+    require_shape,
+    show,
+)
 
 
 @op(
@@ -90,6 +99,12 @@ def broadcast_to(x: Tensor, *, shape: tuple[Extent, ...]) -> Tensor:
     """Repeat `x` along new leading axes, and along its axes of extent 1, to fill `shape`."""
     require_broadcast(x.shape, shape)
     return compute(shape, lambda *i: x[broadcast_indices(x.shape, shape, i)])
+
+
+def of_shape(x: Node, shape: Sequence[Extent], role: str) -> Node:
+    """`x`, which must have `shape`, in those very extents, so that nothing later allows for a broadcast."""
+    require_shape(x, shape, role)
+    return x if x.shape == tuple(shape) else reshape(x, shape=shape)
 
 
 def require_broadcast(shape: Sequence[Extent], to: Sequence[Extent]) -> None:

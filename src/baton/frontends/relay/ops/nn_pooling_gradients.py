@@ -13,16 +13,14 @@ from baton.frontends.relay.ops.nn_pooling import Pool, in_plain_layout
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, Operator, f32, rejected, sample
 from baton.ops.pooling import tap_counts
+from baton.ops.shape import of_shape
 from baton.ops.windows import Window
-from baton.tensor import require_shape, same_dtype
+from baton.tensor import same_dtype
 
 
 def _checked_gradient(pool: Pool, out_grad: Node, data: Node) -> Node:
-    """`out_grad` in the extents of `data`, so that nothing after it is taken for a broadcast."""
     same_dtype(out_grad, data, kinds="float")
-    shape = (*data.shape[:2], *pool.window.output_shape(pool.image))
-    require_shape(out_grad, shape, "out_grad")
-    return out_grad if out_grad.shape == shape else ops.reshape(out_grad, shape=shape)
+    return of_shape(out_grad, (*data.shape[:2], *pool.window.output_shape(pool.image)), "out_grad")
 
 
 def _returned(pooling: Operator, window: Window, grad: Node, x: Node) -> Node:
