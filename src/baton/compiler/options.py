@@ -14,6 +14,9 @@ from baton.loops import Kernel
 class Observer:
     """Told of each stage as it is reached. A progress bar is one, and so is a dump."""
 
+    def before_pass(self, name: str, function: Function) -> None:
+        pass
+
     def after_pass(self, name: str, function: Function) -> None:
         pass
 
@@ -30,6 +33,8 @@ class Options:
     level: int = 3
     disabled: Collection[str] = ()
     """Names of optional passes to leave out."""
+    required: Collection[str] = ()
+    """Names of passes to run whatever the level."""
     observer: Observer = field(default_factory=Observer)
     verify: bool = field(default_factory=lambda: os.environ.get("BATON_VERIFY", "0") != "0")
     """Whether to check the graph after every pass, and every kernel for races."""

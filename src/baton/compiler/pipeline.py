@@ -64,12 +64,14 @@ def optimize(function: Function, options: Options) -> Function:
     ]
     for level, step in schedule:
         name = getattr(step, "func", step).__name__
-        if level == 0 or (level <= options.level and name not in options.disabled):
+        is_wanted = level <= options.level or name in options.required
+        if level == 0 or (is_wanted and name not in options.disabled):
             function = _run(name, step, function, options)
     return function
 
 
 def _run(name: str, step: Pass, function: Function, options: Options) -> Function:
+    options.observer.before_pass(name, function)
     with blaming(f"the pass {name}"):
         result = step(function)
     if options.verify:

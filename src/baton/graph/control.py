@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import field, replace
 
 from baton import scalar
 from baton.base.node import node
@@ -110,6 +110,8 @@ class Constructor(Node):
     name: str
     fields: tuple[Type, ...]
     owner: str
+    tag: int = field(default=-1, kw_only=True)
+    """Its position in its type's definition, once there is one."""
 
 
 @node
@@ -117,7 +119,10 @@ class DataDefinition:
     name: str
     params: tuple[TypeVar, ...]
     constructors: tuple[Constructor, ...]
-    """A value's tag is the position of its constructor."""
+
+    def __post_init__(self) -> None:
+        for tag, constructor in enumerate(self.constructors):
+            object.__setattr__(constructor, "tag", tag)
 
     @property
     def type(self) -> DataType:

@@ -47,7 +47,7 @@ def _has_identity(x: object) -> bool:
     return isinstance(x, TypeVar | scalar.Expr) and x is not ANY
 
 
-def _label_and_parts(x: Any) -> tuple[Hashable, tuple[Any, ...]]:
+def _label_and_parts(x: Any) -> tuple[Any, tuple[Any, ...]]:
     match x:
         case Module(functions, types):
             return Module, (*sorted(functions.items()), *sorted(types.items()))

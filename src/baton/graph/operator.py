@@ -193,6 +193,11 @@ def _typing(op: Operator, types: tuple[Type, ...], attrs: Attrs) -> Typing:
     return Typing(forgetting(result, [ANY, *unknown]), tuple(kept), is_staged)
 
 
+def forget_typings() -> None:
+    """For when an operator's definition has changed."""
+    _typing.cache_clear()
+
+
 def _trace_primitive(op: Operator, types: Sequence[Type], attrs: Attrs) -> tuple[Type, bool]:
     def type_of(tensor: Tensor) -> Type:
         for extent in tensor.shape:

@@ -33,7 +33,7 @@ def effects_in(module: Module) -> dict[Node, Effect]:
     """For each node, the most that it and its operands do. Making a function does nothing."""
     nodes = list(walk(*module.functions.values()))
     uses = Counter(x for n in nodes for x in n.operands)
-    own = {
+    own: dict[Node, Effect] = {
         n: Effect.CHANGES if isinstance(n, RefWrite) else Effect.OBSERVES
         for n in nodes
         if isinstance(n, RefCreate | RefRead | RefWrite)

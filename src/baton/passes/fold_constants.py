@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from baton.base.errors import InputError
+from baton.base.node import post_order
 from baton.base.span import located
-from baton.graph import Call, Constant, Function, GetItem, Let, Node, Tuple, constant, transform, walk
+from baton.graph import Call, Constant, Function, GetItem, If, Let, Node, Tuple, constant, walk
 from baton.graph.reference import apply_operator
 from baton.graph.types import tensors_in
+from baton.passes.fuse import is_primitive
 
 LARGEST_GROWTH = 1 << 20
 """Bytes. A result that outgrows its operands by more is cheaper to compute than to store."""
@@ -18,16 +20,26 @@ _LARGEST_INTERPRETED = 1 << 12
 
 
 def fold_constants(function: Function) -> Function:
-    bound = {
-        n.var: n.value for n in walk(function.body) if isinstance(n, Let) and isinstance(n.value, Constant)
-    }
-    return function.with_body(transform(function.body, fold, bound))
+    """A variable bound to a constant gives way to it. Groups that are already fused are left alone."""
+    lets = [n for n in walk(function.body) if isinstance(n, Let) and n.var.type is n.value.type]
+    values: dict[Node, Node] = {let.var: let.value for let in lets}
+    done: dict[Node, Node] = {}
+    for n in post_order([function.body], lambda n: () if is_primitive(n) else n.operands):
+        if n in values:
+            done[n] = value if (value := done.get(values[n])) and _is_constant(value) else n
+        elif isinstance(n, Let) and n.var in values and _is_constant(done[n.value]):
+            done[n] = done[n.body]
+        else:
+            done[n] = n if is_primitive(n) else fold(n.with_operands(tuple([done[x] for x in n.operands])))
+    return function.with_body(done[function.body])
 
 
 def fold(n: Node) -> Node:
     """`n` as a constant, if its operands are and that is worthwhile."""
     if isinstance(n, GetItem) and isinstance(n.tuple, Tuple) and _is_constant(n.tuple):
         return n.tuple.fields[n.index]
+    if isinstance(n, If) and isinstance(n.condition, Constant) and n.then.type is n.otherwise.type:
+        return n.then if n.condition.value else n.otherwise
     if not (isinstance(n, Call) and all(map(_is_constant, n.args)) and _is_worthwhile(n)):
         return n
     try:

@@ -26,7 +26,7 @@ class Model:
 
     def __call__(self, /, *by_position: Any, **by_name: Any) -> Any:
         """Run on inputs given by position or name. One output comes back bare, several as a tuple."""
-        outputs = self._run(in_order(self._input_names, by_position, by_name))
+        outputs = self.run_in_order(in_order(self._input_names, by_position, by_name))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
@@ -34,10 +34,11 @@ class Model:
         if not isinstance(inputs, Mapping):
             problem = f"run takes a mapping from input names to arrays, not a {type(inputs).__name__}"
             raise InputError(problem, hint="call the model itself to pass inputs by position")
-        outputs = self._run(in_order(self._input_names, (), inputs))
+        outputs = self.run_in_order(in_order(self._input_names, (), inputs))
         return {spec.name: output for spec, output in zip(self.outputs, outputs, strict=True)}
 
-    def _run(self, values: Sequence[Any]) -> list[Array]:
+    def run_in_order(self, values: Sequence[Any]) -> list[Array]:
+        """Run on a list of all the inputs, and give a list of all the outputs."""
         arrays = checked_arrays(self.inputs, values)
         return owned(leaves(self._function(nested(self._params, arrays))), arrays)
 

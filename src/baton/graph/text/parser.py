@@ -76,7 +76,7 @@ def _parse(source: Source, start: str) -> Any:
     try:
         for token in source.tokens:
             parser.feed_token(token)
-        return parser.feed_eof(token)
+        return parser.feed_eof(token)  # type: ignore[no-untyped-call]
     except UnexpectedToken as error:
         found = "the end of the text" if error.token.type == "$END" else repr(str(error.token))
         span = source.span(token.start_pos or 0, token.end_pos or 0)

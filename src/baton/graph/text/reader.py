@@ -94,7 +94,7 @@ class Reader(TypeReader):
     # Definitions.
 
     def program(self, *parts: Any) -> Node | None:
-        return parts[0] and _value(parts[0])  # type: ignore[no-any-return]
+        return parts[0] and _value(parts[0])
 
     def global_function(self, name: Token, function: Function) -> None:
         if name in self._defined:

@@ -52,7 +52,7 @@ _TAPE = RefType(FuncType((), _NOTHING, ()))
 
 def with_backpropagators(module: Module, name: str) -> Module:
     function, lifter = module[name], _Lifter(module)
-    used = post_order([name], lambda each: [n.name for n in walk(module[each]) if isinstance(n, Global)])
+    used = post_order(_callees(function), lambda each: _callees(module[each]))
     functions = {lifter.name(each): lifter.global_function(module[each]) for each in used}
     types = {lifter.name(data.name): lifter.definition(data) for data in module.types.values()}
     with located(function.span):
@@ -62,7 +62,7 @@ def with_backpropagators(module: Module, name: str) -> Module:
         )
         tape = code.let(RefCreate(Function((), Tuple(()))))
         inputs = [code.let(_paired(code, param, param.type)) for param in params]
-        result = code.let(Apply(Global(lifter.name(name)), (tape, *inputs)))
+        result = code.let(Apply(lifter.global_function(function), (tape, *inputs)))
         for y, t in _floats(result, function.body.type):
             _accumulate(code, y, _filled_like(code.let(GetItem(y, 0), t), 1))
         code.let(Apply(RefRead(tape), ()))
@@ -70,6 +70,10 @@ def with_backpropagators(module: Module, name: str) -> Module:
         body = Tuple((_unpaired(code, result, function.body.type), Tuple(tuple(gradients))))
         entry = Function(tuple(params), under_lets(code, body))
     return Module({**module.functions, **functions, name: entry}, {**module.types, **types})
+
+
+def _callees(function: Function) -> list[str]:
+    return [n.name for n in walk(function) if isinstance(n, Global)]
 
 
 class _Code(list[tuple[Var, Node]]):

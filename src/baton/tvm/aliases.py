@@ -1,0 +1,28 @@
+"""TVM has several paths to many of its modules."""
+
+from __future__ import annotations
+
+import importlib
+
+from baton.tvm.importing import alias
+
+_MODULES = {
+    "nd": "runtime.ndarray",
+    "parser": "relay.parser",
+    "_ffi": "runtime.registry",
+    "_ffi.base": "error",
+    "ir.instrument": "instrument",
+    "ir.transform": "transform",
+    "relay.adt": "ir.adt",
+    "relay.expr": "ir.expr",
+    "relay.function": "ir.expr",
+    "relay.ty": "ir.type",
+    "relay.vm": "relay.backend.vm",
+    **{f"relay.{name}": f"relay.op.{name}" for name in ("annotation", "image", "nn", "random")},
+    **{f"relay.op.{name}": "relay.op.tensor" for name in ("algorithm", "reduce", "transform")},
+}
+
+
+def add_aliases() -> None:
+    for name, actual in _MODULES.items():
+        alias(name, importlib.import_module(f"baton.tvm.{actual}"))

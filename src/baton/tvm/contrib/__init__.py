@@ -1,0 +1,3 @@
+"""`tvm.contrib`."""
+
+from baton.tvm.contrib import graph_executor, utils

@@ -1,0 +1,126 @@
+"""`IRModule`: a variable that holds one of Baton's immutable modules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from baton import graph
+from baton.base.errors import did_you_mean
+from baton.base.span import here
+from baton.frontends.relay.library import standard_module
+from baton.tvm.error import TVMValueError
+from baton.tvm.ir.adt import TypeData
+from baton.tvm.ir.base import Face, face_of
+from baton.tvm.ir.expr import Function, GlobalVar, as_node, astext
+from baton.tvm.ir.type import GlobalTypeVar
+
+
+class IRModule(Face, of=graph.Module):
+    native: graph.Module
+
+    def __init__(
+        self, functions: Mapping[Any, Any] | None = None, type_definitions: Mapping[Any, Any] | None = None
+    ) -> None:
+        self.native = graph.Module()
+        for key, value in [*(type_definitions or {}).items(), *(functions or {}).items()]:
+            self[key] = value
+
+    @staticmethod
+    def from_expr(
+        expr: Any, functions: Mapping[Any, Any] | None = None, type_defs: Mapping[Any, Any] | None = None
+    ) -> IRModule:
+        mod = IRModule(functions, type_defs)
+        mod["main"] = expr
+        return mod
+
+    def __getitem__(self, key: Any) -> Any:
+        name = _name(key)
+        if isinstance(key, GlobalTypeVar) or (
+            name in self.native.types and name not in self.native.functions
+        ):
+            return TypeData.over(self.native.definition_of(name))
+        return Function.over(self.native[self.get_global_var(name).name_hint])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(value, TypeData):
+            self.native = replace(self.native, types={**self.native.types, _name(key): value.native})
+        else:
+            self.native = self.native.with_function(_name(key), as_function(as_node(value)))
+
+    def __delitem__(self, key: Any) -> None:
+        kept = {name: f for name, f in self.native.functions.items() if name != _name(key)}
+        self.native = replace(self.native, functions=kept)
+
+    def __contains__(self, key: Any) -> bool:
+        return _name(key) in (self.native.types if isinstance(key, GlobalTypeVar) else self.native.functions)
+
+    update_func = __setitem__
+
+    def update(self, other: IRModule | Mapping[Any, Any]) -> None:
+        added = (other if isinstance(other, IRModule) else IRModule(other)).native
+        self.native = graph.Module(
+            {**self.native.functions, **added.functions}, {**self.native.types, **added.types}
+        )
+
+    def clone(self) -> IRModule:
+        return IRModule.over(self.native)
+
+    def import_from_std(self, file_to_import: str) -> None:
+        self.update(IRModule.over(standard_module(file_to_import.removesuffix(".rly"))))
+
+    @property
+    def functions(self) -> dict[GlobalVar, Function]:
+        return {var: self[var] for var in self.get_global_vars()}
+
+    def functions_items(self) -> list[tuple[GlobalVar, Function]]:
+        return sorted(self.functions.items(), key=lambda item: item[0].name_hint)
+
+    @property
+    def type_definitions(self) -> dict[GlobalTypeVar, TypeData]:
+        return {var: self[var] for var in self.get_global_type_vars()}
+
+    def get_global_var(self, name: str) -> GlobalVar:
+        _require_among(name, self.native.functions, "function")
+        return GlobalVar.over(graph.Global(name, type=self.native[name].type))
+
+    def get_global_vars(self) -> list[GlobalVar]:
+        return list(map(self.get_global_var, self.native.functions))
+
+    def get_global_type_var(self, name: str) -> GlobalTypeVar:
+        _require_among(name, self.native.types, "type")
+        return GlobalTypeVar(name)
+
+    def get_global_type_vars(self) -> list[GlobalTypeVar]:
+        return list(map(GlobalTypeVar, self.native.types))
+
+    def get_type(self, name: str) -> tuple[Any, ...]:
+        return self.get_global_type_var(name), *face_of(self.native.types[name].constructors)
+
+    def astext(self, show_meta_data: bool = True, annotate: Callable[[Any], str] | None = None) -> str:
+        return astext(self.native, show_meta_data, annotate)
+
+    def __str__(self) -> str:
+        return str(self.native) + "\n"
+
+
+def as_function(n: graph.Node) -> graph.Function:
+    """The free variables of any other expression become parameters."""
+    return n if isinstance(n, graph.Function) else graph.Function(tuple(graph.free_vars(n)), n, span=n.span)
+
+
+def as_module(thing: Any) -> graph.Module:
+    """From a module, of TVM's kind or Baton's, or from an expression."""
+    native = thing.native if isinstance(thing, IRModule) else thing
+    return native if isinstance(native, graph.Module) else IRModule.from_expr(thing).native
+
+
+def _name(key: Any) -> str:
+    return key if isinstance(key, str) else str(key.name_hint)
+
+
+def _require_among(name: str, known: Mapping[str, Any], what: str) -> None:
+    if name not in known:
+        hint = did_you_mean(name, known) or f"it has {', '.join(known) or 'none'}"
+        raise TVMValueError(f"the module has no {what} {name!r}", span=here(), hint=hint)

@@ -1,0 +1,79 @@
+"""Comparing and saving IR."""
+
+from __future__ import annotations
+
+import difflib
+import itertools
+import json
+from typing import Any
+
+from baton import graph, scalar
+from baton.base.errors import FormatError, UnsupportedError
+from baton.frontends.relay.text import parse
+from baton.graph.equality import structurally_equal, structure_of
+from baton.graph.printer import text_of
+from baton.tvm.error import TVMValueError
+from baton.tvm.ir.base import face_of, unwrapped
+from baton.tvm.tir.expr import convert
+
+_JSON_VERSION = 1
+
+
+def _comparable(thing: Any) -> Any:
+    native = unwrapped(convert(thing))
+    return native.value if isinstance(native, scalar.Const) else native
+
+
+def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
+    a, b = _comparable(lhs), _comparable(rhs)
+    if isinstance(a, scalar.Expr) and not map_free_vars:
+        return a is b
+    return structurally_equal(a, b, map_free_vars)
+
+
+def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:
+    if not structural_equal(lhs, rhs, map_free_vars):
+        changes = difflib.unified_diff(
+            str(lhs).splitlines(), str(rhs).splitlines(), "lhs", "rhs", lineterm=""
+        )
+        notes = list(itertools.islice(changes, 60)) or [
+            "they print alike: their constants or free variables differ"
+        ]
+        raise TVMValueError("the two are not structurally equal", notes=notes)
+
+
+def structural_hash(node: Any, map_free_vars: bool = False) -> int:
+    return hash(tuple(structure_of(_comparable(node), map_free_vars)))
+
+
+def save_json(node: Any) -> str:
+    """A module, an expression or a type, as its Relay text inside JSON."""
+    native = unwrapped(node)
+    if not isinstance(native, graph.Module | graph.Node | graph.Type):
+        raise UnsupportedError(f"only a Relay module, expression or type can be saved, not {node!r}")
+    kind = (
+        "module"
+        if isinstance(native, graph.Module)
+        else "type"
+        if isinstance(native, graph.Type)
+        else "expression"
+    )
+    root = graph.Var("x", type=native) if isinstance(native, graph.Type) else native
+    return json.dumps(
+        {"format": "baton", "version": _JSON_VERSION, "kind": kind, "text": text_of(root, metadata=True)}
+    )
+
+
+def load_json(json_str: str) -> Any:
+    try:
+        saved = json.loads(json_str)
+        kind, text, is_readable = saved["kind"], saved["text"], saved["version"] <= _JSON_VERSION
+    except (ValueError, LookupError, TypeError):
+        hint = "from TVM, bring a module as text: `mod.astext(show_meta_data=True)`"
+        raise FormatError("this is not JSON that Baton's save_json wrote", hint=hint) from None
+    if not is_readable:
+        raise FormatError(f"this JSON has format version {saved['version']}", hint="upgrade Baton")
+    parsed = parse(text, "<json>")
+    if kind == "module" or parsed.expression is None:
+        return face_of(parsed.module)
+    return face_of(parsed.expression.type if kind == "type" else parsed.expression)

@@ -1,0 +1,20 @@
+"""`relay.vm`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from baton.tvm.relay.build_module import library_of, prepared
+from baton.tvm.runtime.vm import Executable
+
+
+def compile(
+    mod: Any, target: Any = None, target_host: Any = None, params: Mapping[str, Any] | None = None
+) -> Executable:
+    """`main` can be invoked, and so can each other function that has no type parameters."""
+    module = prepared(mod, params)
+    others = [name for name, f in module.functions.items() if name != "main" and not f.type_params]
+    return Executable(
+        library_of(module, target, ["main", *others] if "main" in module.functions or not others else others)
+    )

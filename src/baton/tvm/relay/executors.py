@@ -1,0 +1,110 @@
+"""`create_executor`: evaluate an expression, by the interpreter or compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from baton import graph
+from baton.base.errors import ShapeError
+from baton.base.span import here
+from baton.compiler.interface import signature_of
+from baton.compiler.reference import checked_interpreter
+from baton.passes.dead_code import remove_unused_functions
+from baton.runtime.arguments import in_order
+from baton.tvm.error import TVMValueError
+from baton.tvm.ir.expr import Expr, as_node, const
+from baton.tvm.ir.module import IRModule, as_module
+from baton.tvm.relay.backend.interpreter import interpreted
+from baton.tvm.relay.build_module import library_of, prepared
+from baton.tvm.relay.transform.standard import typed
+from baton.tvm.runtime.arguments import arguments_for
+from baton.tvm.runtime.container import ADT, shown
+from baton.tvm.runtime.devices import existing
+
+_KINDS = ("debug", "graph", "vm", "aot")
+_ENTRY = "the expression"
+
+
+class Executor:
+    def __init__(self, kind: str, mod: Any, target: Any, params: Mapping[str, Any] | None) -> None:
+        self._kind, self.mod, self.target, self._params = kind, mod, target, params
+
+    def evaluate(self, expr: Any = None, binds: Mapping[Any, Any] | None = None) -> Any:
+        """A function gives a callable, and any other expression its value."""
+        module = prepared(self.mod, self._params) if self._params else as_module(self.mod)
+        root = graph.Global("main") if expr is None else as_node(expr)
+        root = graph.substitute(root, {as_node(var): as_node(x) for var, x in (binds or {}).items()})
+        function = module[root.name] if isinstance(root, graph.Global) else root
+        if isinstance(function, graph.Function):
+            if function.type_params:
+                return lambda *args, **named: self._specialised(module, root, function, args, named)
+            return self._callable(module, function)
+        if free := graph.free_vars(root):
+            raise ShapeError(
+                f"%{free[0].name} has no value", span=free[0].span, hint="evaluate a function of it"
+            )
+        result = typed(module.with_function(_ENTRY, graph.Function((), root)))[_ENTRY].body.type
+        if not isinstance(result, graph.FuncType):
+            return self._callable(module, graph.Function((), root))()
+        params = tuple([graph.Var(f"arg{i}", type=t) for i, t in enumerate(result.params)])
+        return self._callable(module, graph.Function(params, graph.Apply(root, params)))
+
+    def _specialised(
+        self,
+        module: graph.Module,
+        root: graph.Node,
+        function: graph.Function,
+        args: Any,
+        named: Mapping[str, Any],
+    ) -> Any:
+        """A generic function takes its types from each call's arguments."""
+        values = in_order([param.name for param in function.params], args, named)
+        return self._callable(
+            module, graph.Function((), graph.Apply(root, tuple(map(_as_expression, values))))
+        )()
+
+    def _callable(self, module: graph.Module, function: graph.Function) -> Callable[..., Any]:
+        name = next((name for name, known in module.functions.items() if known is function), _ENTRY)
+        module = typed(remove_unused_functions(module.with_function(name, function), [name]))
+        signature = signature_of(module[name])
+        if self._kind == "debug":
+            interpreter = checked_interpreter(module, name)
+            return lambda *args, **named: interpreted(
+                interpreter.call(name, arguments_for(signature, module, name, args, named)), module
+            )
+        machine = library_of(module, self.target, [name]).model.machine
+
+        def run(*args: Any, **named: Any) -> Any:
+            result = machine.call(signature, arguments_for(signature, module, name, args, named))
+            return shown(result) if self._kind == "vm" else _as_lists(result)
+
+        return run
+
+
+def _as_expression(value: Any) -> graph.Node:
+    if isinstance(value, tuple | list | ADT):
+        constructor = getattr(value, "constructor", None)
+        fields = tuple(map(_as_expression, value))
+        return graph.Apply(as_node(constructor), fields) if constructor else graph.Tuple(fields)
+    return as_node(value if isinstance(value, Expr) else const(value, getattr(value, "dtype", None)))
+
+
+def _as_lists(value: Any) -> Any:
+    return list(map(_as_lists, value)) if isinstance(value, tuple) else shown(value)
+
+
+def create_executor(
+    kind: str = "debug",
+    mod: Any = None,
+    device: Any = None,
+    target: Any = "llvm",
+    params: Mapping[str, Any] | None = None,
+    ctx: Any = None,
+) -> Executor:
+    if kind not in _KINDS:
+        raise TVMValueError(
+            f"there is no executor {kind!r}", span=here(), hint=f"they are {', '.join(_KINDS)}"
+        )
+    existing(device or ctx)
+    return Executor(kind, IRModule() if mod is None else mod, target, params)

@@ -1,0 +1,17 @@
+"""`relay.transform`."""
+
+from baton.tvm.relay.transform.language import (
+    DeadCodeElimination,
+    EliminateCommonSubexpr,
+    FirstOrderGradient,
+    InferType,
+    InferTypeLocal,
+    PartialEvaluate,
+    RemoveUnusedFunctions,
+    ToANormalForm,
+    ToBasicBlockNormalForm,
+    ToGraphNormalForm,
+    gradient,
+)
+from baton.tvm.relay.transform.standard import FunctionPass, function_pass
+from baton.tvm.transform import ModulePass, Pass, PassContext, PassInfo, Sequential, module_pass

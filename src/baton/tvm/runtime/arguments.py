@@ -1,0 +1,90 @@
+"""From the values that a TVM script passes to those that Baton's executors take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from baton.base.errors import InputError
+from baton.base.node import Steps, each, trampoline
+from baton.base.span import here
+from baton.compiler.interface import spec_of
+from baton.graph import DataType, Module, RefType, TensorType, TupleType, Type, evaluate
+from baton.graph.types import map_type
+from baton.runtime.arguments import checked_arrays, in_order, nested
+from baton.runtime.program import Signature
+from baton.runtime.values import Data, Reference
+from baton.tvm.runtime.container import ADT, RefValue, shown
+
+
+def arguments_for(
+    signature: Signature,
+    source: Module | None,
+    name: str,
+    by_position: Sequence[Any],
+    by_name: Mapping[str, Any],
+) -> list[Any]:
+    """Checked all the way down, since native code trusts them. That takes the `source` module's types."""
+    tensors: list[Any] = []
+
+    def gather(description: Any, value: Any, label: str) -> None:
+        if isinstance(description, int):
+            tensors.append(_plain(value, source))
+        elif description is not None:
+            for part, field in zip(description, _fields(value, len(description), label), strict=True):
+                gather(part, field, label)
+
+    given = list(
+        zip(signature.params, in_order(signature.names, by_position, by_name), signature.names, strict=True)
+    )
+    for description, value, label in given:
+        gather(description, value, label)
+    arrays = checked_arrays(signature.inputs, tensors)
+    return [
+        trampoline(_converted(value, source[name].params[position].type, source, label))
+        if source and not _is_tensors(description)
+        else nested(description, arrays)
+        for position, (description, value, label) in enumerate(given)
+    ]
+
+
+def _is_tensors(description: Any) -> bool:
+    return all(map(_is_tensors, description)) if isinstance(description, tuple) else description is not None
+
+
+def _plain(value: Any, source: Module | None) -> Any:
+    """A closed Relay expression stands for its value, and a NumPy scalar for a Python number."""
+    if hasattr(value, "as_baton"):
+        return evaluate(value.as_baton(), module=source)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _fields(value: Any, count: int, label: str) -> Sequence[Any]:
+    value = _plain(value, None)
+    if not isinstance(value, tuple | list | ADT) or len(value) != count:
+        raise InputError(f"the input {label!r} needs {count} fields where it has {value!r}", span=here())
+    return value
+
+
+def _converted(value: Any, t: Type | None, source: Module, label: str) -> Steps[Any]:
+    value = _plain(value, source)
+    value = shown(value) if isinstance(value, Data | Reference) else value
+    if isinstance(t, TensorType):
+        return checked_arrays([spec_of(label, t)], [value])[0]
+    if isinstance(t, TupleType):
+        parts = zip(_fields(value, len(t.fields), label), t.fields, strict=True)
+        return (yield from each(_converted(*part, source, label) for part in parts))
+    if isinstance(t, RefType) and isinstance(value, RefValue):
+        return Reference((yield _converted(value.value, t.value, source, label)))
+    if isinstance(t, DataType) and isinstance(value, ADT):
+        data = source.definition_of(t.name)
+        if value.tag in range(len(data.constructors)):
+            constructor, known = (
+                data.constructors[value.tag],
+                dict[Type, Type](zip(data.params, t.args, strict=True)),
+            )
+            types = map_type(TupleType(constructor.fields), lambda part: known.get(part, part))
+            return Data(value.tag, constructor.name, (yield _converted(value, types, source, label)))
+    raise InputError(f"the input {label!r} needs a {t} where it has {value!r}", span=here())

@@ -1,0 +1,139 @@
+"""A compiled Relay program. The graph executor and the virtual machine are two ways to call the same one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from baton.base.errors import InputError, did_you_mean
+from baton.base.span import here
+from baton.frontends.relay.params import decode_params
+from baton.graph import Module as Graph
+from baton.runtime import archive
+from baton.runtime.model import NativeModel
+from baton.runtime.program import Program
+from baton.tvm.runtime.devices import existing
+from baton.tvm.runtime.module import BenchmarkResult, Module, timed
+from baton.tvm.runtime.ndarray import NDArray, empty
+
+
+class Library(Module):
+    def __init__(
+        self, program: Program, name: str = "default", source: Graph | None = None, llvm_ir: str = ""
+    ) -> None:
+        """`source` is the typed module. It is not saved, and neither is the LLVM IR."""
+        self.model, self.entry_name = NativeModel(program), name
+        self.source, self._llvm_ir = source, llvm_ir
+
+    def functions(self) -> dict[str, Callable[..., Any]]:
+        return dict.fromkeys(["default", self.entry_name], lambda *devices: GraphRunner(self, devices))
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        # The name that a program was built under is not saved, so a loaded one answers to any.
+        return super().__getitem__(name if self.source else "default")
+
+    def get_source(self, fmt: str = "") -> str:
+        return self._llvm_ir
+
+    def export_library(self, file_name: str | os.PathLike[str], *_: object, **__: object) -> None:
+        self.model.save(file_name)
+
+
+class GraphRunner(Module):
+    """It keeps inputs and outputs between calls. An input that has not been set is zeros."""
+
+    def __init__(self, library: Library, device: Any) -> None:
+        self._device, self._model = existing(device), library.model
+        self._names = [spec.name for spec in self._model.inputs]
+        self._inputs = [
+            empty(spec.shape, spec.dtype, self._device) if _is_static(spec.shape) else None
+            for spec in self._model.inputs
+        ]
+        self._outputs: list[NDArray] | None = None
+
+    def functions(self) -> dict[str, Callable[..., Any]]:
+        names = (
+            "set_input run get_input get_output get_num_inputs get_num_outputs get_input_index load_params"
+        )
+        return {name: getattr(self, name) for name in names.split()}
+
+    def set_input(self, key: str | int | None = None, value: Any = None, /, **params: Any) -> None:
+        """An unknown keyword is ignored: it is usually a weight that has been compiled in."""
+        key, value = (
+            (params.pop("key"), params.pop("value")) if {"key", "value"} <= params.keys() else (key, value)
+        )
+        known = [(name, x) for name, x in params.items() if name in self._names]
+        for name, x in known if key is None else [(key, value), *known]:
+            spec, given = self._model.inputs[position := self._position(name)], np.asarray(x)
+            if not _is_static(spec.shape):
+                self._inputs[position] = empty(given.shape, spec.dtype, self._device)
+            elif given.shape != spec.shape or (isinstance(x, NDArray) and given.dtype != spec.dtype):
+                problem = f"the input must be {spec}, but is {given.dtype}{list(given.shape)}"
+                raise InputError(problem, span=here())
+            self.get_input(position).copyfrom(x)
+
+    def run(self, **input_dict: Any) -> None:
+        if input_dict:
+            self.set_input(**input_dict)
+        results = self._model.run_in_order([self.get_input(i).data for i in range(len(self._names))])
+        self._outputs = [NDArray(x, self._device) for x in results]
+
+    def get_input(self, index: str | int, out: NDArray | None = None) -> NDArray:
+        if (found := self._inputs[position := self._position(index)]) is None:
+            raise InputError(f"the input {self._names[position]!r} has not been set", span=here())
+        return out.copyfrom(found) if out else found
+
+    def get_output(self, index: int, out: NDArray | None = None) -> NDArray:
+        if self._outputs is None:
+            raise InputError("there is no output yet", span=here(), hint="call `run` first")
+        if index not in range(len(self._outputs)):
+            raise InputError(f"there is no output {index!r}; there are {len(self._outputs)}", span=here())
+        return out.copyfrom(self._outputs[index]) if out else self._outputs[index]
+
+    def get_num_inputs(self) -> int:
+        return len(self._names)
+
+    def get_num_outputs(self) -> int:
+        return len(self._model.outputs)
+
+    def get_input_index(self, name: str) -> int:
+        return self._names.index(name) if name in self._names else -1
+
+    def get_input_info(self) -> tuple[dict[str, Any], dict[str, str]]:
+        specs = self._model.inputs
+        return {x.name: x.shape for x in specs}, {x.name: x.dtype.name for x in specs}
+
+    def load_params(self, params_bytes: bytes | bytearray) -> None:
+        self.set_input(**decode_params(params_bytes))
+
+    def benchmark(
+        self,
+        device: object = None,
+        func_name: str = "run",
+        repeat: int = 5,
+        number: int = 5,
+        min_repeat_ms: float | None = None,
+        end_to_end: bool = False,
+        **inputs: Any,
+    ) -> BenchmarkResult:
+        self.set_input(**inputs)
+        return timed(
+            (lambda: self.run(**inputs)) if end_to_end else self[func_name], number, repeat, min_repeat_ms
+        )
+
+    def _position(self, key: Any) -> int:
+        if key not in (self._names if isinstance(key, str) else range(len(self._names))):
+            problem = f"there is no input {key!r}; the inputs are {', '.join(map(repr, self._names))}"
+            raise InputError(problem, span=here(), hint=did_you_mean(str(key), self._names))
+        return self._names.index(key) if isinstance(key, str) else int(key)
+
+
+def _is_static(shape: tuple[int | str, ...]) -> bool:
+    return all(isinstance(extent, int) for extent in shape)
+
+
+def load_module(path: str | os.PathLike[str], fmt: str = "") -> Module:
+    return Library(archive.read(path))

@@ -1,0 +1,95 @@
+"""TVM's arrays, over NumPy's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from baton.base.dtype import Array, dtype_of
+from baton.base.span import here
+from baton.tvm.error import TVMValueError
+from baton.tvm.runtime.devices import Device, cpu, cuda, existing
+
+__all__ = ["Device", "NDArray", "array", "cpu", "cuda", "empty", "from_dlpack"]
+
+
+class NDArray:
+    def __init__(self, data: Array, device: Device | None = None) -> None:
+        """It takes over `data`, which is contiguous."""
+        self.data, self.device = data, device or cpu()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @property
+    def dtype(self) -> str:
+        return self.data.dtype.name
+
+    @property
+    def ctx(self) -> Device:
+        return self.device
+
+    context = ctx
+
+    def numpy(self) -> Array:
+        return self.data.copy()
+
+    asnumpy = numpy
+
+    def copyfrom(self, source_array: Any) -> NDArray:
+        """A NumPy array is cast."""
+        source = np.asarray(source_array)
+        if source.shape != self.shape or (
+            isinstance(source_array, NDArray) and source.dtype != self.data.dtype
+        ):
+            problem = f"cannot copy {source.dtype}{list(source.shape)} into {self.dtype}{list(self.shape)}"
+            raise TVMValueError(problem, span=here())
+        np.copyto(self.data, source, casting="unsafe")
+        return self
+
+    def copyto(self, target: NDArray | Device) -> NDArray:
+        return target.copyfrom(self) if isinstance(target, NDArray) else array(self, target)
+
+    def same_as(self, other: object) -> bool:
+        return isinstance(other, NDArray) and other.data is self.data
+
+    def __setitem__(self, where: Any, value: Any) -> None:
+        self.data[where] = np.asarray(value)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.data, dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.data.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.data.__dlpack_device__()
+
+    def __str__(self) -> str:
+        return str(self.data)
+
+    def __repr__(self) -> str:
+        return f"<tvm.nd.NDArray shape={self.shape}, {self.device}>\n{self.data!r}"
+
+
+def dtype_name(dtype: Any) -> str:
+    """From a name, a NumPy dtype or a scalar type. As in TVM, `int` and `float` have 32 bits."""
+    name = dtype if isinstance(dtype, str) else getattr(dtype, "name", None) or np.dtype(dtype).name
+    return {"int": "int32", "uint": "uint32", "float": "float32", "uint1": "bool"}.get(name, name)
+
+
+def array(arr: Any, device: Device | None = None, ctx: Device | None = None) -> NDArray:
+    data = np.asarray(arr)
+    return NDArray(np.array(data, dtype_of(data.dtype).numpy, order="C"), existing(device or ctx))
+
+
+def empty(
+    shape: Any, dtype: Any = "float32", device: Device | None = None, ctx: Device | None = None
+) -> NDArray:
+    return NDArray(np.zeros(shape, dtype_of(dtype_name(dtype)).numpy), existing(device or ctx))
+
+
+def from_dlpack(tensor: Any) -> NDArray:
+    return NDArray(np.from_dlpack(tensor))

@@ -1,0 +1,109 @@
+"""The virtual machine's interface."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from baton.base.errors import InputError
+from baton.base.span import here
+from baton.runtime import archive
+from baton.runtime.memory import aligned_bytes
+from baton.tvm.runtime.arguments import arguments_for
+from baton.tvm.runtime.container import shown
+from baton.tvm.runtime.devices import existing
+from baton.tvm.runtime.library import Library
+from baton.tvm.runtime.module import BenchmarkResult, Module, timed
+
+
+class Executable:
+    def __init__(self, mod: Library) -> None:
+        self.mod = self.module = self.lib = mod
+
+    def save(self) -> tuple[bytearray, Library]:
+        """Each of the two is the whole program."""
+        archive.write_to(self.mod.model.program, file := io.BytesIO())
+        return bytearray(file.getbuffer()), self.mod
+
+    @staticmethod
+    def load_exec(bytecode: bytes | bytearray, lib: Library | None = None) -> Executable:
+        (contents := aligned_bytes(len(bytecode)))[:] = np.frombuffer(bytecode, np.uint8)
+        program = archive.read_from(io.BytesIO(bytecode), contents, "the bytecode")
+        is_same = (
+            lib is not None
+            and lib.model.program.routines == program.routines
+            and lib.model.program.code == program.code
+        )
+        return Executable(Library(program, source=lib.source if lib and is_same else None))
+
+    @property
+    def globals(self) -> list[str]:
+        return [routine.name for routine in self.mod.model.program.routines]
+
+    @property
+    def bytecode(self) -> str:
+        return "\n".join(
+            line
+            for routine in self.mod.model.program.routines
+            for line in [
+                f"{routine.name}:",
+                *(f"{i:4} {name} {rest}" for i, (name, *rest) in enumerate(routine.code)),
+            ]
+        )
+
+    def get_function_params(self, func_name: str) -> list[str]:
+        return list(self.mod.model.machine.entry(func_name).names)
+
+
+class VirtualMachine(Module):
+    def __init__(
+        self, exe: Executable | Library, device: Any = None, memory_cfg: object = None, ctx: Any = None
+    ) -> None:
+        existing(device or ctx)
+        self._library, self.module = exe.mod if isinstance(exe, Executable) else exe, self
+        self._machine = self._library.model.machine
+        self._inputs: dict[str, list[Any]] = {}
+        self._result: Any = None
+
+    def functions(self) -> dict[str, Callable[..., Any]]:
+        return {name: getattr(self, name) for name in ("invoke", "invoke_stateful", "set_input")}
+
+    def set_input(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
+        entry = self._machine.entry(func_name)
+        self._inputs[func_name] = arguments_for(entry, self._library.source, func_name, args, kwargs)
+
+    def invoke(self, func_name: str, /, *args: Any, **kwargs: Any) -> Any:
+        self.invoke_stateful(func_name, *args, **kwargs)
+        return shown(self._result)
+
+    def run(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.invoke("main", *args, **kwargs)
+
+    def invoke_stateful(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
+        if args or kwargs or func_name not in self._inputs:
+            self.set_input(func_name, *args, **kwargs)
+        self._result = self._machine.call(self._machine.entry(func_name), self._inputs[func_name])
+
+    def get_outputs(self) -> list[Any]:
+        if self._result is None:
+            raise InputError("there are no outputs yet", span=here(), hint="call `invoke_stateful` first")
+        return list(map(shown, self._result if isinstance(self._result, tuple) else [self._result]))
+
+    def benchmark(
+        self,
+        device: object,
+        *args: Any,
+        func_name: str = "main",
+        repeat: int = 5,
+        number: int = 5,
+        min_repeat_ms: float | None = None,
+        end_to_end: bool = False,
+        **kwargs: Any,
+    ) -> BenchmarkResult:
+        self.invoke_stateful(func_name, *args, **kwargs)
+        if end_to_end:
+            return timed(lambda: self.invoke(func_name, *args, **kwargs), number, repeat, min_repeat_ms)
+        return timed(lambda: self.invoke_stateful(func_name), number, repeat, min_repeat_ms)

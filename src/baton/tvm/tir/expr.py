@@ -1,0 +1,216 @@
+"""TVM's scalar expressions, over Baton's. Here `==` builds a comparison, and an index shows as an int32."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from baton import scalar
+from baton.base.dtype import dtype_of, index
+from baton.base.errors import ShapeError
+from baton.base.span import here
+from baton.graph import ANY
+from baton.scalar import Op
+from baton.scalar.build import unify
+from baton.tvm.error import TVMValueError
+from baton.tvm.runtime.ndarray import dtype_name
+
+truncating_division = ContextVar("truncating_division", default=False)
+"""Whether `/` is allowed on integers, as it was under the old spellings."""
+
+_INDEX_TYPES = ("int32", "int64")
+
+
+def _divide(a: scalar.Operand, b: scalar.Operand) -> scalar.Expr:
+    if unify(a, b)[0].dtype.is_float:
+        return scalar.apply(Op.DIV, a, b)
+    if not truncating_division.get():
+        hint = "write `//` to round down, or `tir.truncdiv` to round towards zero"
+        raise ShapeError("`/` does not say how to round a quotient of integers", span=here(), hint=hint)
+    return scalar.apply(Op.TRUNCDIV, a, b)
+
+
+def _binary(how: Op | Callable[[Any, Any], scalar.Expr], swapped: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        if not isinstance(other, PrimExpr | int | float | np.number | np.bool_):
+            return NotImplemented
+        a, b = (other, self) if swapped else (self, other)
+        result = scalar.apply(how, native(a), native(b)) if isinstance(how, Op) else how(native(a), native(b))
+        return prim(result, a, b)
+
+    return method
+
+
+class PrimExpr:
+    __array_priority__ = 100
+
+    expr: scalar.Expr
+    dtype: str
+
+    def __repr__(self) -> str:
+        return str(self.expr)
+
+    def __hash__(self) -> int:
+        return hash(self.expr)
+
+    def __bool__(self) -> bool:
+        """`a == b` in a Python condition asks whether they are the same, as a dictionary does."""
+        if isinstance(self.expr, scalar.Prim) and self.expr.op in (Op.EQ, Op.NE):
+            return (self.expr.args[0] is self.expr.args[1]) == (self.expr.op is Op.EQ)
+        if isinstance(self.expr, scalar.Const):
+            return bool(self.expr)
+        hint = "write `te.all`, `te.any` and `te.if_then_else` for `and`, `or` and `if`"
+        raise TVMValueError(f"the value of `{self}` is not known while compiling", span=here(), hint=hint)
+
+    def __neg__(self) -> Any:
+        return prim(-self.expr, self)
+
+    def __abs__(self) -> Any:
+        return prim(abs(self.expr), self)
+
+    def __invert__(self) -> Any:
+        return prim(~self.expr, self)
+
+    def astype(self, dtype: Any, span: object = None) -> Any:
+        name = dtype_name(dtype)
+        is_still_an_index = self.expr.dtype is index and name in _INDEX_TYPES
+        return _wrapped(self.expr if is_still_an_index else self.expr.cast(dtype_of(name)), name)
+
+    def same_as(self, other: object) -> bool:
+        return isinstance(other, PrimExpr) and other.expr is self.expr
+
+    def as_baton(self) -> scalar.Expr:
+        return self.expr
+
+    __add__, __radd__ = _binary(Op.ADD), _binary(Op.ADD, True)
+    __sub__, __rsub__ = _binary(Op.SUB), _binary(Op.SUB, True)
+    __mul__, __rmul__ = _binary(Op.MUL), _binary(Op.MUL, True)
+    __truediv__, __rtruediv__ = _binary(_divide), _binary(_divide, True)
+    __floordiv__, __rfloordiv__ = _binary(Op.FLOORDIV), _binary(Op.FLOORDIV, True)
+    __mod__, __rmod__ = _binary(Op.FLOORMOD), _binary(Op.FLOORMOD, True)
+    __pow__, __rpow__ = _binary(Op.POW), _binary(Op.POW, True)
+    __and__, __rand__ = _binary(Op.AND), _binary(Op.AND, True)
+    __or__, __ror__ = _binary(Op.OR), _binary(Op.OR, True)
+    __xor__, __rxor__ = _binary(Op.XOR), _binary(Op.XOR, True)
+    __lshift__, __rlshift__ = _binary(Op.SHL), _binary(Op.SHL, True)
+    __rshift__, __rrshift__ = _binary(Op.SHR), _binary(Op.SHR, True)
+    __lt__, __gt__ = _binary(Op.LT), _binary(Op.LT, True)
+    __le__, __ge__ = _binary(Op.LE), _binary(Op.LE, True)
+    __eq__ = equal = _binary(Op.EQ)
+    __ne__ = _binary(Op.NE)
+
+
+class _Literal(PrimExpr):
+    @property
+    def value(self) -> Any:
+        assert isinstance(self.expr, scalar.Const)
+        return self.expr.value
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class IntImm(_Literal, int):  # type: ignore[misc]
+    """It is a Python integer too, so a shape can be handed to NumPy as it is."""
+
+    def __new__(cls, dtype: Any, value: Any, span: object = None) -> IntImm:
+        name = dtype_name(dtype)
+        literal = scalar.const(operator.index(value), index if name in _INDEX_TYPES else dtype_of(name))
+        self = int.__new__(cls, literal.value)
+        self.expr, self.dtype = literal, name
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return IntImm, (self.dtype, self.value)
+
+
+class FloatImm(_Literal):
+    def __init__(self, dtype: Any, value: Any, span: object = None) -> None:
+        self.dtype = dtype_name(dtype)
+        self.expr = scalar.const(value, dtype_of(self.dtype))
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+
+class Var(PrimExpr):
+    def __init__(self, name: str = "tindex", dtype: Any = "int32", span: object = None) -> None:
+        self.dtype = dtype_name(dtype)
+        self.expr = scalar.Var(name, index if self.dtype in _INDEX_TYPES else dtype_of(self.dtype))
+
+    @property
+    def name(self) -> str:
+        assert isinstance(self.expr, scalar.Var)
+        return self.expr.name
+
+
+class SizeVar(Var):
+    pass
+
+
+class Any_(PrimExpr):
+    """An extent that is not known until the program runs."""
+
+    def __init__(self, span: object = None) -> None:
+        self.expr, self.dtype = ANY, "int32"
+
+
+def prim(e: scalar.Expr | int, *sources: object) -> Any:
+    """Baton's expression as TVM's. An index shows as the widest of the `sources` that it was made from."""
+    e = scalar.as_expr(e)
+    is_wide = any(getattr(x, "dtype", None) == "int64" for x in sources if isinstance(x, PrimExpr))
+    is_wide = is_wide or (isinstance(e, scalar.Const) and not e.dtype.is_float and abs(e.value) >= 2**31)
+    return _wrapped(e, _INDEX_TYPES[is_wide] if e.dtype is index else e.dtype.name)
+
+
+def _wrapped(e: scalar.Expr, dtype: str) -> Any:
+    if isinstance(e, scalar.Const):
+        return (FloatImm if e.dtype.is_float else IntImm)(dtype, e.value)
+    result = object.__new__(Any_ if e is ANY else Var if isinstance(e, scalar.Var) else PrimExpr)
+    result.expr, result.dtype = e, dtype
+    return result
+
+
+def native(value: Any) -> Any:
+    """TVM's expression as Baton's. A Python number stays one, so that it is exact beside any type."""
+    if isinstance(value, PrimExpr):
+        return value.expr
+    if hasattr(value, "asobject"):
+        return native(value.asobject())
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def native_value(value: Any) -> scalar.Expr:
+    """As data rather than as a position: an index takes the type that it shows."""
+    shown = convert(value.asobject() if hasattr(value, "asobject") else value)
+    if not isinstance(shown, PrimExpr):
+        raise ShapeError(f"expected a number or a scalar expression, not {value!r}", span=here())
+    return shown.expr.cast(dtype_of(shown.dtype))
+
+
+def native_shape(shape: Any) -> tuple[scalar.Extent, ...]:
+    extents = shape if isinstance(shape, list | tuple | np.ndarray) else [shape]
+    return tuple([scalar.as_extent(native(n)) for n in extents])
+
+
+def const(value: Any, dtype: Any = None, span: object = None) -> Any:
+    value = value.value if isinstance(value, _Literal) else native(value)
+    if dtype is None:
+        return prim(scalar.as_expr(value))
+    return FloatImm(dtype, value) if dtype_of(dtype_name(dtype)).is_float else IntImm(dtype, int(value))
+
+
+def convert(value: Any, span: object = None) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(convert, value))
+    if isinstance(value, Mapping):
+        return {key: convert(item) for key, item in value.items()}
+    is_number = isinstance(value, int | float | np.number | np.bool_) and not isinstance(value, PrimExpr)
+    return const(value) if is_number else value
