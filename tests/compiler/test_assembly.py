@@ -1,5 +1,6 @@
 """The arena, shared kernels and the cache of object files."""
 
+import functools
 import itertools
 import random
 
@@ -98,3 +99,15 @@ def test_the_cache_keeps_to_its_limit(compilations, tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "LARGEST_CACHE", entry.stat().st_size * 5 // 2)
     assert [compilations(factor) for factor in (3, 5, 7)] == [2, 3, 4]
     assert len(list((tmp_path / "cache").iterdir())) == 2
+
+
+def test_a_chain_of_undecided_broadcasts():
+    params = [graph.Var(f"x{i}", type=f32[graph.ANY, graph.ANY]) for i in range(4)]
+    model = baton.compile(graph.Module.of(params, functools.reduce(ops.add, params)))
+    numbers = np.random.default_rng(0)
+    for rows, columns in [(3, 37), (0, 2)]:
+        for shapes in itertools.product([(1, 1), (rows, 1), (1, columns), (rows, columns)], repeat=4):
+            inputs = [numbers.standard_normal(shape, np.float32) for shape in shapes]
+            assert_same(model(*inputs), sum(inputs))
+    with pytest.raises(baton.InputError, match="do not broadcast"):
+        model(*(np.ones((n, 1), np.float32) for n in (2, 1, 1, 3)))

@@ -19,6 +19,7 @@ from baton.base.errors import blaming
 from baton.base.node import post_order
 from baton.base.span import Span
 from baton.compiler import cache
+from baton.compiler.broadcast_extents import name_broadcast_extents
 from baton.compiler.interface import signature_of
 from baton.compiler.memory import Slot, plan_memory
 from baton.compiler.options import Options
@@ -50,7 +51,7 @@ class _Written:
 
     name: str
     symbol: str
-    scalars: Sequence[scalar.Var]
+    scalars: Sequence[scalar.Expr]
     faults: Sequence[Fault]
 
 
@@ -85,7 +86,7 @@ class Assembler:
         }
         slots = plan_memory([(reads[step], writes[step]) for step in steps], temporaries)
         kernels = [self._kernel_for(_group_of(step), done, len(steps)) for done, step in enumerate(steps, 1)]
-        private: list[Slot | scalar.Var] = [
+        private: list[Slot | scalar.Expr] = [
             *slots.values(),
             *(symbol for k in kernels for symbol in k.scalars),
         ]
@@ -151,10 +152,11 @@ class Assembler:
 
     def _write(self, kernel: Kernel) -> _Written:
         with blaming(f"generating code for {kernel.name}"):
+            kernel, values = name_broadcast_extents(kernel)
             symbol, faults = write_kernel(
                 self._text, prepare(kernel, self._options.target, self._options.verify)
             )
-        return _Written(kernel.name, symbol, kernel.scalars, faults)
+        return _Written(kernel.name, symbol, [values.get(x, x) for x in kernel.scalars], faults)
 
 
 def _data_operands(n: Node) -> Sequence[Node]:

@@ -21,7 +21,7 @@ from baton.scalar import Buffer, Expr
 
 
 def prologue_of(
-    written: Function, fused: Function, layout: CallLayout, words: Mapping[Slot | scalar.Var, int]
+    written: Function, fused: Function, layout: CallLayout, words: Mapping[Slot | Expr, int]
 ) -> Kernel:
     """`words` says where to leave each slot's address and each symbol's value."""
     b, call = Builder(), Buffer("call", [layout.private + len(words)], int64)

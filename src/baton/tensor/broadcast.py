@@ -19,11 +19,11 @@ def broadcast_shapes(*shapes: Sequence[Extent]) -> tuple[Extent, ...]:
     def join(a: Extent, b: Extent) -> Extent:
         if a == b or b == 1 or a == 1:
             return b if a == 1 else a
-        members = _members(a) | _members(b)
-        if members in (_members(a), _members(b)):
-            return a if members == _members(a) else b
+        members = members_of(a) | members_of(b)
+        if members in (members_of(a), members_of(b)):
+            return a if members == members_of(a) else b
         complaint = f"the shapes {' and '.join(map(show, shapes))} do not broadcast: {a} against {b}"
-        require(scalar.equal(a, b) | scalar.equal(a, 1) | scalar.equal(b, 1), complaint)
+        require(are_compatible(a, b), complaint)
         if isinstance(a, int) or isinstance(b, int):
             return a if isinstance(a, int) else b
         # As when a table of positions is cut to the length of a sequence: `n` against `min(n, 512)`.
@@ -38,7 +38,11 @@ def broadcast_shapes(*shapes: Sequence[Extent]) -> tuple[Extent, ...]:
     return tuple([functools.reduce(join, column) for column in columns])[::-1]
 
 
-def _members(extent: Extent) -> set[Expr]:
+def are_compatible(a: Extent, b: Extent) -> Expr:
+    return scalar.equal(a, b) | scalar.equal(a, 1) | scalar.equal(b, 1)
+
+
+def members_of(extent: Extent) -> set[Expr]:
     """The extents that were broadcast together to give this one."""
     match extent:
         case Prim(Op.SELECT, (Prim(Op.EQ, (least, Const(value=0))), Const(value=0), most)):

@@ -23,7 +23,9 @@ _JOIN = RuleSet[Expr, Facts]([join_quotient_and_remainder], facts_of_operand)
 def prepare(kernel: Kernel, target: CpuTarget, thorough: bool) -> Kernel:
     # LLVM ends the process on some bad input, so scopes and types are checked even when not `thorough`.
     verify(kernel, accesses=False, races=False)
-    guarded = guard_accesses(simplify(kernel))
+    # Without a loop, as in a segment's prologue, the proofs would cost far more than they could save.
+    has_loops = any(isinstance(stmt, ir.For | ir.While) for stmt in ir.walk(kernel.body))
+    guarded = guard_accesses(simplify(kernel) if has_loops else kernel)
     if thorough:
         _verify_either(guarded, kernel)
     kernel = _flatten_buffers(guarded)
