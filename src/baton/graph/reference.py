@@ -45,13 +45,14 @@ def apply_operator(op: Operator, values: Sequence[Value], attrs: Attrs, span: Sp
     return result
 
 
-def _on_containers(op: Operator, values: Sequence[Any], attrs: Attrs, span: Span | None) -> Any:
+def _on_containers(op: Operator, values: Sequence[Any], attrs: Attrs, span: Span | None) -> Value:
     assert op.reference is not None
     try:
-        return op.reference(*values, **attrs)
+        result: Value = op.reference(*values, **attrs)
     except BatonError as error:
         error.locate(span)
         raise
+    return result
 
 
 def _as_value(result: Any) -> Value:

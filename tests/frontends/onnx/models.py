@@ -60,6 +60,16 @@ def by_reference(model, inputs):
         return [np.asarray(output) for output in ReferenceEvaluator(model).run(None, inputs)]
 
 
+def assert_agrees_at_every_level(model, *feeds, oracle=by_runtime):
+    """One compile for each level, and one for the interpreter, must serve all the feeds."""
+    feeds = feeds or [random_inputs(model)]
+    answers = [oracle(model, inputs) for inputs in feeds]
+    for options in [{"target": "reference"}, *({"opt_level": level} for level in range(4))]:
+        compiled = baton.compile(model, **options)
+        for inputs, answer in zip(feeds, answers, strict=True):
+            assert_same(list(compiled.run(inputs).values()), answer)
+
+
 def assert_agrees(model, oracle=by_runtime, **extents):
     inputs = random_inputs(model, **extents)
     assert_same(run(model, inputs), oracle(model, inputs))

@@ -76,6 +76,27 @@ def test_weights_are_never_read_from_outside_the_folder(tmp_path, location):
         import_model(inner / "m.onnx")
 
 
+def test_weights_are_mapped_and_not_copied(tmp_path):
+    """The file is sparse, and the weights lie beyond where 32 bits reach."""
+    model = onnx.load(path := saved_with_weights(tmp_path), load_external_data=False)
+    offset = next(entry for entry in model.graph.initializer[0].external_data if entry.key == "offset")
+    offset.value = str(start := 2**32 + 2)
+    path.write_bytes(model.SerializeToString())
+    with (tmp_path / "w.bin").open("wb") as file:
+        file.seek(start)
+        file.write(X.tobytes())
+    assert not import_model(path).main.body.args[1].value.flags.writeable
+    assert_same(run(path, {"x": X}), [X * X])
+
+
+def test_model_and_weights_may_be_links_into_one_download_cache(tmp_path):
+    blobs, snapshot = saved_with_weights(tmp_path / "blobs").parent, tmp_path / "snapshot"
+    snapshot.mkdir()
+    for name, blob in [("m.onnx", "12ab"), ("w.bin", "34cd")]:
+        (snapshot / name).symlink_to((blobs / name).rename(blobs / blob))
+    assert_same(run(snapshot / "m.onnx", {"x": X}), [X * X])
+
+
 def test_model_in_memory_has_no_folder_for_weights(tmp_path):
     with pytest.raises(FormatError, match="pass the model's path"):
         import_model(onnx.load(saved_with_weights(tmp_path), load_external_data=False))

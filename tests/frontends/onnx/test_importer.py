@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from baton import FormatError, ShapeError, UnsupportedError, graph
+from baton import FormatError, InputError, ShapeError, UnsupportedError, graph
 from baton.base.span import NodeSpan
 from baton.frontends.onnx import import_model
 from tests.frontends.onnx.models import model_of, run
@@ -57,6 +57,21 @@ def test_fixing_a_symbol_fixes_it_everywhere():
 def test_wrong_shapes_are_explained(shapes, message):
     with pytest.raises(ShapeError, match=message):
         import_model(PAIR, shapes)
+
+
+def test_inputs_that_contradict_each_other_are_both_named():
+    with pytest.raises(InputError, match="n is 2 on axis 0 of 'image' but 4 on axis 0 of 'mask'"):
+        run(PAIR, {"image": np.zeros((2, 3, 5), "float32"), "mask": np.zeros((4, 1, 5), "float32")})
+    with pytest.raises(InputError, match=r"(?s)do not broadcast.*image.*\[2, 3, 5\].*mask.*\[2, 1, 4\]"):
+        run(PAIR, {"image": np.zeros((2, 3, 5), "float32"), "mask": np.zeros((2, 1, 4), "float32")})
+
+
+def test_table_cut_to_an_extent_broadcasts_to_that_extent():
+    model = model_of("float[n] x", "s = Shape(x); t = Slice(w, z, s); y = Add(t, x)", w=X, z=[0])
+    assert import_model(model).main.body.shape == (graph.symbol("n"),)
+    assert_same(run(model, {"x": X}), [X + X])
+    with pytest.raises(InputError, match="do not broadcast"):
+        run(model, {"x": np.zeros(3, "float32")})
 
 
 def test_input_of_unknown_rank_needs_a_shape():
@@ -123,7 +138,7 @@ def test_bad_node_is_explained_and_located(body, kind, message):
     ("inputs", "kind", "message"),
     [
         ("string[2] y", UnsupportedError, "the input 'y' is a string tensor"),
-        ("seq(float[2]) y", UnsupportedError, "sequence"),
+        ("map(int64, float[2]) y", UnsupportedError, "has a map"),
         ("float[2] y, float[2] y", FormatError, "the input 'y' twice"),
         ("float[2] x", FormatError, "defines the output 'y'"),
     ],

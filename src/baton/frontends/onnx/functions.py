@@ -34,14 +34,14 @@ def standard_body(
     if version in bodies.function_opset_versions:
         contents = bodies.get_function_with_opset_version(version)
     else:
-        types = [_type_proto(x and x.type).SerializeToString() for x in inputs]
+        types = [_type_proto(x.type if x else None).SerializeToString() for x in inputs]
         try:
             contents = bodies.get_context_dependent_function_with_opset_version(
                 version, node.SerializeToString(), types
             )
         except (RuntimeError, ValueError, onnx.shape_inference.InferenceError) as error:
             raise FormatError(f"ONNX gives this {schema.name} no meaning", notes=[str(error)]) from None
-    function = onnx.FunctionProto.FromString(contents)
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(contents)
     if not function.node:
         raise FormatError(f"ONNX gives this {schema.name} no meaning, with these attributes and input types")
     for name, formal in schema.attributes.items():

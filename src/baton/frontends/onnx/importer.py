@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -95,21 +95,26 @@ class _Importer:
                 hint="is a function recursive?",
             )
         values, nodes = dict(visible), in_order(body, visible, self.source.name)
+        readers: dict[str, set[str]] = defaultdict(set, {info.name: {"output"} for info in body.output})
+        for node in nodes:
+            for name in filter(None, (*node.input, *captured_names(node))):
+                readers[name].add(node.op_type)
         for name, tensor in initializers(body):
-            with _within(self._span(name, "initializer")):
-                values[name] = graph.constant(read_tensor(tensor, self.source.folder))
-        read = {name for node in nodes for name in (*node.input, *captured_names(node)) if name}
-        read |= {info.name for info in body.output}
+            if name in readers:
+                # What a weight dequantises to does not depend on how few bits it was stored in.
+                may_widen = readers[name] == {"DequantizeLinear"}
+                with _within(self._span(name, "initializer")):
+                    values[name] = graph.constant(read_tensor(tensor, self.source.folder, may_widen))
         for node in nodes:
             with _within(self._span(name_of(node), node.op_type)):
-                values.update(self._convert_node(node, values, read))
+                values.update(self._convert_node(node, values, readers))
         return [values[info.name] for info in body.output]
 
     def _span(self, name: str, role: str) -> NodeSpan:
         return self.expanding or NodeSpan(self.source.name, self.prefix + name, role)
 
     def _convert_node(
-        self, node: onnx.NodeProto, values: Mapping[str, Node], read: set[str]
+        self, node: onnx.NodeProto, values: Mapping[str, Node], read: Container[str]
     ) -> dict[str, Node]:
         inputs = [values[name] if name else None for name in node.input]
         captured = {name: values[name] for name in captured_names(node)}

@@ -9,8 +9,9 @@ import onnx
 
 from baton import graph
 from baton.base.dtype import DType
-from baton.base.errors import FormatError, UnsupportedError
+from baton.base.errors import BatonError, FormatError, UnsupportedError
 from baton.frontends.onnx.bindings import Bindings, Region
+from baton.frontends.onnx.inputs import declared_type
 from baton.graph import (
     Apply,
     Call,
@@ -135,6 +136,15 @@ def _after(invariants: Iterable[Node], loop: Node) -> Node:
 
 def _varies(n: Node) -> bool:
     return isinstance(n, Var) or (isinstance(n, Call) and bool(n.attrs.symbols))
+
+
+def as_declared(value: Node, info: onnx.ValueInfoProto) -> Node:
+    """`value` with no more known of it than a graph declares for this input."""
+    try:
+        common = common_type(type_of(value), declared_type(info.type, info.name))
+    except BatonError:  # Such declarations are optional, and often partial.
+        return value
+    return _as_type(value, common) if common else value
 
 
 def _common(a: Type, b: Type, problem: str) -> Type:

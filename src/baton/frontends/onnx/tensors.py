@@ -7,12 +7,15 @@ import math
 import numpy as np
 import onnx
 
-from baton.base.dtype import ELEMENT_TYPES, Array, DType
+from baton.base.dtype import ELEMENT_TYPES, Array, DType, int8
 from baton.base.errors import FormatError, UnsupportedError
 from baton.frontends.onnx.external import Folder
 
 _DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in ELEMENT_TYPES}
 _NAMES = {code: name.lower() for name, code in onnx.TensorProto.DataType.items() if code}
+_PACKED_BITS = {
+    code: int(name[-1]) for code, name in _NAMES.items() if name.removeprefix("u") in ("int2", "int4")
+}
 
 
 def element_type(code: int, owner: str) -> DType:
@@ -31,12 +34,18 @@ def onnx_name(dtype: DType) -> str:
     return str(_NAMES[onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)])
 
 
-def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Folder | None) -> Array:
-    """A tensor's elements. Those kept in another file must be inside `folder`."""
+def read_tensor(
+    tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Folder | None, may_widen: bool = False
+) -> Array:
+    """A tensor's elements. Those kept in another file must be inside `folder`.
+
+    With `may_widen`, integers of a few bits, which Baton has no dtype for, come as int8.
+    """
     if isinstance(tensor, onnx.SparseTensorProto):
         return _read_sparse(tensor, folder)
     owner = repr(tensor.name) if tensor.name else "the value"
-    dtype = element_type(tensor.data_type, owner)
+    bits = _PACKED_BITS.get(tensor.data_type) if may_widen else None
+    dtype = int8 if bits else element_type(tensor.data_type, owner)
     if min(tensor.dims, default=0) < 0:
         raise FormatError(f"{owner} has the shape {list(tensor.dims)}, with a negative extent")
     place = ""
@@ -49,10 +58,12 @@ def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Folde
                 hint="pass the model's path instead",
             )
     try:
-        if folder is None or not place:
-            return onnx.numpy_helper.to_array(tensor)
-        contents = folder.bytes_of(tensor, math.prod(tensor.dims) * dtype.size)
-        return np.frombuffer(contents, dtype.numpy).reshape(tuple(tensor.dims))
+        if folder is not None and place:
+            contents = folder.bytes_of(tensor, -(-math.prod(tensor.dims) * (bits or 8 * dtype.size) // 8))
+            if not bits:
+                return np.frombuffer(contents, dtype.numpy).reshape(tuple(tensor.dims))
+            tensor = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(contents))
+        return onnx.numpy_helper.to_array(tensor).astype(dtype.numpy, copy=False)
     except (onnx.checker.ValidationError, OSError, RuntimeError, TypeError, ValueError) as error:
         raise FormatError(
             f"cannot read {owner}, a {dtype.short}{list(tensor.dims)}{',' * bool(place)}{place}",

@@ -7,13 +7,14 @@ import math
 from collections.abc import Callable, Sequence
 
 from baton.base.dtype import float32, int32
-from baton.scalar import Expr, Op, Operand, apply, bitcast, maximum, minimum
+from baton.scalar import Expr, Op, Operand, apply, bitcast, maximum, minimum, select
 
 # Adding this rounds a float32 to an integer, which is then the low bits of the sum.
 _ROUNDER = 1.5 * 2**23
 # ln 2 in two parts. The first has few bits, so that its product with the exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_TANH_SERIES = (1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925, 21844 / 6081075, -929569 / 638512875)
 
 
 def _fma(a: Operand, b: Operand, c: Operand) -> Expr:
@@ -39,4 +40,11 @@ def exp(x: Expr) -> Expr:
     return _polynomial(r, [1 / math.factorial(k) for k in range(8)]) * first * second
 
 
-FLOAT32: dict[Op, Callable[..., Expr]] = {Op.EXP: exp}
+def tanh(x: Expr) -> Expr:
+    """1 - 2 / (e^2x + 1), but near 0, where that cancels, the Taylor series."""
+    series = x * _polynomial(x * x, _TANH_SERIES)
+    magnitude = 1 - 2 / (exp(2 * abs(x)) + 1)
+    return select(abs(x) < 0.5, series, select(x < 0, -magnitude, magnitude))
+
+
+FLOAT32: dict[Op, Callable[..., Expr]] = {Op.EXP: exp, Op.TANH: tanh}

@@ -94,7 +94,7 @@ def _bias(node: Operation, scores: Node, past: Extent) -> Node | None:
         allowed.append(ops.less_equal(ahead, right))
     if (left := node.attrs.get("left_window_size", -1)) >= 0:
         allowed.append(ops.greater_equal(ahead, -left))
-    bias = (mask := node.optional(3)) and _additive(mask, dtype, keys)
+    bias = (mask := node.optional(3)) and _additive(mask, dtype, keys, may_be_short=node.version >= 24)
     if bias is not None:
         require_broadcast(bias.shape, scores.shape)
     if not allowed:
@@ -102,10 +102,10 @@ def _bias(node: Operation, scores: Node, past: Extent) -> Node | None:
     return ops.where(functools.reduce(ops.bitwise_and, allowed), bias or constant(0, dtype), -math.inf)
 
 
-def _additive(mask: Node, dtype: DType, keys: Extent) -> Node:
+def _additive(mask: Node, dtype: DType, keys: Extent, may_be_short: bool) -> Node:
     """A mask that stops short of the last key forbids the rest."""
     bias = ops.where(mask, constant(0, dtype), -math.inf) if mask.dtype is bool_ else as_dtype(mask, dtype)
-    if not mask.rank or Facts().prove(scalar.equal(mask.shape[-1], keys)):
+    if not (mask.rank and may_be_short) or Facts().prove(scalar.equal(mask.shape[-1], keys)):
         return bias
     missing = keys - mask.shape[-1]
     bias = provided(bias, missing >= 0, f"attn_mask has more than {keys} columns")

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 from baton import ops, scalar
 from baton.base.dtype import int64
-from baton.base.errors import FormatError, ShapeError
+from baton.base.errors import FormatError, ShapeError, UnsupportedError
 from baton.frontends.onnx.converters.common import provided, require_length, reshape, simplest, zeros
 from baton.frontends.onnx.converters.sequences import elements_of, length_of
 from baton.frontends.onnx.known import Unknown
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
-from baton.frontends.onnx.subgraphs import Collected, branch, repeat, sequence_of
+from baton.frontends.onnx.subgraphs import Collected, as_declared, branch, repeat, sequence_of
 from baton.graph import ANY, Node, constant
 from baton.graph.containers import SequenceType
 from baton.ops import containers
@@ -34,6 +34,7 @@ def if_(node: Operation) -> list[Node]:
 
 @converts("Loop")
 def loop(node: Operation) -> list[Node]:
+    """The body's condition counts even if the node is given none, as it does in ONNX Runtime."""
     limit = (given := node.optional(0)) and as_dtype(_single(given), int64)
     condition = _single(node.optional(1) or constant(True))
     body, carried = node.attrs["body"], [x for x in node.inputs[2:] if x is not None]
@@ -50,9 +51,16 @@ def loop(node: Operation) -> list[Node]:
         return [goes_on(following := ops.add(iteration, 1), condition), following, *results[1:]]
 
     start = constant(0, int64)
-    invariants = [*body.captured.values(), *filter(None, [limit])]
-    state, collected = repeat(node.bindings, [goes_on(start, condition), start, *carried], step, invariants)
-    count = limit and _known(node, limit)
+    first, invariants = [goes_on(start, condition), start], [*body.captured.values(), *filter(None, [limit])]
+    try:
+        state, collected = repeat(node.bindings, [*first, *carried], step, invariants)
+    except (ShapeError, UnsupportedError):
+        # A branch that the first iteration skips need not make sense for the values it starts with.
+        declared = list(map(as_declared, carried, body.proto.input[2:]))
+        if declared == carried:
+            raise
+        state, collected = repeat(node.bindings, [*first, *declared], step, invariants)
+    count = _known(node, limit) if limit else None
     if count is None or not all(verdict is True for verdict in verdicts):
         count = ANY
     else:
@@ -185,8 +193,8 @@ def _with_extent(x: Node, axis: int, extent: Extent) -> Node:
     return provided(x, scalar.equal(x.shape[axis], extent), complaint)
 
 
-def _each(node: Operation, name: str, count: int) -> Sequence[int]:
-    return require_length(node.attrs[name] or [0] * count, count, name)
+def _each(node: Operation, name: str, count: int) -> list[int]:
+    return list(require_length(node.attrs[name] or [0] * count, count, name))
 
 
 def _single(x: Node) -> Node:

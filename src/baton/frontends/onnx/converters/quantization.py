@@ -160,7 +160,9 @@ def _integer_conv(
         return ops.subtract(as_dtype(x, int32), as_dtype(zero, int32)) if zero else as_dtype(x, int32)
 
     w_zero = w_zero and per_channel(_per_filter(w_zero, w), w.rank + 1)
-    return conv(replace(node, inputs=[centred(node[0], x_zero), centred(w, w_zero), bias]))
+    sums = conv(replace(node, inputs=[centred(node[0], x_zero), centred(w, w_zero), bias]))
+    assert isinstance(sums, Node)
+    return sums
 
 
 def _per_filter(parameter: Node, w: Node) -> Node:
