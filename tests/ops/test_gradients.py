@@ -125,6 +125,8 @@ def gives_floats(op):
 
 # Their extents depend on data, which the walk above does not follow, or they do not stay in float64.
 UNSUITED = ("core.unique", "core.cast", "core.bitcast")
+FOR_INFERENCE_ONLY = ("core.roi_align", "core.roi_pool")
+CORE = {name: op for name, op in CORE.items() if name not in FOR_INFERENCE_ONLY}
 DIFFERENTIABLE = [n for n, op in CORE.items() if n not in UNSUITED and float_samples(op) and gives_floats(op)]
 
 MORE_SAMPLES = {

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from baton.base.dtype import float64, int64
-from baton.graph import f16, f32, f64, i32, rejected, sample
+from baton.graph import Node, f16, f32, f64, i32, rejected, sample
+from baton.ops.binary import equal, multiply
 from baton.ops.core import op
-from baton.ops.elementwise import FLOATS, in_float64
+from baton.ops.elementwise import FLOATS, as_dtype, in_float64, where
+from baton.ops.masks import positions
+from baton.ops.shape import unsqueeze
 from baton.tensor import Tensor, dims, require_equal, same_dtype
 from baton.tensor.script import allocate, cast, grid, output, parallel_grid, script
 
@@ -40,10 +43,20 @@ def _eliminate(x: Tensor) -> Any:
     return y
 
 
+def _gradient(g: Node, y: Node, x: Node) -> list[Node]:
+    """Cofactor (i, j) is the determinant with row i made unit vector j. An inverse may not exist."""
+    n = x.shape[-1]
+    is_row_i = equal(positions(n, 3), positions(n, 1))
+    unit_j = as_dtype(equal(positions(n, 2), positions(n)), x.dtype)
+    cofactors = determinant(where(is_row_i, unit_j, unsqueeze(x, axes=(-4, -3))))
+    return [multiply(unsqueeze(g, axes=(-2, -1)), cofactors)]
+
+
 @op(
     reference=in_float64(np.linalg.det),
+    gradient=_gradient,
     samples=[
-        sample(f32[2, 5, 5]),
+        sample(f32[2, 4, 4]),
         sample(f64["n", "n"]),
         sample(f16[2, 1, 2, 2]),
         sample(np.array([[0.0, 2.0], [3.0, 1.0]])),

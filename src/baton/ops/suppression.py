@@ -78,7 +78,7 @@ def _suppress(
     n, wide, rows = boxes.shape[1], boxes.dtype.accumulator, scalar.ceildiv(most, _LANES)
     chosen = output((*scores.shape[:2], most), int64)
     for item, group in parallel_grid(scores.shape[:2]):
-        heap, size = allocate((n,), int64), 0
+        heap, size = allocate((n + 1,), int64), 0
         for i in range(n):
             heap[size] = cast(sort_key(cast(scores[item, group, i], float32), True), int64) << 32 | cast(
                 i, int64

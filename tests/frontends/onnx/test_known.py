@@ -77,23 +77,33 @@ def test_any_function_of_constants_can_be_a_shape():
 
 
 @pytest.mark.parametrize(
-    ("body", "message"),
+    ("steps", "extent"),
     [
-        ("t = Add(data, v1); y = Reshape(x, t)", "'shape' of Reshape must be known .* the input 'data'"),
-        ("f = Cast<to=1>(s); t = Cast<to=7>(f); y = Reshape(x, t)", "cannot work out .* node 'f'"),
-        (
-            "a = Gather(s, v0); y = ReduceSum(x, a)",
-            r"axes of ReduceSum must be known integers, but are \[n\]",
-        ),
-        ("y = Squeeze(x)", "rank that is not known"),
+        ("g = Mul(f, half)", m // 2),
+        ("h = Div(f, three); g = Ceil(h)", (m + 2) // 3),
+        ("h = Add(f, half); k = Mul(h, three); g = Floor(k)", m * 3 + 1),
+        ("g = Mul(f, inexact)", graph.ANY),
+        ("h = Div(f, three); g = Mul(h, three)", graph.ANY),
+        ("g = Sqrt(f)", graph.ANY),
     ],
 )
-def test_what_cannot_be_known_is_refused_by_name(body, message):
-    with pytest.raises(UnsupportedError, match=message):
-        import_model(with_shape(body, "float[n, m, 8] x, int64[1] data"))
+def test_floats_are_followed_while_they_are_exact(steps, extent):
+    body = f"s = Shape(x); f = Cast<to=1>(s); {steps}; t = Cast<to=7>(g); y = ConstantOfShape(t)"
+    model = model_of("float[m] x", body, half=0.5, three=3.0, inexact=0.7)
+    assert import_model(model).main.body.shape == (extent,)
+    assert_agrees(model, m=7)
+    assert_agrees(model, m=10)
+
+
+def test_axes_can_come_from_a_shape():
+    assert_agrees(with_shape("a = Gather(s, v0); y = ReduceSum<keepdims=0>(x, a)"), n=2, m=3)
+
+
+def test_squeeze_of_what_may_be_one_is_refused():
+    with pytest.raises(UnsupportedError, match="rank that is not known"):
+        import_model(with_shape("y = Squeeze(x)"))
 
 
 def test_huge_constant_is_not_computed():
     body = "big = ConstantOfShape(size); a = ReduceSum(big); t = Cast<to=7>(a); y = Expand(x, t)"
-    with pytest.raises(UnsupportedError, match="node 'big'"):
-        import_model(model_of("float[1] x", body, size=[2**38]))
+    assert import_model(model_of("float[1] x", body, size=[2**38])).main.body.shape == (graph.ANY,)
