@@ -143,3 +143,9 @@ def test_the_installed_command_prints_no_traceback():
         [Path(sys.executable).with_name("baton"), "run", "empty.baton"], capture_output=True, text=True
     )
     assert (done.returncode, done.stdout, done.stderr) == (1, "", "error: empty.baton is empty\n")
+
+
+def test_sequences_are_left_to_python(capsys):
+    onnx.save(model_of("float[2] x", "y = SequenceConstruct(x, x)"), "list.onnx")
+    assert main(["run", "list.onnx"]) == 1
+    assert "y: sequence of float32[2]" in capsys.readouterr().err

@@ -96,12 +96,18 @@ def sequence_join(sequence: Type, if_empty: TensorType | None = None, *, axis: i
 
 
 @_op
-def sequence_split(x: TensorType, sizes: TensorType, *, axis: int, keepdims: bool) -> Type:
-    """Parts of `x` with the given sizes, or all but the last of one size. `axis` is not negative."""
-    same_dtype(sizes, kinds=INTEGERS)
-    require(sizes.rank <= 1, f"sizes must be a scalar or a vector, not {sizes}")
+def sequence_split(x: TensorType, sizes: TensorType | None = None, *, axis: int, keepdims: bool) -> Type:
+    """Parts of `x` with the given sizes, or all but the last of one size. `axis` is not negative.
+
+    Without `sizes` each part has extent 1, and keeps that axis only with `keepdims`.
+    """
+    if sizes is not None:
+        same_dtype(sizes, kinds=INTEGERS)
+        require(sizes.rank <= 1, f"sizes must be a scalar or a vector, not {sizes}")
+        require(keepdims, "parts of given sizes keep their axis")
     require(axis == axis_of(axis, x.rank), "the axis cannot be negative")
-    return sequence_type(TensorType((*x.shape[:axis], *[ANY] * keepdims, *x.shape[axis + 1 :]), x.dtype))
+    kept = [1 if sizes is None else ANY] * keepdims
+    return sequence_type(TensorType((*x.shape[:axis], *kept, *x.shape[axis + 1 :]), x.dtype))
 
 
 @_op

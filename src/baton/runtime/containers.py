@@ -101,7 +101,8 @@ def sequence_join(tensors: TensorList, if_empty: Array | None = None, *, axis: i
 
 
 @_instruction
-def sequence_split(x: Array, sizes: Array, *, axis: int, keepdims: bool) -> TensorList:
+def sequence_split(x: Array, sizes: Array | None = None, *, axis: int, keepdims: bool) -> TensorList:
+    sizes = np.array(1) if sizes is None else sizes
     extent, given = x.shape[axis], sizes.tolist()
     if given < 1 if sizes.ndim == 0 else min(given, default=0) < 0 or sum(given) != extent:
         raise InputError(f"an axis of {extent} cannot be split into parts of {given}")

@@ -140,6 +140,11 @@ def test_body_may_need_more_than_the_first_iteration_has():
     assert_same(baton.compile(model)(2, x), np.stack([x, x]))
 
 
+def test_iteration_number_may_be_declared_a_vector():
+    body = loop("d = Identity(c); t = Concat<axis=0>(s, i)", "int64[?] s").replace("int64 i", "int64[1] i")
+    assert_same(baton.compile(model_with("int64 m, int64[1] x", body))(3, [7]), np.array([7, 0, 1, 2]))
+
+
 def test_while_loop_tests_its_condition_first():
     body = loop("t = Mul(s, half); d = Greater(t, half)", "float s", given='"", go, x')
     feeds = [{"go": np.array(go), "x": np.array(40, "float32")} for go in (True, False)]

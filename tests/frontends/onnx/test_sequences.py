@@ -39,6 +39,20 @@ def test_rows_are_unstacked_and_stacked(rows):
     assert_agrees_at_every_level(model, {"x": ROWS[1]})
 
 
+@pytest.mark.parametrize(
+    "split",
+    [
+        "s = SplitToSequence<keepdims=0>(x, one)",
+        "e = Shape<end=1>(x); o = Expand(one, e); s = SplitToSequence(x, o)",
+    ],
+)
+def test_rows_are_read_from_their_tensor_as_pytorch_splits_them(split):
+    body = f"{split}; y = SequenceAt(s, i); k = SequenceLength(s)"
+    model = model_of("float[n, m] x, int64 i", body, "y, k", one=1)
+    assert_agrees_at_every_level(model, *({"x": ROWS[1], "i": np.array(i)} for i in (1, -1)))
+    assert baton.compile(model).outputs[0].shape[-1] == "m"
+
+
 def test_two_sequences_may_grow_from_one():
     body = "a = SequenceInsert(s, x); n = Neg(x); b = SequenceInsert(s, n); c = SequenceInsert(a, n)"
     model = model_of("seq(float[?, 2]) s, float[1, 2] x", body, "a, b, c")

@@ -44,7 +44,10 @@ def loop(node: Operation) -> list[Node]:
         return condition if limit is None else ops.bitwise_and(condition, ops.less(iteration, limit))
 
     def step(_: Node, iteration: Node, *state: Node) -> list[Node]:
-        if not (results := body(iteration, constant(True), *state)):
+        # Some exporters declare these two as vectors of one element.
+        ranks = [len(info.type.tensor_type.shape.dim) for info in body.proto.input[:2]]
+        given = [reshape(x, [1] * rank) for x, rank in zip((iteration, constant(True)), ranks, strict=False)]
+        if not (results := body(*given, *state)):
             raise FormatError("the body of a Loop must give a condition")
         same_dtype(condition := _single(results[0]), kinds="bool")
         verdicts.append(_known(node, condition))

@@ -5,18 +5,20 @@ One whose tensors can be listed while compiling never exists at run time: its re
 
 from __future__ import annotations
 
-from baton import graph, ops
+from baton import graph, ops, scalar
 from baton.base.dtype import float32, int64
 from baton.base.errors import FormatError, ShapeError
+from baton.frontends.onnx.converters.common import provided
 from baton.frontends.onnx.inputs import declared_type
 from baton.frontends.onnx.known import Unknown
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.frontends.onnx.subgraphs import sequence_of, type_of
 from baton.frontends.onnx.tensors import element_type
-from baton.graph import Node, constant
+from baton.graph import Call, Node, constant
 from baton.graph.containers import OptionalType, SequenceType, optional_type
 from baton.ops import containers
+from baton.ops.creation import extent_as_value
 from baton.scalar import Extent
 from baton.tensor import axis_of, require
 
@@ -27,7 +29,16 @@ def elements_of(sequence: Node) -> list[Node] | None:
     return list(sequence.operands) if sequence.head is containers.sequence_of else None
 
 
+def _as_slices(sequence: Node) -> Call | None:
+    """The call that made a sequence, if that cut a tensor at every position. Indexing it does as well."""
+    if isinstance(sequence, Call) and sequence.op is containers.sequence_split and len(sequence.args) == 1:
+        return sequence
+    return None
+
+
 def length_of(sequence: Node) -> Node:
+    if split := _as_slices(sequence):
+        return extent_as_value(split.args[0].shape[split.attrs["axis"]], int64)
     elements = elements_of(sequence)
     return containers.sequence_length(sequence) if elements is None else constant(len(elements), int64)
 
@@ -67,6 +78,9 @@ def sequence_at(node: Operation) -> Node:
     elements, position = elements_of(node[0]), node.scalar(1)
     if elements is not None and (at := _known_position(node, position, len(elements))) is not None:
         return elements[at]
+    if split := _as_slices(node[0]):
+        indices = ops.reshape(position, shape=[1] * split.attrs["keepdims"])
+        return ops.take(split.args[0], indices, axis=split.attrs["axis"])
     return containers.sequence_at(node[0], position)
 
 
@@ -105,11 +119,22 @@ def concat_from_sequence(node: Operation) -> Node:
 @converts("SplitToSequence")
 def split_to_sequence(node: Operation) -> Node:
     x, axis = node[0], axis_of(node.attrs["axis"], node[0].rank)
-    split, keepdims = node.optional(1) or constant(1, int64), bool(node.optional(1) or node.attrs["keepdims"])
-    if (sizes := _known_sizes(node, split, x.shape[axis])) is None:
-        return containers.sequence_split(x, split, axis=axis, keepdims=keepdims)
+    split, extent = node.optional(1) or constant(1, int64), x.shape[axis]
+    # PyTorch unbinds with a `split` of 1, for which ONNX Runtime too honours keepdims.
+    is_unit = split.rank <= 1 and _is_all_ones(node, split)
+    keepdims = bool(node.attrs["keepdims"] or split.rank or not is_unit)
+    if (sizes := _known_sizes(node, split, extent)) is None:
+        if is_unit and split.rank:
+            count = split.shape[0]
+            x = provided(x, scalar.equal(count, extent), f"an axis of {extent} is not {count} parts of 1")
+        return containers.sequence_split(x, *[split] * (not is_unit), axis=axis, keepdims=keepdims)
     parts = graph.items(ops.split(x, sizes=sizes, axis=axis))
     return sequence_of([part if keepdims else ops.squeeze(part, axes=(axis,)) for part in parts], x.dtype)
+
+
+def _is_all_ones(node: Operation, value: Node) -> bool:
+    contents = node.known.contents(value.operands[0] if value.head is ops.broadcast_to else value)
+    return not isinstance(contents, Unknown) and all(n == 1 for n in contents.flat)
 
 
 def _known_sizes(node: Operation, split: Node, extent: Extent) -> list[Extent] | None:
