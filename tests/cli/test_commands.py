@@ -145,7 +145,6 @@ def test_the_installed_command_prints_no_traceback():
     assert (done.returncode, done.stdout, done.stderr) == (1, "", "error: empty.baton is empty\n")
 
 
-def test_sequences_are_left_to_python(capsys):
+def test_sequences_are_left_to_python(baton):
     onnx.save(model_of("float[2] x", "y = SequenceConstruct(x, x)"), "list.onnx")
-    assert main(["run", "list.onnx"]) == 1
-    assert "y: sequence of float32[2]" in capsys.readouterr().err
+    assert "y: sequence of float32[2]" in baton("run list.onnx", expected=1)

@@ -25,6 +25,7 @@ Stored = Array | dict[str, Array]
 def inputs_for(
     specs: Sequence[TensorSpec], stored: Stored | None, shapes: Mapping[str, Sequence[int]], fill: Fill
 ) -> dict[str, Array]:
+    require_tensors(specs)
     if stored is None:
         return _made_up(specs, shapes, fill)
     if isinstance(stored, np.ndarray) and len(specs) != 1:
@@ -36,6 +37,12 @@ def inputs_for(
         if spec.name in arrays and arrays[spec.name].dtype == np.dtype(spec.dtype.str):
             arrays[spec.name] = arrays[spec.name].view(spec.dtype)
     return arrays
+
+
+def require_tensors(specs: Sequence[TensorSpec]) -> None:
+    for spec in specs:
+        if spec.is_sequence or spec.is_optional:
+            raise InputError(f"the command takes and gives only tensors, not {spec}", hint="use Python")
 
 
 def read(path: Path) -> Stored:

@@ -89,6 +89,7 @@ def run(
         _check_output(output, model, inputs)
     stored = arrays.read(inputs) if inputs else None
     opened = options.opened(model, target, opt_level, shapes, threads)
+    arrays.require_tensors(opened.outputs)
     given = arrays.inputs_for(opened.inputs, stored, options.parse_shapes(shapes), fill)
     results = opened.run(given)
     if output:
