@@ -15,6 +15,7 @@ from baton.ops.activations import (
     softplus,
 )
 from baton.ops.adaptive_pooling import adaptive_average_pool, adaptive_max_pool
+from baton.ops.anchors import multibox_prior, multibox_transform_loc
 from baton.ops.binary import (
     add,
     atan2,
@@ -40,9 +41,11 @@ from baton.ops.binary import (
     trunc_mod,
 )
 from baton.ops.blocks import depth_to_space, dilate, space_to_depth
+from baton.ops.class_suppression import all_class_non_max_suppression, regular_non_max_suppression
 from baton.ops.contraction import einsum
 from baton.ops.convolution import conv
 from baton.ops.creation import extents, iota, shape_of
+from baton.ops.detection_rows import get_valid_counts, multibox_detection, suppress_rows
 from baton.ops.determinant import determinant
 from baton.ops.dynamic import provided, read_extents, with_extents, with_named_extents
 from baton.ops.elementwise import bitcast, cast, where
@@ -63,6 +66,7 @@ from baton.ops.normalization import (
 )
 from baton.ops.padding import pad
 from baton.ops.pooling import average_pool, max_pool, sum_pool
+from baton.ops.proposals import proposal
 from baton.ops.quantization import integer_matmul
 from baton.ops.random import random_bits, random_normal, random_uniform, threefry
 from baton.ops.recurrent import gru, lstm, rnn
@@ -128,6 +132,7 @@ __all__ = [
     "adaptive_average_pool",
     "adaptive_max_pool",
     "add",
+    "all_class_non_max_suppression",
     "argmax",
     "argmin",
     "argsort",
@@ -178,6 +183,7 @@ __all__ = [
     "fusion_barrier",
     "gather_nd",
     "gelu",
+    "get_valid_counts",
     "greater",
     "greater_equal",
     "grid_sample",
@@ -207,6 +213,9 @@ __all__ = [
     "max_pool",
     "maximum",
     "minimum",
+    "multibox_detection",
+    "multibox_prior",
+    "multibox_transform_loc",
     "multiply",
     "negative",
     "non_max_suppression",
@@ -216,6 +225,7 @@ __all__ = [
     "pad",
     "power",
     "prelu",
+    "proposal",
     "provided",
     "random_bits",
     "random_normal",
@@ -227,6 +237,7 @@ __all__ = [
     "reduce_min",
     "reduce_product",
     "reduce_sum",
+    "regular_non_max_suppression",
     "relu",
     "reshape",
     "resize",
@@ -258,6 +269,7 @@ __all__ = [
     "squeeze",
     "subtract",
     "sum_pool",
+    "suppress_rows",
     "take",
     "take_along",
     "tan",

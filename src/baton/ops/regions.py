@@ -98,7 +98,7 @@ def _align(
     return y
 
 
-def _align_reference(
+def roi_align_reference(
     x: Array,
     boxes: Array,
     images: Array,
@@ -138,7 +138,7 @@ _IMAGES = np.array([0, 1, 1, 0])
 
 
 @op(
-    reference=_align_reference,
+    reference=roi_align_reference,
     samples=[
         *(sample(f32[2, 2, 5, 6], _BOXES, _IMAGES, size=(2, 3), mode=m) for m in ("mean", "max", "max_term")),
         sample(f32[2, "n", "h", "w"], _BOXES, _IMAGES, size=(1, 2), scale=0.5, samples=2, half_pixel=True),
@@ -206,7 +206,7 @@ def _rounded(x: Any) -> Any:
     return scalar.apply(scalar.Op.TRUNC, x + scalar.select(x < 0, scalar.const(-0.5, x.dtype), 0.5))
 
 
-def _pool_reference(x: Array, boxes: Array, images: Array, *, size: Any, scale: float) -> Array:
+def roi_pool_reference(x: Array, boxes: Array, images: Array, *, size: Any, scale: float) -> Array:
     def bins(start: Any, end: Any, count: int, extent: int) -> list[slice]:
         edges = np.arange(count + 1, dtype=start.dtype) * (np.maximum(end - start + 1, 1) / count)
         firsts, lasts = (
@@ -226,7 +226,7 @@ def _pool_reference(x: Array, boxes: Array, images: Array, *, size: Any, scale: 
 
 
 @op(
-    reference=_pool_reference,
+    reference=roi_pool_reference,
     samples=[
         sample(f32[2, 2, 5, 6], _BOXES, _IMAGES, size=(2, 3)),
         sample(f16[2, "n", "h", "w"], between(f16[4, 4], 0, 9), _IMAGES, size=(3, 1), scale=0.5),

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from baton import scalar
-from baton.base.dtype import Array, bool_, dtype_of, float32, int32, int64
-from baton.graph import between, boolean, f16, f32, f64, i32, rejected, sample, symbol
+from baton.base.dtype import Array, DType, bool_, dtype_of, float32, int32, int64
+from baton.graph import Node, between, boolean, f16, f32, f64, i32, rejected, sample, symbol
+from baton.ops.binary import greater
 from baton.ops.core import op
-from baton.ops.elementwise import FLOATS, INTEGERS
+from baton.ops.elementwise import FLOATS, INTEGERS, as_dtype, where
+from baton.ops.shape import reshape
 from baton.ops.sorting import ranks_reference, sort_key
 from baton.scalar import Extent
 from baton.tensor import Tensor, dims, require, require_shape, same_dtype
@@ -72,7 +74,14 @@ def _greater(a: Any, b: Any) -> Any:
 
 @script
 def _suppress(
-    boxes: Tensor, scores: Tensor, eligible: Tensor, bar: Tensor, labels: Any, most: Any, inclusive: bool
+    boxes: Tensor,
+    scores: Tensor,
+    eligible: Tensor,
+    bar: Tensor,
+    limit: Any,
+    labels: Any,
+    most: Any,
+    inclusive: bool,
 ) -> Any:
     """Candidates come off a heap, since a low limit leaves most of them never needing to be in order."""
     n, wide, rows = boxes.shape[1], boxes.dtype.accumulator, scalar.ceildiv(most, _LANES)
@@ -89,7 +98,7 @@ def _suppress(
 
         kept, kept_labels = allocate((rows, 5, _LANES), wide), allocate((rows, _LANES), int32)
         count = 0
-        while size > 0 and count < most:
+        while size > 0 and count < most and (limit is None or count < limit[()]):
             best = heap[0] & 0xFFFFFFFF
             size -= 1
             heap[0] = heap[size]
@@ -113,11 +122,12 @@ def _suppress(
     return chosen
 
 
-def _reference(
+def suppression_reference(
     boxes: Array,
     scores: Array,
     eligible: Array,
     bar: Array,
+    limit: Any = None,
     labels: Any = None,
     *,
     count: int,
@@ -129,7 +139,7 @@ def _reference(
     for item, group in np.ndindex(*scores.shape[:2]):
         order = np.argsort(-ranks_reference(scores[item, group].astype(np.float32)), kind="stable")
         rest, low, high, area = order[eligible[item, group, order]], lows[item], highs[item], areas[item]
-        for slot in range(count):
+        for slot in range(count if limit is None else min(count, int(limit))):
             if not rest.size:
                 break
             best = chosen[item, group, slot] = rest[0]
@@ -148,7 +158,7 @@ _TOUCHING = np.array([[[0, 0, 2, 2], [2, 1, 0, 0], [5, 5, 5, 5]]], np.float32)
 
 
 @op(
-    reference=_reference,
+    reference=suppression_reference,
     samples=[
         sample(f32[2, 20, 4], f32[2, 2, 20], boolean[2, 2, 20], between(f32[()], 0.05, 0.2), count=6),
         sample(f64[1, "n", 4], f16[1, 1, "n"], boolean[1, 1, "n"], np.array(0.1), count=symbol("n")),
@@ -157,6 +167,7 @@ _TOUCHING = np.array([[[0, 0, 2, 2], [2, 1, 0, 0], [5, 5, 5, 5]]], np.float32)
             f32[1, 1, 40],
             np.ones((1, 1, 40), np.bool_),
             _HALF,
+            np.array(35),
             between(i32[1, 40], 0, 2),
             count=41,
         ),
@@ -171,6 +182,7 @@ def non_max_suppression(
     scores: Tensor,
     eligible: Tensor,
     threshold: Tensor,
+    limit: Tensor | None = None,
     labels: Tensor | None = None,
     *,
     count: Extent,
@@ -181,7 +193,8 @@ def non_max_suppression(
     `boxes` [batch, n, 4] has pairs of opposite corners. In each group, those that are `eligible` are taken
     in falling order of `scores` [batch, groups, n] as float32, and the earlier of equals first. One is kept
     unless its intersection over union with a kept box is above `threshold`, or equal to it if `inclusive`.
-    With `labels` [batch, n], only boxes of one label suppress each other.
+    An int64 scalar `limit` stops the search early. With `labels` [batch, n], only boxes of one label
+    suppress each other.
     """
     batch, _, n = dims(scores, rank=3)
     require_shape(boxes, (batch, n, 4), "boxes")
@@ -190,8 +203,23 @@ def non_max_suppression(
     require(eligible.dtype is bool_, f"eligible must be boolean, not {eligible.dtype}")
     require(n <= 1 << 32, f"{n} boxes are too many")
     same_dtype(boxes, threshold, kinds=FLOATS)
+    if limit is not None:
+        require_shape(limit, (), "limit")
+        require(limit.dtype is int64, f"the limit must be an int64, not {limit.dtype}")
     if labels is not None:
         require_shape(labels, (batch, n), "labels")
         same_dtype(labels, kinds=INTEGERS)
-    chosen: Tensor = _suppress(boxes, scores, eligible, threshold, labels, count, inclusive)
+    chosen: Tensor = _suppress(boxes, scores, eligible, threshold, limit, labels, count, inclusive)
     return chosen
+
+
+def as_setting(x: Node, dtype: DType) -> Node:
+    """A limit or a threshold, which is any tensor of one element, as a scalar of `dtype`."""
+    return as_dtype(reshape(x, shape=()), dtype)
+
+
+def overlap_bar(threshold: Node, dtype: DType) -> Node:
+    """For the operators in which a threshold that is not positive turns suppression off."""
+    same_dtype(threshold, kinds=FLOATS)
+    bar = as_setting(threshold, dtype)
+    return where(greater(bar, 0), bar, np.inf)

@@ -18,7 +18,7 @@ _MODULES = {
     "relay.function": "ir.expr",
     "relay.ty": "ir.type",
     "relay.vm": "relay.backend.vm",
-    **{f"relay.{name}": f"relay.op.{name}" for name in ("annotation", "image", "nn", "random")},
+    **{f"relay.{name}": f"relay.op.{name}" for name in ("annotation", "image", "nn", "random", "vision")},
     **{f"relay.op.{name}": "relay.op.tensor" for name in ("algorithm", "reduce", "transform")},
 }
 

@@ -27,4 +27,5 @@ from baton.frontends.relay.ops import (  # noqa: F401
     scattering,
     slicing,
     sorting,
+    vision,
 )

@@ -3,7 +3,7 @@
 from baton.frontends.relay import ops as _registered
 from baton.tvm.importing import refusing
 from baton.tvm.ir.op import Op
-from baton.tvm.relay.op import annotation, image, nn, op, random, tensor
+from baton.tvm.relay.op import annotation, image, nn, op, random, tensor, vision
 from baton.tvm.relay.op.calling import functions_in
 from baton.tvm.relay.op.op import (
     OpPattern,
