@@ -8,6 +8,13 @@ from baton.tvm.importing import alias
 
 _MODULES = {
     "nd": "runtime.ndarray",
+    "ndarray": "runtime.ndarray",
+    "container": "runtime.container",
+    "contrib.graph_runtime": "contrib.graph_executor",
+    "contrib.util": "contrib.utils",
+    "testing.utils": "testing",
+    "relay.frontend.onnx": "relay.frontend",
+    "relay.param_dict": "runtime.params",
     "parser": "relay.parser",
     "_ffi": "runtime.registry",
     "_ffi.base": "error",

@@ -65,7 +65,9 @@ def explain_missing_names() -> None:
 def _missing(kind: type[BatonError], module: str, name: str) -> BatonError:
     path = f"{module}.{name}".removeprefix(f"{_OURS}.")
     known = [each for each in vars(sys.modules[module]) if not each.startswith("_")]
-    advice = next((ALTERNATIVES[key] for key in (path, name) if key in ALTERNATIVES), None)
+    advice = next(
+        (ALTERNATIVES[key] for key in (path, name, path.rpartition(".")[0]) if key in ALTERNATIVES), None
+    )
     hint = (
         advice or did_you_mean(name, known) or "docs/from-tvm.md lists what there is, and what to use instead"
     )

@@ -72,6 +72,16 @@ class PassContext:
 _DEFAULT = PassContext()
 
 
+def build_config(
+    opt_level: int = 2,
+    required_pass: Iterable[str] | None = None,
+    disabled_pass: Iterable[str] | None = None,
+    **options: Any,
+) -> PassContext:
+    """The old spelling. The other options steered TVM's own lowering, and are only kept."""
+    return PassContext(opt_level, required_pass, disabled_pass, config=options)
+
+
 class Pass:
     """It takes Baton's modules as well as TVM's, and gives back the same kind."""
 
@@ -94,6 +104,8 @@ class Pass:
         result = self._run(mod, context)
         if not isinstance(result, IRModule):
             raise TVMTypeError(f"the pass {self.info.name} must return a module, not {result!r}", span=here())
+        if not result.prim_funcs and result is not mod:
+            result.prim_funcs = mod.prim_funcs  # A pass on the graph gives back the graph alone.
         context.notify("run_after_pass", result, self.info)
         return result
 

@@ -31,6 +31,7 @@ from baton.tvm.ir.expr import (
     const,
     var,
 )
+from baton.tvm.ir.module import IRModule as Module
 from baton.tvm.ir.type import (
     Any,
     FuncType,
@@ -49,11 +50,13 @@ from baton.tvm.relay import (
     backend,
     build_module,
     expr_functor,
+    frontend,
     loops,
     op,
     parser,
     prelude,
     scope_builder,
+    testing,
     transform,
 )
 from baton.tvm.relay.build_module import build, optimize
@@ -64,7 +67,8 @@ from baton.tvm.relay.prelude import Prelude
 from baton.tvm.relay.scope_builder import ScopeBuilder
 from baton.tvm.relay.transform import function_pass, module_pass
 from baton.tvm.runtime.params import load_param_dict, save_param_dict
+from baton.tvm.transform import build_config
 
 globals().update(op.FUNCTIONS)
-vars(build_module)["create_executor"] = create_executor
+vars(build_module).update(create_executor=create_executor, build_config=build_config)
 __getattr__ = refusing(__name__)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from baton.base.errors import UnsupportedError
@@ -57,6 +58,9 @@ def cpu(dev_id: int = 0) -> Device:
 
 def cuda(dev_id: int = 0) -> Device:
     return device("cuda", dev_id)
+
+
+opencl, vulkan, metal, rocm = (partial(device, name) for name in ("opencl", "vulkan", "metal", "rocm"))
 
 
 def existing(given: Any) -> Device:

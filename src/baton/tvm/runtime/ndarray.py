@@ -11,7 +11,9 @@ from baton.base.span import here
 from baton.tvm.error import TVMValueError
 from baton.tvm.runtime.devices import Device, cpu, cuda, existing
 
-__all__ = ["Device", "NDArray", "array", "cpu", "cuda", "empty", "from_dlpack"]
+__all__ = ["Device", "NDArray", "array", "cpu", "cuda", "empty", "from_dlpack", "gpu"]
+
+gpu = cuda
 
 
 class NDArray:

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from baton.tvm.importing import refusing
+from baton.tvm.ir.attrs import native_attr
 from baton.tvm.ir.expr import Constant, Expr
 from baton.tvm.relay.op.calling import as_operand, call, function_for, functions_in
 
@@ -14,6 +19,27 @@ __getattr__ = refusing(__name__)
 batch_norm = function_for("nn.batch_norm", results=3)
 upsampling = function_for("nn.upsampling", dynamic=["scale_h", "scale_w"])
 upsampling3d = function_for("nn.upsampling3d", dynamic=["scale_d", "scale_h", "scale_w"])
+
+
+def _with_old_order(name: str, rank: int) -> Callable[..., Any]:
+    """Up to TVM 0.7 a pool had no dilation, so its fourth argument was the padding and its fifth the layout."""
+    pool = function_for(f"nn.{name}")
+
+    @functools.wraps(pool)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > 4:
+            is_old = isinstance(args[4], str)
+        elif is_old := len(args) == 4 and "padding" not in kwargs:
+            fourth = np.ravel(native_attr(args[3]))
+            is_old = 0 in fourth or len(fourth) > rank  # No dilation could be either.
+        return pool(*args[:3], 1, *args[3:], **kwargs) if is_old else pool(*args, **kwargs)
+
+    return function
+
+
+globals().update(
+    {name: _with_old_order(name, n) for n in (1, 2, 3) for name in (f"max_pool{n}d", f"avg_pool{n}d")}
+)
 
 
 def dropout_raw(data: Any, rate: float = 0.5) -> Any:

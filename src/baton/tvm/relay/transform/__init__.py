@@ -14,4 +14,4 @@ from baton.tvm.relay.transform.language import (
     gradient,
 )
 from baton.tvm.relay.transform.standard import FunctionPass, function_pass
-from baton.tvm.transform import ModulePass, Pass, PassContext, PassInfo, Sequential, module_pass
+from baton.tvm.transform import ModulePass, Pass, PassContext, PassInfo, Sequential, build_config, module_pass
