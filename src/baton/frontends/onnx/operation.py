@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from onnx.defs import OpSchema
 
 from baton import graph, ops
@@ -15,6 +16,7 @@ from baton.frontends.onnx.bindings import Bindings
 from baton.frontends.onnx.known import KnownValues, Unknown
 from baton.frontends.onnx.schemas import formal_at
 from baton.graph import Node
+from baton.ops.elementwise import as_dtype
 from baton.scalar import Extent
 from baton.tensor import show
 
@@ -82,14 +84,10 @@ class Operation:
             )
         return found
 
-    def extents(self, name: str, signed: bool = False) -> list[Extent] | None:
-        """A list of integers, which is an attribute in some versions and an input in others.
-
-        Those that depend on data are read when the program runs: see `Bindings.read`.
-        """
+    def vector(self, name: str) -> Node | None:
+        """A list of integers, which is an attribute in some versions and an input in others, in int64."""
         if name in self.attrs:
-            given = self.attrs[name]
-            return None if given is None else list(given) if isinstance(given, list) else [given]
+            return None if self.attrs[name] is None else graph.constant(np.ravel(self.attrs[name]), int64)
         position = next((i for i, formal in enumerate(self.schema.inputs) if formal.name == name), None)
         if position is None or (value := self.optional(position)) is None:
             return None
@@ -100,7 +98,11 @@ class Operation:
                 f"the length of {self._name(position)} must be known while compiling, but it is {value.type}",
                 hint="only extents may depend on data, and not ranks",
             )
-        return self.extents_in(value, signed)
+        return as_dtype(value if value.rank else ops.reshape(value, shape=(1,)), int64)
+
+    def extents(self, name: str, signed: bool = False) -> list[Extent] | None:
+        """The elements of `vector`. Those that depend on data are read as it runs: see `Bindings.read`."""
+        return None if (vector := self.vector(name)) is None else self.extents_in(vector, signed)
 
     def extent(self, name: str, signed: bool = False) -> Extent | None:
         """As `extents`, for a single integer."""

@@ -1,94 +1,86 @@
 """Axes that an input names, so that they may not be known until the program runs.
 
-The rank of the result is known all the same, and each of its extents is a choice among the operand's.
+The rank of the result is known all the same. Its extents are picked from the operand's by a few operators
+on small vectors, and then read.
 """
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from baton import scalar
-from baton.frontends.onnx.converters.common import provided, reshape, simplest
+from baton import graph, ops, scalar
+from baton.base.dtype import int64
+from baton.frontends.onnx.converters.common import flattened, provided, reshape
 from baton.frontends.onnx.operation import Operation
 from baton.graph import Node
-from baton.scalar import Expr, Extent
-from baton.tensor import axes_of
+from baton.ops.elementwise import as_dtype
+from baton.ops.masks import positions
+from baton.scalar import Extent
+from baton.tensor import axes_of, require
 
 
 @dataclass(frozen=True)
-class Axes:
-    positions: tuple[Extent, ...]
+class LateAxes:
+    """Axes of a tensor of some rank, in an int64 vector. Negative ones count from the end."""
+
+    node: Operation
+    given: Node
     rank: int
 
-    @staticmethod
-    def of(given: Sequence[Extent], rank: int) -> Axes:
-        """Negative axes count from the end."""
-        known = iter(axes_of([axis for axis in given if isinstance(axis, int)], rank))
-        positions = [next(known) if isinstance(a, int) else scalar.select(a < 0, a + rank, a) for a in given]
-        return Axes(tuple(positions), rank)
+    def __len__(self) -> int:
+        return int(self.given.shape[0])
 
     @property
-    def known(self) -> tuple[int, ...] | None:
-        integers = tuple([axis for axis in self.positions if isinstance(axis, int)])
-        return integers if len(integers) == len(self.positions) else None
+    def mask(self) -> Node:
+        """Whether each axis of the tensor is one of these."""
+        places = positions(self.rank, 1)
+        matches = [ops.equal(self.given, each) for each in (places, ops.subtract(places, self.rank))]
+        return ops.reduce_max(ops.bitwise_or(*matches), axes=(1,))
 
     def checking(self, x: Node) -> Node:
         """`x`, once it is sure that the axes are in range and distinct."""
-        inside = scalar.in_range(self.positions, [self.rank] * len(self.positions))
-        distinct = [~scalar.equal(a, b) for a, b in itertools.combinations(self.positions, 2)]
+        (count,) = self.node.extents_in(ops.reduce_sum(as_dtype(self.mask, int64), axes=(0,)))
         complaint = f"the axes must be distinct, and from {-self.rank} to {self.rank - 1}"
-        return provided(x, scalar.all_of([inside, *distinct]), complaint)
+        return provided(x, scalar.equal(count, len(self)), complaint)
 
-    def spread(self, values: Sequence[Extent], others: Sequence[Extent]) -> list[Extent]:
-        """For every axis of the tensor, its entry of `values` if it is among these, or else of `others`."""
-        found = list(others)
-        for axis, (position, value) in itertools.product(
-            range(self.rank), zip(self.positions, values, strict=True)
-        ):
-            found[axis] = _choose(scalar.equal(position, axis), value, found[axis])
-        return found
-
-    def replacing(self, shape: Sequence[Extent], extent: Extent) -> list[Extent]:
-        return self.spread([extent] * len(self.positions), shape)
-
-    def only(self, shape: Sequence[Extent]) -> list[Extent]:
-        """`shape` with 1 on every other axis."""
-        return self.spread([_pick(shape, axis) for axis in self.positions], [1] * self.rank)
+    def spread(self, values: Node, others: Sequence[Extent]) -> Node:
+        """For every axis of the tensor, its entry of `values` if it is one of these, or else of `others`."""
+        places = ops.floor_mod(self.given, self.rank)  # It is for `checking` to complain of a wrong one.
+        return ops.scatter_elements(self.node.known.tensor(others), places, values, axis=0)
 
     def without(self, shape: Sequence[Extent]) -> list[Extent]:
-        return [_pick(shape, axis) for axis in self._others]
+        return self.node.extents_in(ops.take(self.node.known.tensor(shape), self._others, axis=0))
 
     def inserted(self, shape: Sequence[Extent]) -> list[Extent]:
         """A shape of the other axes, with 1 on these."""
-        return Axes(self._others, self.rank).spread(shape, [1] * self.rank)
+        others = LateAxes(self.node, self._others, self.rank)
+        return self.node.extents_in(others.spread(self.node.known.tensor(shape), [1] * self.rank))
+
+    def in_pairs(self, shape: Sequence[Extent]) -> list[Extent]:
+        """Two extents for each: itself and 1, or on these axes 1 and itself."""
+        column, mask = (reshape(x, (self.rank, 1)) for x in (self.node.known.tensor(shape), self.mask))
+        pairs = ops.concatenate(ops.where(mask, 1, column), ops.where(mask, column, 1), axis=1)
+        return self.node.extents_in(flattened(pairs))
+
+    def around(self, x: Node) -> Node:
+        """`x` with three axes, of which the only one of these is the middle."""
+        offsets = ops.subtract(positions(self.rank), ops.floor_mod(self.given, self.rank))
+        is_in_part = ops.equal(ops.sign(offsets), graph.constant([[-1], [0], [1]], int64))
+        parts = ops.reduce_product(ops.where(is_in_part, self.node.known.tensor(x.shape), 1), axes=(1,))
+        return reshape(self.checking(x), self.node.extents_in(parts))
 
     @property
-    def _others(self) -> tuple[Extent, ...]:
-        # The k-th of them comes after every axis up to which there are no more than k.
-        counts = list(itertools.accumulate(self.replacing([1] * self.rank, 0)))
-        return tuple(
-            [sum(_choose(n <= k, 1, 0) for n in counts) for k in range(self.rank - len(self.positions))]
-        )
+    def _others(self) -> Node:
+        return flattened(ops.first_nonzero(ops.bitwise_not(self.mask), count=self.rank - len(self)))
 
 
-def around_axis(node: Operation, x: Node, axes: Axes) -> tuple[Node, int]:
-    """`x` and the one axis in `axes`. If that is not known, it becomes the middle one of three."""
-    if axes.known is not None:
-        return x, axes.known[0]
-    (position,), places = axes.positions, list(enumerate(x.shape))
-    before = scalar.volume(_choose(position > axis, n, 1) for axis, n in places)
-    after = scalar.volume(_choose(position < axis, n, 1) for axis, n in places)
-    return reshape(axes.checking(x), node.bindings.settled([before, _pick(x.shape, position), after])), 1
-
-
-def _choose(condition: Expr | bool, then: Extent, otherwise: Extent) -> Extent:
-    return then if then == otherwise else simplest(scalar.select(condition, then, otherwise))
-
-
-def _pick(values: Sequence[Extent], position: Extent) -> Extent:
-    picked: Extent = values[-1] if values else 1
-    for place, value in enumerate(values[:-1]):
-        picked = _choose(scalar.equal(position, place), value, picked)
-    return picked
+def axes_in(node: Operation, given: Node | None, rank: int) -> tuple[int, ...] | LateAxes:
+    """The axes that a vector names, as positions if they are known. None names none."""
+    if given is None:
+        return ()
+    elements = node.known.elements(given)
+    if len(known := [axis for axis in elements if isinstance(axis, int)]) == len(elements):
+        return axes_of(known, rank)
+    require(len(elements) <= rank, f"a tensor of rank {rank} does not have {len(elements)} axes")
+    return LateAxes(node, given, rank)

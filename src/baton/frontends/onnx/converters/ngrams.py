@@ -33,17 +33,17 @@ def tf_idf_vectorizer(node: Operation) -> Node:
         counts.append(total)
     found: Node = ops.concatenate(*counts, axis=1)
     places = require_length(attrs["ngram_indexes"], int(found.shape[1]), "ngram_indexes")
+    if mode == "IDF":
+        found = ops.minimum(found, 1)
+    if mode != "TF" and attrs["weights"]:
+        found = ops.multiply(
+            found, graph.constant(require_length(attrs["weights"], len(places), "weights"), float32)
+        )
     width = max(places, default=-1) + 1
     columns = ops.broadcast_to(graph.constant(places, int64), shape=found.shape)
-    result: Node = ops.scatter_elements(
+    result = ops.scatter_elements(
         zeros((rows.shape[0], width), float32), columns, found, axis=1, reduction="add"
     )
-    if mode == "IDF":
-        result = ops.minimum(result, 1)
-    if mode != "TF" and attrs["weights"]:
-        result = ops.multiply(
-            result, graph.constant(require_length(attrs["weights"], width, "weights"), float32)
-        )
     return reshape(result, (*batch, width))
 
 

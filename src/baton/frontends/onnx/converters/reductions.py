@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from baton import ops
-from baton.frontends.onnx.converters.axes import Axes, around_axis
-from baton.frontends.onnx.converters.common import as_float, reshape
+from baton.base.dtype import int64
+from baton.frontends.onnx.converters.axes import LateAxes, axes_in
+from baton.frontends.onnx.converters.common import as_float, flattened, reshape
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node
@@ -46,21 +47,20 @@ _REDUCTIONS: dict[str, Callable[..., Node]] = {
 def reduce(node: Operation) -> Node:
     x, reduction, keepdims = node[0], _REDUCTIONS[node.operator], bool(node.attrs["keepdims"])
     default = () if node.attrs.get("noop_with_empty_axes") else range(x.rank)
-    axes = Axes.of(node.extents("axes", signed=True) or default, x.rank)
-    if axes.known is not None:
-        return as_dtype(reduction(x, axes=axes.known, keepdims=keepdims), x.dtype)
-    # Each axis becomes two, one to keep and one to reduce, of which one has extent 1.
-    kept = axes.replacing(x.shape, 1)
-    pairs = node.bindings.settled([n for pair in zip(kept, axes.only(x.shape), strict=True) for n in pair])
-    shape = pairs[::2] if keepdims else node.bindings.settled(axes.without(x.shape))
-    result = reduction(reshape(axes.checking(x), pairs), axes=range(1, len(pairs), 2), keepdims=False)
-    return reshape(as_dtype(result, x.dtype), shape)
+    axes = axes_in(node, node.vector("axes"), x.rank) or tuple(default)
+    if not isinstance(axes, LateAxes):
+        return as_dtype(reduction(x, axes=axes, keepdims=keepdims), x.dtype)
+    # Each axis becomes two: one to keep, and one to reduce.
+    x, pairs = axes.checking(x), axes.in_pairs(x.shape)
+    result = reduction(reshape(x, pairs), axes=range(1, len(pairs), 2), keepdims=False)
+    return reshape(as_dtype(result, x.dtype), result.shape if keepdims else axes.without(x.shape))
 
 
 @converts("CumSum", "CumProd")
 def cumulative(node: Operation) -> Node:
     scan = ops.cumulative_sum if node.operator == "CumSum" else ops.cumulative_product
-    x, axis = around_axis(node, node[0], Axes.of(node.extents_in(node.scalar(1), signed=True), node[0].rank))
+    axes = axes_in(node, as_dtype(flattened(node.scalar(1)), int64), node[0].rank)
+    x, axis = (axes.around(node[0]), 1) if isinstance(axes, LateAxes) else (node[0], axes[0])
     result = scan(x, axis=axis, exclusive=bool(node.attrs["exclusive"]), reverse=bool(node.attrs["reverse"]))
     return reshape(result, node[0].shape)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from baton import ops, scalar
 from baton.base.errors import FormatError, ShapeError, UnsupportedError
-from baton.frontends.onnx.converters.axes import Axes
+from baton.frontends.onnx.converters.axes import LateAxes, axes_in
 from baton.frontends.onnx.converters.common import as_matrix, provided, require_length, reshape, simplest
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
@@ -81,29 +81,28 @@ def flatten(node: Operation) -> Node:
 
 @converts("Squeeze")
 def squeeze(node: Operation) -> Node:
-    x, given = node[0], node.extents("axes", signed=True)
-    if not given:
+    x, axes = node[0], axes_in(node, node.vector("axes"), node[0].rank)
+    if isinstance(axes, LateAxes):
+        x, removed = axes.checking(x), axes.in_pairs(x.shape)[1::2]
+        are_ones = scalar.all_of(scalar.equal(n, 1) for n in removed)
+        return reshape(provided(x, are_ones, "each of the axes must have extent 1"), axes.without(x.shape))
+    if not axes:
         if any(Facts().decide(scalar.equal(n, 1)) is None for n in x.shape):
             raise UnsupportedError(
                 f"Squeeze without axes gives {show(x.shape)} a rank that is not known while compiling",
                 hint="fix those extents with `shapes`",
             )
-        given = [axis for axis, n in enumerate(x.shape) if Facts().prove(scalar.equal(n, 1))]
-    axes = Axes.of(given, x.rank)
-    if axes.known is not None:
-        return ops.squeeze(x, axes=axes.known)
-    are_ones = scalar.all_of(scalar.equal(n, 1) for n in axes.only(x.shape))
-    x = provided(axes.checking(x), are_ones, "each of the axes must have extent 1")
-    return reshape(x, node.bindings.settled(axes.without(x.shape)))
+        axes = tuple([axis for axis, n in enumerate(x.shape) if Facts().prove(scalar.equal(n, 1))])
+    return ops.squeeze(x, axes=axes)
 
 
 @converts("Unsqueeze")
 def unsqueeze(node: Operation) -> Node:
-    x, given = node[0], node.extents("axes", signed=True) or []
-    axes = Axes.of(given, x.rank + len(given))
-    if axes.known is not None:
-        return ops.unsqueeze(x, axes=axes.known)
-    return reshape(axes.checking(x), node.bindings.settled(axes.inserted(x.shape)))
+    x, given = node[0], node.vector("axes")
+    assert given is not None
+    if isinstance(axes := axes_in(node, given, x.rank + int(given.shape[0])), LateAxes):
+        return reshape(axes.checking(x), axes.inserted(x.shape))
+    return ops.unsqueeze(x, axes=axes)
 
 
 @converts("Transpose")

@@ -7,7 +7,7 @@ import math
 from baton import graph, ops, scalar
 from baton.base.dtype import float64, int64
 from baton.base.errors import ShapeError
-from baton.frontends.onnx.converters.axes import Axes, around_axis
+from baton.frontends.onnx.converters.axes import LateAxes, axes_in
 from baton.frontends.onnx.converters.common import item, provided, reshape, zeros
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
@@ -17,18 +17,26 @@ from baton.ops.creation import extent_as_value
 from baton.ops.elementwise import as_dtype
 from baton.ops.masks import positions
 from baton.scalar import Extent
-from baton.tensor import dims, require_shape
+from baton.tensor import dims, require, require_shape
 
 
 @converts("DFT")
 def dft(node: Operation) -> Node:
-    inverse, onesided = bool(node.attrs["inverse"]), bool(node.attrs["onesided"])
-    (real, imaginary), rank = _parts(node[0]), node[0].rank
-    axis = node.extent("axis", signed=True)
+    x, axes = node[0], axes_in(node, node.vector("axis") or graph.constant([-2]), node[0].rank)
+    require(len(axes) == 1, f"DFT takes one axis, not {len(axes)}")
+    if not isinstance(axes, LateAxes):
+        return _joined(_transform(node, *_parts(x), axes[0]))
     # A negative axis counts the axis of the parts too.
-    axes = Axes.of([-2 if axis is None else axis], rank)
-    axes, shape = Axes(axes.positions, rank - 1), real.shape
-    (real, along), (imaginary, _) = (around_axis(node, axes.checking(x), axes) for x in (real, imaginary))
+    axes = LateAxes(node, ops.add(axes.given, as_dtype(ops.less(axes.given, 0), int64)), x.rank - 1)
+    real, imaginary = map(axes.around, _parts(x))
+    parts = _transform(node, real, imaginary, 1)
+    shape = node.extents_in(axes.spread(node.known.tensor(parts[0].shape[1:2]), x.shape[:-1]))
+    return _joined([reshape(part, shape) for part in parts])
+
+
+def _transform(node: Operation, real: Node, imaginary: Node, along: int) -> list[Node]:
+    require(along < real.rank, "the last axis has the parts of a number, and cannot be transformed")
+    inverse, onesided = bool(node.attrs["inverse"]), bool(node.attrs["onesided"])
     length, given = node.extent("dft_length"), real.shape[along]
     if length is None:
         length = 2 * (given - 1) if inverse and onesided else given
@@ -42,15 +50,14 @@ def dft(node: Operation) -> Node:
     parts = graph.items(
         ops.dft(_cut(real, along, length), _cut(imaginary, along, length), axis=along, inverse=inverse)
     )
-    if onesided:
-        parts = parts[:1] if inverse else [_cut(x, along, bins) for x in parts]
-    shape = tuple(node.bindings.settled(axes.replacing(shape, parts[0].shape[along])))
-    return _joined([reshape(x, shape) for x in parts])
+    return parts if not onesided else parts[:1] if inverse else [_cut(x, along, bins) for x in parts]
 
 
 @converts("STFT")
 def stft(node: Operation) -> Node:
-    total, window = dims(node[0], rank=3)[1], node.optional(2)
+    # PyTorch leaves out the last axis of a real signal.
+    x = reshape(node[0], (*node[0].shape, 1)) if node[0].rank == 2 else node[0]
+    total, window = dims(x, rank=3)[1], node.optional(2)
     step, length = node.extent("frame_step"), node.extent("frame_length")
     assert step is not None
     if window is not None:
@@ -58,7 +65,7 @@ def stft(node: Operation) -> Node:
         length = window.shape[0]
     length = total if length is None else length
     fits = scalar.all_of([step > 0, length <= total])
-    signal = provided(node[0], fits, "the step must be positive, and a frame no longer than the signal")
+    signal = provided(x, fits, "the step must be positive, and a frame no longer than the signal")
     starts = ops.multiply(
         positions((total - length) // scalar.maximum(step, 1) + 1, 1), extent_as_value(step, int64)
     )
@@ -66,7 +73,7 @@ def stft(node: Operation) -> Node:
     if window is not None:
         frames = ops.multiply(frames, reshape(window, (length, 1)))
     parts = graph.items(ops.dft(*_parts(frames), axis=2))
-    return _joined([_cut(x, 2, length // 2 + 1) for x in parts] if node.attrs["onesided"] else parts)
+    return _joined([_cut(p, 2, length // 2 + 1) for p in parts] if node.attrs["onesided"] else parts)
 
 
 def _parts(x: Node) -> tuple[Node, Node]:
