@@ -125,9 +125,22 @@ def gives_floats(op):
 
 # Their extents depend on data, which the walk above does not follow, or they do not stay in float64.
 UNSUITED = ("core.unique", "core.cast", "core.bitcast")
+# Composites of the primitives below.
+UNSUITED += ("core.multibox_detection", "core.proposal")
 FOR_INFERENCE_ONLY = ("core.roi_align", "core.roi_pool")
 CORE = {name: op for name, op in CORE.items() if name not in FOR_INFERENCE_ONLY}
-DIFFERENTIABLE = [n for n, op in CORE.items() if n not in UNSUITED and float_samples(op) and gives_floats(op)]
+# The primitives that give floats and have no gradient, and why.
+WITHOUT_GRADIENT = dict.fromkeys(
+    ["core.rnn", "core.gru", "core.lstm"], "a recurrence keeps none of the gates that a backward sweep needs"
+) | dict.fromkeys(
+    ["core.get_valid_counts", "core.multibox_transform_loc", "core.regress_anchors"],
+    "a detector's boxes are decoded and filtered after the part that is trained",
+)
+DIFFERENTIABLE = [
+    name
+    for name, op in CORE.items()
+    if name not in (*UNSUITED, *WITHOUT_GRADIENT) and float_samples(op) and gives_floats(op)
+]
 
 MORE_SAMPLES = {
     "core.multiply": [sample(f64["n"], f64["n", 1]), sample(f64[2, 1, 3], f64[4, 1])],
@@ -140,7 +153,8 @@ MORE_SAMPLES = {
 
 @pytest.mark.parametrize("name", [name for name, op in CORE.items() if not op.is_composite])
 def test_a_primitive_that_can_give_floats_has_a_gradient(name):
-    assert CORE[name].gradient is not None or not gives_floats(CORE[name])
+    lacks_one = CORE[name].gradient is None and gives_floats(CORE[name])
+    assert lacks_one == (name in WITHOUT_GRADIENT)
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)

@@ -57,8 +57,10 @@ def decode_shape(old: Sequence[Extent], codes: Sequence[Extent], allowzero: bool
         elif code == MERGE:
             shape.append(scalar.volume([take(unread), take(unread)]))
         elif code == SPLIT:
-            whole = take(unread)
-            shape += _inferring([take(pending), take(pending)], [whole])
+            whole, parts = take(unread), [take(pending), take(pending)]
+            are_extents = all(not isinstance(n, int) or n >= INFER for n in parts)
+            require(are_extents, f"{whole} does not split into {show(parts)}")
+            shape += _inferring(parts, [whole])
             require_equal(scalar.volume(shape[-2:]), whole, f"{whole} does not split into {show(shape[-2:])}")
         else:
             require(not isinstance(code, int) or code >= INFER, f"{code} is no extent, and no code")
