@@ -96,6 +96,21 @@ def test_a_parallel_loop_must_not_race(write):
     assert "with b.loop(" in error.value.span.excerpt()[1]
 
 
+def test_a_quotient_and_a_remainder_by_a_symbol_tell_iterations_apart():
+    image = Buffer("image", [n, n + 1], int32)
+
+    def tiles(stride):
+        b = Builder()
+        with b.loop(n, "i", LoopKind.PARALLEL) as i, b.loop(4, "r") as r:
+            pixel = i * stride + r
+            b.store(image[scalar.checked(pixel // (n + 1), n, "row"), pixel % (n + 1)], x[i])
+        return Kernel("main", (x, image), b.finish())
+
+    loops.verify(tiles(4))
+    with pytest.raises(VerifyError, match="may race"):
+        loops.verify(tiles(3))
+
+
 def test_a_buffer_races_only_if_iterations_share_it():
     def through(cell, b, i):
         b.store(cell[()], x[i])

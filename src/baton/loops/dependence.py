@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from baton import scalar
 from baton.base.dtype import index
 from baton.loops import ir
-from baton.scalar import Buffer, Expr, Facts, Load, Op, Reducer, Var
+from baton.scalar import Buffer, Checked, Expr, Facts, Load, Op, Reducer, Var
 from baton.scalar.facts import without_loads
 
 
@@ -72,6 +73,11 @@ def conflict(
 def _may_meet(a: list[Expr], b: list[Expr], buffer: Buffer, known: list[Expr], facts: Facts) -> bool:
     if facts.excludes(*map(Expr.eq, a, b), *known):
         return False
+    # Equal quotients and remainders have equal dividends, which is not linear if the divisor is a symbol.
+    theirs = _dividends(b)
+    same = [x.eq(theirs[place]) for place, x in _dividends(a).items() if place in theirs]
+    if facts.excludes(*same, *known):
+        return False
     # The prover loses its way in the quotients of a fused loop, but in an address they cancel.
     inside = facts.assuming(*known)
     divided = [axis for axis, i in enumerate(a) if i.head in (Op.FLOORDIV, Op.FLOORMOD)]
@@ -80,6 +86,16 @@ def _may_meet(a: list[Expr], b: list[Expr], buffer: Buffer, known: list[Expr], f
         if facts.excludes(scalar.equal(*addresses), *known):
             return False
     return True
+
+
+def _dividends(indices: list[Expr]) -> dict[tuple[int, int, Expr], Expr]:
+    """Each `x` for which `x // d` and `x % d` are both indices, by their two axes and `d`."""
+    return {
+        (first, second, quotient.operands[1]): quotient.operands[0]
+        for (first, quotient), (second, remainder) in itertools.permutations(enumerate(indices), 2)
+        if (quotient.head, remainder.head) == (Op.FLOORDIV, Op.FLOORMOD)
+        and quotient.operands == remainder.operands
+    }
 
 
 def _instance(access: Access, names: Mapping[Var, Var]) -> tuple[list[Expr], list[Expr]]:
@@ -101,4 +117,9 @@ def _instance(access: Access, names: Mapping[Var, Var]) -> tuple[list[Expr], lis
             case ir.If(condition, then, otherwise) if then is not otherwise:
                 tests = scalar.conjuncts(condition if child is then else ~condition)
                 known.extend(scalar.substitute(test, names) for test in tests if not test.reads_memory)
-    return list(map(rename, access.element.indices)), known
+    return [rename(_unchecked(i)) for i in access.element.indices], known
+
+
+def _unchecked(i: Expr) -> Expr:
+    """An index that has passed its check is what was checked, which says more unless that is data."""
+    return i.value if isinstance(i, Checked) and i.value.dtype is index and not i.value.reads_memory else i

@@ -57,11 +57,11 @@ def contract(b: Builder, job: Contraction, target: CpuTarget) -> None:
     order = [("panel", panels), ("band", bands)][:: 1 if by_panel else -1]
     names, extents = zip(*[("item", n) for n in job.items], *order, strict=True)
     with b.grid(extents, names, LoopKind.SERIAL if is_small else LoopKind.PARALLEL) as (*item, outer, inner):
-        panel, first = (outer, inner * band) if by_panel else (inner, outer * band)
-        whole = job.rows // height
+        panel, number = (outer, inner) if by_panel else (inner, outer)
+        first, whole = number * band, job.rows // height
         with b.loop(scalar.minimum(band, whole - first), "tile") as tile:
             _tile(b, job, target, item, panel, (first + tile) * height, height)
-        with b.when((first + band > whole) & scalar.as_expr(job.rows % height > 0)):
+        with b.when((number + 1 >= bands) & scalar.as_expr(job.rows % height > 0)):
             _last_tile(b, job, target, item, panel, height)
 
 
