@@ -13,7 +13,7 @@ DISAGREEMENTS = {
         "Rounding: where the exact answer is 0 the test expects its own error of 2e-7, to within 1e-7."
     ),
     ("test_attention_4d_causal_fp16_expanded",): (
-        "Rounding: every step of the body rounds to float16, and 2 of 192 results are two units from the test's."
+        "Rounding: each step rounds to float16, and 2 of 192 results are two units from the test's."
     ),
     ("test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",): (
         "The test counts as padding the places past the input that `ceil_mode` adds. "

@@ -53,7 +53,8 @@ def test_resize_on_chosen_axes_keeping_the_aspect_ratio():
 
 
 def test_resize_of_a_region():
-    template = 'Resize<mode="{}", coordinate_transformation_mode="tf_crop_and_resize", extrapolation_value=7.0>(x, roi, "", s)'
+    cropping = 'coordinate_transformation_mode="tf_crop_and_resize", extrapolation_value=7.0'
+    template = 'Resize<mode="{}", ' + cropping + '>(x, roi, "", s)'
     check("float[h, w] x", each(template, ["linear", "nearest"]), roi=[0.1, -0.2, 0.8, 1.1], s=[4, 7])
 
 
@@ -236,8 +237,9 @@ def test_columns_to_image():
 
 def test_n_grams():
     template = (
-        'TfIdfVectorizer<mode="{}", min_gram_length={}, max_gram_length=2, max_skip_count={}, ngram_counts=[0, 2],'
-        "pool_int64s=[1, 2, 1, 2, 0, 0], ngram_indexes=[3, 0, 1, 2], weights=[0.5, 2.0, 3.0, 4.0]>(x)"
+        'TfIdfVectorizer<mode="{}", min_gram_length={}, max_gram_length=2, max_skip_count={},'
+        "ngram_counts=[0, 2], pool_int64s=[1, 2, 1, 2, 0, 0],"
+        "ngram_indexes=[3, 0, 1, 2], weights=[0.5, 2.0, 3.0, 4.0]>(x)"
     )
     x = np.random.default_rng(0).integers(0, 3, (2, 6)).astype(np.int32)
     check("int32[n, w] x", each(template, ["TFIDF", "TF", "IDF"], [1, 2], [2, 0]), given={"x": x})
