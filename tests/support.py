@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -136,3 +137,15 @@ def runnable_targets():
     """This host, and each narrower x86-64 CPU whose code it can run."""
     named = ["llvm -mcpu=haswell", "llvm -mcpu=x86-64"] if jit.host_triple().startswith("x86") else []
     return ["cpu", *(name for name in named if CpuTarget.parse(name, 1).features <= jit.host_features())]
+
+
+def run_page(name):
+    """Run the Python in a page of the manual, and give the names that it defines."""
+    path = Path(__file__).parents[1] / "docs" / name
+    is_code = False
+    lines = []
+    for line in path.read_text("utf-8").splitlines():
+        is_code = line == "```python" if line.startswith("```") else is_code
+        lines.append(line if is_code and not line.startswith("```") else "")
+    exec(compile("\n".join(lines), path, "exec"), names := {"__name__": "manual"})
+    return names

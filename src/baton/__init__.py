@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from baton import onnx_backend
     from baton.api.compile import compile
     from baton.api.dump import dump
+    from baton.api.operators import operator
     from baton.runtime.model import Model, load
 
 __version__ = "0.1.0"
@@ -30,6 +31,7 @@ _LAZY = {
     "compile": "baton.api.compile",
     "dump": "baton.api.dump",
     "load": "baton.runtime.model",
+    "operator": "baton.api.operators",
     "Model": "baton.runtime.model",
 }
 
@@ -47,6 +49,7 @@ __all__ = [
     "compile",
     "dump",
     "load",
+    "operator",
     "onnx_backend",
 ]
 

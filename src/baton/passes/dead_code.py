@@ -6,8 +6,9 @@ from collections import Counter
 from dataclasses import replace
 
 from baton.base.node import post_order
-from baton.graph import Global, Let, Module, Node, RefCreate, RefWrite, walk
+from baton.graph import ANY, Global, Let, Module, Node, RefCreate, RefWrite, walk
 from baton.graph.expr import rebuild
+from baton.graph.types import symbols_in
 from baton.passes.effects import Effect, effects_in
 from baton.passes.normal_forms import without_lets
 
@@ -50,7 +51,7 @@ def _without_dead_lets(root: Node, effects: dict[Node, Effect]) -> Node:
         value, reasons = n.value, list[Node]([n.var])
         if isinstance(value, RefWrite) and value.ref in fresh and not effects.get(value.value):
             reasons.append(value.ref)
-        elif n.symbols or effects.get(value) == Effect.CHANGES:
+        elif _may_name_extents(n) or effects.get(value) == Effect.CHANGES:
             keep(n)
         for reason in reasons:
             if reason in live:
@@ -60,6 +61,12 @@ def _without_dead_lets(root: Node, effects: dict[Node, Effect]) -> Node:
     return rebuild(
         root, lambda old, new: new.operands[1] if isinstance(old, Let) and old not in kept else new
     )
+
+
+def _may_name_extents(let: Let) -> bool:
+    """The value's type need not be known."""
+    t = let.var.type
+    return t is not None and t is not let.value.type and bool(set(symbols_in(t)) - {ANY})
 
 
 def remove_unused_functions(module: Module, entries: list[str]) -> Module:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from baton.base.node import Steps, each, post_order, trampoline
-from baton.graph import Constant, Function, Let, Module, Node, Var, walk
+from baton.graph import Call, GetItem, Tuple, Constant, Function, Let, Module, Node, Var, walk
 from baton.graph.control import ATOMS, under_lets
 from baton.graph.scopes import Scope, Scopes, bodies_of
 from baton.passes.effects import Effect, effects_in
@@ -17,11 +17,18 @@ def to_a_normal_form(function: Function) -> Node:
     return _Naming(function, lambda n: True).function
 
 
-def to_basic_block_normal_form(function: Function) -> Node:
-    """Name just the values that a scope other than their own uses."""
-    scopes = Scopes(function)
-    shared = {x for n in scopes.home for x, scope in _uses(n, scopes) if scopes.home[x] is not scope}
-    return _Naming(function, lambda n: n in shared and not isinstance(n, Constant)).function
+def to_basic_block_normal_form(module: Module) -> Module:
+    """Name the values that a scope other than their own uses, and effects, so that they keep their order."""
+    effects = effects_in(module)
+
+    def change(function: Function) -> Node:
+        scopes = Scopes(function)
+        shared = {x for n in scopes.home for x, scope in _uses(n, scopes) if scopes.home[x] is not scope}
+        return _Naming(
+            function, lambda n: not isinstance(n, Constant) and (n in shared or bool(effects[n]))
+        ).function
+
+    return module.with_each(change)
 
 
 def _uses(n: Node, scopes: Scopes) -> list[tuple[Node, Scope]]:
@@ -106,3 +113,13 @@ def without_lets(root: Node, effects: Mapping[Node, Effect], is_chosen: Callable
             else n.with_operands(operands)
         )
     return done[root]
+
+
+def bind_effects(module: Module) -> Module:
+    """Name each value that has an effect. Afterwards the operands of a call can be dropped or reordered."""
+    effects = effects_in(module)
+    if not any(effects.values()):
+        return module
+    return module.with_each(
+        lambda f: _Naming(f, lambda n: bool(effects[n]) and not isinstance(n, Call | Tuple | GetItem)).function
+    )

@@ -1,112 +1,18 @@
-"""`Op`, and operators that are declared a part at a time through TVM's registration calls."""
+"""`Op`, and what can be registered for one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from baton import graph, tensor
-from baton.base.errors import BatonError, ShapeError, UnsupportedError, did_you_mean
-from baton.base.span import Span, here
+from baton.base.errors import UnsupportedError
+from baton.base.span import here
 from baton.graph import OPERATORS, Operator
-from baton.graph.operator import Typing, find_operator, forget_typings
-from baton.graph.types import admits, tensors_in
-from baton.ops.custom import fusing_expansion
+from baton.graph.operator import find_operator, forget_typings
 from baton.tvm.error import TVMValueError
-from baton.tvm.ir.attrs import Attrs
 from baton.tvm.ir.base import Face, face_of, field, unwrapped
-from baton.tvm.target import Target
-from baton.tvm.te.tensor import Tensor
-
-_OPAQUE = 8
-_registered: dict[tuple[Operator, str], tuple[int, Any]] = {}
-"""For an operator and a key, the value of the highest level."""
-
-
-class Declared(Operator):
-    """It can be typed once it has a relation, and run once it has a compute function or a strategy."""
-
-    def __init__(self, name: str, how: str) -> None:
-        """`how` is the call that first named it."""
-        super().__init__(name=name, definition=self._expand, is_composite=True)
-        self.how, self.operand_count = how, -1
-        self.relation: Callable[[list[Any], Any], Any] | None = None
-        self._expansions = {
-            fuses: fusing_expansion(name, self._compute, fuses=fuses) for fuses in (False, True)
-        }
-
-    def typing(self, types: tuple[graph.Type, ...], attrs: graph.Attrs, span: Span | None = None) -> Typing:
-        try:
-            declared = self._result_type(types, attrs)
-        except BatonError as error:
-            error.locate(span)
-            raise
-        if not self._is_implemented:
-            return Typing(declared, (), is_staged=True)  # It is expanded, and so refused, if it is ever run.
-        return super().typing(types, attrs, span)
-
-    @property
-    def _is_implemented(self) -> bool:
-        return any((self, key) in _registered for key in ("FTVMCompute", "FTVMStrategy"))
-
-    def _incomplete(self) -> BatonError:
-        missing = [] if self.relation else ["a type relation (`add_type_rel`)"]
-        missing += (
-            [] if self._is_implemented else ["a compute function (`register_compute` or `register_strategy`)"]
-        )
-        notes = [f"it was first named by `{self.how}`, at {self.origin}"]
-        others = {name: op for name, op in OPERATORS.items() if op is not self}
-        twins = [name for name in others if name.endswith(f".{self.name}") or self.name.endswith(f".{name}")]
-        notes += [
-            f"{name!r} was registered at {others[name].origin}"
-            for name in twins
-            if isinstance(others[name], Declared)
-        ]
-        hint = (
-            f"did you mean to register these parts for {twins[0]!r}, or it as {self.name!r}?"
-            if twins
-            else None
-        )
-        problem = f"the operator {self.name!r} is incomplete: it lacks {' and '.join(missing)}"
-        return UnsupportedError(problem, notes=notes, hint=hint or did_you_mean(self.name, others))
-
-    def _result_type(self, types: Sequence[graph.Type], attrs: Mapping[str, Any]) -> graph.Type:
-        if self.relation is None:
-            raise self._incomplete()
-        if self.operand_count not in (-1, len(types)):
-            raise ShapeError(f"{self.name} takes {self.operand_count} operands, but got {len(types)}")
-        result = unwrapped(self.relation(face_of(types), Attrs(attrs)))
-        if not isinstance(result, graph.Type):
-            raise ShapeError(
-                f"the type relation of {self.name} gave {result!r} for {list(types)}, not a type"
-            )
-        return result
-
-    def _expand(self, *inputs: graph.Node, **attrs: Any) -> graph.Node:
-        if not self._is_implemented:
-            error = self._incomplete()
-            error.locate(here())
-            raise error
-        return self._expansions[attribute(self, "TOpPattern") != _OPAQUE](*inputs, **attrs)
-
-    def _compute(self, *inputs: tensor.Tensor, **attrs: Any) -> Any:
-        declared = self._result_type([graph.TensorType(x.shape, x.dtype) for x in inputs], attrs)
-        arguments = Attrs(attrs), list(map(Tensor, inputs)), face_of(declared)
-        strategy = attribute(self, "FTVMStrategy")
-        compute = (
-            strategy(*arguments, Target.current() or Target("llvm")).compute
-            if strategy
-            else attribute(self, "FTVMCompute")
-        )
-        results = unwrapped(compute(*arguments))
-        results = results if isinstance(results, tuple) else (results,)
-        wanted = list(tensors_in(declared))
-        if len(results) != len(wanted) or not all(
-            isinstance(x, tensor.Tensor) and admits(t, graph.TensorType(x.shape, x.dtype))
-            for x, t in zip(results, wanted, strict=True)
-        ):
-            raise ShapeError(f"its type relation gives {declared}, but its compute function {list(results)}")
-        return results if isinstance(declared, graph.TupleType) else results[0]
+from baton.tvm.ir.declared import REGISTERED, Declared, attribute
 
 
 class Op(Face, of=Operator):
@@ -155,19 +61,19 @@ class Op(Face, of=Operator):
         return attribute(self.native, attr_name)
 
     def has_attr(self, attr_name: str) -> bool:
-        return (self.native, attr_name) in _registered
+        return (self.native, attr_name) in REGISTERED
 
     def set_attr(self, attr_name: str, value: Any, plevel: int = 10, *, replaces: bool = False) -> None:
-        level, _ = _registered.get((self.native, attr_name), (None, None))
+        level, _ = REGISTERED.get((self.native, attr_name), (None, None))
         if level == plevel and not replaces:
             problem = f"{attr_name} of {self.name} is already registered at level {level}"
             raise TVMValueError(problem, span=here(), hint="pass a higher `level` to replace it")
         if level is None or level <= plevel:
-            _registered[self.native, attr_name] = plevel, value
+            REGISTERED[self.native, attr_name] = plevel, value
             forget_typings()
 
     def reset_attr(self, attr_name: str) -> None:
-        _registered.pop((self.native, attr_name), None)
+        REGISTERED.pop((self.native, attr_name), None)
         forget_typings()
 
     @property
@@ -175,10 +81,6 @@ class Op(Face, of=Operator):
         if not isinstance(self.native, Declared):
             raise UnsupportedError(f"{self.name} is built in, so its declaration cannot change", span=here())
         return self.native
-
-
-def attribute(op: Operator, key: str) -> Any:
-    return _registered.get((op, key), (0, None))[1]
 
 
 def get_or_declare(name: str, how: str) -> Op:

@@ -44,7 +44,7 @@ def ToANormalForm() -> NativePass:
 
 @standard(1)
 def ToBasicBlockNormalForm() -> NativePass:
-    return on_each(to_basic_block_normal_form)
+    return to_basic_block_normal_form
 
 
 @standard(1)
