@@ -89,8 +89,7 @@ class Accumulate(Stmt):
     @property
     def results(self) -> tuple[Expr, ...]:
         """The new value of each target, in terms of the old ones."""
-        bound = dict(zip(self.reducer.totals + self.reducer.items, self.exprs, strict=True))
-        return tuple([scalar.substitute(result, bound) for result in self.reducer.results])
+        return self.reducer.combined(self.targets, self.values)
 
     def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
         return replace(self, targets=exprs[: len(self.targets)], values=exprs[len(self.targets) :])

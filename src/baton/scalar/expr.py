@@ -272,6 +272,10 @@ class Reducer:
     results: tuple[Expr, ...]
     identity: tuple[Expr, ...]
 
+    def combined(self, totals: Iterable[Expr], items: Iterable[Expr]) -> tuple[Expr, ...]:
+        bound = dict(zip(self.totals + self.items, (*totals, *items), strict=True))
+        return tuple([build.substitute(result, bound) for result in self.results])
+
 
 @node
 class Reduce(Expr, metaclass=Interned):

@@ -30,6 +30,8 @@ class Compute:
     axes: tuple[Var, ...]
     body: Expr
     span: Span | None
+    together: tuple[Tensor, ...] = ()
+    """The tensors, this one among them, that share these axes and are computed in one nest."""
 
     def at(self, indices: Sequence[Extent]) -> Expr:
         return scalar.substitute(self.body, dict(zip(self.axes, indices, strict=True)))
@@ -58,6 +60,23 @@ def define(name: str, shape: Sequence[Extent], axes: tuple[Var, ...], body: Expr
     result = Tensor(name, shape, body.dtype)
     result.definition = Compute(axes, body, here())
     return result
+
+
+def define_together(
+    names: Sequence[str], shape: Sequence[Extent], axes: tuple[Var, ...], bodies: Sequence[Expr]
+) -> tuple[Tensor, ...]:
+    """Several tensors for one nest of loops, such as the parts of one reduction."""
+    results = tuple([Tensor(name, shape, body.dtype) for name, body in zip(names, bodies, strict=True)])
+    for result, body in zip(results, bodies, strict=True):
+        result.definition = Compute(axes, body, here(), results)
+    return results
+
+
+def companions(tensor: Tensor) -> tuple[Tensor, ...]:
+    """What is computed at once with `tensor`, and itself."""
+    if isinstance(tensor.definition, Procedure):
+        return tensor.definition.outputs
+    return (tensor.definition and tensor.definition.together) or (tensor,)
 
 
 def procedure(outputs: Sequence[Tensor], fill: Callable[[Builder], None]) -> tuple[Tensor, ...]:

@@ -35,7 +35,7 @@ ALTERNATIVES = {
     ),
     **dict.fromkeys(
         ["contrib.debugger", "runtime.profiler_vm", "runtime.profiling"],
-        "time the model with `benchmark`; see its values with the 'debug' executor, and its IR with `baton.dump`",
+        "time the model with `benchmark`, run it with the 'debug' executor, or see its IR with `baton.dump`",
     ),
     **dict.fromkeys(
         ["contrib.cc", "contrib.ndk", "contrib.clang", "contrib.nvcc", "contrib.xcode", "contrib.tar"],

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 from baton import graph
@@ -15,10 +17,13 @@ from baton.tvm.ir.adt import TypeData
 from baton.tvm.ir.base import Face, face_of
 from baton.tvm.ir.expr import Function, GlobalVar, as_node, astext
 from baton.tvm.ir.type import GlobalTypeVar
+from baton.tvm.tir.function import PrimFunc
 
 
 class IRModule(Face, of=graph.Module):
     native: graph.Module
+    prim_funcs: Mapping[str, PrimFunc] = MappingProxyType({})
+    """The kernels beside the graph's functions. Like `native`, it is replaced and never changed."""
 
     def __init__(
         self, functions: Mapping[Any, Any] | None = None, type_definitions: Mapping[Any, Any] | None = None
@@ -32,11 +37,13 @@ class IRModule(Face, of=graph.Module):
         expr: Any, functions: Mapping[Any, Any] | None = None, type_defs: Mapping[Any, Any] | None = None
     ) -> IRModule:
         mod = IRModule(functions, type_defs)
-        mod["main"] = expr
+        mod[expr.attrs.get("global_symbol", "main") if isinstance(expr, PrimFunc) else "main"] = expr
         return mod
 
     def __getitem__(self, key: Any) -> Any:
         name = _name(key)
+        if name in self.prim_funcs:
+            return self.prim_funcs[name]
         if isinstance(key, GlobalTypeVar) or (
             name in self.native.types and name not in self.native.functions
         ):
@@ -46,26 +53,33 @@ class IRModule(Face, of=graph.Module):
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(value, TypeData):
             self.native = replace(self.native, types={**self.native.types, _name(key): value.native})
+        elif isinstance(value, PrimFunc):
+            self.prim_funcs = {**self.prim_funcs, _name(key): value.named(_name(key))}
         else:
             self.native = self.native.with_function(_name(key), as_function(as_node(value)))
 
     def __delitem__(self, key: Any) -> None:
         kept = {name: f for name, f in self.native.functions.items() if name != _name(key)}
         self.native = replace(self.native, functions=kept)
+        self.prim_funcs = {name: f for name, f in self.prim_funcs.items() if name != _name(key)}
 
     def __contains__(self, key: Any) -> bool:
-        return _name(key) in (self.native.types if isinstance(key, GlobalTypeVar) else self.native.functions)
+        return _name(key) in (self.native.types if isinstance(key, GlobalTypeVar) else self._all_functions())
 
     update_func = __setitem__
 
     def update(self, other: IRModule | Mapping[Any, Any]) -> None:
-        added = (other if isinstance(other, IRModule) else IRModule(other)).native
+        other = other if isinstance(other, IRModule) else IRModule(other)
+        added, self.prim_funcs = other.native, {**self.prim_funcs, **other.prim_funcs}
         self.native = graph.Module(
             {**self.native.functions, **added.functions}, {**self.native.types, **added.types}
         )
 
     def clone(self) -> IRModule:
-        return IRModule.over(self.native)
+        return copy.copy(self)
+
+    def __deepcopy__(self, _: object) -> IRModule:
+        return self.clone()
 
     def import_from_std(self, file_to_import: str) -> None:
         self.update(IRModule.over(standard_module(file_to_import.removesuffix(".rly"))))
@@ -82,11 +96,15 @@ class IRModule(Face, of=graph.Module):
         return {var: self[var] for var in self.get_global_type_vars()}
 
     def get_global_var(self, name: str) -> GlobalVar:
-        _require_among(name, self.native.functions, "function")
-        return GlobalVar.over(graph.Global(name, type=self.native[name].type))
+        _require_among(name, self._all_functions(), "function")
+        known = None if name in self.prim_funcs else self.native[name].type
+        return GlobalVar.over(graph.Global(name, type=known))
 
     def get_global_vars(self) -> list[GlobalVar]:
-        return list(map(self.get_global_var, self.native.functions))
+        return list(map(self.get_global_var, self._all_functions()))
+
+    def _all_functions(self) -> dict[str, object]:
+        return {**self.native.functions, **self.prim_funcs}
 
     def get_global_type_var(self, name: str) -> GlobalTypeVar:
         _require_among(name, self.native.types, "type")
@@ -102,7 +120,11 @@ class IRModule(Face, of=graph.Module):
         return astext(self.native, show_meta_data, annotate)
 
     def __str__(self) -> str:
-        return str(self.native) + "\n"
+        graphs = [self.native] if self.native.functions or self.native.types or not self.prim_funcs else []
+        return "\n\n".join(map(str, [*graphs, *self.prim_funcs.values()])) + "\n"
+
+    def __repr__(self) -> str:
+        return str(self) if self.prim_funcs else repr(self.native)
 
 
 def as_function(n: graph.Node) -> graph.Function:

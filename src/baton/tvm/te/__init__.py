@@ -1,6 +1,11 @@
 """`tvm.te`."""
 
-from baton.tvm.te.tensor import Tensor, compute, placeholder
+from baton.tvm.te import operation, schedule, tensor
+from baton.tvm.te.operation import compute, create_prim_func, extern, placeholder
+from baton.tvm.te.schedule import Schedule, create_schedule
+from baton.tvm.te.tensor import ComputeOp, ExternOp, Operation, PlaceholderOp, Tensor, TensorSlice
 from baton.tvm.tir.expr import SizeVar as size_var
 from baton.tvm.tir.expr import Var as var
 from baton.tvm.tir.expr import const
+from baton.tvm.tir.op import *  # noqa: F403
+from baton.tvm.tir.reduction import comm_reducer, max, min, reduce_axis, sum, thread_axis

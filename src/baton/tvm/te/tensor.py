@@ -1,22 +1,28 @@
-"""TVM's tensors, over Baton's."""
+"""TVM's tensors and operations, over Baton's."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from baton import scalar, tensor
 from baton.base.dtype import dtype_of
 from baton.base.errors import ShapeError
 from baton.base.span import here
-from baton.tensor.compute import define
+from baton.loops import ir
+from baton.tensor.compute import Compute, Procedure, companions, sources
+from baton.tensor.lower import bodies_of, whole_reduction
 from baton.tvm.runtime.ndarray import dtype_name
-from baton.tvm.tir.expr import native, native_shape, native_value, prim
+from baton.tvm.tir.expr import PrimExpr, native, native_value, prim
+from baton.tvm.tir.reduction import IterVar, listed
+from baton.tvm.tir.stmt import Stmt
 
 
 def _broadcasting(method: str) -> Callable[[Any, Any], Tensor]:
-    def apply(self: Tensor, other: Any) -> Tensor:
+    def apply(self: Tensor, other: Any) -> Any:
+        if not self.ndim and not isinstance(other, Tensor):
+            return getattr(self(), method)(other)
         operands, rest = ([self, other], []) if isinstance(other, Tensor) else ([self], [other])
 
         def element(x: scalar.Expr, *others: scalar.Expr) -> scalar.Expr:
@@ -54,13 +60,30 @@ class Tensor:
         return prim(self.tensor[list(map(native, indices))])
 
     def __getitem__(self, where: Any) -> Any:
-        return self(*where) if isinstance(where, tuple | list) else self(where)
+        indices = listed(where)
+        return TensorSlice(self, indices) if len(indices) < self.ndim else self(*indices)
+
+    __iter__ = None  # Or Python would iterate by indexing, for ever.
+
+    @property
+    def op(self) -> Operation:
+        return operation_of(self.tensor)
+
+    @property
+    def value_index(self) -> int:
+        return companions(self.tensor).index(self.tensor)
+
+    def asobject(self) -> Any:
+        """A tensor of rank 0 can stand for its element."""
+        return self()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tensor) and other.tensor is self.tensor
 
     def __hash__(self) -> int:
         return hash(self.tensor)
+
+    same_as = __eq__
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, op.name={self.name})"
@@ -75,22 +98,99 @@ class Tensor:
     __sub__, __rsub__ = _broadcasting("__sub__"), _broadcasting("__rsub__")
     __mul__, __rmul__ = _broadcasting("__mul__"), _broadcasting("__rmul__")
     __truediv__, __rtruediv__ = _broadcasting("__truediv__"), _broadcasting("__rtruediv__")
+    __floordiv__, __rfloordiv__ = _broadcasting("__floordiv__"), _broadcasting("__rfloordiv__")
+    __mod__, __rmod__ = _broadcasting("__mod__"), _broadcasting("__rmod__")
+    __lt__, __gt__ = _broadcasting("__lt__"), _broadcasting("__gt__")
+    __le__, __ge__ = _broadcasting("__le__"), _broadcasting("__ge__")
 
 
-def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
-    return Tensor(tensor.placeholder(native_shape(shape), dtype_of(dtype_name(dtype or "float32")), name))
+class TensorSlice:
+    """`A[i]`, waiting for the `[j]`."""
+
+    def __init__(self, tensor: Tensor, indices: Sequence[Any]) -> None:
+        self.tensor, self.indices, self.dtype = tensor, indices, tensor.dtype
+
+    def __getitem__(self, where: Any) -> Any:
+        return self.tensor[[*self.indices, *listed(where)]]
+
+    def asobject(self) -> Any:
+        return self.tensor(*self.indices)
+
+    def _incomplete(self, *_: object) -> Any:
+        return self.asobject()
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _incomplete
 
 
-def compute(
-    shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag: str = "", attrs: Any = None
-) -> Any:
-    extents, parameters = native_shape(shape), inspect.getfullargspec(fcompute)
-    names = parameters.args[: len(extents)]
-    if parameters.varargs:
-        names += [f"i{axis}" for axis in range(len(names), len(extents))]
-    if len(names) != len(extents):
-        raise ShapeError(
-            f"the shape has {len(extents)} axes, but the function takes {len(names)}", span=here()
-        )
-    axes = tuple(map(scalar.Var, names))
-    return Tensor(define(name, extents, axes, native_value(fcompute(*map(prim, axes)))))
+labels: WeakKeyDictionary[tensor.Tensor, dict[str, Any]] = WeakKeyDictionary()
+"""The name, tag and attributes of an operation, by its first output. Baton's tensors have no use for them."""
+
+
+class Operation:
+    """What computes one or several tensors."""
+
+    def __init__(self, outputs: Sequence[tensor.Tensor]) -> None:
+        self.outputs, label = tuple(outputs), labels.get(outputs[0], {})
+        self.name: str = label.get("name", outputs[0].name)
+        self.tag, self.attrs = label.get("tag", ""), label.get("attrs", {})
+        self.axis: list[IterVar] = []
+        self.reduce_axis: list[IterVar] = []
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.outputs)
+
+    def output(self, index: int) -> Tensor:
+        if index not in range(len(self.outputs)):
+            raise ShapeError(f"{self.name} has no output {index}; it has {len(self.outputs)}", span=here())
+        return Tensor(self.outputs[index])
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        return list(map(Tensor, dict.fromkeys(x for output in self.outputs for x in sources(output))))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Operation) and other.outputs == self.outputs
+
+    def __hash__(self) -> int:
+        return hash(self.outputs)
+
+    same_as = __eq__
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name})"
+
+
+class PlaceholderOp(Operation):
+    pass
+
+
+class ComputeOp(Operation):
+    def __init__(self, outputs: Sequence[tensor.Tensor]) -> None:
+        super().__init__(outputs)
+        definition, bodies = outputs[0].definition, bodies_of(outputs)
+        assert isinstance(definition, Compute)
+        self.body: list[PrimExpr] = list(map(prim, bodies))
+        self.axis = _axes(definition.axes, outputs[0].shape, IterVar.DataPar)
+        if (fold := whole_reduction(bodies)) is not None:
+            self.reduce_axis = _axes(fold.axes, fold.extents, IterVar.CommReduce)
+
+
+class ExternOp(Operation):
+    """Loops that were written out: by `extern`, by `scan` or in a hybrid script. Its axes are those loops."""
+
+    def __init__(self, outputs: Sequence[tensor.Tensor]) -> None:
+        super().__init__(outputs)
+        assert isinstance(outputs[0].definition, Procedure)
+        self.body = Stmt(outputs[0].definition.body)
+        loops = [stmt for stmt in ir.walk(self.body.native) if isinstance(stmt, ir.For)]
+        self.axis = _axes([loop.var for loop in loops], [loop.extent for loop in loops], IterVar.DataPar)
+
+
+def _axes(variables: Sequence[scalar.Var], extents: Sequence[scalar.Extent], kind: int) -> list[IterVar]:
+    return [IterVar((0, prim(n)), prim(var), kind) for var, n in zip(variables, extents, strict=True)]
+
+
+def operation_of(native: tensor.Tensor) -> Operation:
+    kinds = {Compute: ComputeOp, Procedure: ExternOp, type(None): PlaceholderOp}
+    return kinds[type(native.definition)](companions(native))

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from baton import scalar
-from baton.base.dtype import dtype_of, index
+from baton.base.dtype import dtype_of, index, int32, int64
 from baton.base.errors import ShapeError
 from baton.base.span import here
 from baton.graph import ANY
 from baton.scalar import Op
-from baton.scalar.build import unify
 from baton.tvm.error import TVMValueError
 from baton.tvm.runtime.ndarray import dtype_name
 
@@ -25,8 +24,27 @@ truncating_division = ContextVar("truncating_division", default=False)
 _INDEX_TYPES = ("int32", "int64")
 
 
-def _divide(a: scalar.Operand, b: scalar.Operand) -> scalar.Expr:
-    if unify(a, b)[0].dtype.is_float:
+def promoted(*operands: Any) -> list[scalar.Expr]:
+    """At one type: a float wins over an integer, else the wider does. A Python number has 32 bits."""
+    shown = list(map(as_prim, operands))
+    if all(x.expr.dtype is index for x in shown):
+        return [x.expr for x in shown]
+    dtype = max((dtype_of(x.dtype) for x in shown), key=lambda t: (t.is_float, t.bits, not t.is_signed))
+    return [scalar.cast(native(x), dtype) for x in operands]
+
+
+def applied(how: Op | Callable[..., scalar.Expr], *operands: Any) -> Any:
+    """One of Baton's operations, on TVM's expressions and with TVM's types."""
+    args = promoted(*operands)
+    result = scalar.apply(how, *args) if isinstance(how, Op) else how(*args)
+    shown = list(map(as_prim, operands))
+    if result.dtype is int64 and all(x.dtype == "int32" for x in shown):
+        result = result.cast(int32)  # Baton does on 64-bit data what is not index arithmetic.
+    return prim(result, *shown)
+
+
+def _divide(a: scalar.Expr, b: scalar.Expr) -> scalar.Expr:
+    if a.dtype.is_float:
         return scalar.apply(Op.DIV, a, b)
     if not truncating_division.get():
         hint = "write `//` to round down, or `tir.truncdiv` to round towards zero"
@@ -38,9 +56,7 @@ def _binary(how: Op | Callable[[Any, Any], scalar.Expr], swapped: bool = False) 
     def method(self: Any, other: Any) -> Any:
         if not isinstance(other, PrimExpr | int | float | np.number | np.bool_):
             return NotImplemented
-        a, b = (other, self) if swapped else (self, other)
-        result = scalar.apply(how, native(a), native(b)) if isinstance(how, Op) else how(native(a), native(b))
-        return prim(result, a, b)
+        return applied(how, other, self) if swapped else applied(how, self, other)
 
     return method
 
@@ -187,12 +203,24 @@ def native(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def native_value(value: Any) -> scalar.Expr:
-    """As data rather than as a position: an index takes the type that it shows."""
-    shown = convert(value.asobject() if hasattr(value, "asobject") else value)
+def as_prim(value: Any) -> PrimExpr:
+    shown = prim(value) if isinstance(value, scalar.Expr) else convert(value)
+    shown = shown.asobject() if hasattr(shown, "asobject") else shown
     if not isinstance(shown, PrimExpr):
         raise ShapeError(f"expected a number or a scalar expression, not {value!r}", span=here())
+    return shown
+
+
+def native_value(value: Any) -> scalar.Expr:
+    """As data rather than as a position: an index takes the type that it shows."""
+    shown = as_prim(value)
     return shown.expr.cast(dtype_of(shown.dtype))
+
+
+def native_condition(value: Any) -> scalar.Expr:
+    """As in C, a number is true unless it is zero."""
+    e = as_prim(value).expr
+    return e if e.dtype.kind == "bool" else e.ne(0)
 
 
 def native_shape(shape: Any) -> tuple[scalar.Extent, ...]:

@@ -1,0 +1,105 @@
+"""`PrimFunc`, a face on a kernel of the loop IR."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from baton import scalar
+from baton.base.errors import ShapeError
+from baton.base.span import here
+from baton.loops import Kernel
+from baton.tvm.tir.buffer import Buffer, bind_layouts
+from baton.tvm.tir.expr import prim
+from baton.tvm.tir.stmt import Stmt, native_stmt
+
+
+class PrimFunc:
+    native: Kernel
+    attrs: dict[str, Any]
+    blocks: Mapping[str, scalar.Buffer]
+    """For `tir.Schedule`, the buffer that each named block computes. Any buffer's name is a block's too."""
+
+    def __init__(
+        self,
+        params: Sequence[Any],
+        body: Any,
+        ret_type: object = None,
+        buffer_map: Mapping[Any, Buffer] | None = None,
+        attrs: Any = None,
+        span: object = None,
+    ) -> None:
+        given = [(buffer_map or {}).get(param, param) for param in params]
+        layouts = [(param, param.native) for param in given if isinstance(param, Buffer)]
+        loops, _, demands = bind_layouts(native_stmt(body), layouts)
+        self.native = Kernel("main", tuple(map(native_param, given)), loops, tuple(demands))
+        self.attrs, self.blocks = {key: attrs[key] for key in attrs.keys()} if attrs else {}, {}  # noqa: SIM118
+
+    @classmethod
+    def over(
+        cls,
+        native: Kernel,
+        attrs: Mapping[str, Any] | None = None,
+        blocks: Mapping[str, scalar.Buffer] | None = None,
+    ) -> Self:
+        face = object.__new__(cls)
+        face.native, face.attrs, face.blocks = native, dict(attrs or {}), dict(blocks or {})
+        return face
+
+    def as_baton(self) -> Kernel:
+        return self.native
+
+    @property
+    def params(self) -> list[Any]:
+        """A buffer is its own handle."""
+        return [Buffer(p) if isinstance(p, scalar.Buffer) else prim(p) for p in self.native.params]
+
+    @property
+    def buffer_map(self) -> dict[Buffer, Buffer]:
+        return {param: param for param in self.params if isinstance(param, Buffer)}
+
+    @property
+    def body(self) -> Stmt:
+        return Stmt(self.native.body)
+
+    def with_kernel(self, kernel: Kernel) -> Self:
+        changed = copy.copy(self)
+        changed.native = kernel
+        return changed
+
+    def named(self, name: str) -> Self:
+        return self if name == self.native.name else self.with_kernel(replace(self.native, name=name))
+
+    def with_body(self, new_body: Any, span: object = None) -> Self:
+        return self.with_kernel(replace(self.native, body=native_stmt(new_body)))
+
+    def with_attr(self, attr_key_or_dict: Any, attr_value: Any = None) -> Self:
+        added = {attr_key_or_dict: attr_value} if isinstance(attr_key_or_dict, str) else attr_key_or_dict
+        changed = copy.copy(self)
+        changed.attrs = {**self.attrs, **added}
+        return changed
+
+    with_attrs = with_attr
+
+    def without_attr(self, attr_key: str) -> Self:
+        changed = copy.copy(self)
+        changed.attrs = {key: value for key, value in self.attrs.items() if key != attr_key}
+        return changed
+
+    def same_as(self, other: object) -> bool:
+        return isinstance(other, PrimFunc) and other.native is self.native
+
+    def __deepcopy__(self, _: object) -> Self:
+        return copy.copy(self)
+
+    def __repr__(self) -> str:
+        return repr(self.native)
+
+
+def native_param(param: Any) -> scalar.Buffer | scalar.Var:
+    found = param.as_baton() if hasattr(param, "as_baton") else param
+    if not isinstance(found, scalar.Buffer | scalar.Var):
+        raise ShapeError(f"a parameter must be a tensor, a buffer or a variable, not {param!r}", span=here())
+    return found
