@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 
 from baton import scalar
 from baton.runtime.abi import ALIGNMENT
-from baton.scalar import Extent, Facts
+from baton.scalar import Extent
 
 _CANDIDATES = 32
 """How many of the last slots to fall free are considered, so that planning takes linear time."""
+
+_TYPICAL_EXTENT = 64
 
 
 @dataclass(eq=False)
@@ -50,15 +52,16 @@ def plan_memory(
 def _take(free: list[Slot], size: Extent) -> Slot:
     """The slot that has to grow least, and of those the last freed, which the cache still holds."""
 
-    def growth(position: int) -> float:
-        held = free[position].sizes
-        if size in held or any(Facts().prove(size <= other) for other in held):
-            return 0
-        return size - max(map(_known, held)) if isinstance(size, int) else 1
+    wanted = _estimate(size)
+
+    def growth(position: int) -> int:
+        return max(wanted - max(map(_estimate, free[position].sizes)), 0)
 
     recent = range(len(free) - 1, max(len(free) - _CANDIDATES, 0) - 1, -1)
     return free.pop(min(recent, key=growth)) if free else Slot()
 
 
-def _known(size: Extent) -> int:
-    return size if isinstance(size, int) else 0
+@functools.lru_cache(maxsize=1024)
+def _estimate(size: Extent) -> int:
+    """A slot is as large as its largest value whatever this says, so a guess does in place of a proof."""
+    return int(scalar.evaluate(size, dict.fromkeys(scalar.variables(size), _TYPICAL_EXTENT)))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from baton import scalar
 from baton.base.node import post_order
-from baton.scalar import Const, Expr, Extent, Op, Operand, Prim, normal
+from baton.scalar import Const, Expr, Extent, Facts, Op, Operand, Prim, normal
 from baton.tensor.compute import Tensor, compute
 from baton.tensor.requirements import require, show
 
@@ -26,9 +26,9 @@ def broadcast_shapes(*shapes: Sequence[Extent]) -> tuple[Extent, ...]:
         require(are_compatible(a, b), complaint)
         if isinstance(a, int) or isinstance(b, int):
             return a if isinstance(a, int) else b
-        # As when a table of positions is cut to the length of a sequence: `n` against `min(n, 512)`.
-        for whole, other in ((a, b), (b, a)):
-            if isinstance(whole, scalar.Var) and scalar.substitute_extent(other, {whole: 1}) == 1:
+        first, second = normal.in_order({a, b})
+        for whole, other in ((first, second), (second, first)):
+            if _is_never_stretched(whole, other):
                 return whole
         # The same expression however broadcasts are ordered and nested, so equal results have equal types.
         least, most = (functools.reduce(pick, normal.in_order(members)) for pick in _EXTREMES)
@@ -53,6 +53,13 @@ def members_of(extent: Extent) -> set[Expr]:
 
 def _leaves(e: Expr, op: Op) -> set[Expr]:
     return {x for x in post_order([e], lambda x: x.operands if x.head is op else ()) if x.head is not op}
+
+
+def _is_never_stretched(extent: Expr, other: Expr) -> bool:
+    """Whether `extent` is 1 only if `other` is: `n` against `min(n, 512)`, or `2 * n` against anything."""
+    if isinstance(extent, scalar.Var):
+        return scalar.substitute_extent(other, {extent: 1}) == 1
+    return Facts().decide(scalar.equal(extent, 1)) is False
 
 
 def broadcast_indices(shape: Sequence[Extent], to: Sequence[Extent], point: Sequence[Expr]) -> list[Extent]:

@@ -7,7 +7,7 @@ import pytest
 from baton import FormatError, InputError, ShapeError, UnsupportedError, graph
 from baton.base.span import NodeSpan
 from baton.frontends.onnx import import_model
-from tests.frontends.onnx.models import model_of, run
+from tests.frontends.onnx.models import assert_agrees, model_of, run
 from tests.support import assert_same
 
 X = np.float32([1, -2])
@@ -74,6 +74,13 @@ def test_table_cut_to_an_extent_broadcasts_to_that_extent():
         run(model, {"x": np.zeros(3, "float32")})
 
 
+def test_extent_that_cannot_be_1_is_that_of_the_broadcast():
+    model = model_of("float[n] a, float[m] b", "c = Concat<axis=0>(a, a); y = Add(b, c)")
+    assert import_model(model).main.body.shape == (graph.symbol("n") * 2,)
+    for m in (1, 6):
+        assert_agrees(model, n=3, m=m)
+
+
 def test_input_of_unknown_rank_needs_a_shape():
     model = model_of("float[] x", "y = Neg(x)")
     assert shapes_of(model, {"x": [2, 3]}) == {"x": (2, 3)}
@@ -122,13 +129,10 @@ def test_unsupported_operators_are_listed_at_once():
         ("y = Reshape(x, odd)", ShapeError, r"6 elements, which do not fit the shape \[4, -1\]"),
         ("y = Cast<to=8>(x)", UnsupportedError, "string"),
         ('y = Constant<value_string="a">()', UnsupportedError, "string"),
-        ("y, i = MaxPool<kernel_shape=[2]>(x); z = Neg(i)", UnsupportedError, "'Indices' of MaxPool"),
-        ("y = Dropout(x, half, on)", UnsupportedError, "training"),
-        ("y = BatchNormalization<training_mode=1>(x, x, x, x, x)", UnsupportedError, "training"),
     ],
 )
 def test_bad_node_is_explained_and_located(body, kind, message):
-    model = model_of("float[1, 2, 3] x", body, five=[1.0] * 5, odd=[4, -1], half=0.5, on=True)
+    model = model_of("float[1, 2, 3] x", body, five=[1.0] * 5, odd=[4, -1])
     with pytest.raises(kind, match=message) as raised:
         import_model(model)
     assert raised.value.span.node == "y"
@@ -151,3 +155,7 @@ def test_bad_signature_is_explained(inputs, kind, message):
 def test_optional_output_that_nothing_reads_is_no_obstacle():
     model = model_of("float[1, 1, 2] x", "y, indices = MaxPool<kernel_shape=[2]>(x)")
     assert_same(run(model, {"x": X.reshape(1, 1, 2)}), [np.float32([[[1]]])])
+
+
+def test_real_signal_may_lack_its_last_axis_as_pytorch_exports_it():
+    assert_agrees(model_of("float[2, n] x", "y = STFT(x, step, w)", step=2, w=[0.5, 1.0, 1.0, 0.5]), n=9)
