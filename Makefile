@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench conformance
+.PHONY: demo test lint bench bench-relay conformance
 
 demo: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.demo
@@ -18,6 +18,9 @@ lint: .venv/dev.stamp
 
 bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.suite $(BENCH_FLAGS)
+
+bench-relay: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.relay $(BENCH_FLAGS)
 
 conformance: .venv/dev.stamp
 	$(BIN)/python -m conformance.run $(CONFORMANCE_FLAGS)

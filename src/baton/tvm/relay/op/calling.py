@@ -35,6 +35,8 @@ def call(name: str, /, *operands: Any, **attrs: Any) -> Any:
 
 
 def _attribute(name: str, value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple([_attribute(name, each) for each in value])
     if isinstance(value, Expr):
         if not isinstance(value, Constant):
             raise TVMTypeError(f"{name} must be known while compiling, but is {value!r}", span=here())

@@ -22,7 +22,7 @@ upsampling3d = function_for("nn.upsampling3d", dynamic=["scale_d", "scale_h", "s
 
 
 def _with_old_order(name: str, rank: int) -> Callable[..., Any]:
-    """Up to TVM 0.7 a pool had no dilation, so its fourth argument was the padding and its fifth the layout."""
+    """Up to TVM 0.7 a pool had no dilation or out_layout: padding, layout and ceil_mode followed strides."""
     pool = function_for(f"nn.{name}")
 
     @functools.wraps(pool)
@@ -32,7 +32,9 @@ def _with_old_order(name: str, rank: int) -> Callable[..., Any]:
         elif is_old := len(args) == 4 and "padding" not in kwargs:
             fourth = np.ravel(native_attr(args[3]))
             is_old = 0 in fourth or len(fourth) > rank  # No dilation could be either.
-        return pool(*args[:3], 1, *args[3:], **kwargs) if is_old else pool(*args, **kwargs)
+        if is_old:
+            args = (*args[:3], 1, *args[3:5], *[""] * (len(args) > 5), *args[5:])
+        return pool(*args, **kwargs)
 
     return function
 

@@ -51,10 +51,9 @@ def variance(
 
 
 def split(data: Any, indices_or_sections: Any, axis: int = 0) -> TupleWrapper:
-    count = (
-        len(indices_or_sections) + 1 if hasattr(indices_or_sections, "__len__") else int(indices_or_sections)
-    )
-    return TupleWrapper(call("split", data, indices_or_sections=indices_or_sections, axis=axis), count)
+    parts = call("split", data, indices_or_sections=indices_or_sections, axis=axis)
+    cuts = parts.native.attrs["indices_or_sections"]
+    return TupleWrapper(parts, len(cuts) + 1 if isinstance(cuts, tuple) else cuts)
 
 
 def meshgrid(data: Any, indexing: str = "ij") -> TupleWrapper:
