@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from baton.base.errors import InputError
@@ -19,8 +20,12 @@ _LARGEST_INTERPRETED = 1 << 12
 """Bytes. An operator without a reference runs on the loop evaluator, an element at a time."""
 
 
-def fold_constants(function: Function) -> Function:
-    """A variable bound to a constant gives way to it. Groups that are already fused are left alone."""
+def fold_constants(function: Function, step: Callable[[Node], Node] | None = None) -> Function:
+    """A variable bound to a constant gives way to it. Groups that are already fused are left alone.
+
+    `step` takes the place of `fold`.
+    """
+    step = step or fold
     lets = [n for n in walk(function.body) if isinstance(n, Let) and n.var.type is n.value.type]
     values: dict[Node, Node] = {let.var: let.value for let in lets}
     done: dict[Node, Node] = {}
@@ -30,7 +35,7 @@ def fold_constants(function: Function) -> Function:
         elif isinstance(n, Let) and n.var in values and _is_constant(done[n.value]):
             done[n] = done[n.body]
         else:
-            done[n] = n if is_primitive(n) else fold(n.with_operands(tuple([done[x] for x in n.operands])))
+            done[n] = n if is_primitive(n) else step(n.with_operands(tuple([done[x] for x in n.operands])))
     return function.with_body(done[function.body])
 
 

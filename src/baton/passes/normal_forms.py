@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from baton.base.node import Steps, each, post_order, trampoline
-from baton.graph import Call, GetItem, Tuple, Constant, Function, Let, Module, Node, Var, walk
+from baton.graph import Call, Constant, Function, GetItem, Let, Module, Node, Tuple, Var, walk
 from baton.graph.control import ATOMS, under_lets
 from baton.graph.scopes import Scope, Scopes, bodies_of
 from baton.passes.effects import Effect, effects_in
@@ -121,5 +121,7 @@ def bind_effects(module: Module) -> Module:
     if not any(effects.values()):
         return module
     return module.with_each(
-        lambda f: _Naming(f, lambda n: bool(effects[n]) and not isinstance(n, Call | Tuple | GetItem)).function
+        lambda f: (
+            _Naming(f, lambda n: bool(effects[n]) and not isinstance(n, Call | Tuple | GetItem)).function
+        )
     )

@@ -47,6 +47,7 @@ from baton.tvm.ir.type import (
     scalar_type,
 )
 from baton.tvm.relay import (
+    analysis,
     backend,
     build_module,
     expr_functor,
