@@ -7,6 +7,7 @@ only to export: it takes seconds, and every worker process imports this module.
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,12 +26,37 @@ EXPORTS = Path(__file__).resolve().parent.parent / "build" / "models"
 class SuiteModel:
     build: Callable[[], tuple["Module", str]]
     """Returns the module, and a few words on where its weights came from."""
-    inputs: Callable[[], Inputs]
-    """Returns the same arrays each time, keyed by the module's argument names."""
+    inputs: Callable[..., Inputs]
+    """Returns the same arrays each time for a batch size, keyed by the module's argument names."""
 
 
-def image() -> Inputs:
-    return {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 224, 224), dtype=np.float32)}
+@dataclass(frozen=True)
+class Download:
+    """A model that its makers publish in ONNX, with symbolic extents."""
+
+    repository: str
+    file: str
+    inputs: Callable[..., Inputs]
+
+
+def image(batch: int = 1) -> Inputs:
+    return {"pixel_values": np.random.default_rng(0).standard_normal((batch, 3, 224, 224), dtype=np.float32)}
+
+
+def tokens(length: int, batch: int = 1) -> Inputs:
+    ids = np.random.default_rng(0).integers(1000, 20000, (batch, length))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+
+
+def sentence(batch: int = 1) -> Inputs:
+    return tokens(128, batch) | {"token_type_ids": np.zeros((batch, 128), np.int64)}
+
+
+def one_more_token(batch: int = 1) -> Inputs:
+    """With the keys and values of 64 earlier ones."""
+    random = np.random.default_rng(0)
+    past = {f"past_{i}": random.standard_normal((batch, 12, 64, 64), dtype=np.float32) for i in range(12)}
+    return {"input_ids": tokens(1, batch)["input_ids"], **past}
 
 
 def resnet18() -> tuple["Module", str]:
@@ -101,35 +127,83 @@ def _calibrate_batch_norms(module: "Module") -> None:
         module.train()(torch.randn(8, 3, 224, 224))
 
 
-MODELS = {
+def pretrained(kind: str, repository: str, **options: object) -> tuple["Module", str]:
+    import transformers
+
+    return getattr(transformers, kind).from_pretrained(repository, **options), repository
+
+
+def decoding_step() -> tuple["Module", str]:
+    import torch
+    from transformers import DynamicCache
+
+    model, origin = pretrained("AutoModelForCausalLM", "distilbert/distilgpt2")
+
+    class Step(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, input_ids, **past):
+            cache, tensors = DynamicCache(), list(past.values())
+            for layer, (keys, values) in enumerate(zip(tensors[::2], tensors[1::2], strict=True)):
+                cache.update(keys, values, layer)
+            logits = self.model(input_ids, past_key_values=cache, use_cache=True).logits
+            return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
+
+    return Step(), origin
+
+
+SUITE = {
     "resnet18": SuiteModel(resnet18, image),
     "resnet50": SuiteModel(resnet50, image),
     "mobilenetv2": SuiteModel(mobilenetv2, image),
+    "minilm": SuiteModel(
+        partial(pretrained, "AutoModel", "sentence-transformers/all-MiniLM-L6-v2"), sentence
+    ),
+    "bert": SuiteModel(partial(pretrained, "AutoModel", "google-bert/bert-base-uncased"), sentence),
+    "vit": SuiteModel(
+        partial(pretrained, "AutoModelForImageClassification", "google/vit-base-patch16-224"), image
+    ),
+    "distilgpt2": SuiteModel(
+        partial(pretrained, "AutoModelForCausalLM", "distilbert/distilgpt2", use_cache=False),
+        partial(tokens, 64),
+    ),
+}
+MODELS: dict[str, SuiteModel | Download] = {
+    **SUITE,
+    "distilgpt2-decode": SuiteModel(decoding_step, one_more_token),
+    "minilm-dynamic": Download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", sentence),
+    "minilm-int8": Download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx", sentence),
 }
 
 
-def exported(name: str) -> Path:
-    """The ONNX file of a model of the suite. Delete it to have it exported again."""
-    path = EXPORTS / f"{name}.onnx"
+def exported(name: str, batch: int = 1) -> Path:
+    """The ONNX file of a model. Delete it to have it exported again."""
+    if isinstance(model := MODELS[name], Download):
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download(model.repository, model.file, local_dir=EXPORTS / name))
+    path = EXPORTS / (f"{name}.onnx" if batch == 1 else f"{name}-batch{batch}.onnx")
     if not path.exists():
-        _export(MODELS[name], path)
+        _export(model, batch, path)
     return path
 
 
 def origin_of_weights(path: Path) -> str:
-    return onnx.load(path).doc_string
+    return onnx.load(path).doc_string or "as published"
 
 
-def _export(model: SuiteModel, path: Path) -> None:
+def _export(model: SuiteModel, batch: int, path: Path) -> None:
     import torch
 
     module, origin = model.build()
-    arguments = {name: torch.from_numpy(array) for name, array in model.inputs().items()}
+    arguments = {name: torch.from_numpy(array) for name, array in model.inputs(batch).items()}
     program = torch.onnx.export(module.eval(), kwargs=arguments, output_names=["output"], verbose=False)
     assert program is not None
     program.model.doc_string = origin
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial.onnx")  # An interrupted export must not pass for a finished one.
-    program.save(partial, external_data=False)
-    partial.replace(path)
+    unfinished = path.with_suffix(".partial.onnx")
+    program.save(unfinished, external_data=False)
+    unfinished.replace(path)

@@ -59,6 +59,12 @@ class Check:
 class Step:
     kernel: str
     checks: tuple[Check, ...]
+    result: str = ""
+    """Its type."""
+    operations: int = 0
+    """Of the program as written, with a multiply-add as two. 0 where extents are symbolic."""
+    bytes: int = 0
+    """Of its operands and results."""
 
 
 @dataclass(frozen=True)

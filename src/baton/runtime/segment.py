@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,27 @@ class NativeSegment:
         workspace, outputs = self._prepare(inputs)
         if status := self._entry(workspace.block):
             raise self._failure(status, workspace.block, inputs)
+        self._idle.append(workspace)
+        return outputs
+
+    def run_by_steps(
+        self, inputs: Sequence[Array], clock: Callable[[], float], note: Callable[[int, float], None]
+    ) -> list[Array]:
+        """Like a call, but `note` is told how long each step took, less the cost of a call that runs none."""
+        workspace, outputs = self._prepare(inputs)
+        block, count = workspace.block, len(self.segment.steps)
+
+        def timed(first: int, end: int) -> float:
+            block[Word.FIRST_STEP], block[Word.END_STEP] = first, end
+            start, status, stop = clock(), self._entry(block), clock()
+            if status:
+                raise self._failure(status, block, inputs)
+            return stop - start
+
+        overhead = min(timed(0, 0) for _ in range(3))
+        for step in range(count):
+            note(step, max(timed(step, step + 1) - overhead, 0))
+        block[Word.FIRST_STEP], block[Word.END_STEP] = 0, count
         self._idle.append(workspace)
         return outputs
 
