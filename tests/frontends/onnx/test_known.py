@@ -43,6 +43,7 @@ def with_shape(body, inputs="float[n, m, 8] x"):
         ("a = Gather(s, v1); h = Div(a, v2); y = Slice(x, v0, h, v1)", (n, m // 2, 8)),
         ("y = Slice(x, v0, end, v1)", (n, m, 8)),
         ("a = Gather(s, v0); p = Concat<axis=0>(a, v1); y = Pad(x, p, \"\", v1)", (n, m + n + 1, 8)),
+        ("c = Size(x); a = Gather(s, v0); q = Div(c, a); y = ConstantOfShape(q)", (m * 8,)),
         ("y = Tile(x, s)", (n * n, m * m, 64)),
         ("p = Pad(x, heads, \"\", v1); f = Flatten<axis=0>(p); q = Shape<start=1>(p);"
          "t = Concat<axis=0>(rest, q); y = Reshape(f, t)", (n, m + 6, 8)),

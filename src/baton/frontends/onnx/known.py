@@ -24,7 +24,7 @@ from baton.graph import Call, Constant, GetItem, Node, Operator, TensorType, Var
 from baton.graph.reference import apply_operator
 from baton.graph.types import tensors_in
 from baton.ops.elementwise import as_dtype
-from baton.scalar import Expr, Extent, Facts, Op
+from baton.scalar import Expr, Extent, Facts, Op, normal
 
 _MOST_ELEMENTS = 1 << 22
 _LONGEST_SHAPE = 64
@@ -184,8 +184,20 @@ def _primitive(op: Op) -> Callable[..., Expr]:
     return functools.partial(scalar.apply, op)
 
 
-def _divide(a: Extent, b: Extent) -> Expr:
+def cancelled(dividend: Extent, divisor: Extent) -> Extent | None:
+    """The quotient with no division in it, if they visibly divide. ONNX leaves a divisor of 0 undefined."""
+    above, below = scalar.as_expr(dividend), scalar.as_expr(divisor)
+    for atom, coefficient in normal.split(below)[0].items():
+        guess = normal.take_multiples(above, atom * coefficient)[0]
+        if guess * below is above:
+            return scalar.as_extent(guess)
+    return None
+
+
+def _divide(a: Extent, b: Extent) -> Extent:
     """Extents are seldom negative, and a plain quotient can equal those in other operators' types."""
+    if (quotient := cancelled(a, b)) is not None:
+        return quotient
     is_plain = Facts().prove(scalar.all_of([a >= 0, b >= 0]))
     return scalar.apply(Op.FLOORDIV if is_plain else Op.TRUNCDIV, a, b)
 

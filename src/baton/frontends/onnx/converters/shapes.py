@@ -9,10 +9,11 @@ from baton import ops, scalar
 from baton.base.errors import FormatError, ShapeError, UnsupportedError
 from baton.frontends.onnx.converters.axes import LateAxes, axes_in
 from baton.frontends.onnx.converters.common import as_matrix, provided, require_length, reshape, simplest
+from baton.frontends.onnx.known import cancelled
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node
-from baton.scalar import Extent, Facts, normal
+from baton.scalar import Extent, Facts
 from baton.tensor import axis_of, broadcast_shapes, dims, require, show
 
 
@@ -66,11 +67,8 @@ def _quotient(dividend: Sequence[Extent], divisor: Sequence[Extent]) -> Extent:
     """One volume over another, with no division left in it if they visibly divide."""
     above, below = Counter(dividend), Counter(divisor)
     count, rest = (scalar.as_expr(scalar.volume(part.elements())) for part in (above - below, below - above))
-    for atom, coefficient in normal.split(rest)[0].items():
-        guess = normal.take_multiples(count, atom * coefficient)[0]
-        if guess * rest is count:
-            return scalar.as_extent(guess)
-    return scalar.as_extent(count // rest)
+    quotient = cancelled(count, rest)
+    return scalar.as_extent(count // rest) if quotient is None else quotient
 
 
 @converts("Flatten")
