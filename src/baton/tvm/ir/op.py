@@ -8,6 +8,7 @@ from typing import Any
 from baton import graph, tensor
 from baton.base.errors import UnsupportedError
 from baton.base.span import here
+from baton.frontends.relay.passes.fusion_classes import usual_fusion
 from baton.graph import OPERATORS, Operator
 from baton.graph.operator import find_operator, forget_typings
 from baton.tvm.error import TVMValueError
@@ -58,6 +59,9 @@ class Op(Face, of=Operator):
         self.set_attr("support_level", level, replaces=True)
 
     def get_attr(self, attr_name: str) -> Any:
+        if attr_name == "TOpPattern" and not self.has_attr(attr_name) and self.native.samples:
+            fusion = usual_fusion(self.native)
+            return _PATTERNS[fusion] + (fusion is graph.Fusion.ELEMENTWISE and self.num_inputs > 1)
         return attribute(self.native, attr_name)
 
     def has_attr(self, attr_name: str) -> bool:

@@ -50,8 +50,10 @@ from baton.tvm.relay import (
     analysis,
     backend,
     build_module,
+    dataflow_pattern,
     expr_functor,
     frontend,
+    ir_pass,
     loops,
     op,
     parser,
@@ -71,5 +73,6 @@ from baton.tvm.runtime.params import load_param_dict, save_param_dict
 from baton.tvm.transform import build_config
 
 globals().update(op.FUNCTIONS)
+vars(analysis).update(alpha_equal=ir_pass.alpha_equal, graph_equal=ir_pass.graph_equal)
 vars(build_module).update(create_executor=create_executor, build_config=build_config)
 __getattr__ = refusing(__name__)

@@ -46,9 +46,8 @@ def fold_scales_backward(function: Function) -> Function:
             offers[n] = replace(offer, only_positive=True)
         elif is_call(n, *_SUMS):
             terms = [offered(x) for x in n.args if not _is_bias(x, n)]
-            if terms and all(terms) and len(axes := {t.axis for t in terms if t}) == 1:
-                if n.op.name != "nn.bias_add" or axes == {n.attrs["axis"] % n.rank}:
-                    offers[n] = _Offer(*axes, any(t and t.only_positive for t in terms))
+            if (offer := _common(terms)) and _adds_along(n, offer.axis):
+                offers[n] = offer
         elif is_call(n, "multiply"):
             for x, factor in (n.args, n.args[::-1]):
                 # A sum that comes to zero is +0 whatever its terms' signs; only adding to it hides that.
@@ -87,13 +86,12 @@ def fold_scales_forward(function: Function) -> Function:
         if is_call(reader, *_RECTIFIERS):
             return replace(offer, only_positive=True)
         if is_call(reader, *_SUMS) and [y for y in reader.args if not _is_bias(y, reader)] == [x]:
-            return offer if reader.attrs.get("axis", offer.axis) % reader.rank == offer.axis else None
+            return offer if _adds_along(reader, offer.axis) else None
         return None
 
     for n in reversed(readers):
-        found = [offered(n, reader) for reader in readers[n]]
-        if found and all(found) and len(axes := {offer.axis for offer in found if offer}) == 1:
-            offers[n] = _Offer(*axes, any(offer and offer.only_positive for offer in found))
+        if offer := _common([offered(n, reader) for reader in readers[n]]):
+            offers[n] = offer
 
     owed: dict[Node, Array] = {}
 
@@ -112,6 +110,18 @@ def fold_scales_forward(function: Function) -> Function:
         return _absorbing(old, new, 1 / owed[source], offers[source].axis, "I")
 
     return function.with_body(rebuild(function.body, change))
+
+
+def _common(offers: list[_Offer | None]) -> _Offer | None:
+    made = list(filter(None, offers))
+    if len(made) < len(offers) or len({offer.axis for offer in made}) != 1:
+        return None
+    return _Offer(made[0].axis, any(offer.only_positive for offer in made))
+
+
+def _adds_along(total: Call, axis: int) -> bool:
+    """A plain sum broadcasts along any axis; `nn.bias_add` names one."""
+    return bool(total.attrs.get("axis", axis) % total.rank == axis)
 
 
 def _is_layer(n: Node) -> bool:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 
 from baton import ops
-from baton.graph import Attrs, Call, Function, Fusion, Operator, Type, Var, walk
+from baton.graph import Attrs, Call, Function, Fusion, Operator, TupleType, Type, Var, walk
+from baton.graph.samples import Operand, type_of_operand
 from baton.passes.expand import expand_composites
 
 _COSTLIEST_FIRST = (Fusion.OPAQUE, Fusion.CONTRACTION, Fusion.REDUCTION, Fusion.MOVEMENT)
@@ -13,6 +14,24 @@ _COSTLIEST_FIRST = (Fusion.OPAQUE, Fusion.CONTRACTION, Fusion.REDUCTION, Fusion.
 
 def fusion_of(call: Call) -> Fusion:
     return _fusion(call.op, tuple([x.type for x in call.args]), call.attrs)
+
+
+def usual_fusion(op: Operator) -> Fusion:
+    """Without a call to go by, that of the operator's first sample."""
+    for sample in op.samples:
+        if sample.rejection is None:
+            return _fusion(
+                op, tuple(map(_type_of, sample.operands)), op.bind(len(sample.operands), sample.attrs)
+            )
+    return Fusion.OPAQUE
+
+
+def _type_of(operand: Operand | tuple[Operand, ...]) -> Type:
+    return (
+        TupleType(tuple(map(type_of_operand, operand)))
+        if isinstance(operand, tuple)
+        else type_of_operand(operand)
+    )
 
 
 @functools.lru_cache(maxsize=4096)

@@ -60,6 +60,8 @@ register_compute = _registrar("register_compute", "FTVMCompute")
 register_strategy = _registrar("register_strategy", "FTVMStrategy")
 register_schedule = _registrar("register_schedule", "FTVMSchedule")
 register_pattern = _registrar("register_pattern", "TOpPattern")
+register_legalize = _registrar("register_legalize", "FTVMLegalize")
+register_alter_op_layout = _registrar("register_alter_op_layout", "FTVMAlterOpLayout")
 register_stateful = _registrar("register_stateful", "TOpIsStateful")
 
 

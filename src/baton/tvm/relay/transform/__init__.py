@@ -1,5 +1,6 @@
 """`relay.transform`."""
 
+from baton.tvm.relay.transform.functions import AnnotateSpans, EtaExpand, Inline, LambdaLift, MergeComposite
 from baton.tvm.relay.transform.language import (
     DeadCodeElimination,
     EliminateCommonSubexpr,
@@ -14,14 +15,26 @@ from baton.tvm.relay.transform.language import (
     gradient,
 )
 from baton.tvm.relay.transform.operators import (
+    AlterOpLayout,
     BackwardFoldScaleAxis,
+    CanonicalizeCast,
+    CanonicalizeOps,
+    CombineParallelBatchMatmul,
+    CombineParallelConv2D,
+    CombineParallelDense,
+    ConvertLayout,
     DefuseOps,
+    DynamicToStatic,
+    FastMath,
     FoldConstant,
+    FoldExplicitPadding,
     FoldScaleAxis,
     ForwardFoldScaleAxis,
     FuseOps,
+    Legalize,
     SimplifyExpr,
     SimplifyInference,
+    ToMixedPrecision,
 )
 from baton.tvm.relay.transform.standard import FunctionPass, function_pass
 from baton.tvm.transform import ModulePass, Pass, PassContext, PassInfo, Sequential, build_config, module_pass
