@@ -13,8 +13,8 @@ import onnx
 from baton import graph
 from baton.base.errors import BatonError, FormatError, UnsupportedError, blaming
 from baton.base.span import NodeSpan, located
+from baton.frontends.bindings import Bindings
 from baton.frontends.onnx import converters  # noqa: F401  (importing them fills the registry)
-from baton.frontends.onnx.bindings import Bindings
 from baton.frontends.onnx.files import Source, domain_of, opsets_of, read_source
 from baton.frontends.onnx.functions import has_standard_body, instantiated, standard_body
 from baton.frontends.onnx.inputs import declare_inputs

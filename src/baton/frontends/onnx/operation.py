@@ -12,7 +12,7 @@ from onnx.defs import OpSchema
 from baton import graph, ops
 from baton.base.dtype import Array, int64
 from baton.base.errors import FormatError, ShapeError, UnsupportedError
-from baton.frontends.onnx.bindings import Bindings
+from baton.frontends.bindings import Bindings
 from baton.frontends.onnx.known import KnownValues, Unknown
 from baton.frontends.onnx.schemas import formal_at
 from baton.graph import Node

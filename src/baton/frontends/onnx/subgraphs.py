@@ -1,33 +1,19 @@
-"""The graphs that are attributes of If, Loop and Scan, and the control flow that runs them."""
+"""The graphs that are attributes of If, Loop and Scan."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import onnx
 
-from baton import graph
-from baton.base.dtype import DType
-from baton.base.errors import BatonError, FormatError, UnsupportedError
-from baton.frontends.onnx.bindings import Bindings, Region
+from baton.base.errors import BatonError, FormatError
+from baton.frontends.control import as_type, type_of
 from baton.frontends.onnx.inputs import declared_type
 from baton.graph import (
-    Apply,
-    Call,
-    Function,
-    FuncType,
-    If,
-    Let,
     Node,
-    TensorType,
-    Tuple,
-    TupleType,
-    Type,
-    Var,
 )
-from baton.graph.containers import SequenceType, common_type, sequence_type
-from baton.ops import containers
+from baton.graph.containers import common_type
 
 
 @dataclass(frozen=True)
@@ -46,124 +32,10 @@ class Subgraph:
         return self.convert(self.proto, {**self.captured, **dict(zip(names, args, strict=True))})
 
 
-def sequence_of(tensors: Sequence[Node], dtype: DType) -> Node:
-    return containers.sequence_of(*tensors, type=SequenceType(dtype, None, True))
-
-
-def type_of(value: Node) -> Type:
-    assert value.type is not None
-    return value.type
-
-
-def branch(bindings: Bindings, condition: Node, *sides: Callable[[], Sequence[Node]]) -> list[Node]:
-    """The results of the first of two `sides` if `condition` holds, and otherwise those of the second."""
-    built = []
-    for side in sides:
-        with bindings.region() as region:
-            built.append((region, side()))
-    first, second = (type_of(region.around(Tuple(tuple(results)))).parts for region, results in built)
-    if len(first) != len(second):
-        raise FormatError(f"one branch has {len(first)} outputs and the other {len(second)}")
-    types = [
-        _common(a, b, f"output {position} is {a} in one branch and {b} in the other")
-        for position, (a, b) in enumerate(zip(first, second, strict=True))
-    ]
-    then, otherwise = (region.around(Tuple(_as_types(results, types))) for region, results in built)
-    return graph.items(If(condition, then, otherwise, type=TupleType(tuple(types))))
-
-
-@dataclass(frozen=True)
-class Collected:
-    """A tensor from each iteration of a loop."""
-
-    sequence: Node
-    element: TensorType
-    """Unlike the sequence's type, this keeps the symbols that mean something outside the loop."""
-
-
-def repeat(
-    bindings: Bindings,
-    state: Sequence[Node],
-    step: Callable[..., Sequence[Node]],
-    invariants: Iterable[Node],
-) -> tuple[list[Node], list[Collected]]:
-    """`while state[0]: state = step(*state)`, as a function that calls itself last.
-
-    What `step` gives beyond the next state is collected. `invariants` are what it reads from outside.
-    """
-    count, types = len(state), list(map(type_of, state))
-    # The step is built for the first state's types, and again for wider ones until they hold its results.
-    while True:
-        params = [Var("state", type=t) for t in types]
-        with bindings.region() as region:
-            results = step(*map(bindings.named, params))
-        given = type_of(region.around(Tuple(tuple(results)))).parts
-        if len(given) < count:
-            raise FormatError(
-                f"the body gives {count - len(given)} too few outputs for the values it carries"
-            )
-        wider = [
-            _common(a, b, f"a carried value is {a} before an iteration and {b} after it")
-            for a, b in zip(types, given, strict=False)
-        ]
-        if wider == types:
-            break
-        types = wider
-    elements = [Var("element", type=t).tensor_type for t in given[count:]]
-    params += [Var("collected", type=sequence_type(t)) for t in elements]
-    following = [*results[:count], *map(containers.sequence_insert, params[count:], results[count:])]
-    first = [*state, *(sequence_of([], t.dtype) for t in elements)]
-    finals = graph.items(_after(invariants, _loop(params, first, following, region)))
-    return finals[:count], list(map(Collected, finals[count:], elements))
-
-
-def _loop(params: Sequence[Var], first: Sequence[Node], following: Sequence[Node], region: Region) -> Node:
-    result = TupleType(types := tuple(map(type_of, params)))
-    loop = Var("loop", type=FuncType(types, result, ()))
-    again = region.around(Apply(loop, _as_types(following, types), type=result))
-    function = Function(tuple(params), If(params[0], again, Tuple(tuple(params)), type=result), result)
-    return Let(loop, function, Apply(loop, _as_types(first, types), type=result))
-
-
-def _after(invariants: Iterable[Node], loop: Node) -> Node:
-    # A node is evaluated in the innermost scope that holds all its uses, so this keeps each out of the loop.
-    # What follows from constants alone is better inside, where it is folded and packed while compiling.
-    for value in invariants:
-        if not isinstance(value, Var) and any(map(_varies, graph.walk(value))):
-            loop = Let(Var("invariant", type=value.type), value, loop)
-    return loop
-
-
-def _varies(n: Node) -> bool:
-    return isinstance(n, Var) or (isinstance(n, Call) and bool(n.attrs.symbols))
-
-
 def as_declared(value: Node, info: onnx.ValueInfoProto) -> Node:
     """`value` with no more known of it than a graph declares for this input."""
     try:
         common = common_type(type_of(value), declared_type(info.type, info.name))
     except BatonError:  # Such declarations are optional, and often partial.
         return value
-    return _as_type(value, common) if common else value
-
-
-def _common(a: Type, b: Type, problem: str) -> Type:
-    if (common := common_type(a, b)) is None:
-        raise UnsupportedError(
-            problem, hint="a value's dtype and rank must be known while compiling; `shapes` may settle them"
-        )
-    return common
-
-
-def _as_types(values: Sequence[Node], types: Sequence[Type]) -> tuple[Node, ...]:
-    return tuple([_as_type(x, t) for x, t in zip(values, types, strict=True)])
-
-
-def _as_type(value: Node, t: Type) -> Node:
-    """`value` as a `t`."""
-    if value.type is t:
-        return value
-    if not isinstance(t, TensorType):
-        return containers.widen(value, type=t)
-    var = Var("value", type=t)
-    return Let(var, value, var)
+    return as_type(value, common) if common else value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from baton import ops
-from baton.frontends.onnx.converters.common import as_float
+from baton.frontends.builders import as_float
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node

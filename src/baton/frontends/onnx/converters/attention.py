@@ -8,7 +8,7 @@ import math
 from baton import graph, ops, scalar
 from baton.base.dtype import DType, bool_, int64
 from baton.base.errors import FormatError
-from baton.frontends.onnx.converters.common import as_float, provided, reshape
+from baton.frontends.builders import as_float, provided, reshape
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.frontends.onnx.tensors import element_type

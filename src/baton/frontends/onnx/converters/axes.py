@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from baton import graph, ops, scalar
 from baton.base.dtype import int64
-from baton.frontends.onnx.converters.common import flattened, provided, reshape
+from baton.frontends.builders import flattened, provided, reshape
 from baton.frontends.onnx.operation import Operation
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype

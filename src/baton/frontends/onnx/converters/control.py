@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from baton import ops, scalar
 from baton.base.dtype import int64
 from baton.base.errors import FormatError, ShapeError, UnsupportedError
-from baton.frontends.onnx.converters.common import provided, require_length, reshape, simplest, zeros
+from baton.frontends.builders import provided, reshape, simplest, zeros
+from baton.frontends.control import Collected, branch, repeat, sequence_of
+from baton.frontends.onnx.converters.common import require_length
 from baton.frontends.onnx.converters.sequences import elements_of, length_of
 from baton.frontends.onnx.known import Unknown
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
-from baton.frontends.onnx.subgraphs import Collected, as_declared, branch, repeat, sequence_of
+from baton.frontends.onnx.subgraphs import as_declared
 from baton.graph import ANY, Node, constant
 from baton.graph.containers import SequenceType
 from baton.ops import containers

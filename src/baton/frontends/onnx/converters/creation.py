@@ -5,7 +5,7 @@ from __future__ import annotations
 from baton import graph, ops, scalar
 from baton.base.dtype import float32, float64, int64
 from baton.base.errors import FormatError, ShapeError, UnsupportedError
-from baton.frontends.onnx.converters.common import as_float
+from baton.frontends.builders import as_float
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.frontends.onnx.tensors import element_type

@@ -7,7 +7,7 @@ import math
 
 from baton import graph, ops
 from baton.base.dtype import bool_, float64, int64, uint8
-from baton.frontends.onnx.converters.common import as_float
+from baton.frontends.builders import as_float
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.frontends.onnx.tensors import element_type

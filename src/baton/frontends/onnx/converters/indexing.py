@@ -7,7 +7,7 @@ from collections.abc import Callable
 from baton import graph, ops
 from baton.base.dtype import bool_, float64, int64, uint64
 from baton.base.errors import FormatError
-from baton.frontends.onnx.converters.common import item, reshape, zeros
+from baton.frontends.builders import item, reshape, zeros
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node, Operator

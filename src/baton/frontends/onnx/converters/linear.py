@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from baton import ops, scalar
 from baton.base.errors import UnsupportedError
-from baton.frontends.onnx.converters.common import reshape
+from baton.frontends.builders import reshape
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node

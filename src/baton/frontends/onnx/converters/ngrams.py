@@ -7,7 +7,8 @@ import numpy as np
 from baton import graph, ops, scalar
 from baton.base.dtype import Array, float32, int64
 from baton.base.errors import UnsupportedError
-from baton.frontends.onnx.converters.common import require_length, reshape, simplest, zeros
+from baton.frontends.builders import reshape, simplest, zeros
+from baton.frontends.onnx.converters.common import require_length
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node

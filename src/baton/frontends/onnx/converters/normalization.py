@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from baton import graph, ops
-from baton.frontends.onnx.converters.common import as_float, as_matrix, flattened, reshape
+from baton.frontends.builders import as_float, as_matrix, flattened, reshape
 from baton.frontends.onnx.converters.windows import lp_norm
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts

@@ -7,7 +7,7 @@ from dataclasses import replace
 from baton import ops, scalar
 from baton.base.dtype import DType, float32, float64, int32, int64, uint8
 from baton.base.errors import FormatError
-from baton.frontends.onnx.converters.common import per_channel, reshape
+from baton.frontends.builders import per_channel, reshape
 from baton.frontends.onnx.converters.windows import conv
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts

@@ -11,7 +11,7 @@ import hashlib
 from baton import graph, ops
 from baton.base.dtype import DType, bool_, float64, uint64
 from baton.base.span import NodeSpan, here
-from baton.frontends.onnx.converters.common import as_float
+from baton.frontends.builders import as_float
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.frontends.onnx.tensors import element_type

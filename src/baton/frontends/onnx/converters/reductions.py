@@ -7,8 +7,8 @@ from typing import Any
 
 from baton import ops
 from baton.base.dtype import int64
+from baton.frontends.builders import as_float, flattened, reshape
 from baton.frontends.onnx.converters.axes import LateAxes, axes_in
-from baton.frontends.onnx.converters.common import as_float, flattened, reshape
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node

@@ -8,7 +8,8 @@ from typing import Any
 from baton import graph, ops
 from baton.base.dtype import float32, float64, int64
 from baton.base.errors import FormatError
-from baton.frontends.onnx.converters.common import item, require_length, reshape
+from baton.frontends.builders import item, reshape
+from baton.frontends.onnx.converters.common import require_length
 from baton.frontends.onnx.known import Unknown
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts

@@ -5,7 +5,7 @@ from __future__ import annotations
 from baton import graph, ops
 from baton.base.dtype import DType, int64
 from baton.base.errors import ShapeError
-from baton.frontends.onnx.converters.common import as_float, item, reshape
+from baton.frontends.builders import as_float, item, reshape
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node

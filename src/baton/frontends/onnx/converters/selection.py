@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from baton import graph, ops, scalar
 from baton.base.dtype import bool_
-from baton.frontends.onnx.converters.common import flattened, item, reshape, simplest
+from baton.frontends.builders import flattened, item, reshape, simplest
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node

@@ -8,12 +8,12 @@ from __future__ import annotations
 from baton import graph, ops, scalar
 from baton.base.dtype import float32, int64
 from baton.base.errors import FormatError, ShapeError
-from baton.frontends.onnx.converters.common import provided
+from baton.frontends.builders import provided
+from baton.frontends.control import sequence_of, type_of
 from baton.frontends.onnx.inputs import declared_type
 from baton.frontends.onnx.known import Unknown
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
-from baton.frontends.onnx.subgraphs import sequence_of, type_of
 from baton.frontends.onnx.tensors import element_type
 from baton.graph import Call, Node, constant
 from baton.graph.containers import OptionalType, SequenceType, optional_type

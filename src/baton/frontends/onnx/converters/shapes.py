@@ -7,14 +7,16 @@ from collections.abc import Sequence
 
 from baton import ops, scalar
 from baton.base.errors import FormatError, ShapeError, UnsupportedError
+from baton.frontends.builders import as_matrix, provided, reshape, simplest
 from baton.frontends.onnx.converters.axes import LateAxes, axes_in
-from baton.frontends.onnx.converters.common import as_matrix, provided, require_length, reshape, simplest
+from baton.frontends.onnx.converters.common import require_length
 from baton.frontends.onnx.known import cancelled
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node
 from baton.scalar import Extent, Facts
 from baton.tensor import axis_of, broadcast_shapes, dims, require, show
+from baton.tensor.broadcast import are_compatible
 
 
 @converts("Shape")
@@ -110,7 +112,12 @@ def transpose(node: Operation) -> Node:
 
 @converts("Expand")
 def expand(node: Operation) -> Node:
-    return ops.broadcast_to(node[0], shape=broadcast_shapes(node[0].shape, node.extents("shape") or []))
+    x, given = node[0], node.extents("shape") or []
+    shape = broadcast_shapes(x.shape, given)
+    # Where a known extent meets a symbol it wins, so the operator alone would not notice a mismatch.
+    fits = scalar.all_of(map(are_compatible, reversed(x.shape), reversed(given)))
+    x = provided(x, fits, f"{show(x.shape)} does not broadcast against {show(given)}")
+    return x if shape == x.shape else ops.broadcast_to(x, shape=shape)
 
 
 @converts("Tile")

@@ -7,8 +7,8 @@ import math
 from baton import graph, ops, scalar
 from baton.base.dtype import float64, int64
 from baton.base.errors import ShapeError
+from baton.frontends.builders import item, provided, reshape, zeros
 from baton.frontends.onnx.converters.axes import LateAxes, axes_in
-from baton.frontends.onnx.converters.common import item, provided, reshape, zeros
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.frontends.onnx.tensors import element_type

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from baton import graph, ops, scalar
 from baton.base.dtype import int64
 from baton.base.errors import FormatError
+from baton.frontends.builders import item, provided, simplest
 from baton.frontends.onnx.converters.axes import LateAxes, axes_in
-from baton.frontends.onnx.converters.common import item, provided, require_length, simplest
+from baton.frontends.onnx.converters.common import require_length
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node

@@ -4,14 +4,8 @@ from __future__ import annotations
 
 from baton import graph, ops, scalar
 from baton.base.dtype import int64
-from baton.frontends.onnx.converters.common import (
-    explicit_padding,
-    flattened,
-    provided,
-    require_length,
-    reshape,
-    zeros,
-)
+from baton.frontends.builders import flattened, provided, reshape, zeros
+from baton.frontends.onnx.converters.common import explicit_padding, require_length
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node

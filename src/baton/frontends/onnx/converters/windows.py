@@ -8,15 +8,8 @@ from dataclasses import replace
 from baton import ops, scalar
 from baton.base.dtype import int64
 from baton.base.errors import FormatError
-from baton.frontends.onnx.converters.common import (
-    as_float,
-    explicit_padding,
-    flattened,
-    per_channel,
-    require_length,
-    reshape,
-    simplest,
-)
+from baton.frontends.builders import as_float, flattened, per_channel, reshape, simplest
+from baton.frontends.onnx.converters.common import explicit_padding, require_length
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node

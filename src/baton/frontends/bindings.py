@@ -1,18 +1,18 @@
 """Names for the extents that depend on data.
 
-A `Let` gives an extent a symbol for the length of its body. Here that body is the rest of the ONNX graph,
+A `Let` gives an extent a symbol for the length of its body. Here that body is the rest of the model,
 so the nodes that follow compute with such an extent exactly as they do with a symbolic batch.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from baton import ops, scalar
 from baton.base.dtype import int64
-from baton.graph import Let, Node, Var, items
+from baton.graph import Call, Let, Node, Var, items
 from baton.graph.types import naming_unknowns
 from baton.ops.elementwise import as_dtype
 from baton.runtime.limits import LARGEST_TENSOR
@@ -24,6 +24,7 @@ class Region:
     """A graph, or a branch of one. Its symbols mean nothing outside it."""
 
     variables: dict[Node, Var] = field(default_factory=dict)
+    by_meaning: dict[Hashable, Node] = field(default_factory=dict)
     readings: dict[tuple[Node, bool], list[Extent]] = field(default_factory=dict)
 
     def around(self, result: Node) -> Node:
@@ -49,14 +50,17 @@ class Bindings:
 
     def named(self, value: Node) -> Node:
         """`value` with a symbol in place of each `ANY`, until the innermost region ends."""
+        # Exporters repeat a NonZero for each use of a mask, and the counts should be seen to be equal.
+        key = (value.op, value.args, value.attrs) if isinstance(value, Call) else value
         for region in self._regions:
-            if value in region.variables:
-                return region.variables[value]
+            if key in region.by_meaning:
+                return region.by_meaning[key]
         assert value.type is not None
         named, symbols = naming_unknowns(value.type)
         if not symbols:
             return value
-        var = self._regions[-1].variables[value] = Var("named", type=named)
+        region = self._regions[-1]
+        var = region.variables[value] = region.by_meaning[key] = Var("named", type=named)
         return var
 
     def read(self, vector: Node, signed: bool = False) -> list[Extent]:
