@@ -10,8 +10,10 @@ from baton.scalar import Buffer, Expr, Extent, Load, Var
 from baton.tensor.compute import Compute, Procedure, Tensor, stages
 
 
-def substitute_extents(outputs: Sequence[Tensor], values: Mapping[Var, Extent]) -> tuple[Tensor, ...]:
-    """Copies of the outputs and of every stage before them. The inputs stay as they are."""
+def substitute_extents(
+    outputs: Sequence[Tensor], values: Mapping[Var, Extent], inputs: Mapping[Tensor, Tensor] | None = None
+) -> tuple[Tensor, ...]:
+    """Copies of the outputs and of every stage before them. An input stays, unless `inputs` replaces it."""
     definitions = dict.fromkeys(x.definition for x in stages(outputs))
     defined = [x for x in stages(outputs) if x.definition]
     defined += [
@@ -20,7 +22,7 @@ def substitute_extents(outputs: Sequence[Tensor], values: Mapping[Var, Extent]) 
     copies = {
         x: Tensor(x.name, [scalar.substitute_extent(n, values) for n in x.shape], x.dtype) for x in defined
     }
-    buffers = dict[Buffer, Buffer](copies.items())
+    buffers = dict[Buffer, Buffer]([*copies.items(), *(inputs or {}).items()])
 
     def redirect(e: Expr) -> Expr:
         return buffers[e.buffer][e.indices] if isinstance(e, Load) and e.buffer in buffers else e

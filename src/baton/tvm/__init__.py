@@ -8,12 +8,14 @@ from baton.tvm import (
     instrument,
     ir,
     module,
+    relax,
     relay,
     runtime,
     target,
     te,
     testing,
     tir,
+    topi,
     transform,
 )
 from baton.tvm.aliases import add_aliases

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
@@ -48,7 +49,7 @@ class IRModule(Face, of=graph.Module):
             name in self.native.types and name not in self.native.functions
         ):
             return TypeData.over(self.native.definition_of(name))
-        return Function.over(self.native[self.get_global_var(name).name_hint])
+        return face_of(self.native[self.get_global_var(name).name_hint])
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(value, TypeData):
@@ -119,7 +120,24 @@ class IRModule(Face, of=graph.Module):
     def astext(self, show_meta_data: bool = True, annotate: Callable[[Any], str] | None = None) -> str:
         return astext(self.native, show_meta_data, annotate)
 
+    def script(self, **_: object) -> str:
+        """TVMScript, which has kernels and Relax's functions. Relay has its own text."""
+        functions = {name: self[name] for name in self.native.functions}
+        if not all(hasattr(f, "script") for f in functions.values()):
+            return self.astext(show_meta_data=False)
+        parts = [
+            *(f.script() for f in self.prim_funcs.values()),
+            *(f.script(n) for n, f in functions.items()),
+        ]
+        body = "\n\n".join(part.strip() for part in parts) or "pass"
+        return f"@I.ir_module\nclass Module:\n{textwrap.indent(body, '    ')}\n"
+
+    def show(self, **_: object) -> None:
+        print(self.script())
+
     def __str__(self) -> str:
+        if any(hasattr(self[name], "script") for name in self.native.functions):
+            return self.script()
         graphs = [self.native] if self.native.functions or self.native.types or not self.prim_funcs else []
         return "\n\n".join(map(str, [*graphs, *self.prim_funcs.values()])) + "\n"
 

@@ -94,6 +94,9 @@ class PrimFunc:
     def __deepcopy__(self, _: object) -> Self:
         return copy.copy(self)
 
+    def script(self, **_: object) -> str:
+        return repr(self.native)
+
     def __repr__(self) -> str:
         return repr(self.native)
 

@@ -1,0 +1,39 @@
+"""Unlike Relay's, topi's broadcasting functions take scalars too, and promote dtypes as scalars do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from baton import scalar
+from baton.base.dtype import index, int32
+from baton.scalar.build import unify
+from baton.tensor.compute import Compute, inline
+from baton.tvm.te.tensor import Tensor
+from baton.tvm.tir.expr import native
+from baton.tvm.topi.calling import as_tensor
+
+
+def promoting(function: Callable[..., Tensor]) -> Callable[..., Any]:
+    def apply(lhs: Any, rhs: Any) -> Any:
+        elements = [
+            scalar.Var("x", x.tensor.dtype) if isinstance(x, Tensor) else native(x) for x in (lhs, rhs)
+        ]
+        dtype = unify(*elements)[0].dtype
+        operands = [as_tensor(x, int32 if dtype is index else dtype) for x in (lhs, rhs)]
+        result = absorbing(function(*operands), *(x for x in operands if x is not lhs and x is not rhs))
+        has_tensors = isinstance(lhs, Tensor) or isinstance(rhs, Tensor)
+        return result if has_tensors else result.op.body[0]
+
+    apply.__name__, apply.__doc__ = function.__name__, function.__doc__
+    return apply
+
+
+def absorbing(result: Tensor, *helpers: Tensor) -> Tensor:
+    """`result`, with the casts and scalars that were made for it inlined, so that they are no stages."""
+    if isinstance(old := result.tensor.definition, Compute):
+        definitions = {
+            x.tensor: x.tensor.definition for x in helpers if isinstance(x.tensor.definition, Compute)
+        }
+        result.tensor.definition = Compute(old.axes, inline(old.body, definitions), old.span)
+    return result
