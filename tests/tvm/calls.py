@@ -1,11 +1,13 @@
 """Calls of Relay's Python functions, each with the answer that NumPy gives."""
 
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 import pytest
 
+from baton import tvm
 from baton.tvm import relay
 from tests.support import assert_same, flatten
 
@@ -30,6 +32,16 @@ class Dynamic:
 
     value: object
     dtype: str = "int64"
+
+
+@contextmanager
+def refused(words, kind=tvm.TVMError):
+    """`pytest.raises(match=)` would also find `words` in the line of the test that the error quotes."""
+    with pytest.raises(kind) as refusal:
+        yield
+    error = refusal.value
+    assert isinstance(error, tvm.TVMError)
+    assert words in f"{error.subject}: {error.message} {error.notes} {error.hint}"
 
 
 def function(path):

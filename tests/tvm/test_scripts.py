@@ -11,6 +11,7 @@ import pytest
 from baton import tvm
 
 PROGRAMS = Path(__file__).parent / "programs"
+ROOT = Path(__file__).parents[2]
 
 
 def python(*arguments):
@@ -116,7 +117,13 @@ def test_assert_allclose_minds_values_and_shapes():
 
 
 def test_the_example_trains_its_network():
-    done = python(Path(__file__).parents[2] / "examples" / "train.py")
+    done = python(ROOT / "examples" / "train.py")
     first, *_, last = map(float, re.findall(r"loss ([\d.]+)", done.stdout))
     (accuracy,) = re.findall(r"([\d.]+)%", done.stdout)
     assert last < first / 5 and float(accuracy) > 95
+
+
+def test_the_example_in_the_docs_runs():
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "from-tvm.md").read_text(), re.DOTALL)
+    exec(code, names := {})
+    assert names["probabilities"].sum() == pytest.approx(1)

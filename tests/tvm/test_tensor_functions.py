@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from baton import tvm
 from baton.tvm import relay
-from tests.tvm.calls import Dynamic, case, check, f32, floats, i32, value_of
+from tests.tvm.calls import Dynamic, case, check, f32, floats, i32, refused, value_of
 
 x, matrix, unit = floats(2, 3, 4), floats(3, 4), floats(5, low=0.1, high=0.9)
 row, odd = floats(4), f32([np.nan, np.inf, -2.5, 0.5, 1.5])
@@ -348,10 +348,9 @@ v = relay.var("v", shape=(2, 3))
         (lambda: relay.split(v, v), TypeError, "must be known while compiling"),
         (lambda: relay.reshape(v, [v, 1]), TypeError, "must be known while compiling"),
         (lambda: evaluated(relay.const(1) + relay.const(1.0)), tvm.error.DiagnosticError, "add"),
-        (lambda: relay.testing.run_infer_type(relay.sum(v, 5)), tvm.error.DiagnosticError, __file__),
+        (lambda: relay.testing.run_infer_type(relay.sum(v, 5)), tvm.error.DiagnosticError, "sum: "),
     ],
 )
 def test_a_wrong_call_is_refused(call, kind, message):
-    with pytest.raises(kind, match=message) as refusal:
+    with refused(message, kind):
         call()
-    assert isinstance(refusal.value, tvm.TVMError)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from baton.backends.cpu.packed import pack_contractions
+from baton.base.collector import deferring_full_collections
 from baton.base.errors import VerifyError, blaming, internal_error
 from baton.compiler.assembly import Assembler
 from baton.compiler.interface import signature_of
@@ -27,6 +28,7 @@ from baton.runtime.program import Program
 Pass = Callable[[Function], Function]
 
 
+@deferring_full_collections()
 def compile_module(module: Module, options: Options, entries: Sequence[str] = ("main",)) -> Program:
     """`module` is typed. The first of `entries` is the function that a `Model` runs."""
     assembler = Assembler(options)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from baton import scalar
+from baton.base.collector import deferring_full_collections
 from baton.base.errors import BatonError, ShapeError
 from baton.base.node import Steps, each, post_order, trampoline
 from baton.graph.control import (
@@ -45,6 +46,7 @@ from baton.graph.verify import require_well_formed
 UNIT = TupleType(())
 
 
+@deferring_full_collections()
 def infer_types(module: Module) -> Module:
     """The same program with a type on every node. Nodes that already had the right one are kept."""
     for function in module.functions.values():
@@ -257,6 +259,9 @@ class _Inference:
         )
 
     def _let(self, let: Let) -> Steps[Type]:
+        if isinstance(let.var.type, FuncType) and let.var.type.type_params:
+            # The type parameters are the value's own, and a pass may have replaced the value.
+            self._types.setdefault(let.var, self.solver.hole(let.var))
         place = yield self._infer(let.var)
         if isinstance(let.value, Function):
             # So that it can call itself.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from baton.base.collector import deferring_full_collections
 from baton.base.node import Steps, each, trampoline
 from baton.graph.control import (
     Constructor,
@@ -52,6 +53,7 @@ def summary(n: Node) -> str:
     return f"<{' '.join(filter(None, [type(n).__name__, sigil + what]))}{f': {n.type}' if n.type else ''}>"
 
 
+@deferring_full_collections()
 def text_of(
     root: Module | Node, *, metadata: bool = False, annotate: Callable[[Node], str] | None = None
 ) -> str:

@@ -26,7 +26,15 @@ def _parse(
     use_cpu_for_gpus(cpu)
     sys.argv[:] = [str(script), *context.args]
     sys.path[0] = str(script.resolve().parent)
-    runpy.run_path(str(script), run_name="__main__")
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except Exception as error:
+        # As Python would report it, from the script's own frames on. Typer would swallow some kinds.
+        trace = error.__traceback__ and error.__traceback__.tb_next
+        while trace and trace.tb_frame.f_globals is vars(runpy):
+            trace = trace.tb_next
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+        sys.exit(1)
 
 
 if __name__ == "__main__":

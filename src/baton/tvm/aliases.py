@@ -13,7 +13,6 @@ _MODULES = {
     "container": "runtime.container",
     "contrib.graph_runtime": "contrib.graph_executor",
     "contrib.util": "contrib.utils",
-    "testing.utils": "testing",
     "relay.frontend.onnx": "relay.frontend",
     "relay.param_dict": "runtime.params",
     "parser": "relay.parser",

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from baton.base.collector import deferring_full_collections
 from baton.base.errors import FormatError
 from baton.frontends.relay import ops  # noqa: F401  (the text names them)
 from baton.graph import Module, TensorType, TupleType, Type
@@ -16,6 +17,7 @@ from baton.graph.text.parser import Parsed
 from baton.graph.types import tensors_in
 
 
+@deferring_full_collections()
 def parse(
     text: str,
     name: str = "<text>",

@@ -67,6 +67,8 @@ class GraphRunner(Module):
         )
         known = [(name, x) for name, x in params.items() if name in self._names]
         for name, x in known if key is None else [(key, value), *known]:
+            if x is None:
+                raise InputError(f"the input {name!r} needs a value", span=here())
             spec, given = self._model.inputs[position := self._position(name)], np.asarray(x)
             if not _is_static(spec.shape):
                 self._inputs[position] = empty(given.shape, spec.dtype, self._device)

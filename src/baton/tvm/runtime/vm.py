@@ -12,6 +12,7 @@ from baton.base.errors import InputError
 from baton.base.span import here
 from baton.runtime import archive
 from baton.runtime.memory import aligned_bytes
+from baton.tvm.error import TVMTypeError
 from baton.tvm.runtime.arguments import arguments_for
 from baton.tvm.runtime.container import shown
 from baton.tvm.runtime.devices import existing
@@ -63,6 +64,8 @@ class VirtualMachine(Module):
         self, exe: Executable | Library, device: Any = None, memory_cfg: object = None, ctx: Any = None
     ) -> None:
         existing(device or ctx)
+        if not isinstance(exe, Executable | Library):
+            raise TVMTypeError(f"cannot run {exe!r}", span=here(), hint="compile it with `relay.vm.compile`")
         self._library, self.module = exe.mod if isinstance(exe, Executable) else exe, self
         self._machine = self._library.model.machine
         self._inputs: dict[str, list[Any]] = {}

@@ -1,4 +1,4 @@
-"""`tvm.testing`. Only the helpers that are pytest's import it."""
+"""Helpers for tests. Pytest is imported only by those that need it."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def main() -> None:
     """Run the tests in the caller's file, and exit."""
     import pytest
 
-    sys.exit(pytest.main([inspect.stack()[1].filename, *sys.argv[1:]]))
+    sys.exit(pytest.main([inspect.stack()[1].filename, *sys.argv[1:]], plugins=["baton.tvm.testing.plugin"]))
 
 
 def parameter(*values: Any, ids: Sequence[str] | None = None, by_dict: dict[str, Any] | None = None) -> Any:
