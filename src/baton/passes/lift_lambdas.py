@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 
 from baton.base.node import post_order
 from baton.graph import ANY, Apply, Attrs, Call, Function, Global, Let, Module, Node, Var, free_vars, walk
 from baton.graph.analysis import free_type_vars
-from baton.graph.types import symbols_in
+from baton.graph.types import Type, TypeVar, map_type, symbols_in
 from baton.passes.fuse import is_primitive
 from baton.passes.normal_forms import to_basic_block_normal_form
 from baton.passes.outline import instance_of
@@ -57,16 +58,25 @@ def _can_lift(function: Function, own_name: Var | None) -> bool:
 def _lifted(function: Function, own_name: Var | None, name: str) -> tuple[Function, Node]:
     """The global, and what stands for the function where it was."""
     captured = _captured(function, own_name)
-    params = tuple([replace(var) for var in captured])
+    # The type parameters of the functions round it become the global's own.
+    own_types = {t: TypeVar(t.name) for t in free_type_vars(function)}
+    renaming = dict[Type, Type](own_types.items())
 
-    def made_from(values: tuple[Var, ...]) -> Node:
-        return Apply(Global(name), values, type=function.type, span=function.span) if values else Global(name)
+    def retyped(t: Type) -> Type:
+        return map_type(t, lambda part: renaming.get(part, part))
 
+    def made_from(values: Sequence[Var]) -> Node:
+        return (
+            Apply(Global(name), tuple(values), type=function.type, span=function.span)
+            if values
+            else Global(name)
+        )
+
+    params = tuple([replace(var, type=var.type and retyped(var.type)) for var in captured])
     given: dict[Var, Node] = dict(zip(captured, params, strict=True))
     given.update({own_name: made_from(params)} if own_name else {})
-    result = instance_of(Function(tuple(given), function), list(given.values()))
+    result = instance_of(Function(tuple(given), function), list(given.values()), retyped)
     if captured:
-        result = Function(params, result, function.type, attrs=CLOSURE, span=function.span)
+        result = Function(params, result, result.type, attrs=CLOSURE, span=function.span)
     assert isinstance(result, Function)
-    generic = replace(result, type_params=(*result.type_params, *free_type_vars(result)))
-    return generic, made_from(tuple(captured))
+    return replace(result, type_params=(*result.type_params, *own_types.values())), made_from(captured)

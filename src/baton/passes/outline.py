@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from baton.base.node import post_order
-from baton.graph import Apply, Attrs, Constant, Function, Let, Match, Node, Var, walk
+from baton.graph import Apply, Attrs, Constant, Function, Let, Match, Node, Type, Var, walk
 from baton.graph.control import ATOMS, binders, map_pattern
 from baton.graph.expr import rebuild
 
@@ -37,9 +37,15 @@ def outlined(
     return Apply(function, tuple([current[n] for n in inputs]), type=result.type, span=result.span)
 
 
-def instance_of(function: Function, args: Sequence[Node]) -> Node:
+def instance_of(
+    function: Function, args: Sequence[Node], retyped: Callable[[Type], Type] = lambda t: t
+) -> Node:
     """A copy of the body that shares no variable or effect with it, on `args`, which have no effects."""
-    fresh = {var: replace(var) for n in walk(function.body) for var in binders(n)}
+    fresh = {
+        var: replace(var, type=var.type and retyped(var.type))
+        for n in walk(function.body)
+        for var in binders(n)
+    }
 
     def copy(_: Node, n: Node) -> Node:
         renamed: dict[str, Any] = {}
@@ -47,6 +53,7 @@ def instance_of(function: Function, args: Sequence[Node]) -> Node:
             renamed["var"] = fresh[n.var]
         elif isinstance(n, Function):
             renamed["params"] = tuple([fresh[param] for param in n.params])
+            renamed["result"] = n.result and retyped(n.result)
         elif isinstance(n, Match):
             renamed["patterns"] = tuple([map_pattern(pattern, fresh.__getitem__) for pattern in n.patterns])
         return n if isinstance(n, (Constant, *ATOMS)) else replace(n, **renamed)

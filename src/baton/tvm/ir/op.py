@@ -15,6 +15,9 @@ from baton.tvm.error import TVMValueError
 from baton.tvm.ir.base import Face, face_of, field, unwrapped
 from baton.tvm.ir.declared import REGISTERED, Declared, attribute
 
+_PATTERNS = dict(zip(graph.Fusion, (0, 2, 3, 4, 8), strict=True))
+"""TVM's numbers. An elementwise operator that broadcasts has 1."""
+
 
 class Op(Face, of=Operator):
     name = field("name")

@@ -1,4 +1,4 @@
-"""Spell things so that they fold and fuse: a bias as a plain sum, and a widening cast once for each reader."""
+"""Spell things to fold and fuse: a bias as a plain sum, and a widening cast once for each reader."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def canonicalize_casts(function: Function) -> Function:
         casts = {x for x in new.operands if is_call(x, "cast") and x.dtype.bits > x.args[0].dtype.bits}
         if not (casts and isinstance(old, Call) and fusion_of(old) is Fusion.ELEMENTWISE):
             return new
-        copies = {x: replace(x) for x in casts & claimed}
+        copies: dict[Node, Node] = {x: replace(x) for x in casts & claimed}
         claimed.update(casts)
         return new.with_operands(tuple([copies.get(x, x) for x in new.operands]))
 

@@ -31,7 +31,7 @@ _POINTWISE = (
 
 
 def combine_parallel(function: Function, name: str, fewest: int, to_batch: bool = False) -> Function:
-    """For sets of at least `fewest` calls of `name`. With `to_batch`, dense layers become a `nn.batch_matmul`."""
+    """For sets of at least `fewest` calls of `name`. `to_batch` makes dense layers a `nn.batch_matmul`."""
     readers, home = users(walk(function)), Scopes(function).home
     # What depends on no layer and no `let` is there for every branch, so joining such values makes no cycle.
     ready: set[Node] = {param for n in readers if isinstance(n, Function) for param in n.params}

@@ -103,8 +103,10 @@ class _Conversion:
             return self._as_wanted(n, *self._wanted[n.op.name])
         if is_call(n, "concatenate") and isinstance(x, Tuple):
             moved = next(filter(None, map(self._moved.get, x.fields)), None)
-            pieces = moved and Tuple(tuple([self._in_layout(y, moved.old, moved.new) for y in x.fields]))
-            return moved and pieces and moved.of(n.op(pieces, axis=moved.axis(n.attrs["axis"])))
+            if moved is None:
+                return None
+            pieces = Tuple(tuple([self._in_layout(y, moved.old, moved.new) for y in x.fields]))
+            return moved.of(n.op(pieces, axis=moved.axis(n.attrs["axis"])))
         if moved and (attrs := _attrs_after(n, moved)) is not None:
             result = n.op(moved.value, *rest, **(n.attrs | attrs))
             return _after_reduction(n, result, moved) if is_call(n, *_REDUCTIONS) else moved.of(result)

@@ -32,7 +32,7 @@ def fuse_ops(function: Function, largest: int = LARGEST_GROUP) -> Function:
     """Afterwards each call but an annotation is in a group of at most `largest`."""
     if is_primitive(function):
         return function
-    nodes = list(post_order([function], lambda n: () if is_primitive(n) else n.operands))
+    nodes = [*post_order([function.body], lambda n: () if is_primitive(n) else n.operands), function]
     groups = {group.result: group.members for group in _Grouping(function, nodes).groups(largest)}
     done: dict[Node, Node] = {}
     for n in nodes[:-1]:

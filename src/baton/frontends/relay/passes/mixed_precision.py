@@ -26,7 +26,7 @@ _FOLLOWING = (
     "nn.max_pool1d nn.max_pool2d nn.max_pool3d nn.avg_pool1d nn.avg_pool2d nn.avg_pool3d "
     "nn.global_max_pool2d nn.adaptive_max_pool2d nn.upsampling"
 )
-"""These are narrow if what they read is. They neither add many terms nor, as `exp` does, outgrow the range."""
+"""These are narrow if what they read is. They neither add many terms nor grow as `exp` does."""
 
 
 def to_mixed_precision(function: Function, narrow: DType, keeps_result: bool = False) -> Function:
