@@ -9,9 +9,7 @@ and its output is zero, from step `lengths[item]` on. They give every step's out
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from types import SimpleNamespace
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,38 +21,11 @@ from baton.loops import LoopKind
 from baton.ops.core import op
 from baton.ops.elementwise import FLOATS, INTEGERS
 from baton.ops.padding import pad
+from baton.ops.recurrent_cells import SCALAR, SIGMOID, TANH, Activation, Cell, gru_cell, lstm_cell, rnn_cell
 from baton.ops.shape import reshape, transpose
-from baton.scalar import Op
-from baton.tensor import Tensor, dims, require, require_one_of, require_shape, same_dtype
+from baton.tensor import Tensor, dims, require, require_shape, same_dtype
 from baton.tensor.script import allocate, cast, const_range, output, parallel, script, vectorize
 from baton.tensor.script.intrinsics import Grid
-
-Activation = tuple[str, float, float]
-"""A name in `ACTIVATIONS`, alpha and beta."""
-
-SIGMOID, TANH = ("sigmoid", 0.0, 0.0), ("tanh", 0.0, 0.0)
-
-ACTIVATIONS: dict[str, Callable[..., Any]] = {
-    "relu": lambda m, x, a, b: m.maximum(x, 0),
-    "tanh": lambda m, x, a, b: m.tanh(x),
-    "sigmoid": lambda m, x, a, b: 1 / (1 + m.exp(-x)),
-    "affine": lambda m, x, a, b: a * x + b,
-    "leakyrelu": lambda m, x, a, b: m.where(x < 0, a * x, x),
-    "thresholdedrelu": lambda m, x, a, b: m.where(x < a, 0, x),
-    "scaledtanh": lambda m, x, a, b: a * m.tanh(b * x),
-    "hardsigmoid": lambda m, x, a, b: m.minimum(m.maximum(a * x + b, 0), 1),
-    "elu": lambda m, x, a, b: m.where(x < 0, a * m.expm1(x), x),
-    "softsign": lambda m, x, a, b: x / (1 + abs(x)),
-    "softplus": lambda m, x, a, b: m.maximum(x, 0) + m.log1p(m.exp(-abs(x))),
-}
-"""`m` is NumPy, or the same functions on scalar expressions."""
-
-_SCALAR = SimpleNamespace(
-    maximum=scalar.maximum,
-    minimum=scalar.minimum,
-    where=scalar.select,
-    **{f.value: functools.partial(scalar.apply, f) for f in (Op.TANH, Op.EXP, Op.EXPM1, Op.LOG1P)},
-)
 
 _LANES = 16
 _TOTALS = 8
@@ -69,64 +40,6 @@ def in_panels(r: Node) -> Node:
     panels = scalar.ceildiv(hidden, _LANES)
     padded = pad(r, 0, padding=((0, 0), (0, 0), (0, panels * _LANES - hidden)))
     return transpose(reshape(padded, shape=(gates, hidden, panels, _LANES)), axes=(0, 2, 1, 3))
-
-
-@dataclass(frozen=True)
-class _Cell:
-    """One step of one unit. Its functions take each gate's `x` and product, the states, and the constants."""
-
-    gates: int
-    advance: Callable[..., Sequence[Any]]
-    """Gives the next states, of which the first is the output."""
-    last_gates_input: Callable[..., Any] | None = None
-    """What the last gate's product takes in place of the hidden state. It sees the other gates' products."""
-
-
-def _functions(m: Any, activations: Sequence[Activation], count: int, clip: float | None) -> list[Any]:
-    require(len(activations) == count, f"there must be {count} activations, not {len(activations)}")
-
-    def function(name: str, alpha: float, beta: float) -> Callable[..., Any]:
-        require_one_of("an activation", name, ACTIVATIONS)
-
-        def apply(x: Any, clips: bool = True) -> Any:
-            bounded = m.minimum(m.maximum(x, -clip), clip) if clips and clip is not None else x
-            return ACTIVATIONS[name](m, bounded, alpha, beta)
-
-        return apply
-
-    return [function(*activation) for activation in activations]
-
-
-def _rnn_cell(m: Any, activations: Sequence[Activation], clip: float | None) -> _Cell:
-    (f,) = _functions(m, activations, 1, clip)
-    return _Cell(1, lambda x, products, states, constants: [f(x[0] + products[0])])
-
-
-def _gru_cell(m: Any, activations: Sequence[Activation], clip: float | None, reset_last: bool) -> _Cell:
-    f, g = _functions(m, activations, 2, clip)
-
-    def advance(x: Any, products: Any, states: Any, constants: Any) -> list[Any]:
-        update, recalled = f(x[0] + products[0]), products[2] + constants[0]
-        candidate = g(x[2] + (f(x[1] + products[1]) * recalled if reset_last else recalled))
-        return [(1 - update) * candidate + update * states[0]]
-
-    return _Cell(3, advance, None if reset_last else lambda x, products, h: f(x[1] + products[1]) * h)
-
-
-def _lstm_cell(m: Any, activations: Sequence[Activation], clip: float | None, coupled: bool) -> _Cell:
-    f, g, h = _functions(m, activations, 3, clip)
-
-    def advance(x: Any, products: Any, states: Any, peepholes: Any) -> list[Any]:
-        def gate(k: int, cell: Any) -> Any:
-            total = x[k] + products[k]
-            return f(total + peepholes[k] * cell if len(peepholes) else total)
-
-        entering = gate(0, states[1])
-        kept = 1 - entering if coupled else gate(2, states[1])
-        cell = kept * states[1] + entering * g(x[3] + products[3])
-        return [gate(1, cell) * h(cell, clips=False), cell]
-
-    return _Cell(4, advance)
 
 
 @script
@@ -154,7 +67,7 @@ def _multiply(left: Any, r: Any, first_gate: int, end_gate: int, products: Any) 
 
 @script
 def _steps(
-    cell: _Cell, x: Any, r: Any, lengths: Any, initial: Any, constants: Any, rows: int, reverse: bool
+    cell: Cell, x: Any, r: Any, lengths: Any, initial: Any, constants: Any, rows: int, reverse: bool
 ) -> Any:
     """Each task takes a few `rows` of the batch through every step. Those past its end repeat the last."""
     (steps, batch, gates, hidden), wide = x.shape, x.dtype.accumulator
@@ -202,7 +115,7 @@ def _steps(
 
 @script
 def _advance(
-    cell: _Cell, x: Any, place: Any, products: Any, states: Any, constants: Any, row: Any, j: Any
+    cell: Cell, x: Any, place: Any, products: Any, states: Any, constants: Any, row: Any, j: Any
 ) -> None:
     given = [cast(x[*place, k, j], products.dtype) for k in const_range(cell.gates)]
     sums = [products[row, k, j] for k in const_range(cell.gates)]
@@ -217,7 +130,7 @@ def _advance(
 
 
 def _define(
-    cell: _Cell,
+    cell: Cell,
     x: Tensor,
     r: Tensor,
     lengths: Tensor,
@@ -239,7 +152,7 @@ def _define(
     return tuple(_steps(cell, x, r, lengths, states, fixed, rows, reverse))
 
 
-def _reference(make_cell: Callable[..., _Cell], state_count: int) -> Callable[..., list[Array]]:
+def _reference(make_cell: Callable[..., Cell], state_count: int) -> Callable[..., list[Array]]:
     def reference(
         x: Array, r: Array, lengths: Array, *rest: Array, reverse: bool, **attrs: Any
     ) -> list[Array]:
@@ -261,7 +174,7 @@ def _reference(make_cell: Callable[..., _Cell], state_count: int) -> Callable[..
 
 
 @op(
-    reference=_reference(_rnn_cell, 1),
+    reference=_reference(rnn_cell, 1),
     samples=[
         sample(f32[3, 2, 1, 19], between(f32[1, 2, 19, 16], -0.3, 0.3), np.array([3, 1]), f32[2, 19]),
         sample(
@@ -282,11 +195,11 @@ def rnn(
     reverse: bool = False,
 ) -> tuple[Tensor, ...]:
     """`h = f(x + h @ r)` at each step. `clip` bounds what goes into a gate's activation."""
-    return _define(_rnn_cell(_SCALAR, activations, clip), x, r, lengths, [h], None, reverse)
+    return _define(rnn_cell(SCALAR, activations, clip), x, r, lengths, [h], None, reverse)
 
 
 @op(
-    reference=_reference(_gru_cell, 1),
+    reference=_reference(gru_cell, 1),
     samples=[
         sample(f32[3, 5, 3, 2], f32[3, 1, 2, 4], between(i64[5], 0, 4), f32[5, 2], f32[1, 2]),
         sample(
@@ -317,11 +230,11 @@ def gru(
     The reset gate scales the state that goes into that product, or with `reset_last` the sum that comes out.
     """
     require_shape(bias, (1, dims(x, rank=4)[3]), "bias")
-    return _define(_gru_cell(_SCALAR, activations, clip, reset_last), x, r, lengths, [h], bias, reverse)
+    return _define(gru_cell(SCALAR, activations, clip, reset_last), x, r, lengths, [h], bias, reverse)
 
 
 @op(
-    reference=_reference(_lstm_cell, 2),
+    reference=_reference(lstm_cell, 2),
     samples=[
         sample(f32[3, 2, 4, 3], f32[4, 2, 3, 2], np.array([2, 3]), f32[2, 3], f32[2, 3], reverse=True),
         sample(
@@ -349,4 +262,4 @@ def lstm(
     """
     if peepholes is not None:
         require_shape(peepholes, (3, dims(x, rank=4)[3]), "peepholes")
-    return _define(_lstm_cell(_SCALAR, activations, clip, coupled), x, r, lengths, [h, c], peepholes, reverse)
+    return _define(lstm_cell(SCALAR, activations, clip, coupled), x, r, lengths, [h, c], peepholes, reverse)

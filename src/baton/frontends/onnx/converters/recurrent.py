@@ -12,7 +12,8 @@ from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node
 from baton.ops.creation import extent_as_value
-from baton.ops.recurrent import ACTIVATIONS, Activation, in_panels
+from baton.ops.recurrent import in_panels
+from baton.ops.recurrent_cells import ACTIVATIONS, Activation
 from baton.scalar import Extent
 from baton.tensor import dims, require_shape, same_dtype
 
