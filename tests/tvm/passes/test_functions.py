@@ -38,7 +38,8 @@ def test_inline_opens_marked_functions_but_not_recursive_ones():
     loop = "def @loop(%n: int32, Inline=1) -> int32 { if (less(%n, 0)) { %n } else { @loop(%n - 5) } }"
     before = f"""{loop} def @inner(%a: int32, Inline=1) {{ let %b = abs(%a); add(%b, %b) }}
     def @outer(%a: int32, Inline=1) {{ @inner(@inner(%a)) }} def @main(%x: int32) {{ @loop(@outer(%x)) }}"""
-    wanted = f"{loop} def @main(%x: int32) {{ @loop((let %c = abs((let %b = abs(%x); add(%b, %b))); add(%c, %c))) }}"
+    opened = "let %c = abs((let %b = abs(%x); add(%b, %b))); add(%c, %c)"
+    wanted = f"{loop} def @main(%x: int32) {{ @loop(({opened})) }}"
     tvm.ir.assert_structural_equal(run(transform.Inline(), before), program(wanted))
 
 

@@ -99,6 +99,19 @@ def test_a_layout_is_carried_from_one_convolution_to_the_next(between, transform
     assert operators_in(after)["layout_transform"] == transforms
 
 
+@pytest.mark.parametrize(
+    ("wanted", "message"),
+    [
+        ({"nn.conv2d": "NHWC"}, "not a list of layouts"),
+        ({"nn.conv2d": ["NCHW2c", "default"]}, "same letters"),
+        ({"nn.relu": ["NHWC"]}, "nn.relu cannot be converted"),
+    ],
+)
+def test_convert_layout_refuses(wanted, message):
+    with pytest.raises(tvm.TVMError, match=message):
+        transform.ConvertLayout(wanted)(program(f"({IMAGE}) {{ nn.relu(nn.conv2d(%x, %w)) }}"))
+
+
 def test_converting_there_and_back_leaves_no_transform():
     before = program(f"({IMAGE}) {{ nn.relu(nn.conv2d(%x, %w)) }}")
     back = transform.ConvertLayout({"nn.conv2d": ["NCHW", "OIHW"]})

@@ -130,5 +130,4 @@ class Matcher:
 def with_types(root: Node, module: Module) -> Node:
     """`root`, node for node, after inference."""
     name, function = "the expression", Function(tuple(free_vars(root)), root)
-    others = {other: f for other, f in module.functions.items() if f is not root}
-    return infer_types(Module({**others, name: function}, module.types))[name].body
+    return infer_types(module.with_function(name, function))[name].body

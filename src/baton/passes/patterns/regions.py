@@ -10,7 +10,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from baton.base.node import post_order
-from baton.graph import Apply, Attrs, Call, Function, GetItem, Let, Module, Node, Tuple, walk
+from baton.graph import (
+    Apply,
+    Attrs,
+    Call,
+    Constructor,
+    Function,
+    GetItem,
+    Global,
+    Let,
+    Module,
+    Node,
+    Tuple,
+    walk,
+)
 from baton.graph.control import ATOMS, binders
 from baton.graph.expr import rebuild
 from baton.graph.scopes import bodies_of
@@ -82,7 +95,14 @@ def _with_bodies(members: set[Node]) -> set[Node]:
     """An input is computed before the call, so none can come from under a branch or a binder."""
     bodies = [body for n in members for body in ((n.body,) if isinstance(n, Let) else bodies_of(n))]
     whole = members.union(walk(*bodies))
-    return {n for n in whole if not isinstance(n, ATOMS)} | {var for n in whole for var in binders(n)}
+    computed = {n for n in whole if not isinstance(n, ATOMS)}
+    named = {x for n in computed for x in n.operands if _cannot_be_passed(x)}
+    return computed | named | {var for n in whole for var in binders(n)}
+
+
+def _cannot_be_passed(x: Node) -> bool:
+    """A parameter is never generic, and a global may be."""
+    return isinstance(x, Global | Constructor) or bool(getattr(x.type, "type_params", ()))
 
 
 def _label(n: Node) -> str:

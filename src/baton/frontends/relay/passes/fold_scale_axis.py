@@ -21,6 +21,9 @@ _LAYERS = ("nn.conv1d", "nn.conv2d", "nn.conv3d", "nn.dense")
 _RECTIFIERS = ("nn.relu", "nn.leaky_relu")
 _SUMS = ("add", "subtract", "nn.bias_add")
 
+_LARGEST_SCALE = 2.0**32
+"""A scale beyond this, or below its inverse, could make ordinary weights overflow or vanish."""
+
 
 @dataclass(frozen=True)
 class _Offer:
@@ -162,8 +165,9 @@ def _scale(product: Call, x: Node, factor: Node, offer: _Offer, shows_sign: bool
     if not isinstance(factor, Constant) or x.type is not product.type:
         return None
     moved = np.moveaxis(np.array(factor.value, np.float64, ndmin=x.rank), offer.axis, 0)
-    allowed = moved > 0 if offer.only_positive or shows_sign else moved != 0
-    return moved.reshape(-1) if moved.size == len(moved) and (allowed & np.isfinite(moved)).all() else None
+    size = moved if offer.only_positive or shows_sign else abs(moved)
+    is_moderate = ((size > 1 / _LARGEST_SCALE) & (size < _LARGEST_SCALE)).all()
+    return moved.reshape(-1) if moved.size == len(moved) and is_moderate else None
 
 
 def _absorbing(old: Node, new: Node, scale: Array, axis: int, side: str) -> Node:

@@ -109,6 +109,10 @@ def CanonicalizeCast() -> NativePass:
 
 @standard(3)
 def ConvertLayout(desired_layouts: Mapping[str, Sequence[str]]) -> NativePass:
+    for name, layouts in desired_layouts.items():
+        if isinstance(layouts, str) or len(layouts) not in (1, 2):
+            hint = 'give that of the data, and that of the kernel if it has one: ["NHWC", "default"]'
+            raise TVMValueError(f"{layouts!r} is not a list of layouts for {name}", span=here(), hint=hint)
     return on_values(lambda function: convert_layout(function, desired_layouts))
 
 
