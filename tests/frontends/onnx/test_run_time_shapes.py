@@ -108,6 +108,12 @@ def test_a_count_from_data_shapes_what_follows():
     check("float[n, m] x, float bar", body, [0], [-99], [1.5], one=[1])
 
 
+def test_one_mask_has_one_count():
+    module = import_model(model_of("bool[n] x", "a = NonZero(x); b = NonZero(x); y = Add(a, b)"))
+    assert sum(isinstance(n, graph.Let) for n in graph.walk(module.main)) == 1
+    assert baton.compile(module)(np.array([False, True, True])).tolist() == [[2, 4]]
+
+
 def test_the_known_part_of_a_shape_stays_known():
     body = "s = Shape<end=1>(x); t = Concat<axis=0>(s, k, two); y = Expand(zero, t)"
     module = import_model(model_of("float[n, 5] x, int64[1] k", body, two=[2], zero=0.0))
@@ -124,6 +130,7 @@ def test_the_known_part_of_a_shape_stays_known():
         ("y = Reshape(x, v)", [4, 2], "elements"),
         ("y = Reshape(x, v)", [-1, 4], "elements"),
         ("y = Reshape(x, v)", [-2, -3], "negative"),
+        ("y = Expand(x, v)", [2, 4], "does not broadcast"),
         ("y = ConstantOfShape(v)", [-1, 2], "negative"),
         ("y = ConstantOfShape(v)", [2**30, 2**30], "large"),
         ("y = Slice(x, v, v, axes, v)", [1, 0], "step cannot be 0"),
