@@ -123,7 +123,7 @@ class IRModule(Face, of=graph.Module):
     def script(self, **_: object) -> str:
         """TVMScript, which has kernels and Relax's functions. Relay has its own text."""
         functions = {name: self[name] for name in self.native.functions}
-        if not all(hasattr(f, "script") for f in functions.values()):
+        if any(type(f) is Function for f in functions.values()):
             return self.astext(show_meta_data=False)
         parts = [
             *(f.script() for f in self.prim_funcs.values()),
@@ -136,7 +136,7 @@ class IRModule(Face, of=graph.Module):
         print(self.script())
 
     def __str__(self) -> str:
-        if any(hasattr(self[name], "script") for name in self.native.functions):
+        if any(type(self[name]) is not Function for name in self.native.functions):
             return self.script()
         graphs = [self.native] if self.native.functions or self.native.types or not self.prim_funcs else []
         return "\n\n".join(map(str, [*graphs, *self.prim_funcs.values()])) + "\n"
