@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from baton import scalar
 from baton.base.errors import ShapeError
 from baton.graph import Operator
-from baton.loops import Kernel, ir
+from baton.loops import Kernel, ir, verify
 from baton.ops.custom import fusing_expansion
 from baton.scalar import Buffer, Extent, Var
 from baton.tensor import Procedure, Tensor, require, show
@@ -24,6 +24,8 @@ def kernel_operator(kernel: Kernel, operand_count: int, *, by_definitions: bool 
     `by_definitions` says that the kernel is just its tensors, lowered. The compiler may then schedule and
     fuse them; otherwise the loops run as they are written.
     """
+    # The pipeline trusts its own loops not to race, and checks only their accesses.
+    verify(kernel, accesses=False)
     buffers, variables = kernel.buffers, [param for param in kernel.params if isinstance(param, Var)]
     tensors = (
         [x for x in buffers if isinstance(x, Tensor)]

@@ -143,7 +143,10 @@ _LAST_PIXEL = (0, 0, 1, 1)
 
 
 def _proposal_reference(
-    *operands: Array,
+    cls_prob: Array,
+    bbox_pred: Array,
+    im_info: Array,
+    *,
     scales: Floats,
     ratios: Floats,
     feature_stride: int,
@@ -155,7 +158,7 @@ def _proposal_reference(
 ) -> Array:
     sizes, count = _anchor_sizes(scales, ratios, feature_stride), rpn_post_nms_top_n
     found = _regress_reference(
-        *operands, sizes, stride=feature_stride, min_size=rpn_min_size, iou_loss=iou_loss
+        cls_prob, bbox_pred, im_info, sizes, stride=feature_stride, min_size=rpn_min_size, iou_loss=iou_loss
     )
     rows = np.zeros((len(found[0]), count, 5), found[0].dtype)
     for item, (boxes, scores) in enumerate(zip(*found, strict=True)):

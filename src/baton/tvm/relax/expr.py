@@ -103,14 +103,14 @@ class DataflowVar(Var):
     pass
 
 
-class GlobalVar(Expr, relay.GlobalVar):  # type: ignore[misc]
+class GlobalVar(Expr, relay.GlobalVar):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, relay.GlobalVar) and other.name_hint == self.name_hint
 
     __hash__ = relay.GlobalVar.__hash__
 
 
-class Constant(Expr, relay.Constant):  # type: ignore[misc]
+class Constant(Expr, relay.Constant):
     pass
 
 
@@ -175,7 +175,7 @@ def _result_type(function: graph.Node, args: tuple[graph.Node, ...]) -> graph.Ty
     tensors = zip(tensors_in(declared), tensors_in(given), strict=False)
     pairs = [pair for ours, theirs in tensors for pair in zip(ours.shape, theirs.shape, strict=False)]
     symbols = graph.types.symbols_in(declared)
-    return with_extents(function.type.result, {a: b for a, b in pairs if a in symbols and a is not graph.ANY})  # type: ignore[misc]
+    return with_extents(function.type.result, {a: b for a, b in pairs if a in symbols and a is not graph.ANY})
 
 
 class If(Expr):

@@ -10,7 +10,7 @@ from baton.base.dtype import index, int32
 from baton.scalar.build import unify
 from baton.tensor.compute import Compute, inline
 from baton.tvm.te.tensor import Tensor
-from baton.tvm.tir.expr import native
+from baton.tvm.tir.expr import native, prim
 from baton.tvm.topi.calling import as_tensor
 
 
@@ -23,10 +23,16 @@ def promoting(function: Callable[..., Tensor]) -> Callable[..., Any]:
         operands = [as_tensor(x, int32 if dtype is index else dtype) for x in (lhs, rhs)]
         result = absorbing(function(*operands), *(x for x in operands if x is not lhs and x is not rhs))
         has_tensors = isinstance(lhs, Tensor) or isinstance(rhs, Tensor)
-        return result if has_tensors else result.op.body[0]
+        return result if has_tensors else as_scalar(result)
 
     apply.__name__, apply.__doc__ = function.__name__, function.__doc__
     return apply
+
+
+def as_scalar(x: Tensor) -> Any:
+    """The expression that defines a tensor of rank 0."""
+    assert isinstance(x.tensor.definition, Compute)
+    return prim(x.tensor.definition.body)
 
 
 def absorbing(result: Tensor, *helpers: Tensor) -> Tensor:

@@ -90,12 +90,12 @@ def _convolve(
         for axis, step in zip(spatial, steps, strict=True)
     ]
     widths = get_pad_tuple(padding, window)
-    ends = [
+    before, after = [
         [end[spatial.index(axis)] if axis in spatial else 0 for axis in data_layout]
         for end in (widths[:rank], widths[rank:])
     ]
     convolve = on_tensors(getattr(relay_nn, f"conv{rank}d"), f"conv{rank}d_{data_layout.lower()}")
-    padded = pad(data, *ends, name="pad_temp")
+    padded = pad(data, before, after, name="pad_temp")
     return convolve(
         padded, kernel, dilation=steps, data_layout=data_layout, kernel_layout=kernel_layout, **attrs
     )

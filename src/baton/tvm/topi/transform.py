@@ -15,7 +15,7 @@ from baton.tvm.relay.op import FUNCTIONS
 from baton.tvm.relay.op.calling import as_operand, call
 from baton.tvm.runtime.ndarray import dtype_name
 from baton.tvm.te.tensor import Tensor
-from baton.tvm.tir.expr import native_shape
+from baton.tvm.tir.expr import as_prim, native_shape
 from baton.tvm.tir.reduction import listed
 from baton.tvm.topi.calling import as_tensor, on_tensors
 from baton.tvm.topi.elementwise import absorbing
@@ -30,11 +30,9 @@ shape = on_tensors(FUNCTIONS["shape_of"], "shape")
 
 
 def cast(x: Any, dtype: Any, span: object = None) -> Any:
-    return (
-        on_tensors(FUNCTIONS["cast"])(x, dtype)
-        if isinstance(x, Tensor)
-        else as_tensor(x).op.body[0].astype(dtype)
-    )
+    if isinstance(x, Tensor):
+        return on_tensors(FUNCTIONS["cast"])(x, dtype)
+    return as_prim(x).astype(dtype)
 
 
 def clip(x: Tensor, a_min: Any, a_max: Any) -> Tensor:

@@ -67,7 +67,7 @@ def _over_regions(pool: Operator, data: Node, rois: Node, layout: str, **attrs: 
 
 
 def _regions_reference(pool: Callable[..., Array], settings: Callable[..., Any]) -> Callable[..., Array]:
-    def reference(data: Array, rois: Array, *, layout: str, **attrs: Any) -> Array:
+    def reference(data: Array, rois: Array, *, layout: str, **attrs: Any) -> Any:
         axis, boxes = layout.index("C"), rois[:, 1:].astype(data.dtype)
         y = pool(np.moveaxis(data, axis, 1), boxes, rois[:, 0].astype(np.int64), **settings(**attrs))
         return np.moveaxis(y, 1, axis)
