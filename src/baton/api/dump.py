@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from baton import graph
-from baton.graph.printer import text_of
+from baton.base.display import Displayed
 
 
-def dump(thing: Any) -> str:
-    """The whole text of a module, a graph node, a kernel, a statement, a schedule or a type."""
-    return text_of(thing) if isinstance(thing, graph.Node | graph.Module) else str(thing)
+def dump(thing: object) -> str:
+    """The whole text of a module, a node, a kernel, a tensor, a schedule or a type, with any fault marked."""
+    return thing.script() if isinstance(thing, Displayed) else str(thing)

@@ -128,6 +128,9 @@ class DataDefinition:
     def type(self) -> DataType:
         return DataType(self.name, self.params)
 
+    def __repr__(self) -> str:
+        return f"<type {self.name} of {', '.join(each.name for each in self.constructors)}>"
+
 
 @node
 class Destructure:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from baton.base.display import Displayed
 from baton.base.dtype import Array, DType, dtype_of
 from baton.base.errors import ShapeError
 from baton.base.node import Weak, node, post_order
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 
 
 @node
-class Node(Weak):
+class Node(Weak, Displayed):
+    language = "rust"
+
     span: Span | None = field(default_factory=here, kw_only=True)
     type: Type | None = field(default=None, kw_only=True)
     """None until it has been inferred. Calling an operator on typed values gives a typed value."""
@@ -63,6 +66,11 @@ class Node(Weak):
         from baton.graph.printer import summary
 
         return summary(self)
+
+    def script(self, **options: object) -> str:
+        from baton.graph.verify import marked_text
+
+        return marked_text(self)
 
     def _derive_type(self, derived: Type) -> None:
         object.__setattr__(self, "type", derived)

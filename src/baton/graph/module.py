@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import field, replace
 from typing import Any
 
+from baton.base.display import Displayed
 from baton.base.errors import ShapeError, did_you_mean
 from baton.base.node import node
 from baton.graph.attrs import Attrs
@@ -14,7 +15,9 @@ from baton.graph.expr import Function, Node, Tuple, Var
 
 
 @node
-class Module:
+class Module(Displayed):
+    language = Node.language
+
     functions: Mapping[str, Function] = field(default_factory=dict)
     types: Mapping[str, DataDefinition] = field(default_factory=dict)
 
@@ -62,3 +65,8 @@ class Module:
         from baton.graph.printer import text_of
 
         return text_of(self)
+
+    def script(self, **options: object) -> str:
+        from baton.graph.verify import marked_text
+
+        return marked_text(self)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -55,10 +55,17 @@ def summary(n: Node) -> str:
 
 @deferring_full_collections()
 def text_of(
-    root: Module | Node, *, metadata: bool = False, annotate: Callable[[Node], str] | None = None
+    root: Module | Node,
+    *,
+    metadata: bool = False,
+    annotate: Callable[[Node], str] | None = None,
+    marks: Mapping[Node, str] | None = None,
 ) -> str:
-    """With `metadata`, the text is whole. `annotate` gives what follows each node in place of its type."""
-    printer = _Printer(annotate)
+    """With `metadata`, the text is whole. `annotate` gives what follows each node in place of its type.
+
+    Each of the `marks` follows its node in a comment.
+    """
+    printer = _Printer(annotate, marks or {})
     text = _rendered(printer.module(root) if isinstance(root, Module) else printer.expression(root))
     if not metadata:
         return text
@@ -67,8 +74,8 @@ def text_of(
 
 
 class _Printer:
-    def __init__(self, annotate: Callable[[Node], str] | None) -> None:
-        self._annotate = annotate
+    def __init__(self, annotate: Callable[[Node], str] | None, marks: Mapping[Node, str]) -> None:
+        self._annotate, self._marks = annotate, marks
         self.stored: dict[Constant, int] = {}
         self._count = 0
         self._spelling = Spelling()
@@ -111,7 +118,7 @@ class _Printer:
     def _declaration(self, var: Var) -> str:
         is_generic = isinstance(var.type, FuncType) and var.type.type_params
         annotation = f": {self._spelling.type(var.type)}" if var.type and not is_generic else ""
-        return f"%{name_text(self._names[var])}{annotation}"
+        return f"%{name_text(self._names[var])}{annotation}{self._mark(var)}"
 
     def _function(self, function: Function) -> Steps[_Text]:
         generic = self._spelling.type_params(function.type_params)
@@ -134,16 +141,16 @@ class _Printer:
     def _text(self, n: Node, in_place: bool = False) -> Steps[_Text]:
         match n:
             case Var():
-                return f"%{name_text(self._names[n])}"
+                return f"%{name_text(self._names[n])}{self._mark(n)}"
             case Global(name):
                 return f"@{name_text(name)}"
             case Constructor(name, fields):
                 return name if fields else f"fn () {{ {name} }}"
             case Constant(value):
                 text = literal_of(value) or f"meta[{CONSTANT}][{self.stored.setdefault(n, len(self.stored))}]"
-                return text + self._comment(n)
+                return text + self._comment(n) + self._mark(n)
         if n not in self._written:
-            spelled: _Text = [(yield from self._spelled(n)), self._comment(n)]
+            spelled: _Text = [(yield from self._spelled(n)), self._comment(n), self._mark(n)]
             if in_place and self._uses[n] <= 1:
                 return spelled
             self._written[n], self._count = f"%{self._count}", self._count + 1
@@ -190,6 +197,9 @@ class _Printer:
             [*map(self._pattern, pattern.parts)],
         )
         return f"{name}({', '.join(parts)})" if parts or not name else name
+
+    def _mark(self, n: Node) -> str:
+        return f" /* <-- {self._marks[n].replace('*/', '* /')} */" if n in self._marks else ""
 
     def _comment(self, n: Node) -> str:
         if self._annotate:

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from baton import scalar
 from baton.base import dtype as dtypes
+from baton.base.display import Displayed
 from baton.base.dtype import Array, DType, dtype_of
 from baton.base.errors import ShapeError
 from baton.base.node import Interned, Weak, node, post_order
@@ -26,7 +27,7 @@ def symbol(name: str) -> scalar.Var:
     return _symbols.setdefault(name, scalar.Var(name))
 
 
-class Type(Weak):
+class Type(Weak, Displayed):
     __slots__ = ()
 
     @property

@@ -12,6 +12,7 @@ from dataclasses import field, replace
 from typing import Any
 
 from baton import scalar
+from baton.base.display import Displayed, shortened
 from baton.base.node import node
 from baton.base.span import Span, here
 from baton.scalar import Buffer, Expr, Facts, Load, Reducer, Var
@@ -25,7 +26,7 @@ class LoopKind(enum.Enum):
 
 
 @node
-class Stmt:
+class Stmt(Displayed):
     span: Span | None = field(default_factory=here, kw_only=True)
 
     @property
@@ -48,6 +49,9 @@ class Stmt:
         return facts
 
     def __repr__(self) -> str:
+        return f"<{type(self).__name__} {shortened(str(self))}>"
+
+    def __str__(self) -> str:
         from baton.loops.printer import text_of
 
         return text_of(self)
@@ -123,6 +127,50 @@ class Assert(Stmt):
 
     def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
         return replace(self, condition=exprs[0])
+
+
+@node
+class Call(Stmt):
+    """Leave the kernel for a Python function or, without one, for the C function called `name`.
+
+    A buffer is passed whole: to Python as an array, and to C as a pointer.
+    """
+
+    name: str
+    arguments: tuple[Expr | Buffer, ...]
+    outputs: frozenset[Buffer]
+    """The arguments that the function may write to."""
+    shapes: tuple[tuple[Expr, ...], ...]
+    """Of each argument. They outlast the flattening of the buffers."""
+    function: Callable[..., object] | None = None
+
+    @staticmethod
+    def of(
+        name: str,
+        arguments: Iterable[Expr | Buffer],
+        outputs: Iterable[Buffer],
+        function: Callable[..., object] | None = None,
+    ) -> Call:
+        given = tuple(arguments)
+        shapes = [tuple(map(scalar.as_expr, x.shape)) if isinstance(x, Buffer) else () for x in given]
+        return Call(name, given, frozenset(outputs), tuple(shapes), function)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [x for x in self.arguments if isinstance(x, Buffer)]
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (
+            *(x for x in self.arguments if isinstance(x, Expr)),
+            *(n for shape in self.shapes for n in shape),
+        )
+
+    def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
+        new = iter(exprs)
+        arguments = tuple([next(new) if isinstance(x, Expr) else x for x in self.arguments])
+        shapes = tuple([tuple([next(new) for _ in shape]) for shape in self.shapes])
+        return replace(self, arguments=arguments, shapes=shapes)
 
 
 @node
@@ -242,7 +290,7 @@ class Allocate(Stmt):
 
 
 @node
-class Kernel:
+class Kernel(Displayed):
     """A function on buffers that do not overlap, unless both are only read."""
 
     name: str
@@ -266,9 +314,15 @@ class Kernel:
         return Facts().assuming(*self.assumes)
 
     def __repr__(self) -> str:
-        from baton.loops.printer import text_of
+        from baton.loops.printer import LoopPrinter
 
-        return text_of(self)
+        return f"<Kernel {shortened(LoopPrinter().signature(self))}>"
+
+    def __str__(self) -> str:
+        from baton.loops.printer import text_of
+        from baton.loops.verify import faults
+
+        return text_of(self, faults(self))
 
 
 def sequence(statements: Iterable[Stmt]) -> Stmt:
@@ -318,6 +372,9 @@ def replace_buffers(
     exprs = tuple([scalar.transform(e, redirect, within) for e in root.exprs])
     if isinstance(root, Prefetch) and root.buffer in new:
         return Prefetch(new[root.buffer], tuple(reindex(root.buffer, exprs)), span=root.span)
+    if isinstance(root, Call):
+        arguments = tuple([new.get(x, x) if isinstance(x, Buffer) else x for x in root.arguments])
+        root = replace(root, arguments=arguments, outputs=frozenset([new.get(x, x) for x in root.outputs]))
     if isinstance(root, Allocate):
         root = replace(root, buffers=tuple([new.get(buffer, buffer) for buffer in root.buffers]))
     return root.rebuilt(exprs, tuple([replace_buffers(child, new, reindex) for child in root.children]))
@@ -328,7 +385,12 @@ def allocated(root: Stmt) -> list[Buffer]:
 
 
 def written(root: Stmt) -> set[Buffer]:
-    return {target.buffer for stmt in walk(root) for target in stmt.writes}
+    stored = {target.buffer for stmt in walk(root) for target in stmt.writes}
+    return stored.union(*(call.outputs for call in calls(root)))
+
+
+def calls(root: Stmt) -> list[Call]:
+    return [stmt for stmt in walk(root) if isinstance(stmt, Call)]
 
 
 def read(root: Stmt) -> set[Buffer]:
@@ -336,7 +398,8 @@ def read(root: Stmt) -> set[Buffer]:
     reads = [
         e for s in walk(root) for e in (*s.exprs[len(s.writes) :], *(i for t in s.writes for i in t.indices))
     ]
-    return {used for e in reads for used in e.uses if isinstance(used, Buffer)}
+    loaded = {used for e in reads for used in e.uses if isinstance(used, Buffer)}
+    return loaded.union(*(call.buffers for call in calls(root)))
 
 
 def free(root: Stmt) -> list[Var | Buffer]:
@@ -351,6 +414,8 @@ def free(root: Stmt) -> list[Var | Buffer]:
             used.update(dict.fromkeys(scalar.variables(*(n for b in stmt.buffers for n in b.shape))))
         elif isinstance(stmt, Prefetch):
             used[stmt.buffer] = None
+        elif isinstance(stmt, Call):
+            used.update(dict.fromkeys(stmt.buffers))
         for e in scalar.walk(*stmt.exprs):
             if isinstance(e, Var | Load):
                 used[e if isinstance(e, Var) else e.buffer] = None

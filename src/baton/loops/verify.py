@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from typing import NoReturn
 
 from baton import scalar
 from baton.base.dtype import bool_, index
-from baton.base.errors import VerifyError
+from baton.base.errors import BatonError, VerifyError
 from baton.loops import ir
 from baton.loops.bounds import guard_expr
 from baton.loops.dependence import race
 from baton.loops.ir import LoopKind
-from baton.loops.printer import text_of
+from baton.loops.printer import LoopPrinter, text_of
 from baton.scalar import Buffer, Checked, Const, Expr, Facts, Reduce, Var
 
 MOST_LANES = 256
@@ -22,6 +24,14 @@ MOST_UNROLLED = 1 << 14
 def verify(kernel: ir.Kernel, *, accesses: bool = True, races: bool = True) -> None:
     """Check scopes, types and loop kinds, then (optionally) that accesses are in bounds and do not race."""
     _Verifier(kernel, accesses, races).check(kernel.body, {*kernel.params, *kernel.scalars}, kernel.facts)
+
+
+def faults(kernel: ir.Kernel) -> dict[ir.Stmt, str]:
+    """The first statement that breaks a rule of scopes, types or loop kinds, with its problem."""
+    verifier = _Verifier(kernel, accesses=False, races=False)
+    with contextlib.suppress(BatonError):
+        verifier.check(kernel.body, {*kernel.params, *kernel.scalars}, Facts())
+    return verifier.faults
 
 
 def loop_problem(loop: ir.For, facts: Facts | None) -> str | None:
@@ -37,6 +47,8 @@ def loop_problem(loop: ir.For, facts: Facts | None) -> str | None:
         for inner in ir.walk(loop.body):
             if isinstance(inner, ir.For) and inner.kind in (LoopKind.VECTORIZED, LoopKind.PARALLEL):
                 return f"the vector loop {name} contains the {inner.kind.name.lower()} loop {inner.var.name}"
+            if isinstance(inner, ir.Call):
+                return f"the vector loop {name} calls {inner.name}"
         for buffer in ir.allocated(loop):
             if scalar.variables(*buffer.shape):
                 return f"the vector loop {name} allocates {buffer}, whose size is not a constant"
@@ -54,6 +66,14 @@ def _copies(stmt: ir.Stmt) -> int:
 class _Verifier:
     def __init__(self, kernel: ir.Kernel, accesses: bool, races: bool) -> None:
         self._kernel, self._accesses, self._races = kernel, accesses, races
+        self.faults: dict[ir.Stmt, str] = {}
+
+    @functools.cached_property
+    def _printer(self) -> LoopPrinter:
+        """It knows each variable by the name that the printed kernel gives it."""
+        printer = LoopPrinter()
+        list(printer.kernel(self._kernel))
+        return printer
 
     def check(self, stmt: ir.Stmt, scope: set[Var | Buffer], facts: Facts) -> None:
         buffers = stmt.buffers if isinstance(stmt, ir.Allocate) else ()
@@ -61,8 +81,8 @@ class _Verifier:
         hinted = [stmt.buffer[stmt.indices]] if isinstance(stmt, ir.Prefetch) else []
         for e in (*stmt.exprs, *shapes, *hinted):
             if undefined := e.uses - scope:
-                names = ", ".join(sorted(thing.name for thing in undefined))
-                self._fail(stmt, f"{names} is used in `{e}` but is not defined there")
+                names = ", ".join(sorted(map(self._printer.name, undefined)))
+                self._fail(stmt, f"{names} is used in `{self._printer.expr(e)}` but is not defined there")
         if any(extent.reads_memory for extent in shapes):
             self._fail(stmt, "the shape of a buffer reads memory; name the extent with a `let` first")
         self._check_types(stmt)
@@ -72,7 +92,7 @@ class _Verifier:
             self._fail(stmt, problem)
         defined = (stmt.var,) if isinstance(stmt, ir.For | ir.Let) else buffers
         if again := scope.intersection(defined):
-            self._fail(stmt, f"{again.pop().name} is defined again inside its own scope")
+            self._fail(stmt, f"{self._printer.name(again.pop())} is defined again inside its own scope")
         scope.update(defined)
         for position, child in enumerate(stmt.children):
             proving = self._accesses or self._races
@@ -93,7 +113,7 @@ class _Verifier:
                 expected = [(e, index) for e in stmt.exprs]
         for e, dtype in expected:
             if e.dtype is not dtype:
-                self._fail(stmt, f"`{e}` is {e.dtype} where {dtype} is needed")
+                self._fail(stmt, f"`{self._printer.expr(e)}` is {e.dtype} where {dtype} is needed")
         for e in scalar.walk(*stmt.exprs):
             if isinstance(e, Reduce):
                 self._fail(stmt, f"the reduction `{e}` was not lowered to loops")
@@ -105,8 +125,9 @@ class _Verifier:
                 present: set[Expr] = set(scalar.walk(e))
                 check = next(c for c in scalar.walk(guarded) if isinstance(c, Checked) and c not in present)
                 low, high = facts.bounds(check.value)
-                reach = f"`{check.value}` spans [{low}, {high}] and the extent is {check.limit}"
+                reach = f"`{self._printer.expr(check.value)}` spans [{low}, {high}] and the extent is {check.limit}"
                 self._fail(stmt, f"{check.site.what} may be out of bounds: {reach}")
 
     def _fail(self, stmt: ir.Stmt, problem: str) -> NoReturn:
-        raise VerifyError(problem, span=stmt.span, notes=text_of(self._kernel, stmt).splitlines())
+        self.faults[stmt] = problem
+        raise VerifyError(problem, span=stmt.span, notes=text_of(self._kernel, {stmt: "here"}).splitlines())

@@ -12,7 +12,9 @@ import struct
 from collections.abc import Iterable
 from dataclasses import field
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
+from baton.base.display import Displayed, shortened
 from baton.base.dtype import DType, index
 from baton.base.errors import ShapeError
 from baton.base.node import Interned, Weak, node
@@ -43,7 +45,7 @@ class Op(enum.Enum):
 _NOTHING: frozenset[Any] = frozenset()
 
 
-class Buffer(Weak):
+class Buffer(Weak, Displayed):
     """A dense, row-major array that expressions can read. Indexing one builds a `Load`."""
 
     __slots__ = ("dtype", "name", "shape")
@@ -61,12 +63,12 @@ class Buffer(Weak):
         return build.load(self, where if isinstance(where, tuple | list) else (where,))
 
     def __repr__(self) -> str:
-        return f"{self.name}: {self.dtype.short}[{', '.join(map(str, self.shape))}]"
+        return f"{self.name}: {self.dtype.short}[{printer.Printer().listed(self.shape)}]"
 
     __iter__ = None  # Or Python would iterate by indexing, for ever.
 
 
-class Expr(Weak):
+class Expr(Weak, Displayed):
     __slots__ = ("uses",)
     __array_priority__ = 100  # So that a NumPy scalar on the left defers to us.
 
@@ -97,6 +99,9 @@ class Expr(Weak):
         return any(isinstance(used, Buffer) for used in self.uses)
 
     def __repr__(self) -> str:
+        return shortened(str(self))
+
+    def __str__(self) -> str:
         return printer.Printer().expr(self)
 
     def __bool__(self) -> bool:
@@ -235,11 +240,28 @@ class Load(Expr, metaclass=Interned):
 
 
 @node
+class Foreign(Expr, metaclass=Interned):
+    """The value of a C function of numbers. It must have no effects: calls are merged, repeated and dropped."""
+
+    name: str
+    args: tuple[Expr, ...]
+    dtype: DType
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.args
+
+
+@node
 class Site(Weak, metaclass=Interned):
     """What to say when a run-time check fails: `what` is out of range, in `origin` if that is known."""
 
     what: str
     origin: Span | None
+
+
+origins: WeakKeyDictionary[Var, Site] = WeakKeyDictionary()
+"""For the variables that users made, what each is and where, in case one is left undefined."""
 
 
 @node
@@ -271,6 +293,9 @@ class Reducer:
     items: tuple[Var, ...]
     results: tuple[Expr, ...]
     identity: tuple[Expr, ...]
+
+    def __repr__(self) -> str:
+        return f"<Reducer {self.name} of {', '.join(e.dtype.name for e in self.identity)}>"
 
     def combined(self, totals: Iterable[Expr], items: Iterable[Expr]) -> tuple[Expr, ...]:
         bound = dict(zip(self.totals + self.items, (*totals, *items), strict=True))

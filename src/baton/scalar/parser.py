@@ -1,23 +1,30 @@
-"""Extents, and conditions on them, from the text that `scalar.printer` writes."""
+"""Scalar expressions from the text that `scalar.printer` writes."""
 
 from __future__ import annotations
 
 import ast
+import functools
+import struct
 from collections.abc import Callable
 
-from baton.base.errors import FormatError
+from baton.base.dtype import ELEMENT_TYPES, DType, index
+from baton.base.errors import FormatError, ShapeError
+from baton.base.node import Steps, each, trampoline
 from baton.scalar import build
-from baton.scalar.expr import Expr, Op, Var
+from baton.scalar.expr import Buffer, Const, Expr, Foreign, Op, Var
 
 _OPERATORS: dict[type, Op] = {
     ast.Add: Op.ADD,
     ast.Sub: Op.SUB,
     ast.Mult: Op.MUL,
+    ast.Div: Op.DIV,
     ast.FloorDiv: Op.FLOORDIV,
     ast.Mod: Op.FLOORMOD,
     ast.BitAnd: Op.AND,
     ast.BitOr: Op.OR,
     ast.BitXor: Op.XOR,
+    ast.LShift: Op.SHL,
+    ast.RShift: Op.SHR,
     ast.USub: Op.NEG,
     ast.Invert: Op.NOT,
     ast.Lt: Op.LT,
@@ -25,32 +32,89 @@ _OPERATORS: dict[type, Op] = {
     ast.Eq: Op.EQ,
     ast.NotEq: Op.NE,
 }
+_FUNCTIONS = {op.value: op for op in Op if op not in (Op.SELECT, Op.CAST, Op.BITCAST)}
+
+DTYPES = {name: dtype for dtype in (*ELEMENT_TYPES, index) for name in (dtype.name, dtype.short)}
+
+
+class Reader:
+    """Raises SyntaxError for what the printer would not have written."""
+
+    def __init__(self, variable: Callable[[str], Var], buffer: Callable[[str], Buffer] | None = None) -> None:
+        self._variable, self._buffer = variable, buffer
+        self._shared: dict[str, Expr] = {}
+
+    def expr(self, tree: ast.expr) -> Expr:
+        return trampoline(self._read(tree))
+
+    def _read(self, tree: ast.expr, what: str = "an index") -> Steps[Expr]:
+        match tree:
+            case ast.Constant(int() | float() as value):
+                return build.as_expr(value)
+            case ast.Name(name):
+                return self._shared[name] if name in self._shared else self._variable(name)
+            case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]) if type(op) in _OPERATORS:
+                return build.apply(_OPERATORS[type(op)], (yield self._read(a)), (yield self._read(b)))
+            case ast.UnaryOp(sign, a) if type(sign) in _OPERATORS:
+                return build.apply(_OPERATORS[type(sign)], (yield self._read(a)))
+            case ast.IfExp(test, then, otherwise):
+                return build.select(*(yield from each(map(self._read, (test, then, otherwise)))))
+            case ast.Call(ast.Name(name), operands, []):
+                return (yield from self._call(name, operands, what))
+            case ast.NamedExpr(ast.Name(name), part):
+                self._shared[name] = yield self._read(part)
+                return self._shared[name]
+            case ast.Subscript(ast.Tuple([_, *_] as parts)):
+                return (yield from each(map(self._read, parts)))[-1]
+            case ast.Subscript(ast.Name(name), where) if self._buffer:
+                indices = enumerate(where.elts if isinstance(where, ast.Tuple) else [where])
+                steps = (self._read(i, f"the index on axis {axis} of {name}") for axis, i in indices)
+                return self._buffer(name)[(yield from each(steps))]
+        raise SyntaxError(f"`{ast.unparse(tree)}` is not an expression of the loop IR")
+
+    def _call(self, name: str, operands: list[ast.expr], what: str) -> Steps[Expr]:
+        match name, operands:
+            case "checked", [value, limit, *said]:
+                what = str(ast.literal_eval(said[0])) if said else what
+                return build.checked((yield self._read(value)), (yield self._read(limit)), what)
+            case "call_extern", [ast.Constant(str() as dtype), ast.Constant(str() as callee), *given] if (
+                dtype in DTYPES
+            ):
+                return Foreign(callee, (yield from each(map(self._read, given))), DTYPES[dtype])
+            case "bitcast", [value, ast.Name(dtype)] if dtype in DTYPES:
+                return build.bitcast((yield self._read(value)), DTYPES[dtype])
+            case _, [ast.Constant() | ast.UnaryOp(ast.USub(), ast.Constant()), *_] if name in DTYPES:
+                return _literal(DTYPES[name], *map(ast.literal_eval, operands))
+            case _, [value] if name in DTYPES:
+                return build.cast((yield self._read(value)), DTYPES[name])
+        if name not in _FUNCTIONS:
+            raise SyntaxError(f"there is no function {name}")
+        op, args = _FUNCTIONS[name], (yield from each(map(self._read, operands)))
+        if op in (Op.MIN, Op.MAX) and args:
+            return functools.reduce(functools.partial(build.apply, op), args)
+        if len(args) != _arity(op):
+            raise SyntaxError(f"{name} takes {_arity(op)} operands")
+        return build.apply(op, *args)
+
+
+def _arity(op: Op) -> int:
+    is_infix = op in _OPERATORS.values() and op not in (Op.NEG, Op.NOT)
+    is_binary = is_infix or op in (Op.MIN, Op.MAX, Op.POW, Op.ATAN2, Op.TRUNCDIV, Op.TRUNCMOD)
+    return 3 if op is Op.FMA else 1 + is_binary
+
+
+def _literal(dtype: DType, value: float | str, bits: int | None = None) -> Const:
+    if bits is not None and dtype.is_float and 0 <= bits < 1 << 64:
+        return Const(dtype, struct.pack("Q", bits))
+    return build.const(float(value) if isinstance(value, str) else value, dtype)
 
 
 def parse_extent(text: str, variable: Callable[[str], Var]) -> Expr:
-    shared: dict[str, Expr] = {}
-
-    def read(tree: ast.expr) -> Expr:
-        match tree:
-            case ast.Constant(int() as value):
-                return build.as_expr(value)
-            case ast.Name(name):
-                return shared[name] if name in shared else variable(name)
-            case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]) if type(op) in _OPERATORS:
-                return build.apply(_OPERATORS[type(op)], read(a), read(b))
-            case ast.UnaryOp(sign, a) if type(sign) in _OPERATORS:
-                return build.apply(_OPERATORS[type(sign)], read(a))
-            case ast.IfExp(test, then, otherwise):
-                return build.select(read(test), read(then), read(otherwise))
-            case ast.Call(ast.Name("min" | "max" | "abs" as name), operands):
-                return build.apply(Op(name), *map(read, operands))
-            case ast.NamedExpr(ast.Name(name), part):
-                return shared.setdefault(name, read(part))
-            case ast.Subscript(ast.Tuple([*parts, last])):
-                return [*map(read, parts), read(last)][-1]
-        raise SyntaxError
-
+    """An extent, or a condition on extents."""
     try:
-        return read(ast.parse(text.strip(), mode="eval").body)
-    except (SyntaxError, RecursionError, ValueError, TypeError):
+        e = Reader(variable).expr(ast.parse(text.strip(), mode="eval").body)
+        if any(part.dtype.kind not in ("index", "bool") for part in build.walk(e)):
+            raise SyntaxError
+    except (SyntaxError, RecursionError, ValueError, TypeError, ShapeError):
         raise FormatError(f"`{text}` is not an extent") from None
+    return e

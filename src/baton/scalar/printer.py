@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import keyword
+import math
+import struct
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from baton.base.dtype import bool_, float32, float64, index
 from baton.base.names import Names
 from baton.base.node import post_order
-from baton.scalar.expr import Buffer, Checked, Const, Expr, Load, Op, Prim, Reduce, Sum, Var
+from baton.scalar.expr import Buffer, Checked, Const, Expr, Foreign, Load, Op, Prim, Reduce, Reducer, Sum, Var
 
-_CHOICE, _COMPARISON, _OR, _XOR, _AND, _SHIFT, _SUM, _PRODUCT, _PREFIX, _ATOM = range(10)
-_INFIX = {
+_CHOICE, _COMPARISON, _OR, _XOR, _AND, _SHIFT, _SUM, _PRODUCT, _PREFIX, ATOM = range(10)
+INFIX = {
     Op.LT: ("<", _COMPARISON),
     Op.LE: ("<=", _COMPARISON),
     Op.EQ: ("==", _COMPARISON),
@@ -34,47 +36,56 @@ _INFIX = {
 _LONGEST_REPEATED = 80
 """Characters. A longer part that is used twice gets a name, as in `(t := ..., t * t)[-1]`."""
 
-_Text = tuple[str, int]
+Text = tuple[str, int]
 """Source, and how tightly its outermost operator binds."""
 
 
 class Printer:
     """Remembers the names that it has given, so that one printer can serve a whole function."""
 
-    def __init__(self) -> None:
-        self._names = Names(keyword.kwlist)
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        self._names = Names([*keyword.kwlist, *reserved])
 
-    def name(self, thing: Var | Buffer) -> str:
+    def name(self, thing: Var | Buffer | Reducer) -> str:
         return self._names.of(thing, thing.name)
+
+    def listed(self, roots: Iterable[Expr | int]) -> str:
+        return ", ".join(map(self.expr, roots))
 
     def expr(self, root: Expr | int) -> str:
         if isinstance(root, int):
             return str(root)
         parts = list(post_order([root], lambda e: e.operands))
         uses = Counter(operand for e in parts for operand in e.operands)
-        texts: dict[Expr, _Text] = {}
+        texts: dict[Expr, Text] = {}
         definitions = []
         for e in parts:
             text, _ = texts[e] = self._node(e, [texts[operand] for operand in e.operands])
             # Written out at each use, a chain of shared parts would double in length with each link.
             if uses[e] > 1 and len(text) > _LONGEST_REPEATED:
-                texts[e] = (name := self._names.of(e, "t")), _ATOM
+                texts[e] = (name := self._names.of(e, "t")), ATOM
                 definitions.append(f"{name} := {text}")
         return f"({', '.join([*definitions, texts[root][0]])})[-1]" if definitions else texts[root][0]
 
-    def _node(self, e: Expr, parts: Sequence[_Text]) -> _Text:
+    def _node(self, e: Expr, parts: Sequence[Text]) -> Text:
         listed = ", ".join(text for text, _ in parts)
         match e:
             case Var():
-                return self.name(e), _ATOM
+                return self.name(e), ATOM
             case Const():
                 return _literal(e)
             case Sum():
                 return _sum(e, parts)
             case Load():
-                return f"{self.name(e.buffer)}[{listed or '()'}]", _ATOM
+                return f"{self.name(e.buffer)}[{listed or '()'}]", ATOM
+            case Foreign():
+                return (
+                    f"call_extern({', '.join(filter(None, [repr(str(e.dtype)), repr(e.name), listed]))})",
+                    ATOM,
+                )
             case Checked():
-                return f"checked({listed})", _ATOM
+                is_plain = e.site.what.startswith(("the index on axis", "an index"))
+                return f"checked({listed}{'' if is_plain else f', {e.site.what!r}'})", ATOM
             case Reduce():
                 count = len(e.axes)
                 loops = " ".join(
@@ -82,39 +93,41 @@ class Printer:
                 )
                 values = ", ".join(text for text, _ in parts[count:])
                 if len(e.values) == 1:
-                    return f"{e.reducer.name}({values} {loops})", _ATOM
-                return f"{e.reducer.name}(({values}) {loops})[{e.part}]", _ATOM
+                    return f"{e.reducer.name}({values} {loops})", ATOM
+                return f"{e.reducer.name}(({values}) {loops})[{e.part}]", ATOM
             case Prim(Op.SELECT):
                 test, then, otherwise = (_within(part, _COMPARISON) for part in parts)
                 return f"{then} if {test} else {otherwise}", _CHOICE
             case Prim(Op.CAST):
-                return f"{e.dtype}({listed})", _ATOM
+                return f"{e.dtype}({listed})", ATOM
             case Prim(Op.BITCAST):
-                return f"bitcast({listed}, {e.dtype})", _ATOM
+                return f"bitcast({listed}, {e.dtype})", ATOM
             case Prim(Op.NEG | Op.NOT):
                 return ("-" if e.op is Op.NEG else "~") + _within(parts[0], _PREFIX), _PREFIX
-            case Prim(op) if op in _INFIX:
-                symbol, level = _INFIX[op]
+            case Prim(op) if op in INFIX:
+                symbol, level = INFIX[op]
                 first = _within(parts[0], level + (level == _COMPARISON))
                 return f" {symbol} ".join([first, *(_within(part, level + 1) for part in parts[1:])]), level
         assert isinstance(e, Prim)
-        return f"{e.op.value}({listed})", _ATOM
+        return f"{e.op.value}({listed})", ATOM
 
 
-def _within(part: _Text, level: int) -> str:
+def _within(part: Text, level: int) -> str:
     return part[0] if part[1] >= level else f"({part[0]})"
 
 
-def _literal(e: Const) -> _Text:
+def _literal(e: Const) -> Text:
     if e.dtype is bool_:
-        return str(bool(e.value)), _ATOM
+        return str(bool(e.value)), ATOM
+    if isinstance(e.literal, bytes) and math.isnan(e.value) and e.literal != struct.pack("d", math.nan):
+        return f"{e.dtype}('nan', {struct.unpack('Q', e.literal)[0]:#x})", ATOM
     digits = str(np.float32(e.value)) if e.dtype.is_float and e.dtype is not float64 else repr(e.value)
     if e.dtype is index or (e.dtype is float32 and np.isfinite(e.value)):
-        return digits, _PREFIX if digits.startswith("-") else _ATOM
-    return f"{e.dtype}({digits if np.isfinite(float(e.value)) else repr(digits)})", _ATOM
+        return digits, _PREFIX if digits.startswith("-") else ATOM
+    return f"{e.dtype}({digits if np.isfinite(float(e.value)) else repr(digits)})", ATOM
 
 
-def _sum(e: Sum, parts: Sequence[_Text]) -> _Text:
+def _sum(e: Sum, parts: Sequence[Text]) -> Text:
     pieces = [
         (c < 0, _within(part, _PRODUCT) + (f" * {abs(c)}" if abs(c) != 1 else ""))
         for part, (_, c) in zip(parts, e.terms, strict=True)

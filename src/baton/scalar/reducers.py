@@ -12,6 +12,8 @@ from baton.scalar.expr import Expr, Extent, Operand, Reduce, Reducer, Var
 
 Extents: TypeAlias = "Extent | Sequence[Extent]"
 
+STANDARD = ("sum", "product", "max", "min")
+
 
 def reducer(
     name: str, combine: Callable[[Sequence[Expr], Sequence[Expr]], Sequence[Expr]], identity: Sequence[Expr]
@@ -32,6 +34,12 @@ def standard(name: str, dtype: DType) -> Reducer:
         "min": (minimum, dtype.highest),
     }[name]
     return reducer(name, lambda totals, items: [combine(totals[0], items[0])], [const(identity, dtype)])
+
+
+def is_standard(how: Reducer) -> bool:
+    dtype = how.identity[0].dtype
+    is_defined = how.name in STANDARD and (dtype.kind != "bool" or how.name in ("max", "min"))
+    return is_defined and how is standard(how.name, dtype)
 
 
 def reduce_over(how: Reducer, extents: Extents, values: Callable[..., Sequence[Expr]]) -> tuple[Expr, ...]:

@@ -24,6 +24,14 @@ class Tensor(Buffer):
         super().__init__(name, shape, dtype)
         self.definition: Compute | Procedure | None = None
 
+    def script(self, **options: object) -> str:
+        """The loops that compute it from its inputs."""
+        from baton.tensor.lower import lower
+
+        if self.definition is None:
+            return repr(self)
+        return str(lower([*(x for x in stages([self]) if x.definition is None), *companions(self)]))
+
 
 @node
 class Compute:
@@ -43,6 +51,8 @@ class Procedure:
 
     outputs: tuple[Tensor, ...]
     body: Stmt
+    axes: tuple[Var, ...] | None = None
+    """The loops that its author wrote, if `body` has others too."""
 
 
 def placeholder(shape: Sequence[Extent], dtype: DType = float32, name: str = "x") -> Tensor:

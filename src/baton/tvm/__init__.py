@@ -11,6 +11,7 @@ from baton.tvm import (
     relax,
     relay,
     runtime,
+    script,
     target,
     te,
     testing,

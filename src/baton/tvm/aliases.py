@@ -25,6 +25,7 @@ _MODULES = {
     "topi.util": "topi.utils",
     **{f"topi.{name}": "topi.schedules" for name in ("generic", "x86", "arm_cpu", "cuda")},
     **{f"topi.{name}": "topi.vision" for name in ("vision.ssd", "vision.rcnn", "vision.nms", "cuda.ssd")},
+    "relay.backend.compile_engine": "relay.backend.te_compiler",
     "relay.adt": "ir.adt",
     "relay.expr": "ir.expr",
     "relay.function": "ir.expr",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -15,22 +15,17 @@ from baton.base.dtype import bool_, dtype_of
 from baton.base.errors import BatonError, ShapeError, UnsupportedError
 from baton.base.span import located
 from baton.loops import LoopKind
-from baton.scalar import Buffer, Const, Expr, Load
-from baton.tensor.script.intrinsics import ON_EXPRESSIONS, Loop, as_float
+from baton.scalar import Buffer, Const, Expr, Load, Op
+from baton.tensor.script.intrinsics import ON_EXPRESSIONS, Loop, as_float, as_index
 from baton.tensor.script.source import Source
 
+Pick = Callable[[Expr, Any, Any], Expr]
 
-def _comparing(on_values: Callable[[Any, Any], Any], on_exprs: Callable[[Expr, Any], Expr]) -> Any:
-    def compare(a: Any, b: Any) -> Any:
-        return (
-            on_exprs(a, b)
-            if isinstance(a, Expr)
-            else on_exprs(b, a)
-            if isinstance(b, Expr)
-            else on_values(a, b)
-        )
 
-    return compare
+def _comparing(on_values: Callable[[Any, Any], Any], op: Op) -> Callable[[Any, Any], Any]:
+    return lambda a, b: (
+        scalar.apply(op, a, b) if isinstance(a, Expr) or isinstance(b, Expr) else on_values(a, b)
+    )
 
 
 def _same(a: Any, b: Any) -> Any:
@@ -59,8 +54,8 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
-    ast.Eq: _comparing(_same, Expr.eq),
-    ast.NotEq: _comparing(lambda a, b: not _same(a, b), Expr.ne),
+    ast.Eq: _comparing(_same, Op.EQ),
+    ast.NotEq: _comparing(lambda a, b: not _same(a, b), Op.NE),
     ast.Is: operator.is_,
     ast.IsNot: operator.is_not,
     ast.In: lambda a, b: a in b,
@@ -79,15 +74,30 @@ def truth(value: Any) -> Expr | bool:
     return value if value.dtype is bool_ else value.ne(0)
 
 
+def _select_condition(test: Expr, then: Any, otherwise: Any) -> Expr:
+    """`a and b` or `a or b`. Proofs prefer `&` and `|`, but those read both sides."""
+    a, b = scalar.as_condition(then), scalar.as_condition(otherwise)
+    if a.reads_memory or b.reads_memory:
+        return scalar.select(test, a, b)
+    return test & a if b is scalar.FALSE else test | b
+
+
 class Evaluator:
+    counts_from_the_end = True
+    """Whether a negative index that is known while compiling means what it does in Python."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
 
     def lookup(self, name: str) -> Any:
         raise NotImplementedError
 
+    def choose(self, test: Expr, then: Callable[[], Any], otherwise: Callable[[], Any], pick: Pick) -> Any:
+        """`pick(test, then(), otherwise())`, where only the side that is picked has any effect."""
+        raise NotImplementedError
+
     @contextmanager
-    def at(self, node: ast.stmt | ast.expr) -> Iterator[None]:
+    def at(self, node: ast.stmt | ast.expr | ast.arg) -> Iterator[None]:
         """Whatever goes wrong here is the script's fault, and is shown with its line."""
         span = self.source.span(node)
         # A check that fails in one of Baton's own operators is about the user's call.
@@ -103,7 +113,7 @@ class Evaluator:
 
     def value(self, node: ast.expr) -> Any:
         with self.at(node):
-            value = self._value(node)
+            value = self.source.dialect.adopt(self._value(node))
             return (
                 scalar.const(value.item(), dtype_of(value.dtype)) if isinstance(value, np.number) else value
             )
@@ -118,10 +128,14 @@ class Evaluator:
                 return getattr(self.value(owner), name)
             case ast.Tuple(parts) | ast.List(parts):
                 return (tuple if isinstance(node, ast.Tuple) else list)(self._values(parts))
+            case ast.Dict(keys, values) if all(keys):
+                return dict(
+                    zip(self._values([key for key in keys if key]), self._values(values), strict=True)
+                )
             case ast.Slice(start, stop, step):
                 return slice(*(part and self.value(part) for part in (start, stop, step)))
             case ast.Subscript(owner, where):
-                return subscript(self.value(owner), self.value(where))
+                return self._subscript(owner, self.value(where))
             case ast.UnaryOp(op, operand):
                 return OPERATORS[type(op)](self.value(operand))
             case ast.BinOp(left, op, right) if type(op) in OPERATORS:
@@ -136,7 +150,9 @@ class Evaluator:
             case ast.IfExp(test, then, otherwise):
                 if isinstance(condition := truth(self.value(test)), bool):
                     return self.value(then if condition else otherwise)
-                return scalar.select(condition, self.value(then), self.value(otherwise))
+                return self.choose(
+                    condition, lambda: self.value(then), lambda: self.value(otherwise), scalar.select
+                )
             case ast.Call(function, args, keywords) if all(keyword.arg for keyword in keywords):
                 named = {str(keyword.arg): self.value(keyword.value) for keyword in keywords}
                 return _call(self.value(function), self._values(args), named)
@@ -153,32 +169,59 @@ class Evaluator:
         value = self.value(first)
         if not rest or (test := truth(value)) is (not is_and):
             return value
-        later = self._lazily(is_and, rest[0], rest[1:])
         if isinstance(test, bool):
-            return later
-        other = scalar.as_condition(truth(later))
-        if not other.reads_memory:
-            return test & other if is_and else test | other
-        return scalar.select(test, other, False) if is_and else scalar.select(test, True, other)
+            return self._lazily(is_and, rest[0], rest[1:])
+        later, decided = lambda: truth(self._lazily(is_and, rest[0], rest[1:])), lambda: not is_and
+        return self.choose(test, *((later, decided) if is_and else (decided, later)), _select_condition)
+
+    def _subscript(self, node: ast.expr, where: Any) -> Any:
+        owner = self.value(node)
+        if isinstance(owner, Buffer):
+            return _element(owner, where, self.counts_from_the_end)
+        if isinstance(owner, tuple | list) and not isinstance(where, slice):
+            return _item(ast.unparse(node), owner, as_index(where))
+        return owner[where]
 
     def _by_python(self, node: ast.expr) -> Any:
         """These run while compiling, over sequences that are known."""
         used = [n for n in ast.walk(node) if isinstance(n, ast.Name)]
         own = {n.id for n in used if isinstance(n.ctx, ast.Store)}
+        own |= {n.arg for n in ast.walk(node) if isinstance(n, ast.arg)}
         names = {n.id: self.lookup(n.id) for n in used if n.id not in own}
         return eval(compile(ast.Expression(node), self.source.function.__code__.co_filename, "eval"), names)
 
 
-def subscript(owner: Any, where: Any) -> Any:
-    if not isinstance(owner, Buffer):
-        return owner[where]
-    indices = list(where) if isinstance(where, tuple | list) else [where]
+def _item(name: str, items: Sequence[Any], position: Any) -> Any:
+    if not isinstance(position, Expr):
+        if not -len(items) <= operator.index(position) < len(items):
+            raise ShapeError(f"the index {position} is out of range: {name} has {len(items)} items")
+        return items[position]
+    if not items or not all(isinstance(item, Expr | int | float) for item in items):
+        problem = (
+            f"only numbers can be picked from {name} by `{position}`, which is not known while compiling"
+        )
+        raise ShapeError(problem, hint="loop with `const_range`")
+    inside = scalar.checked(position, len(items), f"the index of {name}")
+    # The last item is tested for too, or a list of equal items would lose its check.
+    chosen: Any = 0
+    for number, item in enumerate(items):
+        chosen = scalar.select(inside.eq(number), item, chosen)
+    return chosen
+
+
+def _element(owner: Buffer, where: Any, counts_from_the_end: bool) -> Load:
+    indices = list(map(as_index, where if isinstance(where, tuple | list) else [where]))
     if any(isinstance(i, slice) for i in indices):
         raise UnsupportedError("a kernel script cannot slice a tensor", hint="write a loop over its elements")
     for axis, (i, extent) in enumerate(zip(indices, owner.shape, strict=False)):
-        indices[axis] = i + extent if isinstance(i, int) and i < 0 else i
-    element: Load = owner[indices]
-    return element
+        if (
+            counts_from_the_end
+            and isinstance(i, int)
+            and i < 0
+            and (isinstance(extent, Expr) or -i <= extent)
+        ):
+            indices[axis] = i + extent
+    return owner[indices]
 
 
 def _call(function: Any, args: list[Any], named: dict[str, Any]) -> Any:

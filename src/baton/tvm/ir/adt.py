@@ -34,7 +34,7 @@ class TypeData(Face, of=graph.DataDefinition):
             header.name_hint, as_types(type_vars), tuple([c.native for c in constructors])
         )
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return str(graph.Module(types={self.native.name: self.native}))
 
 

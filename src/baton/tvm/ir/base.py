@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+from baton.base.display import Displayed
 
-class Face:
+
+class Face(Displayed):
     _faces: ClassVar[dict[type, type[Face]]] = {}
     native: Any
 

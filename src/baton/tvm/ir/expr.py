@@ -13,6 +13,7 @@ from baton.base.dtype import dtype_of
 from baton.base.span import here
 from baton.graph.operator import find_operator
 from baton.graph.printer import HEADER, text_of
+from baton.graph.verify import marked_text
 from baton.tvm.error import TVMTypeError, TVMValueError
 from baton.tvm.ir.attrs import Attrs, native_attrs
 from baton.tvm.ir.base import Face, face_of, field
@@ -47,6 +48,11 @@ class Expr(Face, of=graph.Node):
 
     def __str__(self) -> str:
         return text_of(self.native)
+
+    language = graph.Node.language
+
+    def script(self, **options: object) -> str:
+        return marked_text(self.native)
 
     def __call__(self, *args: Any) -> Call:
         return Call(self, args)

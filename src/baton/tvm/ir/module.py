@@ -124,7 +124,7 @@ class IRModule(Face, of=graph.Module):
         """TVMScript, which has kernels and Relax's functions. Relay has its own text."""
         functions = {name: self[name] for name in self.native.functions}
         if any(type(f) is Function for f in functions.values()):
-            return self.astext(show_meta_data=False)
+            return "\n\n".join([self.native.script(), *map(str, self.prim_funcs.values())])
         parts = [
             *(f.script() for f in self.prim_funcs.values()),
             *(f.script(n) for n, f in functions.items()),
@@ -132,17 +132,15 @@ class IRModule(Face, of=graph.Module):
         body = "\n\n".join(part.strip() for part in parts) or "pass"
         return f"@I.ir_module\nclass Module:\n{textwrap.indent(body, '    ')}\n"
 
-    def show(self, **_: object) -> None:
-        print(self.script())
-
     def __str__(self) -> str:
-        if any(type(self[name]) is not Function for name in self.native.functions):
+        has_only_kernels = self.prim_funcs and not self.native.functions and not self.native.types
+        if has_only_kernels or any(type(self[name]) is not Function for name in self.native.functions):
             return self.script()
         graphs = [self.native] if self.native.functions or self.native.types or not self.prim_funcs else []
         return "\n\n".join(map(str, [*graphs, *self.prim_funcs.values()])) + "\n"
 
     def __repr__(self) -> str:
-        return str(self) if self.prim_funcs else repr(self.native)
+        return f"<IRModule of {', '.join(self._all_functions()) or 'nothing'}>"
 
 
 def as_function(n: graph.Node) -> graph.Function:

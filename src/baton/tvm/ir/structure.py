@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import itertools
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from baton import graph, scalar
@@ -12,9 +13,11 @@ from baton.base.errors import FormatError, UnsupportedError
 from baton.frontends.relay.text import parse
 from baton.graph.equality import structurally_equal, structure_of
 from baton.graph.printer import text_of
+from baton.loops.equality import same_program
 from baton.tvm.error import TVMValueError
 from baton.tvm.ir.base import face_of, unwrapped
 from baton.tvm.tir.expr import convert
+from baton.tvm.tir.function import PrimFunc
 
 _JSON_VERSION = 1
 
@@ -24,7 +27,22 @@ def _comparable(thing: Any) -> Any:
     return native.value if isinstance(native, scalar.Const) else native
 
 
+def _kernels(thing: Any) -> Mapping[str | None, PrimFunc]:
+    return {None: thing} if isinstance(thing, PrimFunc) else getattr(thing, "prim_funcs", {})
+
+
+def _same_kernel(a: PrimFunc, b: PrimFunc) -> bool:
+    from baton.tvm.script.normal import Normalised
+
+    return same_program(Normalised(a.native).kernel, Normalised(b.native).kernel)
+
+
 def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
+    left, right = _kernels(lhs), _kernels(rhs)
+    if left.keys() != right.keys() or not all(_same_kernel(left[name], right[name]) for name in left):
+        return False
+    if isinstance(lhs, PrimFunc):
+        return True
     a, b = _comparable(lhs), _comparable(rhs)
     if isinstance(a, scalar.Expr) and not map_free_vars:
         return a is b
@@ -43,6 +61,8 @@ def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> 
 
 
 def structural_hash(node: Any, map_free_vars: bool = False) -> int:
+    if isinstance(node, PrimFunc):
+        return hash(tuple([(x.dtype, x.rank) for x in node.native.buffers]))
     return hash(tuple(structure_of(_comparable(node), map_free_vars)))
 
 

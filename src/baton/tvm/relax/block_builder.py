@@ -78,6 +78,15 @@ class BlockBuilder:
             opened.in_dataflow = False
             opened.bound = {n: var for n, var in opened.bound.items() if not isinstance(var, Local)}
 
+    def scope(self, write: Callable[[], Any]) -> Any:
+        """What `write` gives, with the bindings that it emits kept inside: one side of an `If`."""
+        self._open.append(opened := _OpenFunction("", (), {}, names=self._function.names))
+        try:
+            result = self._flattened(as_node(write()))
+        finally:
+            self._open.pop()
+        return shown(under_lets(list(opened.bindings.items()), result))
+
     @property
     def _function(self) -> _OpenFunction:
         if not self._open or self._open[-1].is_finished:

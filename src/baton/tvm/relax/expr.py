@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from baton import graph
+from baton.base.display import shortened
 from baton.base.errors import ShapeError
 from baton.base.span import here
 from baton.graph.operator import find_operator
@@ -61,10 +62,11 @@ class Expr(relay.Expr):
         """`name` is for a function."""
         return printer.script_of(self.native, name)
 
-    def show(self, **_: object) -> None:
-        print(self.script())
+    language = "python"
+    __str__ = script
 
-    __str__ = __repr__ = script
+    def __repr__(self) -> str:
+        return repr(self.native) if isinstance(self, Function | SeqExpr) else shortened(self.script())
 
     def __call__(self, *args: Any) -> Any:
         return Call(self, args)

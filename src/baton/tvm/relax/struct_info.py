@@ -51,8 +51,6 @@ class StructInfo(Face):
     def __repr__(self) -> str:
         return annotation(self.native)
 
-    script = __repr__
-
 
 class TensorStructInfo(StructInfo):
     native: graph.TensorType

@@ -7,12 +7,13 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from baton import scalar, tensor
+from baton.base.display import Displayed
 from baton.base.dtype import dtype_of
 from baton.base.errors import ShapeError
 from baton.base.span import here
 from baton.loops import ir
 from baton.tensor.compute import Compute, Procedure, companions, sources
-from baton.tensor.lower import bodies_of, whole_reduction
+from baton.tensor.lower import whole_reduction
 from baton.tvm.runtime.ndarray import dtype_name
 from baton.tvm.tir.expr import PrimExpr, native, native_value, prim
 from baton.tvm.tir.reduction import IterVar, listed
@@ -33,7 +34,7 @@ def _broadcasting(method: str) -> Callable[[Any, Any], Tensor]:
     return apply
 
 
-class Tensor:
+class Tensor(Displayed):
     def __init__(self, native: tensor.Tensor) -> None:
         self.tensor = native
 
@@ -88,6 +89,9 @@ class Tensor:
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, op.name={self.name})"
 
+    def script(self, **options: object) -> str:
+        return self.tensor.script()
+
     def astype(self, dtype: Any) -> Tensor:
         return Tensor(tensor.elementwise(lambda x: x.cast(dtype_of(dtype_name(dtype))), self.tensor))
 
@@ -126,7 +130,7 @@ labels: WeakKeyDictionary[tensor.Tensor, dict[str, Any]] = WeakKeyDictionary()
 """The name, tag and attributes of an operation, by its first output. Baton's tensors have no use for them."""
 
 
-class Operation:
+class Operation(Displayed):
     """What computes one or several tensors."""
 
     def __init__(self, outputs: Sequence[tensor.Tensor]) -> None:
@@ -160,16 +164,20 @@ class Operation:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name})"
 
+    def script(self, **options: object) -> str:
+        return self.outputs[0].script()
+
 
 class PlaceholderOp(Operation):
     pass
 
 
 class ComputeOp(Operation):
-    def __init__(self, outputs: Sequence[tensor.Tensor]) -> None:
+    def __init__(self, outputs: Sequence[tensor.Tensor], definitions: Sequence[Compute] = ()) -> None:
+        """A schedule may compute the outputs by `definitions` other than their own."""
         super().__init__(outputs)
-        definition, bodies = outputs[0].definition, bodies_of(outputs)
-        assert isinstance(definition, Compute)
+        self.definitions = definitions or [x.definition for x in outputs if isinstance(x.definition, Compute)]
+        definition, bodies = self.definitions[0], [each.body for each in self.definitions]
         self.body: list[PrimExpr] = list(map(prim, bodies))
         self.axis = _axes(definition.axes, outputs[0].shape, IterVar.DataPar)
         if (fold := whole_reduction(bodies)) is not None:
@@ -177,14 +185,28 @@ class ComputeOp(Operation):
 
 
 class ExternOp(Operation):
-    """Loops that were written out: by `extern`, by `scan` or in a hybrid script. Its axes are those loops."""
+    """Loops that were written out: by `extern` or in a hybrid script. Its axes are those loops."""
 
     def __init__(self, outputs: Sequence[tensor.Tensor]) -> None:
         super().__init__(outputs)
         assert isinstance(outputs[0].definition, Procedure)
         self.body = Stmt(outputs[0].definition.body)
         loops = [stmt for stmt in ir.walk(self.body.native) if isinstance(stmt, ir.For)]
+        if (written := outputs[0].definition.axes) is not None:
+            loops = [loop for loop in loops if loop.var in written]
         self.axis = _axes([loop.var for loop in loops], [loop.extent for loop in loops], IterVar.DataPar)
+
+
+class ScanOp(ExternOp):
+    def __init__(self, outputs: Sequence[tensor.Tensor]) -> None:
+        super().__init__(outputs)
+        self.homes: dict[tensor.Tensor, scalar.Buffer] = {
+            x: outputs[home] if isinstance(home, int) else home
+            for x, home in labels[outputs[0]]["homes"].items()
+        }
+        """The buffer that each tensor inside the recurrence is computed into."""
+        self.scan_axis = next(axis for axis in self.axis if axis.variable.name == "step")
+        self.axis = [self.scan_axis]
 
 
 def _axes(variables: Sequence[scalar.Var], extents: Sequence[scalar.Extent], kind: int) -> list[IterVar]:
@@ -192,5 +214,7 @@ def _axes(variables: Sequence[scalar.Var], extents: Sequence[scalar.Extent], kin
 
 
 def operation_of(native: tensor.Tensor) -> Operation:
+    if "homes" in labels.get(companions(native)[0], ()):
+        return ScanOp(companions(native))
     kinds = {Compute: ComputeOp, Procedure: ExternOp, type(None): PlaceholderOp}
     return kinds[type(native.definition)](companions(native))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from baton import scalar
+from baton.base.display import Displayed
 from baton.base.dtype import dtype_of
 from baton.base.errors import ShapeError
 from baton.base.span import here
@@ -17,7 +18,7 @@ from baton.tvm.tir.reduction import listed
 from baton.tvm.tir.stmt import Stmt
 
 
-class Buffer:
+class Buffer(Displayed):
     """Arrays are dense and start at their first element, which is what binds `strides` and `elem_offset`."""
 
     READ, WRITE = 1, 2

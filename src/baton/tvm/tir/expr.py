@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from baton import scalar
+from baton.base.display import Displayed
 from baton.base.dtype import dtype_of, index, int32, int64
 from baton.base.errors import ShapeError
 from baton.base.span import here
@@ -61,13 +62,16 @@ def _binary(how: Op | Callable[[Any, Any], scalar.Expr], swapped: bool = False) 
     return method
 
 
-class PrimExpr:
+class PrimExpr(Displayed):
     __array_priority__ = 100
 
     expr: scalar.Expr
     dtype: str
 
     def __repr__(self) -> str:
+        return repr(self.expr)
+
+    def script(self, **options: object) -> str:
         return str(self.expr)
 
     def __hash__(self) -> int:

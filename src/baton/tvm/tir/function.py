@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from baton import scalar
+from baton.base.display import Displayed
 from baton.base.errors import ShapeError
 from baton.base.span import here
 from baton.loops import Kernel
@@ -16,7 +17,7 @@ from baton.tvm.tir.expr import prim
 from baton.tvm.tir.stmt import Stmt, native_stmt
 
 
-class PrimFunc:
+class PrimFunc(Displayed):
     native: Kernel
     attrs: dict[str, Any]
     blocks: Mapping[str, scalar.Buffer]
@@ -94,11 +95,13 @@ class PrimFunc:
     def __deepcopy__(self, _: object) -> Self:
         return copy.copy(self)
 
-    def script(self, **_: object) -> str:
-        return repr(self.native)
+    def __str__(self) -> str:
+        from baton.tvm.script.printer import script_of
+
+        return script_of(self)
 
     def __repr__(self) -> str:
-        return repr(self.native)
+        return repr(self.native).replace("Kernel", "PrimFunc", 1)
 
 
 def native_param(param: Any) -> scalar.Buffer | scalar.Var:

@@ -1,0 +1,170 @@
+"""TVMScript's blocks. The loop IR has none: a reduction is a nest that initialises and one that accumulates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from baton import scalar
+from baton.base.errors import ShapeError
+from baton.base.span import here
+from baton.loops import Builder, Stmt, ir
+from baton.loops.schedule.places import Nest, guarded
+from baton.scalar import Buffer, Expr, Load, Op, Prim, Var, reducers
+from baton.tensor.script.intrinsics import Trace
+
+_FOLDS = {Op.ADD: "sum", Op.MUL: "product", Op.MAX: "max", Op.MIN: "min"}
+
+
+@dataclass
+class OpenBlock:
+    stack: ExitStack
+    is_first: Expr = scalar.TRUE
+    """Whether each reduction axis is at its start."""
+
+
+@dataclass
+class Draft:
+    """What the `T` functions have said about the PrimFunc being traced."""
+
+    trace: Trace
+    attrs: dict[str, Any] = field(default_factory=dict)
+    assumes: list[Expr] = field(default_factory=list)
+    symbols: dict[str, Var] = field(default_factory=dict)
+    known: set[Var] = field(default_factory=set)
+    """The variables that have a value."""
+    blocks: dict[str, Buffer] = field(default_factory=dict)
+    open: list[OpenBlock] = field(default_factory=list)
+    inits: set[Stmt] = field(default_factory=set)
+
+    @property
+    def builder(self) -> Builder:
+        return self.trace.builder
+
+    @property
+    def block(self) -> OpenBlock:
+        if not self.open:
+            raise ShapeError("this belongs in a `with T.block(...)`", span=here())
+        return self.open[-1]
+
+    def symbol(self, name: str) -> Var:
+        return self.symbols.setdefault(name, Var(name))
+
+
+drafting: ContextVar[Draft | None] = ContextVar("draft", default=None)
+
+
+def draft() -> Draft:
+    if (found := drafting.get()) is None:
+        raise ShapeError("this belongs in a `@T.prim_func`", span=here())
+    return found
+
+
+@contextmanager
+def block(name: str = "", no_realize: bool = False) -> Iterator[None]:
+    function = draft()
+
+    def record(body: Stmt) -> Stmt:
+        local = ir.allocated(body)
+        results = [t.buffer for stmt in ir.walk(body) for t in stmt.writes if t.buffer not in local]
+        if name and results:
+            function.blocks[name] = results[-1]
+        return body
+
+    with function.builder.scope(record), ExitStack() as stack:
+        function.open.append(OpenBlock(stack))
+        yield
+        function.open.pop()
+
+
+@contextmanager
+def init() -> Iterator[None]:
+    function, span = draft(), here()
+
+    def conditional(body: Stmt) -> Stmt:
+        function.inits.add(stmt := ir.If(function.block.is_first, body, span=span))
+        return stmt
+
+    with function.builder.scope(conditional):
+        yield
+
+
+def where(predicate: Any) -> None:
+    draft().block.stack.enter_context(draft().builder.when(predicate))
+
+
+class axis:
+    """A block's axis is only another name for its value."""
+
+    @staticmethod
+    def spatial(dom: Any, binding: Any, dtype: str = "int32") -> Any:
+        draft().block  # noqa: B018  (it refuses outside a block)
+        return binding
+
+    @staticmethod
+    def reduce(dom: Any, binding: Any, dtype: str = "int32") -> Any:
+        draft().block.is_first &= scalar.equal(binding, dom[0] if isinstance(dom, tuple | list) else 0)
+        return binding
+
+    @staticmethod
+    def remap(kinds: str, bindings: list[Any], dtype: str = "int32") -> Any:
+        if len(kinds) != len(bindings) or set(kinds) - set("SR"):
+            raise ShapeError(f"expected an S or an R for each of {len(bindings)} loops, not {kinds!r}")
+        for kind, value in zip(kinds, map(scalar.as_expr, bindings), strict=True):
+            counter = dict.fromkeys(scalar.variables(value)[-1:], 0)
+            (axis.reduce if kind == "R" else axis.spatial)([scalar.substitute(value, counter)], value)
+        return bindings if len(bindings) > 1 else bindings[0]
+
+    S = scan = opaque = spatial
+    R = reduce
+
+
+def as_accumulation(stmt: Stmt) -> Stmt:
+    """`y[i] = y[i] + x`, as a fold that a schedule may reorder."""
+    match stmt:
+        case ir.Store(target, Prim(op, pair)) if (
+            op in _FOLDS and target in pair and target.dtype.kind != "bool"
+        ):
+            other = pair[pair[0] is target]
+            if target.buffer not in other.uses:
+                return ir.Accumulate(
+                    (target,), (other,), reducers.standard(_FOLDS[op], target.dtype), span=stmt.span
+                )
+    return stmt
+
+
+def with_reductions(stmt: Stmt, inits: set[Stmt]) -> Stmt:
+    if isinstance(stmt, ir.For) and (nests := _init_and_update(Nest.at(stmt), inits)):
+        return ir.sequence(with_reductions(nest, inits) for nest in nests)
+    return as_accumulation(
+        stmt.rebuilt(stmt.exprs, tuple([with_reductions(x, inits) for x in stmt.children]))
+    )
+
+
+def _init_and_update(nest: Nest, inits: set[Stmt]) -> tuple[Stmt, Stmt] | None:
+    """Two nests for one, if each point of the spatial loops reduces into elements of its own."""
+    if not (isinstance(nest.body, ir.Block) and (first := nest.body.statements[0]) in inits):
+        return None
+    start, update = first.children[0], ir.sequence(nest.body.statements[1:])
+    reducing = scalar.variables(*first.exprs)
+    spatial = [loop for loop in nest.loops if loop.var not in reducing]
+    places = [target for stmt in ir.walk(start) for target in stmt.writes]
+    touched = scalar.walk(*(e for stmt in ir.walk(update) for e in stmt.exprs))
+    if (
+        not set(reducing) <= set(nest.vars)
+        or not set(reducing).isdisjoint([*ir.free(start), *scalar.variables(*(x.extent for x in spatial))])
+        or not ir.read(start).isdisjoint(ir.written(update))
+        or not all(loop.var in place.uses for loop in spatial for place in places)
+        or any(isinstance(e, Load) and e.buffer in ir.written(start) and e not in places for e in touched)
+    ):
+        return None
+    fresh: Mapping[Var, Any] = {loop.var: loop.var.copy() for loop in spatial} | dict.fromkeys(reducing, 0)
+    filling = guarded([scalar.substitute(x, fresh) for x in nest.guards], ir.substitute(start, fresh))
+    for loop in reversed(spatial):
+        filling = replace(
+            loop, var=fresh[loop.var], extent=scalar.substitute(loop.extent, fresh), body=filling
+        )
+    return filling, replace(nest, body=update).build()

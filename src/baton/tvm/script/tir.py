@@ -1,0 +1,119 @@
+"""`T`: the names that a `@T.prim_func` uses. Those that it lacks are `tvm.tir`'s scalar functions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from baton import scalar
+from baton.base.dtype import ELEMENT_TYPES, dtype_of
+from baton.loops import LoopKind
+from baton.scalar import Load, Op
+from baton.tensor import script as language
+from baton.tensor.script.expressions import truth
+from baton.tensor.script.intrinsics import Loop, float_function
+from baton.tvm.runtime.ndarray import dtype_name
+from baton.tvm.script.blocks import axis, block, draft, init, where
+from baton.tvm.script.kernels import BufferType as Buffer
+from baton.tvm.script.kernels import Handle as handle
+from baton.tvm.script.kernels import ScalarType, match_buffer, prim_func
+from baton.tvm.te.hybrid import adopt
+from baton.tvm.tir import calls, op, reduction
+from baton.tvm.tir.buffer import Buffer as BufferFace
+from baton.tvm.tir.stmt import Stmt
+
+__all__ = ["Buffer", "axis", "block", "handle", "init", "match_buffer", "prim_func", "where"]
+
+globals().update({name: getattr(op, name) for name in op.__all__})
+globals().update({dtype.name: ScalarType(dtype) for dtype in ELEMENT_TYPES})
+globals().update(min=reduction.min, max=reduction.max)
+
+_PYTHON_TRUTH = {scalar.TRUE: True, scalar.FALSE: False}
+
+fma, expm1 = float_function(Op.FMA), float_function(Op.EXPM1)
+
+
+def var(dtype: Any, name: str = "") -> Any:
+    return ScalarType(dtype_of(dtype_name(dtype)))()
+
+
+def Cast(dtype: Any, value: Any, span: object = None) -> scalar.Expr:
+    return scalar.cast(adopt(value), dtype_of(dtype_name(dtype)))
+
+
+IntImm = FloatImm = Cast
+
+
+def cast(value: Any, dtype: Any, span: object = None) -> scalar.Expr:
+    return Cast(dtype, value)
+
+
+def if_then_else(cond: Any, t: Any, f: Any, span: object = None, dtype: object = None) -> scalar.Expr:
+    return scalar.select(truth(cond), t, f)
+
+
+Select = if_then_else
+
+
+def _loop(kind: LoopKind, start: Any, stop: Any = None, *, annotations: object = None) -> Loop:
+    return Loop.of(kind, start) if stop is None else Loop.of(kind, start, stop)
+
+
+serial, parallel, vectorized, unroll = (functools.partial(_loop, kind) for kind in LoopKind)
+
+
+def thread_binding(start: Any, stop: Any = None, thread: str | None = None, **_: object) -> Loop:
+    """On the CPU it is an ordinary loop."""
+    return serial(start, None if isinstance(stop, str) else stop)
+
+
+def grid(*extents: Any) -> Any:
+    return language.grid(extents) if len(extents) != 1 else serial(*extents)
+
+
+def alloc_buffer(shape: Any, dtype: Any = "float32", *layout: Any, **named: Any) -> Any:
+    return language.allocate(shape, dtype_name(dtype))
+
+
+def func_attr(attrs: Mapping[str, Any]) -> None:
+    draft().attrs.update(
+        {key: _PYTHON_TRUTH.get(x, x) if isinstance(x, scalar.Const) else x for key, x in attrs.items()}
+    )
+
+
+def evaluate(value: Any) -> None:
+    """An expression has no effect, and a call has had its own."""
+
+
+def _calling(call: Callable[..., Any]) -> Callable[..., Any]:
+    """A call that is a statement is emitted where it stands."""
+
+    def emit(*args: Any) -> Any:
+        result = call(*(BufferFace(x) if isinstance(x, scalar.Buffer) else x for x in args))
+        return draft().builder.emit(result.native) if isinstance(result, Stmt) else result
+
+    return emit
+
+
+call_packed, call_extern = _calling(calls.call_packed), _calling(calls.call_extern)
+call_pure_extern = call_extern
+
+
+def assume(cond: Any) -> None:
+    """It is checked: when the function is called if it is about the parameters, and otherwise here."""
+    function, test = draft(), scalar.as_condition(truth(cond))
+    is_about_parameters = not function.trace.depth and not function.open and test.uses <= function.known
+    if is_about_parameters:
+        function.assumes.append(test)
+    else:
+        function.builder.check(test, f"the function assumes `{test}`")
+
+
+def checked(value: Any, limit: Any, what: str = "an index") -> scalar.Expr:
+    """Baton's own: `value` as an index, which stops the program unless it is below `limit`."""
+    return scalar.checked(value, limit, what)
+
+
+def prefetch(element: Load) -> None:
+    draft().builder.prefetch(element)
