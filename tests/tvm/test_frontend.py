@@ -1,12 +1,19 @@
 """`relay.frontend.from_onnx`, against ONNX Runtime."""
 
+import contextlib
+import re
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 
+import baton
 from baton import tvm
 from baton.tvm import relay
+from benchmarks.seeded_resnet import seeded_resnet18
+from conformance.cases import is_plain, load_cases
+from conformance.disagreements import reason_for
 from tests.support import assert_same
 from tests.tvm.calls import floats
 
@@ -64,3 +71,32 @@ def test_what_cannot_be_read_is_refused():
         relay.frontend.from_onnx(MODEL, {"image": (1,)})
     with pytest.raises(TypeError, match=r"onnx\.load"):
         relay.frontend.from_onnx("model.onnx")
+
+
+@pytest.mark.parametrize("freeze_params", [True, False])
+def test_a_network_arrives_in_relays_own_operators(freeze_params):
+    model, image = seeded_resnet18(image_size=32, width=4, classes=5), floats(1, 3, 32, 32)
+    mod, params = relay.frontend.from_onnx(model, freeze_params=freeze_params)
+    counts = relay.testing.count_ops(mod["main"])
+    assert counts["nn.conv2d"] == counts["nn.batch_norm"] == 20 and counts["nn.dense"] == 1
+    assert not any(name.startswith("core.") for name in counts)
+    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"image": image})
+    assert_same(relay.create_executor("debug", mod, params=params).evaluate()(image).numpy(), expected)
+
+
+def test_relays_spellings_pass_onnxs_own_tests():
+    families = "conv|pool|norm|matmul|gemm|clip|concat|softmax|reduce_(sum|max|prod)|relu|mod_|pow|reshape"
+    cases = [
+        x for x in load_cases() if is_plain(x) and re.search(families, x.name) and "expand" not in x.name
+    ]
+    respelled = 0
+    for case in (x for x in cases if not reason_for(x.name)):
+        with contextlib.suppress(tvm.error.OpNotImplemented):
+            mod, _ = relay.frontend.from_onnx(case.model)
+            if not any(name.startswith("core.") for name in relay.testing.count_ops(mod["main"])):
+                respelled += 1
+                inputs, expected = case.data_sets[0]
+                found = baton.compile(mod, "reference").run_in_order(list(inputs))
+                for actual, wanted in zip(found, expected, strict=True):
+                    np.testing.assert_allclose(actual, wanted, case.rtol, case.atol, err_msg=case.name)
+    assert respelled > 100

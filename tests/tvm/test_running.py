@@ -76,6 +76,16 @@ def test_the_graph_executor_keeps_its_inputs(built):
     assert 0 < timing.min <= timing.median <= timing.max and len(timing.results) == 3
 
 
+def test_inputs_may_be_called_key_and_value():
+    key, value = (relay.var(name, shape=X.shape) for name in ("key", "value"))
+    runner = relay.build(relay.Function([key, value], key - value), "llvm")["default"](tvm.cpu())
+    assert runner.get_output(0).shape == X.shape
+    runner.set_input(key=3 * X, value=X)
+    runner.set_input("value", value=2 * X)
+    runner.run()
+    assert_same(runner.get_output(0).numpy(), X)
+
+
 def test_an_output_that_is_held_is_not_overwritten(built):
     runner = graph_executor.GraphModule(built["default"](tvm.cpu()))
     check(runner)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from baton import graph
 from baton.base.errors import UnsupportedError, did_you_mean
 from baton.base.span import here
+from baton.frontends.relay.passes.from_core import respell_as_relay
 from baton.graph.types import forgetting, symbols_in
 from baton.tvm.error import OpNotImplemented, TVMTypeError, TVMValueError, raised_as
 from baton.tvm.ir.module import IRModule
@@ -27,7 +28,7 @@ def from_onnx(
     freeze_params: bool = True,
     convert_config: object = None,
 ) -> tuple[IRModule, dict[str, NDArray]]:
-    """The module is in Baton's core operators. An input's dtype is always the one that the model declares."""
+    """An input's dtype is always the one that the model declares."""
     import onnx
 
     from baton.frontends.onnx import import_model
@@ -42,7 +43,7 @@ def from_onnx(
     _declare_shapes(edited.graph, shape or {})
     params = {} if freeze_params else _weights_as_inputs(edited.graph)
     with raised_as(OpNotImplemented, UnsupportedError):
-        main = import_model(edited).main
+        main = respell_as_relay(import_model(edited).main)
     return IRModule.over(typed(graph.Module({"main": _with_any_extents(main)}))), params
 
 

@@ -43,7 +43,7 @@ class Library(Module):
 
 
 class GraphRunner(Module):
-    """It keeps inputs and outputs between calls. An input that has not been set is zeros."""
+    """It keeps inputs and outputs between calls. Until they are set or computed, they are zeros."""
 
     def __init__(self, library: Library, device: Any) -> None:
         self._device, self._model = existing(device), library.model
@@ -53,6 +53,8 @@ class GraphRunner(Module):
             for spec in self._model.inputs
         ]
         self._outputs: list[NDArray] | None = None
+        if all(_is_static(spec.shape) for spec in self._model.outputs):
+            self._outputs = [empty(spec.shape, spec.dtype, self._device) for spec in self._model.outputs]
 
     def functions(self) -> dict[str, Callable[..., Any]]:
         names = (
@@ -62,9 +64,11 @@ class GraphRunner(Module):
 
     def set_input(self, key: str | int | None = None, value: Any = None, /, **params: Any) -> None:
         """An unknown keyword is ignored: it is usually a weight that has been compiled in."""
-        key, value = (
-            (params.pop("key"), params.pop("value")) if {"key", "value"} <= params.keys() else (key, value)
-        )
+        # Inputs may themselves be called `key` and `value`, as attention's are.
+        if key is None and isinstance(params.get("key"), str | int):
+            key = params.pop("key")
+        if key is not None and value is None:
+            value = params.pop("value", None)
         known = [(name, x) for name, x in params.items() if name in self._names]
         for name, x in known if key is None else [(key, value), *known]:
             if x is None:

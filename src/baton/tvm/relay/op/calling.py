@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,13 +21,14 @@ from baton.tvm.ir.expr import Constant, Expr, TupleWrapper, as_node, as_nodes, c
 from baton.tvm.runtime.ndarray import dtype_name
 
 _MISSING = inspect.Parameter.empty
+_LISTS = (list, tuple, Iterator)
 _PER_AXIS = ("strides", "dilation", "dilations", "kernel_size", "pool_size", "output_padding")
 
 
 def call(name: str, /, *operands: Any, **attrs: Any) -> Any:
     """A list among the operands is a tuple."""
     op = find_operator(name)
-    args = tuple([graph.Tuple(as_nodes(x)) if isinstance(x, list | tuple) else as_node(x) for x in operands])
+    args = tuple([graph.Tuple(as_nodes(x)) if isinstance(x, _LISTS) else as_node(x) for x in operands])
     values = {key: _attribute(key, value) for key, value in attrs.items()}
     if isinstance(default := op.defaults.get("strides"), tuple) and "padding" in op.defaults:
         _spell_out_windows(values, len(default))
