@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from baton import scalar
-from baton.base.dtype import index
+from baton.base.dtype import index, int64
 from baton.loops import ir
 from baton.scalar import Buffer, Checked, Expr, Facts, Load, Op, Reducer, Var
 from baton.scalar.facts import without_loads
+
+_UNKNOWN = Buffer("unknown", (), int64)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,11 @@ def accesses(root: ir.Stmt, above: tuple[ir.Stmt, ...] = ()) -> Iterator[Access]
     inputs = [*root.exprs[len(root.writes) :], *(i for target in root.writes for i in target.indices)]
     yield from (Access(e, root, False, path) for e in scalar.walk(*inputs) if isinstance(e, Load))
     yield from (Access(target, root, True, path) for target in root.writes)
+    if isinstance(root, ir.Call):
+        for buffer in root.buffers:
+            # It may touch any element, which is what an index read from memory says.
+            anywhere = buffer[[_UNKNOWN[()]] * buffer.rank]
+            yield Access(anywhere, root, buffer in root.outputs, path)
     for child in root.children:
         yield from accesses(child, path)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from baton.base.errors import InputError
 from baton.loops import ir
-from baton.scalar import Buffer, Load, Var, evaluate
+from baton.scalar import Buffer, Load, Var, evaluate, foreign
 from baton.scalar.evaluate import check_position
 
 # Fresh storage holds this, so that a read of an element that was never written shows.
@@ -37,6 +37,14 @@ def _execute(stmt: ir.Stmt, environment: dict[Var | Buffer, Any]) -> None:
                 _write(target, result, environment)
         case ir.Assert(condition, complaint) if not evaluate(condition, environment):
             raise InputError(complaint, span=stmt.span)
+        case ir.Call(name, arguments, function=function):
+            values = [
+                environment[x] if isinstance(x, Buffer) else evaluate(x, environment) for x in arguments
+            ]
+            if function is None:
+                foreign.call(name, values, [x.dtype for x in arguments], None)
+            else:
+                function(*values)
         case ir.Block(statements):
             for child in statements:
                 _execute(child, environment)

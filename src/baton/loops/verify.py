@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from baton import scalar
@@ -15,6 +16,7 @@ from baton.loops.dependence import race
 from baton.loops.ir import LoopKind
 from baton.loops.printer import LoopPrinter, text_of
 from baton.scalar import Buffer, Checked, Const, Expr, Facts, Reduce, Var
+from baton.scalar.expr import origins
 
 MOST_LANES = 256
 MOST_UNROLLED = 1 << 14
@@ -63,6 +65,16 @@ def _copies(stmt: ir.Stmt) -> int:
     return (int(stmt.exprs[0]) if unrolled else 1) * max(map(_copies, stmt.children), default=1)
 
 
+def _about(var: Var, use: Expr, allocated: Sequence[Buffer]) -> Iterator[str]:
+    """Which buffers an undefined variable belongs to, and where it was made."""
+    indexed = [e.buffer for e in scalar.walk(use) if isinstance(e, scalar.Load) and var in e.uses]
+    yield from (f"{var.name} is in an index of {buffer}" for buffer in dict.fromkeys(indexed))
+    yield from (f"{var.name} is in the shape of {b}" for b in allocated if var in scalar.variables(*b.shape))
+    if (site := origins.get(var)) and site.origin:
+        place, *source = site.origin.excerpt()
+        yield from [f"{var.name} is {site.what}, made at {place}", *source]
+
+
 class _Verifier:
     def __init__(self, kernel: ir.Kernel, accesses: bool, races: bool) -> None:
         self._kernel, self._accesses, self._races = kernel, accesses, races
@@ -79,10 +91,19 @@ class _Verifier:
         buffers = stmt.buffers if isinstance(stmt, ir.Allocate) else ()
         shapes = [scalar.as_expr(extent) for buffer in buffers for extent in buffer.shape]
         hinted = [stmt.buffer[stmt.indices]] if isinstance(stmt, ir.Prefetch) else []
-        for e in (*stmt.exprs, *shapes, *hinted):
+        passed = [b[[0] * b.rank] for b in stmt.buffers] if isinstance(stmt, ir.Call) else []
+        for e in (*stmt.exprs, *shapes, *hinted, *passed):
             if undefined := e.uses - scope:
                 names = ", ".join(sorted(map(self._printer.name, undefined)))
-                self._fail(stmt, f"{names} is used in `{self._printer.expr(e)}` but is not defined there")
+                notes = [
+                    line
+                    for var in scalar.variables(e)
+                    if var in undefined
+                    for line in _about(var, e, buffers)
+                ]
+                self._fail(
+                    stmt, f"{names} is used in `{self._printer.expr(e)}` but is not defined there", notes
+                )
         if any(extent.reads_memory for extent in shapes):
             self._fail(stmt, "the shape of a buffer reads memory; name the extent with a `let` first")
         self._check_types(stmt)
@@ -109,6 +130,8 @@ class _Verifier:
                 expected = list(zip(stmt.exprs, [e.dtype for e in reducer.identity] * 2, strict=True))
             case ir.If(condition) | ir.While(condition) | ir.Assert(condition):
                 expected = [(condition, bool_)]
+            case ir.Call():
+                expected = []
             case _:
                 expected = [(e, index) for e in stmt.exprs]
         for e, dtype in expected:
@@ -125,9 +148,12 @@ class _Verifier:
                 present: set[Expr] = set(scalar.walk(e))
                 check = next(c for c in scalar.walk(guarded) if isinstance(c, Checked) and c not in present)
                 low, high = facts.bounds(check.value)
-                reach = f"`{self._printer.expr(check.value)}` spans [{low}, {high}] and the extent is {check.limit}"
+                value, limit = map(self._printer.expr, check.operands)
+                reach = f"`{value}` spans [{low}, {high}] and the extent is {limit}"
                 self._fail(stmt, f"{check.site.what} may be out of bounds: {reach}")
 
-    def _fail(self, stmt: ir.Stmt, problem: str) -> NoReturn:
+    def _fail(self, stmt: ir.Stmt, problem: str, notes: Sequence[str] = ()) -> NoReturn:
         self.faults[stmt] = problem
-        raise VerifyError(problem, span=stmt.span, notes=text_of(self._kernel, {stmt: "here"}).splitlines())
+        raise VerifyError(
+            problem, span=stmt.span, notes=[*notes, *text_of(self._kernel, {stmt: "here"}).splitlines()]
+        )

@@ -45,3 +45,4 @@ class Status(enum.IntEnum):
     FAILED_CHECK = 1
     OUT_OF_MEMORY = 2
     WRONG_VERSION = 3
+    CALLBACK_RAISED = 4

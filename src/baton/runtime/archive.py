@@ -20,8 +20,9 @@ import numpy as np
 import safetensors.numpy
 
 from baton.base.dtype import Array, dtype_of
-from baton.base.errors import BatonError, FormatError
+from baton.base.errors import BatonError, FormatError, UnsupportedError
 from baton.base.files import as_path, replacing
+from baton.runtime import callbacks
 from baton.runtime.abi import ALIGNMENT
 from baton.runtime.program import Program
 
@@ -39,6 +40,8 @@ def write(program: Program, path: str | os.PathLike[str]) -> None:
 
 
 def write_to(program: Program, file: IO[bytes]) -> None:
+    if callbacks.is_used_by(program.code.object):
+        raise UnsupportedError("a program that calls back to a Python function cannot be saved")
     manifest = {"format": "baton", "version": FORMAT_VERSION, "weight_bytes": len(program.weights)}
     weights = safetensors.numpy.save({"constants": program.weights})
     with zipfile.ZipFile(file, "w") as archive:

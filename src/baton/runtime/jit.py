@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from baton.base.errors import FormatError, UnsupportedError
+from baton.runtime import callbacks, perf_map
 from baton.runtime.program import MachineCode
 
 _library_numbers = itertools.count()
@@ -49,12 +50,17 @@ def require_runnable(code: MachineCode) -> None:
         )
 
 
-def link(object_code: bytes, symbols: Iterable[str]) -> Any:
+def link(object_code: bytes, symbols: Sequence[str]) -> Any:
     """A mapping from symbol to address. The code is unloaded when it is dropped."""
     builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
+    if callbacks.is_used_by(object_code):
+        builder.import_symbol(callbacks.SYMBOL, callbacks.ADDRESS)
     for symbol in symbols:
         builder.export_symbol(symbol)
     try:
-        return builder.link(_linker(), f"baton{next(_library_numbers)}")
+        library = builder.link(_linker(), f"baton{next(_library_numbers)}")
     except RuntimeError as error:
         raise FormatError(f"the model's machine code could not be linked: {error}") from None
+    for symbol in symbols[:1]:
+        perf_map.record(object_code, symbol, library[symbol])
+    return library

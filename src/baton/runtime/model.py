@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from baton.base.dtype import Array
-from baton.base.errors import BatonError, InputError, UnsupportedError
+from baton.base.errors import BatonError, FormatError, InputError, UnsupportedError
 from baton.runtime import archive
 from baton.runtime.arguments import checked_arrays, in_order, leaves, nested, owned
 from baton.runtime.machine import Machine
@@ -86,7 +86,9 @@ class NativeModel(Model):
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:
     """Open a model that `Model.save` wrote. It holds machine code: trust it as you would a program."""
-    model = NativeModel(archive.read(path), threads)
+    if not (program := archive.read(path)).routines:
+        raise FormatError(f"{path} holds kernels, not a model", hint="open it with `baton.kernels.load`")
+    model = NativeModel(program, threads)
     _ = model.machine  # A model that cannot run here is refused now.
     return model
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from baton.base.dtype import Array
-from baton.base.errors import BatonError, FormatError, InputError
-from baton.runtime import abi
+from baton.base.errors import FormatError, InputError
+from baton.runtime import abi, callbacks
 from baton.runtime.abi import Status, Word
 from baton.runtime.memory import address, aligned_bytes, allocate
 from baton.runtime.pool import shared_pool
@@ -114,7 +114,9 @@ class NativeSegment:
         block[Word.ARENA] = address(workspace.arena)
         workspace.input_types = [(x.shape, x.dtype) for x in inputs]
 
-    def _failure(self, status: int, block: Any, inputs: Sequence[Array]) -> BatonError:
+    def _failure(self, status: int, block: Any, inputs: Sequence[Array]) -> BaseException:
+        if status == Status.CALLBACK_RAISED:
+            return callbacks.raised_in(ctypes.addressof(block))
         if status == Status.WRONG_VERSION:
             return FormatError(f"the model's code does not follow calling convention {abi.VERSION}")
         step = self.segment.steps[block[Word.FAULT_STEP]] if block[Word.FAULT_STEP] >= 0 else None

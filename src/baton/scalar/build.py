@@ -20,6 +20,7 @@ from baton.scalar.expr import (
     Const,
     Expr,
     Extent,
+    Foreign,
     Load,
     Op,
     Operand,
@@ -277,6 +278,8 @@ def rebuild(e: Expr, operands: tuple[Expr, ...]) -> Expr:
             return apply(e.op, *operands)
         case Load():
             return Load(e.buffer, operands)
+        case Foreign():
+            return Foreign(e.name, operands, e.dtype)
         case Checked():
             return _checked(operands[0], operands[1], e.site)
     assert isinstance(e, Reduce)

@@ -7,8 +7,8 @@ from typing import Any
 
 from baton.base.errors import InputError, VerifyError
 from baton.base.node import Steps, each, trampoline
-from baton.scalar import meaning
-from baton.scalar.expr import Buffer, Checked, Const, Expr, Extent, Load, Op, Prim, Site, Sum, Var
+from baton.scalar import foreign, meaning
+from baton.scalar.expr import Buffer, Checked, Const, Expr, Extent, Foreign, Load, Op, Prim, Site, Sum, Var
 
 Environment = Mapping[Var | Buffer, Any]
 """A number for each variable, and a NumPy array for each buffer."""
@@ -38,6 +38,8 @@ def _evaluate(e: Expr, environment: Environment, known: dict[Expr, Any]) -> Step
             array = environment[e.buffer]
             check_position(e.buffer, values, array.shape)
             result = array[values].item()
+        case Foreign():
+            result = foreign.call(e.name, values, [x.dtype for x in e.args], e.dtype)
         case Checked():
             result, limit = values
             if not 0 <= result < limit:

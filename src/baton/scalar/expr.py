@@ -241,7 +241,7 @@ class Load(Expr, metaclass=Interned):
 
 @node
 class Foreign(Expr, metaclass=Interned):
-    """The value of a C function of numbers. It must have no effects: calls are merged, repeated and dropped."""
+    """The value of a C function of numbers. It must be pure: calls are merged, repeated and dropped."""
 
     name: str
     args: tuple[Expr, ...]

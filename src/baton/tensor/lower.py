@@ -9,7 +9,7 @@ from baton.base.errors import ShapeError
 from baton.base.node import post_order
 from baton.base.span import here, located
 from baton.loops import Builder, Kernel, ir
-from baton.scalar import Buffer, Expr, Reduce, Var
+from baton.scalar import Buffer, Expr, Extent, Reduce, Var
 from baton.tensor.compute import Compute, Procedure, Tensor, companions, sources
 
 
@@ -79,9 +79,10 @@ def emit_nest(
     bodies: Sequence[Expr],
     in_place: bool = True,
     row: Sequence[Expr] = (),
+    shape: Sequence[Extent] | None = None,
 ) -> None:
     """Fill each target with its body, or only its `row`, which fixes the axes before `axes`."""
-    shape = targets[0].shape[len(row) :]
+    shape = targets[0].shape[len(row) :] if shape is None else shape
     if not (in_place and (found := _reduction_and_start(bodies))):
         with b.grid(shape, axes):
             for target, body in zip(targets, bodies, strict=True):

@@ -1,6 +1,7 @@
 """TVM's Python interface, as names for what Baton does. docs/from-tvm.md describes it."""
 
 from baton.tvm import (
+    arith,
     auto_scheduler,
     autotvm,
     contrib,
@@ -24,6 +25,7 @@ from baton.tvm.driver import build, lower
 from baton.tvm.error import TVMError
 from baton.tvm.importing import explain_missing_names, install
 from baton.tvm.ir import IRModule
+from baton.tvm.old_tensors import *  # noqa: F403
 from baton.tvm.runtime import cpu, cuda, device
 from baton.tvm.runtime.devices import metal, opencl, rocm, vulkan
 from baton.tvm.runtime.registry import get_global_func, register_func

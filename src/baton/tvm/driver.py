@@ -9,7 +9,7 @@ from typing import Any
 from baton import scalar
 from baton.base.dtype import index
 from baton.base.span import here
-from baton.compiler.kernel import compile_kernel
+from baton.compiler.kernel import compile_kernels
 from baton.loops import Kernel, ir
 from baton.loops.simplify import simplify
 from baton.tvm.error import TVMValueError
@@ -51,10 +51,8 @@ def build(
     functions = {key: f for each in listed(inputs) for key, f in _functions(each, args, name, binds).items()}
     if not functions:
         raise TVMValueError("there is no PrimFunc to build", span=here(), hint="Relay goes to `relay.build`")
-    cpu = native_target(target)
-    return KernelModule(
-        {key: compile_kernel(_with_signed_scalars(f.named(key).native), cpu) for key, f in functions.items()}
-    )
+    kernels = [_with_signed_scalars(function.named(key).native) for key, function in functions.items()]
+    return KernelModule(compile_kernels(kernels, native_target(target)))
 
 
 def _functions(

@@ -11,9 +11,9 @@ from baton.base.errors import ScheduleError
 from baton.loops import ir
 from baton.loops.dependence import conflict
 from baton.loops.ir import Kernel, LoopKind
-from baton.loops.schedule.places import Nest, Place, find_loop, guarded
+from baton.loops.schedule.places import Nest, Place, Stage, find_loop, guarded
 from baton.loops.verify import loop_problem
-from baton.scalar import Expr, Extent, Var
+from baton.scalar import Buffer, Expr, Extent, Var
 
 
 def split(kernel: Kernel, var: Var, factor: int | None, parts: int | None) -> tuple[Kernel, tuple[Var, Var]]:
@@ -53,6 +53,14 @@ def fuse(kernel: Kernel, loops: Sequence[Var]) -> tuple[Kernel, Var]:
         guarded(nest.guards, nest.body), dict(zip(loops, scalar.unravel(fused, extents), strict=True))
     )
     return place.replaced(ir.For(fused, scalar.as_expr(scalar.volume(extents)), body)), fused
+
+
+def add_unit_loop(kernel: Kernel, buffer: Buffer) -> tuple[Kernel, Var]:
+    stage, var = Stage.of(kernel, buffer), Var("unit")
+    loop = ir.For(var, scalar.as_expr(1), stage.writers[-1])
+    return stage.scope.replaced(
+        stage.scope.buffers, [*stage.before, *stage.writers[:-1], loop, *stage.after]
+    ), var
 
 
 def reorder(kernel: Kernel, order: Sequence[Var]) -> Kernel:

@@ -7,10 +7,13 @@ from dataclasses import dataclass, replace
 
 from baton import scalar
 from baton.base.errors import ScheduleError
+from baton.base.node import post_order
 from baton.base.span import here
 from baton.loops import ir
 from baton.loops.ir import Kernel, Stmt
-from baton.scalar import Buffer, Expr, Facts, Var
+from baton.scalar import Buffer, Expr, Facts, Load, Var
+
+_ALWAYS_RUN = (ir.Allocate, ir.Block, ir.Let)
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,12 @@ class Nest:
     def vars(self) -> list[Var]:
         return [loop.var for loop in self.loops]
 
+    def covers(self, element: Load) -> bool:
+        """Whether each loop runs over one whole axis of `element`, and each axis has a loop."""
+        extents: dict[Expr, Expr] = {loop.var: loop.extent for loop in self.loops}
+        found = [extents.pop(i, None) for i in element.indices]
+        return found == list(map(scalar.as_expr, element.buffer.shape)) and not extents and not self.guards
+
     def build(self) -> Stmt:
         stmt = guarded(self.guards, self.body)
         for loop in reversed(self.loops):
@@ -107,6 +116,18 @@ class Nest:
 def is_nest_level(stmt: Stmt) -> bool:
     plain = isinstance(stmt, ir.For) or (isinstance(stmt, ir.If) and stmt.otherwise is ir.NOTHING)
     return plain and not stmt.exprs[0].reads_memory
+
+
+def statements_of(stmt: Stmt) -> tuple[Stmt, ...]:
+    return stmt.statements if isinstance(stmt, ir.Block) else (stmt,)
+
+
+def fills(stmt: Stmt, buffer: Buffer) -> bool:
+    """Whether `stmt` stores to every element of `buffer` without reading it."""
+    nest = Nest.at(stmt)
+    certain = post_order([nest.body], lambda s: s.children if isinstance(s, _ALWAYS_RUN) else ())
+    targets = [s.target for s in certain if isinstance(s, ir.Store) and s.target.buffer is buffer]
+    return any(map(nest.covers, targets)) and buffer not in ir.read(stmt)
 
 
 def guarded(conditions: Iterable[Expr], body: Stmt) -> Stmt:
@@ -126,7 +147,7 @@ class Scope:
     def at(place: Place) -> Scope:
         stmt = place.stmt
         buffers, body = (stmt.buffers, stmt.body) if isinstance(stmt, ir.Allocate) else ((), stmt)
-        return Scope(place, buffers, body.statements if isinstance(body, ir.Block) else (body,))
+        return Scope(place, buffers, statements_of(body))
 
     @staticmethod
     def around(place: Place) -> Scope:
@@ -168,20 +189,36 @@ class Stage:
     def body(self) -> Stmt:
         return ir.sequence(self.writers)
 
+    @property
+    def outputs(self) -> list[Buffer]:
+        """The buffer, and those that are computed together with it, as the parts of one reduction are."""
+        written = ir.written(self.body)
+        return [x for x in ir.free(self.body) if isinstance(x, Buffer) and x in written]
+
     def require_movable(self) -> None:
-        """Refuse unless computing the buffer later, and again, would give the same values."""
+        """Refuse unless computing the buffers later, and again, would give the same values."""
         name = self.buffer.name
-        if self.buffer not in self.scope.buffers:
-            raise ScheduleError(
-                f"{name} is a parameter, so all of it must be stored", hint="cache_write it first"
-            )
-        if any(
-            isinstance(s, ir.Prefetch) and s.buffer is self.buffer for s in ir.walk(self.scope.place.stmt)
-        ):
-            raise ScheduleError(f"{name} is prefetched, so it must stay where it is")
-        if others := ir.written(self.body) - {self.buffer, *ir.allocated(self.body)}:
-            raise ScheduleError(f"{name} is computed together with {others.pop().name}")
+        for output in self.outputs:
+            if output is not self.buffer and (
+                output not in self.scope.buffers or output.shape != self.buffer.shape
+            ):
+                raise ScheduleError(f"{name} is computed together with {output.name}")
+            if output not in self.scope.buffers:
+                raise ScheduleError(
+                    f"{name} is a parameter, so all of it must be stored", hint="cache_write it first"
+                )
+            if output is not self.buffer and output in ir.written(ir.sequence(self.before + self.after)):
+                raise ScheduleError(f"{name} is computed together with part of {output.name}")
+            require_elementwise_use(self.scope.place.stmt, output)
         if changed := ir.read(self.body) & ir.written(ir.sequence(self.after)):
             raise ScheduleError(
                 f"{name} is computed from {changed.pop().name}, which is overwritten afterwards"
             )
+
+
+def require_elementwise_use(root: Stmt, buffer: Buffer) -> None:
+    for stmt in ir.walk(root):
+        if isinstance(stmt, ir.Prefetch) and stmt.buffer is buffer:
+            raise ScheduleError(f"{buffer.name} is prefetched, so it must stay where it is")
+        if isinstance(stmt, ir.Call) and buffer in stmt.arguments:
+            raise ScheduleError(f"{buffer.name} is passed whole to {stmt.name}, so it must stay where it is")

@@ -9,7 +9,7 @@ from baton import scalar
 from baton.base.dtype import index
 from baton.loops import ir
 from baton.loops.dependence import Access
-from baton.scalar import Expr, Extent, Facts, Op, Prim, Sum, Var
+from baton.scalar import Checked, Expr, Extent, Facts, Op, Prim, Sum, Var
 
 Span = tuple[Expr, Expr]
 """The first and the last value."""
@@ -41,7 +41,8 @@ def _reach(read: Access, axis: int, facts: Facts) -> Span | None:
 
 
 def _span(e: Expr, varying: Mapping[Var, Span | None], facts: Facts) -> Span | None:
-    if e.reads_memory:
+    # A check must stay under the conditions that guard it.
+    if e.reads_memory or any(isinstance(part, Checked) for part in scalar.walk(e)):
         return None
     if e.uses.isdisjoint(varying):
         return e, e

@@ -1,17 +1,28 @@
-"""Primitives that change where a buffer is computed: inline and compute-at."""
+"""Primitives that change where a buffer is computed: inline, compute-at and shrink."""
 
 from __future__ import annotations
 
 import bisect
 import math
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from baton import scalar
 from baton.base.errors import ScheduleError
 from baton.loops import ir
-from baton.loops.dependence import accesses
-from baton.loops.ir import Kernel, Stmt
-from baton.loops.schedule.places import Nest, Scope, Stage, find_loop, guarded
+from baton.loops.bounds import guard_reads
+from baton.loops.dependence import accesses, race
+from baton.loops.ir import Kernel, LoopKind, Stmt
+from baton.loops.schedule.places import (
+    Nest,
+    Scope,
+    Stage,
+    find,
+    find_loop,
+    guarded,
+    require_elementwise_use,
+    statements_of,
+)
 from baton.loops.schedule.regions import region
 from baton.scalar import Buffer, Expr, Extent, Facts, Load, Var
 
@@ -19,56 +30,103 @@ _LARGEST_TILE = 1 << 16
 
 
 def inline(kernel: Kernel, buffer: Buffer) -> Kernel:
-    stage = Stage.of(kernel, buffer)
-    stage.require_movable()
+    stage = _movable(kernel, buffer)
     nest = Nest.at(stage.body)
-    store = nest.body
-    if not isinstance(store, ir.Store) or buffer in store.value.uses:
+    stores = {s.target.buffer: s for s in statements_of(nest.body) if isinstance(s, ir.Store)}
+    if len(stores) < len(statements_of(nest.body)) or not ir.read(nest.body).isdisjoint(stores):
         raise ScheduleError(f"{buffer.name} is not one plain assignment; a reduction cannot be inlined")
-    axes = [i for i in store.target.indices if isinstance(i, Var)]
-    if len(axes) < buffer.rank or sorted(axes, key=id) != sorted(nest.vars, key=id):
+    indices = stores[buffer].target.indices
+    axes = [i for i in indices if isinstance(i, Var)]
+    is_alike = all(store.target.indices == indices for store in stores.values())
+    if not is_alike or len(axes) < buffer.rank or sorted(axes, key=id) != sorted(nest.vars, key=id):
         raise ScheduleError(
             f"{buffer.name} does not have one loop for each axis", hint="inline before splitting"
         )
 
     def expand(e: Expr) -> Expr:
-        if isinstance(e, Load) and e.buffer is buffer:
-            return scalar.substitute(store.value, dict(zip(axes, e.indices, strict=True)))
+        if isinstance(e, Load) and e.buffer in stores:
+            return scalar.substitute(stores[e.buffer].value, dict(zip(axes, e.indices, strict=True)))
         return e
 
     readers = [ir.map_exprs(stmt, lambda e: scalar.transform(e, expand)) for stmt in stage.after]
     return stage.scope.replaced(
-        [b for b in stage.scope.buffers if b is not buffer], [*stage.before, *readers]
+        [b for b in stage.scope.buffers if b not in stores], [*stage.before, *readers]
+    )
+
+
+def _movable(kernel: Kernel, buffer: Buffer) -> Stage:
+    """Once a buffer is gone or smaller nothing would notice a read beyond it, so reads are checked now."""
+    stage = Stage.of(kernel, buffer)
+    stage.require_movable()
+    outputs, facts = set(stage.outputs), stage.scope.place.facts
+    after = [guard_reads(stmt, facts, outputs) for stmt in stage.after]
+    return Stage.of(
+        stage.scope.replaced(stage.scope.buffers, [*stage.before, *stage.writers, *after]), buffer
     )
 
 
 def compute_at(kernel: Kernel, buffer: Buffer, var: Var) -> Kernel:
-    stage, target = Stage.of(kernel, buffer), find_loop(kernel, var)
-    stage.require_movable()
-    reads = [access for access in accesses(target.loop.body) if access.element.buffer is buffer]
-    elsewhere = [a for stmt in stage.after for a in accesses(stmt) if a.element.buffer is buffer]
+    stage = _movable(kernel, buffer)
+    target, outputs = find_loop(stage.scope.place.kernel, var), stage.outputs
+    reads = [access for access in accesses(target.loop.body) if access.element.buffer in outputs]
+    elsewhere = [a for stmt in stage.after for a in accesses(stmt) if a.element.buffer in outputs]
     if not reads or not set(target.path) & set(stage.after):
         raise ScheduleError(f"the loop {var} does not use the finished {buffer.name}")
     if len(elsewhere) > len(reads):
         raise ScheduleError(f"{buffer.name} is also read outside the loop {var}")
 
-    inside = target.child(target.loop.body)
-    facts = inside.facts
+    inside, axis_of = target.child(target.loop.body), _axis_loops(stage)
+    facts, scope = inside.facts, Scope.at(inside)
     parts = region(reads, buffer.shape, facts)
-    local = Buffer(buffer.name, [_capacity(count, facts) for _, count in parts], buffer.dtype)
+    producer = _restrict(stage.body, {axis: parts[n] for axis, n in axis_of.items()}, facts)
+    return _localized(scope, outputs, parts, (producer, *scope.statements), stage.writers)
 
-    def shifted(stmt: Stmt) -> Stmt:
-        return ir.replace_buffers(
-            stmt, {buffer: local}, lambda _, i: [x - start for x, (start, _) in zip(i, parts, strict=True)]
-        )
 
-    producer = _restrict(stage.body, {axis: parts[n] for axis, n in _axis_loops(stage).items()}, facts)
-    scope = Scope.at(inside)
-    moved = Stage.of(
-        scope.replaced((local, *scope.buffers), map(shifted, (producer, *scope.statements))), buffer
+def shrink(kernel: Kernel, buffer: Buffer) -> Kernel:
+    stage = Stage.of(kernel, buffer)
+    require_elementwise_use(kernel.body, buffer)
+    if buffer not in stage.scope.buffers:
+        raise ScheduleError(f"{buffer.name} is a parameter, so all of it must be stored")
+    paths = [a.path for a in accesses(stage.scope.place.stmt) if a.element.buffer is buffer]
+    shared = [level[0] for level in zip(*paths, strict=False) if len(set(level)) == 1]
+    home = None
+    for place in (find_loop(kernel, stmt.var) for stmt in shared if isinstance(stmt, ir.For)):
+        # Hide the other buffers, and ask if two iterations can touch one element of this one.
+        others = tuple(ir.written(place.stmt) - {buffer})
+        alone = replace(place.loop, body=ir.Allocate(others, place.loop.body))
+        if place.loop.kind is LoopKind.VECTORIZED or race(alone, place.facts):
+            break
+        home = place.child(place.loop.body)
+    if home is None:
+        raise ScheduleError(f"no loop keeps its part of {buffer.name} to itself")
+    scope = Scope.at(home)
+    statements = [guard_reads(stmt, home.facts, {buffer}) for stmt in scope.statements]
+    uses = [a for stmt in statements for a in accesses(stmt) if a.element.buffer is buffer]
+    return _localized(scope, [buffer], region(uses, buffer.shape, home.facts), statements, ())
+
+
+def _localized(
+    scope: Scope,
+    buffers: Sequence[Buffer],
+    parts: Sequence[tuple[Expr, Expr]],
+    statements: Iterable[Stmt],
+    dropped: Collection[Stmt],
+) -> Kernel:
+    """Give `scope` these statements, and its own part of each buffer. The old home loses `dropped`."""
+    shape = [_capacity(count, scope.place.facts) for _, count in parts]
+    local = {buffer: Buffer(buffer.name, shape, buffer.dtype) for buffer in buffers}
+
+    def shifted(_: Buffer, indices: Sequence[Expr]) -> list[Expr]:
+        return [i - start for i, (start, _) in zip(indices, parts, strict=True)]
+
+    moved = [ir.replace_buffers(stmt, local, shifted) for stmt in statements]
+    kernel = scope.replaced((*local.values(), *scope.buffers), moved)
+    home = Scope.at(
+        find(kernel, lambda stmt: isinstance(stmt, ir.Allocate) and buffers[0] in stmt.buffers)[0]
     )
-    remaining = [b for b in moved.scope.buffers if b is not buffer]
-    return moved.scope.replaced(remaining, moved.before + moved.after)
+    return home.replaced(
+        [b for b in home.buffers if b not in local], [stmt for stmt in home.statements if stmt not in dropped]
+    )
 
 
 def _capacity(count: Expr, facts: Facts) -> Extent:
@@ -82,7 +140,8 @@ def _capacity(count: Expr, facts: Facts) -> Extent:
 
 def _axis_loops(stage: Stage) -> dict[Var, int]:
     """The axis that each of a stage's loops runs over, given that its elements are computed independently."""
-    uses = [access for access in accesses(stage.body) if access.element.buffer is stage.buffer]
+    outputs = stage.outputs
+    uses = [access for access in accesses(stage.body) if access.element.buffer in outputs]
     axis_of: dict[Var, int] = {}
     for access in uses:
         own = {loop.var for loop in access.loops}
@@ -92,7 +151,7 @@ def _axis_loops(stage: Stage) -> dict[Var, int]:
                 raise ScheduleError(problem, hint="use compute_at before splitting or fusing its loops")
     for access in uses:
         loops = [loop for loop in access.loops if loop.var in axis_of]
-        carries = any(ir.written(loop) - {stage.buffer, *ir.allocated(loop)} for loop in loops)
+        carries = any(ir.written(loop) - {*outputs, *ir.allocated(loop)} for loop in loops)
         if carries or len(loops) > stage.buffer.rank:
             raise ScheduleError(f"the elements of {stage.buffer.name} are computed from one another")
     return axis_of

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from baton import scalar
@@ -10,7 +10,16 @@ from baton.base.errors import ScheduleError
 from baton.loops import ir
 from baton.loops.builder import Builder
 from baton.loops.ir import Kernel, Stmt
-from baton.loops.schedule.places import Nest, Scope, Stage, find_loop, guarded, is_nest_level
+from baton.loops.schedule.places import (
+    Nest,
+    Scope,
+    Stage,
+    fills,
+    find_loop,
+    guarded,
+    is_nest_level,
+    statements_of,
+)
 from baton.scalar import Buffer, Expr, Load, Var
 
 
@@ -28,42 +37,34 @@ def cache_read(kernel: Kernel, buffer: Buffer, readers: Sequence[Buffer]) -> tup
     cache = Buffer(f"{buffer.name}_cache", buffer.shape, buffer.dtype)
     redirected = [ir.replace_buffers(stmt, {buffer: cache}) if stmt in reading else stmt for stmt in rest]
     return first.scope.replaced(
-        (*first.scope.buffers, cache), [*first.before, _copy(buffer, cache), *redirected]
+        (*first.scope.buffers, cache), [*first.before, _copy([buffer], [cache]), *redirected]
     ), cache
 
 
-def cache_write(kernel: Kernel, buffer: Buffer) -> tuple[Kernel, Buffer]:
-    stage = Stage.of(kernel, buffer)
-    if not _fills(stage.writers[0], buffer):
-        problem = f"{buffer.name} is not plainly written in full, so copying it back could overwrite the rest"
-        raise ScheduleError(problem, hint="use cache_write before splitting or moving its loops")
-    cache = Buffer(f"{buffer.name}_local", buffer.shape, buffer.dtype)
-    statements = [
-        *stage.before,
-        ir.replace_buffers(stage.body, {buffer: cache}),
-        _copy(cache, buffer),
-        *stage.after,
-    ]
-    return stage.scope.replaced((*stage.scope.buffers, cache), statements), cache
+def cache_write(
+    kernel: Kernel, buffers: Sequence[Buffer], whole: Container[Buffer]
+) -> tuple[Kernel, list[Buffer]]:
+    """`whole` has the buffers that are known to be written in full."""
+    stage = Stage.of(kernel, buffers[0])
+    for buffer in buffers:
+        if Stage.of(kernel, buffer).writers != stage.writers or buffer.shape != stage.buffer.shape:
+            raise ScheduleError(f"{buffer.name} is not computed together with {stage.buffer.name}")
+        if buffer not in whole and not fills(stage.writers[0], buffer):
+            problem = (
+                f"{buffer.name} is not plainly written in full, so copying it back could overwrite the rest"
+            )
+            raise ScheduleError(problem, hint="use cache_write before moving its loops")
+    caches = [Buffer(f"{buffer.name}_local", buffer.shape, buffer.dtype) for buffer in buffers]
+    redirected = ir.replace_buffers(stage.body, dict(zip(buffers, caches, strict=True)))
+    statements = [*stage.before, redirected, _copy(caches, buffers), *stage.after]
+    return stage.scope.replaced((*stage.scope.buffers, *caches), statements), caches
 
 
-def _fills(stmt: Stmt, buffer: Buffer) -> bool:
-    """Whether `stmt` stores to every element of `buffer` without reading it."""
-    nest = Nest.at(stmt)
-    last = nest.body
-    while isinstance(last, ir.Allocate | ir.Block | ir.Let) and last.children:
-        last = last.children[-1]
-    if not isinstance(last, ir.Store) or last.target.buffer is not buffer or buffer in ir.read(stmt):
-        return False
-    loops: dict[Expr, Expr] = {loop.var: loop.extent for loop in nest.loops}
-    covered = [loops.pop(i, None) for i in last.target.indices] == list(map(scalar.as_expr, buffer.shape))
-    return covered and not loops and not nest.guards
-
-
-def _copy(source: Buffer, target: Buffer) -> Stmt:
+def _copy(sources: Sequence[Buffer], targets: Sequence[Buffer]) -> Stmt:
     b = Builder()
-    with b.grid(target.shape) as point:
-        b.store(target[point], source[point])
+    with b.grid(targets[0].shape, [f"ax{axis}" for axis in range(targets[0].rank)]) as point:
+        for source, target in zip(sources, targets, strict=True):
+            b.store(target[point], source[point])
     return b.finish()
 
 
@@ -116,6 +117,9 @@ def rfactor(kernel: Kernel, var: Var, axis: int) -> tuple[Kernel, tuple[Buffer, 
         position = dict(enumerate(first.indices)) | dict(zip(moving, point, strict=True))
         totals = [target.buffer[list(position.values())] for target in fold.targets]
         b.accumulate(totals, cells(point, part), fold.reducer)
-    scope = Scope.around(top)
-    statements = [b.finish() if stmt is top.stmt else stmt for stmt in scope.statements]
-    return scope.replaced(scope.buffers + partials, statements), partials
+    scope, (*factored, final) = Scope.around(top), statements_of(b.finish())
+    at = scope.statements.index(top.stmt)
+    # The totals' initial nest stays beside their last, so that the two can be moved as one stage.
+    start = at - 1 if at and ir.written(scope.statements[at - 1]) == ir.written(fold) else at
+    statements = [*scope.statements[:start], *factored, *scope.statements[start:at], final]
+    return scope.replaced(scope.buffers + partials, [*statements, *scope.statements[at + 1 :]]), partials

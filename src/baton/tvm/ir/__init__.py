@@ -26,3 +26,4 @@ from baton.tvm.ir.type import (
     TypeVar,
 )
 from baton.tvm.tir.expr import PrimExpr
+from baton.tvm.tir.reduction import Range

@@ -2,20 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from baton.base.errors import InputError
+from baton.base.span import here
+from baton.compiler.compiled_kernel import CompiledKernel
 from baton.tvm.runtime.module import Module
 from baton.tvm.runtime.ndarray import NDArray
 
 
 class KernelModule(Module):
-    def __init__(self, kernels: Mapping[str, Any]) -> None:
-        self.kernels, self.entry_name = kernels, next(iter(kernels))
+    def __init__(self, kernels: Sequence[CompiledKernel]) -> None:
+        self._kernels = {kernel.name: kernel for kernel in kernels}
+        self._entry = self._kernels.get("main", kernels[0])
+        self.entry_name = self._entry.name
 
     def functions(self) -> dict[str, Callable[..., Any]]:
-        return {name: _on_arrays(kernel) for name, kernel in self.kernels.items()}
+        return {name: functools.partial(_call, kernel) for name, kernel in self._kernels.items()}
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        # TVM's name for an entry depends on how it was built, so a lone function answers to each.
+        is_entry = name == "__tvm_main__" or (
+            len(self._kernels) == 1 and name in ("main", "default_function")
+        )
+        return super().__getitem__(self.entry_name if is_entry else name)
+
+    @property
+    def entry_func(self) -> Callable[..., Any]:
+        return self[self.entry_name]
+
+    def get_source(self, fmt: str = "") -> str:
+        return self._entry.assembly() if fmt in ("s", "asm") else self._entry.llvm_ir()
+
+    def export_library(self, file_name: str | os.PathLike[str], *_: object, **__: object) -> None:
+        self._entry.save(file_name)
+
+    save = export_library
 
 
-def _on_arrays(kernel: Any) -> Callable[..., None]:
-    return lambda *args: kernel(*(x.data if isinstance(x, NDArray) else x for x in args))
+def _call(kernel: CompiledKernel, *args: Any) -> None:
+    values = [x.data if isinstance(x, NDArray) else getattr(x, "value", x) for x in args]
+    written = [x for param, x in zip(kernel.params, values, strict=False) if param in kernel.written]
+    for position, (param, x) in enumerate(zip(kernel.params, values, strict=False)):
+        # An output may be given as an input too, but Baton's kernels count on it that none is.
+        if isinstance(x, np.ndarray) and param not in kernel.written and any(x is y for y in written):
+            values[position] = x.copy()
+    try:
+        kernel(*values)
+    except InputError as error:
+        error.locate(here())
+        raise

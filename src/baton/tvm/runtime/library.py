@@ -10,12 +10,14 @@ import numpy as np
 
 from baton.base.errors import InputError, did_you_mean
 from baton.base.span import here
+from baton.compiler.compiled_kernel import kernels_of
 from baton.frontends.relay.params import decode_params
 from baton.graph import Module as Graph
 from baton.runtime import archive
 from baton.runtime.model import NativeModel
 from baton.runtime.program import Program
 from baton.tvm.runtime.devices import existing
+from baton.tvm.runtime.kernels import KernelModule
 from baton.tvm.runtime.module import BenchmarkResult, Module, timed
 from baton.tvm.runtime.ndarray import NDArray, empty
 
@@ -142,4 +144,5 @@ def _is_static(shape: tuple[int | str, ...]) -> bool:
 
 
 def load_module(path: str | os.PathLike[str], fmt: str = "") -> Module:
-    return Library(archive.read(path))
+    program = archive.read(path)
+    return Library(program) if program.routines else KernelModule(kernels_of(program))

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from baton import scalar, tensor
 from baton.base.dtype import dtype_of
 from baton.base.errors import ShapeError
+from baton.base.names import Names
 from baton.base.span import here
 from baton.loops import ir
 from baton.tensor.compute import Procedure, define, define_together
+from baton.tensor.gradient import gradient as adjoints
+from baton.tensor.lower import groups
+from baton.tensor.scan import scan as recurrence
 from baton.tvm.runtime.ndarray import dtype_name
 from baton.tvm.te.tensor import Tensor, labels
 from baton.tvm.tir.buffer import Buffer, bind_layouts
@@ -49,6 +54,25 @@ def compute(
     return _labelled(define_together(_names(name, len(bodies)), extents, axes, bodies), name, tag, attrs)
 
 
+def scan(
+    init: Any,
+    update: Any,
+    state_placeholder: Any,
+    inputs: Any = None,
+    name: str = "scan",
+    tag: str = "",
+    attrs: Any = None,
+) -> Any:
+    firsts, updates, states = ([*map(_native_tensor, listed(x))] for x in (init, update, state_placeholder))
+    if not len(firsts) == len(updates) == len(states):
+        raise ShapeError("a scan needs one init and one update for each state", span=here())
+    outputs, homes = recurrence(firsts, updates, states, _names(name, len(states)))
+    results = _labelled(outputs, name, tag, attrs)
+    # An output is noted by its position, or its own label would keep it alive.
+    labels[outputs[0]]["homes"] = {x: outputs.index(y) if y in outputs else y for x, y in homes.items()}
+    return list(results) if len(outputs) > 1 else results
+
+
 def extern(
     shape: Any,
     inputs: Sequence[Tensor],
@@ -77,11 +101,18 @@ def extern(
     body = native_stmt(fcompute(ins, outs))
     body, _, demands = bind_layouts(body, list(zip(ins + outs, read + outputs, strict=True)))
     checks = [ir.Assert(test, f"the buffers declared for {name} need `{test}`") for test in demands]
-    definition = Procedure(tuple(outputs), ir.sequence([*checks, body]))
+    definition = Procedure(tuple(outputs), ir.sequence([*checks, _only_reading(body, read)]))
     for output in outputs:
         output.definition = definition
     results = _labelled(outputs, name, tag, attrs)
     return list(results) if len(outputs) > 1 else results
+
+
+def _only_reading(stmt: ir.Stmt, inputs: Sequence[tensor.Tensor]) -> ir.Stmt:
+    """A call does not say which of its arguments it writes, but an `extern` does."""
+    if isinstance(stmt, ir.Call):
+        return replace(stmt, outputs=stmt.outputs.difference(inputs))
+    return stmt.rebuilt(stmt.exprs, tuple([_only_reading(child, inputs) for child in stmt.children]))
 
 
 def _buffers_for(tensors: Sequence[tensor.Tensor], declared: Any, role: str) -> list[Buffer]:
@@ -91,11 +122,20 @@ def _buffers_for(tensors: Sequence[tensor.Tensor], declared: Any, role: str) -> 
     return buffers
 
 
+def gradient(output: Tensor, inputs: Any, head: Tensor | None = None) -> list[Tensor]:
+    wanted = list(map(_native_tensor, listed(inputs)))
+    seed = None if head is None else _native_tensor(head)
+    return list(map(Tensor, adjoints(_native_tensor(output), wanted, seed)))
+
+
 def create_prim_func(ops: Sequence[Any], index_dtype_override: Any = None) -> PrimFunc:
     kernel = tensor.lower(
         [p if isinstance(p, scalar.Var) else _native_tensor(p) for p in map(native_param, ops)]
     )
-    return PrimFunc.over(kernel, {"global_symbol": "main", "tir.noalias": True})
+    computed = [group[0] for group in groups(p for p in kernel.params if isinstance(p, tensor.Tensor))]
+    names = Names()
+    blocks = {names.fresh(Tensor(x).op.name): x for x in computed if x.definition}
+    return PrimFunc.over(kernel, {"global_symbol": "main", "tir.noalias": True}, blocks)
 
 
 def _native_tensor(value: Any) -> tensor.Tensor:

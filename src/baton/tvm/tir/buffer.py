@@ -12,6 +12,7 @@ from baton.base.errors import ShapeError
 from baton.base.span import here
 from baton.loops import ir
 from baton.scalar import Expr, Load
+from baton.scalar.expr import origins
 from baton.tvm.runtime.ndarray import dtype_name
 from baton.tvm.tir.expr import Var, as_prim, native, native_shape, prim
 from baton.tvm.tir.reduction import listed
@@ -115,6 +116,9 @@ def decl_buffer(
     buffer.strides, buffer.elem_offset = list(map(as_prim, strides or ())), as_prim(elem_offset)
     buffer.data_alignment, buffer.offset_factor = max(data_alignment, 0) or 64, offset_factor or 1
     buffer.buffer_type, buffer._scope = buffer_type, scope or "global"
+    for role, part in [("the offset", buffer.elem_offset), *(("a stride", x) for x in buffer.strides)]:
+        if isinstance(part.expr, scalar.Var) and part.expr in origins:
+            origins[part.expr] = scalar.Site(f"{role} of the buffer {name}", origins[part.expr].origin)
     return buffer
 
 

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -16,11 +17,15 @@ from baton.base.errors import ShapeError
 from baton.base.span import here
 from baton.graph import ANY
 from baton.scalar import Op
+from baton.scalar.expr import origins
 from baton.tvm.error import TVMValueError
 from baton.tvm.runtime.ndarray import dtype_name
 
 truncating_division = ContextVar("truncating_division", default=False)
 """Whether `/` is allowed on integers, as it was under the old spellings."""
+
+made_the_old_way: WeakSet[scalar.Var | scalar.Buffer] = WeakSet()
+"""The variables and tensors with which it is allowed anywhere."""
 
 _INDEX_TYPES = ("int32", "int64")
 
@@ -47,7 +52,7 @@ def applied(how: Op | Callable[..., scalar.Expr], *operands: Any) -> Any:
 def _divide(a: scalar.Expr, b: scalar.Expr) -> scalar.Expr:
     if a.dtype.is_float:
         return scalar.apply(Op.DIV, a, b)
-    if not truncating_division.get():
+    if not truncating_division.get() and not any(x in made_the_old_way for x in a.uses | b.uses):
         hint = "write `//` to round down, or `tir.truncdiv` to round towards zero"
         raise ShapeError("`/` does not say how to round a quotient of integers", span=here(), hint=hint)
     return scalar.apply(Op.TRUNCDIV, a, b)
@@ -163,7 +168,9 @@ class FloatImm(_Literal):
 class Var(PrimExpr):
     def __init__(self, name: str = "tindex", dtype: Any = "int32", span: object = None) -> None:
         self.dtype = dtype_name(dtype)
-        self.expr = scalar.Var(name, index if self.dtype in _INDEX_TYPES else dtype_of(self.dtype))
+        is_index = self.dtype in (*_INDEX_TYPES, "handle")
+        self.expr = scalar.Var(name, index if is_index else dtype_of(self.dtype))
+        origins[self.expr] = scalar.Site("a variable", (made := here()) and made.resolve())
 
     @property
     def name(self) -> str:

@@ -103,13 +103,18 @@ def _fold(how: Reducer, values: Sequence[Expr], axes: Sequence[Any], where: Any,
         test = native_condition(where)
         values = [scalar.select(test, x, neutral) for x, neutral in zip(values, how.identity, strict=True)]
     # Baton's loops start at zero.
-    shifted = {axis.variable: axis.variable + native(axis.dom.min) for axis in axes}
+    shifted = {axis.variable: axis.variable + _position(axis.dom.min.expr) for axis in axes}
     items = tuple([scalar.substitute(value, shifted) for value in values])
     extents = tuple([scalar.substitute(axis.dom.extent.expr, shifted) for axis in axes])
     totals: Sequence[Expr] = [Reduce(how, tuple(shifted), extents, items, part) for part in range(len(items))]
     if init is not None and listed(init):
         totals = how.combined(_like(values, init, "init"), totals)
     return list(map(prim, totals))
+
+
+def _position(start: Expr) -> Expr:
+    is_index = start.dtype.kind == "index"
+    return start if is_index else scalar.checked(start, scalar.LARGEST_EXTENT, "the start of a reduction")
 
 
 def listed(things: Any) -> list[Any]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,7 +21,21 @@ from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix
 from baton.base.dtype import bool_, index, int64, uint64
 from baton.base.node import Steps, each, post_order, trampoline
 from baton.runtime.abi import Status
-from baton.scalar import Buffer, Checked, Const, Expr, Facts, Load, Op, Prim, Sum, Var, normal
+from baton.scalar import (
+    Buffer,
+    Checked,
+    Const,
+    Expr,
+    Facts,
+    Foreign,
+    Load,
+    Op,
+    Prim,
+    Sum,
+    Var,
+    foreign,
+    normal,
+)
 
 _Known = ChainMap[Expr, Value]
 
@@ -75,12 +89,22 @@ class ExpressionWriter:
                 values = list((yield from each(self._value(arg, known) for arg in args)))
                 divides = e.dtype is index and op in (Op.FLOORDIV, Op.FLOORMOD)
                 result = self._divide(e, *values) if divides else primitive(self.code, op, values, e.dtype)
+            case Foreign(_, args):
+                result = self._foreign(e, (yield from each(self._value(arg, known) for arg in args)))
             case Checked(value, limit):
                 result = self._checked(
                     e, (yield self._value(value, known)), (yield self._value(limit, known))
                 )
         known[e] = result
         return result
+
+    def _foreign(self, e: Foreign, values: Sequence[Value]) -> Value:
+        foreign.find(e.name, [e.dtype, *(x.dtype for x in values)])
+        lanes = range(max((x.lanes for x in values), default=1))
+        calls = [
+            self.code.call(type_name(e.dtype), e.name, *(self.code.lane(x, n) for x in values)) for n in lanes
+        ]
+        return self.code.pack([Value(text, e.dtype) for text in calls])
 
     def _sum(self, e: Expr, known: _Known) -> Steps[tuple[Value, int]]:
         """The variable part and the constant. Outer variables come first, so LLVM can hoist their sum."""

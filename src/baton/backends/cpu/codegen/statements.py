@@ -7,11 +7,13 @@ from contextlib import ExitStack, contextmanager
 
 from baton import scalar
 from baton.backends.cpu.codegen.arithmetic import primitive
+from baton.backends.cpu.codegen.calls import write_call
 from baton.backends.cpu.codegen.expressions import ExpressionWriter
 from baton.backends.cpu.codegen.memory import lane_numbers, load, store
 from baton.backends.cpu.codegen.module import Fault, ModuleText
 from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
 from baton.base.dtype import bool_, index
+from baton.base.span import located
 from baton.loops import Kernel, LoopKind, Stmt, ir
 from baton.runtime.abi import ALIGNMENT, Status, Word
 from baton.scalar import Buffer, Op, Var
@@ -84,6 +86,9 @@ class _Writer(ExpressionWriter):
                     )
             case ir.Assert(condition, complaint):
                 self.fail_if(self.negated(self.value(condition)), Fault(complaint, stmt.span, is_index=False))
+            case ir.Call():
+                with located(stmt.span):
+                    write_call(self, stmt)
             case ir.Block(statements):
                 for child in statements:
                     self.write(child)

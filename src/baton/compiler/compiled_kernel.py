@@ -1,0 +1,163 @@
+"""A compiled kernel: how it checks its arguments, and how that is saved beside its code."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from baton import scalar
+from baton.backends.cpu.codegen.module import ModuleText
+from baton.base.dtype import Array, dtype_of, index, int64
+from baton.base.errors import InputError
+from baton.loops import Kernel, ir
+from baton.runtime import archive, jit
+from baton.runtime.arguments import as_array
+from baton.runtime.model import thread_count
+from baton.runtime.program import Program, Signature, TensorSpec
+from baton.runtime.segment import NativeSegment
+from baton.scalar import Buffer, Var
+from baton.scalar.parser import DTYPES, parse_extent
+from baton.scalar.printer import Printer
+from baton.tensor import show
+
+_Numbers = dict[Var | Buffer, Any]
+"""An environment for `scalar.evaluate`. Only variables are in it."""
+
+
+def signature_of(kernel: Kernel, segment: int) -> Signature:
+    """Its inputs are the parameters, and its outputs those written. `params` has the variables and `assumes`."""
+    printer, written = Printer(), ir.written(kernel.body)
+    specs = {
+        p: TensorSpec(printer.name(p), spec_of(p).dtype, tuple(map(printer.expr, getattr(p, "shape", ()))))
+        for p in kernel.params
+    }
+    variables = tuple([(printer.name(var), var.dtype.name, var.signed) for var in kernel.scalars])
+    outputs = tuple([spec for param, spec in specs.items() if param in written])
+    details = variables, tuple(map(printer.expr, kernel.assumes))
+    return Signature(segment, (kernel.name,), tuple(specs.values()), outputs, details)
+
+
+def _interface(signature: Signature) -> Kernel:
+    """The inverse of `signature_of`, but for the body."""
+    described, assumes = signature.params
+    variables = {name: Var(name, DTYPES[dtype], signed=signed) for name, dtype, signed in described}
+
+    def parsed(texts: Any) -> tuple[scalar.Expr, ...]:
+        return tuple([parse_extent(text, variables.__getitem__) for text in texts])
+
+    params = [
+        variables[x.name] if x.name in variables else Buffer(x.name, parsed(x.shape), dtype_of(x.dtype))
+        for x in signature.inputs
+    ]
+    return Kernel(signature.names[0], tuple(params), ir.NOTHING, parsed(assumes))
+
+
+def kernels_of(
+    program: Program, threads: int | None = None, text: ModuleText | None = None
+) -> list[CompiledKernel]:
+    return [CompiledKernel(program, entry, thread_count(threads), text) for entry in program.entries]
+
+
+class CompiledKernel:
+    """Call it with an array or a number for each of `params`. It writes its results in place."""
+
+    def __init__(self, program: Program, signature: Signature, threads: int, text: ModuleText | None) -> None:
+        self._program, self._threads, self._text = program, threads, text
+        self._segment, self._interface = program.segments[signature.routine], _interface(signature)
+        self.name, self.params, self._scalars = (
+            self._interface.name,
+            self._interface.params,
+            self._interface.scalars,
+        )
+        self.written = {
+            param for param in self.params if any(param.name == x.name for x in signature.outputs)
+        }
+
+    @functools.cached_property
+    def _native(self) -> NativeSegment:
+        """Code is loaded at its first call, so that a kernel for another CPU can still be saved."""
+        jit.require_runnable(code := self._program.code)
+        return NativeSegment(self._segment, jit.link(code.object, [self._segment.entry]), (), self._threads)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it, and the kernels that were compiled with it, to one file."""
+        archive.write(self._program, path)
+
+    def llvm_ir(self) -> str:
+        """Empty for a kernel that was loaded from a file, as is `assembly`."""
+        return str(self._text or "")
+
+    def assembly(self) -> str:
+        return self._text.assembly() if self._text else ""
+
+    def __repr__(self) -> str:
+        return f"<CompiledKernel {self.name}({', '.join(map(repr, self.params))})>"
+
+    def __call__(self, *arguments: Any) -> None:
+        name, params = self.name, self.params
+        if len(arguments) != len(params):
+            listed = ", ".join(param.name for param in params)
+            raise InputError(f"{name} takes {len(params)} arguments ({listed}), but got {len(arguments)}")
+        given = list(zip(params, arguments, strict=True))
+        arrays = {p: self._array(p, value) for p, value in given if isinstance(p, Buffer)}
+        numbers: _Numbers = {p: _number(p, value) for p, value in given if isinstance(p, Var)}
+        _bind_extents(arrays, numbers)
+        for condition in self._interface.assumes:
+            if not scalar.evaluate(condition, numbers):
+                raise InputError(f"{name} assumes `{condition}`{_values(numbers, condition)}")
+        for a, b in itertools.combinations(arrays, 2):
+            if not self.written.isdisjoint((a, b)) and np.may_share_memory(arrays[a], arrays[b]):
+                problem = f"{a.name!r} and {b.name!r} overlap, and {name} writes to one of them"
+                raise InputError(problem, hint="pass a copy")
+        self._native([*arrays.values(), *(np.array(numbers[v], spec_of(v).dtype) for v in self._scalars)])
+
+    def _array(self, buffer: Buffer, value: Any) -> Array:
+        array = as_array(spec_of(buffer), value)
+        is_callers = isinstance(value, np.ndarray) and (not array.size or np.may_share_memory(array, value))
+        if buffer in self.written and not (is_callers and array.flags.writeable):
+            raise InputError(f"{buffer.name!r} is written, so it must be a contiguous, writable NumPy array")
+        return array
+
+
+def spec_of(param: Buffer | Var) -> TensorSpec:
+    dtype = int64 if param.dtype is index else param.dtype
+    return TensorSpec(param.name, dtype.numpy, ("?",) * param.rank if isinstance(param, Buffer) else ())
+
+
+def _number(var: Var, value: Any) -> Any:
+    array = as_array(spec_of(var), value)
+    if array.shape:
+        raise InputError(f"{var.name!r} must be a number, not an array of shape {list(array.shape)}")
+    return int(array) if var.dtype is index else array[()]
+
+
+def _bind_extents(arrays: Mapping[Buffer, Array], numbers: _Numbers) -> None:
+    """Give each symbol the first extent that it stands for, and check every shape by those."""
+    for buffer, array in arrays.items():
+        if array.ndim != buffer.rank:
+            raise InputError(
+                f"{buffer.name!r} must have shape {show(buffer.shape)}, but has {show(array.shape)}"
+            )
+        for extent, actual in zip(buffer.shape, array.shape, strict=True):
+            if isinstance(extent, Var):
+                numbers.setdefault(extent, actual)
+    for var, n in numbers.items():
+        if isinstance(var, Var) and var.dtype is index:
+            # The proofs about indices rest on this range.
+            lowest = 1 - scalar.LARGEST_EXTENT if var.signed else 0
+            if not lowest <= n < scalar.LARGEST_EXTENT:
+                raise InputError(f"{var.name} is {n}, outside [{lowest}, {scalar.LARGEST_EXTENT})")
+    for buffer, array in arrays.items():
+        if array.shape != tuple([scalar.evaluate(extent, numbers) for extent in buffer.shape]):
+            wanted = show(buffer.shape) + _values(numbers, *buffer.shape)
+            raise InputError(f"{buffer.name!r} has shape {show(array.shape)}, but must have {wanted}")
+
+
+def _values(numbers: _Numbers, *exprs: scalar.Extent) -> str:
+    values = [f"{var.name} is {numbers[var]}" for var in scalar.variables(*exprs)]
+    return f", where {' and '.join(values)}" if values else ""

@@ -1,0 +1,86 @@
+"""How compiled code calls Python.
+
+It calls `int32_t baton_call_python(int64_t *call, int64_t number, int64_t *words)`. The words hold each
+number, and for each array its address and then its extents. The numbers mean something in this process only.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from baton.base.dtype import Array
+from baton.runtime.abi import Status
+
+SYMBOL = "baton_call_python"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    dtype: np.dtype[np.generic]
+    rank: int | None
+    """None for a number."""
+    is_written: bool
+
+
+_registered: list[tuple[Callable[..., object], tuple[Parameter, ...]]] = []
+_registering = threading.Lock()
+_raised: dict[int, BaseException] = {}
+"""By the address of the call block, since the function may have run on any thread."""
+
+
+def register(function: Callable[..., object], parameters: tuple[Parameter, ...]) -> int:
+    with _registering:
+        if (function, parameters) not in _registered:
+            _registered.append((function, parameters))
+        return _registered.index((function, parameters))
+
+
+def is_used_by(object_code: bytes) -> bool:
+    return SYMBOL.encode() in object_code
+
+
+def raised_in(call: int) -> BaseException:
+    return _raised.pop(call)
+
+
+def _view(address: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memory, dtype).reshape(shape)
+
+
+def _run(number: int, words: int) -> None:
+    function, parameters = _registered[number]
+    views = []
+    for parameter in parameters:
+        if parameter.rank is None:
+            views.append(_view(words, parameter.dtype, ()))
+        else:
+            address, *shape = _view(words, np.dtype(np.int64), (parameter.rank + 1,)).tolist()
+            views.append(_view(address, parameter.dtype, tuple([max(n, 0) for n in shape])))
+        words += 8 * (1 + (parameter.rank or 0))
+    # The function gets copies, since it may keep an array for longer than the kernel's memory lasts.
+    values = [x.item() if p.rank is None else x.copy() for p, x in zip(parameters, views, strict=True)]
+    function(*values)
+    for parameter, view, value in zip(parameters, views, values, strict=True):
+        if parameter.is_written:
+            view[...] = value
+
+
+@ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+def _call_python(call: int, number: int, words: int) -> int:
+    try:
+        _run(number, words)
+    except BaseException as error:  # It cannot unwind through native code, so the caller raises it again.
+        _raised[call] = error
+        return Status.CALLBACK_RAISED
+    return Status.OK
+
+
+ADDRESS = ctypes.cast(_call_python, ctypes.c_void_p).value
