@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from baton.base.errors import FormatError
+from baton.base.errors import FormatError, UnsupportedError
 from baton.graph import Function, Module
 from baton.graph.inference import infer_types
 from baton.passes.fix_shapes import fix_shapes
@@ -25,15 +26,28 @@ def module_of(model: Any, shapes: Mapping[str, Sequence[int]] | None = None) -> 
     if isinstance(model, Module):
         model = infer_types(model)
         return infer_types(model.with_function("main", fix_shapes(model.main, shapes))) if shapes else model
+    if type(model).__name__ == "ExportedProgram" or (
+        isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".pt2"
+    ):
+        return _from_pytorch(model, shapes)
     if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() not in (".onnx", ".onnxtxt"):
         hint = "open a saved model with `baton.load`" if Path(model).suffix == ".baton" else None
         raise FormatError(
-            f"cannot tell what {model} is: its name must end in .onnx, .onnxtxt or .relay", hint=hint
+            f"cannot tell what {model} is: its name must end in .onnx, .onnxtxt, .pt2 or .relay", hint=hint
         )
     if isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto":
         from baton.frontends.onnx import import_model
 
         return import_model(model, shapes)
-    raise FormatError(
-        f"cannot compile a {type(model).__name__}", hint="pass a path, an onnx.ModelProto or a graph module"
-    )
+    hint = "pass a path, an onnx.ModelProto, a torch.export.ExportedProgram or a graph module"
+    if hasattr(model, "state_dict"):
+        hint = "pass `torch.export.export(model, inputs)`, or call `torch.compile(model, backend='baton')`"
+    raise FormatError(f"cannot compile a {type(model).__name__}", hint=hint)
+
+
+def _from_pytorch(program: Any, shapes: Mapping[str, Sequence[int]] | None) -> Module:
+    if importlib.util.find_spec("torch") is None:
+        raise UnsupportedError(f"reading {program} needs PyTorch", hint="pip install 'baton-compiler[torch]'")
+    from baton.frontends.torch import import_program
+
+    return import_program(program, shapes)

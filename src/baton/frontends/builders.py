@@ -51,3 +51,12 @@ def provided(x: Node, condition: Expr | bool, complaint: str) -> Node:
 
 def simplest(extent: Extent) -> Extent:
     return extent if isinstance(extent, int) else scalar.as_extent(scalar.simplify(extent))
+
+
+def matrix_product(a: Node, b: Node) -> Node:
+    """A vector is a row on the left and a column on the right, and the result lacks that axis."""
+    product = ops.matmul(
+        reshape(a, (1, *a.shape)) if a.rank == 1 else a, reshape(b, (*b.shape, 1)) if b.rank == 1 else b
+    )
+    *batch, rows, columns = product.shape
+    return reshape(product, [*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)])

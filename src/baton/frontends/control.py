@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from baton import graph
-from baton.base.dtype import DType
+from baton import graph, ops
+from baton.base.dtype import DType, int64
 from baton.base.errors import FormatError, UnsupportedError
 from baton.frontends.bindings import Bindings, Region
+from baton.frontends.builders import reshape, zeros
 from baton.graph import (
+    ANY,
     Apply,
     Call,
     Function,
@@ -25,6 +27,8 @@ from baton.graph import (
 )
 from baton.graph.containers import SequenceType, common_type, sequence_type
 from baton.ops import containers
+from baton.scalar import Extent
+from baton.tensor import axis_of
 
 
 def sequence_of(tensors: Sequence[Node], dtype: DType) -> Node:
@@ -96,6 +100,33 @@ def repeat(
     first = [*state, *(sequence_of([], t.dtype) for t in elements)]
     finals = graph.items(_after(invariants, _loop(params, first, following, region)))
     return finals[:count], list(map(Collected, finals[count:], elements))
+
+
+def count_to(
+    bindings: Bindings,
+    count: Node,
+    state: Sequence[Node],
+    body: Callable[..., Sequence[Node]],
+    reads: Sequence[Node],
+) -> tuple[list[Node], list[Collected]]:
+    """`for i in range(count): state = body(i, *state)`."""
+
+    def step(_: Node, i: Node, *state: Node) -> list[Node]:
+        return [ops.less(following := ops.add(i, 1), count), following, *body(i, *state)]
+
+    start, invariants = graph.constant(0, int64), [count, *reads]
+    last, collected = repeat(bindings, [ops.less(start, count), start, *state], step, invariants)
+    return last[2:], collected
+
+
+def stacked(bindings: Bindings, collected: Collected, count: Extent, axis: int = 0) -> Node:
+    """`count` is the number of iterations, or `ANY`."""
+    shape, dtype = list(collected.element.shape), collected.element.dtype
+    shape.insert(axis := axis_of(axis, len(shape) + 1), count)
+    nothing = [0 if n is ANY or i == axis else n for i, n in enumerate(shape)]
+    if_empty = zeros(nothing, dtype)
+    found = bindings.named(containers.sequence_join(collected.sequence, if_empty, axis=axis, new_axis=True))
+    return reshape(found, [actual if n is ANY else n for n, actual in zip(shape, found.shape, strict=True)])
 
 
 def _loop(params: Sequence[Var], first: Sequence[Node], following: Sequence[Node], region: Region) -> Node:

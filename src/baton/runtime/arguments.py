@@ -11,6 +11,7 @@ import numpy as np
 from baton.base.dtype import Array
 from baton.base.errors import InputError, did_you_mean
 from baton.runtime.containers import TensorList
+from baton.runtime.dlpack import shared_array
 from baton.runtime.program import ANY_SHAPE, TensorSpec
 
 
@@ -76,8 +77,9 @@ def as_array(spec: TensorSpec, value: Any) -> Array:
 
 def _converted(spec: TensorSpec, value: Any) -> Array:
     try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
+        is_foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+        array = shared_array(value) if is_foreign else np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise InputError(f"the input {spec.name!r} is not an array: {error}") from None
     if array.dtype.kind in "OUS":
         raise InputError(

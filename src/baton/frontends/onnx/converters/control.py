@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from baton import ops, scalar
 from baton.base.dtype import int64
 from baton.base.errors import FormatError, ShapeError, UnsupportedError
-from baton.frontends.builders import provided, reshape, simplest, zeros
-from baton.frontends.control import Collected, branch, repeat, sequence_of
+from baton.frontends.builders import provided, reshape, simplest
+from baton.frontends.control import Collected, branch, count_to, repeat, sequence_of, stacked
 from baton.frontends.onnx.converters.common import require_length
 from baton.frontends.onnx.converters.sequences import elements_of, length_of
 from baton.frontends.onnx.known import Unknown
@@ -70,7 +70,7 @@ def loop(node: Operation) -> list[Node]:
         count = ANY
     else:
         count = simplest(scalar.maximum(count, 0))
-    return _outputs(node, [*state[2:], *(_stacked(node, each, count) for each in collected)])
+    return _outputs(node, [*state[2:], *(stacked(node.bindings, each, count) for each in collected)])
 
 
 @converts("Scan")
@@ -88,7 +88,7 @@ def scan(node: Operation) -> list[Node]:
     state, collected = _scan(node, extent_as_value(length, int64), state, inputs, axes, backwards)
     axes, backwards = (_each(node, f"scan_output_{name}", len(collected)) for name in ("axes", "directions"))
     for each, axis, is_backwards in zip(collected, axes, backwards, strict=True):
-        output = _stacked(node, each, length, axis)
+        output = stacked(node.bindings, each, length, axis)
         state.append(ops.flip(output, axes=(axis,)) if is_backwards else output)
     return _outputs(node, state)
 
@@ -126,13 +126,13 @@ def _scan_batch(node: Operation, state: Sequence[Node], inputs: Sequence[Node]) 
         length = as_dtype(ops.take(lengths, i, axis=0), int64) if lengths else extent_as_value(steps, int64)
         last, collected = _scan(node, length, first, rows, [0] * len(rows), backwards)
         for each in collected:
-            output = _stacked(node, each, ANY if lengths else steps)
+            output = stacked(node.bindings, each, ANY if lengths else steps)
             padding = [(0, steps - output.shape[0]), *[(0, 0)] * (output.rank - 1)]
             last.append(ops.pad(output, 0, padding=padding) if lengths else output)
         return last
 
     collected = _count_to(node, extent_as_value(batch, int64), [], item, batched)[1]
-    return [_stacked(node, each, batch) for each in collected]
+    return [stacked(node.bindings, each, batch) for each in collected]
 
 
 @converts("SequenceMap")
@@ -164,26 +164,7 @@ def _count_to(
     body: Callable[..., Sequence[Node]],
     reads: Sequence[Node],
 ) -> tuple[list[Node], list[Collected]]:
-    """`for i in range(count): state = body(i, *state)`."""
-
-    def step(_: Node, i: Node, *state: Node) -> list[Node]:
-        return [ops.less(following := ops.add(i, 1), count), following, *body(i, *state)]
-
-    start, invariants = constant(0, int64), [count, *reads, *node.attrs["body"].captured.values()]
-    last, collected = repeat(node.bindings, [ops.less(start, count), start, *state], step, invariants)
-    return last[2:], collected
-
-
-def _stacked(node: Operation, collected: Collected, count: Extent, axis: int = 0) -> Node:
-    """`count` is the number of iterations, or `ANY`."""
-    shape, dtype = list(collected.element.shape), collected.element.dtype
-    shape.insert(axis := axis_of(axis, len(shape) + 1), count)
-    nothing = [0 if n is ANY or i == axis else n for i, n in enumerate(shape)]
-    if_empty = zeros(nothing, dtype)
-    found = node.bindings.named(
-        containers.sequence_join(collected.sequence, if_empty, axis=axis, new_axis=True)
-    )
-    return reshape(found, [actual if n is ANY else n for n, actual in zip(shape, found.shape, strict=True)])
+    return count_to(node.bindings, count, state, body, [*reads, *node.attrs["body"].captured.values()])
 
 
 def _common_extent(tensors: Sequence[Node], axes: Sequence[int]) -> Extent:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from baton import ops, scalar
 from baton.base.errors import UnsupportedError
-from baton.frontends.builders import reshape
+from baton.frontends.builders import matrix_product, reshape
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node
@@ -14,13 +14,7 @@ from baton.tensor import dims
 
 @converts("MatMul")
 def matmul(node: Operation) -> Node:
-    """A vector is a row on the left and a column on the right, and the result lacks that axis."""
-    a, b = node[0], node[1]
-    product = ops.matmul(
-        reshape(a, (1, *a.shape)) if a.rank == 1 else a, reshape(b, (*b.shape, 1)) if b.rank == 1 else b
-    )
-    *batch, rows, columns = product.shape
-    return reshape(product, [*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)])
+    return matrix_product(node[0], node[1])
 
 
 @converts("Gemm")

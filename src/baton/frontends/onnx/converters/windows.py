@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from baton import ops, scalar
 from baton.base.dtype import int64
@@ -12,6 +11,7 @@ from baton.frontends.builders import as_float, flattened, per_channel, reshape, 
 from baton.frontends.onnx.converters.common import explicit_padding, require_length
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
+from baton.frontends.windows import first_greatest, rounding_up
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype
 from baton.ops.windows import Padding, Window
@@ -107,23 +107,12 @@ def max_pool(node: Operation) -> list[Node]:
     if node.output_count == 1:
         return [result]
     numbers = reshape(ops.iota(extent=scalar.volume(x.shape), dtype=int64), x.shape)
-    values, greatest = _taps(x, window, 0), ops.unsqueeze(result, axes=range(x.rank, 2 * x.rank - 2))
-    is_greatest = ops.bitwise_or(ops.equal(values, greatest), ops.not_equal(values, values))
-    candidates = ops.where(is_greatest, _taps(numbers, window, int64.highest), int64.highest)
-    first: Node = ops.reduce_min(candidates, axes=range(x.rank, candidates.rank))
+    first = first_greatest(x, result, numbers, window)
     if node.choice("storage_order", 0, 1):
         order = (0, 1, *range(x.rank - 1, 1, -1))
         by_columns = ops.transpose(reshape(numbers, [x.shape[axis] for axis in order]), axes=order)
         first = ops.take(flattened(by_columns), first, axis=0)
     return [result, first]
-
-
-def _taps(x: Node, window: Window, fill: float) -> Node:
-    """What each window reads: [n, c, *windows, *taps]."""
-    padded = ops.pad(x, fill, padding=[(0, 0), (0, 0), *window.padding])
-    spans = ops.sliding_window(padded, axes=range(2, x.rank), sizes=window.reach, strides=window.strides)
-    sizes, steps = (*spans.shape[: x.rank], *window.size), (*[1] * x.rank, *window.dilation)
-    return ops.slice_(spans, starts=[0] * spans.rank, sizes=sizes, steps=steps)
 
 
 @converts("AveragePool")
@@ -198,7 +187,4 @@ def _pool_window(node: Operation) -> Window:
     window = _window(node, node.attrs["kernel_shape"])
     if not node.attrs.get("ceil_mode") or node.attrs["auto_pad"] != "NOTSET":
         return window
-    # Another `stride - 1` rounds the number of windows up, but none may start in the padding.
-    axes = zip(window.padding, window.strides, window.reach, strict=True)
-    padding = [(before, min(int(after) + step - 1, int(reach) - 1)) for (before, after), step, reach in axes]
-    return replace(window, padding=tuple(padding))
+    return rounding_up(window)

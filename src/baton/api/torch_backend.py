@@ -1,0 +1,23 @@
+"""`torch.compile(model, backend="baton")`. PyTorch finds this through the package's entry point."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from baton.api.compile import compile
+from baton.base.errors import BatonError
+
+
+def backend(
+    module: Any, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Callable[..., Any]:
+    """`options` are those of `baton.compile`. PyTorch's `mode` makes no difference."""
+    from baton.frontends.torch.dynamo import compile_graph
+
+    known = [name for name in inspect.signature(compile).parameters if name not in ("model", "shapes")]
+    for name in set(options or ()).difference(known):
+        raise BatonError(f"the backend 'baton' has no option {name!r}", hint=f"it has {', '.join(known)}")
+    return compile_graph(module, examples, functools.partial(compile, **(options or {})))

@@ -1,0 +1,141 @@
+"""Reading at positions that tensors hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from baton import graph, ops
+from baton.base.dtype import bool_, int64, uint8
+from baton.frontends.builders import (
+    flattened,
+    item,
+    reshape,
+    zeros,
+)
+from baton.frontends.torch.operation import (
+    Operation,
+    converts,
+    filled,
+    tensor,
+    with_an_axis,
+)
+from baton.graph import Node
+from baton.ops.elementwise import as_dtype
+from baton.ops.masks import positions
+from baton.ops.shape import of_shape
+from baton.scalar import Extent
+from baton.tensor.broadcast import broadcast_shapes
+
+
+def without_negatives(indices: Node) -> Node:
+    """Most of PyTorch's operators refuse what Baton's would count from the end, so put that out of range."""
+    indices = as_dtype(indices, int64)
+    return ops.where(ops.less(indices, 0), int64.lowest, indices)
+
+
+@converts("embedding")
+def embedding(call: Operation, table: Node, indices: Node, *_: Any) -> Node:
+    return ops.take(table, without_negatives(indices), axis=0)
+
+
+@converts("index_select")
+def index_select(call: Operation, x: Node, axis: int, indices: Node) -> Node:
+    return ops.take(with_an_axis(x), without_negatives(indices), axis=axis)
+
+
+@converts("gather")
+def gather(call: Operation, x: Node, axis: int, indices: Node) -> Node:
+    if 0 in indices.shape:
+        return zeros(call.shape, x.dtype)
+    return ops.take_along(with_an_axis(x), without_negatives(with_an_axis(indices)), axis=axis)
+
+
+@converts("nonzero")
+def nonzero(call: Operation, x: Node) -> Node:
+    return ops.nonzero(x)
+
+
+@converts("nonzero_static")
+def nonzero_static(call: Operation, x: Node, size: Extent, fill_value: int) -> Node:
+    found = ops.first_nonzero(x, count=size)
+    return ops.where(ops.less(found, 0), fill_value, found)
+
+
+@dataclass(frozen=True)
+class AdvancedIndex:
+    """NumPy's indexing by tensors, as `gather_nd` of a transposed operand."""
+
+    order: list[int]
+    """The indexed axes, and then the others."""
+    coordinates: Node
+    place: int
+    """Where the axes of the indices go among the others: first, unless the indexed axes are adjacent."""
+
+    @staticmethod
+    def of(call: Operation, x: Node, indices: Sequence[Node | None]) -> AdvancedIndex:
+        by_axis: list[Node | None] = []
+        for index in indices:
+            if index is not None and index.dtype in (bool_, uint8):
+                mask = of_shape(index, x.shape[len(by_axis) :][: index.rank], "the mask")
+                found = call.named(ops.nonzero(mask))
+                by_axis += [item(found, k, axis=1) for k in range(index.rank)]
+            else:
+                by_axis.append(index)
+        given = {axis: index for axis, index in enumerate(by_axis) if index is not None}
+        shape = broadcast_shapes(*(index.shape for index in given.values()))
+        columns = [reshape(filled(index, shape, int64), (*shape, 1)) for index in given.values()]
+        coordinates = ops.concatenate(*columns, axis=-1) if len(columns) > 1 else columns[0]
+        place = min(given) if max(given) - min(given) < len(given) else 0
+        return AdvancedIndex([*given, *(a for a in range(x.rank) if a not in given)], coordinates, place)
+
+    def result_order(self) -> list[int]:
+        """The axes of what `gather_nd` gives, in the order in which PyTorch has them."""
+        own = self.coordinates.rank - 1
+        others = range(own, own + len(self.order) - int(self.coordinates.shape[-1]))
+        return [*others[: self.place], *range(own), *others[self.place :]]
+
+
+@converts("index.Tensor")
+def index(call: Operation, x: Node, indices: Sequence[Node | None]) -> Node:
+    how = AdvancedIndex.of(call, x, indices)
+    if how.coordinates.shape[-1] == 1:
+        return ops.take(x, reshape(how.coordinates, how.coordinates.shape[:-1]), axis=how.place)
+    return ops.transpose(
+        ops.gather_nd(ops.transpose(x, axes=how.order), how.coordinates), axes=how.result_order()
+    )
+
+
+@converts("searchsorted", "bucketize")
+def searchsorted(
+    call: Operation, a: Any, b: Any, right: bool, side: str | None = None, sorter: Node | None = None
+) -> Node:
+    table, values = (
+        tensor(x, call.common_dtype()) for x in ((a, b) if call.name == "searchsorted" else (b, a))
+    )
+    table = table if sorter is None else ops.take_along(table, sorter, axis=-1)
+    return ops.searchsorted(table, values, right=right or side == "right")
+
+
+@converts("_unique2")
+def unique(call: Operation, x: Node, *_: Any) -> list[Node]:
+    distinct, _firsts, groups, counts = graph.items(call.named(ops.unique(flattened(x))))
+    results = zip([distinct, groups, counts], call.node.meta["val"], strict=True)
+    return [zeros((0,), y.dtype) if _is_left_out(traced) else y for y, traced in results]
+
+
+def _is_left_out(traced: torch.Tensor) -> bool:
+    return any(isinstance(n, int) and n == 0 for n in traced.shape)
+
+
+@converts("repeat_interleave.Tensor")
+def repeat_interleave(call: Operation, repeats: Node) -> Node:
+    repeats = as_dtype(repeats, int64)
+    if call.context.symbols.knows(call.result.shape[0]):
+        total = call.shape
+    else:
+        total = call.context.bindings.read(ops.reduce_sum(repeats, axes=(0,), keepdims=True))
+    return ops.searchsorted(ops.cumulative_sum(repeats, axis=0), positions(total[0]), right=True)

@@ -1,0 +1,105 @@
+"""Matrix products and attention."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from baton import ops
+from baton.base.dtype import bool_, int64
+from baton.base.errors import UnsupportedError
+from baton.frontends.builders import (
+    as_matrix,
+    matrix_product,
+    reshape,
+)
+from baton.frontends.torch.converters.elementwise import times
+from baton.frontends.torch.operation import (
+    Operand,
+    Operation,
+    converts,
+    filled,
+    tensor,
+)
+from baton.graph import Node
+from baton.ops.elementwise import as_dtype
+from baton.ops.masks import positions
+from baton.scalar import Extent
+
+
+@converts("mm.default", "bmm.default", "matmul")
+def matmul(call: Operation, a: Node, b: Node) -> Node:
+    return matrix_product(as_dtype(a, call.dtype), as_dtype(b, call.dtype))
+
+
+@converts("addmm.default")
+def addmm(call: Operation, bias: Node, a: Node, b: Node, beta: Operand, alpha: Operand) -> Node:
+    product = times(ops.matmul(a, b), alpha)
+    return product if beta == 0 else ops.add(product, times(bias, beta))
+
+
+@converts("linear")
+def linear(call: Operation, x: Node, w: Node, bias: Node | None) -> Node:
+    x, w = as_dtype(x, call.dtype), as_dtype(w, call.dtype)
+    product = matrix_product(x, w) if w.rank == 1 else ops.dense(x if x.rank > 1 else as_matrix(x, 0), w)
+    return product if bias is None else ops.add(product, as_dtype(bias, call.dtype))
+
+
+@converts("_grouped_mm", "transformers::grouped_mm_fallback")
+def grouped_mm(call: Operation, x: Node, w: Node, ends: Node | None = None, *_: Any) -> Node:
+    """Each run of rows by its own matrix. Every row meets every matrix, and then picks its own product."""
+    if ends is None:
+        return ops.matmul(x, w)
+    if (x.rank, w.rank) != (2, 3):
+        raise UnsupportedError("Baton supports a grouped product only of runs of rows by a stack of matrices")
+    groups = ops.searchsorted(as_dtype(ends, int64), positions(x.shape[0]), right=True)
+    products = ops.pad(ops.matmul(x, w), 0, padding=[(0, 1), (0, 0), (0, 0)])
+    return ops.take_along(
+        products, filled(reshape(groups, (1, x.shape[0], 1)), [1, *call.shape], int64), axis=0
+    )
+
+
+@converts("scaled_dot_product_attention")
+def attention(
+    call: Operation,
+    query: Node,
+    key: Node,
+    value: Node,
+    mask: Node | None,
+    dropout: float,
+    is_causal: bool,
+    scale: Operand | None,
+    enable_gqa: bool,
+) -> Node:
+    if dropout:
+        raise UnsupportedError("Baton does not support attention with dropout", hint="call `.eval()` first")
+    query, key, value = call.wide(query, key, value)
+    if enable_gqa:
+        key, value = (_with_heads(x, query.shape[-3]) for x in (key, value))
+    if scale is None:
+        width = query.shape[-1]
+        scale = (
+            1 / math.sqrt(max(width, 1)) if isinstance(width, int) else ops.rsqrt(tensor(width, query.dtype))
+        )
+    scores = ops.matmul(query, ops.transpose(key, axes=(*range(key.rank - 2), -1, -2)))
+    scores = times(scores, scale)
+    if is_causal:
+        scores = ops.where(
+            ops.less_equal(positions(key.shape[-2]), positions(query.shape[-2], 1)), scores, -math.inf
+        )
+    if mask is None:
+        return ops.matmul(ops.softmax(scores, axis=-1), value)
+    bias = (
+        ops.where(mask, tensor(0, scores.dtype), -math.inf)
+        if mask.dtype is bool_
+        else as_dtype(mask, scores.dtype)
+    )
+    mixed = ops.matmul(ops.softmax(ops.add(scores, bias), axis=-1), value)
+    # A query that may see no key gives zeros.
+    return ops.where(ops.equal(ops.reduce_max(bias, axes=(-1,), keepdims=True), -math.inf), 0, mixed)
+
+
+def _with_heads(x: Node, heads: Extent) -> Node:
+    *batch, groups, length, width = x.shape
+    repeated = filled(ops.unsqueeze(x, axes=(-3,)), (*batch, groups, heads // groups, length, width), x.dtype)
+    return reshape(repeated, (*batch, heads, length, width))

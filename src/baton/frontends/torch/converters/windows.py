@@ -1,0 +1,119 @@
+"""Convolution and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from baton import ops, scalar
+from baton.base.dtype import int64
+from baton.frontends.builders import (
+    per_channel,
+    reshape,
+)
+from baton.frontends.torch.operation import (
+    Operation,
+    converts,
+    filled,
+)
+from baton.frontends.windows import first_greatest, folded, rounding_up
+from baton.graph import Node
+from baton.ops.elementwise import as_dtype
+from baton.ops.masks import positions
+from baton.ops.windows import Window
+from baton.scalar import Extent
+
+
+def _each(values: Sequence[Any], count: int) -> list[Any]:
+    """One entry stands for every axis."""
+    return list(values) * (count if len(values) == 1 else 1)
+
+
+def _window(count: int, size: Any, strides: Any, padding: Any, dilation: Any = (1,)) -> Window:
+    pairs = tuple([(n, n) for n in _each(padding, count)])
+    return Window.of(_each(size, count), _each(strides or size, count), pairs, _each(dilation, count))
+
+
+def _batched(x: Node, count: int) -> Node:
+    """An image of `count` axes may come without the axis of its batch."""
+    return reshape(x, (1, *x.shape)) if x.rank == count + 1 else x
+
+
+def _axis_count(call: Operation) -> int:
+    return next(n for n in (1, 2, 3) if f"{n}d" in call.name)
+
+
+@converts("convolution", "_convolution")
+def convolution(
+    call: Operation,
+    x: Node,
+    w: Node,
+    bias: Node | None,
+    strides: Sequence[int],
+    padding: Sequence[Extent],
+    dilation: Sequence[int],
+    is_transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+    *_: bool,
+) -> Node:
+    window = _window(w.rank - 2, w.shape[2:], strides, padding, dilation)
+    attrs = {
+        "strides": window.strides,
+        "padding": window.padding,
+        "dilation": window.dilation,
+        "groups": groups,
+    }
+    if is_transposed:
+        y = ops.conv_transpose(x, w, **attrs, output_padding=_each(output_padding, w.rank - 2))
+    else:
+        y = ops.conv(x, w, **attrs)
+    return y if bias is None else ops.add(y, per_channel(as_dtype(bias, y.dtype), y.rank))
+
+
+@converts("max_pool2d_with_indices", "max_pool3d_with_indices")
+def max_pool(call: Operation, x: Node, *geometry: Any) -> list[Node]:
+    count = _axis_count(call)
+    x, window = _batched(x, count), _window(count, *geometry[:-1])
+    window = rounding_up(window) if geometry[-1] else window
+    greatest = ops.max_pool(x, **vars(window))
+    if all(user.args[1] == 0 for user in call.node.users):
+        return [greatest]
+    numbers = filled(reshape(positions(scalar.volume(x.shape[2:])), x.shape[2:]), x.shape, int64)
+    return [greatest, first_greatest(x, greatest, numbers, window)]
+
+
+@converts("avg_pool2d", "avg_pool3d")
+def average_pool(
+    call: Operation,
+    x: Node,
+    size: Any,
+    strides: Any,
+    padding: Any,
+    ceil: bool,
+    counts_padding: bool,
+    divisor: int | None,
+) -> Node:
+    count = _axis_count(call)
+    x, given = _batched(x, count), _window(count, size, strides, padding)
+    window = rounding_up(given) if ceil else given
+    if divisor:
+        return ops.divide(ops.sum_pool(x, **vars(window)), divisor)
+    return ops.average_pool(x, **vars(window), counted_padding=given.padding if counts_padding else None)
+
+
+@converts("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
+def adaptive_average_pool(call: Operation, x: Node, sizes: Sequence[Extent]) -> Node:
+    return ops.adaptive_average_pool(_batched(x, len(sizes)), sizes=sizes)
+
+
+@converts("adaptive_max_pool2d", "adaptive_max_pool3d")
+def adaptive_max_pool(call: Operation, x: Node, sizes: Sequence[Extent]) -> list[Node]:
+    return [ops.adaptive_max_pool(_batched(x, len(sizes)), sizes=sizes)]
+
+
+@converts("col2im")
+def col2im(
+    call: Operation, x: Node, image: Sequence[Extent], size: Any, dilation: Any, padding: Any, strides: Any
+) -> Node:
+    return folded(_batched(x, 1), image, _window(2, size, strides, padding, dilation))

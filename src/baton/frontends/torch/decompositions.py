@@ -1,0 +1,37 @@
+"""Which operators PyTorch is asked to break up before Baton sees them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+
+from baton.frontends.torch.importer import converter_of
+
+# PyTorch has decompositions of these too, but leaves them out of its table for Core ATen.
+_BEYOND_THE_DEFAULT = """
+    _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional _native_batch_norm_legit
+    _native_batch_norm_legit_functional addmv as_strided_copy dist embedding_dense_backward fmax fmin
+    linalg_vector_norm narrow_copy native_batch_norm native_group_norm native_group_norm_backward
+    native_layer_norm native_layer_norm_backward new_empty_strided permute_copy tril_indices triu_indices
+    unbind_copy view_copy
+"""
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """All those to Core ATen, but for the operators that have converters, which stay whole."""
+    further = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_THE_DEFAULT.split()])
+    table = {**further, **torch.export.default_decompositions().materialize()}
+    return {op: function for op, function in table.items() if not converter_of(op)}
+
+
+@functools.cache
+def kept_composites() -> list[Any]:
+    """Those with converters that PyTorch's dispatcher breaks up by itself, unless it is told not to."""
+    table = torch.export.default_decompositions().materialize()
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    return [op for op in table if converter_of(op) and op.has_kernel_for_dispatch_key(key)]

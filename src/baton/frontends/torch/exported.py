@@ -1,0 +1,126 @@
+"""`torch.export`'s programs, in memory or in `.pt2` files."""
+
+from __future__ import annotations
+
+import os
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+
+from baton import scalar
+from baton.base.errors import FormatError, UnsupportedError
+from baton.frontends.torch.decompositions import decompositions
+from baton.frontends.torch.importer import Importer, converter_of
+from baton.frontends.torch.inputs import declare_inputs
+from baton.frontends.torch.operation import Converter
+from baton.frontends.torch.symbols import Symbolic
+from baton.frontends.torch.tensors import constant_of
+from baton.graph import Module, Var
+from baton.scalar import Expr
+
+_WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+
+
+def import_program(
+    source: str | os.PathLike[str] | ExportedProgram, shapes: Mapping[str, Sequence[int]] | None = None
+) -> Module:
+    """Weights become constants. `shapes` fixes inputs' symbolic extents."""
+    program = source if isinstance(source, ExportedProgram) else _load(source)
+    return module_of(decomposed(program), shapes)
+
+
+def _load(path: str | os.PathLike[str]) -> ExportedProgram:
+    try:
+        with open(path, "rb") as file:
+            if zipfile.is_zipfile(file):
+                file.seek(0)
+                return torch.export.load(file)
+        reason = "it is not an archive"
+    except OSError as error:
+        raise FormatError(f"cannot read {path}: {error.strerror}") from None
+    except Exception as error:  # PyTorch's reader has no exception of its own.
+        reason = _first_line(error)
+    raise FormatError(f"{path} is not a program that `torch.export.save` wrote: {reason}")
+
+
+def decomposed(program: ExportedProgram, custom: Mapping[str, Converter] | None = None) -> ExportedProgram:
+    """Without mutation, and in the operators that have converters."""
+    table = {op: function for op, function in decompositions().items() if not converter_of(op, custom or {})}
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # About PyTorch's own code.
+            return program.run_decompositions(table)
+    except Exception as cause:
+        raise UnsupportedError(f"PyTorch cannot decompose the program: {_first_line(cause)}") from cause
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def weights_of(program: ExportedProgram) -> dict[str, Any]:
+    """Those that it uses, by their names in the module."""
+    stored, nodes = {**program.constants, **program.state_dict}, program.graph.find_nodes(op="placeholder")
+    specs = zip(program.graph_signature.input_specs, nodes, strict=True)
+    return {str(x.target): stored[str(x.target)] for x, node in specs if x.kind in _WEIGHTS and node.users}
+
+
+def module_of(
+    program: ExportedProgram,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    custom: Mapping[str, Converter] | None = None,
+    freeze: bool = True,
+) -> Module:
+    """`program` is decomposed. Unless they `freeze`, its weights are further inputs."""
+    signature, importer = program.graph_signature, Importer(program.graph_module, custom)
+    traced = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    given = {
+        spec.arg.name: value
+        for spec, value in zip(signature.input_specs, traced, strict=True)
+        if spec.kind is InputKind.USER_INPUT and isinstance(value, torch.Tensor | Symbolic)
+    }
+    inputs, weights = declare_inputs(given, shapes), weights_of(program)
+    values = {name: constant_of(x) for name, x in weights.items()} if freeze else declare_inputs(weights)
+    args = [
+        inputs.get(spec.arg.name) if spec.kind is InputKind.USER_INPUT else values.get(str(spec.target))
+        for spec in signature.input_specs
+    ]
+    params = [*inputs.values(), *(x for x in values.values() if isinstance(x, Var))]
+    return importer.module(params, args, _outputs_of(program), list(_ranges(program, inputs)))
+
+
+def _outputs_of(program: ExportedProgram) -> dict[str, int]:
+    """The user's own, and then the new value of each input that the program changes in place."""
+    specs = list(enumerate(program.graph_signature.output_specs))
+    if changed := [
+        str(x.target) for _, x in specs if x.kind.name in ("BUFFER_MUTATION", "PARAMETER_MUTATION")
+    ]:
+        raise UnsupportedError(
+            f"a compiled model keeps no state, but the program changes {', '.join(map(repr, changed))}",
+            hint="call `.eval()` before exporting, pass the state as an input, or use `torch.compile`",
+        )
+    own = [i for i, x in specs if x.kind is OutputKind.USER_OUTPUT and getattr(x.arg, "value", 0) is not None]
+    updates = {f"updated_{x.target}": i for i, x in specs if x.kind is OutputKind.USER_INPUT_MUTATION}
+    return {**{f"output_{number}": i for number, i in enumerate(own)}, **updates}
+
+
+def _ranges(program: ExportedProgram, inputs: Mapping[str, Var]) -> Iterator[tuple[Expr, str]]:
+    """The trace holds only within the ranges of its dimensions. As in PyTorch, 0 and 1 pass for 2."""
+    for node in program.graph.find_nodes(op="placeholder"):
+        if node.name in inputs and isinstance(value := node.meta["val"], torch.Tensor):
+            for axis, (size, extent) in enumerate(zip(value.shape, inputs[node.name].shape, strict=True)):
+                if isinstance(size, torch.SymInt) and (
+                    bounds := program.range_constraints.get(size.node.expr)
+                ):
+                    rule, n = (
+                        f"the program was exported for axis {axis} of {node.name!r}",
+                        scalar.as_expr(extent),
+                    )
+                    if bounds.lower > 2:
+                        yield n >= int(bounds.lower), f"{rule} to be at least {bounds.lower}"
+                    if bounds.upper < scalar.LARGEST_EXTENT:
+                        yield n <= int(bounds.upper), f"{rule} to be at most {bounds.upper}"

@@ -1,0 +1,236 @@
+"""Turn a functional FX graph of ATen calls into a graph module."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from baton import graph, ops, scalar
+from baton.base.dtype import bool_, float64, int64
+from baton.base.errors import BatonError, UnsupportedError, blaming
+from baton.base.span import NodeSpan, Span, TextSpan, located
+from baton.frontends.bindings import Bindings
+from baton.frontends.builders import provided, reshape
+from baton.frontends.torch import converters  # noqa: F401  (importing them fills the registry)
+from baton.frontends.torch.operation import CONVERTERS, Context, Converter, Operation
+from baton.frontends.torch.symbols import Symbolic, Symbols
+from baton.frontends.torch.tensors import constant_of, element_type
+from baton.graph import Module, Node, Var
+from baton.ops.elementwise import as_dtype
+from baton.scalar import Expr
+
+_FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
+_PYTORCHS_OWN = os.path.dirname(torch.__file__) + os.sep
+_NUMBER_TYPES = {bool: bool_, int: int64, float: float64}
+_WITHOUT_EFFECT = {
+    f"aten::{name}"
+    for name in (
+        "_assert_async",
+        "_assert_tensor_metadata",
+        "_functional_assert_async",
+        "sym_constrain_range",
+        "sym_constrain_range_for_size",
+    )
+}
+
+
+def converter_of(target: Any, table: Mapping[str, Converter] = CONVERTERS) -> Converter | None:
+    if isinstance(target, torch._ops.OpOverload):
+        name = target._schema.name
+        return table.get(f"{name}.{target._overloadname}") or table.get(name)
+    return table.get(_name_of(target))
+
+
+def _name_of(target: Any) -> str:
+    if isinstance(target, torch._ops.OpOverload):
+        return target._schema.name
+    return (
+        f"higher_order::{target.name()}"
+        if hasattr(target, "namespace")
+        else getattr(target, "__name__", target)
+    )
+
+
+def calls_in(module: fx.GraphModule) -> Iterator[fx.Node]:
+    """Those of its branches and loop bodies too."""
+    for inner in module.modules():
+        if isinstance(inner, fx.GraphModule):
+            yield from (node for node in inner.graph.nodes if node.op.startswith("call_"))
+
+
+def span_of(node: fx.Node) -> Span:
+    """The innermost line that is not PyTorch's own."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    for file, line, function in reversed(frames):
+        if not file.startswith((_PYTORCHS_OWN, "<")):
+            return TextSpan(file, int(line), function=function)
+    return NodeSpan("the PyTorch program", node.name, str(node.target))
+
+
+def _is_only_a_formula(node: fx.Node) -> bool:
+    """Whether it works out a number from other numbers and from shapes: see `symbols`."""
+    is_read = node.target is operator.getitem or _name_of(node.target) in (
+        "aten::_local_scalar_dense",
+        "aten::item",
+    )
+    return not is_read and isinstance(node.meta.get("val"), Symbolic | int | float)
+
+
+class Importer:
+    """It converts one program. `custom` has converters that go before Baton's own."""
+
+    def __init__(self, module: fx.GraphModule, custom: Mapping[str, Converter] | None = None) -> None:
+        self._module, self._converters = module, {**CONVERTERS, **(custom or {})}
+        self._bindings = Bindings()
+        self.symbols = Symbols(self._bindings)
+        self._context = Context(self._bindings, self.symbols)
+        self._refuse_unsupported_operators()
+
+    def _refuse_unsupported_operators(self) -> None:
+        places: dict[str, list[Span]] = defaultdict(list)
+        for node in calls_in(self._module):
+            is_handled = (
+                node.target in (operator.getitem, torch.ops.aten._assert_scalar.default)
+                or _name_of(node.target) in _WITHOUT_EFFECT
+            )
+            if not (is_handled or _is_only_a_formula(node) or converter_of(node.target, self._converters)):
+                places[str(node.target)].append(span_of(node))
+        if places:
+            raise UnsupportedError(
+                f"the program has operators that Baton does not support: {', '.join(sorted(places))}",
+                notes=[
+                    line
+                    for name, spans in sorted(places.items())
+                    for line in (f"{name}:", *(f"  {line}" for line in spans[0].excerpt()))
+                ],
+            )
+
+    def module(
+        self,
+        params: Sequence[Var],
+        args: Sequence[Any],
+        outputs: Mapping[str, int],
+        conditions: Sequence[tuple[Expr, str]] = (),
+    ) -> Module:
+        """`args` has a value for each placeholder, and `outputs` names the positions of results to keep."""
+        with self._bindings.region() as region:
+            results = self._convert_graph(self._module, conditions, *args)
+        main = Module.of(params, {name: results[position] for name, position in outputs.items()}).main
+        body, seed = region.around(main.body), self._context.seed
+        is_random = self._context.draws and seed in graph.walk(body)
+        return Module({"main": graph.Function((*params, *[seed] * is_random), body, attrs=main.attrs)})
+
+    def _convert_graph(
+        self, module: fx.GraphModule, conditions: Sequence[tuple[Expr, str]], *args: Any
+    ) -> list[Any]:
+        """Its results, as tensors."""
+        values: dict[fx.Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), args, strict=True))
+        for node, value in values.items():
+            self._learn(node.meta.get("val"), value)
+        checks = [(condition, complaint, None) for condition, complaint in conditions]
+        for node in module.graph.nodes:
+            span: Any = span_of(node)
+            try:
+                with located(span), blaming("the PyTorch importer"):
+                    if node.op == "output":
+                        results = [self._result(x, values) for x in node.args[0]]
+                    elif node.target is torch.ops.aten._assert_scalar.default:
+                        checks.append((self._condition(node.args[0]), node.args[1], span))
+                    elif node.op == "placeholder":
+                        values[node] = self._conformed(node.meta.get("val"), values[node])
+                    elif not _is_only_a_formula(node) and _name_of(node.target) not in _WITHOUT_EFFECT:
+                        values[node] = self._conformed(
+                            node.meta.get("val"), self._convert(module, node, values)
+                        )
+            except BatonError as error:
+                error.locate(span)
+                raise
+        for position, result in enumerate(results):
+            for condition, complaint, span in checks if result is not None else ():
+                with located(span):
+                    results[position] = provided(results[position], condition, complaint)
+        return results
+
+    def _condition(self, test: Any) -> Expr:
+        test = test.meta["val"] if isinstance(test, fx.Node) else test
+        return self.symbols.formula(test.node.expr) if isinstance(test, Symbolic) else scalar.as_expr(test)
+
+    def _convert(self, module: fx.GraphModule, node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
+        if node.op == "get_attr":
+            found = operator.attrgetter(str(node.target))(module)
+            is_graph = isinstance(found, fx.GraphModule)
+            return functools.partial(self._convert_graph, found, ()) if is_graph else constant_of(found)
+        if node.target is operator.getitem:
+            (source,), position = node.all_input_nodes, int(node.args[1])  # type: ignore[arg-type]
+            if position >= len(values[source]) and node.users:
+                raise UnsupportedError(f"Baton does not support result {position} of {source.target}")
+            return values[source][position] if node.users else None
+        converter = converter_of(node.target, self._converters)
+        assert converter is not None
+        if not isinstance(node.target, torch._ops.OpOverload):
+            args = [self._argument(x, values, as_tensor=True) for x in node.args]
+            return converter(Operation(node, self._context), *args)
+        args, keywords = [], {}
+        for position, formal in enumerate(node.target._schema.arguments):
+            given = node.args[position] if position < len(node.args) else formal.default_value
+            given = node.kwargs.get(formal.name, given)
+            value = self._argument(given, values, as_tensor="int" not in str(formal.type))
+            if not formal.kwarg_only:
+                args.append(value)
+            elif formal.name in _parameters_of(converter):
+                keywords[formal.name] = value
+        return converter(Operation(node, self._context), *args, **keywords)
+
+    def _argument(self, x: Any, values: Mapping[fx.Node, Any], as_tensor: bool) -> Any:
+        """A symbolic number is an extent, unless it is wanted `as_tensor` and is not index arithmetic."""
+        if isinstance(x, tuple | list):
+            return [self._argument(each, values, as_tensor) for each in x]
+        if not isinstance(x, fx.Node):
+            return x
+        number = x.meta.get("val")
+        if not isinstance(number, Symbolic):
+            return number if isinstance(number, int | float) else values[x]
+        is_extent = isinstance(number, torch.SymInt) and not (
+            as_tensor and self.symbols.depends_on_data(number)
+        )
+        return self.symbols.extent(number) if is_extent else self.symbols.tensor(number)
+
+    def _result(self, x: Any, values: Mapping[fx.Node, Any]) -> Node | None:
+        value = self._argument(x, values, as_tensor=True)
+        if isinstance(value, Expr):
+            return reshape(ops.extents(values=[value]), ())
+        return graph.constant(value, _NUMBER_TYPES[type(value)]) if type(value) in _NUMBER_TYPES else value
+
+    def _learn(self, expected: Any, value: Any) -> None:
+        if isinstance(expected, Symbolic) and isinstance(value, Node):
+            self.symbols.learn_from_data(expected, value)
+        elif isinstance(expected, torch.SymInt) and value is not None:
+            self.symbols.learn(expected, value)
+        elif isinstance(expected, torch.Tensor) and isinstance(value, Node) and value.rank == expected.ndim:
+            for size, extent in zip(expected.shape, value.shape, strict=True):
+                self.symbols.learn(size, extent)
+
+    def _conformed(self, expected: Any, value: Any) -> Any:
+        """`value` with the type that PyTorch says it has, whose extents are often simpler than Baton's."""
+        if isinstance(value, Node) and isinstance(value.type, graph.TensorType):
+            value = self._bindings.named(value)
+        if isinstance(expected, tuple | list):  # A size that one result brings may be read by any call.
+            return [self._conformed(*pair) for pair in zip(expected, value, strict=False)]
+        self._learn(expected, value)
+        if isinstance(expected, torch.Tensor) and isinstance(value, Node):
+            return reshape(as_dtype(value, element_type(expected.dtype)), self.symbols.shape(expected.shape))
+        return value
+
+
+@functools.cache
+def _parameters_of(converter: Converter) -> frozenset[str]:
+    return frozenset(inspect.signature(converter).parameters)

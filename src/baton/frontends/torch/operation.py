@@ -1,0 +1,122 @@
+"""One ATen call, as its converter sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import fx
+
+from baton import graph, ops, scalar
+from baton.base.dtype import DType, int64
+from baton.frontends.bindings import Bindings
+from baton.frontends.builders import reshape
+from baton.frontends.torch.symbols import Symbols
+from baton.frontends.torch.tensors import element_type
+from baton.graph import Node, Var
+from baton.ops.creation import extent_as_value
+from baton.ops.elementwise import as_dtype
+from baton.scalar import Expr, Extent
+
+Number = Expr | int | float
+Operand = Node | Number
+_STAND_INS = {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}
+
+
+@dataclass
+class Context:
+    """What the calls of one program share."""
+
+    bindings: Bindings
+    symbols: Symbols
+    seed: Var = field(default_factory=lambda: Var("seed", type=graph.i64[()]))
+    """An input of those programs that draw random numbers."""
+    draws: int = 0
+
+
+@dataclass(frozen=True)
+class Operation:
+    """PyTorch has worked out the type of each result, and the importer casts and reshapes to it."""
+
+    node: fx.Node
+    context: Context
+
+    @property
+    def name(self) -> str:
+        """Without its namespace or overload."""
+        return str(self.node.target).split(".")[1]
+
+    @property
+    def result(self) -> Any:
+        """PyTorch's description of the first result."""
+        value = self.node.meta["val"]
+        return value[0] if isinstance(value, tuple | list) else value
+
+    @property
+    def dtype(self) -> DType:
+        return element_type(self.result.dtype)
+
+    @property
+    def shape(self) -> list[Extent]:
+        return self.context.symbols.shape(self.result.shape)
+
+    def common_dtype(self) -> DType:
+        """What PyTorch promotes the first two arguments to."""
+        values = [x.meta["val"] if isinstance(x, fx.Node) else x for x in self.node.args[:2]]
+        stand_ins = [
+            torch.empty([1] * x.ndim, dtype=x.dtype, device="meta")
+            if isinstance(x, torch.Tensor)
+            else _STAND_INS.get(type(x), x)
+            for x in values
+        ]
+        return element_type(torch.result_type(*stand_ins))
+
+    def wide(self, *operands: Operand) -> list[Node]:
+        """In the dtype that the result is worked out in. Tensors are first rounded to the result's own."""
+        rounded = [as_dtype(x, self.dtype) if isinstance(x, Node) and x.rank else x for x in operands]
+        return [tensor(x, self.dtype.accumulator) for x in rounded]
+
+    def named(self, value: Node) -> Node:
+        """`value` with a symbol for each extent that depends on data."""
+        return self.context.bindings.named(value)
+
+
+def tensor(x: Operand, dtype: DType) -> Node:
+    """A tensor, an extent or a Python number, as a tensor of `dtype`."""
+    if isinstance(x, Node):
+        return as_dtype(x, dtype)
+    if isinstance(x, Expr):
+        return extent_as_value(x, dtype)
+    return graph.constant(scalar.const(x, dtype).value, dtype)
+
+
+def filled(x: Operand, shape: Any, dtype: DType) -> Node:
+    value = tensor(x, dtype)
+    return value if value.shape == tuple(shape) else ops.broadcast_to(value, shape=shape)
+
+
+def with_an_axis(x: Node) -> Node:
+    """PyTorch lets axis 0, or -1, of a 0-d tensor be named."""
+    return x if x.rank else reshape(x, (1,))
+
+
+def count_of(shape: Any) -> Node:
+    return extent_as_value(scalar.volume(shape), int64)
+
+
+Converter = Callable[..., Any]
+"""Takes the `Operation`, each positional argument in the schema, and the keyword-only ones that it names."""
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*names: str) -> Callable[[Converter], Converter]:
+    """Declare the converter of operators (`add`), of single overloads (`max.dim`), or of `space::name`."""
+
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update({name if "::" in name else f"aten::{name}": converter for name in names})
+        return converter
+
+    return register
