@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from baton import ops
@@ -84,23 +82,18 @@ def prelu(data: Node, alpha: Node, *, axis: int = 1) -> Node:
     return ops.prelu(data, along(data, axis, alpha, "alpha"))
 
 
-def _define_softmax(name: str, core: Operator, finish: Any, doc: str) -> None:
+def _define_softmax(name: str, core: Operator, doc: str) -> None:
     def definition(data: Node, *, axis: int = -1) -> Node:
         return core(data, axis=axis)
 
-    @in_float64
-    def reference(x: Array, axis: int) -> Array:
-        shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
-        return np.asarray(finish(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))))
-
     definition.__doc__ = doc
     samples = [sample(f32["n", 5]), sample(f16[2, 3, 2], axis=1), rejected(i32[3], match="kind float")]
-    composite(name=name, reference=reference, samples=samples)(definition)
+    composite(name=name, reference=core.reference, samples=samples)(definition)
 
 
-_define_softmax("nn.softmax", ops.softmax, np.exp, "`exp(data)` divided by its sum along `axis`.")
-_define_softmax("nn.fast_softmax", ops.softmax, np.exp, "The same as `nn.softmax`.")
-_define_softmax("nn.log_softmax", ops.log_softmax, np.asarray, "The logarithm of `nn.softmax`.")
+_define_softmax("nn.softmax", ops.softmax, "`exp(data)` divided by its sum along `axis`.")
+_define_softmax("nn.fast_softmax", ops.softmax, "The same as `nn.softmax`.")
+_define_softmax("nn.log_softmax", ops.log_softmax, "The logarithm of `nn.softmax`.")
 
 
 @composite(
