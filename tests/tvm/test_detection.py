@@ -127,3 +127,14 @@ def test_topi_detects_as_relay_does():
         rows, counts, relay.zeros((1, 6), "int32"), -1, 0.2, return_indices=False
     )
     assert_same(actual.numpy(), relay.create_executor().evaluate(kept).numpy())
+
+
+@pytest.mark.parametrize("order", [np.sort, np.flip, np.zeros_like])
+def test_boxes_are_taken_in_order_however_many_batches_that_needs(order):
+    random = np.random.default_rng(2)
+    corners, scores = random.uniform(0, 1, (1, 3000, 2)), order(random.uniform(0, 1, (1, 1, 3000)))
+    arrays = [x.astype("float32") for x in (np.dstack([corners, corners + 0.05]), scores)]
+    inputs = [relay.var(name, shape=x.shape) for name, x in zip(["boxes", "scores"], arrays, strict=True)]
+    kept = relay.vision.all_class_non_max_suppression(*inputs, iou_threshold=0.3)
+    mod = tvm.IRModule.from_expr(relay.Function(inputs, kept.astuple()))
+    assert_same(baton.compile(mod)(*arrays), baton.compile(mod, target="reference")(*arrays))

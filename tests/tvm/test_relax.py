@@ -241,7 +241,7 @@ def test_passes_bind_parameters_and_drop_what_is_not_used():
         relax.transform.DeadCodeElimination(),
     ]
     mod = tvm.transform.Sequential(passes)(module_of(write, var("x", (3, 4)), var("w", (4, 5))))
-    assert "exp" not in mod.script()
+    assert "exp" not in mod and "call_tir" not in mod.script()
     assert_same(run(mod, A).numpy(), A @ B)
 
 

@@ -7,15 +7,47 @@ from typing import Any
 
 import numpy as np
 
-from baton import ops
+from baton import ops, scalar
 from baton.base.dtype import Array, float32, int32, int64
-from baton.graph import Node, between, constant, f32, i32, items, rejected, sample
-from baton.ops.core import composite
+from baton.graph import Node, between, constant, f32, i32, i64, items, rejected, sample
+from baton.ops.core import composite, op
 from baton.ops.creation import extent_as_value
 from baton.ops.detection_rows import picked
 from baton.ops.elementwise import as_dtype
 from baton.ops.suppression import as_setting, overlap_bar, suppression_reference
-from baton.tensor import dims, require, require_one_of
+from baton.tensor import Tensor, dims, require, require_one_of, same_dtype
+from baton.tensor.script import grid, output, script
+
+
+@script
+def _list(kept: Tensor) -> Any:
+    room = scalar.volume(kept.shape)
+    rows, count = output((room, 3), int64), output((1,), int64)
+    for i, k in grid(rows.shape):
+        rows[i, k] = -1
+    count[0] = 0
+    for item, group in grid(kept.shape[:2]):
+        slot = 0
+        while slot < kept.shape[2] and kept[item, group, slot] >= 0:
+            for k, value in enumerate([item, group, kept[item, group, slot]]):
+                rows[count[0], k] = value
+            count[0], slot = count[0] + 1, slot + 1
+    return rows, count
+
+
+def _list_reference(kept: Array) -> tuple[Array, Array]:
+    is_used = np.logical_and.accumulate(kept >= 0, axis=2)
+    found, rows = np.argwhere(is_used), np.full((kept.size, 3), -1)
+    rows[: len(found), :2], rows[: len(found), 2] = found[:, :2], kept[is_used]
+    return rows, np.array([len(found)])
+
+
+@op(reference=_list_reference, samples=[sample(i64[2, "groups", 3]), sample(i64[1, 2, 0])])
+def list_kept(kept: Tensor) -> tuple[Tensor, ...]:
+    """Rows of item, group and box for what `non_max_suppression` gives, then rows of -1; and their count."""
+    dims(kept, rank=3)
+    same_dtype(kept, kinds="int")
+    return tuple(_list(kept))
 
 
 def _all_class_reference(
@@ -26,9 +58,7 @@ def _all_class_reference(
     kept = suppression_reference(
         boxes, scores, is_eligible, overlap, most, count=scores.shape[2], inclusive=True
     )
-    found, rows = np.argwhere(kept >= 0), np.full((scores.size, 3), -1)
-    rows[: len(found), :2], rows[: len(found), 2] = found[:, :2], kept[kept >= 0]
-    return rows, np.array([len(found)])
+    return _list_reference(kept)
 
 
 @composite(
@@ -47,7 +77,7 @@ def all_class_non_max_suppression(
     score_threshold: Node,
     *,
     output_format: str = "onnx",
-) -> tuple[Node, Node]:
+) -> Node:
     """The kept boxes as int64 rows [batch * classes * n, 3] of item, class and box, and their count [1].
 
     Of `boxes` [batch, n, 4], each class considers those whose `scores` [batch, classes, n] are above the
@@ -55,7 +85,7 @@ def all_class_non_max_suppression(
     have no effect unless they are positive. Spare rows are -1.
     """
     require_one_of("output_format", output_format, ["onnx"])
-    batch, classes, n = dims(scores, rank=3)
+    n = dims(scores, rank=3)[2]
     limit = as_setting(max_output_boxes_per_class, int64)
     kept = ops.non_max_suppression(
         boxes,
@@ -66,12 +96,7 @@ def all_class_non_max_suppression(
         count=n,
         inclusive=True,
     )
-    is_kept, room = ops.greater_equal(kept, 0), batch * classes * n
-    places = ops.first_nonzero(is_kept, count=room)
-    groups = ops.slice_(places, starts=(0, 0), sizes=(room, 2), steps=(1, 1))
-    chosen = ops.unsqueeze(ops.gather_nd(kept, places), axes=(1,))
-    rows = ops.where(ops.greater_equal(places, 0), ops.concatenate(groups, chosen, axis=1), -1)
-    return rows, ops.reshape(ops.reduce_sum(as_dtype(is_kept, int64), axes=(0, 1, 2)), shape=(1,))
+    return list_kept(kept)
 
 
 def _regular_reference(

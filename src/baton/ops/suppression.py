@@ -21,6 +21,8 @@ from baton.tensor.script import allocate, cast, const_range, output, parallel_gr
 _LANES = 16
 _ROWS_BETWEEN_TESTS = 8
 """A candidate meets this many vectors of kept boxes before the lanes are searched for a hit."""
+_FIRST_BATCH = 256
+"""About this many candidates are put in order at first."""
 
 
 @script
@@ -35,6 +37,26 @@ def _sink(heap: Any, size: Any, start: Any) -> None:
         else:
             child = size
     heap[place] = entry
+
+
+@script
+def _refill(heap: Any, keys: Any, count: Any, taken: Any) -> Any:
+    """Move the least of `count` keys to an empty heap, and give its size.
+
+    They are those up to the least of a sample, which shrinks as more are `taken`, so that they come in a
+    few growing batches.
+    """
+    samples, pivot = count // (2 * taken + _FIRST_BATCH), cast(int64.highest, int64)
+    for i in range(samples):
+        pivot = min(pivot, keys[i * (count // samples)])
+    size = 0
+    for i in range(scalar.checked(count, keys.shape[0], "the number of keys")):
+        key = keys[i]
+        heap[size] = keys[i - size] = key
+        size += cast(key <= pivot, int64)
+    for i in range(size // 2):
+        _sink(heap, size, size // 2 - 1 - i)
+    return size
 
 
 @script
@@ -87,18 +109,19 @@ def _suppress(
     n, wide, rows = boxes.shape[1], boxes.dtype.accumulator, scalar.ceildiv(most, _LANES)
     chosen = output((*scores.shape[:2], most), int64)
     for item, group in parallel_grid(scores.shape[:2]):
-        heap, size = allocate((n + 1,), int64), 0
+        keys, total = allocate((n + 1,), int64), 0
         for i in range(n):
-            heap[size] = cast(sort_key(cast(scores[item, group, i], float32), True), int64) << 32 | cast(
-                i, int64
-            )
-            size += cast(eligible[item, group, i], int64)
-        for i in range(size // 2):
-            _sink(heap, size, size // 2 - 1 - i)
+            rank = cast(sort_key(cast(scores[item, group, i], float32), True), int64)
+            keys[total] = rank << 32 | cast(i, int64)
+            total += cast(eligible[item, group, i], int64)
+        heap, size, waiting = allocate((n + 1,), int64), 0, total
 
         kept, kept_labels = allocate((rows, 5, _LANES), wide), allocate((rows, _LANES), int32)
         count = 0
-        while size > 0 and count < most and (limit is None or count < limit[()]):
+        while size + waiting > 0 and count < most and (limit is None or count < limit[()]):
+            if size == 0:
+                size = _refill(heap, keys, waiting, total - waiting)
+                waiting -= size
             best = heap[0] & 0xFFFFFFFF
             size -= 1
             heap[0] = heap[size]

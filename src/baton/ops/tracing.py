@@ -137,8 +137,8 @@ def _is_free_in(reader: Tensor, x: Tensor, body: scalar.Expr, readers: int) -> b
     if readers > 1 or len(reads) > 1 or scalar.volume(x.shape) != scalar.volume(reader.shape):
         return False
     # A reduction can be scheduled only while it is the whole of a definition.
-    return isinstance(outer, scalar.Load) if _reduces(body) else not _reduces(outer)
+    return isinstance(outer, scalar.Load) if has_reduction(body) else not has_reduction(outer)
 
 
-def _reduces(body: scalar.Expr) -> bool:
+def has_reduction(body: scalar.Expr) -> bool:
     return any(isinstance(e, scalar.Reduce) for e in scalar.walk(body))

@@ -104,7 +104,7 @@ class Pass:
         result = self._run(mod, context)
         if not isinstance(result, IRModule):
             raise TVMTypeError(f"the pass {self.info.name} must return a module, not {result!r}", span=here())
-        if not result.prim_funcs and result is not mod:
+        if result.prim_funcs is IRModule.prim_funcs:
             result.prim_funcs = mod.prim_funcs  # A pass on the graph gives back the graph alone.
         context.notify("run_after_pass", result, self.info)
         return result

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from baton.base.node import post_order
+from baton.ops.tracing import has_reduction
+from baton.tensor.lower import bodies_of
 from baton.tvm.importing import refusing
 from baton.tvm.te.schedule import Schedule, create_schedule
 from baton.tvm.te.tensor import ComputeOp, Operation
@@ -37,7 +39,8 @@ def schedule_generic(outs: Any) -> Schedule:
 
 
 def _is_simple(op: Operation) -> bool:
-    return isinstance(op, ComputeOp) and op.num_outputs == 1 and not op.reduce_axis
+    is_single = isinstance(op, ComputeOp) and op.num_outputs == 1
+    return is_single and not any(map(has_reduction, bodies_of(op.outputs)))
 
 
 def __getattr__(name: str) -> Any:
