@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench bench-relay conformance
+.PHONY: demo test lint bench bench-relay bench-nms conformance
 
 demo: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.demo
@@ -18,6 +18,9 @@ lint: .venv/dev.stamp
 
 bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.suite $(BENCH_FLAGS)
+
+bench-nms: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.nms
 
 bench-relay: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.relay $(BENCH_FLAGS)

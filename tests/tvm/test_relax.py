@@ -207,6 +207,11 @@ def test_a_kernel_that_is_replaced_is_the_one_that_runs():
     assert_same(run(mod, A).numpy(), -A)
 
 
+def test_baton_compiles_a_module_with_kernels():
+    mod = module_of(lambda builder, x: builder.emit_te(topi.nn.softmax, x), var("x", ("n", 4)))
+    assert_same(baton.compile(mod, shapes={"x": A.shape})(A), by_torch(F.softmax, A, dim=-1))
+
+
 def test_an_extent_that_depends_on_data_can_be_named():
     def write(builder, x):
         found = builder.match_cast(

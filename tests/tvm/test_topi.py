@@ -85,6 +85,11 @@ CASES = {
     "einsum": (lambda a, b: topi.einsum("ij,jk->ki", a, b), [A, B], (A @ B).T),
     "relu": (topi.nn.relu, [A], np.maximum(A, 0)),
     "softmax": (topi.nn.softmax, [A], by_torch(F.softmax, A, dim=-1)),
+    "layer_norm": (
+        lambda a, v: topi.nn.layer_norm(a, v, None, [1]),
+        [A, V],
+        by_torch(F.layer_norm, A, normalized_shape=[4]) * V,
+    ),
     "flatten": (topi.nn.flatten, [CUBE], CUBE.reshape(2, 12)),
     "dense": (topi.nn.dense, [A, A, V[:3]], A @ A.T + V[:3]),
     "batch_matmul": (topi.nn.batch_matmul, [CUBE, CUBE], CUBE @ CUBE.swapaxes(1, 2)),

@@ -76,6 +76,12 @@ class IRModule(Face, of=graph.Module):
             {**self.native.functions, **added.functions}, {**self.native.types, **added.types}
         )
 
+    def as_baton(self) -> graph.Module:
+        """Baton's modules have no kernels beside them, so each that Relax calls becomes an operator."""
+        from baton.tvm.relax.kernels import linked  # It builds on this module.
+
+        return linked(self.native, self.prim_funcs) if self.prim_funcs else self.native
+
     def clone(self) -> IRModule:
         return copy.copy(self)
 

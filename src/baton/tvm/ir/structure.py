@@ -16,6 +16,7 @@ from baton.graph.printer import text_of
 from baton.loops.equality import same_program
 from baton.tvm.error import TVMValueError
 from baton.tvm.ir.base import face_of, unwrapped
+from baton.tvm.ir.module import IRModule
 from baton.tvm.tir.expr import convert
 from baton.tvm.tir.function import PrimFunc
 
@@ -23,7 +24,7 @@ _JSON_VERSION = 1
 
 
 def _comparable(thing: Any) -> Any:
-    native = unwrapped(convert(thing))
+    native = thing.native if isinstance(thing, IRModule) else unwrapped(convert(thing))
     return native.value if isinstance(native, scalar.Const) else native
 
 

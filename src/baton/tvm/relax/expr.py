@@ -58,7 +58,7 @@ class Expr(relay.Expr):
     def astype(self, dtype: Any) -> Any:
         return Call("relax.astype", [self], {"dtype": dtype_name(dtype)})
 
-    def script(self, name: str | None = None, **_: object) -> str:
+    def script(self, name: Any = None, **_: object) -> str:
         """`name` is for a function."""
         return printer.script_of(self.native, name)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from baton.tensor import require, require_one_of
+from baton.tvm.relax.op import nn as relax_nn
 from baton.tvm.relay.op import nn as relay_nn
 from baton.tvm.relay.op.calling import as_operand, call
 from baton.tvm.te.tensor import Tensor
@@ -51,6 +52,16 @@ def batch_matmul(
 ) -> Any:
     sides = {"transpose_a": transpose_a, "transpose_b": transpose_b}
     return call("nn.batch_matmul", tensor_a, tensor_b, out_dtype=out_dtype, **sides)
+
+
+def layer_norm(data: Tensor, gamma: Tensor, beta: Tensor | None, axis: Any, epsilon: float = 1e-5) -> Any:
+    shift = gamma if beta is None else beta
+    return on_tensors(relax_nn.layer_norm)(data, gamma, shift, axis, epsilon, center=beta is not None)
+
+
+rms_norm = on_tensors(
+    lambda data, weight, axis, epsilon=1e-5: relax_nn.rms_norm(data, weight, axis, epsilon), "rms_norm"
+)
 
 
 def pad(
