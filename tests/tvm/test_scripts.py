@@ -27,7 +27,9 @@ def script(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("name", ["quick_start", "divide_by_zero", "custom_operator", "multibox_prior", "relax_nms"])
+@pytest.mark.parametrize(
+    "name", ["quick_start", "divide_by_zero", "custom_operator", "multibox_prior", "relax_nms"]
+)
 def test_a_program_that_failed_on_tvm_passes(name):
     done = python("-m", "baton.tvm", "--cpu", PROGRAMS / f"{name}.py")
     assert (done.returncode, done.stdout) == (0, "ok\n"), done.stderr

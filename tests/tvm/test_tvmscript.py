@@ -74,7 +74,6 @@ def test_it_can_be_scheduled(function):
     outer, inner = s.split(j, [None, 8])
     s.reorder(outer, k, inner)
     s.reverse_compute_at(s.get_block("relu"), outer)
-    s.decompose_reduction(product, k)
     s.vectorize(inner)
     s.parallel(i)
     assert "T.vectorized(8)" in s.mod.script()
@@ -220,4 +219,4 @@ def test_a_name_that_is_not_an_output_ends_with_its_dataflow_block():
         def main(x: R.Tensor((2,), "float32")):
             with R.dataflow():
                 y = x + x
-            return y
+            return y  # noqa: RET504

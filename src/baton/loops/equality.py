@@ -16,8 +16,16 @@ def same_program(a: ir.Kernel, b: ir.Kernel) -> bool:
     return list(_Outline(pool).kernel(a)) == list(_Outline(pool).kernel(b))
 
 
+def without_sites(root: Expr) -> Expr:
+    """Two checks of one value are the same, wherever each was written."""
+    nowhere = Site("", None)
+    return scalar.transform(
+        root, lambda e: Checked(e.value, e.limit, nowhere) if isinstance(e, Checked) else e
+    )
+
+
 class _Outline:
-    """Puts the nth variable or buffer of a shared pool for a kernel's own, so that `is` compares expressions."""
+    """Trades a kernel's variables and buffers for a shared pool's, so that `is` compares expressions."""
 
     def __init__(self, pool: dict[tuple[Any, ...], Any]) -> None:
         self._pool = pool
@@ -26,7 +34,7 @@ class _Outline:
     def kernel(self, kernel: ir.Kernel) -> Iterator[object]:
         yield [self._thing(param) for param in kernel.params]
         yield [self._expr(condition) for condition in kernel.assumes]
-        for stmt in ir.walk(kernel.body):
+        for stmt in ir.walk(ir.map_exprs(kernel.body, without_sites)):
             yield type(stmt), len(stmt.children), self._details(stmt), [*map(self._expr, stmt.exprs)]
 
     def _details(self, stmt: ir.Stmt) -> object:
@@ -67,8 +75,6 @@ class _Outline:
         def common(e: Expr) -> Any:
             if isinstance(e, Load):
                 return Load(self._thing(e.buffer), e.indices)
-            if isinstance(e, Checked):
-                return Checked(e.value, e.limit, Site("", None))
             return self._thing(e) if isinstance(e, Var) else e
 
         return scalar.transform(root, common)

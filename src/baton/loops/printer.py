@@ -83,9 +83,6 @@ class LoopPrinter(Printer):
             case ir.Call(name, arguments):
                 listed = ", ".join([repr(name), *(self._argument(stmt, x) for x in arguments)])
                 yield f"{'callback' if stmt.function else 'call'}({listed})"
-            case ir.Call(name, arguments, function=function):
-                given = [self.name(x) if isinstance(x, Buffer) else self.expr(x) for x in arguments]
-                yield f"{'call_packed' if function else 'call_c'}({', '.join([repr(name), *given])})"
             case ir.Block(statements):
                 for number, child in enumerate(statements, 1):
                     defines = isinstance(child, ir.Let | ir.Allocate)

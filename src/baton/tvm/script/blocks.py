@@ -1,4 +1,4 @@
-"""TVMScript's blocks. The loop IR has none: a reduction is a nest that initialises and one that accumulates."""
+"""TVMScript's blocks. The loop IR has none: a reduction is one nest to start it and one to accumulate."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from baton import scalar
 from baton.base.errors import ShapeError
 from baton.base.span import here
 from baton.loops import Builder, Stmt, ir
+from baton.loops.equality import without_sites
 from baton.loops.schedule.places import Nest, guarded
 from baton.scalar import Buffer, Expr, Load, Op, Prim, Var, reducers
 from baton.tensor.script.intrinsics import Trace
@@ -125,14 +126,12 @@ class axis:
 def as_accumulation(stmt: Stmt) -> Stmt:
     """`y[i] = y[i] + x`, as a fold that a schedule may reorder."""
     match stmt:
-        case ir.Store(target, Prim(op, pair)) if (
-            op in _FOLDS and target in pair and target.dtype.kind != "bool"
-        ):
-            other = pair[pair[0] is target]
-            if target.buffer not in other.uses:
-                return ir.Accumulate(
-                    (target,), (other,), reducers.standard(_FOLDS[op], target.dtype), span=stmt.span
-                )
+        case ir.Store(target, Prim(op, (a, b), dtype)) if op in _FOLDS and dtype.kind != "bool":
+            for total, item in ((a, b), (b, a)):
+                if target.buffer not in item.uses and without_sites(total) is without_sites(target):
+                    return ir.Accumulate(
+                        (target,), (item,), reducers.standard(_FOLDS[op], dtype), span=stmt.span
+                    )
     return stmt
 
 

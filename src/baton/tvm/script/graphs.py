@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from baton import graph, scalar
@@ -104,7 +105,7 @@ class _FunctionWriter(Evaluator):
             with self.at(arg):
                 params.append(relax.Var(arg.arg, self._deferred.annotations.get(arg.arg, ...)))
         self._names.update({param.name_hint: param for param in params})
-        token = _attrs.set(attrs := {})
+        token = _attrs.set(attrs := dict[str, Any]())
         try:
             with self._builder.function(name, params, private=self._deferred.is_private):
                 self._block(tree.body[:-1])
@@ -129,9 +130,7 @@ class _FunctionWriter(Evaluator):
             case ast.Lambda():
                 return self._by_python(node)
             case ast.IfExp(test, then, otherwise):
-                sides = [
-                    self._builder.scope(lambda side=side: self.value(side)) for side in (then, otherwise)
-                ]
+                sides = [self._builder.scope(partial(self.value, side)) for side in (then, otherwise)]
                 return relax.If(self.value(test), *sides)
         return super()._value(node)
 
@@ -174,7 +173,7 @@ class _FunctionWriter(Evaluator):
             self._block([last])
             return self._names[name]
 
-        results = [self._builder.scope(lambda side=side: result(side)) for side in sides]
+        results = [self._builder.scope(partial(result, side)) for side in sides]
         self._names = before
         self._assign(targets[0], relax.If(condition, *results), ())
 

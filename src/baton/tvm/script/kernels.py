@@ -171,7 +171,7 @@ def prim_func(
             if isinstance(param, Handle) and param.buffer is None:
                 problem = f"the handle {name} is never given to `T.match_buffer`"
                 raise ShapeError(problem, span=source.span(source.tree))
-        buffers = tuple([p.buffer if isinstance(p, Handle) else p for p in params.values()])
+        buffers: Any = tuple([p.buffer if isinstance(p, Handle) else p for p in params.values()])
         body = with_reductions(trace.builder.finish(), function.inits)
         attrs = {**({} if private else {"global_symbol": source.tree.name}), **function.attrs}
         return PrimFunc.over(

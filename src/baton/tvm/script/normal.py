@@ -70,8 +70,8 @@ class Normalised:
                 for place, e in zip(places, results, strict=True):
                     b.emit(as_accumulation(ir.Store(place, e)))
             case ir.Prefetch() | ir.Call():
-                buffers = {x: self._new.get(x, x) for x in ir.free(stmt) if isinstance(x, Buffer)}
-                b.emit(ir.replace_buffers(stmt.rebuilt(exprs, ()), buffers))
+                passed = {x: self._new.get(x, x) for x in ir.free(stmt) if isinstance(x, Buffer)}
+                b.emit(ir.replace_buffers(stmt.rebuilt(exprs, ()), passed))
             case _:
                 b.emit(as_accumulation(stmt.rebuilt(exprs, tuple(map(self._block, stmt.children)))))
         # A use after the end of its scope must stay a fault.

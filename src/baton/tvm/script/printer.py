@@ -75,7 +75,8 @@ class _Printer(LoopPrinter):
         yield from self.indented(kernel.body)
 
     def _parameter(self, x: Buffer | Var) -> str:
-        return f"{self.name(x)}: {f'T.Buffer({self._shape_and_dtype(x)})' if isinstance(x, Buffer) else _type(x.dtype)}"
+        kind = f"T.Buffer({self._shape_and_dtype(x)})" if isinstance(x, Buffer) else _type(x.dtype)
+        return f"{self.name(x)}: {kind}"
 
     def _shape_and_dtype(self, buffer: Buffer) -> str:
         return f'({self.listed(buffer.shape)}{"," * (buffer.rank == 1)}), "{buffer.dtype}"'

@@ -141,7 +141,7 @@ class Schedule(Displayed):
         return other
 
     def script(self, **options: object) -> str:
-        return self.mod.script()
+        return str(self.mod.script())
 
     def __repr__(self) -> str:
         return f"<tir.Schedule of {self._name}, {len(self._trace)} steps>"
