@@ -128,12 +128,19 @@ class _Writer:
         heads = [f"if {self.condition(scope, 2)}:", f"elif {self.condition(scope, 1)}:", "else:"]
         heads = self.rng.choice([heads, heads[:1], heads[:2], heads[::2]])
         shared = self.fresh("v") if heads[-1] == "else:" else None
+        row = self.fresh("row") if shared and self.rng.random() < 0.3 else None
         lines = []
         for head in heads:
             inner = _Scope(scope)
             lines += [head, *_indented(self.block(inner, depth))]
             lines += [f"    {shared} = {self.integer(inner, 1)} % 19"] if shared else []
+            lines += (
+                [f"    {row} = allocate(({COLUMNS},), 'int64')", f"    {row}[1] += {len(lines)}"]
+                if row
+                else []
+            )
         scope.integers += [shared] if shared else []
+        scope.rows += [row] if row else []
         return lines
 
     def loop(self, scope, depth):

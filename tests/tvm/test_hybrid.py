@@ -121,6 +121,24 @@ def test_calls_several_outputs_closures_and_tensors_that_start_as_zeros():
     assert [axis.var.name for axis in row_sums(te.placeholder((2, 2)))[0].op.axis] == ["i", "j"]
 
 
+def test_a_tensor_from_either_branch_lives_on():
+    @te.hybrid.script
+    def either(x):
+        y = output_tensor(x.shape, "int32")
+        for i in range(2):
+            if x[i][0] > 0:
+                row = allocate((2,), "int32")
+                row[0] = x[i][0].astype("int32")
+            else:
+                row = allocate((2,), "int32")
+                row[1] = 5
+            y[i][0], y[i][1] = row[0], row[1]
+        return y
+
+    for result in both_ways(either, np.float32([[2.5, 0], [-1, 0]])):
+        assert result.tolist() == [[2, 0], [0, 5]]
+
+
 def test_a_list_of_tensors():
     @te.hybrid.script
     def total(inputs):

@@ -27,6 +27,7 @@ _MODULES = {
     "ir.transform": "transform",
     "relax.nn": "relax.op.nn",
     "runtime.relax_vm": "relax.vm",
+    "script.parser": "script",
     "topi.util": "topi.utils",
     **{f"topi.{name}": "topi.schedules" for name in ("generic", "x86", "arm_cpu", "cuda")},
     **{f"topi.{name}": "topi.vision" for name in ("vision.ssd", "vision.rcnn", "vision.nms", "cuda.ssd")},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -16,7 +17,7 @@ from baton.base.errors import BatonError, ShapeError, UnsupportedError
 from baton.base.span import located
 from baton.loops import LoopKind
 from baton.scalar import Buffer, Const, Expr, Load, Op
-from baton.tensor.script.intrinsics import ON_EXPRESSIONS, Loop, as_float, as_index
+from baton.tensor.script.intrinsics import ON_EXPRESSIONS, Loop, as_float, as_index, cast
 from baton.tensor.script.source import Source
 
 Pick = Callable[[Expr, Any, Any], Expr]
@@ -125,7 +126,7 @@ class Evaluator:
             case ast.Name(name):
                 return self.lookup(name)
             case ast.Attribute(owner, name):
-                return getattr(self.value(owner), name)
+                return _attribute(self.value(owner), name)
             case ast.Tuple(parts) | ast.List(parts):
                 return (tuple if isinstance(node, ast.Tuple) else list)(self._values(parts))
             case ast.Dict(keys, values) if all(keys):
@@ -134,8 +135,9 @@ class Evaluator:
                 )
             case ast.Slice(start, stop, step):
                 return slice(*(part and self.value(part) for part in (start, stop, step)))
-            case ast.Subscript(owner, where):
-                return self._subscript(owner, self.value(where))
+            case ast.Subscript():
+                found, indices = self._subscripted(node)
+                return found if indices is None else _element(found, indices, self.counts_from_the_end)
             case ast.UnaryOp(op, operand):
                 return OPERATORS[type(op)](self.value(operand))
             case ast.BinOp(left, op, right) if type(op) in OPERATORS:
@@ -174,13 +176,16 @@ class Evaluator:
         later, decided = lambda: truth(self._lazily(is_and, rest[0], rest[1:])), lambda: not is_and
         return self.choose(test, *((later, decided) if is_and else (decided, later)), _select_condition)
 
-    def _subscript(self, node: ast.expr, where: Any) -> Any:
-        owner = self.value(node)
+    def _subscripted(self, node: ast.expr) -> tuple[Any, list[Any] | None]:
+        """A value, or a tensor with its indices so far: `x[i][j]` is `x[i, j]`."""
+        if not isinstance(node, ast.Subscript):
+            return self.value(node), None
+        (owner, indices), where = self._subscripted(node.value), self.value(node.slice)
         if isinstance(owner, Buffer):
-            return _element(owner, where, self.counts_from_the_end)
+            return owner, [*(indices or ()), *(where if isinstance(where, tuple | list) else [where])]
         if isinstance(owner, tuple | list) and not isinstance(where, slice):
-            return _item(ast.unparse(node), owner, as_index(where))
-        return owner[where]
+            return _item(ast.unparse(node.value), owner, as_index(where)), None
+        return self.source.dialect.adopt(owner[where]), None
 
     def _by_python(self, node: ast.expr) -> Any:
         """These run while compiling, over sequences that are known."""
@@ -189,6 +194,12 @@ class Evaluator:
         own |= {n.arg for n in ast.walk(node) if isinstance(n, ast.arg)}
         names = {n.id: self.lookup(n.id) for n in used if n.id not in own}
         return eval(compile(ast.Expression(node), self.source.function.__code__.co_filename, "eval"), names)
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    if isinstance(owner, Expr) and name == "astype":
+        return functools.partial(cast, owner)
+    return owner.rank if isinstance(owner, Buffer) and name == "ndim" else getattr(owner, name)
 
 
 def _item(name: str, items: Sequence[Any], position: Any) -> Any:
@@ -209,8 +220,8 @@ def _item(name: str, items: Sequence[Any], position: Any) -> Any:
     return chosen
 
 
-def _element(owner: Buffer, where: Any, counts_from_the_end: bool) -> Load:
-    indices = list(map(as_index, where if isinstance(where, tuple | list) else [where]))
+def _element(owner: Buffer, where: list[Any], counts_from_the_end: bool) -> Load:
+    indices = list(map(as_index, where))
     if any(isinstance(i, slice) for i in indices):
         raise UnsupportedError("a kernel script cannot slice a tensor", hint="write a loop over its elements")
     for axis, (i, extent) in enumerate(zip(indices, owner.shape, strict=False)):

@@ -16,9 +16,10 @@ from baton.base.span import here
 from baton.loops import ir
 from baton.scalar import Buffer
 from baton.tensor.compute import Procedure
+from baton.tensor.script.bindings import traced
 from baton.tensor.script.intrinsics import tracing
 from baton.tensor.script.source import Dialect, Source
-from baton.tensor.script.statements import Tracer, traced
+from baton.tensor.script.statements import Tracer
 from baton.tensor.script.storage import initialised
 
 _in_python = ContextVar("in_python", default=False)

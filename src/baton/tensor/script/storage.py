@@ -27,7 +27,8 @@ def _initialise(stmt: Stmt, variables: Collection[Buffer], carried: list[Buffer]
     if not isinstance(stmt, ir.Allocate):
         return stmt.rebuilt(stmt.exprs, children)
     carried += [b for b in stmt.buffers if b in variables and _fills(stmt.body, b, {}) is False]
-    kept = tuple([b for b in stmt.buffers if b not in carried])
+    used = set(ir.free(stmt.body)).difference(carried)
+    kept = tuple([b for b in stmt.buffers if b in used])
     body = _zeroed([b for b in kept if b not in variables], children[0])
     return replace(stmt, buffers=kept, body=body) if kept else body
 

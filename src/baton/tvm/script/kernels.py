@@ -14,9 +14,10 @@ from baton.base.span import here
 from baton.loops import Kernel
 from baton.scalar import Buffer, Var
 from baton.scalar.parser import parse_extent
+from baton.tensor.script.bindings import traced
 from baton.tensor.script.intrinsics import Trace, as_index, tracing
 from baton.tensor.script.source import Dialect, Source
-from baton.tensor.script.statements import Tracer, traced
+from baton.tensor.script.statements import Tracer
 from baton.tvm.error import DiagnosticError, raised_as
 from baton.tvm.runtime.ndarray import dtype_name
 from baton.tvm.script.annotations import annotations_of

@@ -1,4 +1,4 @@
-"""`T`: the names that a `@T.prim_func` uses. Those that it lacks are `tvm.tir`'s scalar functions."""
+"""`T`: the names that a `@T.prim_func` uses."""
 
 from __future__ import annotations
 
@@ -25,7 +25,15 @@ from baton.tvm.tir.stmt import Stmt
 
 __all__ = ["Buffer", "axis", "block", "handle", "init", "match_buffer", "prim_func", "where"]
 
-globals().update({name: getattr(op, name) for name in op.__all__})
+
+def _ignoring_dtype(function: Callable[..., Any]) -> Callable[..., Any]:
+    """In older TVMScript, a call also said what type it gave."""
+    return lambda *args, **named: function(
+        *args, **{key: x for key, x in named.items() if not args or key != "dtype"}
+    )
+
+
+globals().update({name: _ignoring_dtype(getattr(op, name)) for name in op.__all__})
 globals().update({dtype.name: ScalarType(dtype) for dtype in ELEMENT_TYPES})
 globals().update(min=reduction.min, max=reduction.max)
 
