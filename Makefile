@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench bench-relay bench-nms conformance
+.PHONY: demo test lint bench bench-relay bench-nms conformance architectures
 
 demo: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.demo
@@ -10,7 +10,7 @@ demo: .venv/dev.stamp
 test: lint
 	$(BIN)/pytest -q -n auto $(PYTEST_FLAGS)
 
-lint: .venv/dev.stamp
+lint: .venv/torch.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -28,13 +28,20 @@ bench-relay: .venv/dev.stamp
 conformance: .venv/dev.stamp
 	$(BIN)/python -m conformance.run $(CONFORMANCE_FLAGS)
 
+architectures: .venv/bench.stamp
+	$(BIN)/python -m benchmarks.architectures $(BENCH_FLAGS)
+
 .venv/dev.stamp: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -r requirements-dev.txt -e .
 	touch $@
 
+.venv/torch.stamp: .venv/dev.stamp requirements-torch.txt
+	$(BIN)/pip install -q --no-compile -r requirements-torch.txt
+	touch $@
+
 # OpenVINO goes in without its dependencies: the only one that is missing here is its telemetry.
-.venv/bench.stamp: .venv/dev.stamp requirements-bench.txt
+.venv/bench.stamp: .venv/torch.stamp requirements-bench.txt
 	$(BIN)/pip install -q -r requirements-bench.txt
 	$(BIN)/pip install -q --no-deps openvino==2026.5.1
 	touch $@

@@ -37,30 +37,36 @@ def compile_graph(module: fx.GraphModule, examples: Sequence[Any], compiler: Com
         raise InputError(
             f"the backend 'baton' takes tensors on the CPU, not on {', '.join(sorted(elsewhere))}"
         )
-    placeholders = module.graph.find_nodes(op="placeholder")
-    traced = [node.meta["example_value"] for node in placeholders]
-    trainable = [i for i, x in enumerate(traced) if isinstance(x, torch.Tensor) and x.requires_grad]
+    context, examples = torch._guards.TracingContext.get(), list(examples)
+    trainable = [i for i, x in enumerate(examples) if isinstance(x, torch.Tensor) and x.requires_grad]
+    for i in trainable:
+        original, examples[i] = examples[i], examples[i].detach()
+        if original in context.tensor_to_context:  # It says which extents are symbols.
+            context.tensor_to_context[examples[i]] = context.tensor_to_context[original]
 
     def compile_functional(functional: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        facts = torch._guards.TracingContext.get().fw_metadata
+        facts = context.fw_metadata
         assert facts is not None
         weights = [i for i in facts.static_input_indices if not facts.input_info[i].mutates_data]
         return _CompiledGraph(functional, weights, compiler)
 
     lower = aot_autograd(fw_compiler=compile_functional, decompositions=decompositions())
     with _override_composite_implicit_decomp(dict.fromkeys(kept_composites(), _special_op_to_preserve_cia)):
-        run = lower(module, [x.detach() if i in trainable else x for i, x in enumerate(traced)])
+        run = lower(module, examples)
     outputs = [x.meta.get("example_value") if x else None for x in module.graph.output_node().args[0]]
     differentiable = [getattr(x, "requires_grad", False) for x in outputs]
 
     def run_without_gradients(*args: Any) -> Sequence[Any]:
-        results = run(*(x.detach() if i in trainable else x for i, x in enumerate(args)))
+        detached = list(args)
+        for i in trainable:
+            detached[i] = args[i].detach()
+        results = run(*detached)
         return [
             _NoGradient.apply([y], args[trainable[0]]) if wanted else y
             for y, wanted in zip(results, differentiable, strict=True)
         ]  # type: ignore[no-untyped-call]
 
-    return run_without_gradients if (trainable and torch.is_grad_enabled()) or any(differentiable) else run
+    return run_without_gradients if trainable and any(differentiable) else run
 
 
 class _NoGradient(torch.autograd.Function):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -44,7 +44,7 @@ def _load(path: str | os.PathLike[str]) -> ExportedProgram:
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror}") from None
     except Exception as error:  # PyTorch's reader has no exception of its own.
-        reason = _first_line(error)
+        reason = first_line(error)
     raise FormatError(f"{path} is not a program that `torch.export.save` wrote: {reason}")
 
 
@@ -55,10 +55,10 @@ def decomposed(program: ExportedProgram, custom: Mapping[str, Converter] | None 
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # About PyTorch's own code.
             return program.run_decompositions(table)
     except Exception as cause:
-        raise UnsupportedError(f"PyTorch cannot decompose the program: {_first_line(cause)}") from cause
+        raise UnsupportedError(f"PyTorch cannot decompose the program: {first_line(cause)}") from cause
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: object) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
@@ -73,9 +73,9 @@ def module_of(
     program: ExportedProgram,
     shapes: Mapping[str, Sequence[int]] | None = None,
     custom: Mapping[str, Converter] | None = None,
-    freeze: bool = True,
+    unfrozen: Collection[str] = (),
 ) -> Module:
-    """`program` is decomposed. Unless they `freeze`, its weights are further inputs."""
+    """`program` is decomposed. The weights that are `unfrozen` are further inputs."""
     signature, importer = program.graph_signature, Importer(program.graph_module, custom)
     traced = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
     given = {
@@ -84,12 +84,13 @@ def module_of(
         if spec.kind is InputKind.USER_INPUT and isinstance(value, torch.Tensor | Symbolic)
     }
     inputs, weights = declare_inputs(given, shapes), weights_of(program)
-    values = {name: constant_of(x) for name, x in weights.items()} if freeze else declare_inputs(weights)
+    variables = declare_inputs({name: weights[name] for name in unfrozen})
+    values = {name: variables.get(name) or constant_of(x) for name, x in weights.items()}
     args = [
         inputs.get(spec.arg.name) if spec.kind is InputKind.USER_INPUT else values.get(str(spec.target))
         for spec in signature.input_specs
     ]
-    params = [*inputs.values(), *(x for x in values.values() if isinstance(x, Var))]
+    params = [*inputs.values(), *variables.values()]
     return importer.module(params, args, _outputs_of(program), list(_ranges(program, inputs)))
 
 

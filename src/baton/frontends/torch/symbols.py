@@ -162,8 +162,14 @@ class Symbols:
     def _tensor(self, root: sympy.Basic) -> Node:
         done: dict[sympy.Basic, Node] = {}
         for e in post_order([root], lambda e: e.args):
-            dtype, args = _dtype_of(e), [done[arg] for arg in e.args]
-            if e in self._extents:
+            if type(e).__name__ == "ExprCondPair":
+                continue
+            dtype, args = _dtype_of(e), [done[arg] for arg in e.args if arg in done]
+            if isinstance(e, sympy.Piecewise):
+                value = as_dtype(done[e.args[-1].expr], dtype)
+                for case in reversed(e.args[:-1]):
+                    value = ops.where(done[case.cond], as_dtype(done[case.expr], dtype), value)
+            elif e in self._extents:
                 value = extent_as_value(self._extents[e], int64)
             elif e in self._data:
                 value = reshape(self._data[e][0], ())

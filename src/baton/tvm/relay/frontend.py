@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from baton import graph
 from baton.base.errors import UnsupportedError, did_you_mean
@@ -11,6 +13,7 @@ from baton.base.span import here
 from baton.frontends.relay.passes.from_core import respell_as_relay
 from baton.graph.types import forgetting, symbols_in
 from baton.tvm.error import OpNotImplemented, TVMTypeError, TVMValueError, raised_as
+from baton.tvm.ir.base import face_of, unwrapped
 from baton.tvm.ir.module import IRModule
 from baton.tvm.relay.transform.standard import typed
 from baton.tvm.runtime.ndarray import NDArray, array
@@ -79,6 +82,60 @@ def _weights_as_inputs(body: onnx.GraphProto) -> dict[str, NDArray]:
                 del listing[position]
     body.input.extend(declared)
     return params
+
+
+def from_pytorch(
+    script_module: Any,
+    input_infos: Sequence[tuple[str, Any]],
+    custom_convert_map: Mapping[str, Callable[..., Any]] | None = None,
+    default_dtype: str = "float32",
+    use_parser_friendly_name: bool = False,
+    keep_quantized_weight: bool = False,
+    export_renamed_c_graph_path: object = None,
+    preserve_pytorch_scopes: bool = False,
+) -> tuple[IRModule, dict[str, NDArray]]:
+    """Weights are parameters, with the names that they have in the module."""
+    from baton.frontends.torch.torchscript import import_script, is_script
+
+    if not is_script(script_module):
+        problem = f"expected TorchScript, not a {type(script_module).__name__}"
+        raise TVMTypeError(problem, span=here(), hint="make it with `torch.jit.trace` or `torch.jit.script`")
+    if not isinstance(input_infos, list | tuple) or not all(map(_is_input_info, input_infos)):
+        problem = (
+            f"input_infos must be a list of (name, shape) or (name, (shape, dtype)), not {input_infos!r}"
+        )
+        raise TVMTypeError(problem, span=here())
+    types = {name: _described_type(info, default_dtype) for name, info in input_infos}
+    custom = {name: _as_converter(convert) for name, convert in (custom_convert_map or {}).items()}
+    with raised_as(OpNotImplemented, UnsupportedError):
+        module, weights = import_script(
+            script_module, types, custom, "_" if use_parser_friendly_name else "."
+        )
+    main = _with_any_extents(respell_as_relay(module.main))
+    return IRModule.over(typed(graph.Module({"main": main}))), {k: array(x) for k, x in weights.items()}
+
+
+def _is_input_info(info: object) -> bool:
+    return isinstance(info, tuple | list) and len(info) == 2 and isinstance(info[1], Iterable)
+
+
+def _described_type(info: Any, dtype: str) -> graph.Type:
+    """Of a shape, a shape with a dtype, or a tuple of those."""
+    info = list(info)
+    if len(info) == 2 and isinstance(info[1], str | np.dtype):
+        info, dtype = info
+    elif info and all(isinstance(part, tuple | list) for part in info):
+        return graph.TupleType(tuple([_described_type(part, dtype) for part in info]))
+    return graph.tensor_type(native_shape(info), dtype)
+
+
+def _as_converter(convert: Callable[..., Any]) -> Callable[..., Any]:
+    def converter(_: object, *args: Any) -> Any:
+        dtypes = [x.dtype.name if isinstance(x, graph.Node) else None for x in args]
+        result = unwrapped(convert(face_of(args), dtypes))
+        return graph.items(result) if isinstance(getattr(result, "type", None), graph.TupleType) else result
+
+    return converter
 
 
 def _with_any_extents(main: graph.Function) -> graph.Function:

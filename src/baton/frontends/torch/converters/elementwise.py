@@ -68,6 +68,12 @@ def round_(call: Operation, x: Node) -> Node:
     return _ROUNDINGS[call.name](x) if x.dtype.is_float else x
 
 
+@converts("round.decimals")
+def round_to_decimals(call: Operation, x: Node, decimals: int) -> Node:
+    there, back = (ops.multiply, ops.divide) if decimals >= 0 else (ops.divide, ops.multiply)
+    return back(ops.rint(there(*call.wide(x), 10.0 ** abs(decimals))), 10.0 ** abs(decimals))
+
+
 @converts("isnan", "isinf")
 def classify(call: Operation, x: Node) -> Node:
     return (

@@ -139,3 +139,9 @@ def repeat_interleave(call: Operation, repeats: Node) -> Node:
     else:
         total = call.context.bindings.read(ops.reduce_sum(repeats, axes=(0,), keepdims=True))
     return ops.searchsorted(ops.cumulative_sum(repeats, axis=0), positions(total[0]), right=True)
+
+
+@converts("masked_select")
+def masked_select(call: Operation, x: Node, mask: Node) -> Node:
+    shape = broadcast_shapes(x.shape, mask.shape)
+    return index(call, flattened(filled(x, shape, x.dtype)), [flattened(filled(mask, shape, bool_))])

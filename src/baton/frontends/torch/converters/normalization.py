@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from baton import ops
-from baton.frontends.builders import (
+from baton.frontends.builders import zeros, (
     reshape,
 )
 from baton.frontends.torch.converters.reductions import moments
@@ -70,6 +70,5 @@ def group_norm(call: Operation, x: Node, scale: Node | None, bias: Node | None, 
 def batch_norm(
     call: Operation, x: Node, scale: Node | None, bias: Node | None, mean: Node, variance: Node, *rest: float
 ) -> list[Node]:
-    """The other results serve only the gradient."""
     operands = [*_affine(as_dtype(x, mean.dtype), scale, bias, mean.shape), mean, variance]
-    return [ops.batch_norm(*operands, epsilon=rest[-1])]
+    return [ops.batch_norm(*operands, epsilon=rest[-1]), *[zeros((0,), x.dtype)] * 2]

@@ -114,6 +114,11 @@ def topk(call: Operation, x: Node, k: Extent, axis: int, largest: bool, _sorted:
     return graph.items(ops.top_k(with_an_axis(x), k=k, axis=axis, largest=largest))
 
 
+@converts("kthvalue")
+def kthvalue(call: Operation, x: Node, k: Extent, axis: int, _keepdims: bool) -> list[Node]:
+    return [ops.take(y, tensor(k - 1, int64), axis=axis) for y in sort(call, x, axis)]
+
+
 @converts("histc")
 def histc(call: Operation, x: Node, bins: int, low: Operand, high: Operand) -> Node:
     x = flattened(as_float(x))

@@ -41,7 +41,11 @@ def upsample(call: Operation, x: Node, _sizes: Any, *rest: Any) -> Node:
         return x
     smooths = call.name.endswith("_aa")
     # PyTorch ignores the scale of an axis that keeps its extent.
-    axes = [a for a in range(2, x.rank) if sizes[a - 2] != x.shape[a] or (mode == "cubic" and scales[0])]
+    axes = [
+        a
+        for a in range(2, x.rank)
+        if sizes[a - 2] != x.shape[a] or (mode == "cubic" and scales[0] and not smooths)
+    ]
     given = (
         [ops.concatenate(*(filled(scales[a - 2], (1,), float64) for a in axes), axis=0)]
         if axes and scales[0]

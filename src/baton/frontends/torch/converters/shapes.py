@@ -35,6 +35,11 @@ def view(call: Operation, x: Node, *_: Any) -> Node:
     return reshape(x, call.shape)
 
 
+@converts("resize")
+def resize(call: Operation, x: Node, shape: Sequence[Extent]) -> Node:
+    return ops.pad(flattened(x), 0, padding=[(0, scalar.volume(shape) - scalar.volume(x.shape))])
+
+
 @converts("permute")
 def permute(call: Operation, x: Node, axes: Sequence[int]) -> Node:
     return ops.transpose(x, axes=axes)

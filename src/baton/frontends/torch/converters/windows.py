@@ -109,6 +109,7 @@ def adaptive_average_pool(call: Operation, x: Node, sizes: Sequence[Extent]) -> 
 
 @converts("adaptive_max_pool2d", "adaptive_max_pool3d")
 def adaptive_max_pool(call: Operation, x: Node, sizes: Sequence[Extent]) -> list[Node]:
+    """The positions of the maxima are refused, if they are read."""
     return [ops.adaptive_max_pool(_batched(x, len(sizes)), sizes=sizes)]
 
 
