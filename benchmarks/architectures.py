@@ -95,6 +95,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
     transformers.logging.set_verbosity_error()
+    torch._C._jit_set_onnx_log_enabled(False)  # It prints the whole graph when an export fails.
     failures = 0
     for name in arguments.names or ARCHITECTURES:
         for route in arguments.routes:

@@ -48,8 +48,13 @@ def text() -> dict[str, torch.Tensor]:
     return {"input_ids": tokens(), "attention_mask": (torch.arange(12) < torch.tensor([[12], [9]])).long()}
 
 
+def decoder_text() -> dict[str, torch.Tensor]:
+    """Without a mask, `transformers` calls `diff`, which the older exporter does not have."""
+    return {"decoder_input_ids": tokens(5), "decoder_attention_mask": torch.ones(2, 5, dtype=torch.long)}
+
+
 def translation() -> dict[str, torch.Tensor]:
-    return {**text(), "decoder_input_ids": tokens(5)}
+    return {**text(), **decoder_text()}
 
 
 def image(side: int = 32) -> Inputs:
@@ -73,7 +78,7 @@ BOXES = ("logits", "pred_boxes")
 ARCHITECTURES = {
     "whisper": Architecture(
         "WhisperForConditionalGeneration",
-        lambda: {"input_features": torch.randn(2, 8, 40), "decoder_input_ids": tokens(5)},
+        lambda: {"input_features": torch.randn(2, 8, 40), **decoder_text()},
         {
             **BOTH,
             **SPECIAL_TOKENS,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import warnings
 import zipfile
@@ -14,11 +15,12 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from baton import scalar
 from baton.base.errors import FormatError, UnsupportedError
+from baton.frontends.torch.converters.recurrent import has_projections
 from baton.frontends.torch.decompositions import decompositions
-from baton.frontends.torch.importer import Importer, converter_of
+from baton.frontends.torch.importer import Importer, calls_in, converter_of
 from baton.frontends.torch.inputs import declare_inputs
 from baton.frontends.torch.operation import Converter
-from baton.frontends.torch.symbols import Symbolic
+from baton.frontends.torch.symbols import Symbolic, Symbols
 from baton.frontends.torch.tensors import constant_of
 from baton.graph import Module, Var
 from baton.scalar import Expr
@@ -51,6 +53,8 @@ def _load(path: str | os.PathLike[str]) -> ExportedProgram:
 def decomposed(program: ExportedProgram, custom: Mapping[str, Converter] | None = None) -> ExportedProgram:
     """Without mutation, and in the operators that have converters."""
     table = {op: function for op, function in decompositions().items() if not converter_of(op, custom or {})}
+    if any(has_projections(node) for node in calls_in(program.graph_module)):
+        table[torch.ops.aten.lstm.input] = torch.export.default_decompositions()[torch.ops.aten.lstm.input]
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # About PyTorch's own code.
             return program.run_decompositions(table)
@@ -91,7 +95,9 @@ def module_of(
         for spec in signature.input_specs
     ]
     params = [*inputs.values(), *variables.values()]
-    return importer.module(params, args, _outputs_of(program), list(_ranges(program, inputs)))
+    return importer.module(
+        params, args, _outputs_of(program), functools.partial(_assumptions, program, inputs, importer.symbols)
+    )
 
 
 def _outputs_of(program: ExportedProgram) -> dict[str, int]:
@@ -107,6 +113,21 @@ def _outputs_of(program: ExportedProgram) -> dict[str, int]:
     own = [i for i, x in specs if x.kind is OutputKind.USER_OUTPUT and getattr(x.arg, "value", 0) is not None]
     updates = {f"updated_{x.target}": i for i, x in specs if x.kind is OutputKind.USER_INPUT_MUTATION}
     return {**{f"output_{number}": i for number, i in enumerate(own)}, **updates}
+
+
+def _assumptions(
+    program: ExportedProgram, inputs: Mapping[str, Var], symbols: Symbols
+) -> Iterator[tuple[Expr, str]]:
+    """What must hold of the inputs' extents for the trace to be the right one."""
+    yield from _ranges(program, inputs)
+    traced = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    sizes = [n for x in traced if isinstance(x, torch.Tensor) for n in x.shape if isinstance(n, torch.SymInt)]
+    for guard in sizes[0].node.shape_env.guards if sizes else ():
+        test = sizes[0].node.shape_env.replace(guard.expr)
+        # PyTorch asks whether extents are 1 only to choose strides and broadcasts, and Baton needs neither.
+        is_about_one = test.is_Relational and test.rel_op == "!=" and test.rhs in (0, 1)
+        if not is_about_one and symbols.has_extents(test):
+            yield symbols.formula(test), f"the program was exported on the assumption {test}"
 
 
 def _ranges(program: ExportedProgram, inputs: Mapping[str, Var]) -> Iterator[tuple[Expr, str]]:

@@ -8,7 +8,7 @@ import operator
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -27,6 +27,9 @@ from baton.frontends.torch.tensors import constant_of, element_type
 from baton.graph import Module, Node, Var
 from baton.ops.elementwise import as_dtype
 from baton.scalar import Expr
+
+Conditions = Callable[[], Iterable[tuple[Expr, str]]]
+"""Gives checks with their complaints, once the inputs have given the symbols their extents."""
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 _PYTORCHS_OWN = os.path.dirname(torch.__file__) + os.sep
@@ -119,7 +122,7 @@ class Importer:
         params: Sequence[Var],
         args: Sequence[Any],
         outputs: Mapping[str, int],
-        conditions: Sequence[tuple[Expr, str]] = (),
+        conditions: Conditions = tuple,
     ) -> Module:
         """`args` has a value for each placeholder, and `outputs` names the positions of results to keep."""
         with self._bindings.region() as region:
@@ -129,14 +132,12 @@ class Importer:
         is_random = self._context.draws and seed in graph.walk(body)
         return Module({"main": graph.Function((*params, *[seed] * is_random), body, attrs=main.attrs)})
 
-    def _convert_graph(
-        self, module: fx.GraphModule, conditions: Sequence[tuple[Expr, str]], *args: Any
-    ) -> list[Any]:
+    def _convert_graph(self, module: fx.GraphModule, conditions: Conditions, *args: Any) -> list[Any]:
         """Its results, as tensors."""
         values: dict[fx.Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), args, strict=True))
         for node, value in values.items():
             self._learn(node.meta.get("val"), value)
-        checks = [(condition, complaint, None) for condition, complaint in conditions]
+        checks = [(condition, complaint, None) for condition, complaint in conditions()]
         for node in module.graph.nodes:
             span: Any = span_of(node)
             try:
@@ -168,7 +169,7 @@ class Importer:
         if node.op == "get_attr":
             found = operator.attrgetter(str(node.target))(module)
             is_graph = isinstance(found, fx.GraphModule)
-            return functools.partial(self._convert_graph, found, ()) if is_graph else constant_of(found)
+            return functools.partial(self._convert_graph, found, tuple) if is_graph else constant_of(found)
         if node.target is operator.getitem:
             (source,), position = node.all_input_nodes, int(node.args[1])  # type: ignore[arg-type]
             if position >= len(values[source]) and node.users:

@@ -81,6 +81,9 @@ class Symbols:
     def knows(self, number: Any) -> bool:
         return not self._unknowns(number)
 
+    def has_extents(self, formula: sympy.Basic) -> bool:
+        return bool(formula.free_symbols <= self._extents.keys())
+
     def _unknowns(self, number: Any) -> list[sympy.Symbol]:
         symbols = number.node.expr.free_symbols if isinstance(number, Symbolic) else ()
         return [s for s in symbols if s not in self._extents and s not in self._data]

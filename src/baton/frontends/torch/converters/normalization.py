@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from baton import ops
-from baton.frontends.builders import zeros, (
+from baton.frontends.builders import (
     reshape,
+    zeros,
 )
 from baton.frontends.torch.converters.reductions import moments
 from baton.frontends.torch.operation import (

@@ -5,6 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+import torch
+from torch import fx
+
 from baton import graph, ops
 from baton.base.dtype import int64
 from baton.base.errors import UnsupportedError
@@ -25,6 +28,14 @@ from baton.ops.recurrent import in_panels
 
 # Where each of Baton's gates is among PyTorch's.
 _GATES = {"lstm": [0, 3, 1, 2], "gru": [1, 0, 2], "rnn_tanh": [0], "rnn_relu": [0]}
+
+
+def has_projections(node: fx.Node) -> bool:
+    """Whether it is an LSTM that Baton's own cannot stand for, and that PyTorch must unroll."""
+    if node.target is not torch.ops.aten.lstm.input:
+        return False
+    hidden, cell = (x.meta["val"].shape[-1] for x in node.args[1])  # type: ignore[union-attr]
+    return bool(hidden != cell)
 
 
 @converts(*(f"{name}.input" for name in _GATES))
