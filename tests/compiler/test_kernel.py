@@ -90,3 +90,16 @@ def test_a_race_is_refused_even_when_verification_is_off(monkeypatch):
 def test_an_extent_that_no_argument_gives_is_refused():
     with pytest.raises(baton.ShapeError, match="the extent n is not that of any axis"):
         compile_kernel(kernel_of((x,), lambda i: (x[i], 0)))
+
+
+def test_the_size_of_a_local_buffer_may_be_any_expression_of_data():
+    wanted, b = Buffer("wanted", [], int8), Builder()
+    size = b.let("size", scalar.checked(b.let("count", wanted[()]) // 3, 100, "a size"))
+    local = b.allocate("local", [size], float32)
+    with b.loop(size, "i") as i:
+        b.store(local[i], x[i])
+    with b.loop(size, "i") as i:
+        b.store(y[i], local[size - 1 - i])
+    result = np.zeros(4, "float32")
+    compile_kernel(Kernel("sample", (wanted, x, y), b.finish()))(np.array(10, "int8"), floats(5), result)
+    assert result.tolist() == [2, 1, 0, 0]

@@ -10,9 +10,11 @@ from baton import graph, ops
 from baton.frontends.relay.library import standard_module
 from baton.frontends.relay.params import decode_params, encode_params
 from baton.frontends.relay.text import parse
+from baton.graph.containers import SequenceType, optional_type, sequence_type
 from baton.graph.equality import structurally_equal
 from baton.graph.inference import infer_types
 from baton.graph.printer import text_of
+from baton.ops import containers
 from tests.support import Case, samples_of
 
 
@@ -220,3 +222,15 @@ def test_parameters_have_the_stated_layout():
     for length in range(len(data)):
         with pytest.raises(baton.FormatError):
             decode_params(data[:length])
+
+
+def test_sequences_and_optionals_go_through_text():
+    rows = sequence_type(graph.f32["n", 2])
+    empty, ragged = (SequenceType(rows.dtype, None, is_empty) for is_empty in (True, False))
+    types = [rows, empty, ragged, optional_type(rows), optional_type(graph.i64[()])]
+    for t in types:
+        x = graph.Var("x", type=t)
+        module = graph.Module.of([x], containers.widen(x, type=optional_type(t)))
+        assert_round_trip(module)
+        assert typed(text_of(module)).main.type is module.main.type
+        assert [structurally_equal(t, other) for other in types] == [t is other for other in types]

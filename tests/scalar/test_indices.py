@@ -96,7 +96,7 @@ def test_printed_indices_mean_the_same_in_python():
         e, expected = world.index(3)
         for point in world.points[:5]:
             try:
-                value = eval(repr(e), dict(zip("nijk", point, strict=True)))
+                value = eval(str(e), dict(zip("nijk", point, strict=True)))
             except ZeroDivisionError:
                 continue
             assert value == expected(point), (seed, e)

@@ -25,7 +25,7 @@ def module_of(model: Any, shapes: Mapping[str, Sequence[int]] | None = None) -> 
         model = Module({"main": model})
     if isinstance(model, Module):
         model = infer_types(model)
-        return infer_types(model.with_function("main", fix_shapes(model.main, shapes))) if shapes else model
+        return fix_shapes(model, shapes) if shapes else model
     if type(model).__name__ == "ExportedProgram" or (
         isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".pt2"
     ):

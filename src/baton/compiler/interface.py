@@ -7,8 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from baton.base.errors import ShapeError, UnsupportedError
-from baton.graph import ANY, Function, TensorType, TupleType, Type
+from baton.base.node import post_order
+from baton.graph import ANY, Function, Module, TensorType, TupleType, Type, walk
 from baton.graph.containers import OptionalType, SequenceType
+from baton.runtime.limits import DEEPEST_TUPLE
 from baton.runtime.program import ANY_SHAPE, Signature, TensorSpec
 
 _PASSABLE = (TensorType, SequenceType, OptionalType)
@@ -32,11 +34,9 @@ def signature_of(function: Function, routine: int = 0) -> Signature:
         if isinstance(t, _PASSABLE):
             inputs.append(spec_of(name, t))
             return len(inputs) - 1
-        return (
-            tuple([describe(f"{name}.{i}", part) for i, part in enumerate(t.fields)])
-            if isinstance(t, TupleType)
-            else None
-        )
+        if isinstance(t, TupleType):
+            return tuple([describe(f"{name}.{i}", part) for i, part in enumerate(t.fields)])
+        return None
 
     params = tuple([describe(param.name, param.type) for param in function.params])
     types = [t for t in _leaves(function.result or function.body.type) if isinstance(t, _PASSABLE)]
@@ -65,5 +65,26 @@ def require_tensors(function: Function) -> None:
             raise ShapeError(f"{count} of the inputs are called {name!r}", span=function.span)
 
 
+def require_shallow_tuples(module: Module) -> None:
+    depths: dict[Type, int] = {}
+
+    def unmeasured(t: Type) -> list[Type]:
+        return [part for part in t.parts if part not in depths]
+
+    for n in walk(*module.functions.values()):
+        if isinstance(n.type, TupleType) and n.type not in depths:
+            for t in post_order([n.type], unmeasured):
+                depths[t] = 1 + max(map(depths.__getitem__, t.parts), default=-1)
+            if depths[n.type] > DEEPEST_TUPLE:
+                problem = f"tuples are nested more than {DEEPEST_TUPLE} deep"
+                raise UnsupportedError(problem, span=n.span, hint="use one flat tuple, or a data type")
+
+
 def _leaves(t: Type | None) -> list[Type | None]:
-    return [leaf for field in t.fields for leaf in _leaves(field)] if isinstance(t, TupleType) else [t]
+    pending, found = [t], []
+    while pending:
+        if isinstance(t := pending.pop(), TupleType):
+            pending += reversed(t.fields)
+        else:
+            found.append(t)
+    return found

@@ -13,6 +13,7 @@ from baton import ops, scalar
 from baton.base.errors import ShapeError
 from baton.base.node import Steps, trampoline
 from baton.base.span import located
+from baton.compiler.interface import require_shallow_tuples
 from baton.compiler.routines import Label, RoutineWriter
 from baton.graph import (
     ANY,
@@ -50,6 +51,7 @@ _SELF = 0
 
 def lower(module: Module, entries: Sequence[str]) -> list[RoutineWriter]:
     """The routines of `entries`, in order, and then those of everything that they use."""
+    require_shallow_tuples(module)
     lowering = _Lowering(module)
     for name in entries:
         lowering.routine_of(name)

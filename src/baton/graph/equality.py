@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import hashlib
+from collections.abc import Hashable, Iterator, Mapping
+from numbers import Number
 from typing import Any
 
+import numpy as np
+
 from baton import scalar
-from baton.graph.attrs import Attrs
+from baton.graph.containers import OptionalType, SequenceType
 from baton.graph.control import Constructor, DataDefinition, Destructure, Global, Match, binders
 from baton.graph.expr import Call, Constant, Function, GetItem, Node, Tuple, Var
 from baton.graph.module import Module
+from baton.graph.operator import Operator
 from baton.graph.types import ANY, DataType, FuncType, TensorType, Type, TypeVar
 
 
 def structure_of(root: object, map_free_vars: bool = False) -> Iterator[Hashable]:
     """A flat description, equal for equal programs. `root` is a module, a node, a type or a tuple of them."""
     numbers: dict[object, int] = {}
-    bound: set[Var] = set()
+    bound: set[object] = set()
+    # In a program an extent is bound where it first appears. A type alone binds none.
+    variables = (TypeVar, scalar.Var) if isinstance(root, Type) else (Var, TypeVar)
     pending: list[Any] = [root]
     while pending:
         x = pending.pop()
@@ -27,7 +34,8 @@ def structure_of(root: object, map_free_vars: bool = False) -> Iterator[Hashable
             numbers[x] = len(numbers)
         if isinstance(x, Node):
             bound.update(binders(x))
-        if isinstance(x, Var) and x not in bound and not map_free_vars:
+        bound.update(x.params if isinstance(x, DataDefinition) else getattr(x, "type_params", ()))
+        if isinstance(x, variables) and x not in bound and x is not ANY and not map_free_vars:
             yield x
         label, parts = _label_and_parts(x)
         yield label
@@ -39,11 +47,25 @@ def structurally_equal(a: object, b: object, map_free_vars: bool = False) -> boo
     return list(structure_of(a, map_free_vars)) == list(structure_of(b, map_free_vars))
 
 
+def structural_hash(root: object, map_free_vars: bool = False) -> int:
+    """Equal for equal programs and, if they have no free variables, in every process."""
+    digest = hashlib.blake2b(digest_size=8)
+    for label in structure_of(root, map_free_vars):
+        for part in label if isinstance(label, tuple) else [label]:
+            digest.update(part if isinstance(part, bytes) else f"{_lasting_name(part)},".encode())
+    return int.from_bytes(digest.digest(), signed=True)
+
+
+def _lasting_name(label: object) -> object:
+    if isinstance(label, Var | TypeVar | scalar.Var) and label is not ANY:
+        return id(label)
+    return hash(label) if isinstance(label, Number) else label.name if isinstance(label, Operator) else label
+
+
 def _has_identity(x: object) -> bool:
     if isinstance(x, Node):
-        return not isinstance(x, Constant | Global | Constructor | GetItem) and not (
-            isinstance(x, Tuple) and not x.fields
-        )
+        is_unit = isinstance(x, Tuple) and not x.fields
+        return not (is_unit or isinstance(x, Constant | Global | Constructor | GetItem))
     return isinstance(x, TypeVar | scalar.Expr) and x is not ANY
 
 
@@ -54,7 +76,9 @@ def _label_and_parts(x: Any) -> tuple[Any, tuple[Any, ...]]:
         case DataDefinition(name, params, constructors):
             return name, (params, *[(c, c.fields) for c in constructors])
         case Constant(value):
-            return (x.type, value.tobytes()), ()
+            return Constant, (value,)
+        case np.ndarray():
+            return (x.dtype.name, x.shape, x.tobytes()), ()
         case Var():
             is_generic = isinstance(x.type, FuncType) and x.type.type_params
             return Var, (None if is_generic else x.type,)
@@ -74,16 +98,17 @@ def _label_and_parts(x: Any) -> tuple[Any, tuple[Any, ...]]:
             return type(x), (*binders(x), *x.operands)
         case TensorType(shape, dtype):
             return dtype, shape
+        case DataType(name, type_args):
+            return (DataType, name), type_args
+        case SequenceType() | OptionalType():
+            return x, ()
         case Type():
-            return (type(x), x.name if isinstance(x, DataType) else ""), (
-                *getattr(x, "type_params", ()),
-                *x.parts,
-            )
+            return type(x), (*getattr(x, "type_params", ()), *x.parts)
         case scalar.Expr() if x is not ANY:
             details = [getattr(x, "op", None), getattr(x, "value", None), getattr(x, "offset", None)]
             return (type(x), *details, *[c for _, c in getattr(x, "terms", ())]), x.operands
-        case Attrs():
-            return Attrs, tuple(sorted(x.items()))
+        case Mapping():
+            return Mapping, tuple(sorted(x.items(), key=lambda item: str(item[0])))
         case tuple() | list():
             return tuple, tuple(x)
     # As attributes, 1 and 1.0 and True say the same thing; NaN is equal to itself.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from baton import scalar
 from baton.base.collector import deferring_full_collections
@@ -20,6 +21,7 @@ from baton.graph.control import (
     RefCreate,
     RefRead,
     RefWrite,
+    map_pattern,
 )
 from baton.graph.coverage import require_complete
 from baton.graph.expr import Apply, Call, Function, GetItem, Node, Tuple, Var, walk
@@ -101,9 +103,8 @@ class _Inference:
         if not (isinstance(generic, FuncType) and generic.type_params):
             return t
         fresh: dict[Type, Type] = {p: self.solver.hole((site, p)) for p in generic.type_params}
-        return map_type(
-            self.solver.resolved(FuncType(generic.params, generic.result, ())), lambda p: fresh.get(p, p)
-        )
+        plain = self.solver.resolved(FuncType(generic.params, generic.result, ()))
+        return map_type(plain, lambda part: fresh.get(part, part))
 
     def _type_of(self, n: Node) -> Steps[Type]:
         match n:
@@ -194,12 +195,8 @@ class _Inference:
             if nudge and self.solver.holes_in(*sources):
                 nudge()
             if not self.solver.holes_in(*sources):
-                self._flow(
-                    derive(*map(self.solver.resolved, sources)),
-                    result,
-                    n,
-                    f"the result of {getattr(n, 'op', 'this')}",
-                )
+                derived = derive(*map(self.solver.resolved, sources))
+                self._flow(derived, result, n, f"the result of {getattr(n, 'op', 'this')}")
             return sources
 
         self.solver.relate(relation)
@@ -210,9 +207,8 @@ class _Inference:
 
         def fill_in() -> None:
             known = [None if self.solver.holes_in(t) else self.solver.resolved(t) for t in operands]
-            for t, had, found in zip(
-                operands, known, op.inferred(known, call.attrs, call.span), strict=False
-            ):
+            inferred = op.inferred(known, call.attrs, call.span)
+            for t, had, found in zip(operands, known, inferred, strict=False):
                 if had is None and found is not None:
                     self._flow(found, t, call, f"an operand of {op.short_name}")
 
@@ -236,27 +232,22 @@ class _Inference:
         return result
 
     def _apply(self, n: Apply, callee: Type, args: Sequence[Type]) -> Type:
-        name = (
-            f"@{n.function.name}"
-            if isinstance(n.function, Global)
-            else getattr(n.function, "name", "the function")
-        )
+        sigil = "@" if isinstance(n.function, Global) else "%" if isinstance(n.function, Var) else ""
+        name = sigil + getattr(n.function, "name", "the function")
         if isinstance(self.solver.head(callee), Hole):
             params = tuple([self.solver.hole((n, "param", i)) for i in range(len(args))])
             self._flow(FuncType(params, self.solver.hole((n, "gives")), ()), callee, n, name)
         t = self.solver.head(callee)
         if not isinstance(t, FuncType) or len(t.params) != len(args):
-            raise ShapeError(
-                f"{name} is {self.solver.resolved(t)}, which cannot be called with {len(args)} arguments"
-            )
+            given = f"{len(args)} argument{'s' * (len(args) != 1)}"
+            raise ShapeError(f"{name} is {self.solver.resolved(t)}, which cannot be called with {given}")
         for position, (arg, param) in enumerate(zip(args, t.params, strict=True), 1):
             self._flow(arg, param, n, f"argument {position} of {name}")
         own = set(symbols_in(*map(self.solver.resolved, t.params))) - {ANY}
         if not own:
             return t.result
-        return self._derived(
-            n, [t.result, TupleType(t.params), TupleType(tuple(args))], _with_callers_extents
-        )
+        sources = [t.result, TupleType(t.params), TupleType(tuple(args))]
+        return self._derived(n, sources, _with_callers_extents)
 
     def _let(self, let: Let) -> Steps[Type]:
         if isinstance(let.var.type, FuncType) and let.var.type.type_params:
@@ -311,21 +302,13 @@ class _Inference:
             if isinstance(n, Var) and self.solver.holes_in(self._types[n]):
                 hint = "give it a type, or give the operator that uses it enough attributes to imply one"
                 raise ShapeError(f"the type of %{n.name} cannot be inferred", span=n.span, hint=hint)
-        done: dict[Node, Node] = {}
-        for n in self._types:
-            if isinstance(n, Var):
-                done[n] = self._with_type(n, ())
+        done: dict[Node, Any] = {n: self._with_type(n, ()) for n in self._types if isinstance(n, Var)}
         for n in walk(*self._module.functions.values()):
             if n not in done:
                 done[n] = self._typed(n, tuple([done[x] for x in n.operands]), done)
-        return replace(self._module, functions={name: done[f] for name, f in self._module.functions.items()})  # type: ignore[misc]
+        return self._module.with_each(done.__getitem__)
 
-    def _typed(self, n: Node, operands: tuple[Node, ...], done: dict[Node, Node]) -> Node:
-        def retyped(pattern: Pattern) -> Pattern:
-            if isinstance(pattern, Destructure):
-                return Destructure(pattern.constructor, tuple(map(retyped, pattern.parts)))
-            return pattern and done[pattern]  # type: ignore[return-value]
-
+    def _typed(self, n: Node, operands: tuple[Node, ...], done: dict[Node, Any]) -> Node:
         match n:
             case Call():
                 return n if n.type and operands == n.args else n.op.call(operands, n.attrs, n.span)
@@ -334,14 +317,15 @@ class _Inference:
             case Let(var) if done[var] is var:
                 return n.with_operands(operands)
             case Let(var):
-                return replace(n, var=done[var], value=operands[0], body=operands[1], type=None)  # type: ignore[arg-type]
+                return replace(n, var=done[var], value=operands[0], body=operands[1], type=None)
             case Function(params) if (
                 operands != n.operands or n.result is None or any(done[p] is not p for p in params)
             ):
                 result = self.solver.resolved(self._signatures[n].result, UNIT)
-                return replace(n, params=tuple([done[p] for p in params]), body=operands[0], result=result)  # type: ignore[misc]
+                return replace(n, params=tuple([done[p] for p in params]), body=operands[0], result=result)
             case Match(_, patterns):
-                return self._with_type(replace(n, patterns=tuple(map(retyped, patterns))), operands, n)
+                retyped = tuple([map_pattern(pattern, done.__getitem__) for pattern in patterns])
+                return self._with_type(replace(n, patterns=retyped), operands, n)
         return self._with_type(n, operands)
 
     def _with_type(self, n: Node, operands: tuple[Node, ...], original: Node | None = None) -> Node:

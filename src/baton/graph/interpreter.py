@@ -29,12 +29,15 @@ class _Frame(dict[Any, Any]):
         self.plan, self.outer, self.depth = plan, outer, depth
 
     def __missing__(self, key: Any) -> Any:
-        if self.outer is not None:
-            return self.outer[key]
-        raise ShapeError(f"{key!r} is used where it has no value", span=getattr(key, "span", None))
+        if (frame := self.holding(key)) is None:
+            raise ShapeError(f"{key!r} is used where it has no value", span=getattr(key, "span", None))
+        return frame[key]
 
-    def knows(self, key: Any) -> bool:
-        return key in self or (self.outer is not None and self.outer.knows(key))
+    def holding(self, key: Any) -> _Frame | None:
+        frame: _Frame | None = self
+        while frame is not None and key not in frame:
+            frame = frame.outer
+        return frame
 
 
 class _Plan(Scopes):
@@ -57,6 +60,9 @@ class _Plan(Scopes):
 class Closure:
     function: Function
     frame: _Frame
+
+    def __repr__(self) -> str:
+        return f"<closure of {len(self.function.params)} parameters>"
 
 
 @dataclass(slots=True)
@@ -112,9 +118,8 @@ class Interpreter:
                 case If():
                     frame[step] = yield self._run(plan.inner[step][0 if inputs[0] else 1], frame, is_last)
                 case Match():
-                    frame[step] = yield self._run(
-                        plan.inner[step][_choose(step, inputs[0], frame)], frame, is_last
-                    )
+                    clause = plan.inner[step][_choose(step, inputs[0], frame)]
+                    frame[step] = yield self._run(clause, frame, is_last)
                 case Apply():
                     call = _TailCall(inputs[0], inputs[1:], step.span)
                     frame[step] = call if is_last else (yield self._call(call, frame.depth + 1))
@@ -182,7 +187,7 @@ def _bind(variables: Sequence[Var], values: Sequence[Any], frame: _Frame, span: 
         elif isinstance(t, TensorType) and t.shape != value.shape:
             extents += [(var, a, b) for a, b in zip(t.shape, value.shape, strict=True) if a is not ANY]
     for _, extent, actual in extents:
-        if isinstance(extent, scalar.Var) and not frame.knows(extent):
+        if isinstance(extent, scalar.Var) and frame.holding(extent) is None:
             frame[extent] = actual
     for var, extent, actual in extents:
         if (expected := scalar.evaluate(extent, frame)) != actual:

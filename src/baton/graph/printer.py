@@ -165,9 +165,8 @@ class _Printer:
                 return ["(", (yield self._block(n, self._scopes.home[n], n)), ")"]
             case If() | Match():
                 subject = yield self._text(n.operands[0])
-                blocks = yield from each(
-                    self._block(scope.root, scope) for scope in self._scopes.inner.get(n, ())
-                )
+                scopes = self._scopes.inner.get(n, ())
+                blocks = yield from each(self._block(scope.root, scope) for scope in scopes)
                 if isinstance(n, If):
                     return ["if (", subject, ") {", blocks[0], "} else {", blocks[1], "}"]
                 clauses = zip(map(self._pattern, n.patterns), blocks, strict=True)
@@ -192,10 +191,8 @@ class _Printer:
     def _pattern(self, pattern: Pattern) -> str:
         if pattern is None or isinstance(pattern, Var):
             return self._declaration(pattern) if pattern else "_"
-        name, parts = (
-            pattern.constructor.name if pattern.constructor else "",
-            [*map(self._pattern, pattern.parts)],
-        )
+        name = pattern.constructor.name if pattern.constructor else ""
+        parts = [*map(self._pattern, pattern.parts)]
         return f"{name}({', '.join(parts)})" if parts or not name else name
 
     def _mark(self, n: Node) -> str:

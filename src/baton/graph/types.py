@@ -12,7 +12,7 @@ from baton.base import dtype as dtypes
 from baton.base.display import Displayed
 from baton.base.dtype import Array, DType, dtype_of
 from baton.base.errors import ShapeError
-from baton.base.node import Interned, Weak, node, post_order
+from baton.base.node import Interned, Steps, Weak, each, node, post_order, trampoline
 from baton.base.span import here
 from baton.scalar import Extent
 
@@ -36,6 +36,16 @@ class Type(Weak, Displayed):
 
     def with_parts(self, parts: tuple[Type, ...]) -> Type:
         return self
+
+    def _shown(self, parts: list[str]) -> str:
+        """The text of this, from that of its parts. A type that never has any defines `__repr__`."""
+        return repr(self)
+
+    def __repr__(self) -> str:
+        shown: dict[Type, str] = {}
+        for t in post_order([self], lambda t: t.parts):
+            shown[t] = t._shown([shown[part] for part in t.parts])
+        return shown[self]
 
 
 @node
@@ -72,8 +82,8 @@ class TupleType(Type, metaclass=Interned):
     def with_parts(self, parts: tuple[Type, ...]) -> Type:
         return TupleType(parts)
 
-    def __repr__(self) -> str:
-        return repr(self.fields)
+    def _shown(self, parts: list[str]) -> str:
+        return f"({', '.join(parts)}{',' if len(parts) == 1 else ''})"
 
 
 @node
@@ -99,8 +109,8 @@ class FuncType(Type, metaclass=Interned):
     def with_parts(self, parts: tuple[Type, ...]) -> Type:
         return FuncType(parts[:-1], parts[-1], self.type_params)
 
-    def __repr__(self) -> str:
-        return f"fn {list(self.type_params) or ''}({', '.join(map(repr, self.params))}) -> {self.result}"
+    def _shown(self, parts: list[str]) -> str:
+        return f"fn {list(self.type_params) or ''}({', '.join(parts[:-1])}) -> {parts[-1]}"
 
 
 @node
@@ -114,8 +124,8 @@ class RefType(Type, metaclass=Interned):
     def with_parts(self, parts: tuple[Type, ...]) -> Type:
         return RefType(parts[0])
 
-    def __repr__(self) -> str:
-        return f"ref({self.value})"
+    def _shown(self, parts: list[str]) -> str:
+        return f"ref({parts[0]})"
 
 
 @node
@@ -132,8 +142,8 @@ class DataType(Type, metaclass=Interned):
     def with_parts(self, parts: tuple[Type, ...]) -> Type:
         return DataType(self.name, parts)
 
-    def __repr__(self) -> str:
-        return f"{self.name}{list(self.args)}"
+    def _shown(self, parts: list[str]) -> str:
+        return f"{self.name}[{', '.join(parts)}]"
 
 
 @node
@@ -170,7 +180,13 @@ def map_extents(root: Type, change: Callable[[Extent], Extent]) -> Type:
     """Change every extent. Equal parts are visited once each time that they occur."""
     if isinstance(root, TensorType):
         return TensorType(tuple(map(change, root.shape)), root.dtype)
-    return root.with_parts(tuple([map_extents(part, change) for part in root.parts]))
+
+    def changed(t: Type) -> Steps[Type]:
+        if isinstance(t, TensorType):
+            return map_extents(t, change)
+        return t.with_parts((yield from each(map(changed, t.parts))))
+
+    return trampoline(changed(root))
 
 
 def with_extents(root: Type, values: Mapping[scalar.Var, Any]) -> Type:
@@ -197,12 +213,17 @@ def naming_unknowns(root: Type) -> tuple[Type, list[scalar.Var]]:
 
 def admits(general: Type, actual: Type) -> bool:
     """Whether the two are equal, but for extents that are `ANY` in `general`."""
-    if isinstance(general, TensorType) and isinstance(actual, TensorType):
-        alike = general.dtype is actual.dtype and general.rank == actual.rank
-        return alike and all(a is ANY or a == b for a, b in zip(general.shape, actual.shape, strict=True))
-    if len(general.parts) != len(actual.parts) or general.with_parts(actual.parts) is not actual:
-        return False
-    return all(map(admits, general.parts, actual.parts))
+    pairs = [(general, actual)]
+    for wide, narrow in pairs:
+        if isinstance(wide, TensorType) and isinstance(narrow, TensorType):
+            extents = zip(wide.shape, narrow.shape, strict=False)
+            alike = wide.dtype is narrow.dtype and wide.rank == narrow.rank
+            if not (alike and all(a is ANY or a == b for a, b in extents)):
+                return False
+        elif len(wide.parts) != len(narrow.parts) or wide.with_parts(narrow.parts) is not narrow:
+            return False
+        pairs += zip(wide.parts, narrow.parts, strict=True)
+    return True
 
 
 def tensors_in(root: Type) -> Iterator[TensorType]:

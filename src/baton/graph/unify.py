@@ -8,10 +8,10 @@ is then stale, so the solver notes the wider type, and inference starts again wi
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from baton.base.node import post_order
-from baton.graph.types import ANY, FuncType, Hole, TensorType, Type, map_type
+from baton.graph.types import ANY, FuncType, Hole, TensorType, Type
 
 Relation = Callable[[], Iterable[Type]]
 """A constraint that may have to wait. It gives the types that it is waiting to know more of."""
@@ -45,11 +45,17 @@ class Solver:
         t = self.head(t)
         if not t.parts:
             return otherwise if otherwise and isinstance(t, Hole) else t
-        return map_type(t, lambda part: self.resolved(part, otherwise) if isinstance(part, Hole) else part)
+        done: dict[Type, Type] = {}
+        for x in self._inside(t):
+            parts = tuple([done[self.head(part)] for part in x.parts])
+            done[x] = otherwise if otherwise and isinstance(x, Hole) else x.with_parts(parts)
+        return done[t]
 
     def holes_in(self, *types: Type) -> list[Type]:
-        nested = post_order(map(self.head, types), lambda t: map(self.head, t.parts))
-        return [t for t in nested if isinstance(t, Hole)]
+        return [t for t in self._inside(*types) if isinstance(t, Hole)]
+
+    def _inside(self, *types: Type) -> Iterator[Type]:
+        return post_order(map(self.head, types), lambda t: map(self.head, t.parts))
 
     def relate(self, relation: Relation) -> None:
         self.waiting[relation] = None
@@ -67,10 +73,16 @@ class Solver:
 
     def flow(self, value: Type, place: Type) -> None:
         """A value of the first type is used where the second is expected. Raises `Mismatch`."""
+        pending = [(value, place)]
+        while pending:
+            pending += reversed(self._flow_outline(*pending.pop()))
+
+    def _flow_outline(self, value: Type, place: Type) -> list[tuple[Type, Type]]:
+        """Gives the flows between the parts."""
         value, place = self._root(value), self._root(place)
         given, wanted = self.head(value), self.head(place)
         if given is wanted:
-            return
+            return []
         if isinstance(wanted, Hole):
             self._solve(wanted, given)
         elif isinstance(given, Hole):
@@ -83,9 +95,10 @@ class Solver:
                 self.is_stale = True
         elif len(given.parts) != len(wanted.parts) or _outline(given) is not _outline(wanted):
             raise Mismatch
-        for position, (a, b) in enumerate(zip(given.parts, wanted.parts, strict=True)):
-            is_param = isinstance(given, FuncType) and position < len(given.params)
-            self.flow(*((b, a) if is_param else (a, b)))
+        # A function's parameters flow the other way.
+        params = len(given.params) if isinstance(given, FuncType) else 0
+        pairs = enumerate(zip(given.parts, wanted.parts, strict=True))
+        return [(b, a) if position < params else (a, b) for position, (a, b) in pairs]
 
     def _root(self, t: Type) -> Type:
         """The last hole in a chain of holes that stand for each other."""

@@ -106,7 +106,9 @@ def _suppress(
     inclusive: bool,
 ) -> Any:
     """Candidates come off a heap, since a low limit leaves most of them never needing to be in order."""
-    n, wide, rows = boxes.shape[1], boxes.dtype.accumulator, scalar.ceildiv(most, _LANES)
+    n, wide = boxes.shape[1], boxes.dtype.accumulator
+    wanted = most if limit is None else min(max(limit[()], 0), most)
+    rows = (wanted + _LANES - 1) // _LANES
     chosen = output((*scores.shape[:2], most), int64)
     for item, group in parallel_grid(scores.shape[:2]):
         keys, total = allocate((n + 1,), int64), 0
@@ -118,7 +120,7 @@ def _suppress(
 
         kept, kept_labels = allocate((rows, 5, _LANES), wide), allocate((rows, _LANES), int32)
         count = 0
-        while size + waiting > 0 and count < most and (limit is None or count < limit[()]):
+        while size + waiting > 0 and count < wanted:
             if size == 0:
                 size = _refill(heap, keys, waiting, total - waiting)
                 waiting -= size

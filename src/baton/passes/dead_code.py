@@ -19,10 +19,8 @@ def eliminate_dead_code(module: Module, inline_once: bool = False, ignore_effect
     module = module.with_each(lambda function: _without_dead_lets(function, effects))
     if not inline_once:
         return module
-    effects, uses = (
-        effects_in(module),
-        Counter(x for n in walk(*module.functions.values()) for x in n.operands),
-    )
+    effects = effects_in(module)
+    uses = Counter(x for n in walk(*module.functions.values()) for x in n.operands)
     return module.with_each(lambda function: without_lets(function, effects, lambda let: uses[let.var] == 1))
 
 

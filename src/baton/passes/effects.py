@@ -43,11 +43,9 @@ def effects_in(module: Module) -> dict[Node, Effect]:
     effects = dict.fromkeys(nodes, Effect.NONE)
 
     def of_calling(callee: Node) -> Effect:
-        callee = (
-            module.functions.get(callee.name, callee)
-            if isinstance(callee, Global)
-            else bound.get(callee, callee)
-        )
+        if isinstance(callee, Global):
+            callee = module.functions.get(callee.name, callee)
+        callee = bound.get(callee, callee)
         if isinstance(callee, Function):
             return effects[callee.body]
         return Effect.NONE if isinstance(callee, Constructor) else unknown

@@ -10,25 +10,70 @@ import numpy as np
 
 from baton import scalar
 from baton.base.errors import ShapeError, did_you_mean
-from baton.graph import ANY, Call, Function, Node, TensorType, Var
-from baton.graph.expr import rebuild
+from baton.graph import (
+    ANY,
+    Apply,
+    Call,
+    Constant,
+    Function,
+    GetItem,
+    Global,
+    Let,
+    Module,
+    Node,
+    TensorType,
+    Tuple,
+    Var,
+    transform,
+    walk,
+)
+from baton.graph.inference import infer_types
 from baton.graph.types import with_extents
+from baton.passes.dead_code import remove_unused_functions
+from baton.passes.outline import instance_of
 from baton.tensor import show
 
+_GENERAL = "main, of any shapes"
 
-def fix_shapes(function: Function, shapes: Mapping[str, Sequence[int]]) -> Function:
-    given = checked_shapes(shapes, [param.name for param in function.params])
-    values = fixed_symbols({p.name: p.tensor_type for p in function.params if p.name in given}, given)
+
+def fix_shapes(module: Module, shapes: Mapping[str, Sequence[int]]) -> Module:
+    """`module` is typed, and so is the result."""
+    main = module.main
+    given = checked_shapes(shapes, [param.name for param in main.params])
+    values = fixed_symbols({p.name: p.tensor_type for p in main.params if p.name in given}, given)
 
     def fixed(param: Var) -> Var:
         t = TensorType(tuple(given[param.name]), param.dtype) if param.name in given else param.type
         return replace(param, type=t and with_extents(t, values))
 
-    def retype(_: Node, n: Node) -> Node:
-        return n.op.call(n.args, n.attrs.with_extents(values), n.span) if isinstance(n, Call) else n
+    def retype(n: Node) -> Node:
+        return replace(n, attrs=n.attrs.with_extents(values), type=None) if isinstance(n, Call) else n
 
-    params = {param: fixed(param) for param in function.params}
-    return Function(tuple(params.values()), rebuild(function.body, retype, params), attrs=function.attrs)
+    params = tuple(map(fixed, main.params))
+    module = _with_general_main(module)
+
+    def having(body: Node) -> Module:
+        result = module.with_function("main", Function(params, body, attrs=main.attrs))
+        return infer_types(remove_unused_functions(result, [*result.functions.keys() - {_GENERAL}]))
+
+    try:
+        body = instance_of(module.main, params, lambda t: with_extents(t, values))
+        return having(transform(body, retype))
+    except ShapeError:
+        if all(isinstance(n, Var | Constant | Call | Tuple | GetItem | Let) for n in walk(main.body)):
+            raise
+    # Values that meet, as the sides of an `if` do, may differ in a symbolic extent but not in a known one.
+    return having(Apply(Global(_GENERAL), params))
+
+
+def _with_general_main(module: Module) -> Module:
+    """Calls of `main` go to a copy, which keeps its symbols."""
+
+    def redirect(n: Node) -> Node:
+        return replace(n, name=_GENERAL) if isinstance(n, Global) and n.name == "main" else n
+
+    module = module.with_each(lambda function: transform(function, redirect))
+    return module.with_function(_GENERAL, module.main)
 
 
 def checked_shapes(shapes: Mapping[str, Sequence[int]], names: list[str]) -> dict[str, list[int]]:

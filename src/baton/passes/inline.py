@@ -11,10 +11,10 @@ from baton.graph.expr import rebuild
 
 def inline_literal_calls(function: Function) -> Function:
     """Open each function that is written where it is called, and used nowhere else, as a fused group is."""
-    uses = Counter(x for n in walk(function) for x in n.operands if isinstance(x, Function))
+    uses = Counter[Node](x for n in walk(function) for x in n.operands if isinstance(x, Function))
 
     def change(old: Node, new: Node) -> Node:
-        if not (isinstance(old, Apply) and uses.get(old.function) == 1):  # type: ignore[call-overload]
+        if not (isinstance(old, Apply) and uses[old.function] == 1):
             return new
         assert isinstance(new, Apply) and isinstance(new.function, Function)
         return new if new.function.type_params else applied(new.function, new.args)

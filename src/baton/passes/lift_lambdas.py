@@ -66,11 +66,8 @@ def _lifted(function: Function, own_name: Var | None, name: str) -> tuple[Functi
         return map_type(t, lambda part: renaming.get(part, part))
 
     def made_from(values: Sequence[Var]) -> Node:
-        return (
-            Apply(Global(name), tuple(values), type=function.type, span=function.span)
-            if values
-            else Global(name)
-        )
+        maker = Global(name)
+        return Apply(maker, tuple(values), type=function.type, span=function.span) if values else maker
 
     params = tuple([replace(var, type=var.type and retyped(var.type)) for var in captured])
     given: dict[Var, Node] = dict(zip(captured, params, strict=True))

@@ -24,9 +24,8 @@ def to_basic_block_normal_form(module: Module) -> Module:
     def change(function: Function) -> Node:
         scopes = Scopes(function)
         shared = {x for n in scopes.home for x, scope in _uses(n, scopes) if scopes.home[x] is not scope}
-        return _Naming(
-            function, lambda n: not isinstance(n, Constant) and (n in shared or bool(effects[n]))
-        ).function
+        named = {n for n in scopes.home if not isinstance(n, Constant) and (n in shared or effects[n])}
+        return _Naming(function, named.__contains__).function
 
     return module.with_each(change)
 
@@ -61,7 +60,7 @@ class _Naming:
             self._bindings[self._scopes.home[n]].append((name, value))
             value = name
         self._done[n] = value
-        return value  # type: ignore[no-any-return]
+        return self._done[n]
 
     def _rebuilt(self, n: Node) -> Steps[Node]:
         if is_primitive(n):
@@ -94,24 +93,15 @@ def without_lets(root: Node, effects: Mapping[Node, Effect], is_chosen: Callable
         and not (isinstance(n.value, Function) and position.get(n.var, len(position)) < position[n.value])
         and is_chosen(n)
     }
+    replaced = values | {n: n.body for n in position if isinstance(n, Let) and n.var in values}
 
     def sources(n: Node) -> tuple[Node, ...]:
-        return (
-            (values[n],)
-            if n in values
-            else (n.body,)
-            if isinstance(n, Let) and n.var in values
-            else n.operands
-        )
+        return (replaced[n],) if n in replaced else n.operands
 
     done: dict[Node, Node] = {}
     for n in post_order([root], sources):
         operands = tuple([done[x] for x in sources(n)])
-        done[n] = (
-            operands[0]
-            if n in values or (isinstance(n, Let) and n.var in values)
-            else n.with_operands(operands)
-        )
+        done[n] = operands[0] if n in replaced else n.with_operands(operands)
     return done[root]
 
 
@@ -120,8 +110,5 @@ def bind_effects(module: Module) -> Module:
     effects = effects_in(module)
     if not any(effects.values()):
         return module
-    return module.with_each(
-        lambda f: (
-            _Naming(f, lambda n: bool(effects[n]) and not isinstance(n, Call | Tuple | GetItem)).function
-        )
-    )
+    named = {n for n, effect in effects.items() if effect and not isinstance(n, Call | Tuple | GetItem)}
+    return module.with_each(lambda function: _Naming(function, named.__contains__).function)

@@ -8,13 +8,14 @@ removing dead code afterwards leaves only what was needed.
 from __future__ import annotations
 
 from collections import ChainMap, Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from baton import scalar
 from baton.base.errors import ShapeError
 from baton.base.node import Steps, each, trampoline
+from baton.base.span import Span
 from baton.graph import (
     ANY,
     Apply,
@@ -36,14 +37,17 @@ from baton.graph import (
     Tuple,
     Type,
     Var,
+    walk,
 )
 from baton.graph.control import Pattern, map_pattern, under_lets
+from baton.graph.expr import users
 from baton.graph.inference import infer_types
 from baton.graph.scopes import Scope, Scopes, inputs_of
 from baton.graph.types import Hole, map_type, symbols_in, with_extents
 from baton.passes.dead_code import eliminate_dead_code
 from baton.passes.fold_constants import fold
 from baton.passes.fuse import is_primitive
+from baton.passes.zero_divisors import warn_before_folding
 
 MOST_UNROLLED = 1024
 """Calls of one function inside each other."""
@@ -108,14 +112,17 @@ def evaluate_partially(module: Module) -> Module:
     """`module` is typed."""
     closures = {name: _Closure(f, _Frame(Scopes(f))) for name, f in module.functions.items()}
     fuel = FUEL + 8 * sum(len(closure.frame.scopes.home) for closure in closures.values())
-    functions = {name: trampoline(_Evaluator(closures, fuel).residual(c)) for name, c in closures.items()}
+    evaluator = _Evaluator(closures)
+    functions = {name: evaluator.global_function(closure, fuel) for name, closure in closures.items()}
     # A closure's types may have followed from a call that is now open, so drop it before they are asked for.
     return infer_types(eliminate_dead_code(replace(module, functions=functions)))
 
 
 class _Evaluator:
-    def __init__(self, globals_: dict[str, _Closure], fuel: int) -> None:
-        self._globals, self._fuel = globals_, fuel
+    def __init__(self, globals_: dict[str, _Closure]) -> None:
+        self._globals, self._fuel = globals_, 0
+        self._called_in_place = _called_in_place(closure.function for closure in globals_.values())
+        self._warned: set[Span | None] = set()
         self._code: list[tuple[Var, Node]] = []
         self._store: dict[_Cell, _Value] = {}
         self._open = Counter[Function]()
@@ -123,7 +130,11 @@ class _Evaluator:
         """Those that were open at a branch that is taken at run time. Unrolling them might never end."""
         self._depth_left = -1
 
-    def residual(self, closure: _Closure) -> Steps[Function]:
+    def global_function(self, closure: _Closure, fuel: int) -> Function:
+        self._fuel = fuel
+        return trampoline(self._residual(closure))
+
+    def _residual(self, closure: _Closure) -> Steps[Function]:
         function, frame = closure.function, closure.frame.inner()
         frame.extents |= {symbol: symbol for symbol in frame.new_symbols(function.params)}
         params, store = tuple(map(frame.declare, function.params)), self._store
@@ -140,13 +151,11 @@ class _Evaluator:
         self._code, self._undecided = [], frozenset(+self._open)
         result = yield self._run(scope, frame)
         code, (self._code, self._undecided) = self._code, outer
-        if (
-            code
-            and code[-1][0] is result.atom
-            and not isinstance(code[-1][1], Function)
-            and not code[-1][0].type
-        ):
-            return under_lets(code[:-1], code[-1][1])  # A call here is still a tail call.
+        match code:
+            case [*before, (var, last)] if var is result.atom and not (
+                var.type or isinstance(last, Function)
+            ):
+                return under_lets(before, last)  # A call here is still a tail call.
         return under_lets(code, result.atom)
 
     def _emit(self, n: Node, known: Any = None, t: Type | None = None) -> _Value:
@@ -161,6 +170,9 @@ class _Evaluator:
             match step:
                 case Let(var, value):
                     self._bind(var, inputs[0], value.type, frame)
+                case Function() if step in self._called_in_place:
+                    # Its code is written only if the call stays.
+                    frame.values[step] = _Value(step, _Closure(step, frame))
                 case Function():
                     frame.values[step] = yield from self._closure(step, names.get(step), frame)
                 case Apply():
@@ -192,7 +204,8 @@ class _Evaluator:
             case Tuple():
                 return self._emit(Tuple(atoms, span=step.span), tuple(inputs))
             case GetItem(_, position) if subject is not None:
-                return subject[position]  # type: ignore[no-any-return]
+                item: _Value = subject[position]
+                return item
             case RefCreate():
                 self._store[cell := _Cell()] = inputs[0]
                 return self._emit(RefCreate(*atoms, span=step.span), cell)
@@ -218,29 +231,35 @@ class _Evaluator:
             return self._emit(n.with_operands(tuple([x.atom for x in fields])), fields)
 
         try:
-            result = fold(call.op.call(tuple(map(literal, inputs)), call.attrs, call.span))
+            result = fold(call := call.op.call(tuple(map(literal, inputs)), call.attrs, call.span))
         except ShapeError:
             return None  # Like any failure, it belongs to the run that gets here.
-        return None if isinstance(result, Call) else known(result)
+        if isinstance(result, Call):
+            return None
+        if call.span not in self._warned and warn_before_folding(call):
+            self._warned.add(call.span)
+        return known(result)
 
     def _closure(self, function: Function, name: Var | None, frame: _Frame) -> Steps[_Value]:
-        value = _Value(
-            var := Var("f", span=function.span), None if is_primitive(function) else _Closure(function, frame)
-        )
+        var = Var("f", span=function.span)
+        value = _Value(var, None if is_primitive(function) else _Closure(function, frame))
         if name is not None:
             frame.values[name] = value
         depth, self._depth_left = self._depth_left, 0 if is_primitive(function) else _DEEPEST_IN_CLOSURE
         self._depth_left = min(self._depth_left, depth) if depth >= 0 else self._depth_left
-        code = yield self.residual(_Closure(function, frame))
+        code = yield self._residual(_Closure(function, frame))
         self._depth_left = depth
         self._code.append((var, code))
         return value
 
     def _apply(self, step: Apply, callee: _Value, args: list[_Value]) -> Steps[_Value]:
+        is_opened = callee.known is not None and self._is_worth_opening(callee.known)
+        if isinstance(callee.atom, Function) and not is_opened:
+            callee = yield from self._closure(callee.atom, None, callee.known.frame)
         call = Apply(callee.atom, tuple([x.atom for x in args]), span=step.span)
         if isinstance(callee.atom, Constructor):
             return self._emit(call, _Data(callee.atom.name, args))
-        if callee.known is None or not self._is_worth_opening(callee.known):
+        if not is_opened:
             self._store.clear()
             return self._emit(call)
         function, frame = callee.known.function, callee.known.frame.inner()
@@ -268,13 +287,15 @@ class _Evaluator:
     def _branch(self, step: If | Match, subject: _Value, frame: _Frame) -> Steps[_Value]:
         scopes = frame.scopes.inner[step]
         if isinstance(step, If) and isinstance(subject.atom, Constant):
-            return (yield self._run(scopes[0 if subject.atom.value else 1], frame))  # type: ignore[no-any-return]
+            taken: _Value = yield self._run(scopes[0 if subject.atom.value else 1], frame)
+            return taken
         if isinstance(step, Match):
             for pattern, scope in zip(step.patterns, scopes, strict=True):
                 if (verdict := _fits(pattern, subject, frame.values.__setitem__)) is None:
                     break
                 if verdict:
-                    return (yield self._run(scope, frame))  # type: ignore[no-any-return]
+                    taken = yield self._run(scope, frame)
+                    return taken
             step = replace(step, patterns=tuple([map_pattern(p, frame.declare) for p in step.patterns]))
         before, after = self._store, dict(self._store)
 
@@ -288,6 +309,13 @@ class _Evaluator:
         bodies = yield from each(map(side, scopes))
         self._store = after
         return self._emit(replace(step, type=None).with_operands((subject.atom, *bodies)))
+
+
+def _called_in_place(roots: Iterable[Function]) -> set[Node]:
+    """The functions whose only use is to be called, once."""
+    uses = users(walk(*roots))
+    callees = (n.function for n in uses if isinstance(n, Apply))
+    return {f for f in callees if isinstance(f, Function) and len(uses[f]) == 1 and not is_primitive(f)}
 
 
 def _fits(pattern: Pattern, value: _Value, bind: Callable[[Node, _Value], None]) -> bool | None:

@@ -3,6 +3,7 @@
 Each element of a tensor adds its share to the elements that it read. That takes as long as the tensor itself
 did, and needs no index to be inverted.
 """
+# ruff: noqa: E701  (the derivatives are a table)
 
 from __future__ import annotations
 
@@ -86,7 +87,7 @@ def _spread(
                     if varies(x):
                         part = (mine * slope).cast(x.dtype)
                         shares[x] = shares[x] + part if x in shares else part
-            case Reduce(how, axes, extents, (value,)) if _is_standard(e):
+            case Reduce(how, axes, extents, (value,)) if reducers.is_standard(how):
                 is_extreme = how.name in ("max", "min")
                 total = b.let("total", e) if is_extreme else None
                 taken = b.variable("taken", scalar.const(False, bool_))
@@ -99,11 +100,6 @@ def _spread(
                         _spread(b, item, mine * _others(e, list(fresh.values())), adjoints, row)
             case _:
                 raise UnsupportedError(f"Baton does not know the derivative of `{e}`", span=here())
-
-
-def _is_standard(e: Reduce) -> bool:
-    name = e.reducer.name
-    return name in ("sum", "product", "max", "min") and e.reducer is reducers.standard(name, e.dtype)
 
 
 def _others(e: Reduce, point: Sequence[Expr]) -> Operand:

@@ -25,9 +25,12 @@ def parse(
     tables: Mapping[str, Sequence[Any]] | None = None,
 ) -> Parsed:
     """`known` supplies globals and types, and `tables` more entries for the metadata."""
-    return Parsed(
-        text, name, known, tables, {"split": _recover_sections, "nn.batch_matmul": _recover_transpose}
-    )
+    repairs = {
+        "split": _recover_sections,
+        "nn.batch_matmul": _recover_transpose,
+        "device_copy": _name_devices,
+    }
+    return Parsed(text, name, known, tables, repairs)
 
 
 def read_module(path: str | os.PathLike[str]) -> Module:
@@ -50,6 +53,12 @@ def _recover_sections(attrs: dict[str, Any], operands: list[Type | None], result
         raise FormatError("the sections of this split are in metadata that the text does not have")
     sizes = [t.shape[attrs.get("axis", 0)] for t in tensors_in(result)]
     attrs["indices_or_sections"] = list(itertools.accumulate(sizes[:-1])) if given else len(sizes)
+
+
+def _name_devices(attrs: dict[str, Any], operands: list[Type | None], result: Type | None) -> None:
+    """TVM prints `src_device` as `src_virtual_device` or, in older versions, as `src_dev_type`."""
+    for name in [name for name in attrs if name.startswith(("src_", "dst_"))]:
+        attrs[f"{name[:3]}_device"] = attrs.pop(name)
 
 
 def _recover_transpose(attrs: dict[str, Any], operands: list[Type | None], result: Type | None) -> None:

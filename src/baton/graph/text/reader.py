@@ -64,8 +64,8 @@ class Reader(TypeReader):
         repairs: Mapping[str, Repair],
         read_type: Callable[[str], Type | None],
     ) -> None:
-        super().__init__(metadata)
-        self._source, self._repairs, self._read_type = source, repairs, read_type
+        super().__init__(metadata, read_type)
+        self._source, self._repairs = source, repairs
         self.functions, self.types = dict(module.functions), dict(module.types)
         self._constructors = {c.name: c for data in module.types.values() for c in data.constructors}
         self._defined: set[str] = set()

@@ -10,6 +10,7 @@ from baton.base.dtype import DType
 from baton.base.names import Names
 from baton.base.node import post_order
 from baton.graph.attrs import Attrs
+from baton.graph.containers import OptionalType, SequenceType
 from baton.graph.text.lexer import FIXED
 from baton.graph.text.literals import quoted
 from baton.graph.types import ANY, DataType, FuncType, RefType, TensorType, TupleType, Type, TypeVar
@@ -46,6 +47,12 @@ class Spelling:
                 return f"{name}[{', '.join(parts)}]"
             case TypeVar(name):
                 return self._type_names.of(t, name)
+            case OptionalType(value):
+                return f"core.Optional[{self.type(value)}]"
+            case SequenceType(dtype, None, is_empty):
+                return f"core.{'Empty' if is_empty else 'Ragged'}Sequence[{dtype}]"
+            case SequenceType(_, TensorType() as element):
+                return f"core.Sequence[{self.type(element)}]"
         return "_"
 
     def type_params(self, params: Iterable[TypeVar]) -> str:
@@ -69,6 +76,8 @@ class Spelling:
                 return f"[{', '.join(map(self.value, value))}]"
             case scalar.Expr():
                 return "?" if value is ANY else f"`{self._scalars.expr(value)}`"
+            case Type():
+                return f"Type({self.type(value)})"
             case float():
                 return repr(value).removesuffix(".0") + "f"
             case int() | DType() | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from lark import Token
@@ -11,6 +11,7 @@ from lark import Token
 from baton import scalar
 from baton.base.dtype import ELEMENT_TYPES, dtype_of
 from baton.base.errors import FormatError
+from baton.graph.containers import SequenceType, optional_type, sequence_type
 from baton.graph.expr import Node
 from baton.graph.text.literals import name_from, number_from, unquoted
 from baton.graph.text.metadata import AttributeObject, Metadata
@@ -20,6 +21,7 @@ from baton.graph.types import (
     FuncType,
     Hole,
     RefType,
+    TensorType,
     TupleType,
     Type,
     TypeVar,
@@ -37,8 +39,8 @@ def without_marks(parts: Iterable[Any]) -> tuple[Any, ...]:
 
 
 class TypeReader:
-    def __init__(self, metadata: Metadata) -> None:
-        self._metadata = metadata
+    def __init__(self, metadata: Metadata, read_type: Callable[[str], Type | None]) -> None:
+        self._metadata, self._read_type = metadata, read_type
         self._type_vars: dict[str, list[TypeVar]] = {}
 
     def _from_metadata(self, token: Token) -> Any:
@@ -62,6 +64,13 @@ class TypeReader:
     def named_type(self, name: Token, *args: Type) -> Type:
         if not args and self._type_vars.get(name):
             return self._type_vars[name][-1]
+        match str(name), args:
+            case "core.Optional", [value]:
+                return optional_type(value)
+            case "core.Sequence", [TensorType() as element]:
+                return sequence_type(element)
+            case "core.RaggedSequence" | "core.EmptySequence", [TensorType((), dtype)]:
+                return SequenceType(dtype, None, name == "core.EmptySequence")
         return tensor_type((), str(name)) if name in _DTYPES and not args else DataType(str(name), args)
 
     def tensor_type(self, *parts: Any) -> Type:
@@ -104,6 +113,8 @@ class TypeReader:
             case "META":
                 found = self._from_metadata(token)
                 return None if isinstance(found, Node | AttributeObject | Type) else found
+            case "OBJECT" if token.startswith("Type("):
+                return self._read_type(token[len("Type(") : -1]) or str(token)
             case "NAME" if token not in ("None", "nullptr"):
                 return _DTYPES.get(token) or str(token)
         return str(token) if token.type == "OBJECT" else None

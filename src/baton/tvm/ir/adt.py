@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from baton import graph
+from baton.base.span import here
 from baton.graph import control
+from baton.tvm.error import TVMTypeError
 from baton.tvm.ir.base import Face, face_of, field
 from baton.tvm.ir.expr import Expr, Var, as_node, as_nodes, as_variable
 from baton.tvm.ir.type import GlobalTypeVar, as_types
@@ -90,6 +92,9 @@ def _native_pattern(pattern: Pattern) -> control.Pattern:
     if isinstance(pattern, PatternConstructor | PatternTuple):
         constructor = pattern.constructor.native if isinstance(pattern, PatternConstructor) else None
         return graph.Destructure(constructor, tuple(map(_native_pattern, pattern.patterns or ())))
+    if not isinstance(pattern, Pattern):
+        hint = "bind a variable with `PatternVar`, and match a constructor with `PatternConstructor`"
+        raise TVMTypeError(f"expected a pattern, not {pattern!r}", span=here(), hint=hint)
     return as_variable(pattern.var) if isinstance(pattern, PatternVar) else None
 
 
@@ -97,8 +102,5 @@ def pattern_of(pattern: control.Pattern) -> Pattern:
     if not isinstance(pattern, graph.Destructure):
         return PatternVar(Var.over(pattern)) if pattern else PatternWildcard()
     parts = list(map(pattern_of, pattern.parts))
-    return (
-        PatternConstructor(face_of(pattern.constructor), parts)
-        if pattern.constructor
-        else PatternTuple(parts)
-    )
+    constructor = face_of(pattern.constructor)
+    return PatternConstructor(constructor, parts) if constructor else PatternTuple(parts)

@@ -69,14 +69,10 @@ class Expr(Face, of=graph.Node):
 def as_node(value: Any) -> graph.Node:
     native = value.as_baton() if isinstance(value, Expr | TupleWrapper) else value
     if not isinstance(native, graph.Node):
-        hint = (
-            "make it a constant with `relay.const`"
-            if isinstance(value, int | float | np.ndarray | NDArray)
-            else None
-        )
-        raise TVMTypeError(
-            f"expected a Relay expression, not the {type(value).__name__} {value!r}", span=here(), hint=hint
-        )
+        problem = f"expected a Relay expression, not the {type(value).__name__} {value!r}"
+        is_data = isinstance(value, int | float | np.ndarray | NDArray)
+        hint = "make it a constant with `relay.const`" if is_data else None
+        raise TVMTypeError(problem, span=here(), hint=hint)
     return native
 
 
@@ -97,12 +93,8 @@ def astext(
     text = text_of(root, metadata=show_meta_data, annotate=comment)
     if show_meta_data:
         return text
-    note = (
-        "/* The metadata is left out. `astext(show_meta_data=True)` includes it. */\n"
-        if "meta[" in text
-        else ""
-    )
-    return f"{HEADER}\n{text}\n{note}"
+    note = "/* The metadata is left out. `astext(show_meta_data=True)` includes it. */\n"
+    return f"{HEADER}\n{text}\n{note if 'meta[' in text else ''}"
 
 
 class Var(Expr, of=graph.Var):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -10,10 +9,10 @@ from types import MappingProxyType
 from typing import Any
 
 from baton import graph
-from baton.base.errors import did_you_mean
+from baton.base.errors import UnsupportedError, did_you_mean
 from baton.base.span import here
 from baton.frontends.relay.library import standard_module
-from baton.tvm.error import TVMValueError
+from baton.tvm.error import TVMTypeError, TVMValueError
 from baton.tvm.ir.adt import TypeData
 from baton.tvm.ir.base import Face, face_of
 from baton.tvm.ir.expr import Function, GlobalVar, as_node, astext
@@ -83,7 +82,17 @@ class IRModule(Face, of=graph.Module):
         return linked(self.native, self.prim_funcs) if self.prim_funcs else self.native
 
     def clone(self) -> IRModule:
-        return copy.copy(self)
+        vars(twin := self.over(self.native)).update(vars(self))
+        return twin
+
+    __copy__ = clone
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from baton.tvm.ir.structure import load_json, save_json
+
+        if self.prim_funcs:
+            raise UnsupportedError("a module with kernels cannot be pickled", hint="keep its `script()`")
+        return load_json, (save_json(self),)
 
     def __deepcopy__(self, _: object) -> IRModule:
         return self.clone()
@@ -161,7 +170,9 @@ def as_module(thing: Any) -> graph.Module:
 
 
 def _name(key: Any) -> str:
-    return key if isinstance(key, str) else str(key.name_hint)
+    if not isinstance(name := getattr(key, "name_hint", key), str):
+        raise TVMTypeError(f"a module's keys are names or global variables, not {key!r}", span=here())
+    return name
 
 
 def _require_among(name: str, known: Mapping[str, Any], what: str) -> None:

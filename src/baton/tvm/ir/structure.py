@@ -11,12 +11,13 @@ from typing import Any
 from baton import graph, scalar
 from baton.base.errors import FormatError, UnsupportedError
 from baton.frontends.relay.text import parse
-from baton.graph.equality import structurally_equal, structure_of
+from baton.graph import equality
 from baton.graph.printer import text_of
 from baton.loops.equality import same_program
 from baton.tvm.error import TVMValueError
 from baton.tvm.ir.base import face_of, unwrapped
 from baton.tvm.ir.module import IRModule
+from baton.tvm.runtime.ndarray import NDArray
 from baton.tvm.tir.expr import convert
 from baton.tvm.tir.function import PrimFunc
 
@@ -24,6 +25,12 @@ _JSON_VERSION = 1
 
 
 def _comparable(thing: Any) -> Any:
+    if isinstance(thing, NDArray):
+        return thing.numpy()
+    if isinstance(thing, dict):
+        return {_comparable(key): _comparable(value) for key, value in thing.items()}
+    if isinstance(thing, list | tuple):
+        return tuple(map(_comparable, thing))
     native = thing.native if isinstance(thing, IRModule) else unwrapped(convert(thing))
     return native.value if isinstance(native, scalar.Const) else native
 
@@ -47,24 +54,21 @@ def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
     a, b = _comparable(lhs), _comparable(rhs)
     if isinstance(a, scalar.Expr) and not map_free_vars:
         return a is b
-    return structurally_equal(a, b, map_free_vars)
+    return equality.structurally_equal(a, b, map_free_vars)
 
 
 def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:
     if not structural_equal(lhs, rhs, map_free_vars):
-        changes = difflib.unified_diff(
-            str(lhs).splitlines(), str(rhs).splitlines(), "lhs", "rhs", lineterm=""
-        )
-        notes = list(itertools.islice(changes, 60)) or [
-            "they print alike: their constants or free variables differ"
-        ]
+        left, right = str(lhs).splitlines(), str(rhs).splitlines()
+        changes = list(itertools.islice(difflib.unified_diff(left, right, "lhs", "rhs", lineterm=""), 60))
+        notes = changes or ["they print alike: their constants or free variables differ"]
         raise TVMValueError("the two are not structurally equal", notes=notes)
 
 
 def structural_hash(node: Any, map_free_vars: bool = False) -> int:
     if isinstance(node, PrimFunc):
-        return hash(tuple([(x.dtype, x.rank) for x in node.native.buffers]))
-    return hash(tuple(structure_of(_comparable(node), map_free_vars)))
+        return equality.structural_hash([(x.dtype, x.rank) for x in node.native.buffers])
+    return equality.structural_hash(_comparable(node), map_free_vars)
 
 
 def save_json(node: Any) -> str:
@@ -72,17 +76,11 @@ def save_json(node: Any) -> str:
     native = unwrapped(node)
     if not isinstance(native, graph.Module | graph.Node | graph.Type):
         raise UnsupportedError(f"only a Relay module, expression or type can be saved, not {node!r}")
-    kind = (
-        "module"
-        if isinstance(native, graph.Module)
-        else "type"
-        if isinstance(native, graph.Type)
-        else "expression"
-    )
-    root = graph.Var("x", type=native) if isinstance(native, graph.Type) else native
-    return json.dumps(
-        {"format": "baton", "version": _JSON_VERSION, "kind": kind, "text": text_of(root, metadata=True)}
-    )
+    kind = "module" if isinstance(native, graph.Module) else "expression"
+    if isinstance(native, graph.Type):
+        kind, native = "type", graph.Var("x", type=native)
+    text = text_of(native, metadata=True)
+    return json.dumps({"format": "baton", "version": _JSON_VERSION, "kind": kind, "text": text})
 
 
 def load_json(json_str: str) -> Any:

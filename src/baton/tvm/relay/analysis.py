@@ -11,7 +11,7 @@ from baton.base.node import post_order
 from baton.frontends.relay.passes.fuse_ops import fuse_ops
 from baton.graph import analysis, coverage
 from baton.graph.control import binders
-from baton.graph.equality import structure_of
+from baton.graph.equality import structural_hash
 from baton.passes.fuse import is_primitive
 from baton.passes.normal_forms import bind_effects
 from baton.tvm.ir.adt import pattern_of
@@ -80,4 +80,4 @@ def extract_fused_functions(mod: Any) -> dict[str, Any]:
     """The distinct groups of `main`, by their structural hashes."""
     fused = fuse_ops(bind_effects(typed(as_module(mod))).main)
     groups = filter(is_primitive, graph.walk(typed(as_module(mod).with_function("main", fused)).main))
-    return {str(hash(tuple(structure_of(group)))): face_of(group) for group in groups}
+    return {str(structural_hash(group)): face_of(group) for group in groups}

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from baton import graph
-from baton.base.errors import ShapeError
+from baton.base.errors import InputError, ShapeError
+from baton.base.node import Steps, each, post_order, trampoline
 from baton.base.span import here
 from baton.compiler.interface import signature_of
 from baton.compiler.reference import checked_interpreter
 from baton.passes.dead_code import remove_unused_functions
 from baton.runtime.arguments import in_order
 from baton.tvm.error import TVMValueError
+from baton.tvm.ir.base import unwrapped
 from baton.tvm.ir.expr import Expr, as_node, const
 from baton.tvm.ir.module import IRModule, as_module
 from baton.tvm.relay.backend.interpreter import interpreted
 from baton.tvm.relay.build_module import library_of, prepared
 from baton.tvm.relay.transform.standard import typed
-from baton.tvm.runtime.arguments import arguments_for
+from baton.tvm.runtime.arguments import arguments_for, constructor_of
 from baton.tvm.runtime.container import ADT, shown
 from baton.tvm.runtime.devices import existing
 
@@ -37,7 +40,7 @@ class Executor:
         root = graph.substitute(root, {as_node(var): as_node(x) for var, x in (binds or {}).items()})
         function = module[root.name] if isinstance(root, graph.Global) else root
         if isinstance(function, graph.Function):
-            if function.type_params:
+            if function.type_params or any(_holds_function(param.type) for param in function.params):
                 return lambda *args, **named: self._specialised(module, root, function, args, named)
             return self._callable(module, function)
         if free := graph.free_vars(root):
@@ -58,11 +61,11 @@ class Executor:
         args: Any,
         named: Mapping[str, Any],
     ) -> Any:
-        """A generic function takes its types from each call's arguments."""
+        """The arguments become part of the program, to give it their types or their code."""
         values = in_order([param.name for param in function.params], args, named)
-        return self._callable(
-            module, graph.Function((), graph.Apply(root, tuple(map(_as_expression, values))))
-        )()
+        pairs = zip(values, function.params, strict=True)
+        given = tuple([trampoline(_as_expression(value, param.type, module)) for value, param in pairs])
+        return self._callable(module, graph.Function((), graph.Apply(root, given)))()
 
     def _callable(self, module: graph.Module, function: graph.Function) -> Callable[..., Any]:
         name = next((name for name, known in module.functions.items() if known is function), _ENTRY)
@@ -82,12 +85,25 @@ class Executor:
         return run
 
 
-def _as_expression(value: Any) -> graph.Node:
-    if isinstance(value, tuple | list | ADT):
-        constructor = getattr(value, "constructor", None)
-        fields = tuple(map(_as_expression, value))
-        return graph.Apply(as_node(constructor), fields) if constructor else graph.Tuple(fields)
-    return as_node(value if isinstance(value, Expr) else const(value, getattr(value, "dtype", None)))
+def _holds_function(t: graph.Type | None) -> bool:
+    return t is not None and any(isinstance(x, graph.FuncType) for x in post_order([t], lambda x: x.parts))
+
+
+def _as_expression(value: Any, t: graph.Type | None, module: graph.Module) -> Steps[graph.Node]:
+    if isinstance(value, Expr):
+        return as_node(value)
+    if isinstance(t, graph.FuncType):
+        hint = "pass a `relay.Function` or a global; a closure cannot leave the run that made it"
+        raise InputError(f"expected a {t}, not {value!r}", span=here(), hint=hint)
+    if not isinstance(value, tuple | list | ADT):
+        is_number = isinstance(value, int | float) and isinstance(t, graph.TensorType)
+        return as_node(const(value, getattr(t if is_number else value, "dtype", None)))
+    constructor, types = unwrapped(getattr(value, "constructor", None)), t.parts if t else ()
+    if isinstance(t, graph.DataType) and isinstance(value, ADT):
+        constructor, types = constructor_of(value, t, module) or (constructor, ())
+    pairs = zip(value, itertools.chain(types, itertools.repeat(None)), strict=False)
+    fields = yield from each(_as_expression(*pair, module) for pair in pairs)
+    return graph.Apply(constructor, fields) if constructor else graph.Tuple(fields)
 
 
 def _as_lists(value: Any) -> Any:

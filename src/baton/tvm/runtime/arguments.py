@@ -11,7 +11,7 @@ from baton.base.errors import InputError
 from baton.base.node import Steps, each, trampoline
 from baton.base.span import here
 from baton.compiler.interface import spec_of
-from baton.graph import DataType, Module, RefType, TensorType, TupleType, Type, evaluate
+from baton.graph import Constructor, DataType, Module, RefType, TensorType, TupleType, Type, evaluate
 from baton.graph.types import map_type
 from baton.runtime.arguments import checked_arrays, in_order, nested
 from baton.runtime.program import Signature
@@ -35,10 +35,12 @@ def arguments_for(
         elif description is not None:
             for part, field in zip(description, _fields(value, len(description), label), strict=True):
                 gather(part, field, label)
+        elif source is None:
+            problem = f"the input {label!r} is not a tensor, and a saved program has no types to check it by"
+            raise InputError(problem, span=here(), hint="run what `relay.vm.compile` gave, without saving it")
 
-    given = list(
-        zip(signature.params, in_order(signature.names, by_position, by_name), signature.names, strict=True)
-    )
+    values = in_order(signature.names, by_position, by_name)
+    given = list(zip(signature.params, values, signature.names, strict=True))
     for description, value, label in given:
         gather(description, value, label)
     arrays = checked_arrays(signature.inputs, tensors)
@@ -78,13 +80,16 @@ def _converted(value: Any, t: Type | None, source: Module, label: str) -> Steps[
         return (yield from each(_converted(*part, source, label) for part in parts))
     if isinstance(t, RefType) and isinstance(value, RefValue):
         return Reference((yield _converted(value.value, t.value, source, label)))
-    if isinstance(t, DataType) and isinstance(value, ADT):
-        data = source.definition_of(t.name)
-        if value.tag in range(len(data.constructors)):
-            constructor, known = (
-                data.constructors[value.tag],
-                dict[Type, Type](zip(data.params, t.args, strict=True)),
-            )
-            types = map_type(TupleType(constructor.fields), lambda part: known.get(part, part))
-            return Data(value.tag, constructor.name, (yield _converted(value, types, source, label)))
+    if isinstance(t, DataType) and isinstance(value, ADT) and (found := constructor_of(value, t, source)):
+        constructor, types = found
+        return Data(value.tag, constructor.name, (yield _converted(value, TupleType(types), source, label)))
     raise InputError(f"the input {label!r} needs a {t} where it has {value!r}", span=here())
+
+
+def constructor_of(value: ADT, t: DataType, module: Module) -> tuple[Constructor, tuple[Type, ...]] | None:
+    """The one that the value's tag names, if any, and the types of its fields."""
+    data = module.definition_of(t.name)
+    if value.tag not in range(len(data.constructors)):
+        return None
+    constructor, known = data.constructors[value.tag], dict[Type, Type](zip(data.params, t.args, strict=True))
+    return constructor, map_type(TupleType(constructor.fields), lambda part: known.get(part, part)).parts

@@ -25,9 +25,6 @@ class Stmt(Displayed):
     def __str__(self) -> str:
         return str(self.native)
 
-    def __str__(self) -> str:
-        return str(self.native)
-
 
 def native_stmt(value: Any) -> ir.Stmt:
     """A call is an expression in TVM, and a statement where its value is not wanted."""

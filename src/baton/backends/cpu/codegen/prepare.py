@@ -63,12 +63,25 @@ def _lower(stmt: Stmt, facts: Facts, target: CpuTarget) -> Stmt:
         stmt = _as_stores(stmt)
     elif _is_parallel(stmt) and _is_parallel(stmt.children[0]):
         stmt = _collapsed(stmt, facts)
+    elif isinstance(stmt, ir.Allocate):
+        stmt = _with_legal_sizes(stmt, target)
     exprs = [LEGALIZE.rewrite(e, target) for e in stmt.exprs]
     children = [_lower(child, stmt.facts_of_child(i, facts), target) for i, child in enumerate(stmt.children)]
     stmt = stmt.rebuilt(tuple(exprs), tuple(children))
     return (
         _unmask_full_vectors(stmt) if isinstance(stmt, ir.For) and stmt.kind is LoopKind.VECTORIZED else stmt
     )
+
+
+def _with_legal_sizes(allocation: ir.Allocate, target: CpuTarget) -> Stmt:
+    """A buffer's extent is computed too, but is not among its statement's expressions."""
+    resized = {
+        old: Buffer(old.name, [size], old.dtype)
+        for old in allocation.buffers
+        if isinstance(extent := old.shape[0], Expr)
+        and (size := LEGALIZE.rewrite(extent, target)) is not extent
+    }
+    return ir.replace_buffers(allocation, resized) if resized else allocation
 
 
 def _is_quotient(e: Expr) -> bool:

@@ -137,7 +137,7 @@ def roi_pool(
     return _over_regions(ops.roi_pool, data, rois, layout, **_pooling(pooled_size, spatial_scale))
 
 
-def _reorg_reference(data: Array, *, stride: int) -> Array:
+def _reorg_reference(data: Array, *, stride: int) -> Any:
     batch, channels, height, width = data.shape
     item, c, i, j = np.indices(data.shape)
     offset, plane = np.divmod(c, channels // stride**2)

@@ -5,12 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from baton.frontends.relay.passes.calls import is_call, is_static
-from baton.graph import Constant, Function, GetItem, Node, Tuple, constant
+from baton.graph import Call, Constant, Function, GetItem, Node, Tuple, constant
 from baton.passes import fold_constants as general
-from baton.passes.expand import expand_composites
-from baton.passes.zero_divisors import warn_of_zero_divisors
-
-_DIVISIONS = ("divide", "trunc_divide", "floor_divide", "mod", "trunc_mod", "floor_mod")
+from baton.passes.zero_divisors import warn_before_folding
 
 
 def fold_constants(function: Function) -> Function:
@@ -25,7 +22,6 @@ def fold(n: Node) -> Node:
         measured = extents if n.op.name == "shape_of" else extents.prod()
         return constant(measured.astype(n.dtype.numpy))
     folded = general.fold(n)
-    if is_call(n, *_DIVISIONS) and isinstance(folded, Constant):
-        # The compiler, which would have warned, will never see this division.
-        warn_of_zero_divisors(expand_composites(Function((), n)))
+    if isinstance(n, Call) and isinstance(folded, Constant):
+        warn_before_folding(n)
     return folded

@@ -65,11 +65,11 @@ def EliminateCommonSubexpr(fskip: Callable[[Any], bool] | None = None) -> Native
 
 @standard(0)
 def FirstOrderGradient() -> NativePass:
-    return lambda module: module.with_each(
-        lambda f: differentiate(module.with_function(_EXPRESSION, f), _EXPRESSION, first_order=True)[
-            _EXPRESSION
-        ]
-    )
+    def differentiated(function: graph.Function, module: graph.Module) -> graph.Function:
+        result = differentiate(module.with_function(_EXPRESSION, function), _EXPRESSION, first_order=True)
+        return result[_EXPRESSION]
+
+    return lambda module: module.with_each(lambda function: differentiated(function, module))
 
 
 def InferTypeLocal(expr: Any) -> Any:

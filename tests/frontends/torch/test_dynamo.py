@@ -1,0 +1,147 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import baton
+from baton.frontends.torch.dynamo import MOST_SNAPSHOTS
+from baton.frontends.torch.tensors import shared_tensor
+from baton.runtime.dlpack import shared_array
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+def compiled(function, target="reference", **settings):
+    """And the list of modules that Baton has been given."""
+    modules = []
+    options = {"target": target, "passes": [lambda module: modules.append(module) or module]}
+    return torch.compile(function, backend="baton", fullgraph=True, options=options, **settings), modules
+
+
+@torch.no_grad()
+def test_one_compile_serves_every_shape_with_the_weights_built_in():
+    net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Flatten(2), nn.AdaptiveAvgPool1d(1)).eval()
+    fast, modules = compiled(net, "cpu", dynamic=True)
+    for shape in [(2, 3, 8, 9), (5, 3, 6, 11)]:
+        torch.testing.assert_close(fast(x := torch.randn(shape)), net(x))
+    assert len(modules) == 1
+    assert all(param.rank in (0, 4) for param in modules[0].main.params)
+
+
+@torch.no_grad()
+def test_linear_layers_and_attention_arrive_whole():
+    layer, x = nn.Linear(4, 4), torch.randn(1, 2, 3, 4)
+
+    def function(x):
+        return nn.functional.scaled_dot_product_attention(layer(x), x, x, is_causal=True)
+
+    fast, modules = compiled(function)
+    torch.testing.assert_close(fast(x), function(x))
+    assert "dense(" in str(modules[0]) and "reduce_max" not in str(modules[0])
+
+
+def set_data(w):
+    w.data = w.data * 3
+
+
+CHANGES = {
+    "in place": lambda w: w.mul_(2),
+    "through data": lambda w: w.data[0].add_(1),
+    "through numpy": lambda w: w.detach().numpy().__imul__(2),
+    "new storage": set_data,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+@torch.no_grad()
+def test_a_changed_weight_is_never_stale(change):
+    layer = nn.Linear(3, 2)
+    fast, modules = compiled(layer, dynamic=False)
+    inputs = torch.randn(2, 3), torch.randn(4, 3)  # Two graphs watch the one weight.
+    for _ in range(2):
+        for x in inputs * 2:
+            torch.testing.assert_close(fast(x), layer(x))
+        change(layer.weight)
+    assert len(modules) == 4
+
+
+@torch.no_grad()
+def test_a_weight_that_numpy_owns_is_never_stale():
+    layer, array, x = nn.Linear(3, 2), np.ones((2, 3), np.float32), torch.randn(2, 3)
+    layer.weight = nn.Parameter(torch.from_numpy(array))
+    fast, _ = compiled(layer)
+    for _ in range(2):
+        torch.testing.assert_close(fast(x), layer(x))
+        array += 1
+
+
+@torch.no_grad()
+def test_many_instances_share_a_graph_but_not_their_weights():
+    fast, modules = compiled(lambda layer, x: layer(x))
+    layers, x = [nn.Linear(3, 2) for _ in range(MOST_SNAPSHOTS + 3)], torch.randn(2, 3)
+    for layer in layers[:2] * 2 + layers:
+        torch.testing.assert_close(fast(layer, x), layer(x))
+    assert len(modules) == MOST_SNAPSHOTS + 1
+
+
+@torch.no_grad()
+def test_buffers_and_inputs_are_updated():
+    norm, twin = nn.BatchNorm1d(3), nn.BatchNorm1d(3)
+    fast, modules = compiled(lambda x: norm(x.mul_(2)))
+    for _ in range(3):
+        x = torch.randn(4, 3)
+        torch.testing.assert_close((fast(y := x.clone()), y), (twin(x * 2), x * 2))
+    torch.testing.assert_close(norm.state_dict(), twin.state_dict())
+    assert len(modules) == 1
+
+
+def test_strides_in_and_out():
+    def function(x):
+        return (x + 1).transpose(0, 1), x.sin()[1:], x[0]
+
+    x = torch.randn(4, 6, 3)[:, ::2].permute(2, 0, 1)
+    torch.testing.assert_close(compiled(function, "cpu")[0](x), function(x), check_stride=True)
+
+
+def test_python_numbers_may_vary():
+    fast, modules = compiled(lambda x, n, scale: (x * n + scale, torch.ones(abs(n))), dynamic=True)
+    for n, scale in [(3, 0.5), (5, 2.5), (-4, -1.0)]:
+        torch.testing.assert_close(fast(x := torch.randn(2), n, scale), (x * n + scale, torch.ones(abs(n))))
+    assert modules
+
+
+def test_bfloat16():
+    layer, x = nn.Linear(8, 4).bfloat16(), torch.randn(3, 8).bfloat16()
+    with torch.inference_mode():
+        torch.testing.assert_close(compiled(layer, "cpu")[0](x), layer(x), atol=0.01, rtol=0.02)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.bool])
+def test_memory_is_shared(dtype):
+    x = torch.ones(3, dtype=dtype)
+    assert shared_array(x).ctypes.data == shared_tensor(shared_array(x)).data_ptr() == x.data_ptr()
+
+
+def test_random_numbers_follow_pytorchs_seed():
+    fast, _ = compiled(lambda x: x + torch.randn(8))
+    draws = []
+    for _ in range(2):
+        torch.manual_seed(1)
+        draws.append([fast(torch.zeros(8)).tolist() for _ in range(2)])
+    assert draws[0] == draws[1] and draws[0][0] != draws[0][1]
+
+
+def test_asking_for_a_gradient_is_an_error():
+    layer, x = nn.Linear(3, 2), torch.randn(2, 3)
+    torch.testing.assert_close(y := compiled(layer)[0](x), layer(x))
+    with pytest.raises(baton.UnsupportedError, match="for inference"):
+        y.sum().backward()
+
+
+def test_an_unsupported_operator_is_refused_with_its_line():
+    with pytest.raises(baton.UnsupportedError, match=r"(?s)aten\.digamma.*test_dynamo\.py"):
+        compiled(lambda x: x.digamma())[0](torch.ones(2))

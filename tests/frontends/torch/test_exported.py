@@ -1,0 +1,213 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch._higher_order_ops.scan import scan
+from torch.export import Dim
+
+import baton
+from baton.frontends.torch.tensors import shared_tensor
+
+
+class Calling(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+def export(function, *args, dynamic=None):
+    return torch.export.export(Calling(function).eval(), args, dynamic_shapes=dynamic and (dynamic,))
+
+
+@torch.no_grad()
+def assert_agrees(model, function, *args, **tolerances):
+    expected = [torch.as_tensor(x) for x in torch.utils._pytree.tree_leaves(function(*args))]
+    actual = list(map(shared_tensor, model.run_in_order(args)))
+    torch.testing.assert_close(actual, expected, equal_nan=True, **tolerances)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def test_a_dynamic_transformer_from_a_file_is_one_segment_within_its_ranges(tmp_path):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
+    dynamic = {"src": {0: Dim("batch"), 1: Dim("length", max=20)}}
+    torch.export.save(
+        torch.export.export(layer, (torch.randn(2, 5, 16),), dynamic_shapes=dynamic), tmp_path / "m.pt2"
+    )
+    model = baton.compile(tmp_path / "m.pt2")
+    assert len(model.program.segments) == 1
+    for shape in [(1, 1), (3, 20)]:
+        assert_agrees(model, layer, torch.randn(*shape, 16))
+    with pytest.raises(baton.InputError, match="axis 1 of 'src' to be at most 20"):
+        model(src=torch.randn(1, 21, 16))
+
+
+def test_shapes_fixes_dynamic_dimensions():
+    program = export(lambda x: x.flatten()[1:], torch.ones(2, 3), dynamic=({0: Dim.DYNAMIC},))
+    assert baton.compile(program, "reference", shapes={"args_0": (5, 3)}).outputs[0].shape == (14,)
+
+
+def test_arithmetic_on_extents():
+    def function(x, y):
+        n = x.shape[0]
+        image = x[None, None]
+        return (
+            x.reshape(n // 2, 2, 3).sum(1) / n**0.5,
+            torch.arange(1, n, 2) * n,
+            y[-n:] + x[:, 0],
+            F.interpolate(image, scale_factor=1.5, mode="bilinear"),
+            F.interpolate(image, scale_factor=0.7),
+            F.max_pool2d(image, 2, ceil_mode=True),
+            n * 2,
+        )
+
+    half = Dim("half", min=4, max=50)
+    model = baton.compile(
+        export(function, torch.randn(10, 3), torch.randn(11), dynamic=({0: 2 * half}, {0: 2 * half + 1}))
+    )
+    for n in (8, 30):
+        assert_agrees(model, function, torch.randn(n, 3), torch.randn(n + 1))
+    with pytest.raises(baton.InputError):
+        model(torch.randn(9, 3), torch.randn(10))
+
+
+def test_what_the_trace_assumed_of_an_extent_is_checked():
+    model = baton.compile(
+        export(lambda x: x + 1 if x.shape[0] % 3 else x, torch.ones(4), dynamic=({0: Dim.AUTO},))
+    )
+    assert model(torch.ones(5)).tolist() == [2] * 5
+    with pytest.raises(baton.InputError, match="exported"):
+        model(torch.ones(6))
+
+
+def test_extents_that_depend_on_data():
+    def function(x, count):
+        n = count.item()
+        torch._check(n >= 0)
+        torch._check(n <= 4)
+        kept = x[x[:, 0] > 0]
+        return kept.sum(0), kept * kept.shape[0], x[:n], torch.zeros(n) + x.max().item(), x.long().unique()
+
+    model = baton.compile(export(function, torch.randn(6, 2), torch.tensor(3)))
+    for n in (0, 4):
+        assert_agrees(model, function, 3 * torch.randn(6, 2), torch.tensor(n))
+    with pytest.raises(baton.InputError, match="<= 4"):
+        model(torch.randn(6, 2), 5)
+
+
+def test_a_dynamic_integer_is_an_input():
+    model = baton.compile(
+        export(lambda x, n: x * n, torch.ones(2), 3, dynamic=(None, Dim.DYNAMIC)), "reference"
+    )
+    assert model(torch.ones(2), 7).tolist() == [7, 7]
+
+
+def branching(x):
+    return torch.cond(x.sum() > 0, lambda x: x[:2].sin(), lambda x: x * 2, (x,))
+
+
+def looping(x):
+    return torch.while_loop(
+        lambda i, y: y.abs().sum() < 50, lambda i, y: (i + 1, y * 2 + x), (torch.tensor(0), x.clone())
+    )
+
+
+def scanning(x):
+    return scan(lambda total, row: (total + row, total * row), torch.ones(2), x)
+
+
+@pytest.mark.parametrize("function", [branching, looping, scanning])
+def test_control_flow(function):
+    model = baton.compile(export(function, torch.randn(4, 2)))
+    for sign in (1, -1):
+        assert_agrees(model, function, sign * torch.rand(4, 2))
+
+
+def test_autocast_and_no_grad_blocks():
+    def function(x, w):
+        with torch.no_grad():
+            x = x + 1
+        with torch.autocast("cpu", torch.bfloat16):
+            return F.linear(x, w), x @ w.T, x.sin()
+
+    args = torch.randn(3, 4), torch.randn(2, 4)
+    assert_agrees(baton.compile(export(function, *args)), function, *args)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (nn.LSTM, {"num_layers": 2, "bidirectional": True, "batch_first": True}),
+        (nn.LSTM, {"proj_size": 3}),
+        (nn.GRU, {"bidirectional": True}),
+        (nn.RNN, {"nonlinearity": "relu", "bias": False}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_recurrent_layers(kind, options):
+    layer, x = kind(4, 5, **options), torch.randn(3, 2, 4)
+    assert_agrees(baton.compile(export(layer, x), "reference"), layer, x)
+
+
+def test_a_changed_input_is_an_output():
+    def function(x):
+        x[1:].mul_(2)
+        return x.sum()
+
+    x = torch.ones(3)
+    outputs = baton.compile(export(function, x.clone()), "reference").run({"args_0": x})
+    assert {name: y.tolist() for name, y in outputs.items()} == {"output_0": 5, "updated_args_0": [1, 2, 2]}
+    assert x.tolist() == [1, 1, 1]
+
+
+def test_a_changed_buffer_is_refused():
+    with pytest.raises(baton.UnsupportedError, match=r"changes .*'running_mean'"):
+        baton.compile(torch.export.export(nn.BatchNorm1d(2), (torch.randn(3, 2),)))
+
+
+def test_random_numbers_follow_a_seed():
+    model = baton.compile(export(lambda x: (torch.rand_like(x), torch.rand_like(x)), torch.ones(2000)))
+    (a, b), (again, _), (other, _) = (model(torch.ones(2000), seed=seed) for seed in (1, 1, 2))
+    assert (a == again).all() and (a != b).any() and (a != other).any()
+    assert abs(a.mean() - 0.5) < 0.03
+
+
+def test_a_negative_token_is_an_error_as_in_pytorch():
+    model = baton.compile(export(nn.Embedding(5, 2), torch.tensor([1])))
+    with pytest.raises(baton.InputError, match="index"):
+        model([-1])
+
+
+def test_unsupported_operators_are_refused_together_with_their_lines():
+    class Special(nn.Module):
+        def forward(self, x):
+            y = torch.digamma(x)
+            return torch.lgamma(y)
+
+    with pytest.raises(baton.UnsupportedError, match=r"aten.digamma.default, aten.lgamma.default") as caught:
+        baton.compile(torch.export.export(Special(), (torch.ones(2),)))
+    assert "y = torch.digamma(x)" in str(caught.value) and "test_exported.py:" in str(caught.value)
+
+
+def test_what_is_not_a_program_is_explained(tmp_path):
+    with pytest.raises(baton.FormatError, match="cannot read"):
+        baton.compile(tmp_path / "m.pt2")
+    (tmp_path / "m.pt2").write_text("words")
+    with pytest.raises(baton.FormatError, match="not a program"):
+        baton.compile(tmp_path / "m.pt2")
+    with pytest.raises(baton.FormatError, match=r"torch\.export\.export"):
+        baton.compile(nn.ReLU())
+
+
+def test_baton_does_not_import_pytorch():
+    code = "import sys, baton.api.torch_backend, baton.tvm.relay; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
