@@ -49,8 +49,8 @@ __all__ = [
     "compile",
     "dump",
     "load",
-    "operator",
     "onnx_backend",
+    "operator",
 ]
 
 

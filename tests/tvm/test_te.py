@@ -155,7 +155,9 @@ def test_extern_calls_back_and_cannot_be_saved(tmp_path):
         y.copyfrom(x.numpy() * factor)
 
     A, factor = te.placeholder((te.var("n"), 2)), te.var("factor", "float32")
-    B = te.extern(A.shape, [A], lambda ins, outs: tir.call_packed("test.scale", ins[0], "mine", outs[0], factor))
+    B = te.extern(
+        A.shape, [A], lambda ins, outs: tir.call_packed("test.scale", ins[0], "mine", outs[0], factor)
+    )
     C = te.compute(A.shape, lambda i, j: B[i, j] + 1)
     function, a = built([A, C, factor]), normal(3, 2)
     close(run(function, a, a, 2.0)[1], a * 2 + 1)
@@ -210,11 +212,18 @@ def test_offsets_and_strides_are_bound_from_the_arguments():
         return ib.get()
 
     a = normal(3, 4)
-    close(run(built([A, te.extern((n,), [A], first_column, in_buffers=[declared])]), a, normal(3))[1], a[:, 0])
+    close(
+        run(built([A, te.extern((n,), [A], first_column, in_buffers=[declared])]), a, normal(3))[1], a[:, 0]
+    )
     close(run(built([A, te.extern((n,), [A], first_column)], binds={A: declared}), a, normal(3))[1], a[:, 0])
     with pytest.raises(tvm.TVMError) as refusal:
         built([A, te.extern((n,), [A], first_column)])
-    for part in ["the offset of the buffer", 'te.var("elem_offset")', "is in an index of", "def default_function"]:
+    for part in [
+        "the offset of the buffer",
+        'te.var("elem_offset")',
+        "is in an index of",
+        "def default_function",
+    ]:
         assert part in str(refusal.value)
 
 

@@ -31,9 +31,15 @@ def temporaries(module):
 
 
 def tutorial_gemm(size, bn=32):
-    A, B, k = te.placeholder((size, size), name="A"), te.placeholder((size, size)), te.reduce_axis((0, size), "k")
+    A, B, k = (
+        te.placeholder((size, size), name="A"),
+        te.placeholder((size, size)),
+        te.reduce_axis((0, size), "k"),
+    )
     packed = te.compute((size // bn, size, bn), lambda big, k, little: B[k, big * bn + little], name="packed")
-    C = te.compute((size, size), lambda m, n: te.sum(A[m, k] * packed[n // bn, k, tir.indexmod(n, bn)], k), "C")
+    C = te.compute(
+        (size, size), lambda m, n: te.sum(A[m, k] * packed[n // bn, k, tir.indexmod(n, bn)], k), "C"
+    )
     s = te.create_schedule(C.op)
     CC = s.cache_write(C, "global")
     mo, no, _, ni = s[C].tile(C.op.axis[0], C.op.axis[1], bn, bn)
@@ -153,7 +159,12 @@ def test_tir_schedule_refuses_and_stays_as_it_was():
     sch = tir.Schedule(te.create_prim_func(matmul(8, 8, 8)))
     (i, _, k), before = sch.get_loops(sch.get_block("C")), str(sch.mod)
     misuses = [lambda: sch.get_block("Z"), lambda: sch.split(i, [2, 3]), lambda: sch.split(i, [None, None])]
-    for misuse in [*misuses, lambda: sch.parallel(k), lambda: sch.fuse(i, k), lambda: sch.compute_inline("C")]:
+    for misuse in [
+        *misuses,
+        lambda: sch.parallel(k),
+        lambda: sch.fuse(i, k),
+        lambda: sch.compute_inline("C"),
+    ]:
         with pytest.raises(tir.ScheduleError):
             misuse()
     assert str(sch.mod) == before
@@ -204,7 +215,9 @@ def random_te_step(rng, s, name):
 
 
 def random_tir_step(rng, sch, name):
-    blocks = [b for b in ["P", "C", "D", "E", "C_rf", "C_local", "P_local", "C_init"] if b in sch.mod["main"].blocks]
+    blocks = [
+        b for b in ["P", "C", "D", "E", "C_rf", "C_local", "P_local", "C_init"] if b in sch.mod["main"].blocks
+    ]
     own, other = sch.get_loops(block := rng.choice(blocks)), sch.get_loops(rng.choice(blocks))
     loop = rng.choice(own or [None])
     match name:

@@ -24,12 +24,15 @@ def compile(
     opt_level: int = 3,
     shapes: Mapping[str, Sequence[int]] | None = None,
     threads: int | None = None,
+    precision: str | None = None,
     passes: Iterable[Callable[[Module], Module]] = (),
     observer: Observer | None = None,
 ) -> Model:
     """Compile a path, an `onnx.ModelProto` or a graph module. docs/interface.md describes the options."""
     if opt_level not in range(4):
         raise BatonError(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
+    if precision not in (None, "bf16", "fp16", "tf32"):
+        raise BatonError(f"precision must be None, 'bf16', 'fp16' or 'tf32', not {precision!r}")
     passes = list(passes) if isinstance(passes, Iterable) else passes
     if not isinstance(passes, list) or not all(map(callable, passes)):
         raise BatonError(f"passes must be a list of functions from module to module, not {passes!r}")
@@ -44,7 +47,8 @@ def compile(
     if cpu is None:
         return reference_model(module)
     return NativeModel(
-        compile_module(module, Options(cpu, opt_level, observer=observer or Observer())), threads
+        compile_module(module, Options(cpu, opt_level, precision=precision, observer=observer or Observer())),
+        threads,
     )
 
 

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
 
 from baton import scalar, tensor
+from baton.base.node import post_order
 from baton.base.span import Span, located
 from baton.graph import Call, Constant, Function, Fusion, Node, walk
 from baton.graph.operator import requirements_of
-from baton.scalar import Expr, Reduce
+from baton.scalar import Expr, Extent, Op, Prim, Reduce, meaning
 from baton.tensor import Compute, Procedure, Tensor
 from baton.tensor.compute import inline, sources, stages
 
 _LONGEST_NAME = 60
+_ARITHMETIC = {Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX, *meaning.FLOAT_FUNCTIONS}
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,7 @@ class Group:
         self.inputs = [tensor.placeholder(p.shape, p.dtype, p.name) for p in function.params]
         self.symbols = list({symbol: None for call in self.members for symbol in call.attrs.symbols})
         self.assumes = tuple({r.condition: None for call in self.members for r in requirements_of(call)})
-        self.anchor = next((call for call in self.members if call.op.fusion is Fusion.CONTRACTION), None)
+        self.anchors = [call for call in self.members if call.op.fusion is Fusion.CONTRACTION]
         self.tensors: dict[Node, Tensor] = dict(zip(function.params, self.inputs, strict=True))
         for position, call in enumerate(self.members):
             with located(Member(position)):
@@ -67,10 +69,32 @@ class Group:
             self.tensors[n] = tensor.compute(n.shape, lambda *_: value)
         return self.tensors[n]
 
-    def stored(self, *also: Tensor) -> dict[Tensor, Compute | Procedure]:
-        """The tensors that are stored, sources first, each defined in terms of stored ones and inputs."""
-        order = list(stages(self.outputs))
-        readers: dict[Tensor, list[Tensor]] = {x: [] for x in order}
+    @property
+    def operations(self) -> int:
+        """The arithmetic of the definitions, whatever algorithm a template uses. 0 if it is not known."""
+
+        def count(e: Expr) -> Extent:
+            if isinstance(e, Reduce):
+                return scalar.volume([*e.extents, 1 + sum(map(count, scalar.walk(*e.values)))])
+            return int(isinstance(e, Prim) and e.dtype.kind != "index" and e.op in _ARITHMETIC)
+
+        total = sum(
+            scalar.volume([*x.shape, sum(map(count, post_order([x.definition.body], _outside_reductions)))])
+            for x in stages(self.outputs)
+            if isinstance(x.definition, Compute)
+        )
+        return total if isinstance(total, int) else 0
+
+    def stored(
+        self, results: Sequence[Tensor] = (), given: Collection[Tensor] = ()
+    ) -> dict[Tensor, Compute | Procedure]:
+        """The tensors that are stored, sources first, each defined in terms of stored ones and inputs.
+
+        A template asks for a part of the group: its `results`, from tensors that it supplies as `given`.
+        """
+        results = results or self.outputs
+        order = [x for x in post_order(results, lambda x: () if x in given else sources(x)) if x not in given]
+        readers: dict[Tensor, list[Tensor]] = {x: [] for x in (*order, *given)}
         for reader in order:
             for x in sources(reader):
                 readers[x].append(reader)
@@ -81,14 +105,25 @@ class Group:
             definition = x.definition
             if isinstance(definition, Compute):
                 definition = Compute(definition.axes, inline(definition.body, inlined), definition.span)
-                if not (
-                    x in self.outputs or x in also or _is_worth_storing(x, definition, readers[x], reduced[x])
-                ):
+                if not (x in results or _is_worth_storing(x, definition, readers[x], reduced[x])):
                     inlined[x] = definition
                     continue
             if definition is not None:
                 stored[x] = definition
         return stored
+
+    def element(self, n: Node, given: Collection[Tensor] = ()) -> Compute:
+        """The value of `n` at a point, as one expression of the inputs and of the tensors that are `given`."""
+        inlined: dict[Tensor, Compute] = {}
+        for x in post_order([self.tensors[n]], lambda x: () if x in given else sources(x)):
+            if x not in given and isinstance(x.definition, Compute):
+                inlined[x] = replace(x.definition, body=inline(x.definition.body, inlined))
+        axes = tuple([scalar.Var("i") for _ in n.shape])
+        return inlined.get(self.tensors[n]) or Compute(axes, self.tensors[n][axes], None)
+
+
+def _outside_reductions(e: Expr) -> Sequence[Expr]:
+    return () if isinstance(e, Reduce) else e.operands
 
 
 def _is_worth_storing(x: Tensor, definition: Compute, readers: list[Tensor], reductions: int) -> bool:

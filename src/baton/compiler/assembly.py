@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from baton.backends.cpu.codegen.module import Fault, ModuleText
 from baton.backends.cpu.codegen.prepare import prepare
 from baton.backends.cpu.codegen.statements import write_kernel
 from baton.backends.cpu.kernels import kernel_of
-from baton.backends.groups import Member, members_of, structure_of
+from baton.backends.groups import Group, Member, members_of, structure_of
 from baton.base.dtype import Array, dtype_of
 from baton.base.errors import blaming
 from baton.base.node import post_order
@@ -53,6 +53,7 @@ class _Written:
     symbol: str
     scalars: Sequence[scalar.Expr]
     faults: Sequence[Fault]
+    operations: int = 0
 
 
 class Assembler:
@@ -146,7 +147,7 @@ class Assembler:
         if key not in self._kernels:
             with blaming(f"scheduling {', '.join(call.op.name for call in members_of(group))}"):
                 kernel = kernel_of(group, self._options.target)
-            self._kernels[key] = self._write(kernel)
+            self._kernels[key] = replace(self._write(kernel), operations=Group(group).operations)
             self._options.observer.after_kernel(kernel, done, total)
         return self._kernels[key]
 
@@ -176,7 +177,11 @@ def _value_of(n: Node) -> _Value:
 def _step(kernel: _Written, step: Apply) -> Step:
     members = members_of(_group_of(step)) if kernel.faults else []
     spans = [members[f.origin.position if isinstance(f.origin, Member) else -1].span for f in kernel.faults]
-    return Step(kernel.name, tuple(map(_check, kernel.faults, spans)))
+    sizes = [t.bytes for x in (step, *step.args) if x.type for t in tensors_in(x.type)]
+    moved = sum(size for size in sizes if isinstance(size, int))
+    return Step(
+        kernel.name, tuple(map(_check, kernel.faults, spans)), str(step.type), kernel.operations, moved
+    )
 
 
 def _check(fault: Fault, span: Span | None) -> Check:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from baton.backends.cpu.plans import Plan
 from baton.backends.cpu.target import CpuTarget
 from baton.graph import Function
 from baton.loops import Kernel
@@ -35,6 +36,9 @@ class Options:
     """Names of optional passes to leave out."""
     required: Collection[str] = ()
     """Names of passes to run whatever the level."""
+    precision: str | None = None
+    plans: Mapping[str, Plan] = field(default_factory=dict)
+    """From tuning, for the contractions that have been measured."""
     observer: Observer = field(default_factory=Observer)
     verify: bool = field(default_factory=lambda: os.environ.get("BATON_VERIFY", "0") != "0")
     """Whether to check the graph after every pass, and every kernel for races."""

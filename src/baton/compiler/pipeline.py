@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from baton.backends.cpu.packed import pack_contractions
+from baton.backends.cpu.joining import join_depthwise
+from baton.backends.cpu.packing import pack_contractions
 from baton.base.collector import deferring_full_collections
 from baton.base.errors import VerifyError, blaming, internal_error
 from baton.compiler.assembly import Assembler
@@ -15,11 +16,14 @@ from baton.compiler.options import Options
 from baton.compiler.results import own_results
 from baton.graph import Function, Module
 from baton.graph.verify import verify
+from baton.passes import fuse as fusion
+from baton.passes.attention import attention_groups
 from baton.passes.common_subexpressions import eliminate_common_subexpressions
 from baton.passes.expand import expand_composites
 from baton.passes.fold_constants import fold_constants
 from baton.passes.fold_scales import fold_scales
-from baton.passes.fuse import LARGEST_GROUP, fuse
+from baton.passes.hoist_reshapes import hoist_reshapes
+from baton.passes.merge_projections import merge_projections
 from baton.passes.propagate_layout import propagate_layout
 from baton.passes.simplify import simplify
 from baton.passes.zero_divisors import warn_of_zero_divisors
@@ -47,6 +51,7 @@ def compile_module(module: Module, options: Options, entries: Sequence[str] = ("
 
 def optimize(function: Function, options: Options) -> Function:
     """A straight-line function as fused groups. Dead code is what no result reaches, so it needs no pass."""
+    target, exact = options.target, options.level < 3
     schedule: list[tuple[int, Pass]] = [
         (0, expand_composites),
         (0, warn_of_zero_divisors),
@@ -55,14 +60,26 @@ def optimize(function: Function, options: Options) -> Function:
         (1, eliminate_common_subexpressions),
         # Before packing, while a weight's channels are still on one axis.
         (2, fold_scales),
-        (1, partial(pack_contractions, target=options.target)),
+        (1, hoist_reshapes),
+        (3, merge_projections),
+        (
+            1,
+            partial(
+                pack_contractions,
+                target=target,
+                exact=exact,
+                precision=options.precision,
+                plans=options.plans,
+            ),
+        ),
         (3, propagate_layout),
         # Packing and layouts leave rearrangements of constants, and repeated conversions.
         (1, simplify),
         (1, eliminate_common_subexpressions),
         (2, fold_constants),
         (0, own_results),
-        (0, partial(fuse, largest=LARGEST_GROUP if options.level and "fuse" not in options.disabled else 1)),
+        (0, partial(fuse, together=options.level > 0 and "fuse" not in options.disabled)),
+        (3, partial(join_depthwise, target=target)),
     ]
     for level, step in schedule:
         name = getattr(step, "func", step).__name__
@@ -70,6 +87,15 @@ def optimize(function: Function, options: Options) -> Function:
         if level == 0 or (is_wanted and name not in options.disabled):
             function = _run(name, step, function, options)
     return function
+
+
+def fuse(function: Function, together: bool) -> Function:
+    """Even apart, each call becomes a group: that is what a kernel is made from."""
+    return (
+        fusion.fuse(function, claimed=attention_groups(function))
+        if together
+        else fusion.fuse(function, largest=1)
+    )
 
 
 def _run(name: str, step: Pass, function: Function, options: Options) -> Function:

@@ -33,4 +33,6 @@ def reference_model(module: Module) -> Model:
 
 def _run(interpreter: Interpreter, args: Sequence[Any]) -> Any:
     # Copies, since a result may be one of the program's own constants.
-    return tuple([x.copy() if isinstance(x, np.ndarray) else x for x in leaves(interpreter.call("main", args))])
+    return tuple(
+        [x.copy() if isinstance(x, np.ndarray) else x for x in leaves(interpreter.call("main", args))]
+    )

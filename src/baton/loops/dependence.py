@@ -80,10 +80,7 @@ def conflict(
 def _may_meet(a: list[Expr], b: list[Expr], buffer: Buffer, known: list[Expr], facts: Facts) -> bool:
     if facts.excludes(*map(Expr.eq, a, b), *known):
         return False
-    # Equal quotients and remainders have equal dividends, which is not linear if the divisor is a symbol.
-    theirs = _dividends(b)
-    same = [x.eq(theirs[place]) for place, x in _dividends(a).items() if place in theirs]
-    if facts.excludes(*same, *known):
+    if (same := _equal_dividends(a, b, known, facts)) and facts.excludes(*same, *known):
         return False
     # The prover loses its way in the quotients of a fused loop, but in an address they cancel.
     inside = facts.assuming(*known)
@@ -95,14 +92,26 @@ def _may_meet(a: list[Expr], b: list[Expr], buffer: Buffer, known: list[Expr], f
     return True
 
 
-def _dividends(indices: list[Expr]) -> dict[tuple[int, int, Expr], Expr]:
-    """Each `x` for which `x // d` and `x % d` are both indices, by their two axes and `d`."""
-    return {
-        (first, second, quotient.operands[1]): quotient.operands[0]
-        for (first, quotient), (second, remainder) in itertools.permutations(enumerate(indices), 2)
-        if (quotient.head, remainder.head) == (Op.FLOORDIV, Op.FLOORMOD)
-        and quotient.operands == remainder.operands
-    }
+def _equal_dividends(a: list[Expr], b: list[Expr], known: list[Expr], facts: Facts) -> list[Expr]:
+    """Equal quotients and remainders have equal dividends, which is not linear if the divisor is a symbol."""
+    same = list(map(Expr.eq, a, b))
+
+    def are_equal(x: Expr, y: Expr) -> bool:
+        return x.eq(y) in same or (
+            facts.excludes(x < y, *same, *known) and facts.excludes(y < x, *same, *known)
+        )
+
+    # The dividend of an outer remainder is the quotient that an inner one needs.
+    ours, theirs = ([e for e in scalar.walk(*side) if e.head is Op.FLOORMOD] for side in (a, b))
+    for _ in ours:
+        count = len(same)
+        for (x, d), (y, e) in itertools.product(*([r.operands for r in side] for side in (ours, theirs))):
+            is_new = d is e and not isinstance(d, scalar.Const) and x.eq(y) not in same
+            if is_new and are_equal(x // d, y // d) and are_equal(x % d, y % d):
+                same.append(x.eq(y))
+        if len(same) == count:
+            break
+    return same[len(a) :]
 
 
 def _instance(access: Access, names: Mapping[Var, Var]) -> tuple[list[Expr], list[Expr]]:

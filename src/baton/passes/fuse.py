@@ -7,7 +7,7 @@ epilogue, one reduction, or a row kernel (softmax, a norm) whose reductions all 
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from baton import ops, scalar
@@ -43,18 +43,27 @@ class _Group:
     """Of each member, from the result backwards."""
     anchors: list[Call] = field(default_factory=list)
     row_axis: int | None = None
+    is_closed: bool = False
 
 
-def fuse(function: Function, largest: int = LARGEST_GROUP) -> Function:
-    """Afterwards each call is in a function marked `Primitive`, except reshapes that need no kernel."""
+def fuse(function: Function, largest: int = LARGEST_GROUP, claimed: Sequence[list[Call]] = ()) -> Function:
+    """Afterwards each call is in a function marked `Primitive`, except reshapes that need no kernel.
+
+    Each of `claimed` is a group as it stands, operands first: a back end has a template for it.
+    """
     readers, home = users(_outside_groups(function)), Scopes(function).home
     epilogues = _epilogues(readers)
     group_of: dict[Node, _Group] = {}
-    for call in reversed([n for n in readers if isinstance(n, Call)]):
+    for calls in claimed:
+        group_of |= dict.fromkeys(
+            calls, _Group(dict.fromkeys(reversed(calls), _View(_REPEATED, 0)), is_closed=True)
+        )
+    for call in reversed([n for n in readers if isinstance(n, Call) and n not in group_of]):
         group, *others = {group_of.get(reader) for reader in readers[call]}
         if (
             group is not None
             and not others
+            and not group.is_closed
             and len(group.views) < largest
             and home[call] is home[readers[call][0]]
             and _admit(call, readers[call], group, call in epilogues)

@@ -92,6 +92,16 @@ class CpuTarget:
     def converts_float16(self) -> bool:
         return "f16c" in self.features or not self.is_x86
 
+    def dots(self, left: DType, right: DType) -> bool:
+        """Whether one instruction adds up the products of these that fit side by side in 32 bits."""
+        has_bytes = bool(self.features & {"avx512vnni", "avxvnni"})
+        return self.is_x86 and {
+            ("uint8", "int8"): has_bytes and (self.vector_bytes < 64 or "avx512vnni" in self.features),
+            ("int16", "int16"): {16: "", 32: "avx2", 64: "avx512bw"}[self.vector_bytes]
+            in {"", *self.features},
+            ("bfloat16", "bfloat16"): "avx512bf16" in self.features and self.vector_bytes == 64,
+        }.get((left.name, right.name), False)
+
     def lanes(self, dtype: DType) -> int:
         """Narrower elements are mostly widened to 32 bits to be worked on, so they count as that."""
         return self.vector_bytes // max(dtype.size, 4)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
 from baton.base.dtype import DType, bool_, float16, float32
-from baton.scalar import Op
+from baton.scalar import Expr, Op, meaning
 
 _INTEGER = {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul", Op.AND: "and", Op.OR: "or", Op.XOR: "xor"}
 _FLOAT = {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv", Op.TRUNCMOD: "frem"}
@@ -18,6 +18,10 @@ _FLOAT_INTRINSICS = {
     Op.SQRT: "sqrt",
     Op.FMA: "fmuladd",  # `llvm.fma` would call libm on a CPU without the instruction.
 }
+
+
+def calls_libm(e: Expr) -> bool:
+    return e.head in meaning.FLOAT_FUNCTIONS and e.head not in _FLOAT and e.head not in _FLOAT_INTRINSICS
 
 
 def primitive(code: FunctionText, op: Op, args: list[Value], result: DType) -> Value:

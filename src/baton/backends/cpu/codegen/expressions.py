@@ -14,11 +14,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from baton import scalar
-from baton.backends.cpu.codegen.arithmetic import primitive
+from baton.backends.cpu.codegen.arithmetic import calls_libm, primitive
+from baton.backends.cpu.codegen.dots import Dot, dot
 from baton.backends.cpu.codegen.memory import Place, load
 from baton.backends.cpu.codegen.module import Fault, ModuleText
 from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
-from baton.base.dtype import bool_, index, int64, uint64
+from baton.base.dtype import bool_, index, int64, uint32, uint64
 from baton.base.node import Steps, each, post_order, trampoline
 from baton.runtime.abi import Status
 from baton.scalar import (
@@ -83,6 +84,11 @@ class ExpressionWriter:
             case Load(buffer, (position,)):
                 place = yield self._place(buffer, position, known)
                 result = load(self.code, place, self.mask, unchanging=buffer in self.read_only)
+            case Dot(so_far, left, right):
+                words = yield from each(self._word(x, known) for x in (left, right))
+                result = dot(
+                    self.code, self.module.target, left.dtype, (yield self._value(so_far, known)), *words
+                )
             case Prim(Op.SELECT) if _is_guard(e, known):
                 result = yield self._choose(e, known)
             case Prim(op, args):
@@ -105,6 +111,11 @@ class ExpressionWriter:
             self.code.call(type_name(e.dtype), e.name, *(self.code.lane(x, n) for x in values)) for n in lanes
         ]
         return self.code.pack([Value(text, e.dtype) for text in calls])
+
+    def _word(self, first: Load, known: _Known) -> Steps[Value]:
+        place = yield self._place(first.buffer, first.indices[0], known)
+        words = place._replace(dtype=uint32, stride=literal(1, index))
+        return load(self.code, words, self.mask, unchanging=first.buffer in self.read_only)
 
     def _sum(self, e: Expr, known: _Known) -> Steps[tuple[Value, int]]:
         """The variable part and the constant. Outer variables come first, so LLVM can hoist their sum."""
@@ -241,15 +252,14 @@ def _pending(e: Expr, known: _Known) -> Iterator[Expr]:
 
 
 def _has_effects(e: Expr, known: _Known) -> bool:
-    return any(isinstance(part, Load | Checked) for part in _pending(e, known))
+    return any(isinstance(part, Load | Checked) or calls_libm(part) for part in _pending(e, known))
 
 
 def _is_guard(choice: Prim, known: _Known) -> bool:
-    """A condition on data proved no load in bounds, so under one only checks need to be skipped."""
+    """A condition on data proved no load in bounds, so under one only checks and slow calls are skipped."""
     test, *sides = choice.args
     on_data = all(part.reads_memory for whole in (test, ~test) for part in scalar.conjuncts(whole))
     risky = Checked if on_data else Checked | Load
     evaluated = set(_pending(test, known))
-    return any(
-        isinstance(part, risky) and part not in evaluated for side in sides for part in _pending(side, known)
-    )
+    parts = [part for side in sides for part in _pending(side, known) if part not in evaluated]
+    return any(isinstance(part, risky) or calls_libm(part) for part in parts)

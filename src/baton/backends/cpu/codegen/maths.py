@@ -6,8 +6,8 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from baton.base.dtype import float32, int32
-from baton.scalar import Expr, Op, Operand, apply, bitcast, maximum, minimum, select
+from baton.base.dtype import float32, float64, int32, int64
+from baton.scalar import Expr, Op, Operand, apply, bitcast, const, maximum, minimum, select
 
 # Adding this rounds a float32 to an integer, which is then the low bits of the sum.
 _ROUNDER = 1.5 * 2**23
@@ -15,6 +15,13 @@ _ROUNDER = 1.5 * 2**23
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _TANH_SERIES = (1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925, 21844 / 6081075, -929569 / 638512875)
+# erf(x) / x as a quotient of polynomials in x², fitted for the least relative error on [0, 3.92].
+_ERF_ABOVE = (1.12837915, 0.190406533, 0.0527487361, 0.00376562071, 0.000284882958, 2.05008881e-06)
+_ERF_BELOW = (1.0, 0.502076138, 0.114109143, 0.0149692243, 0.00116253668, 3.80917428e-05)
+_ROOT_HALF_BITS = 0x3F3504F3
+# pi / 2 in two parts, as for ln 2. The cosine is what a float64 leaves out of it.
+_HALF_PI_HIGH = round(math.pi / 2 * 2**31) / 2**31
+_HALF_PI_LOW = math.pi / 2 - _HALF_PI_HIGH + math.cos(math.pi / 2)
 
 
 def _fma(a: Operand, b: Operand, c: Operand) -> Expr:
@@ -47,4 +54,70 @@ def tanh(x: Expr) -> Expr:
     return select(abs(x) < 0.5, series, select(x < 0, -magnitude, magnitude))
 
 
-FLOAT32: dict[Op, Callable[..., Expr]] = {Op.EXP: exp, Op.TANH: tanh}
+def expm1(x: Expr) -> Expr:
+    series = x * _polynomial(x, [1 / math.factorial(k) for k in range(1, 10)])
+    return select(abs(x) < 0.5, series, exp(x) - 1)
+
+
+def erf(x: Expr) -> Expr:
+    # At the clamp the quotient has passed 1, so from there on the result is exact.
+    x = minimum(maximum(x, -4.5), 4.5)
+    quotient = x * _polynomial(x * x, _ERF_ABOVE) / _polynomial(x * x, _ERF_BELOW)
+    return minimum(maximum(quotient, -1.0), 1.0)
+
+
+def _logarithm(x: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
+    """`combine(e, ln m)` for x = 2^e * m, with m near 1, where ln m = 2 atanh((m - 1) / (m + 1))."""
+    is_subnormal = x < 2.0**-126
+    bits = bitcast(select(is_subnormal, x * 2.0**24, x), int32)
+    exponent = (bits - _ROOT_HALF_BITS) >> 23
+    f = bitcast(bits - (exponent << 23), float32) - 1
+    s = f / (f + 2)
+    # 2s is f - sf, and f is exact.
+    small = _fma(s, _fma(s * s, _polynomial(s * s, [2 / 3, 2 / 5, 2 / 7, 2 / 9]), -f), f)
+    result = combine(select(is_subnormal, exponent - 24, exponent).cast(float32), small)
+    return select((x > 0) & (x < math.inf), result, select(x.eq(0), -math.inf, select(x < 0, math.nan, x)))
+
+
+def log(x: Expr) -> Expr:
+    return _logarithm(x, lambda e, small: _fma(e, _LN2_HIGH, _fma(e, _LN2_LOW, small)))
+
+
+def log2(x: Expr) -> Expr:
+    return _logarithm(x, lambda e, small: _fma(small, 1 / math.log(2), e))
+
+
+def log1p(x: Expr) -> Expr:
+    """The last term puts back what rounding the sum took away."""
+    u = x + 1
+    return select(u.eq(1), x, log(u) + select((u > 0) & (u < 2.0**24), (x - (u - 1)) / u, 0.0))
+
+
+def _wave(x: Expr, quarters: int, op: Op) -> Expr:
+    """sin(x + quarters * pi / 2). Beyond where float64 can reduce x, libm does, in just those vectors."""
+    wide = x.cast(float64)
+    shifted = _fma(wide, const(2 / math.pi, float64), const(1.5 * 2**52, float64))
+    n = shifted - 1.5 * 2**52
+    r = _fma(n, const(-_HALF_PI_LOW, float64), _fma(n, const(-_HALF_PI_HIGH, float64), wide)).cast(float32)
+    quadrant = bitcast(shifted, int64).cast(int32) + quarters
+    sine, cosine = (
+        _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + odd) for k in range(1, 6)]) for odd in (1, 0)
+    )
+    magnitude = select((quadrant & 1).eq(0), _fma(r * r * sine, r, r), _fma(r * r, cosine, 1.0))
+    near = select((quadrant & 2).eq(0), magnitude, -magnitude)
+    return select(
+        abs(x) < 2.0**20, near if quarters else select(x.eq(0), x, near), apply(op, wide).cast(float32)
+    )
+
+
+FLOAT32: dict[Op, Callable[..., Expr]] = {
+    Op.EXP: exp,
+    Op.EXPM1: expm1,
+    Op.TANH: tanh,
+    Op.ERF: erf,
+    Op.LOG: log,
+    Op.LOG2: log2,
+    Op.LOG1P: log1p,
+    Op.SIN: lambda x: _wave(x, 0, Op.SIN),
+    Op.COS: lambda x: _wave(x, 1, Op.COS),
+}

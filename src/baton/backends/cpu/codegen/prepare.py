@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from baton import scalar
+from baton.backends.cpu.codegen.dots import as_dot
 from baton.backends.cpu.codegen.legalize import LEGALIZE
 from baton.backends.cpu.target import CpuTarget
 from baton.base.errors import VerifyError
@@ -59,6 +60,8 @@ def _position(buffer: Buffer, indices: Sequence[Expr]) -> list[Expr]:
 def _lower(stmt: Stmt, facts: Facts, target: CpuTarget) -> Stmt:
     if isinstance(stmt, ir.Let) and is_pure_index(stmt.value) and not _is_quotient(stmt.value):
         return _lower(ir.substitute(stmt.body, {stmt.var: stmt.value}), facts, target)
+    if isinstance(stmt, ir.For) and stmt.kind is LoopKind.VECTORIZED and (dot := as_dot(stmt, target)):
+        return dot
     if isinstance(stmt, ir.Accumulate):
         stmt = _as_stores(stmt)
     elif _is_parallel(stmt) and _is_parallel(stmt.children[0]):

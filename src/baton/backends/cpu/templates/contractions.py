@@ -2,108 +2,158 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from baton import scalar
+from baton.backends.cpu.plans import estimate
 from baton.backends.cpu.target import CpuTarget
-from baton.backends.cpu.templates.tiles import Contraction, contract
+from baton.backends.cpu.templates.epilogues import Epilogue
+from baton.backends.cpu.templates.generic import SMALLEST_THREADED
+from baton.backends.cpu.templates.tiles import Product, band_of_tiles, tile_height
 from baton.backends.groups import Group
-from baton.loops import Builder, Stmt
+from baton.graph import Call
+from baton.loops import Builder, LoopKind, Stmt
 from baton.ops.windows import Window
-from baton.scalar import Expr, Load
-from baton.tensor import Compute, Tensor, broadcast_indices
+from baton.scalar import Expr, Extent
+from baton.tensor import broadcast_indices
 
-Epilogue = Callable[[Sequence[Expr], Expr], None]
-"""Given the anchor's value at a point, store the group's result there."""
-
-
-def operands_and_epilogue(group: Group, b: Builder) -> tuple[list[Tensor], Epilogue] | None:
-    """None unless the anchor reads only inputs, and the rest of the group only its element at one point."""
-    assert group.anchor is not None
-    anchor, operands = group.tensors[group.anchor], [group.tensors[x] for x in group.anchor.args]
-    stored, result = group.stored(anchor), group.outputs[0]
-    definition = stored[result]
-    if set(stored) != {anchor, result} or not set(operands) <= set(group.inputs):
-        return None
-    assert isinstance(definition, Compute)
-
-    def store(point: Sequence[Expr], total: Expr) -> None:
-        total = total.cast(anchor.dtype)
-        value = definition.at(point) if result is not anchor else total
-        b.store(
-            result[point],
-            scalar.transform(value, lambda e: total if isinstance(e, Load) and e.buffer is anchor else e),
-        )
-
-    return operands, store
+TASKS_PER_CORE = 8
 
 
-def matmul(group: Group, target: CpuTarget) -> Stmt | None:
-    b = Builder()
-    if (parts := operands_and_epilogue(group, b)) is None or group.anchor is None:
-        return None
-    (x, w), store = parts
-    *batch, height, columns = group.outputs[0].shape
+def matmul(group: Group, target: CpuTarget) -> Stmt:
+    b, (anchor,) = Builder(), group.anchors
+    (x, w), epilogue, dot = (
+        [group.tensors[x] for x in anchor.args],
+        Epilogue.of(group, anchor),
+        anchor.attrs["dot"],
+    )
+    (*batch, height, columns), width = anchor.shape, int(w.shape[-1]) // dot
     # Where one matrix serves the whole batch, the batch is just more rows.
     items, rows = ((), (*batch, height)) if scalar.volume(w.shape[:-3]) == 1 else (batch, (height,))
 
-    def left(item: Sequence[Expr], row: Expr, step: Sequence[Expr]) -> Expr:
-        *leading, i = *item, *scalar.unravel(row, rows)
-        return x[*broadcast_indices(x.shape[:-2], batch, leading), i, *step]
+    def product(item: Sequence[Expr], panel: Expr) -> Product:
+        matrix = broadcast_indices(w.shape[:-3], batch, item) if items else [0] * (w.rank - 3)
 
-    def right(item: Sequence[Expr], panel: Expr, step: Sequence[Expr], column: Expr) -> Expr:
-        leading = broadcast_indices(w.shape[:-3], batch, item) if items else [0] * (w.rank - 3)
-        return w[*leading, panel, *step, column]
+        def left(row: Expr, step: Sequence[Expr], part: int) -> Expr:
+            *leading, i = *item, *scalar.unravel(row, rows)
+            return x[*broadcast_indices(x.shape[:-2], batch, leading), i, step[0] * dot + part]
 
-    job = Contraction(
-        items=items,
-        rows=scalar.volume(rows),
-        steps=x.shape[-1:],
-        columns=columns,
-        width=int(w.shape[-1]),
-        dtype=group.anchor.dtype.accumulator,
-        left=left,
-        right=right,
-        finish=lambda item, row, column, total: store((*item, *scalar.unravel(row, rows), column), total),
-        even_rows=scalar.volume(rows),
-        row_elements=x.shape[-1],
+        def finish(row: Expr, column: Expr, total: Expr) -> None:
+            with b.when(panel * width + column < columns):
+                epilogue.store(b, (*item, *scalar.unravel(row, rows), panel * width + column), total)
+
+        return Product(
+            rows=scalar.volume(rows),
+            steps=[x.shape[-1] // dot],
+            width=width,
+            dtype=anchor.dtype.accumulator,
+            left=left,
+            right=lambda step, column, part: w[*matrix, panel, *step, column * dot + part],
+            finish=finish,
+            dot=dot,
+            is_costly=epilogue.is_costly,
+            following=w[*matrix, panel + 1, 0, 0],
+        )
+
+    _share_out(
+        b, anchor, target, items, w.shape[-3], product, scalar.volume(rows), x.shape[-1] * x.dtype.size
     )
-    contract(b, job, target)
     return b.finish()
 
 
-def conv(group: Group, target: CpuTarget) -> Stmt | None:
-    """The rows are output pixels, and the columns filters."""
-    b = Builder()
-    if (parts := operands_and_epilogue(group, b)) is None or group.anchor is None:
-        return None
-    ((x, w), store), attrs = parts, group.anchor.attrs
-    (batch, _, *output, block), (groups, _, runs, *size, run, width) = group.outputs[0].shape, w.shape
-    window, columns = Window.of(size, attrs["strides"], None, attrs["dilation"]), attrs["filters"] // groups
+def conv(group: Group, target: CpuTarget) -> Stmt:
+    b, (anchor,) = Builder(), group.anchors
+    (x, w), epilogue = anchor.args, Epilogue.of(group, anchor)
+    (batch, _, *output, _), (groups, panels, runs, *size, run, _) = anchor.shape, w.shape
 
-    def left(item: Sequence[Expr], row: Expr, step: Sequence[Expr]) -> Expr:
-        c, source = (
-            (item[1] * runs + step[0]) * run + step[-1],
-            window.source(scalar.unravel(row, output), step[1:-1]),
+    def product(item: Sequence[Expr], panel: Expr) -> Product:
+        job = conv_product(
+            b, group, anchor, item, panel, lambda point, total: epilogue.store(b, point, total)
         )
-        return x[item[0], c // x.shape[-1], *source, c % x.shape[-1]]
+        return replace(job, is_costly=epilogue.is_costly)
 
-    def finish(item: Sequence[Expr], row: Expr, column: Expr, total: Expr) -> None:
-        f = item[1] * columns + column
-        store((item[0], f // block, *scalar.unravel(row, output), f % block), total)
+    even_rows = scalar.volume(output) if x.shape[2:-1] == tuple(output) else output[-1]
+    fresh = [runs, run, anchor.attrs["dot"], x.dtype.size, *map(min, anchor.attrs["strides"], map(int, size))]
+    _share_out(b, anchor, target, (batch, groups), panels, product, even_rows, scalar.volume(fresh))
+    return b.finish()
 
-    job = Contraction(
-        items=(batch, groups),
+
+def conv_product(
+    b: Builder,
+    group: Group,
+    conv: Call,
+    item: Sequence[Extent],
+    panel: Expr,
+    store: Callable[[Sequence[Expr], Expr], None],
+) -> Product:
+    """Of one image and one group. The rows are output pixels, and the columns filters."""
+    (x, w), attrs, (image, which) = (
+        [group.tensors[x] for x in conv.args],
+        conv.attrs,
+        map(scalar.as_expr, item),
+    )
+    (_, _, *output, block), (groups, _, runs, *size, steps, words), dot = conv.shape, w.shape, attrs["dot"]
+    window, columns = Window.of(size, attrs["strides"], None, attrs["dilation"]), attrs["filters"] // groups
+    width = int(words) // dot
+
+    def left(row: Expr, step: Sequence[Expr], part: int) -> Expr:
+        c = ((which * runs + step[0]) * steps + step[-1]) * dot + part
+        return x[
+            image, c // x.shape[-1], *window.source(scalar.unravel(row, output), step[1:-1]), c % x.shape[-1]
+        ]
+
+    def finish(row: Expr, column: Expr, total: Expr) -> None:
+        f = which * columns + panel * width + column
+        with b.when(panel * width + column < columns):
+            store((image, f // block, *scalar.unravel(row, output), f % block), total)
+
+    return Product(
         rows=scalar.volume(output),
         steps=w.shape[2:-1],
-        columns=columns,
-        width=int(width),
-        dtype=x.dtype.accumulator,
+        width=width,
+        dtype=conv.dtype.accumulator,
         left=left,
-        right=lambda item, panel, step, column: w[item[1], panel, *step, column],
+        right=lambda step, column, part: w[which, panel, *step, column * dot + part],
         finish=finish,
-        even_rows=scalar.volume(output) if x.shape[2:-1] == tuple(output) else output[-1],
-        row_elements=scalar.volume([runs, run, *map(min, window.strides, map(int, size))]),
+        dot=dot,
+        following=w[which, panel + 1, *[0] * (w.rank - 2)],
     )
-    contract(b, job, target)
-    return b.finish()
+
+
+def _share_out(
+    b: Builder,
+    anchor: Call,
+    target: CpuTarget,
+    items: Sequence[Extent],
+    panels: Extent,
+    product: Callable[[Sequence[Expr], Expr], Product],
+    even_rows: Extent,
+    row_bytes: Extent,
+) -> None:
+    """A task is a band of rows against a panel. `row_bytes` is what each further row brings into the cache."""
+    item, panel, number = [scalar.Var("item") for _ in items], scalar.Var("panel"), scalar.Var("band")
+    job, attrs = product(item, panel), anchor.attrs
+    height = attrs["height"] or tile_height(job.rows, even_rows, job.width, job.dtype, target)
+    tiles = scalar.ceildiv(job.rows, height)
+    band = attrs["band"] or _band(tiles, height * row_bytes, scalar.volume([*items, panels]), target)
+    panel_bytes = estimate(scalar.volume([*job.steps, job.width, job.dot, anchor.args[1].dtype.size]))
+    # Threads split the outer loop, so each reads its own share of the larger operand and all of the smaller.
+    by_panel = estimate(job.rows * row_bytes) < panel_bytes * estimate(panels)
+    by_panel = by_panel if attrs["by_panel"] is None else attrs["by_panel"]
+    if not by_panel or panel_bytes > target.l2_bytes:
+        job = replace(job, following=None)
+    order = [(panel, panels), (number, scalar.ceildiv(tiles, band))][:: 1 if by_panel else -1]
+    variables, extents = zip(*zip(item, items, strict=True), *order, strict=True)
+    work = scalar.volume([*items, job.rows, *job.steps, panels, job.width])
+    is_small = isinstance(work, int) and work < 8 * SMALLEST_THREADED
+    with b.grid(extents, variables, LoopKind.SERIAL if is_small else LoopKind.PARALLEL):
+        band_of_tiles(b, job, target, height, band, number)
+
+
+def _band(tiles: Extent, tile_bytes: Extent, others: Extent, target: CpuTarget) -> int:
+    """How many tiles make a task: their rows stay in the cache while the panels go by."""
+    fitting, count = max(target.l2_bytes // 4 // estimate(tile_bytes), 1), estimate(tiles)
+    bands = max(math.ceil(count / fitting), math.ceil(TASKS_PER_CORE * target.cores / estimate(others)))
+    return math.ceil(count / bands)

@@ -35,7 +35,7 @@ def generic(group: Group, target: CpuTarget) -> Stmt:
             b.emit(definition.body)
         else:
             x = next(x for x in computes if computes[x] is definition)
-            _nest(
+            nest(
                 b, x[definition.axes], definition.body, dict(zip(definition.axes, x.shape, strict=True)), True
             )
     filled = [y for x, d in stored.items() for y in (d.outputs if isinstance(d, Procedure) else [x])]
@@ -73,10 +73,10 @@ def _by_rows(
             for x, definition in stored.items():
                 point = (*row, *definition.axes[shared:])
                 inner = dict(zip(definition.axes[shared:], x.shape[shared:], strict=True))
-                _nest(b, x[point], definition.at(point), inner, False)
+                nest(b, x[point], definition.at(point), inner, False)
 
 
-def _nest(b: VectorBuilder, target: Load, value: Expr, loops: Mapping[Var, Extent], threaded: bool) -> None:
+def nest(b: VectorBuilder, target: Load, value: Expr, loops: Mapping[Var, Extent], threaded: bool) -> None:
     """Store `value` to `target` at each point of `loops`."""
     # Merged axes are taken apart by dividing by their extents, which proofs must know to be positive.
     symbolic = [extent for extent in loops.values() if not isinstance(extent, int)]

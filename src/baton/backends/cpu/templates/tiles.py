@@ -6,138 +6,140 @@ multiplies every pair. The epilogue takes the totals straight from the registers
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from baton import scalar
+from baton.backends.cpu.plans import estimate, most_rows
 from baton.backends.cpu.target import CpuTarget
-from baton.backends.cpu.templates.generic import SMALLEST_THREADED
 from baton.base.dtype import DType
 from baton.loops import Builder, LoopKind
-from baton.scalar import Expr, Extent
+from baton.scalar import Expr, Extent, Load
 
 _MOST_SCATTERED_ROWS = 8
 """Rows that are not a constant distance apart each need an address register."""
 
-_TASKS_PER_CORE = 8
+_LONG_SUM = 256
+"""Steps. After so many, an epilogue that is a loop is as quick as an unrolled one, and far less code."""
+
+_CACHE_LINE = 64
+_USUAL_ROWS = 64
 
 
 @dataclass(frozen=True)
-class Contraction:
-    """For each `item`, a product of [rows, *steps] by [*steps, columns], whose columns are in panels."""
+class Product:
+    """[rows, *steps] by one panel [*steps, width]."""
 
-    items: Sequence[Extent]
     rows: Extent
     steps: Sequence[Extent]
-    columns: Extent
     width: int
     dtype: DType
-    left: Callable[[Sequence[Expr], Expr, Sequence[Expr]], Expr]
-    """(item, row, step)"""
-    right: Callable[[Sequence[Expr], Expr, Sequence[Expr], Expr], Expr]
-    """(item, panel, step, column in the panel)"""
-    finish: Callable[[Sequence[Expr], Expr, Expr, Expr], None]
-    """(item, row, column, total)"""
-    even_rows: Extent
-    """Rows are a constant distance apart within each run of this many."""
-    row_elements: Extent
-    """How many elements of the left operand each further row brings into the cache."""
+    left: Callable[[Expr, Sequence[Expr], int], Expr]
+    """(row, step, which of `dot`)"""
+    right: Callable[[Sequence[Expr], Expr, int], Expr]
+    """(step, column, which of `dot`)"""
+    finish: Callable[[Expr, Expr, Expr], None]
+    """(row, column, total)"""
+    dot: int = 1
+    """Products in each step."""
+    is_costly: bool = False
+    """Whether `finish` is a lot of code."""
+    following: Load | None = None
+    """The start of the panel that comes next, if it will have to come from memory."""
+    sweep: int | None = None
+    """How many rows pass over a panel before the next is needed, if that is not all of them."""
 
 
-def contract(b: Builder, job: Contraction, target: CpuTarget) -> None:
-    height = tile_height(job, target)
-    panels, tiles = scalar.ceildiv(job.columns, job.width), scalar.ceildiv(job.rows, height)
-    band = _band(job, height, target)
-    bands = scalar.ceildiv(tiles, band)
-    work = scalar.volume([*job.items, job.rows, *job.steps, job.columns])
-    is_small = isinstance(work, int) and work < 8 * SMALLEST_THREADED
-    # Threads split the outer loop, so each reads its own share of the larger operand and all of the smaller.
-    by_panel = _estimate(job.rows * job.row_elements) < _estimate(scalar.volume([*job.steps, job.columns]))
-    order = [("panel", panels), ("band", bands)][:: 1 if by_panel else -1]
-    names, extents = zip(*[("item", n) for n in job.items], *order, strict=True)
-    with b.grid(extents, names, LoopKind.SERIAL if is_small else LoopKind.PARALLEL) as (*item, outer, inner):
-        panel, number = (outer, inner) if by_panel else (inner, outer)
-        first, whole = number * band, job.rows // height
-        with b.loop(scalar.minimum(band, whole - first), "tile") as tile:
-            _tile(b, job, target, item, panel, (first + tile) * height, height)
-        with b.when((number + 1 >= bands) & scalar.as_expr(job.rows % height > 0)):
-            _last_tile(b, job, target, item, panel, height)
-
-
-def tile_height(job: Contraction, target: CpuTarget) -> int:
-    vectors = job.width // target.lanes(job.dtype)
-    most = min((target.registers - vectors - 1) // vectors, 14)
-    if job.even_rows == job.rows and isinstance(job.rows, int):
-        return math.ceil(job.rows / math.ceil(job.rows / most))
-    if job.even_rows == job.rows or most <= _MOST_SCATTERED_ROWS:
+def tile_height(rows: Extent, even_rows: Extent, width: int, dtype: DType, target: CpuTarget) -> int:
+    """Rows are a constant distance apart within each run of `even_rows`."""
+    most = most_rows(width // target.lanes(dtype), target)
+    if even_rows == rows and isinstance(rows, int):
+        return math.ceil(rows / math.ceil(rows / most))
+    if even_rows == rows or most <= _MOST_SCATTERED_ROWS:
         return min(most, _MOST_SCATTERED_ROWS)
-    dividing = [height for height in range(7, most + 1) if job.even_rows % height == 0]
-    return max(dividing, default=_MOST_SCATTERED_ROWS)
+    return max(
+        (height for height in range(7, most + 1) if even_rows % height == 0), default=_MOST_SCATTERED_ROWS
+    )
 
 
-def _band(job: Contraction, height: int, target: CpuTarget) -> int:
-    """How many tiles make a task: their rows stay in the cache while the panels go by."""
-    fitting = target.l2_bytes // 4 // (_estimate(job.row_elements) * height * job.dtype.size)
-    tiles = math.ceil(_estimate(job.rows) / height)
-    others = _estimate(scalar.volume([*job.items, scalar.ceildiv(job.columns, job.width)]))
-    bands = max(math.ceil(tiles / max(fitting, 1)), math.ceil(_TASKS_PER_CORE * target.cores / others))
-    return math.ceil(tiles / bands)
-
-
-def _estimate(extent: Extent) -> int:
-    """A guess that only speed depends on."""
-    return max(1, scalar.evaluate(extent, dict.fromkeys(scalar.variables(extent), 32)))
-
-
-def _last_tile(
-    b: Builder, job: Contraction, target: CpuTarget, item: Sequence[Expr], panel: Expr, height: int
+def band_of_tiles(
+    b: Builder, job: Product, target: CpuTarget, height: int, band: int, number: Extent
 ) -> None:
-    start, left_over = job.rows // height * height, job.rows % height
-    if isinstance(left_over, int):
-        _tile(b, job, target, item, panel, start, left_over)
-        return
-    # One row is what decoding a token takes, so it does not pay for a whole tile.
-    with b.when(left_over <= 1):
-        _tile(b, job, target, item, panel, start, 1)
-    with b.otherwise():
-        _tile(b, job, target, item, panel, start, height - 1, may_overhang=True)
+    """The tiles of one band. The last band also has the rows that do not fill a tile."""
+    first, whole = number * band, job.rows // height
+    with b.loop(scalar.minimum(band, whole - first), "tile") as position:
+        tile(b, job, target, (first + position) * height, height, height)
+    is_last = scalar.as_expr(number + 1 >= scalar.ceildiv(scalar.ceildiv(job.rows, height), band))
+    start, left_over = whole * height, job.rows % height
+    with b.when(is_last & scalar.as_expr(left_over > 0)):
+        if isinstance(left_over, int):
+            tile(b, job, target, start, left_over, height)
+            return
+        # One row is what decoding a token takes, so it does not pay for a whole tile.
+        for rows, condition in _last_tiles(left_over, height):
+            with b.when(condition):
+                tile(b, job, target, start, rows, height, may_overhang=rows > 1)
 
 
-def _tile(
+def _last_tiles(left_over: Expr, height: int) -> list[tuple[int, Expr]]:
+    limits = sorted({0, 1, min(2, height - 1), height - 1})
+    return [(high, (left_over > low) & (left_over <= high)) for low, high in itertools.pairwise(limits)]
+
+
+def tile(
     b: Builder,
-    job: Contraction,
+    job: Product,
     target: CpuTarget,
-    item: Sequence[Expr],
-    panel: Expr,
     start: Extent,
     height: int,
+    usual: int,
     may_overhang: bool = False,
 ) -> None:
+    """`usual` is the height of the other tiles of this panel."""
     lanes = target.lanes(job.dtype)
     shape = (height, job.width // lanes)
-    totals = b.allocate("totals", (*shape, lanes), job.dtype)
 
-    def each_total(body: Callable[[Expr, Expr, scalar.Load], None]) -> None:
-        with (
-            b.grid(shape, "rv", LoopKind.UNROLLED) as (r, v),
-            b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane,
-        ):
-            body(start + r, v * lanes + lane, totals[r, v, lane])
+    def each_total(
+        body: Callable[[Expr, Expr, tuple[Expr, ...]], None], kind: LoopKind = LoopKind.UNROLLED
+    ) -> None:
+        with b.grid(shape, "rv", kind) as (r, v), b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane:
+            body(start + r, v * lanes + lane, (r, v, lane))
 
-    def multiply(row: Expr, column: Expr, total: scalar.Load) -> None:
+    def multiply(row: Expr, column: Expr, at: tuple[Expr, ...]) -> None:
         row = scalar.minimum(row, job.rows - 1) if may_overhang else row
+        factors = [(job.left(row, step, i), job.right(step, column, i)) for i in range(job.dot)]
         b.add_to(
-            total,
-            job.left(item, row, step).cast(job.dtype) * job.right(item, panel, step, column).cast(job.dtype),
+            totals[at],
+            functools.reduce(Expr.__add__, [x.cast(job.dtype) * y.cast(job.dtype) for x, y in factors]),
         )
 
-    def finish(row: Expr, column: Expr, total: scalar.Load) -> None:
-        column = panel * job.width + column
-        with b.when(row < job.rows), b.when(column < job.columns):
-            job.finish(item, row, column, total)
+    def finish(row: Expr, column: Expr, at: tuple[Expr, ...]) -> None:
+        with b.when(row < job.rows):
+            job.finish(row, column, results[at])
 
-    each_total(lambda row, column, total: b.store(total, 0))
-    with b.grid(job.steps, "k" * len(job.steps)) as step:
-        each_total(multiply)
-    each_total(finish)
+    with b.scope():
+        results = totals = b.allocate("totals", (*shape, lanes), job.dtype)
+        each_total(lambda row, column, at: b.store(totals[at], 0))
+        with b.grid(job.steps, "k" * len(job.steps)) as step:
+            _fetch_ahead(b, job, start // usual, usual, step)
+            each_total(multiply)
+        if job.is_costly or estimate(scalar.volume(job.steps)) >= _LONG_SUM:
+            results = b.allocate("results", totals.shape, job.dtype)
+            each_total(lambda row, column, at: b.store(results[at], totals[at]))
+        each_total(finish, LoopKind.UNROLLED if results is totals else LoopKind.SERIAL)
+
+
+def _fetch_ahead(b: Builder, job: Product, number: Extent, height: int, step: Sequence[Expr]) -> None:
+    """Only a panel's first tile would wait for memory. So each tile fetches its share of the next panel."""
+    rows = job.rows if isinstance(job.rows, int) else _USUAL_ROWS
+    tiles = math.ceil(min(rows, job.sweep or rows) / height)
+    if job.following is None or tiles == 1:
+        return
+    share, line = math.ceil(job.width * job.dot / tiles), _CACHE_LINE // job.following.dtype.size
+    offset = (number % tiles * scalar.volume(job.steps) + scalar.ravel(step, job.steps)) * share
+    *leading, last = job.following.indices
+    for ahead in range(0, share, line):
+        b.prefetch(job.following.buffer[*leading, last + offset + ahead])

@@ -1,0 +1,90 @@
+"""Select the dot-product instructions. In the loop IR one is just a sum of products of neighbouring elements."""
+
+from __future__ import annotations
+
+from baton import scalar
+from baton.backends.cpu.codegen.text import FunctionText, Value
+from baton.backends.cpu.target import CpuTarget
+from baton.base.dtype import DType, bfloat16, int8, int16, uint8
+from baton.base.node import node
+from baton.loops import Stmt, ir
+from baton.scalar import Expr, Load, Op, Var, normal
+
+
+@node
+class Dot(Expr):
+    """`total` plus the products of the 32 bits that start at each load."""
+
+    total: Expr
+    left: Load
+    right: Load
+
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.total.dtype
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.total, self.left, self.right
+
+
+def as_dot(loop: ir.For, target: CpuTarget) -> Stmt | None:
+    """A whole vector's accumulation as one instruction, if it is one. Buffers are flat."""
+    fold = loop.body
+    if not (isinstance(fold, ir.Accumulate) and fold.reducer.name == "sum" and len(fold.targets) == 1):
+        return None
+    total, products = fold.targets[0], _terms(fold.values[0])
+    factors = [
+        [x.operands[0] if x.head is Op.CAST else x for x in p.operands] for p in products if p.head is Op.MUL
+    ]
+    if (
+        len(factors) != len(products)
+        or total.dtype.size != 4
+        or int(loop.extent) != target.lanes(total.dtype)
+    ):
+        return None
+    left, right = (_word(side, loop.var) for side in zip(*factors, strict=True))
+    if left is None or right is None or not target.dots(left.dtype, right.dtype):
+        return None
+    if total.dtype.is_float != left.dtype.is_float:
+        return None
+    return ir.For(loop.var, loop.extent, ir.Store(total, Dot(total, left, right)), loop.kind, span=loop.span)
+
+
+def _terms(e: Expr) -> list[Expr]:
+    return [*_terms(e.operands[0]), e.operands[1]] if e.head is Op.ADD else [e]
+
+
+def _word(parts: tuple[Expr, ...], lane: Var) -> Load | None:
+    """The first of loads that fill 32 bits, in every lane the same word or the next."""
+    first = parts[0]
+    if not isinstance(first, Load) or len(parts) * first.dtype.size != 4:
+        return None
+    (position,) = first.indices
+    stride, start = normal.take_multiples(position, lane)
+    is_plain = all(
+        e.head in (Op.FLOORDIV, Op.FLOORMOD, Op.MUL, Op.MIN, Op.MAX, Var, scalar.Const, scalar.Sum)
+        for e in scalar.walk(position)
+    )
+    if lane in start.uses or not is_plain or scalar.as_extent(stride) not in (0, len(parts)):
+        return None
+    return first if all(part is first.buffer[position + i] for i, part in enumerate(parts)) else None
+
+
+def dot(code: FunctionText, target: CpuTarget, element: DType, total: Value, *words: Value) -> Value:
+    bits, name = 32 * total.lanes, "bfloat" if element is bfloat16 else f"i{element.bits}"
+    parts = f"<{bits // element.bits} x {name}>"
+    operands = [
+        f"{parts} {code.pure(f'bitcast {code.splat(word, total.lanes)} to {parts}')}" for word in words
+    ]
+    if element is int16 and not target.dots(uint8, int8):
+        instruction = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
+        return total._replace(
+            text=code.pure(f"add {total}, {code.call(total.type, f'llvm.x86.{instruction}', *operands)}")
+        )
+    instruction = (
+        "avx512bf16.dpbf16ps"
+        if element is bfloat16
+        else f"avx512.vpdp{'wssd' if element is int16 else 'busd'}"
+    )
+    return total._replace(text=code.call(total.type, f"llvm.x86.{instruction}.{bits}", total, *operands))

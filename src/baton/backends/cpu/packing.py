@@ -1,0 +1,173 @@
+"""The pass that gives each contraction a plan, and its operands the layout that the plan needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from baton import ops, scalar
+from baton.backends.cpu.narrowing import narrowed
+from baton.backends.cpu.packed import blocked_conv, depthwise_conv, packed_matmul, winograd_conv
+from baton.backends.cpu.plans import Plan, default_plan, key_of, winograd_sides
+from baton.backends.cpu.target import CpuTarget
+from baton.backends.cpu.toom_cook import Filter
+from baton.base.dtype import DType
+from baton.base.span import located
+from baton.graph import Call, Constant, Function, Node, constant, walk
+from baton.graph.expr import rebuild
+from baton.ops.windows import Window
+from baton.passes.attention import attention_groups
+
+_FEWEST_ROWS_PACKED = 4
+"""Packing at run time copies the whole operand, which fewer rows than this would not repay."""
+
+
+def pack_contractions(
+    function: Function,
+    target: CpuTarget,
+    exact: bool = True,
+    precision: str | None = None,
+    plans: Mapping[str, Plan] | None = None,
+) -> Function:
+    """Unless `exact`, faster algorithms may be used. `plans` replace the cost model's, by `key_of`."""
+    planned = set(planned_calls(function))
+
+    def change(old: Node, call: Node) -> Node:
+        if not (isinstance(call, Call) and isinstance(old, Call)):
+            return call
+        with located(call.span):
+            if old not in planned:
+                return _depthwise(call, target) if _is_depthwise(call) else call
+            is_narrowed = narrowed(call, target, precision).dot > 1
+            plan = (plans or {}).get(key_of(old)) or default_plan(old, target, exact or is_narrowed)
+            if plan.winograd in winograd_sides(call, target) and not exact:
+                return _winograd(call, plan, target)
+            return (_conv if call.op is ops.conv else _matmul)(call, plan, target, precision)
+
+    return function.with_body(rebuild(function.body, change))
+
+
+def planned_calls(function: Function) -> list[Call]:
+    """Those that run on a register tile with packed weights."""
+    taken = {call for group in attention_groups(function) for call in group}
+    return [n for n in walk(function.body) if isinstance(n, Call) and n not in taken and _is_packed(n)]
+
+
+def _is_packed(call: Call) -> bool:
+    if call.op is ops.conv:
+        return _has_known_channels(call) and not _is_depthwise(call)
+    if call.op not in (ops.matmul, ops.integer_matmul):
+        return False
+    a, b = call.args
+    rows = scalar.volume(a.shape[-2:-1] if b.rank > 2 else a.shape[:-1])
+    if 0 in (*a.shape, *b.shape) or a.shape[-1] != b.shape[-2] or b.shape[-1] == 1:
+        return False
+    return isinstance(b, Constant) or not isinstance(rows, int) or rows >= _FEWEST_ROWS_PACKED
+
+
+def _has_known_channels(conv: Call) -> bool:
+    x, w = conv.args
+    return 0 not in (*x.shape, *w.shape) and w.tensor_type.is_static and isinstance(x.shape[1], int)
+
+
+def _is_depthwise(call: Call) -> bool:
+    is_conv = call.op is ops.conv and _has_known_channels(call)
+    return is_conv and call.attrs["groups"] == call.args[0].shape[1] == call.shape[1] != 1
+
+
+def channel_block(channels: int, dtype: DType, target: CpuTarget) -> int:
+    """Channels that do not fill whole vectors stay together, as one block."""
+    lanes = target.lanes(dtype.accumulator)
+    return lanes if channels % lanes == 0 else channels
+
+
+def _in_runs(x: Node, axis: int, length: int) -> Node:
+    """Split `axis` into [runs, length], with zeros to fill the last run."""
+    padded = _padded_to_multiple(x, axis, length)
+    return ops.reshape(
+        padded, shape=(*x.shape[:axis], scalar.ceildiv(x.shape[axis], length), length, *x.shape[axis + 1 :])
+    )
+
+
+def _padded_to_multiple(x: Node, axis: int, length: int) -> Node:
+    padding = [(0, scalar.ceildiv(n, length) * length - n if i == axis else 0) for i, n in enumerate(x.shape)]
+    return x if padding[axis] == (0, 0) else ops.pad(x, 0, padding=padding)
+
+
+def _matmul(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> Node:
+    narrow = narrowed(call, target, precision)
+    a, b, dot = narrow.left(call.args[0]), narrow.right, narrow.dot
+    k = b.rank - 2
+    # [..., k / dot, dot, panels, width], to be read panel by panel.
+    split = _in_runs(_in_runs(b, k + 1, plan.width), k, dot)
+    panels = ops.transpose(split, axes=(*range(k), k + 2, k, k + 3, k + 1))
+    packed = ops.reshape(panels, shape=(*panels.shape[:-2], plan.width * dot))
+    a = _padded_to_multiple(a, a.rank - 1, dot)
+    return narrow.corrected(
+        packed_matmul(a, packed, columns=b.shape[-1], dtype=call.dtype, dot=dot, **plan.schedule)
+    )
+
+
+def _window_of(conv: Call) -> Window:
+    return Window.of(
+        conv.args[1].shape[2:], *(conv.attrs[name] for name in ("strides", "padding", "dilation"))
+    )
+
+
+def _depthwise(call: Call, target: CpuTarget) -> Node:
+    (x, w), window = call.args, _window_of(call)
+    block = channel_block(int(w.shape[0]), x.dtype, target)
+    taps = ops.to_blocks(ops.reshape(w, shape=(1, w.shape[0], *window.size)), block=block)
+    geometry = {"strides": window.strides, "padding": window.padding, "dilation": window.dilation}
+    return ops.from_blocks(depthwise_conv(ops.to_blocks(x, block=block), taps, **geometry))
+
+
+def _conv(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> Node:
+    x, groups, window, narrow = (
+        call.args[0],
+        call.attrs["groups"],
+        _window_of(call),
+        narrowed(call, target, precision),
+    )
+    channels, (filters, depth, *size), dot = int(x.shape[1]), map(int, narrow.right.shape), narrow.dot
+    x_block, block = (channel_block(n, x.dtype, target) for n in (channels, filters))
+    # A tile reads its input one element at a time, so a few channels may as well stay where they are.
+    x_block = (
+        1 if channels < target.lanes(x.dtype) and x.head is not ops.from_blocks and dot == 1 else x_block
+    )
+    blocks = narrow.left(
+        ops.reshape(x, shape=(*x.shape, 1)) if x_block == 1 else ops.to_blocks(x, block=x_block)
+    )
+    if set(window.padding) != {(0, 0)}:
+        blocks = ops.pad(blocks, 0, padding=((0, 0), (0, 0), *window.padding, (0, 0)))
+    run = math.gcd(depth, x_block)
+    grouped = ops.reshape(
+        narrow.right, shape=(groups, filters // groups, depth // run, run // dot, dot, *size)
+    )
+    split = _in_runs(grouped, 1, plan.width)
+    panels = ops.transpose(split, axes=(0, 1, 3, *range(6, split.rank), 4, 2, 5))
+    packed = ops.reshape(panels, shape=(*panels.shape[:-2], plan.width * dot))
+    geometry = {"filters": filters, "block": block, "strides": window.strides, "dilation": window.dilation}
+    return ops.from_blocks(
+        blocked_conv(blocks, packed, **geometry, dtype=call.dtype, dot=dot, **plan.schedule)
+    )
+
+
+def _winograd(call: Call, plan: Plan, target: CpuTarget) -> Node:
+    x, w = call.args
+    assert isinstance(w, Constant)
+    filters, channels, size, _ = w.value.shape
+    matrix = Filter(plan.winograd, plan.winograd + size - 1).of_weights()
+    padded = np.pad(w.value.reshape(filters, channels, -1), [(0, -filters % plan.width), (0, 0), (0, 0)])
+    taps = padded.reshape(-1, plan.width, channels, size * size).transpose(0, 3, 2, 1)
+    # In float64, one panel at a time, so that each weight is rounded once.
+    points = [
+        (np.kron(matrix, matrix) @ panel.reshape(size * size, -1)).astype(w.value.dtype) for panel in taps
+    ]
+    u = constant(np.stack(points).reshape(len(taps), -1, channels, plan.width))
+    blocks, padding = ops.to_blocks(x, block=target.lanes(x.dtype)), _window_of(call).padding
+    return ops.from_blocks(
+        winograd_conv(blocks, u, filters=filters, side=plan.winograd, padding=padding, **plan.schedule)
+    )

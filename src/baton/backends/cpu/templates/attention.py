@@ -1,0 +1,181 @@
+"""Attention as one kernel: a few rows of scores at a time go through their softmax and on to the values.
+
+The whole matrix of scores never exists. A task is one head, or a band of its rows if heads are few.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+from baton import ops, scalar
+from baton.backends.cpu.plans import estimate, panel_width
+from baton.backends.cpu.target import CpuTarget
+from baton.backends.cpu.templates.generic import nest
+from baton.backends.cpu.templates.tiles import Product, tile, tile_height
+from baton.backends.cpu.templates.vectors import VectorBuilder
+from baton.backends.groups import Group
+from baton.graph import Call, Node
+from baton.loops import LoopKind, Stmt
+from baton.ops.shape import matching_axes
+from baton.scalar import Buffer, Expr, Extent, Load
+from baton.tensor import Compute, Tensor, axes_of, broadcast_indices
+
+
+def attention(group: Group, target: CpuTarget) -> Stmt:
+    writer = _Writer(group, target)
+    b, rows = writer.b, scalar.as_expr(writer.rows)
+    with b.when(scalar.all_of(n > 0 for n in writer.mix.shape)):
+        # Decoding a token has one row, which would not repay copying the keys and values.
+        with b.when(rows <= 1):
+            writer.write_one_row()
+        with b.otherwise():
+            writer.write_tiles()
+    return b.finish()
+
+
+class _Writer:
+    def __init__(self, group: Group, target: CpuTarget) -> None:
+        self._group, self._target, self.b = group, target, VectorBuilder(target)
+        self._scores, self.mix = group.anchors
+        *self._heads, self.rows, self._features = self.mix.shape
+        self._keys, self._depth = self._scores.shape[-1], self._scores.args[0].shape[-1]
+        self._dtype = self.mix.dtype.accumulator
+
+    def write_one_row(self) -> None:
+        b, mix = self.b, self._group.tensors[self.mix]
+        with b.grid(self._heads, kind=LoopKind.PARALLEL) as head:
+            result = b.allocate("result", [self._features], mix.dtype)
+            self._row(head, scalar.as_expr(0), mix, {}, {mix: lambda j: result[j]})
+            b.vectors(
+                self._features, self._target.lanes(self._dtype), lambda j: self._store(head, 0, j, result[j])
+            )
+
+    def write_tiles(self) -> None:
+        b, target, (q, k), v = self.b, self._target, self._scores.args, self.mix.args[1]
+        key_width, width = (panel_width(n, self._dtype, target) for n in (self._keys, self._features))
+        height = tile_height(self.rows, self.rows, max(key_width, width), self._dtype, target)
+        tiles = scalar.ceildiv(self.rows, height)
+        known_heads = math.prod(n for n in self._heads if isinstance(n, int))
+        bands = min(math.ceil(2 * target.cores / known_heads), estimate(tiles))
+        band = scalar.ceildiv(tiles, bands)
+        with b.grid([*self._heads, bands], kind=LoopKind.PARALLEL) as (*head, number):
+            keys = self._panels(
+                "keys", self._reader(k, self._scores, head), self._depth, self._keys, key_width
+            )
+            values = self._panels(
+                "values", self._reader(v, self.mix, head), self._keys, self._features, width
+            )
+            queries = b.allocate("queries", [height, self._depth], self._dtype)
+            scores = b.allocate("scores", [height, keys.shape[0] * key_width], self._scores.dtype)
+            weights = b.allocate("weights", [height, self._keys], self.mix.dtype)
+            with b.loop(scalar.minimum(band, tiles - number * band), "tile") as position:
+                first, query = (number * band + position) * height, self._reader(q, self._scores, head)
+                # Rows past the end repeat the last, so that the tile has nothing undefined in it.
+                with b.loop(height, "row") as r:
+                    row = scalar.minimum(first + r, self.rows - 1)
+                    b.vectors(
+                        self._depth,
+                        target.lanes(self._dtype),
+                        lambda d: b.store(queries[r, d], query(row, d)),
+                    )
+                self._multiply(
+                    queries, keys, lambda r, j, total: b.store(scores[r, j], total.cast(scores.dtype))
+                )
+                with b.loop(height, "row") as r:
+                    given, result = (self._group.tensors[x] for x in (self._scores, self.mix.args[0]))
+                    row = scalar.minimum(first + r, self.rows - 1)
+                    self._row(
+                        head, row, result, {given: lambda j: scores[r, j]}, {result: lambda j: weights[r, j]}
+                    )
+                self._multiply(weights, values, lambda r, j, total: self._store(head, first + r, j, total))
+
+    def _reader(self, operand: Node, product: Call, head: Sequence[Expr]) -> Callable[[Extent, Extent], Expr]:
+        item = broadcast_indices(
+            operand.shape[:-2], product.shape[:-2], _reshaped(head, self._heads, product.shape[:-2])
+        )
+        element = self._group.element(operand)
+        return lambda i, j: element.at([*item, i, j]).cast(self._dtype)
+
+    def _panels(
+        self, name: str, read: Callable[[Extent, Extent], Expr], depth: Extent, columns: Extent, width: int
+    ) -> Buffer:
+        """The last panel is filled out with zeros."""
+        b, lanes = self.b, self._target.lanes(self._dtype)
+        packed = b.allocate(name, [scalar.ceildiv(columns, width), depth, width], self._dtype)
+        with b.grid([packed.shape[0], width // lanes], ["panel", "vector"]) as (panel, vector):
+            start = panel * width + vector * lanes
+
+            def copy(value: Callable[[Expr, Expr], Expr]) -> None:
+                with b.loop(depth, "k") as k:
+                    b.vector(
+                        lanes,
+                        lambda lane: b.store(packed[panel, k, vector * lanes + lane], value(k, start + lane)),
+                    )
+
+            with b.when(start + lanes <= columns):
+                copy(read)
+            with b.otherwise():
+                copy(lambda k, j: scalar.select(j < columns, read(k, j), 0))
+        return packed
+
+    def _multiply(self, left: Buffer, panels: Buffer, finish: Callable[[Expr, Expr, Expr], None]) -> None:
+        height, (count, depth, width) = int(left.shape[0]), panels.shape
+        with self.b.loop(count, "panel") as panel:
+            job = Product(
+                rows=height,
+                steps=[depth],
+                width=int(width),
+                dtype=self._dtype,
+                left=lambda row, step, _: left[row, step[0]],
+                right=lambda step, column, _: panels[panel, step[0], column],
+                finish=lambda row, column, total: finish(row, panel * width + column, total),
+            )
+            tile(self.b, job, self._target, 0, height, height)
+
+    def _row(
+        self,
+        head: Sequence[Expr],
+        row: Expr,
+        result: Tensor,
+        given: Mapping[Tensor, Callable[[Expr], Load]],
+        wanted: Mapping[Tensor, Callable[[Expr], Load]],
+    ) -> None:
+        """Take one row through each stage up to `result`. The mappings say where some stages' rows are."""
+        b, places = self.b, dict[Buffer, Callable[[Expr], Load]]([*given.items(), *wanted.items()])
+        scores = self._group.tensors[self._scores]
+        stages = self._group.stored(
+            [x for x in (scores, self._group.tensors[self.mix.args[0]], result) if x not in given], given
+        )
+
+        def redirect(e: Expr) -> Expr:
+            return places[e.buffer](e.indices[-1]) if isinstance(e, Load) and e.buffer in places else e
+
+        for x, definition in stages.items():
+            assert isinstance(definition, Compute)
+            if x not in places:
+                places[x] = b.allocate(x.name, x.shape[-1:], x.dtype).__getitem__
+            j = definition.axes[-1]
+            value = scalar.transform(
+                definition.at([*_reshaped(head, self._heads, x.shape[:-2]), row, j]), redirect
+            )
+            nest(b, places[x](j), value, {j: x.shape[-1]}, threaded=False)
+
+    def _store(self, head: Sequence[Expr], row: Extent, feature: Expr, value: Expr) -> None:
+        """Follow an element through the rearrangements that end the group."""
+        point: Sequence[Extent] = [*head, row, feature]
+        for call in self._group.members[self._group.members.index(self.mix) + 1 :]:
+            if call.op is ops.transpose:
+                point = [point[axis] for axis in axes_of(call.attrs["axes"], call.rank)]
+            else:
+                point = _reshaped(point, call.args[0].shape, call.shape)
+        with self.b.when(scalar.all_of([row < self.rows, feature < self._features])):
+            self.b.store(self._group.outputs[0][point], value.cast(self.mix.dtype))
+
+
+def _reshaped(point: Sequence[Extent], old: Sequence[Extent], new: Sequence[Extent]) -> list[Expr]:
+    return [
+        i
+        for ours, theirs in matching_axes(old, new)
+        for i in scalar.unravel(scalar.ravel(point[ours], old[ours]), new[theirs])
+    ]

@@ -1,0 +1,172 @@
+"""Depthwise convolution of images, alone or with the convolution that widens its input.
+
+A task fills a padded band of a few channels, and slides the window over that. When a convolution does the
+filling, the wide tensor is never more than a band in the cache.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from baton import scalar
+from baton.backends.cpu.target import CpuTarget
+from baton.backends.cpu.templates.contractions import conv_product
+from baton.backends.cpu.templates.epilogues import Epilogue
+from baton.backends.cpu.templates.tiles import tile, tile_height
+from baton.backends.groups import Group
+from baton.graph import Call
+from baton.loops import Builder, LoopKind, Stmt
+from baton.ops.windows import Window
+from baton.scalar import Buffer, Expr
+
+
+def suits(call: Call, target: CpuTarget) -> bool:
+    _, _, *image, block = call.args[0].shape
+    is_known = all(isinstance(n, int) and n > 0 for n in (*image, *call.shape[2:]))
+    return len(image) == 2 and is_known and block == target.lanes(call.dtype.accumulator)
+
+
+def depthwise(group: Group, target: CpuTarget) -> Stmt | None:
+    return _Writer(group, target).write() if suits(group.anchors[-1], target) else None
+
+
+class _Writer:
+    def __init__(self, group: Group, target: CpuTarget) -> None:
+        self._group, self._target, self._b = group, target, Builder()
+        *self._widening, self._call = group.anchors
+        (x, w), attrs = self._call.args, self._call.attrs
+        self._blocks, self._height, self._width, self._lanes = map(int, x.shape[1:])
+        self._window = Window.of(w.shape[2:4], attrs["strides"], attrs["padding"], attrs["dilation"])
+        self._rows, self._columns = map(int, self._call.shape[2:4])
+        self._dtype = x.dtype.accumulator
+        # Each run of outputs shares its loads. The registers hold its totals and a row of taps.
+        most = target.registers // 4
+        self._run = math.ceil(self._columns / math.ceil(self._columns / most))
+
+    def write(self) -> Stmt:
+        b, window = self._b, self._window
+        vectors = (
+            int(self._widening[0].args[1].shape[-1]) // self._widening[0].attrs["dot"] // self._lanes
+            if self._widening
+            else 1
+        )
+        runs, panels = math.ceil(self._columns / self._run), math.ceil(self._blocks / vectors)
+        across = int((runs * self._run - 1) * window.strides[1] + window.reach[1])
+        across = max(across, int(window.padding[1][0]) + self._width)
+        band = self._band(vectors * across * self._lanes * self._dtype.size, panels)
+        down = int((band - 1) * window.strides[0] + window.reach[0])
+        extents = [self._call.shape[0], math.ceil(self._rows / band), panels]
+        with b.grid(extents, ["item", "band", "panel"], LoopKind.PARALLEL) as (item, number, panel):
+            padded = b.allocate("padded", [vectors, down, across, self._lanes], self._dtype)
+            top = number * band * window.strides[0] - window.padding[0][0]
+            self._clear_padding(padded, top)
+            (self._widen if self._widening else self._copy)(padded, item, panel, top)
+            counts = [
+                scalar.minimum(vectors, self._blocks - panel * vectors),
+                scalar.minimum(band, self._rows - number * band),
+            ]
+            with b.grid([*counts, runs], ["vector", "row", "run"]) as (vector, row, run):
+                self._slide(
+                    padded,
+                    vector,
+                    row,
+                    run * self._run,
+                    [item, panel * vectors + vector, number * band + row],
+                )
+        return b.finish()
+
+    def _band(self, row_bytes: int, panels: int) -> int:
+        """Output rows. Neighbouring bands both fill the rows between them, so a band is as tall as it can be."""
+        fitting = max(self._target.l2_bytes // 4 // row_bytes // self._window.strides[0], 4)
+        batch, cores = self._call.shape[0], self._target.cores
+        others = panels * (batch if isinstance(batch, int) else 1)
+
+        def slowest_core(band: int) -> float:
+            filled = (band - 1) * self._window.strides[0] + int(self._window.reach[0])
+            return math.ceil(math.ceil(self._rows / band) * others / cores) * min(filled, self._height)
+
+        return min(range(min(fitting, self._rows), 0, -1), key=slowest_core)
+
+    def _clear_padding(self, padded: Buffer, top: Expr) -> None:
+        b, (vectors, down, across, lanes), left = self._b, padded.shape, self._window.padding[1][0]
+
+        def clear(start: scalar.Extent, stop: scalar.Extent) -> None:
+            with b.loop(stop - start, "x") as x, b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane:
+                b.store(padded[vector, y, start + x, lane], 0)
+
+        with b.grid([vectors, down], ["vector", "y"]) as (vector, y):
+            with b.when(scalar.in_range([top + y], [self._height])):
+                clear(0, left)
+                clear(left + self._width, across)
+            with b.otherwise():
+                clear(0, across)
+
+    def _copy(self, padded: Buffer, item: Expr, block: Expr, top: Expr) -> None:
+        b, source, left = self._b, self._group.tensors[self._call.args[0]], self._window.padding[1][0]
+        with (
+            b.loop(padded.shape[1], "y") as y,
+            b.when(scalar.in_range([top + y], [self._height])),
+            b.loop(self._width, "x") as x,
+            b.loop(self._lanes, "lane", LoopKind.VECTORIZED) as lane,
+        ):
+            b.store(padded[0, y, left + x, lane], source[item, block, top + y, x, lane].cast(self._dtype))
+
+    def _widen(self, padded: Buffer, item: Expr, panel: Expr, top: Expr) -> None:
+        b, (conv,), (vectors, down, *_) = self._b, self._widening, padded.shape
+        epilogue, pixels = Epilogue.of(self._group, conv, self._call.args[0]), self._height * self._width
+
+        def store(point: Sequence[Expr], total: Expr) -> None:
+            _, block, y, x, lane = point
+            with b.when(scalar.in_range([y - top], [down])):
+                place = padded[block - panel * vectors, y - top, self._window.padding[1][0] + x, lane]
+                b.store(place, epilogue.value(point, total).cast(self._dtype))
+
+        job = conv_product(b, self._group, conv, (item, 0), panel, store)
+        job = replace(job, is_costly=epilogue.is_costly, following=None)
+        is_even = conv.args[0].shape[2:4] == conv.shape[2:4]
+        height = min(
+            tile_height(pixels, pixels if is_even else self._width, job.width, job.dtype, self._target),
+            pixels,
+        )
+        first, end = (
+            scalar.maximum(top, 0) * self._width,
+            scalar.minimum(top + down, self._height) * self._width,
+        )
+        with b.loop(scalar.ceildiv(end - first, height), "tile") as position:
+            # The image's last tile moves back to fit, and does a few pixels again.
+            tile(
+                b,
+                job,
+                self._target,
+                scalar.minimum(first + position * height, pixels - height),
+                height,
+                height,
+            )
+
+    def _slide(self, padded: Buffer, vector: Expr, row: Expr, start: Expr, line: Sequence[Expr]) -> None:
+        b, window, w = self._b, self._window, self._group.tensors[self._call.args[1]]
+        epilogue, totals = (
+            Epilogue.of(self._group, self._call),
+            b.allocate("totals", [self._run, self._lanes], self._dtype),
+        )
+        with (
+            b.loop(self._run, "r", LoopKind.UNROLLED) as r,
+            b.loop(self._lanes, "lane", LoopKind.VECTORIZED) as lane,
+        ):
+            b.store(totals[r, lane], 0)
+        with (
+            b.loop(window.size[0], "i") as i,
+            b.loop(window.size[1], "j", LoopKind.UNROLLED if window.size[1] <= 7 else LoopKind.SERIAL) as j,
+            b.loop(self._run, "r", LoopKind.UNROLLED) as r,
+            b.loop(self._lanes, "lane", LoopKind.VECTORIZED) as lane,
+        ):
+            at = replace(window, padding=((0, 0),) * 2).source([row, start + r], [i, j])
+            b.add_to(totals[r, lane], padded[vector, *at, lane] * w[0, line[1], i, j, lane].cast(self._dtype))
+        with (
+            b.loop(self._run, "r", LoopKind.UNROLLED) as r,
+            b.when(start + r < self._columns),
+            b.loop(self._lanes, "lane", LoopKind.VECTORIZED) as lane,
+        ):
+            epilogue.store(b, [*line, start + r, lane], totals[r, lane])

@@ -1,0 +1,63 @@
+"""Move a reshape of a matrix product's rows to its left operand, where it costs nothing.
+
+Exporters flatten a batch before a product and restore it after, which would cut the product off from the
+activation and the residual that could be its epilogue.
+"""
+
+from __future__ import annotations
+
+from baton import ops
+from baton.base.span import located
+from baton.graph import Call, Function, Fusion, Node, walk
+from baton.graph.expr import rebuild, users
+
+_LONGEST_CHAIN = 4
+
+
+def hoist_reshapes(function: Function) -> Function:
+    readers = users(walk(function.body))
+
+    def change(old: Node, new: Node) -> Node:
+        if old.head is not ops.reshape or old.rank < 2 or old.shape[-1:] != old.operands[0].shape[-1:]:
+            return new
+        chain = _chain(old.operands[0], new.operands[0], readers)
+        if not chain or not any(
+            isinstance(n, Call) and n.op.fusion is Fusion.ELEMENTWISE for n in readers[old]
+        ):
+            return new
+        *steps, product = chain
+        with located(product.span):
+            result = product.op(
+                ops.reshape(product.args[0], shape=(*new.shape[:-1], product.args[0].shape[-1])),
+                product.args[1],
+            )
+        for step, before in zip(reversed(steps), reversed(chain), strict=False):
+            result = step.op.call(
+                tuple([result if x is before else x for x in step.args]), step.attrs, step.span
+            )
+        return result if result.type is new.type else new
+
+    return function.with_body(rebuild(function.body, change))
+
+
+def _chain(old: Node, new: Node, readers: dict[Node, list[Node]]) -> list[Call]:
+    """From `new` back to a product by one matrix, through calls whose other operands are the same for each row."""
+    chain: list[Call] = []
+    while (
+        isinstance(new, Call)
+        and old.head is new.op
+        and len(readers[old]) == 1
+        and len(chain) < _LONGEST_CHAIN
+    ):
+        chain.append(new)
+        if new.op is ops.matmul and new.args[1].rank == 2:
+            return chain
+        by_row = [i for i, x in enumerate(new.args) if x.rank > 1]
+        if (
+            new.op.fusion is not Fusion.ELEMENTWISE
+            or len(by_row) != 1
+            or new.args[by_row[0]].shape != new.shape
+        ):
+            break
+        old, new = old.operands[by_row[0]], new.args[by_row[0]]
+    return []

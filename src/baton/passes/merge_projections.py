@@ -1,0 +1,65 @@
+"""Multiply once by weights laid side by side, where several products share their left operand.
+
+It is for queries, keys and values: products that are only rearranged afterwards, so that their slices of
+the result cost nothing and they have no epilogue to lose but a bias.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+from baton import ops
+from baton.base.span import located
+from baton.graph import Call, Constant, Function, Node, walk
+from baton.graph.expr import rebuild, users
+from baton.passes.fold_constants import fold
+
+
+def merge_projections(function: Function) -> Function:
+    readers = users(walk(function.body))
+    families: dict[tuple[Node, bool], list[Call]] = {}
+    for n, after in readers.items():
+        if (
+            isinstance(n, Call)
+            and (product := _product_of(n, readers))
+            and {x.head for x in after} == {ops.reshape}
+        ):
+            families.setdefault((product.args[0], n is product), []).append(n)
+    family_of = {n: family for family in families.values() if len(family) > 1 for n in family}
+    slices: dict[Node, Node] = {}
+
+    def change(old: Node, new: Node) -> Node:
+        if old in family_of and old not in slices:
+            slices.update(
+                _merged(family_of[old], (new if new.head is ops.matmul else new.operands[0]).operands[0])
+            )  # type: ignore[index]
+        return slices.get(old, new)
+
+    return function.with_body(rebuild(function.body, change))
+
+
+def _product_of(n: Call, readers: dict[Node, list[Node]]) -> Call | None:
+    """If `n` is a product by a constant matrix, with a constant bias or without."""
+    if n.op is ops.add and isinstance(n.args[1], Constant) and n.args[1].shape == n.shape[-1:]:
+        product = n.args[0] if len(readers[n.args[0]]) == 1 and n.args[0].type is n.type else None
+    else:
+        product = n
+    is_product = isinstance(product, Call) and product.op is ops.matmul
+    return (
+        product
+        if is_product and isinstance(product.args[1], Constant) and product.args[1].rank == 2
+        else None
+    )  # type: ignore[return-value, union-attr]
+
+
+def _merged(family: list[Call], x: Node) -> dict[Node, Node]:
+    products = [n if n.op is ops.matmul else n.args[0] for n in family]
+    with located(family[0].span):
+        whole = ops.matmul(x, fold(ops.concatenate(*(product.operands[1] for product in products), axis=1)))
+        if family[0].op is ops.add:
+            whole = ops.add(whole, fold(ops.concatenate(*(n.args[1] for n in family), axis=0)))
+        starts = itertools.accumulate((n.shape[-1] for n in family), initial=0)
+        return {
+            n: ops.slice_(whole, starts=[*[0] * (n.rank - 1), start], sizes=n.shape, steps=[1] * n.rank)
+            for n, start in zip(family, starts, strict=False)
+        }

@@ -1,0 +1,206 @@
+"""Each template, on shapes that leave tails, against the operators' NumPy references."""
+
+import numpy as np
+import pytest
+
+import baton
+from baton import graph, ops
+from baton.backends.cpu.packing import planned_calls
+from baton.backends.cpu.plans import candidates, key_of
+from baton.backends.cpu.target import CpuTarget
+from baton.compiler.options import Observer, Options
+from baton.compiler.pipeline import compile_module
+from baton.graph import f16, f32, f64, i8, u8
+from baton.graph.samples import draw
+from baton.graph.types import symbols_in
+from baton.runtime.model import NativeModel
+from tests.support import assert_same, runnable_targets
+
+RANDOM = np.random.default_rng(0)
+TARGETS = runnable_targets()
+
+
+def weights(*shape, dtype="float32"):
+    return graph.constant(RANDOM.normal(size=shape) / np.sqrt(np.prod(shape[1:])), dtype)
+
+
+def check(build, *types, kernel, target="cpu", sizes=(5,), tolerance=None, **options):
+    """`kernel` is part of the name of a kernel that must be there. Each of `sizes` is tried for the symbols."""
+    params = [graph.Var(f"x{i}", type=t) for i, t in enumerate(types)]
+    module = graph.Module.of(params, build(*params))
+    model, reference = baton.compile(module, target, **options), baton.compile(module, "reference")
+    names = [step.kernel for step in model.program.segments[0].steps]
+    assert any(kernel in name for name in names), names
+    for size in sizes:
+        inputs = [draw(t, dict.fromkeys(symbols_in(*types), size), RANDOM) for t in types]
+        assert_same(model(*inputs), reference(*inputs), tolerance)
+    return names
+
+
+@pytest.mark.parametrize("target", TARGETS[:2])
+@pytest.mark.parametrize(
+    ("image", "filters", "size", "padding"),
+    [
+        (f32[1, 32, 30, 21], 48, 3, ((1, 1), (1, 1))),
+        (f32[2, 64, 9, 10], 80, 3, ((0, 2), (1, 0))),
+        (f32[1, 32, 13, 13], 32, 5, ((2, 2), (2, 2))),
+        (f32["n", 32, "h", "w"], 32, 3, ((1, 1), (1, 1))),
+    ],
+)
+def test_winograd(image, filters, size, padding, target):
+    def build(x):
+        y = ops.conv(x, weights(filters, image.shape[1], size, size), padding=padding)
+        return ops.relu(ops.add(y, weights(filters, 1, 1)))
+
+    check(build, image, kernel="winograd_conv_add_maximum", target=target, sizes=(1, 6))
+
+
+def test_winograd_is_for_level_three_and_keeps_a_batch_apart():
+    x = graph.Var("x", type=f32[2, 32, 10, 10])
+    module = graph.Module.of([x], ops.conv(x, weights(32, 32, 3, 3), padding=((1, 1),) * 2))
+    images = np.ones((2, 32, 10, 10), "float32")
+    images[0, 0, 9, 9] = np.nan
+    assert np.isnan(baton.compile(module, opt_level=2)(images)).sum() == 4 * 32
+    assert not np.isnan(baton.compile(module)(images)[1]).any()
+
+
+@pytest.mark.parametrize("target", TARGETS[:2])
+@pytest.mark.parametrize(
+    ("image", "wide", "size", "stride", "dilation"),
+    [(f32[1, 16, 37, 19], 96, 3, 2, 1), (f32["n", 24, 7, 7], 80, 5, 1, 1), (f32[1, 3, 2, 2], 16, 3, 1, 2)],
+)
+def test_depthwise_joins_the_convolution_before_it(image, wide, size, stride, dilation, target):
+    def depthwise(x):
+        reach = size // 2 * dilation
+        geometry = {
+            "strides": [stride] * 2,
+            "dilation": [dilation] * 2,
+            "padding": [(reach, reach), (reach - 1, reach + 1)],
+        }
+        return ops.hard_swish(ops.conv(x, weights(wide, 1, size, size), groups=wide, **geometry))
+
+    def build(x):
+        return depthwise(
+            depthwise(
+                ops.relu(ops.add(ops.conv(x, weights(wide, image.shape[1], 1, 1)), weights(wide, 1, 1)))
+            )
+        )
+
+    check(build, image, kernel="blocked_conv_add_maximum_depthwise_conv", target=target, sizes=(2,))
+
+
+def heads(x, count):
+    split = ops.reshape(x, shape=(*x.shape[:2], count, x.shape[2] // count))
+    return ops.transpose(split, axes=(0, 2, 1, 3))
+
+
+def by_hand(scores):
+    exponentials = ops.exp(ops.multiply(ops.tanh(scores), 3))
+    return ops.divide(exponentials, ops.reduce_sum(exponentials, axes=(-1,), keepdims=True))
+
+
+def flattened(scores):
+    rows = ops.reshape(scores, shape=(scores.shape[0] * scores.shape[1], *scores.shape[2:]))
+    return ops.reshape(ops.softmax(rows, axis=2), shape=scores.shape)
+
+
+@pytest.mark.parametrize("soften", [lambda scores: ops.softmax(scores, axis=-1), by_hand, flattened])
+@pytest.mark.parametrize(
+    ("dtype", "batch", "rows", "keys", "target"),
+    [
+        (f32, 2, 13, 70, TARGETS[-1]),
+        (f32, "b", "m", "n", "cpu"),
+        (f64, 1, 1, 9, "cpu"),
+        (f16, 1, 7, 7, "cpu"),
+    ],
+)
+def test_attention_is_one_kernel_however_it_is_spelled(soften, dtype, batch, rows, keys, target):
+    def build(q, k, v, mask):
+        scores = ops.matmul(ops.multiply(heads(q, 3), 0.3), ops.transpose(heads(k, 3), axes=(0, 1, 3, 2)))
+        return ops.transpose(ops.matmul(soften(ops.add(scores, mask)), heads(v, 3)), axes=(0, 2, 1, 3))
+
+    types = dtype[batch, rows, 60], dtype[batch, keys, 60], dtype[batch, keys, 33], dtype[rows, keys]
+    names = check(build, *types, kernel="matmul", target=target, sizes=(0, 1, 2, 7))
+    assert len(names) == 1
+
+
+def test_projections_merge_and_a_flattened_product_keeps_its_epilogue():
+    def build(x):
+        q, k, v = (heads(ops.add(ops.matmul(x, weights(24, 24)), weights(24)), 2) for _ in range(3))
+        mixed = ops.matmul(ops.softmax(ops.matmul(q, ops.transpose(k, axes=(0, 1, 3, 2))), axis=-1), v)
+        rows = ops.reshape(ops.transpose(mixed, axes=(0, 2, 1, 3)), shape=(x.shape[0] * x.shape[1], 24))
+        return ops.add(
+            ops.gelu(ops.reshape(ops.add(ops.matmul(rows, weights(24, 24)), weights(24)), shape=x.shape)), x
+        )
+
+    assert len(check(build, f32["b", "n", 24], kernel="packed_matmul_add_multiply_erf")) == 3
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("left", "right"), [(u8, i8), (u8, u8), (i8, i8), (i8, u8)])
+def test_integer_products_are_exact_at_the_ends_of_their_types(left, right, target):
+    a, b = (
+        RANDOM.choice([t.dtype.lowest, t.dtype.highest, 3], shape).astype(t.dtype.numpy)
+        for t, shape in [(left, (9, 37)), (right, (37, 70))]
+    )
+    x = graph.Var("x", type=left["rows", 37])
+    model = baton.compile(graph.Module.of([x], ops.integer_matmul(x, graph.constant(b))), target)
+    assert_same(model(a), a.astype("int32") @ b.astype("int32"))
+
+
+class LlvmText(Observer):
+    def before_machine_code(self, llvm_ir):
+        self.text = llvm_ir
+
+
+@pytest.mark.parametrize(
+    ("cpu", "t", "instruction"),
+    [
+        ("cascadelake", u8, "vpdpbusd.512"),
+        ("alderlake", u8, "vpdpbusd.256"),
+        ("haswell", u8, "pmadd.wd"),
+        ("znver4", f32, "dpbf16ps"),
+    ],
+)
+def test_dot_product_instructions_are_used_where_they_exist(cpu, t, instruction):
+    x, seen = graph.Var("x", type=t[8, 32]), LlvmText()
+    product = ops.integer_matmul if t is u8 else ops.matmul
+    module = graph.Module.of([x], product(x, weights(32, 64, dtype="int8" if t is u8 else "float32")))
+    baton.compile(module, f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu}", precision="bf16", observer=seen)
+    assert instruction in seen.text
+
+
+def test_a_quantised_convolution_is_exact():
+    def build(x):
+        centred = ops.subtract(ops.cast(x, dtype=graph.i32.dtype), 200)
+        return ops.conv(
+            centred,
+            graph.constant(RANDOM.integers(-255, 256, (20, 32, 3, 3)), "int32"),
+            padding=((1, 1),) * 2,
+        )
+
+    check(build, u8[1, 32, 6, 7], kernel="blocked_conv")
+
+
+def test_bfloat16_precision_stays_close():
+    def build(x):
+        y = ops.conv(ops.relu(ops.conv(x, weights(32, 16, 3, 3))), weights(24, 32, 1, 1))
+        return ops.matmul(ops.reshape(y, shape=(24, 35)), weights(35, 20))
+
+    check(build, f32[1, 16, 7, 9], kernel="packed_matmul", precision="bf16", tolerance=3e-2)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_candidate_plan_gives_the_same_answer(seed):
+    x, target = graph.Var("x", type=f32[2, 16, 11, 19]), CpuTarget.parse("cpu", 2)
+    y = (
+        ops.conv(x, weights(80, 16, 3, 3), padding=((1, 1),) * 2)
+        if seed % 3
+        else ops.matmul(x, weights(19, 100))
+    )
+    module, values = graph.Module.of([x], y), draw(x.type, {}, RANDOM)
+    (call,) = planned_calls(module.main)
+    plans = list(candidates(call, target, exact=False))
+    plan = plans[np.random.default_rng(seed).integers(len(plans))]
+    model = NativeModel(compile_module(module, Options(target, plans={key_of(call): plan})))
+    assert_same(model(values), graph.evaluate(y, {x: values}))
