@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench bench-relay bench-nms conformance architectures
+.PHONY: demo test lint bench bench-relay bench-nms bench-tuning conformance architectures
 
 demo: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.demo
@@ -21,6 +21,9 @@ bench: .venv/bench.stamp
 
 bench-nms: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.nms
+
+bench-tuning: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.tuning $(BENCH_FLAGS)
 
 bench-relay: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.relay $(BENCH_FLAGS)

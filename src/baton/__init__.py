@@ -16,15 +16,17 @@ from baton.base.errors import (
     UnsupportedError,
     VerifyError,
 )
+from baton.base.version import VERSION
 
 if TYPE_CHECKING:
     from baton import onnx_backend
     from baton.api.compile import compile
     from baton.api.dump import dump
     from baton.api.operators import operator
+    from baton.api.tune import tune
     from baton.runtime.model import Model, load
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 # Imported on first use, so that loading a saved model never loads the compiler.
 _LAZY = {
@@ -32,6 +34,7 @@ _LAZY = {
     "dump": "baton.api.dump",
     "load": "baton.runtime.model",
     "operator": "baton.api.operators",
+    "tune": "baton.api.tune",
     "Model": "baton.runtime.model",
 }
 
@@ -51,6 +54,7 @@ __all__ = [
     "load",
     "onnx_backend",
     "operator",
+    "tune",
 ]
 
 

@@ -134,7 +134,7 @@ def test_a_progress_bar_shows_only_on_a_terminal(monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
     for is_terminal in (False, True):
         monkeypatch.setenv("TTY_COMPATIBLE", str(int(is_terminal)))
-        options.compiled(Path("m.onnx"), "cpu", 3, None, None)
+        options.compiled(Path("m.onnx"), options.Settings("cpu", 3, None, None, None))
         assert ("generating machine code" in capsys.readouterr().err) == is_terminal
 
 
@@ -148,3 +148,26 @@ def test_the_installed_command_prints_no_traceback():
 def test_sequences_are_left_to_python(baton):
     onnx.save(model_of("float[2] x", "y = SequenceConstruct(x, x)"), "list.onnx")
     assert "y: sequence of float32[2]" in baton("run list.onnx", expected=1)
+
+
+def test_a_profile_ranks_kernels_and_counts_their_work(baton):
+    body, w = "a = MatMul(x, w); b = MatMul(a, w); y = Transpose(b)", np.ones((64, 64), "float32")
+    onnx.save(model_of("float[8, 64] x", body, w=w), "p.onnx")
+    baton("compile p.onnx")
+    rows = json.loads(baton("bench p.baton --profile --seconds 0 --json"))["kernels"]
+    assert [row["ms"] for row in rows] == sorted((row["ms"] for row in rows), reverse=True)
+    assert sum(row["share"] for row in rows) == pytest.approx(1)
+    (product,) = [row for row in rows if "matmul" in row["kernel"]]
+    assert (product["calls"], product["bytes"]) == (2, 2 * 4 * (2 * 8 * 64 + 64 * 64))
+    assert product["gflops"] * product["ms"] * 1e6 == pytest.approx(2 * 2 * 8 * 64 * 64)
+    assert "GFLOP/s" in baton("bench p.baton --profile --seconds 0")
+    assert "no kernels to time" in baton("bench p.onnx --profile --seconds 0 --target reference", 1)
+
+
+def test_tuning_options(baton):
+    assert "nothing to tune" in baton("tune m.onnx -i in.npy --precision bf16")
+    baton("compile m.onnx --tuning-records m.jsonl --precision bf16")
+    assert "would overwrite" in baton("compile m.onnx --tuning-records m.jsonl -o m.jsonl", 1)
+    assert "cannot read the tuning records" in baton("run m.onnx --tuning-records none.jsonl", 1)
+    for line in ["run m.baton --tuning-records m.jsonl", "bench m.baton --precision bf16", "tune m.baton"]:
+        assert "compiled already" in baton(line, 2)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from baton.api.sources import module_of
 from baton.backends.cpu.target import CpuTarget
 from baton.base.errors import BatonError, UnsupportedError, did_you_mean
+from baton.base.files import as_path
 from baton.compiler.interface import require_tensors
 from baton.compiler.options import Observer, Options
 from baton.compiler.pipeline import compile_module
@@ -15,6 +17,9 @@ from baton.compiler.reference import reference_model
 from baton.graph import Module
 from baton.graph.inference import infer_types
 from baton.runtime.model import Model, NativeModel, thread_count
+from baton.tuning import records
+from baton.tuning.choices import compile_tuned
+from baton.tuning.cpu import CpuBackend, host_name
 
 
 def compile(
@@ -25,18 +30,38 @@ def compile(
     shapes: Mapping[str, Sequence[int]] | None = None,
     threads: int | None = None,
     precision: str | None = None,
+    tuning: str | os.PathLike[str] | None = None,
     passes: Iterable[Callable[[Module], Module]] = (),
     observer: Observer | None = None,
 ) -> Model:
     """Compile a path, an `onnx.ModelProto` or a graph module. docs/interface.md describes the options."""
+    check_options(opt_level, precision)
+    if target == "reference":
+        return reference_model(checked_module(model, shapes, passes))
+    backend = backend_for(str(target), threads, opt_level, precision)
+    if tuning is None:
+        options = Options(backend.target, opt_level, precision=precision, observer=observer or Observer())
+        return NativeModel(compile_module(checked_module(model, shapes, passes), options), threads)
+    found = records.read(path := as_path(tuning))
+    return NativeModel(
+        compile_tuned(backend, checked_module(model, shapes, passes), path, found, observer), threads
+    )
+
+
+def check_options(opt_level: int, precision: str | None) -> None:
     if opt_level not in range(4):
         raise BatonError(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
     if precision not in (None, "bf16", "fp16", "tf32"):
         raise BatonError(f"precision must be None, 'bf16', 'fp16' or 'tf32', not {precision!r}")
+
+
+def checked_module(
+    model: Any, shapes: Mapping[str, Sequence[int]] | None, passes: Iterable[Callable[[Module], Module]]
+) -> Module:
+    """After the user's passes."""
     passes = list(passes) if isinstance(passes, Iterable) else passes
     if not isinstance(passes, list) or not all(map(callable, passes)):
         raise BatonError(f"passes must be a list of functions from module to module, not {passes!r}")
-    cpu = None if target == "reference" else cpu_target(str(target), thread_count(threads))
     module = module_of(model, shapes)
     for users_pass in passes:
         module = users_pass(module)
@@ -44,12 +69,11 @@ def compile(
             raise BatonError(f"the pass {users_pass!r} must return a module, not {module!r}")
         module = infer_types(module)
     require_tensors(module.main)
-    if cpu is None:
-        return reference_model(module)
-    return NativeModel(
-        compile_module(module, Options(cpu, opt_level, precision=precision, observer=observer or Observer())),
-        threads,
-    )
+    return module
+
+
+def backend_for(target: str, threads: int | None, opt_level: int, precision: str | None) -> CpuBackend:
+    return CpuBackend(cpu_target(target, thread_count(threads)), int(opt_level), precision, host_name())
 
 
 def cpu_target(text: str, cores: int) -> CpuTarget:

@@ -14,8 +14,7 @@ from baton.base.dtype import Array
 from baton.base.errors import FormatError, InputError
 from baton.base.files import replacing
 from baton.cli.options import Fill
-from baton.runtime.arguments import in_order
-from baton.runtime.memory import allocate
+from baton.runtime.made_up import made_up_inputs
 from baton.runtime.program import TensorSpec
 
 Stored = Array | dict[str, Array]
@@ -27,7 +26,7 @@ def inputs_for(
 ) -> dict[str, Array]:
     require_tensors(specs)
     if stored is None:
-        return _made_up(specs, shapes, fill)
+        return made_up_inputs(specs, shapes, {Fill.ZEROS: 0, Fill.ONES: 1}.get(fill))
     if isinstance(stored, np.ndarray) and len(specs) != 1:
         problem = f"an .npy file holds one array, but the model has {len(specs)} inputs"
         raise InputError(problem, hint="use an .npz file")
@@ -58,29 +57,6 @@ def read(path: Path) -> Stored:
         raise FormatError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise FormatError(f"{path} is not an .npz or .npy file of numbers, or is damaged") from None
-
-
-def _made_up(
-    specs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[int]], fill: Fill
-) -> dict[str, Array]:
-    """A symbolic extent is 1 unless a shape gives it. Random integers are 0 or 1, to serve as indices."""
-    given = in_order([spec.name for spec in specs], (), {spec.name: () for spec in specs} | dict(shapes))
-    symbols = {
-        symbol: n
-        for spec, shape in zip(specs, given, strict=True)
-        for symbol, n in zip(spec.shape, shape, strict=False)
-    }
-    random, arrays = np.random.default_rng(0), {}
-    for spec in specs:
-        implied = [n if isinstance(n, int) else symbols.get(n, 1) for n in spec.shape]
-        array = arrays[spec.name] = allocate(tuple(shapes.get(spec.name, implied)), spec.dtype)
-        if fill is not Fill.RANDOM:
-            array.fill(fill is Fill.ONES)
-        elif spec.dtype.kind in "biu":
-            array[...] = random.integers(0, 2, array.shape)
-        else:
-            array[...] = random.standard_normal(array.shape)
-    return arrays
 
 
 def save(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -13,8 +13,20 @@ import numpy as np
 import typer
 
 import baton
-from baton.cli import arrays, options
-from baton.cli.options import AsJson, Fill, Inputs, Level, ModelPath, Shapes, Target, Threads
+from baton.cli import arrays, kernels, options
+from baton.cli.options import (
+    AsJson,
+    Fill,
+    Inputs,
+    Level,
+    ModelPath,
+    Precision,
+    Records,
+    Settings,
+    Shapes,
+    Target,
+    Threads,
+)
 
 _WARM_UP_SECONDS = 0.2
 
@@ -50,13 +62,15 @@ def compile(
     opt_level: Level = options.DEFAULT_LEVEL,
     shapes: Shapes = None,
     threads: Threads = None,
+    precision: Precision = None,
+    records: Records = None,
     as_json: AsJson = False,
 ) -> None:
     """Compile a model and save it."""
     output = output or model.parent / f"{model.stem}.baton"
-    _check_output(output, model)
+    _check_output(output, model, records)
     start = time.perf_counter()
-    compiled = options.compiled(model, target, opt_level, shapes, threads)
+    compiled = options.compiled(model, Settings(target, opt_level, shapes, threads, precision, records))
     compiled.save(output)
     seconds = time.perf_counter() - start
     lines = [f"wrote {output} in {seconds:.1f} s"]
@@ -82,13 +96,15 @@ def run(
     opt_level: Level = options.DEFAULT_LEVEL,
     shapes: Shapes = None,
     threads: Threads = None,
+    precision: Precision = None,
+    records: Records = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a model, compiling it first unless it is a saved one."""
     if output:
-        _check_output(output, model, inputs)
+        _check_output(output, model, inputs, records)
     stored = arrays.read(inputs) if inputs else None
-    opened = options.opened(model, target, opt_level, shapes, threads)
+    opened = options.opened(model, Settings(target, opt_level, shapes, threads, precision, records))
     arrays.require_tensors(opened.outputs)
     given = arrays.inputs_for(opened.inputs, stored, options.parse_shapes(shapes), fill)
     results = opened.run(given)
@@ -109,18 +125,64 @@ def bench(
     model: ModelPath,
     inputs: Inputs = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to keep running it.")] = 2.0,
+    profile: Annotated[bool, typer.Option("--profile", help="Also rank its kernels by time.")] = False,
     target: Target = options.DEFAULT_TARGET,
     opt_level: Level = options.DEFAULT_LEVEL,
     shapes: Shapes = None,
     threads: Threads = None,
+    precision: Precision = None,
+    records: Records = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a model's latency."""
     stored = arrays.read(inputs) if inputs else None
-    opened = options.opened(model, target, opt_level, shapes, threads)
+    opened = options.opened(model, Settings(target, opt_level, shapes, threads, precision, records))
     given = arrays.inputs_for(opened.inputs, stored, options.parse_shapes(shapes), Fill.RANDOM)
     facts = _timed(opened, given, seconds)
-    _report(facts, [_timing_line(facts)], as_json)
+    lines = [_timing_line(facts)]
+    if profile:
+        facts["kernels"] = kernels.ranked(opened, given, seconds)
+        lines += ["", *kernels.table(facts["kernels"])]
+    _report(facts, lines, as_json)
+
+
+@app.command(epilog="Example: baton tune resnet18.onnx -o records.jsonl --seconds 300")
+def tune(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model's source.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="The records to add to. By default, MODEL with the suffix .jsonl."
+        ),
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=0, help="The time budget.")] = 300,
+    trials: Annotated[int | None, typer.Option(min=0, help="Stop after so many candidates.")] = None,
+    timeout: Annotated[float, typer.Option(min=0.1, help="Seconds after which a candidate has hung.")] = 30,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Measure on this Dask cluster.")
+    ] = None,
+    inputs: Inputs = None,
+    target: Target = options.DEFAULT_TARGET,
+    opt_level: Level = options.DEFAULT_LEVEL,
+    shapes: Shapes = None,
+    threads: Threads = None,
+    precision: Precision = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure plans for a model's kernels, for --tuning-records. Run it again to resume."""
+    from baton.cli.tuning import summary, tuning_progress
+
+    output = output or model.parent / f"{model.stem}.jsonl"
+    _check_output(output, model, inputs)
+    if model.suffix.lower() == ".baton":
+        raise typer.BadParameter(f"{model} is compiled already; pass its source instead", param_hint="MODEL")
+    keywords = Settings(target, opt_level, shapes, threads, precision).keywords
+    keywords |= {"seconds": seconds, "trials": trials, "timeout": timeout, "scheduler": scheduler}
+    stored = arrays.read(inputs) if inputs else None
+    with tuning_progress(seconds, output) as progress:
+        report = baton.tune(model, output, inputs=stored, progress=progress, **keywords)
+    facts = {name: value for name, value in vars(report).items() if name not in ("stage", "latest")}
+    _report({"output": str(output), **facts}, summary(report, output), as_json)
 
 
 def _timed(model: baton.Model, inputs: dict[str, Any], seconds: float) -> dict[str, Any]:

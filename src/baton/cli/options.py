@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import enum
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,6 +20,12 @@ class Fill(enum.Enum):
     ONES = "ones"
 
 
+class NarrowType(enum.Enum):
+    BF16 = "bf16"
+    FP16 = "fp16"
+    TF32 = "tf32"
+
+
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model's file, or a saved .baton file.")]
 Inputs = Annotated[Path | None, typer.Option("--inputs", "-i", help="An .npz file by name, or an .npy file.")]
 Target = Annotated[str, typer.Option(help="cpu, reference, or a string such as 'llvm -mcpu=haswell'.")]
@@ -27,6 +34,10 @@ Level = Annotated[
 ]
 Shapes = Annotated[str | None, typer.Option("--input-shapes", "--shapes", help="As in 'a:[1,3] b:[2]'.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=MOST_THREADS, help="By default, one for each core.")]
+Precision = Annotated[
+    NarrowType | None, typer.Option(help="Let matrix products and convolutions multiply in this type.")
+]
+Records = Annotated[Path | None, typer.Option("--tuning-records", help="A file that `baton tune` wrote.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 DEFAULT_TARGET, DEFAULT_LEVEL = "cpu", 3
@@ -42,12 +53,35 @@ def parse_shapes(text: str | None) -> dict[str, list[int]]:
     return {name: list(map(int, re.findall(r"\d+", extents))) for name, extents in _SHAPE.findall(text or "")}
 
 
-def compiled(path: Path, target: str, level: int, shapes: str | None, threads: int | None) -> baton.Model:
+@dataclass(frozen=True)
+class Settings:
+    """How to compile a source."""
+
+    target: str
+    level: int
+    shapes: str | None
+    threads: int | None
+    multiply_in: NarrowType | None
+    records: Path | None = None
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """Those that `baton.compile` and `baton.tune` share."""
+        return {
+            "target": self.target,
+            "opt_level": self.level,
+            "shapes": parse_shapes(self.shapes),
+            "threads": self.threads,
+            "precision": self.multiply_in and self.multiply_in.value,
+        }
+
+
+def compiled(path: Path, settings: Settings) -> baton.Model:
     from baton.cli.progress import progress_bar  # Running a saved model never loads the compiler.
 
-    fixed = parse_shapes(shapes)
+    keywords = settings.keywords
     with progress_bar(path.name) as observer:
-        return baton.compile(path, target, opt_level=level, shapes=fixed, threads=threads, observer=observer)
+        return baton.compile(path, **keywords, tuning=settings.records, observer=observer)
 
 
 def is_source(path: Path) -> bool:
@@ -55,11 +89,14 @@ def is_source(path: Path) -> bool:
     return path.suffix.lower() in (".onnx", ".onnxtxt", ".pt2", ".relay")
 
 
-def opened(path: Path, target: str, level: int, shapes: str | None, threads: int | None) -> baton.Model:
+def opened(path: Path, settings: Settings) -> baton.Model:
     if is_source(path):
-        return compiled(path, target, level, shapes, threads)
-    if (target, level) != (DEFAULT_TARGET, DEFAULT_LEVEL):
-        raise typer.BadParameter(
-            f"{path} is compiled already; pass its source instead", param_hint="--target or --opt-level"
-        )
-    return baton.load(path, threads)
+        return compiled(path, settings)
+    for name, is_given in {
+        "--target or --opt-level": (settings.target, settings.level) != (DEFAULT_TARGET, DEFAULT_LEVEL),
+        "--precision": settings.multiply_in,
+        "--tuning-records": settings.records,
+    }.items():
+        if is_given:
+            raise typer.BadParameter(f"{path} is compiled already; pass its source instead", param_hint=name)
+    return baton.load(path, settings.threads)

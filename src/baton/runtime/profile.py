@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,8 @@ class KernelTime:
     step: Step
     seconds: float
     """The median, over the runs, of what all its calls took in one run."""
+    calls: int = 1
+    """In one run."""
 
 
 def profile(
@@ -34,10 +37,12 @@ def profile(
     machine, entry = Machine(model.program, model.threads), model.program.entries[0]
     arrays = checked_arrays(model.inputs, in_order([spec.name for spec in model.inputs], (), inputs))
     runs: list[dict[tuple[int, int], float]] = []
+    calls = Counter[tuple[int, int]]()
 
     def timed(number: int, segment: Any) -> Callable[[Any], Any]:
         def note(position: int, elapsed: float) -> None:
             runs[-1][number, position] = runs[-1].get((number, position), 0) + elapsed
+            calls[number, position] += len(runs) == 1
 
         return lambda values: segment.run_by_steps(values, clock, note)
 
@@ -49,7 +54,8 @@ def profile(
     return [
         KernelTime(
             model.program.segments[number].steps[position],
-            statistics.median(run[number, position] for run in runs[1:]),
+            statistics.median(run.get((number, position), 0) for run in runs[1:]),
+            calls[number, position],
         )
         for number, position in sorted(runs[0])
     ]

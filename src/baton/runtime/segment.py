@@ -38,9 +38,9 @@ class NativeSegment:
     def __init__(self, segment: Segment, library: Any, constants: Sequence[Array], threads: int) -> None:
         self.segment = segment
         self._entry = _Entry(library[segment.entry])
-        self._keeps_alive = library, constants
+        self._library = library  # Dropping it would unload the code.
         self._pool, self._threads = shared_pool(), threads
-        self._layout = layout = CallLayout.of(segment.inputs, segment.outputs, len(segment.constants))
+        self._layout = CallLayout.of(segment.inputs, segment.outputs, len(segment.constants))
         self._dtypes = [spec.dtype for spec in segment.outputs]
         self._idle: list[_Workspace] = []
 
@@ -51,7 +51,13 @@ class NativeSegment:
             self._pool.address,
             threads,
         )
-        block[layout.constants : layout.private] = [address(constants[i]) for i in segment.constants]
+        self.use_constants(constants)
+
+    def use_constants(self, constants: Sequence[Array]) -> None:
+        """Read the program's constants from these arrays. No call may be under way."""
+        self._constants, layout = constants, self._layout
+        for block in (self._blank, *(workspace.block for workspace in self._idle)):
+            block[layout.constants : layout.private] = [address(constants[i]) for i in self.segment.constants]
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         workspace, outputs = self._prepare(inputs)

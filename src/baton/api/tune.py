@@ -1,0 +1,98 @@
+"""`baton.tune`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import numbers
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from baton.api.compile import backend_for, check_options, checked_module
+from baton.base.errors import BatonError, InputError, UnsupportedError, warn
+from baton.base.files import as_path
+from baton.compiler.interface import signature_of
+from baton.graph import Module
+from baton.runtime.arguments import checked_arrays, in_order
+from baton.runtime.made_up import made_up_inputs
+from baton.runtime.program import TensorSpec
+from baton.tuning import records as record_files
+from baton.tuning.cluster import ClusterRunner
+from baton.tuning.runners import LocalRunner
+from baton.tuning.session import Limits, Report, Session
+
+
+def tune(
+    model: Any,
+    records: str | os.PathLike[str],
+    target: str = "cpu",
+    *,
+    seconds: float = 300,
+    trials: int | None = None,
+    timeout: float = 30,
+    inputs: Any = None,
+    scheduler: str | None = None,
+    progress: Callable[[Report], object] | None = None,
+    opt_level: int = 3,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    threads: int | None = None,
+    precision: str | None = None,
+    passes: Iterable[Callable[[Module], Module]] = (),
+) -> Report:
+    """Measure plans for a model's kernels into the file `records`, for `compile(tuning=records)`.
+
+    docs/tuning.md describes the options.
+    """
+    path, limits = as_path(records), _limits(seconds, trials, timeout)
+    check_options(opt_level, precision)
+    if target == "reference":
+        raise UnsupportedError("the reference target has no kernels to tune")
+    open_backend = functools.partial(backend_for, str(target), threads, opt_level, precision)
+    here = open_backend()
+    history = record_files.read(path) if path.exists() else []
+    module = checked_module(model, shapes, passes)
+    specs = signature_of(module.main).inputs
+    arrays = _examples(specs, inputs)
+    extents = {
+        symbol: n
+        for spec in specs
+        for symbol, n in zip(spec.shape, getattr(arrays[spec.name], "shape", ()), strict=False)
+        if isinstance(symbol, str)
+    }
+    record_files.append(path)  # A file that cannot be written is found out before the work.
+    runner = ClusterRunner(scheduler, open_backend) if scheduler else LocalRunner(here)
+    with contextlib.closing(runner):
+        return Session(module, runner, path, limits, progress or (lambda _: None)).run(
+            history, arrays, extents
+        )
+
+
+def _limits(seconds: Any, trials: Any, timeout: Any) -> Limits:
+    if not isinstance(seconds, numbers.Real) or not 0 <= float(seconds) <= 1e6:
+        raise BatonError(f"seconds must be a number from 0 to a million, not {seconds!r}")
+    if not isinstance(timeout, numbers.Real) or not 0 < float(timeout) <= 1e5:
+        raise BatonError(f"timeout must be a positive number of seconds, up to 100000, not {timeout!r}")
+    if trials is not None and (not isinstance(trials, numbers.Integral) or int(trials) < 0):
+        raise BatonError(f"trials must be None or a whole number, not {trials!r}")
+    return Limits(float(seconds), None if trials is None else int(trials), float(timeout))
+
+
+def _examples(specs: Sequence[TensorSpec], inputs: Any) -> dict[str, Any]:
+    names = [spec.name for spec in specs]
+    if inputs is not None:
+        by_position = (
+            () if isinstance(inputs, Mapping) else inputs if isinstance(inputs, tuple) else (inputs,)
+        )
+        values = in_order(names, by_position, inputs if isinstance(inputs, Mapping) else {})
+        arrays = checked_arrays(specs, values)
+        return {
+            s.name: list(x) if s.is_sequence and x is not None else x
+            for s, x in zip(specs, arrays, strict=True)
+        }
+    for spec in specs:
+        if spec.is_sequence:
+            raise InputError(f"cannot make up a value for {spec}", hint="pass `inputs`")
+    if symbols := dict.fromkeys(n for spec in specs for n in spec.shape if isinstance(n, str)):
+        warn(f"tuning with {', '.join(symbols)} as 1; give inputs of the usual size, or fix the shapes", None)
+    return made_up_inputs(specs, {})

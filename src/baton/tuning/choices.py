@@ -1,0 +1,69 @@
+"""Compile with the plans that a file of records has chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from baton.base.errors import warn
+from baton.compiler.options import Observer
+from baton.graph import Function, Module
+from baton.runtime.program import Program
+from baton.tuning.backend import Backend, Plan, fitting_plan
+from baton.tuning.records import Outcome, Record
+
+
+class Choices:
+    """A `Planner` that notes what it could not use."""
+
+    def __init__(self, backend: Backend, records: Sequence[Record]) -> None:
+        self._backend, self._records = backend, records
+        self._accepted = {cpu for cpu in {x.cpu for x in records} if backend.accepts(cpu)}
+        self._chosen = {
+            x.kernel: x.plan for x in records if x.outcome is Outcome.CHOSEN and x.cpu in self._accepted
+        }
+        self._asked: set[str] = set()
+        self._unfit: dict[str, None] = {}
+
+    def __call__(self, function: Function) -> dict[str, Plan]:
+        plans = {}
+        for key, call in {self._backend.key_of(x): x for x in self._backend.planned_calls(function)}.items():
+            self._asked.add(key)
+            if (fields := self._chosen.get(key)) is None:
+                continue
+            if (plan := fitting_plan(self._backend, call, fields)) is None:
+                self._unfit[key] = None
+            else:
+                plans[key] = plan
+        return plans
+
+    def complaints(self) -> list[str]:
+        """Of the functions seen so far. A file that also serves other CPUs or models draws none."""
+        found, missing, here = [], self._asked - self._chosen.keys(), self._backend.conditions
+        relevant = [x for x in self._records if x.kernel in missing]
+        if self._unfit:
+            kernels = (
+                f"{next(iter(self._unfit))}{f' and {len(self._unfit) - 1} more' * (len(self._unfit) > 1)}"
+            )
+            found.append(f"a plan that no longer fits its kernel is passed over, for {kernels}; tune again")
+        if any(x.cpu in self._accepted for x in relevant):
+            found.append("tuning stopped before it had confirmed its plans; run it again to finish")
+        elif relevant:
+            there = relevant[-1].cpu
+            other = " with other instructions" * (there.features != here.features)
+            found.append(
+                f"records for another CPU or setting ({there}{other}) are passed over; this is {here}"
+            )
+        elif missing and missing == self._asked:
+            found.append("no record is for a kernel of this model; was it tuned with the same shapes?")
+        return found
+
+
+def compile_tuned(
+    backend: Backend, module: Module, path: Path, records: Sequence[Record], observer: Observer | None
+) -> Program:
+    choices = Choices(backend, records)
+    program = backend.compile(module, choices, observer)
+    for complaint in choices.complaints():
+        warn(f"{path}: {complaint}", None)
+    return program

@@ -1,0 +1,199 @@
+"""The two jobs of a process that measures: one plan for one kernel, and one whole model against another."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from baton.base.dtype import Array
+from baton.graph import Module
+from baton.runtime.abi import ALIGNMENT
+from baton.runtime.arguments import nested
+from baton.runtime.machine import Machine
+from baton.runtime.memory import aligned_bytes
+from baton.runtime.model import NativeModel
+from baton.runtime.program import Program
+from baton.tuning.backend import Backend, Plan
+from baton.tuning.cutouts import Cutout
+from baton.tuning.records import Outcome
+from baton.tuning.turns import ROUNDS_TO_CONFIRM, Player, Ratio, play
+
+LEAST_GAIN = 0.01
+_TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+_LARGEST_FOOTPRINT = 192 << 20
+_MOST_COPIES = 4096
+_PLACEMENTS = 3
+
+
+@dataclass(frozen=True)
+class Measured:
+    outcome: Outcome
+    seconds: float | None = None
+    ratio: float | None = None
+    detail: str | None = None
+
+
+@dataclass(frozen=True)
+class KernelTrial:
+    backend: Backend
+    cutout: Cutout
+    plan: Plan | None
+    """None to time the default."""
+    best: Plan | None
+    """What it has to beat besides the default."""
+    footprint: int
+    """The bytes of weights that the network reads between two calls of this kernel."""
+    patience: float = 0.1
+    """The seconds of a first look. A confirmation takes four times as long."""
+
+    def __call__(self) -> Measured:
+        bench = _bench(self.backend, self.cutout)
+        if self.plan is None:
+            (times,) = play(bench.players([bench.default], self.footprint), 6, self.patience)
+            return Measured(Outcome.DEFAULT, statistics.median(times), 1.0)
+        program = bench.compiled(self.plan)
+        if problem := difference(bench.answer(program), bench.expected):
+            return Measured(Outcome.WRONG, detail=problem)
+        rivals = [bench.default, *([bench.compiled(self.best)] if self.best else [])]
+        players = bench.players([program, *rivals], self.footprint)
+        is_new = all(program.code != rival.code for rival in rivals)
+        # Most plans lose at a glance. Of many tries some win by luck, so the last timing starts afresh.
+        for rounds, seconds, bar in [
+            (4, self.patience / 5, 1.1),
+            (6, self.patience, 1 - LEAST_GAIN),
+            (2 * ROUNDS_TO_CONFIRM, 4 * self.patience, 1 - LEAST_GAIN),
+        ]:
+            times, *others = play(players, rounds, seconds)
+            ratios = [Ratio.of(times, other) for other in others]
+            if is_beaten := not is_new or any(ratio.median > bar for ratio in ratios):
+                break
+        wins = not is_beaten and all(ratio.at_most < 1 for ratio in ratios)
+        return Measured(
+            Outcome.FASTER if wins else Outcome.NO_FASTER, statistics.median(times), ratios[0].median
+        )
+
+
+@dataclass(frozen=True)
+class ModelTrial:
+    default: Program
+    tuned: Program | None
+    """None to see that the default runs."""
+    inputs: Mapping[str, Any]
+    threads: int
+    seconds: float = 0
+
+    def __call__(self) -> Measured:
+        if self.tuned is None:
+            model = self._loaded(self.default)
+            return Measured(Outcome.DEFAULT, self._turn(model), 1.0)
+        times: list[float] = []
+        others: list[float] = []
+        # A model can be lucky in where its memory lands.
+        for placement in range(_PLACEMENTS):
+            models = [self._loaded(self.tuned), self._loaded(self.default)]
+            if not placement and (
+                problem := difference(*(list(x.run(self.inputs).values()) for x in models))
+            ):
+                return Measured(Outcome.WRONG, detail=problem)
+            players = [functools.partial(self._turn, model) for model in models]
+            ours, theirs = play(players, ROUNDS_TO_CONFIRM // _PLACEMENTS, self.seconds / _PLACEMENTS)
+            times, others = times + ours, others + theirs
+        ratio = Ratio.of(times, others)
+        wins = ratio.at_most < 1 and ratio.median < 1 - LEAST_GAIN / 2
+        return Measured(Outcome.FASTER if wins else Outcome.NO_FASTER, statistics.median(times), ratio.median)
+
+    def _loaded(self, program: Program) -> NativeModel:
+        weights = aligned_bytes(program.weights.size)
+        weights[...] = program.weights
+        return NativeModel(replace(program, weights=weights), self.threads)
+
+    def _turn(self, model: NativeModel) -> float:
+        model.run(self.inputs)  # The rival has just had the caches.
+        start = time.perf_counter()
+        model.run(self.inputs)
+        return time.perf_counter() - start
+
+
+class _Bench:
+    """A kernel with its operands and its untuned answer."""
+
+    def __init__(self, backend: Backend, cutout: Cutout) -> None:
+        function = backend.as_in_a_network(cutout.function())
+        self._backend, self._module = backend, Module({"main": function})
+        self._inputs, self._threads = cutout.inputs_for(function), backend.conditions.threads
+        self.compiled = functools.lru_cache(2)(self._compile)
+        self.default = self._compile(None)
+        self.expected = self.answer(self.default)
+
+    def _compile(self, plan: Plan | None) -> Program:
+        backend = self._backend
+        return backend.compile(
+            self._module, lambda f: {backend.key_of(call): plan for call in backend.planned_calls(f) if plan}
+        )
+
+    def answer(self, program: Program) -> list[Array]:
+        return NativeModel(program, self._threads).run_in_order(self._inputs)
+
+    def players(self, programs: Sequence[Program], footprint: int) -> list[Player]:
+        share = min(footprint, _LARGEST_FOOTPRINT) // len(programs)
+        return [self._player(program, share) for program in programs]
+
+    def _player(self, program: Program, footprint: int) -> Player:
+        """Each call reads another copy of the weights, so they are as cold as the network leaves them."""
+        machine, entry, size = Machine(program, self._threads), program.entries[0], program.weights.size
+        count = min(max(footprint // max(size, ALIGNMENT), 1), _MOST_COPIES)
+        copies = aligned_bytes(count * size).reshape(count, size)
+        copies[...] = program.weights
+        turn, (segment,), arguments = itertools.cycle(copies), machine.segments, list[Array]()
+
+        # The segment's operands are whichever of the inputs it reads, in its own order.
+        def first_call(values: Sequence[Array]) -> list[Array]:
+            arguments.extend(values)
+            return segment(values)
+
+        machine.segments = [first_call]  # type: ignore[list-item]
+        machine.call(entry, nested(entry.params, self._inputs))
+
+        def take_turn() -> float:
+            weights, steps = next(turn), list[float]()
+            segment.use_constants([constant.view(weights) for constant in program.constants])
+            segment.run_by_steps(arguments, time.perf_counter, lambda _, seconds: steps.append(seconds))
+            return sum(steps)
+
+        return take_turn
+
+
+_bench: Callable[..., _Bench] = functools.lru_cache(32)(_Bench)
+
+
+def difference(actual: Sequence[Any], expected: Sequence[Any]) -> str | None:
+    """Integers must be equal, and floats close as a fraction of the largest, with NaNs in the same places."""
+    if len(actual) != len(expected):
+        return f"it gives {len(actual)} tensors, not {len(expected)}"
+    for ours, theirs in zip(actual, expected, strict=True):
+        if not isinstance(theirs, np.ndarray):
+            problem = difference(ours or (), theirs or ())
+        elif ours.shape != theirs.shape:
+            problem = f"an output has the shape {list(ours.shape)}, not {list(theirs.shape)}"
+        else:
+            problem = _difference_of_values(ours, theirs)
+        if problem:
+            return problem
+    return None
+
+
+def _difference_of_values(ours: Array, theirs: Array) -> str | None:
+    if (tolerance := _TOLERANCES.get(theirs.dtype.name)) is None:
+        wrong = ours != theirs
+    else:
+        ours, theirs = (x.astype(np.promote_types(x.dtype, np.float32)) for x in (ours, theirs))
+        largest = np.abs(theirs).max(where=np.isfinite(theirs), initial=0)
+        wrong = ~np.isclose(ours, theirs, rtol=0, atol=tolerance * largest, equal_nan=True)
+    return f"{wrong.sum()} of {wrong.size} elements differ from the untuned answer" if wrong.any() else None
