@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench bench-relay bench-nms bench-tuning conformance architectures
+.PHONY: demo test lint bench bench-relay bench-nms bench-tuning conformance architectures minilm
 
 demo: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.demo
@@ -33,6 +33,9 @@ conformance: .venv/dev.stamp
 
 architectures: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.architectures $(BENCH_FLAGS)
+
+minilm: .venv/bench.stamp
+	$(BIN)/python -m benchmarks.minilm
 
 .venv/dev.stamp: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv

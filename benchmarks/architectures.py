@@ -1,9 +1,11 @@
 """Architectures that Baton was not developed against, by each way in from PyTorch.
 
-    python -m benchmarks.architectures [NAME ...] [--routes torch.compile onnx-dynamo onnx-script]
+    python -m benchmarks.architectures [NAME ...] [--routes ROUTE ...] [--dynamic]
 
 Each is built small from its configuration in `transformers`, with seeded weights. Its compiled outputs must
-be within 1e-4 of the largest of eager PyTorch's.
+be within 1e-4 of the largest of eager PyTorch's. With `--dynamic`, the batch and the length of text are
+symbolic, and the model runs at other sizes than it was traced at. The ONNX files are left in
+build/models/architectures.
 """
 
 import argparse
@@ -12,58 +14,104 @@ import io
 import logging
 import sys
 import warnings
-from collections.abc import Callable
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Callable, Iterator
+from functools import partial
 
-import numpy as np
+import onnx
 import torch
 import transformers
 
 import baton
 from baton.api.torch_backend import backend
 from benchmarks.agreement import TOLERANCE, relative_error
-from benchmarks.small_models import ARCHITECTURES, Trial
+from benchmarks.attention import AttentionCounter
+from benchmarks.engines import OnnxRuntime
+from benchmarks.models import EXPORTS
+from benchmarks.small_models import ARCHITECTURES
+from benchmarks.trial import Trial
 
 
 class NotExported(Exception):
-    """PyTorch's own exporter gave up, so there is nothing for Baton to compile."""
+    """PyTorch's own exporter gave up or went wrong, so there is nothing right for Baton to compile."""
 
 
-def through_torch_compile(trial: Trial) -> list[np.ndarray]:
+@contextlib.contextmanager
+def exporting() -> Iterator[None]:
+    try:
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    except Exception as error:
+        raise NotExported(f"PyTorch cannot export it ({summary(error.__cause__ or error)})") from error
+
+
+def through_torch_compile(trial: Trial, counter: AttentionCounter) -> float:
     graphs = []
 
     def counting(module: torch.fx.GraphModule, examples: list) -> Callable:
         graphs.append(None)
-        compiled = backend(module, examples)
+        compiled = backend(module, examples, options={"observer": counter})
         graphs[-1] = compiled
         return compiled
 
     torch.compiler.reset()
-    outputs = torch.compile(trial, backend=counting)(*trial.inputs)
+    outputs = torch.compile(trial, backend=counting, dynamic=trial.is_dynamic)(*trial.given.values())
     # PyTorch swallows some of a back end's errors and runs eagerly, which would pass for agreement.
     if not graphs or None in graphs:
         raise RuntimeError("PyTorch ran part of the model without Baton")
-    return [x.numpy() for x in outputs]
+    return relative_error([x.numpy() for x in outputs], trial.expected)
 
 
-def through_onnx(trial: Trial, dynamo: bool) -> list[np.ndarray]:
-    with TemporaryDirectory() as folder:
-        path = Path(folder) / "model.onnx"
+def through_torch_export(trial: Trial, counter: AttentionCounter) -> float:
+    with exporting():
+        program = torch.export.export(trial, trial.examples, dynamic_shapes=trial.dynamic_shapes)
+    return relative_error(
+        baton.compile(program, observer=counter).run_in_order([*trial.given.values()]), trial.expected
+    )
+
+
+def through_onnx(trial: Trial, counter: AttentionCounter, exporter: str) -> float:
+    path = EXPORTS / "architectures" / f"{trial.name}-{exporter}{'-dynamic' * trial.is_dynamic}.onnx"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    symbolic = (
+        {"dynamic_shapes": trial.dynamic_shapes} if exporter == "dynamo" else {"dynamic_axes": trial.axes}
+    )
+    with exporting():
+        torch.onnx.export(
+            trial,
+            trial.examples,
+            path,
+            input_names=list(trial.given),
+            dynamo=exporter == "dynamo",
+            **symbolic,
+        )
+    used = {x.name for x in onnx.load(path).graph.input}
+    inputs = {name: x.numpy() for name, x in trial.given.items() if name in used}
+
+    def require_a_sound_file() -> None:
+        """A file is the exporter's fault only if ONNX Runtime cannot get PyTorch's answer from it either."""
         try:
-            with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-                torch.onnx.export(trial, trial.inputs, path, input_names=trial.names, dynamo=dynamo)
-        except Exception as error:
-            raise NotExported(summary(error.__cause__ or error)) from error
-        model = baton.compile(path)
-    given = dict(zip(trial.names, trial.inputs, strict=True))
-    return list(model.run({spec.name: given[spec.name] for spec in model.inputs}).values())
+            error = relative_error(OnnxRuntime(1).load(path)(inputs), trial.expected)
+        except Exception as refusal:
+            raise NotExported(f"ONNX Runtime refuses the export too ({summary(refusal)})") from refusal
+        if not error <= TOLERANCE:
+            raise NotExported(f"the export is wrong in ONNX Runtime too, by {error:.1e}")
+
+    try:
+        error = relative_error([*baton.compile(path, observer=counter).run(inputs).values()], trial.expected)
+    except baton.BatonError as fault:
+        if not isinstance(fault, baton.InternalError):
+            require_a_sound_file()
+        raise
+    if not error <= TOLERANCE:
+        require_a_sound_file()
+    return error
 
 
 ROUTES = {
     "torch.compile": through_torch_compile,
-    "onnx-dynamo": lambda trial: through_onnx(trial, dynamo=True),
-    "onnx-script": lambda trial: through_onnx(trial, dynamo=False),
+    "torch.export": through_torch_export,
+    "onnx-dynamo": partial(through_onnx, exporter="dynamo"),
+    "onnx-script": partial(through_onnx, exporter="script"),
 }
 
 
@@ -72,34 +120,35 @@ def summary(error: BaseException) -> str:
 
 
 @torch.no_grad()
-def run(name: str, route: str) -> tuple[bool, str]:
+def run(name: str, route: str, is_dynamic: bool) -> tuple[bool, str]:
     """Whether Baton is without fault, and what happened."""
-    trial = Trial(ARCHITECTURES[name])
-    expected = [x.numpy() for x in trial(*trial.inputs)]
+    counter = AttentionCounter()
     try:
-        error = relative_error(ROUTES[route](trial), expected)
+        error = ROUTES[route](Trial(name, is_dynamic), counter)
     except NotExported as reason:
-        return True, f"PyTorch cannot export it ({reason})"
+        return True, str(reason)
     except Exception as fault:
         return False, f"FAILED {summary(fault)}"
-    return error <= TOLERANCE, f"{error:.1e}" + ("" if error <= TOLERANCE else " FAILED")
+    return error <= TOLERANCE, f"{error:.1e}{'' if error <= TOLERANCE else ' FAILED'}  {counter}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(ARCHITECTURES)}")
     parser.add_argument("--routes", nargs="+", choices=ROUTES, default=list(ROUTES))
+    parser.add_argument("--dynamic", action="store_true", help="leave the batch and the length symbolic")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(ARCHITECTURES):
         parser.error(f"there is no architecture {', '.join(sorted(unknown))}")
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
     transformers.logging.set_verbosity_error()
-    torch._C._jit_set_onnx_log_enabled(False)  # It prints the whole graph when an export fails.
+    # When an export fails this prints the whole graph, and the exporter undoes the setting that stops it.
+    torch._C._jit_onnx_log = lambda *_: None
     failures = 0
     for name in arguments.names or ARCHITECTURES:
         for route in arguments.routes:
-            passed, outcome = run(name, route)
+            passed, outcome = run(name, route, arguments.dynamic)
             failures += not passed
             print(f"{name:<16} {route:<14} {outcome}", flush=True)
     sys.exit(bool(failures))

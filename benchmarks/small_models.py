@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
-import transformers
 
 Inputs = Callable[[], dict[str, torch.Tensor]]
 
@@ -15,28 +14,6 @@ class Architecture:
     inputs: Inputs
     config: dict = field(default_factory=dict)
     outputs: tuple[str, ...] = ("logits",)
-
-
-class Trial(torch.nn.Module):
-    """A seeded model that takes tensors by position and gives a tuple, with inputs to run it on."""
-
-    def __init__(self, architecture: Architecture) -> None:
-        super().__init__()
-        torch.manual_seed(0)
-        model_class = getattr(transformers, architecture.model_class)
-        config = model_class.config_class(**architecture.config)
-        config.use_cache = False
-        self.model, self.outputs = model_class(config), architecture.outputs
-        for weight in self.model.parameters():
-            # Many start as zeros or ones, which would hide a fault in what they multiply.
-            weight.data += 0.05 * torch.randn_like(weight)
-        given = architecture.inputs()
-        self.names, self.inputs = list(given), tuple(given.values())
-        self.eval()
-
-    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        result = self.model(**dict(zip(self.names, inputs, strict=True)))
-        return tuple([result[name] for name in self.outputs])
 
 
 def tokens(length: int = 12) -> torch.Tensor:
@@ -57,6 +34,10 @@ def translation() -> dict[str, torch.Tensor]:
     return {**text(), **decoder_text()}
 
 
+def waveform() -> dict[str, torch.Tensor]:
+    return {"input_values": torch.randn(2, 400)}
+
+
 def image(side: int = 32) -> Inputs:
     return lambda: {"pixel_values": torch.randn(2, 3, side, side)}
 
@@ -72,6 +53,15 @@ BOTH = {
 }
 SPECIAL_TOKENS = {"vocab_size": 100, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 RESNET = {"model_type": "resnet", "embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]}
+T5 = {"vocab_size": 100, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 1, "num_heads": 4}
+WAVE = {
+    **ENCODER,
+    "conv_dim": (16, 16),
+    "conv_stride": (5, 2),
+    "conv_kernel": (10, 3),
+    "num_conv_pos_embeddings": 8,
+    "num_conv_pos_embedding_groups": 2,
+}
 HIDDEN = ("last_hidden_state",)
 BOXES = ("logits", "pred_boxes")
 
@@ -87,11 +77,7 @@ ARCHITECTURES = {
             "decoder_start_token_id": 1,
         },
     ),
-    "t5": Architecture(
-        "T5ForConditionalGeneration",
-        translation,
-        {"vocab_size": 100, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 1, "num_heads": 4},
-    ),
+    "t5": Architecture("T5ForConditionalGeneration", translation, T5),
     "detr": Architecture(
         "DetrForObjectDetection",
         image(),
@@ -116,18 +102,7 @@ ARCHITECTURES = {
         {"vocab_size": 100, "hidden_size": 16, "state_size": 4, "num_hidden_layers": 1},
     ),
     "mixtral": Architecture("MixtralForCausalLM", text, {**DECODER, "num_local_experts": 4}),
-    "wav2vec2": Architecture(
-        "Wav2Vec2ForCTC",
-        lambda: {"input_values": torch.randn(2, 400)},
-        {
-            **ENCODER,
-            "conv_dim": (16, 16),
-            "conv_stride": (5, 2),
-            "conv_kernel": (10, 3),
-            "num_conv_pos_embeddings": 8,
-            "num_conv_pos_embedding_groups": 2,
-        },
-    ),
+    "wav2vec2": Architecture("Wav2Vec2ForCTC", waveform, WAVE),
     "gemma3": Architecture("Gemma3ForCausalLM", text, {**DECODER, "sliding_window": 4}),
     "swin": Architecture(
         "SwinForImageClassification",
@@ -171,11 +146,77 @@ ARCHITECTURES = {
             "use_auxiliary_head": False,
         },
     ),
+    # A narrower window leaves padding with no key to see, where the newer exporter changes the answer.
     "modernbert": Architecture(
-        "ModernBertModel", text, {**TEXT, "num_hidden_layers": 2, "local_attention": 4}, HIDDEN
+        "ModernBertModel", text, {**TEXT, "num_hidden_layers": 2, "local_attention": 8}, HIDDEN
     ),
     "phi3": Architecture("Phi3ForCausalLM", text, {**TEXT, "num_key_value_heads": 2}),
     "gptj": Architecture(
         "GPTJForCausalLM", text, {**SPECIAL_TOKENS, "n_embd": 32, "n_layer": 1, "n_head": 4, "rotary_dim": 4}
     ),
+    "conformer": Architecture(
+        "Wav2Vec2ConformerForCTC",
+        waveform,
+        {**WAVE, "vocab_size": 32, "conv_depthwise_kernel_size": 7, "max_source_positions": 64},
+    ),
+    "mobilevit": Architecture(
+        "MobileViTForSemanticSegmentation",
+        image(64),
+        {
+            "hidden_sizes": [8, 8, 8],
+            "neck_hidden_sizes": [16, 16, 16, 16, 16, 16, 32],
+            "num_attention_heads": 2,
+            "expand_ratio": 2.0,
+            "aspp_out_channels": 8,
+            "output_stride": 16,
+        },
+    ),
+    "qwen3-moe": Architecture(
+        "Qwen3MoeForCausalLM",
+        text,
+        {
+            **DECODER,
+            "num_experts": 4,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": 16,
+            "experts_implementation": "batched_mm",
+        },
+    ),
+    "deformable-detr": Architecture(
+        "DeformableDetrForObjectDetection",
+        image(),
+        {
+            **BOTH,
+            "num_queries": 6,
+            "decoder_layers": 2,
+            "num_feature_levels": 2,
+            "backbone_config": {**RESNET, "out_features": ["stage1", "stage2"]},
+        },
+        BOXES,
+    ),
+    "longt5": Architecture(
+        "LongT5ForConditionalGeneration",
+        translation,
+        {**T5, "local_radius": 3, "global_block_size": 4, "encoder_attention_type": "transient-global"},
+    ),
+    "recurrent-gemma": Architecture(
+        "RecurrentGemmaForCausalLM",
+        lambda: {"input_ids": tokens(4), "attention_mask": torch.ones(2, 4, dtype=torch.long)},
+        {**DECODER, "num_hidden_layers": 2, "lru_width": 32, "block_types": ["recurrent", "attention"]},
+    ),
+    "encodec": Architecture(
+        "EncodecModel",
+        lambda: {"input_values": torch.randn(2, 1, 96)},
+        {
+            "hidden_size": 8,
+            "num_filters": 4,
+            "upsampling_ratios": [4, 2],
+            "codebook_size": 16,
+            "sampling_rate": 800,
+            "target_bandwidths": [0.8],
+            "num_lstm_layers": 1,
+        },
+        ("audio_values",),
+    ),
+    "gemma2": Architecture("Gemma2ForCausalLM", text, {**DECODER, "attn_implementation": "eager"}),
 }

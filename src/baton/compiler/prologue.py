@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from baton import scalar
+from baton import ops, scalar
 from baton.base.dtype import float64, index, int64
 from baton.base.errors import ShapeError, UnsupportedError
 from baton.base.span import located
@@ -70,7 +70,8 @@ def _check_requirements(b: Builder, nodes: Iterable[Node], bound: set[scalar.Var
                 if requirement.condition not in checked:
                     checked.add(requirement.condition)
                     _require_bound(requirement.condition, bound, n)
-                    b.check(requirement.condition, f"{n.head.short_name}: {requirement.complaint}")  # type: ignore[attr-defined]
+                    culprit = "" if n.head is ops.provided else f"{n.head.short_name}: "  # type: ignore[attr-defined]
+                    b.check(requirement.condition, culprit + requirement.complaint)
             if isinstance(n.type, TensorType) and n.type not in checked:
                 checked.add(n.type)
                 _check_size(b, n, bound)

@@ -41,7 +41,7 @@ def hoist_reshapes(function: Function) -> Function:
 
 
 def _chain(old: Node, new: Node, readers: dict[Node, list[Node]]) -> list[Call]:
-    """From `new` back to a product by one matrix, through calls whose other operands are the same for each row."""
+    """From `new` back to a product by one matrix, through calls whose other operands serve every row."""
     chain: list[Call] = []
     while (
         isinstance(new, Call)

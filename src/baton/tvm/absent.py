@@ -49,7 +49,6 @@ ALTERNATIVES = {
     "contrib.pipeline_executor": "build each part with `relay.build`, and call them in turn",
     "contrib.relay_viz": "`print(mod)` shows the graph as text",
     "contrib.sparse": "Baton's tensors are dense",
-    "from_pytorch": "export the model with `torch.onnx.export`, and read it with `relay.frontend.from_onnx`",
     "rpc": "save the model with `export_library`, copy it, and open it with `tvm.runtime.load_module`",
     "micro": "Baton compiles for x86-64 and aarch64 processors, not for microcontrollers",
     "tvmc": "use the `baton` command, or `baton.compile`, in place of tvmc",

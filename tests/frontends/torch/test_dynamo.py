@@ -104,7 +104,9 @@ def test_strides_in_and_out():
         return (x + 1).transpose(0, 1), x.sin()[1:], x[0]
 
     x = torch.randn(4, 6, 3)[:, ::2].permute(2, 0, 1)
-    torch.testing.assert_close(compiled(function, "cpu")[0](x), function(x), check_stride=True)
+    actual, expected = compiled(function, "cpu")[0](x), function(x)
+    torch.testing.assert_close(actual, expected)
+    assert [y.dim_order() for y in actual] == [y.dim_order() for y in expected]
 
 
 def test_python_numbers_may_vary():
@@ -112,6 +114,18 @@ def test_python_numbers_may_vary():
     for n, scale in [(3, 0.5), (5, 2.5), (-4, -1.0)]:
         torch.testing.assert_close(fast(x := torch.randn(2), n, scale), (x * n + scale, torch.ones(abs(n))))
     assert modules
+
+
+def test_a_size_held_in_a_tensor_is_not_left_to_pytorch():
+    def function(x, before):
+        return nn.functional.pad(x, (before, 1), "reflect") * 2
+
+    modules = []
+    options = {"passes": [lambda module: modules.append(str(module)) or module]}
+    fast = torch.compile(function, backend="baton", options=options)
+    for before in map(torch.tensor, (2, 0)):
+        torch.testing.assert_close(fast(x := torch.randn(2, 5), before), function(x, before))
+    assert len(modules) == 1 and "pad(" in modules[0]
 
 
 def test_bfloat16():

@@ -10,6 +10,7 @@ from torch.export import Dim
 
 import baton
 from baton.frontends.torch.tensors import shared_tensor
+from benchmarks.attention import AttentionCounter
 
 
 class Calling(nn.Module):
@@ -80,13 +81,62 @@ def test_arithmetic_on_extents():
         model(torch.randn(9, 3), torch.randn(10))
 
 
-def test_what_the_trace_assumed_of_an_extent_is_checked():
-    model = baton.compile(
-        export(lambda x: x + 1 if x.shape[0] % 3 else x, torch.ones(4), dynamic=({0: Dim.AUTO},))
-    )
+def saved(program, folder):
+    torch.export.save(program, folder / "model.pt2")
+    return folder / "model.pt2"
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_what_the_trace_assumed_of_an_extent_is_checked(from_file, tmp_path):
+    program = export(lambda x: x + 1 if x.shape[0] % 3 else x, torch.ones(4), dynamic=({0: Dim.AUTO},))
+    model = baton.compile(saved(program, tmp_path) if from_file else program)
     assert model(torch.ones(5)).tolist() == [2] * 5
     with pytest.raises(baton.InputError, match="exported"):
         model(torch.ones(6))
+
+
+def test_a_file_without_examples_keeps_its_assumptions(tmp_path):
+    class Longest(nn.Module):
+        def forward(self, pair, *, x):
+            return x + 1 if max(len(pair["b"][0]), 3) > int(x.shape[0] * 1.5) else x
+
+    program = torch.export.export(
+        Longest(),
+        ({"a": torch.ones(2), "b": [torch.ones(9)]},),
+        {"x": torch.ones(4)},
+        dynamic_shapes={"pair": {"a": None, "b": [{0: Dim.AUTO}]}, "x": {0: Dim.AUTO}},
+    )
+    program.example_inputs = None
+    model = baton.compile(saved(program, tmp_path), "reference")
+    assert model(torch.ones(2), torch.ones(9), torch.ones(4)).tolist() == [2] * 4
+    with pytest.raises(baton.InputError):
+        model(torch.ones(2), torch.ones(9), torch.ones(6))
+
+
+def test_dimensions_keep_their_names_and_derived_ones_survive_a_file(tmp_path):
+    dynamic = ({0: 2 * Dim("half"), 1: Dim("width")},)
+    program = export(lambda x: x.reshape(2, -1), torch.ones(6, 4), dynamic=dynamic)
+    assert baton.compile(program, "reference").inputs[0].shape[1] == "width"
+    assert baton.compile(saved(program, tmp_path), "reference")(torch.ones(10, 3)).shape == (2, 15)
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_attention_over_a_cache_is_one_kernel_though_its_lengths_were_exported_apart(from_file, tmp_path):
+    def function(x, keys, values, mask):
+        keys, values = torch.cat([keys, x], 1), torch.cat([values, x], 1)
+        return F.scaled_dot_product_attention(x, keys, values, mask).transpose(0, 1)
+
+    def inputs(new, old):
+        mask = torch.arange(new)[:, None] > 0  # The first query sees no key.
+        return torch.randn(2, new, 4), torch.randn(2, old, 4), torch.randn(2, old, 4), mask
+
+    program = export(function, *inputs(3, 5), dynamic=(*[{1: Dim.AUTO}] * 3, {0: Dim.AUTO}))
+    model = baton.compile(
+        saved(program, tmp_path) if from_file else program, observer=(counter := AttentionCounter())
+    )
+    assert counter.fused == 1
+    for sizes in [(1, 7), (4, 0)]:
+        assert_agrees(model, function, *inputs(*sizes))
 
 
 def test_extents_that_depend_on_data():

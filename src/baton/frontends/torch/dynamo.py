@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import fx
@@ -51,7 +52,11 @@ def compile_graph(module: fx.GraphModule, examples: Sequence[Any], compiler: Com
         return _CompiledGraph(functional, weights, compiler)
 
     lower = aot_autograd(fw_compiler=compile_functional, decompositions=decompositions())
-    with _override_composite_implicit_decomp(dict.fromkeys(kept_composites(), _special_op_to_preserve_cia)):
+    with (
+        _override_composite_implicit_decomp(dict.fromkeys(kept_composites(), _special_op_to_preserve_cia)),
+        # Otherwise a call that takes a size from a tensor cannot be traced, and PyTorch runs it eagerly.
+        mock.patch.object(context.fake_mode, "allow_scalar_outputs", True),
+    ):
         run = lower(module, examples)
     outputs = [x.meta.get("example_value") if x else None for x in module.graph.output_node().args[0]]
     differentiable = [getattr(x, "requires_grad", False) for x in outputs]

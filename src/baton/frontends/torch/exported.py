@@ -6,24 +6,24 @@ import functools
 import os
 import warnings
 import zipfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from baton import scalar
 from baton.base.errors import FormatError, UnsupportedError
+from baton.frontends.torch.assumptions import Assumptions
 from baton.frontends.torch.converters.recurrent import has_projections
 from baton.frontends.torch.decompositions import decompositions
 from baton.frontends.torch.importer import Importer, calls_in, converter_of
 from baton.frontends.torch.inputs import declare_inputs
 from baton.frontends.torch.operation import Converter
-from baton.frontends.torch.symbols import Symbolic, Symbols
+from baton.frontends.torch.reloaded import mended
+from baton.frontends.torch.symbols import Symbolic
 from baton.frontends.torch.tensors import constant_of
-from baton.graph import Module, Var
-from baton.scalar import Expr
+from baton.graph import Module
 
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
@@ -57,7 +57,7 @@ def decomposed(program: ExportedProgram, custom: Mapping[str, Converter] | None 
         table[torch.ops.aten.lstm.input] = torch.export.default_decompositions()[torch.ops.aten.lstm.input]
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # About PyTorch's own code.
-            return program.run_decompositions(table)
+            return mended(program).run_decompositions(table)
     except Exception as cause:
         raise UnsupportedError(f"PyTorch cannot decompose the program: {first_line(cause)}") from cause
 
@@ -81,13 +81,14 @@ def module_of(
 ) -> Module:
     """`program` is decomposed. The weights that are `unfrozen` are further inputs."""
     signature, importer = program.graph_signature, Importer(program.graph_module, custom)
+    assumptions = Assumptions(program)
     traced = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
     given = {
         spec.arg.name: value
         for spec, value in zip(signature.input_specs, traced, strict=True)
         if spec.kind is InputKind.USER_INPUT and isinstance(value, torch.Tensor | Symbolic)
     }
-    inputs, weights = declare_inputs(given, shapes), weights_of(program)
+    inputs, weights = declare_inputs(given, shapes, assumptions.names), weights_of(program)
     variables = declare_inputs({name: weights[name] for name in unfrozen})
     values = {name: variables.get(name) or constant_of(x) for name, x in weights.items()}
     args = [
@@ -96,7 +97,10 @@ def module_of(
     ]
     params = [*inputs.values(), *variables.values()]
     return importer.module(
-        params, args, _outputs_of(program), functools.partial(_assumptions, program, inputs, importer.symbols)
+        params,
+        args,
+        _outputs_of(program),
+        functools.partial(assumptions.conditions, inputs, importer.symbols),
     )
 
 
@@ -113,36 +117,3 @@ def _outputs_of(program: ExportedProgram) -> dict[str, int]:
     own = [i for i, x in specs if x.kind is OutputKind.USER_OUTPUT and getattr(x.arg, "value", 0) is not None]
     updates = {f"updated_{x.target}": i for i, x in specs if x.kind is OutputKind.USER_INPUT_MUTATION}
     return {**{f"output_{number}": i for number, i in enumerate(own)}, **updates}
-
-
-def _assumptions(
-    program: ExportedProgram, inputs: Mapping[str, Var], symbols: Symbols
-) -> Iterator[tuple[Expr, str]]:
-    """What must hold of the inputs' extents for the trace to be the right one."""
-    yield from _ranges(program, inputs)
-    traced = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
-    sizes = [n for x in traced if isinstance(x, torch.Tensor) for n in x.shape if isinstance(n, torch.SymInt)]
-    for guard in sizes[0].node.shape_env.guards if sizes else ():
-        test = sizes[0].node.shape_env.replace(guard.expr)
-        # PyTorch asks whether extents are 1 only to choose strides and broadcasts, and Baton needs neither.
-        is_about_one = test.is_Relational and test.rel_op == "!=" and test.rhs in (0, 1)
-        if not is_about_one and symbols.has_extents(test):
-            yield symbols.formula(test), f"the program was exported on the assumption {test}"
-
-
-def _ranges(program: ExportedProgram, inputs: Mapping[str, Var]) -> Iterator[tuple[Expr, str]]:
-    """The trace holds only within the ranges of its dimensions. As in PyTorch, 0 and 1 pass for 2."""
-    for node in program.graph.find_nodes(op="placeholder"):
-        if node.name in inputs and isinstance(value := node.meta["val"], torch.Tensor):
-            for axis, (size, extent) in enumerate(zip(value.shape, inputs[node.name].shape, strict=True)):
-                if isinstance(size, torch.SymInt) and (
-                    bounds := program.range_constraints.get(size.node.expr)
-                ):
-                    rule, n = (
-                        f"the program was exported for axis {axis} of {node.name!r}",
-                        scalar.as_expr(extent),
-                    )
-                    if bounds.lower > 2:
-                        yield n >= int(bounds.lower), f"{rule} to be at least {bounds.lower}"
-                    if bounds.upper < scalar.LARGEST_EXTENT:
-                        yield n <= int(bounds.upper), f"{rule} to be at most {bounds.upper}"

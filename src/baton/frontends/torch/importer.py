@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.utils._pytree import tree_leaves
 
 from baton import graph, ops, scalar
 from baton.base.dtype import bool_, float64, int64
@@ -143,7 +144,7 @@ class Importer:
             try:
                 with located(span), blaming("the PyTorch importer"):
                     if node.op == "output":
-                        results = [self._result(x, values) for x in node.args[0]]
+                        results = [self._result(x, values) for x in tree_leaves(node.args[0])]
                     elif node.target is torch.ops.aten._assert_scalar.default:
                         checks.append((self._condition(node.args[0]), node.args[1], span))
                     elif node.op == "placeholder":

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import onnx
 import torch
 from torch.export import Dim, ExportedProgram
 
 from baton import graph
 from baton.base.dtype import Array
 from baton.base.errors import ShapeError, UnsupportedError
+from baton.frontends.onnx import import_model
 from baton.frontends.torch.exported import decomposed, first_line, module_of, weights_of
 from baton.frontends.torch.operation import Converter
 from baton.frontends.torch.tensors import array_of
@@ -31,7 +34,13 @@ def import_script(
     script: Any, inputs: Mapping[str, Type], custom: Mapping[str, Converter], separator: str
 ) -> tuple[Module, dict[str, Array]]:
     """And its weights, which are parameters after `inputs`. `separator` joins the parts of their names."""
-    program = decomposed(_exported(script, list(inputs.values())), custom)
+    try:
+        exported = _exported(script, list(inputs.values()))
+    except UnsupportedError:
+        if custom or not _has(script, "prim::Loop") or (model := _as_onnx(script, inputs)) is None:
+            raise
+        return import_model(model), {}
+    program = decomposed(exported, custom)
     stored = script.state_dict() if isinstance(script, torch.jit.ScriptModule) else {}
     names = {
         _identity(x): name.replace(".", separator) for name, x in stored.items() if x.is_floating_point()
@@ -60,7 +69,7 @@ def _identity(x: torch.Tensor) -> object:
 
 
 def _exported(script: Any, inputs: Sequence[Type]) -> ExportedProgram:
-    method = script.forward if isinstance(script, torch.jit.ScriptModule) else script
+    method = _method_of(script)
     formals = [x for x in method.schema.arguments if x.name != "self" or method is script]
     if not sum(not x.has_default_value() for x in formals) <= len(inputs) <= len(formals):
         raise ShapeError(
@@ -76,7 +85,7 @@ def _exported(script: Any, inputs: Sequence[Type]) -> ExportedProgram:
         try:
             from torch._export.converter import TS2EPConverter
 
-            if any(node.kind() == "prim::If" for node in _nodes(method.inlined_graph)):
+            if _has(script, "prim::If"):
                 return TS2EPConverter(script, examples).convert()
         except Exception:  # The first failure says more.
             pass
@@ -84,12 +93,37 @@ def _exported(script: Any, inputs: Sequence[Type]) -> ExportedProgram:
     raise UnsupportedError(f"PyTorch cannot export this TorchScript: {first_line(reason)}") from failure
 
 
-def _nodes(block: Any) -> Iterator[Any]:
-    blocks = [block]
+def _as_onnx(script: Any, inputs: Mapping[str, Type]) -> onnx.ModelProto | None:
+    """Only PyTorch's older ONNX exporter keeps a loop whose length depends on data."""
+    tensors = {name: t for name, t in inputs.items() if isinstance(t, TensorType)}
+    if len(tensors) < len(inputs):
+        return None
+    axes = {
+        name: {axis: f"{name}_{axis}" for axis, n in enumerate(t.shape) if not isinstance(n, int)}
+        for name, t in tensors.items()
+    }
+    file: Any = io.BytesIO()
+    examples = tuple(map(_example, tensors.values()))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(script, examples, file, input_names=[*inputs], dynamic_axes=axes, dynamo=False)
+    except Exception:  # The failure of `torch.export` says more.
+        return None
+    return onnx.load_from_string(file.getvalue())
+
+
+def _method_of(script: Any) -> Any:
+    return script.forward if isinstance(script, torch.jit.ScriptModule) else script
+
+
+def _has(script: Any, kind: str) -> bool:
+    blocks = [_method_of(script).inlined_graph]
     for each in blocks:
         for node in each.nodes():
+            if node.kind() == kind:
+                return True
             blocks += node.blocks()
-            yield node
+    return False
 
 
 def _example(t: Type) -> Any:
@@ -102,7 +136,7 @@ def _example(t: Type) -> Any:
 def _dynamic_axes(t: Type) -> Any:
     if not isinstance(t, TensorType):
         return tuple(map(_dynamic_axes, t.parts))
-    return [None if isinstance(n, int) else Dim.AUTO for n in t.shape]
+    return [Dim.STATIC if isinstance(n, int) else Dim.AUTO for n in t.shape]
 
 
 class _Running(torch.nn.Module):

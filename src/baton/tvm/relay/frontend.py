@@ -11,6 +11,7 @@ from baton import graph
 from baton.base.errors import UnsupportedError, did_you_mean
 from baton.base.span import here
 from baton.frontends.relay.passes.from_core import respell_as_relay
+from baton.graph.expr import substitute
 from baton.graph.types import forgetting, symbols_in
 from baton.tvm.error import OpNotImplemented, TVMTypeError, TVMValueError, raised_as
 from baton.tvm.ir.base import face_of, unwrapped
@@ -130,9 +131,18 @@ def _described_type(info: Any, dtype: str) -> graph.Type:
 
 
 def _as_converter(convert: Callable[..., Any]) -> Callable[..., Any]:
+    from torch.utils._pytree import tree_leaves, tree_map_only
+
     def converter(_: object, *args: Any) -> Any:
         dtypes = [x.dtype.name if isinstance(x, graph.Node) else None for x in args]
-        result = unwrapped(convert(face_of(args), dtypes))
+        # What Relay's functions build has no type until it is inferred, as the body of a function.
+        params = {
+            x: graph.Var("operand", type=x.type) for x in tree_leaves(args) if isinstance(x, graph.Node)
+        }
+        operands = tree_map_only(graph.Node, params.__getitem__, args)
+        function = graph.Function(tuple(params.values()), unwrapped(convert(face_of(operands), dtypes)))
+        function = typed(graph.Module({"main": function})).main
+        result = substitute(function.body, dict(zip(function.params, params, strict=True)))
         return graph.items(result) if isinstance(getattr(result, "type", None), graph.TupleType) else result
 
     return converter

@@ -94,9 +94,9 @@ def attention(
         if mask.dtype is bool_
         else as_dtype(mask, scores.dtype)
     )
-    mixed = ops.matmul(ops.softmax(ops.add(scores, bias), axis=-1), value)
-    # A query that may see no key gives zeros.
-    return ops.where(ops.equal(ops.reduce_max(bias, axes=(-1,), keepdims=True), -math.inf), 0, mixed)
+    # A query that may see no key gives zeros. Before the product, that is part of the fused kernel.
+    sees_nothing = ops.equal(ops.reduce_max(bias, axes=(-1,), keepdims=True), -math.inf)
+    return ops.matmul(ops.where(sees_nothing, 0, ops.softmax(ops.add(scores, bias), axis=-1)), value)
 
 
 def _with_heads(x: Node, heads: Extent) -> Node:
