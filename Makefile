@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench bench-relay bench-nms bench-tuning conformance architectures minilm
+.PHONY: demo test lint bench bench-relay bench-nms bench-matmul bench-tuning conformance architectures minilm
 
 demo: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.demo
@@ -24,6 +24,9 @@ bench-nms: .venv/dev.stamp
 
 bench-tuning: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.tuning $(BENCH_FLAGS)
+
+bench-matmul: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.matmul $(BENCH_FLAGS)
 
 bench-relay: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.relay $(BENCH_FLAGS)

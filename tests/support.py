@@ -2,7 +2,6 @@
 
 import contextlib
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from baton.graph.samples import draw, type_of_operand
 from baton.graph.types import symbols_in
 from baton.runtime import jit
 from baton.runtime.machine import Machine
+from benchmarks.pages import run_page as run_page
 
 # Relative to the largest finite value expected. docs/semantics.md states the same figures.
 TOLERANCE = {"float64": 1e-10, "float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
@@ -137,15 +137,3 @@ def runnable_targets():
     """This host, and each narrower x86-64 CPU whose code it can run."""
     named = ["llvm -mcpu=haswell", "llvm -mcpu=x86-64"] if jit.host_triple().startswith("x86") else []
     return ["cpu", *(name for name in named if CpuTarget.parse(name, 1).features <= jit.host_features())]
-
-
-def run_page(name):
-    """Run the Python in a page of the manual, and give the names that it defines."""
-    path = Path(__file__).parents[1] / "docs" / name
-    is_code = False
-    lines = []
-    for line in path.read_text("utf-8").splitlines():
-        is_code = line == "```python" if line.startswith("```") else is_code
-        lines.append(line if is_code and not line.startswith("```") else "")
-    exec(compile("\n".join(lines), path, "exec"), names := {"__name__": "manual"})
-    return names

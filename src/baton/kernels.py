@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
-from baton.base.errors import FormatError
+from baton.backends.cpu.target import CpuTarget
+from baton.base.errors import FormatError, ShapeError
+from baton.base.span import here
 from baton.compiler.compiled_kernel import CompiledKernel, kernels_of
-from baton.compiler.kernel import compile_kernel as compile
+from baton.compiler.kernel import compile_kernel
+from baton.graph import Node
 from baton.loops import Kernel
 from baton.loops.schedule import Schedule
+from baton.ops.kernel_calls import operator_of
 from baton.runtime import archive
+from baton.runtime.model import thread_count
 from baton.scalar import Var, ceildiv, maximum, minimum, select
 from baton.tensor import Tensor, compute, lower, max_over, min_over, placeholder, sum_over
 
@@ -28,10 +34,27 @@ __all__ = [
     "maximum",
     "min_over",
     "minimum",
+    "operator",
     "placeholder",
     "select",
     "sum_over",
+    "target",
 ]
+
+
+def compile(
+    kernel: Kernel | Schedule, target: CpuTarget | str | None = None, threads: int | None = None
+) -> CompiledKernel:
+    """The kernel is verified first, races included, and each index not proved in bounds is checked."""
+    return compile_kernel(_kernel_of(kernel), target, threads)
+
+
+def operator(kernel: Kernel | Schedule) -> Callable[..., Node]:
+    """It takes a graph value for each buffer that the kernel only reads, and gives those that it writes.
+
+    If the kernel lists variables among its parameters, `values=` gives them.
+    """
+    return operator_of(_kernel_of(kernel))
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> CompiledKernel:
@@ -39,3 +62,16 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> CompiledKe
     if (program := archive.read(path)).routines:
         raise FormatError(f"{path} holds a model, not a kernel", hint="open it with `baton.load`")
     return kernels_of(program, threads)[0]
+
+
+def target(name: str = "cpu") -> CpuTarget:
+    """What a schedule may be shaped for: `.lanes(dtype)` of a vector, vector `.registers`, `.l2_bytes`."""
+    return CpuTarget.parse(name, thread_count(None))
+
+
+def _kernel_of(given: Kernel | Schedule) -> Kernel:
+    if not isinstance(given, Kernel | Schedule):
+        raise ShapeError(
+            f"expected a kernel or a schedule, not {given!r}", span=here(), hint="`lower` gives a kernel"
+        )
+    return given.kernel if isinstance(given, Schedule) else given

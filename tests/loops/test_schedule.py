@@ -10,6 +10,7 @@ from baton import loops, scalar
 from baton.base.dtype import int32
 from baton.base.errors import ScheduleError
 from baton.loops import Builder, Kernel
+from baton.loops.parser import parse
 from baton.loops.schedule import Schedule
 from baton.scalar import Buffer, Var
 from baton.tensor import compute, lower, max_over, placeholder, sum_over
@@ -428,3 +429,35 @@ def test_rfactor_needs_a_reduction_loop_and_an_axis():
     i, _, r = s.loops(c)
     assert_refused(s, "i is not a loop of a plain reduction", s.rfactor, i)
     assert_refused(s, "no axis 3", s.rfactor, r, 3)
+
+
+@pytest.mark.parametrize(("before", "after"), [("z[i] = y[i]", "pass"), ("pass", "z[i] = y[3 - i]")])
+def test_totals_that_are_read_early_must_start_early(before, after):
+    kernel = parse(f"""def f(x: i32[4, 3], y: i32[4], z: i32[4]):
+    for i in range(4):
+        y[i] = int32(0)
+    for i in range(4):
+        {before}
+        for k in range(3):
+            y[i] += x[i, k]
+        {after}""")
+    s = Schedule(kernel)
+    assert_refused(s, "may be read before", s.initialize_at, kernel.params[1])
+
+
+@pytest.mark.parametrize("row", [0, 1])
+def test_a_stage_may_pass_writes_to_other_elements_than_it_reads(row):
+    kernel = parse(f"""def f(x: i32[4], y: i32[2, 4]):
+    t = allocate(i32[4])
+    for a in range(4):
+        y[0, a] = x[a]
+    for b in range(4):
+        t[b] = y[0, 3 - b]
+    for c in range(4):
+        y[{row}, c] = t[c]""")
+    s, (t,) = Schedule(kernel), loops.ir.allocated(kernel.body)
+    if row == 0:
+        assert_refused(s, "overwritten afterwards", s.inline, t)
+    else:
+        s.inline(t)
+        assert_computes(s, lambda x: [x, x[::-1]])

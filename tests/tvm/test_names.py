@@ -22,6 +22,8 @@ _REGISTRARS = """register get OpPattern OpStrategy register_pattern register_sta
     register_strategy register_gradient register_shape_func"""
 _WORKLOADS = "mlp resnet mobilenet vgg squeezenet inception_v3 densenet dcgan dqn lstm"
 _ARRAYS = "array empty NDArray"
+_SCALARS = """sum min max exp sqrt abs power fmod popcount nearbyint div truncdiv truncmod floordiv floormod
+    indexdiv indexmod if_then_else all any min_value max_value"""
 _RANKED = """conv{}d conv{}d_transpose max_pool{}d avg_pool{}d global_max_pool{}d global_avg_pool{}d
     adaptive_max_pool{}d adaptive_avg_pool{}d """
 
@@ -105,6 +107,27 @@ MODULES = {
     "relay.random": "threefry_key threefry_split threefry_generate uniform normal multinomial",
     "relay.vision": """multibox_prior multibox_transform_loc get_valid_counts non_max_suppression
         all_class_non_max_suppression regular_non_max_suppression roi_align roi_pool proposal yolo_reorg""",
+    "te": f"""{_SCALARS} var size_var const placeholder compute reduce_axis comm_reducer thread_axis gradient
+        scan extern create_schedule create_prim_func decl_tensor_intrin hybrid.script tag_scope""",
+    "tir": f"""{_SCALARS} const Var IntImm FloatImm Cast Select call_packed call_extern call_pure_extern
+        decl_buffer ir_builder.create Schedule ScheduleError stmt_functor.substitute""",
+    "arith": "Analyzer",
+    "hybrid": "script",
+    "ir_builder": "create",
+    "topi": """identity elemwise_sum flip shape tensordot matmul full generic.schedule_injective
+        x86.schedule_dense cuda.schedule_reduce generic.schedule_multibox_prior utils.get_const_tuple
+        util.get_const_tuple cuda.ssd.multibox_prior""",
+    "topi.nn": """relu softmax log_softmax flatten dense batch_matmul conv2d conv2d_nchw conv2d_nhwc
+        depthwise_conv2d_nchw pad pool2d global_pool utils.get_pad_tuple""",
+    "topi.vision": """get_valid_counts non_max_suppression all_class_non_max_suppression reorg
+        ssd.multibox_prior ssd.multibox_transform_loc ssd.multibox_detection rcnn.roi_pool_nchw
+        rcnn.roi_align_nchw""",
+    "relax": """Var TensorStructInfo BlockBuilder VirtualMachine build const Tuple op.add op.matmul op.nn.relu
+        transform.LegalizeOps""",
+    "script": """ir_module ir.ir_module relax.function relax.Tensor relax.dataflow relax.output
+        relax.call_tir""",
+    "script.tir": """prim_func Buffer handle match_buffer int32 float32 func_attr alloc_buffer grid serial
+        parallel vectorized unroll thread_binding block axis.spatial axis.reduce axis.remap init""",
 }
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from baton import tvm
+from tests.support import run_page
 
 PROGRAMS = Path(__file__).parent / "programs"
 ROOT = Path(__file__).parents[2]
@@ -126,6 +127,6 @@ def test_the_example_trains_its_network():
 
 
 def test_the_example_in_the_docs_runs():
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "from-tvm.md").read_text(), re.DOTALL)
-    exec(code, names := {})
+    names = run_page("from-tvm.md")
     assert names["probabilities"].sum() == pytest.approx(1)
+    assert names["result"].numpy() == pytest.approx(np.e + 1)

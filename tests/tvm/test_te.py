@@ -227,6 +227,14 @@ def test_offsets_and_strides_are_bound_from_the_arguments():
         assert part in str(refusal.value)
 
 
+def test_what_is_left_out_of_the_arguments_is_named_as_it_prints():
+    A, B, (u, v) = te.placeholder((4,), name="A"), te.placeholder((4,), name="B"), map(te.var, "uu")
+    with pytest.raises(tvm.TVMError) as refusal:
+        built([A, te.compute((4,), lambda i: A[u] + B[v])])
+    assert refusal.value.hint == "add B, u, u_1 to the arguments of default_function"
+    assert "u_1 is in an index of B: f32[4]" in refusal.value.notes
+
+
 def test_auto_broadcast_binds_an_extent_of_one():
     A = te.placeholder((te.var("n"),))
     B = te.compute((te.var("m"),), lambda i: A[i] + 1)

@@ -7,9 +7,9 @@ import random
 import numpy as np
 import pytest
 
-from baton import loops, tvm
+from baton import BatonWarning, loops, tvm
 from baton.loops import ir
-from baton.tvm import te, tir
+from baton.tvm import te, tir, topi
 from tests.loops.test_random_schedules import backwards
 from tests.tvm.test_te import argmax_of, close, normal, run
 
@@ -120,6 +120,7 @@ def test_the_stages_of_a_scan_are_scheduled():
         (lambda s, C, D: s[C].split(D.op.axis[0], 2), "not an axis of"),
         (lambda s, C, D: [s[C].split(C.op.axis[0], 2) for _ in "ab"], "already been split"),
         (lambda s, C, D: s[C].fuse(C.op.axis[0], C.op.reduce_axis[0]), "not adjacent"),
+        (lambda s, C, D: s.rfactor(C, s[C].fuse(C.op.axis[1], C.op.reduce_axis[0])), "over the elements"),
         (lambda s, C, D: s[D].compute_at(s[C], C.op.axis[0]), "compute_at"),
         (lambda s, C, D: s[C].tensorize(C.op.axis[0], None), "tensorize"),
     ],
@@ -132,6 +133,58 @@ def test_an_illegal_schedule_is_refused_at_its_line(misuse, reason):
         misuse(s, C, D)
         tvm.lower(s, [A, B, D])
     assert refusal.value.span.line == misuse.__code__.co_firstlineno
+
+
+@pytest.mark.parametrize(
+    "move", [lambda b, c: b.compute_inline(), lambda b, c: b.compute_at(c, c.op.axis[0])]
+)
+def test_a_moved_stage_that_is_an_argument_is_still_stored_whole(move):
+    A = te.placeholder((6,), name="A")
+    B = te.compute((6,), lambda i: A[i] + 1, name="B")
+    C = te.compute((3,), lambda i: B[2 * i] * 2, name="C")
+    s, a = te.create_schedule(C.op), normal(6)
+    move(s[B], s[C])
+    with pytest.warns(BatonWarning, match="B is among the arguments"):
+        _, b, c = run(tvm.build(s, [A, B, C]), a, normal(6), normal(3))
+    close(b, a + 1)
+    close(c, b[::2] * 2)
+    assert "B" not in {name for name, shape in temporaries(tvm.lower(s, [A, C])).items() if shape == (6,)}
+
+
+@pytest.mark.parametrize("by_tags", [False, True])
+def test_injective_stages_are_inlined_on_request(by_tags):
+    A, B, C = matmul(4, 4, 4)
+    with te.tag_scope(tag=topi.tag.ELEMWISE):
+        D = te.compute(C.shape, lambda i, j: C[i, j] + 1, name="D")
+    E, seen = topi.nn.relu(D), []
+    s, a = te.create_schedule(E.op), normal(4, 4)
+    if by_tags:
+        topi.utils.traverse_inline(s, E.op, seen.append)
+        assert seen == [C.op, D.op, E.op] and (C.op.tag, D.op.tag) == ("", "elemwise")
+    else:
+        te.schedule.AutoInlineInjective(s)
+    assert list(temporaries(tvm.lower(s, [A, B, E]))) == ["C"]
+    close(run(tvm.build(s, [A, B, E]), a, a, a)[2], np.maximum(a @ a + 1, 0))
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_reduction_is_decomposed_after_its_reader_has_joined_it(fused):
+    A, B, C = matmul(6, 8, 5)
+    D = te.compute(C.shape, lambda i, j: te.max(C[i, j], 0), name="D")
+    sch = tir.Schedule(te.create_prim_func([A, B, D]))
+    product, relu = sch.get_child_blocks(sch.get_block("root"))
+    i, j, k = sch.get_loops(product)
+    j0, j1 = sch.split(j, [None, 4])
+    sch.reorder(j0, k, j1)
+    sch.reverse_compute_at(relu, j0)
+    assert sch.get_child_blocks(j0) == [product, relu] and sch.get_child_blocks(k) == [product]
+    if fused:
+        sch.fuse(i, j0)
+    sch.decompose_reduction(product, k)
+    assert temporaries(sch.mod) == {"C": (1, 4)}
+    assert all(f'T.block("{name}")' in sch.mod.script() for name in ("C_init", "C_update", "D"))
+    a, b = normal(6, 5), normal(5, 8)
+    close(run(tvm.build(sch.mod), a, b, normal(6, 8))[2], np.maximum(a @ b, 0))
 
 
 def test_tir_schedule_tiles_a_matmul_with_its_epilogue():
@@ -215,9 +268,7 @@ def random_te_step(rng, s, name):
 
 
 def random_tir_step(rng, sch, name):
-    blocks = [
-        b for b in ["P", "C", "D", "E", "C_rf", "C_local", "P_local", "C_init"] if b in sch.mod["main"].blocks
-    ]
+    blocks = sch.get_child_blocks("root")
     own, other = sch.get_loops(block := rng.choice(blocks)), sch.get_loops(rng.choice(blocks))
     loop = rng.choice(own or [None])
     match name:
@@ -242,7 +293,8 @@ def random_tir_step(rng, sch, name):
             getattr(sch, name)(loop)
 
 
-SHARED = "split split fuse reorder compute_at compute_inline cache_read cache_write rfactor parallel vectorize unroll"
+SHARED = """split split fuse reorder compute_at compute_inline cache_read cache_write rfactor parallel
+    vectorize unroll"""
 
 
 def scheduled_by_te(rng, args, names):

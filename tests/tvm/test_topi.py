@@ -105,6 +105,26 @@ CASES = {
         [IMAGE, DEPTHWISE],
         by_torch(F.conv2d, IMAGE, DEPTHWISE.reshape(4, 1, 3, 3), padding=2, dilation=2, groups=2),
     ),
+    "depthwise_nhwc": (
+        lambda x, w: topi.nn.depthwise_conv2d_nhwc(x, w, 1, "VALID", 1),
+        [IMAGE.transpose(0, 2, 3, 1), DEPTHWISE.transpose(2, 3, 0, 1)],
+        by_torch(F.conv2d, IMAGE, DEPTHWISE.reshape(4, 1, 3, 3), groups=2).transpose(0, 2, 3, 1),
+    ),
+    "conv1d": (
+        lambda x, w: topi.nn.conv1d(x, w, 1, "SAME"),
+        [IMAGE[:, :, 0], FILTERS[:, :, 0]],
+        by_torch(F.conv1d, IMAGE[:, :, 0], FILTERS[:, :, 0], padding=1),
+    ),
+    "conv3d": (
+        lambda x, w: topi.nn.conv3d_ncdhw(x, w, 2, (0, 1, 1), 1, 1),
+        [IMAGE[:, :, None], FILTERS[:, :, None]],
+        CONVOLVED[:, :, None],
+    ),
+    "conv2d_transpose": (
+        lambda x, w: topi.nn.conv2d_transpose_nchw(x, w, (2, 2), 1, "float32", (1, 0)),
+        [CONVOLVED, FILTERS],
+        by_torch(F.conv_transpose2d, CONVOLVED, FILTERS, stride=2, padding=1, output_padding=(1, 0)),
+    ),
     "pool2d": (
         lambda x: topi.nn.pool2d(x, (3, 3), (2, 2), (1, 1), (1, 1, 1, 1), "avg"),
         [IMAGE],

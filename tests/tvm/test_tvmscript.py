@@ -220,3 +220,60 @@ def test_a_name_that_is_not_an_output_ends_with_its_dataflow_block():
             with R.dataflow():
                 y = x + x
             return y  # noqa: RET504
+
+
+@T.macro
+def put(buffer, position, value):
+    buffer[position] = value
+
+
+def test_views_allocations_and_macros():
+    @T.prim_func
+    def transpose(A: T.Buffer((2, 3), "float32"), B: T.Buffer((3, 2), "float32")):
+        flat = T.Buffer((6,), data=A.data)
+        storage = T.allocate([6], "float32", "global")
+        turned = T.decl_buffer((3, 2), "float32", data=storage)
+        count = T.meta_var(6)
+        with T.attr(0, "pragma_unroll_explicit", 1):
+            for i in range(count):
+                turned[i % 3, i // 3] = flat[i]
+        for i, j in T.grid(3, 2):
+            put(B, (i, j), storage[i * 2 + j])
+
+    a = RANDOM.random((2, 3), "float32")
+    np.testing.assert_equal(run(read_back(transpose), a, np.zeros((3, 2), "float32")), a.T)
+
+
+@pytest.mark.parametrize(
+    ("shape", "statement", "complaint"),
+    [
+        ("(2, 3)", "B[0] = V[0, at]", "axis 1 of V is 3"),
+        ("(2, 3)", "V[0, at] = 1", "axis 1 of V is 3"),
+        ("(2, 4)", "B[0] = V[0, 0]", "cannot have the shape"),
+    ],
+)
+def test_a_view_has_bounds_of_its_own(shape, statement, complaint):
+    text = f"""
+    @T.prim_func
+    def f(at: T.int32, B: T.Buffer((6,))):
+        V = T.Buffer({shape}, data=B.data)
+        {statement}"""
+    with pytest.raises(tvm.TVMError, match=complaint):
+        run(from_source(text), 3, np.zeros(6, "float32"))
+
+
+def test_relax_calls_a_registered_function_and_names_legalized_blocks():
+    @tvm.register_func("test.running_sums", override=True)
+    def running_sums(x, out):
+        out.copyfrom(x.numpy().cumsum(0))
+
+    @I.ir_module
+    class Module:
+        @R.function
+        def main(x: R.Tensor((3, 3), "float32")):
+            return R.call_dps_packed("test.running_sums", (R.matmul(x, x),), R.Tensor((3, 3), "float32"))
+
+    sch, x = tir.Schedule(relax.transform.LegalizeOps()(Module)), RANDOM.random((3, 3), "float32")
+    sch.parallel(sch.get_loops(sch.get_block("matmul", func_name="matmul"))[0])
+    machine = relax.VirtualMachine(relax.build(sch.mod, "llvm"), tvm.cpu())
+    np.testing.assert_allclose(machine["main"](tvm.nd.array(x)).numpy(), (x @ x).cumsum(0), rtol=1e-5)

@@ -87,12 +87,12 @@ _BY_NAME = {dtype.name: dtype for dtype in ELEMENT_TYPES}
 _BY_NUMPY = {dtype.numpy: dtype for dtype in ELEMENT_TYPES}
 
 
-def dtype_of(description: DType | str | np.dtype[Any]) -> DType:
+def dtype_of(description: DType | str | np.dtype[Any] | type[np.generic]) -> DType:
     """The element type with this name, or that NumPy's dtype stands for."""
     if isinstance(description, DType):
         return description
-    if isinstance(description, np.dtype):
-        found = _BY_NUMPY.get(description) or _BY_NAME.get(description.name)
+    if isinstance(description, np.dtype | type):
+        found = _BY_NUMPY.get(given := np.dtype(description)) or _BY_NAME.get(given.name)
     else:
         found = _BY_NAME.get(description)
     if found is None:

@@ -30,7 +30,7 @@ _Numbers = dict[Var | Buffer, Any]
 
 
 def signature_of(kernel: Kernel, segment: int) -> Signature:
-    """Its inputs are the parameters, and its outputs those written. `params` has the variables and `assumes`."""
+    """Its inputs are the parameters, and its outputs those written. `params` has variables and `assumes`."""
     printer, written = Printer(), ir.written(kernel.body)
     specs = {
         p: TensorSpec(printer.name(p), spec_of(p).dtype, tuple(map(printer.expr, getattr(p, "shape", ()))))

@@ -63,8 +63,7 @@ def conflict(
     for access in accesses(root):
         if access.element.buffer in shared:
             by_buffer.setdefault(access.element.buffer, []).append(access)
-    inner = list(dict.fromkeys(stmt.var for stmt in ir.walk(root) if isinstance(stmt, ir.For | ir.Let)))
-    first, second = ({var: var.copy() for var in inner} for _ in range(2))
+    first, second = _fresh_names(root), _fresh_names(root)
     for group in by_buffer.values():
         earlier, later = ([_instance(access, names) for access in group] for names in (first, second))
         for a, (a_indices, a_known) in zip(group, earlier, strict=True):
@@ -75,6 +74,25 @@ def conflict(
                 if _may_meet(a_indices, b_indices, a.element.buffer, known, facts):
                     return a, b
     return None
+
+
+def overwritten(earlier: ir.Stmt, later: ir.Stmt, facts: Facts) -> Buffer | None:
+    """A buffer of which `later` may write an element that `earlier` reads."""
+    suspects = ir.read(earlier) & ir.written(later)
+    reads = [a for a in accesses(earlier) if a.element.buffer in suspects]
+    writes = [a for a in accesses(later) if a.element.buffer in suspects and a.writes]
+    for read, write in itertools.product(reads, writes):
+        if (buffer := read.element.buffer) is write.element.buffer:
+            a, a_known = _instance(read, _fresh_names(earlier))
+            b, b_known = _instance(write, _fresh_names(later))
+            if _may_meet(a, b, buffer, a_known + b_known, facts):
+                return buffer
+    return None
+
+
+def _fresh_names(root: ir.Stmt) -> dict[Var, Var]:
+    """For one execution of the statements in `root`, its own copy of each variable that they define."""
+    return {stmt.var: stmt.var.copy() for stmt in ir.walk(root) if isinstance(stmt, ir.For | ir.Let)}
 
 
 def _may_meet(a: list[Expr], b: list[Expr], buffer: Buffer, known: list[Expr], facts: Facts) -> bool:

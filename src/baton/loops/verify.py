@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NoReturn
 
 from baton import scalar
@@ -65,16 +65,6 @@ def _copies(stmt: ir.Stmt) -> int:
     return (int(stmt.exprs[0]) if unrolled else 1) * max(map(_copies, stmt.children), default=1)
 
 
-def _about(var: Var, use: Expr, allocated: Sequence[Buffer]) -> Iterator[str]:
-    """Which buffers an undefined variable belongs to, and where it was made."""
-    indexed = [e.buffer for e in scalar.walk(use) if isinstance(e, scalar.Load) and var in e.uses]
-    yield from (f"{var.name} is in an index of {buffer}" for buffer in dict.fromkeys(indexed))
-    yield from (f"{var.name} is in the shape of {b}" for b in allocated if var in scalar.variables(*b.shape))
-    if (site := origins.get(var)) and site.origin:
-        place, *source = site.origin.excerpt()
-        yield from [f"{var.name} is {site.what}, made at {place}", *source]
-
-
 class _Verifier:
     def __init__(self, kernel: ir.Kernel, accesses: bool, races: bool) -> None:
         self._kernel, self._accesses, self._races = kernel, accesses, races
@@ -94,16 +84,7 @@ class _Verifier:
         passed = [b[[0] * b.rank] for b in stmt.buffers] if isinstance(stmt, ir.Call) else []
         for e in (*stmt.exprs, *shapes, *hinted, *passed):
             if undefined := e.uses - scope:
-                names = ", ".join(sorted(map(self._printer.name, undefined)))
-                notes = [
-                    line
-                    for var in scalar.variables(e)
-                    if var in undefined
-                    for line in _about(var, e, buffers)
-                ]
-                self._fail(
-                    stmt, f"{names} is used in `{self._printer.expr(e)}` but is not defined there", notes
-                )
+                self._fail_undefined(stmt, e, undefined, buffers)
         if any(extent.reads_memory for extent in shapes):
             self._fail(stmt, "the shape of a buffer reads memory; name the extent with a `let` first")
         self._check_types(stmt)
@@ -152,8 +133,40 @@ class _Verifier:
                 reach = f"`{value}` spans [{low}, {high}] and the extent is {limit}"
                 self._fail(stmt, f"{check.site.what} may be out of bounds: {reach}")
 
-    def _fail(self, stmt: ir.Stmt, problem: str, notes: Sequence[str] = ()) -> NoReturn:
+    def _fail_undefined(
+        self, stmt: ir.Stmt, use: Expr, undefined: Collection[Var | Buffer], allocated: Sequence[Buffer]
+    ) -> NoReturn:
+        names = ", ".join(sorted(map(self._printer.name, undefined)))
+        notes = [
+            x for var in scalar.variables(use) if var in undefined for x in self._about(var, use, allocated)
+        ]
+        verb = "is" if len(undefined) == 1 else "are"
+        is_from_outside = set(undefined) <= set(ir.free(self._kernel.body))
+        hint = f"add {names} to the arguments of {self._kernel.name}" if is_from_outside else None
+        self._fail(
+            stmt,
+            f"{names} {verb} used in `{self._printer.expr(use)}` but {verb} not defined there",
+            notes,
+            hint,
+        )
+
+    def _about(self, var: Var, use: Expr, allocated: Sequence[Buffer]) -> Iterator[str]:
+        """Which buffers an undefined variable belongs to, and where it was made."""
+        name = self._printer.name(var)
+        indexed = [e.buffer for e in scalar.walk(use) if isinstance(e, scalar.Load) and var in e.uses]
+        yield from (f"{name} is in an index of {buffer}" for buffer in dict.fromkeys(indexed))
+        yield from (f"{name} is in the shape of {b}" for b in allocated if var in scalar.variables(*b.shape))
+        if (site := origins.get(var)) and site.origin:
+            place, *source = site.origin.excerpt()
+            yield from [f"{name} is {site.what}, made at {place}", *source]
+
+    def _fail(
+        self, stmt: ir.Stmt, problem: str, notes: Sequence[str] = (), hint: str | None = None
+    ) -> NoReturn:
         self.faults[stmt] = problem
         raise VerifyError(
-            problem, span=stmt.span, notes=[*notes, *text_of(self._kernel, {stmt: "here"}).splitlines()]
+            problem,
+            span=stmt.span,
+            hint=hint,
+            notes=[*notes, *text_of(self._kernel, {stmt: "here"}).splitlines()],
         )

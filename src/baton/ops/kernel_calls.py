@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from baton import scalar
 from baton.base.errors import ShapeError
-from baton.graph import Operator
+from baton.base.span import here
+from baton.graph import Node, Operator
 from baton.loops import Kernel, ir, verify
 from baton.ops.custom import fusing_expansion
 from baton.scalar import Buffer, Extent, Var
@@ -16,6 +18,16 @@ from baton.tensor.resizing import substitute_extents
 
 Shape = Sequence["Extent | None"]
 """None is an extent that is left to the kernel."""
+
+
+def operator_of(kernel: Kernel) -> Callable[..., Node]:
+    """Its operands are the buffers that are only read, and its results have the kernel's own shapes."""
+    written = ir.written(kernel.body)
+    outputs = [buffer for buffer in kernel.buffers if buffer in written]
+    count = len(kernel.buffers) - len(outputs)
+    if not outputs or outputs != kernel.buffers[count:]:
+        raise ShapeError(f"{kernel.name} must take its inputs and then at least one output", span=here())
+    return functools.partial(kernel_operator(kernel, count), shapes=[[None] * x.rank for x in outputs])
 
 
 def kernel_operator(kernel: Kernel, operand_count: int, *, by_definitions: bool = False) -> Operator:

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 from baton.base.display import Displayed, shortened
-from baton.base.dtype import DType, index
+from baton.base.dtype import DType, dtype_of, index
 from baton.base.errors import ShapeError
 from baton.base.node import Interned, Weak, node
 from baton.base.span import Span, here
@@ -114,8 +114,8 @@ class Expr(Weak, Displayed):
     def __index__(self) -> int:
         raise ShapeError(f"`{self}` is symbolic, but a known integer is needed here", span=here())
 
-    def cast(self, dtype: DType) -> Expr:
-        return build.cast(self, dtype)
+    def cast(self, dtype: DType | str) -> Expr:
+        return build.cast(self, dtype_of(dtype))
 
     # fmt: off
     def eq(self, other: Operand) -> Expr: return build.apply(Op.EQ, self, other)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from baton import scalar
-from baton.base.dtype import DType, float32, index, int64
+from baton.base.dtype import DType, dtype_of, float32, index, int64
 from baton.base.node import node, post_order
 from baton.base.span import Span, here
 from baton.loops import Builder, Stmt, ir
@@ -55,8 +55,8 @@ class Procedure:
     """The loops that its author wrote, if `body` has others too."""
 
 
-def placeholder(shape: Sequence[Extent], dtype: DType = float32, name: str = "x") -> Tensor:
-    return Tensor(name, shape, dtype)
+def placeholder(shape: Sequence[Extent], dtype: DType | str = float32, name: str = "x") -> Tensor:
+    return Tensor(name, shape, dtype_of(dtype))
 
 
 def compute(shape: Sequence[Extent], element: Callable[..., Operand], name: str = "y") -> Tensor:

@@ -21,6 +21,8 @@ def lower(
     With `in_place`, a tensor that is a reduction and nothing more accumulates in its own elements, so
     its reduction loops can be reordered with the others. Otherwise each element has a local total.
     """
+    if not isinstance(params, Sequence) or not all(isinstance(x, Buffer | Var) for x in params):
+        raise ShapeError(f"expected a list of tensors and variables, not {params!r}", span=here())
     builder = Builder()
     computed: list[Tensor] = []
     for group in groups(param for param in params if isinstance(param, Tensor)):

@@ -21,13 +21,13 @@ def scan(
     """Each result starts with the rows of its `first`. The rest are its `update`, which reads the `states`,
     placeholders for the results, at earlier rows.
 
-    Also gives the buffer that each tensor inside the recurrence is computed into.
+    Also gives the buffer that each tensor inside the recurrence is computed into, in that order.
     """
     for first, update, state in zip(firsts, updates, states, strict=True):
         _require_alike(first, update, state, firsts[0], states[0])
     results = [Tensor(name, state.shape, state.dtype) for name, state in zip(names, states, strict=True)]
     cell = _cell(updates, states)
-    homes: dict[Tensor, Buffer] = dict(zip([*firsts, *updates], results * 2, strict=True))
+    homes: dict[Tensor, Buffer] = dict(zip(firsts, results, strict=True))
     start, length = firsts[0].shape[0], states[0].shape[0]
 
     def fill(b: Builder) -> None:
@@ -37,8 +37,8 @@ def scan(
         with b.loop(length - start, "step") as step:
             now, facts = step + start, Facts().within(step, length - start)
             steps = [(x, b.allocate(x.name, x.shape[1:], x.dtype), ()) for x in cell if x not in updates]
-            homes.update({x: buffer for x, buffer, _ in steps})
             rows = {x: buffer for x, buffer, _ in steps}
+            homes.update([*rows.items(), *zip(updates, results, strict=True)])
             for x, buffer, row in [*steps, *((x, y, (now,)) for x, y in zip(updates, results, strict=True))]:
                 (time, *axes), body = cell[x].axes, cell[x].body
                 with located(cell[x].span):

@@ -28,6 +28,7 @@ _MODULES = {
     "relax.nn": "relax.op.nn",
     "runtime.relax_vm": "relax.vm",
     "script.parser": "script",
+    "topi.nn.utils": "topi.nn",
     "topi.util": "topi.utils",
     **{f"topi.{name}": "topi.schedules" for name in ("generic", "x86", "arm_cpu", "cuda")},
     **{f"topi.{name}": "topi.vision" for name in ("vision.ssd", "vision.rcnn", "vision.nms", "cuda.ssd")},

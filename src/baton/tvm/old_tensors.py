@@ -36,5 +36,5 @@ def _truncating(make: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-var, size_var, reduce_axis = map(_truncating, (te.var, te.size_var, te.reduce_axis))
-placeholder, compute, extern = map(_truncating, (te.placeholder, te.compute, te.extern))
+var, size_var, reduce_axis = _truncating(te.var), _truncating(te.size_var), _truncating(te.reduce_axis)
+placeholder, compute, extern = _truncating(te.placeholder), _truncating(te.compute), _truncating(te.extern)

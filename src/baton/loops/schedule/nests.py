@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 
 from baton import scalar
 from baton.base.errors import ScheduleError
@@ -19,7 +20,7 @@ from baton.scalar import Buffer, Expr, Extent, Var
 def split(kernel: Kernel, var: Var, factor: int | None, parts: int | None) -> tuple[Kernel, tuple[Var, Var]]:
     place = find_loop(kernel, var)
     loop, given = place.loop, [n for n in (factor, parts) if n is not None]
-    if len(given) != 1 or given[0] < 1:
+    if len(given) != 1 or not isinstance(given[0], Integral) or given[0] < 1:
         raise ScheduleError(f"a split needs one positive number, the factor or the parts, not {given}")
     _require_plain(loop)
     other = scalar.ceildiv(loop.extent, given[0])

@@ -10,6 +10,7 @@ from baton.base.errors import ScheduleError
 from baton.base.node import post_order
 from baton.base.span import here
 from baton.loops import ir
+from baton.loops.dependence import overwritten, race
 from baton.loops.ir import Kernel, Stmt
 from baton.scalar import Buffer, Expr, Facts, Load, Var
 
@@ -210,10 +211,8 @@ class Stage:
             if output is not self.buffer and output in ir.written(ir.sequence(self.before + self.after)):
                 raise ScheduleError(f"{name} is computed together with part of {output.name}")
             require_elementwise_use(self.scope.place.stmt, output)
-        if changed := ir.read(self.body) & ir.written(ir.sequence(self.after)):
-            raise ScheduleError(
-                f"{name} is computed from {changed.pop().name}, which is overwritten afterwards"
-            )
+        if changed := overwritten(self.body, ir.sequence(self.after), self.scope.place.facts):
+            raise ScheduleError(f"{name} is computed from {changed.name}, which is overwritten afterwards")
 
 
 def require_elementwise_use(root: Stmt, buffer: Buffer) -> None:
@@ -222,3 +221,9 @@ def require_elementwise_use(root: Stmt, buffer: Buffer) -> None:
             raise ScheduleError(f"{buffer.name} is prefetched, so it must stay where it is")
         if isinstance(stmt, ir.Call) and buffer in stmt.arguments:
             raise ScheduleError(f"{buffer.name} is passed whole to {stmt.name}, so it must stay where it is")
+
+
+def shares_between_iterations(place: Place, buffer: Buffer) -> bool:
+    """Whether an element of `buffer` that one iteration of the loop writes may be touched by another."""
+    others = tuple(ir.written(place.stmt) - {buffer})
+    return race(replace(place.loop, body=ir.Allocate(others, place.loop.body)), place.facts) is not None

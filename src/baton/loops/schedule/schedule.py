@@ -26,6 +26,8 @@ class Schedule(Displayed):
     """
 
     def __init__(self, kernel: Kernel) -> None:
+        if not isinstance(kernel, Kernel):
+            raise ScheduleError(f"expected a kernel, not {kernel!r}", span=here(), hint="`lower` gives one")
         self.kernel = kernel
         self.trace: list[str] = []
         self._moved: dict[Buffer, Buffer] = {}
@@ -53,6 +55,8 @@ class Schedule(Displayed):
 
     def current(self, buffer: Buffer) -> Buffer:
         """What stands for `buffer` now: `compute_at` replaces a buffer by a smaller one, for example."""
+        if not isinstance(buffer, Buffer):
+            raise ScheduleError(f"expected a tensor or a buffer, not {buffer!r}", span=here())
         while buffer in self._moved:
             buffer = self._moved[buffer]
         return buffer
@@ -75,7 +79,7 @@ class Schedule(Displayed):
 
     def add_unit_loop(self, buffer: Buffer) -> Var:
         """A loop of one iteration, for a stage that has none to schedule."""
-        with self._step("add_unit_loop", buffer.name):
+        with self._step("add_unit_loop", buffer):
             self.kernel, loop = nests.add_unit_loop(self.kernel, self.current(buffer))
         return loop
 
@@ -95,17 +99,17 @@ class Schedule(Displayed):
 
     def inline(self, buffer: Buffer) -> None:
         """Compute each element where it is read, and store none."""
-        with self._step("inline", buffer.name, may_race=True):
+        with self._step("inline", buffer, may_race=True):
             self.kernel = stages.inline(self.kernel, self.current(buffer))
 
     def compute_at(self, buffer: Buffer, loop: Var) -> None:
         """In each iteration of `loop`, compute and store just the part of `buffer` that it reads."""
-        with self._step("compute_at", buffer.name, loop, may_race=True):
+        with self._step("compute_at", buffer, loop, may_race=True):
             self.kernel = stages.compute_at(self.kernel, self.current(buffer), loop)
 
     def consume_at(self, buffer: Buffer, loop: Var) -> None:
         """In each iteration of `loop`, go on to compute the part of `buffer` that its results allow."""
-        with self._step("consume_at", buffer.name, loop, may_race=True):
+        with self._step("consume_at", buffer, loop, may_race=True):
             buffer = self.current(buffer)
             producer = self._known_whole(sweeps.producer_in(self.kernel, buffer, loop))
             sweep = Sweep.of(self.kernel, buffer)
@@ -115,7 +119,7 @@ class Schedule(Displayed):
 
     def absorb(self, buffer: Buffer) -> None:
         """Compute `buffer` in the loops of the one that it is a function of, which is no longer stored."""
-        with self._step("absorb", buffer.name, may_race=True):
+        with self._step("absorb", buffer, may_race=True):
             buffer = self.current(buffer)
             producer = self._known_whole(sweeps.producer_in(self.kernel, buffer, None))
             self.kernel = sweeps.absorb(self.kernel, buffer, producer)
@@ -126,17 +130,18 @@ class Schedule(Displayed):
 
         The new loops copy the reduction's own, so vectorise and unroll those first.
         """
-        with self._step("initialize_at", buffer.name, loop):
+        with self._step("initialize_at", buffer, loop):
             self.kernel = sweeps.initialize_at(self.kernel, self._known_whole(self.current(buffer)), loop)
 
     def shrink(self, buffer: Buffer) -> None:
         """Store `buffer` in the innermost loop whose iterations share none of it, and only their part."""
-        with self._step("shrink", buffer.name):
+        with self._step("shrink", buffer):
             self.kernel = stages.shrink(self.kernel, self.current(buffer))
 
-    def cache_read(self, buffer: Buffer, readers: Sequence[Buffer]) -> Buffer:
+    def cache_read(self, buffer: Buffer, readers: Buffer | Sequence[Buffer]) -> Buffer:
         """A copy of `buffer`, which the stages of `readers` read instead."""
-        with self._step("cache_read", buffer.name, *(reader.name for reader in readers)):
+        readers = readers if isinstance(readers, Sequence) else [readers]
+        with self._step("cache_read", buffer, *readers):
             current = list(map(self.current, readers))
             self.kernel, cache = temporaries.cache_read(self.kernel, self.current(buffer), current)
         self._review([cache])
@@ -144,7 +149,7 @@ class Schedule(Displayed):
 
     def cache_write(self, buffer: Buffer, *together: Buffer) -> Buffer:
         """A new buffer that takes over the computation and its loops. `buffer` becomes a copy of it."""
-        with self._step("cache_write", buffer.name):
+        with self._step("cache_write", buffer):
             buffers = list(map(self.current, (buffer, *together)))
             self.kernel, caches = temporaries.cache_write(self.kernel, buffers, self._whole)
         self._whole.update([cache for cache, old in zip(caches, buffers, strict=True) if old in self._whole])
@@ -204,4 +209,4 @@ class Schedule(Displayed):
             if successor := next((buffer for buffer in added if buffer.name == gone.name), None):
                 moves[gone] = added.pop(added.index(successor))
         self._follow(moves)
-        self.trace.append(f"{primitive}({', '.join(map(str, arguments))})")
+        self.trace.append(f"{primitive}({', '.join(str(getattr(x, 'name', x)) for x in arguments)})")

@@ -11,7 +11,7 @@ from baton import scalar
 from baton.base.errors import ScheduleError
 from baton.loops import ir
 from baton.loops.bounds import guard_reads
-from baton.loops.dependence import accesses, race
+from baton.loops.dependence import accesses
 from baton.loops.ir import Kernel, LoopKind, Stmt
 from baton.loops.schedule.places import (
     Nest,
@@ -21,6 +21,7 @@ from baton.loops.schedule.places import (
     find_loop,
     guarded,
     require_elementwise_use,
+    shares_between_iterations,
     statements_of,
 )
 from baton.loops.schedule.regions import region
@@ -91,10 +92,7 @@ def shrink(kernel: Kernel, buffer: Buffer) -> Kernel:
     shared = [level[0] for level in zip(*paths, strict=False) if len(set(level)) == 1]
     home = None
     for place in (find_loop(kernel, stmt.var) for stmt in shared if isinstance(stmt, ir.For)):
-        # Hide the other buffers, and ask if two iterations can touch one element of this one.
-        others = tuple(ir.written(place.stmt) - {buffer})
-        alone = replace(place.loop, body=ir.Allocate(others, place.loop.body))
-        if place.loop.kind is LoopKind.VECTORIZED or race(alone, place.facts):
+        if place.loop.kind is LoopKind.VECTORIZED or shares_between_iterations(place, buffer):
             break
         home = place.child(place.loop.body)
     if home is None:

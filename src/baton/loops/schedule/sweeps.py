@@ -23,6 +23,7 @@ from baton.loops.schedule.places import (
     find,
     find_loop,
     is_nest_level,
+    shares_between_iterations,
     statements_of,
 )
 from baton.scalar import Buffer, Expr, Load, Var, normal
@@ -117,14 +118,27 @@ def initialize_at(kernel: Kernel, buffer: Buffer, var: Var | None) -> Kernel:
         raise ScheduleError(f"{buffer.name} has no reduction loop")
     depth = sweep.around(reducing[0].var if var is None else var)
     sweep.require_finished_within(depth)
-    if any(a.element is not sweep.target for a in accesses(rest[-1]) if a.element.buffer is buffer):
-        raise ScheduleError(f"the elements of {buffer.name} are computed from one another")
+    place = Place(kernel, sweep.place.path[: len(stage.scope.place.path) + depth])
+    _require_unread_before(place, sweep)
 
     initial = ir.substitute(start.body, dict(zip(axes, sweep.target.indices, strict=True)))
     nest = _renamed(sweep.spatial_nest(sweep.path[depth:], initial))
-    place = Place(kernel, sweep.place.path[: len(stage.scope.place.path) + depth])
     moved = Stage.of(place.replaced(ir.sequence([nest.build(), place.stmt])), buffer)
     return moved.scope.replaced(moved.scope.buffers, moved.before + moved.writers[1:] + moved.after)
+
+
+def _require_unread_before(place: Place, sweep: Sweep) -> None:
+    """Other stages may read the totals in these loops, but only those that `place` has started by then."""
+    buffer, root = sweep.stage.buffer, sweep.stage.writers[-1]
+    order = {stmt: position for position, stmt in enumerate(ir.walk(root))}
+    uses = [access for access in accesses(root) if access.element.buffer is buffer]
+    reads = [a for a in uses if a.stmt is not sweep.place.stmt or a.element is not sweep.target]
+    around = find(place.kernel, lambda stmt: stmt in sweep.loops and stmt in place.path[:-1])
+    if reads and (
+        any(order[read.stmt] < order[place.stmt] for read in reads)
+        or any(shares_between_iterations(loop, buffer) for loop in around)
+    ):
+        raise ScheduleError(f"an element of {buffer.name} may be read before it would have its first value")
 
 
 def _renamed(nest: Nest) -> Nest:
@@ -222,7 +236,7 @@ def _one_loop_an_axis(nest: Nest, target: Load, facts: scalar.Facts) -> Stmt:
         return _renamed(
             replace(nest, loops=tuple([replace(x, kind=LoopKind.SERIAL) for x in nest.loops]))
         ).build()
-    loops, digits = [], dict[Var, Expr]()
+    loops, digits = list[ir.For](), dict[Var, Expr]()
     for position, run in zip(target.indices, runs, strict=True):
         weights = normal.split(position)[0]
         run.sort(key=lambda loop: -weights.get(loop.var, 0))

@@ -174,7 +174,8 @@ class Evaluator:
         if isinstance(test, bool):
             return self._lazily(is_and, rest[0], rest[1:])
         later, decided = lambda: truth(self._lazily(is_and, rest[0], rest[1:])), lambda: not is_and
-        return self.choose(test, *((later, decided) if is_and else (decided, later)), _select_condition)
+        then, otherwise = (later, decided) if is_and else (decided, later)
+        return self.choose(test, then, otherwise, _select_condition)
 
     def _subscripted(self, node: ast.expr) -> tuple[Any, list[Any] | None]:
         """A value, or a tensor with its indices so far: `x[i][j]` is `x[i, j]`."""

@@ -20,6 +20,7 @@ from baton.tvm.relax.expr import (
     const,
 )
 from baton.tvm.relax.kernels import call_tir
+from baton.tvm.relax.op import call_dps_packed
 from baton.tvm.relax.struct_info import (
     FuncStructInfo,
     ShapeExpr,

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from baton import graph
+from baton.base.errors import ShapeError
 from baton.base.names import Names
 from baton.base.node import post_order
 from baton.base.span import here
@@ -188,6 +189,12 @@ class BlockBuilder:
         return self._mod.clone()
 
     finalize = get
+
+
+def current_builder() -> BlockBuilder:
+    if (builder := BlockBuilder.current()) is None:
+        raise ShapeError("this belongs in a `@R.function`, or in a `BlockBuilder`'s function", span=here())
+    return builder
 
 
 def _is_computed(n: graph.Node) -> bool:

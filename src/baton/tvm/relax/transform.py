@@ -56,8 +56,9 @@ def _as_kernel_call(builder: BlockBuilder, call: graph.Call) -> graph.Node:
     kernel, calling = traced(
         lambda *args: apply_to_tensors(call.op, *unwrapped(args), **call.attrs), shown(call.args), {}
     )
-    kernel.origin = call
-    result: graph.Node = calling(builder.add_func(kernel, call.op.name.rpartition(".")[2])).native
+    name = call.op.name.rpartition(".")[2]
+    kernel.origin, kernel.blocks = call, {name: kernel.native.buffers[-1]}
+    result: graph.Node = calling(builder.add_func(kernel, name)).native
     return result
 
 

@@ -22,6 +22,9 @@ class KernelModule(Module):
         self._entry = self._kernels.get("main", kernels[0])
         self.entry_name = self._entry.name
 
+    def __repr__(self) -> str:
+        return f"<Module of {', '.join(self._kernels)}>"
+
     def functions(self) -> dict[str, Callable[..., Any]]:
         return {name: functools.partial(_call, kernel) for name, kernel in self._kernels.items()}
 

@@ -11,12 +11,12 @@ from typing import Any
 
 from baton import graph, scalar
 from baton.base.errors import ShapeError, UnsupportedError, did_you_mean
-from baton.base.span import here
 from baton.tensor.script.expressions import Evaluator, unsupported
 from baton.tensor.script.source import Dialect, Source
 from baton.tvm import relax
 from baton.tvm.error import DiagnosticError, raised_as
 from baton.tvm.ir.module import IRModule
+from baton.tvm.relax.block_builder import current_builder
 from baton.tvm.relax.expr import shown
 from baton.tvm.script.annotations import annotations_of
 from baton.tvm.tir.function import PrimFunc
@@ -60,12 +60,6 @@ def func_attr(attrs: Mapping[str, Any]) -> None:
 
 def dataflow() -> Any:
     return current_builder().dataflow()
-
-
-def current_builder() -> relax.BlockBuilder:
-    if (builder := relax.BlockBuilder.current()) is None:
-        raise ShapeError("this belongs in a `@R.function`", span=here())
-    return builder
 
 
 class ModuleWriter:

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import ast
+import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from baton import scalar
 from baton.base.dtype import DType, dtype_of, index
-from baton.base.errors import ShapeError
+from baton.base.errors import ShapeError, UnsupportedError
 from baton.base.span import here
 from baton.loops import Kernel
-from baton.scalar import Buffer, Var
+from baton.loops.schedule.folds import with_reductions
+from baton.loops.views import resolve_views
+from baton.scalar import Buffer, Facts, Var
 from baton.scalar.parser import parse_extent
 from baton.tensor.script.bindings import traced
-from baton.tensor.script.intrinsics import Trace, as_index, tracing
+from baton.tensor.script.intrinsics import Trace, allocate, as_index, tracing
 from baton.tensor.script.source import Dialect, Source
 from baton.tensor.script.statements import Tracer
 from baton.tvm.error import DiagnosticError, raised_as
 from baton.tvm.runtime.ndarray import dtype_name
 from baton.tvm.script.annotations import annotations_of
-from baton.tvm.script.blocks import Draft, draft, drafting, with_reductions
+from baton.tvm.script.blocks import Draft, draft, drafting
 from baton.tvm.te.hybrid import adopt
 from baton.tvm.tir.function import PrimFunc
 from baton.tvm.tir.reduction import listed
@@ -52,7 +55,10 @@ class ScalarType:
 
 
 class BufferType:
-    """`T.Buffer`."""
+    """`T.Buffer`: a parameter's type, or with `data=` a view of another buffer."""
+
+    def __new__(cls, *args: Any, **named: Any) -> Any:
+        return super().__new__(cls) if named.get("data") is None else decl_buffer(*args, **named)
 
     def __init__(self, shape: Any, dtype: Any = "float32", *layout: Any, **named: Any) -> None:
         self.shape, self.dtype = adopt(listed(shape)), dtype_of(dtype_name(getattr(dtype, "dtype", dtype)))
@@ -97,6 +103,36 @@ def match_buffer(
             function.builder.check(test, f"the array is dense, so `{declared}` must be {actual}")
     param.buffer = buffer
     return buffer
+
+
+def decl_buffer(
+    shape: Any,
+    dtype: Any = "float32",
+    data: Any = None,
+    strides: Any = None,
+    elem_offset: Any = None,
+    **_: object,
+) -> Any:
+    """New storage, or another shape for that of `data`."""
+    kind = BufferType(shape, dtype)
+    if data is None:
+        return allocate(kind.shape, kind.dtype)
+    function = draft()
+    if (
+        not isinstance(data, Buffer)
+        or data.dtype is not kind.dtype
+        or strides
+        or elem_offset not in (None, 0)
+    ):
+        raise ShapeError(
+            "`data` must be that of a buffer of the same dtype, with no strides or offset", span=here()
+        )
+    function.trace.unnamed.add(view := kind.buffer("view"))
+    function.views[view] = base = function.views.get(data, data)
+    fits = scalar.as_expr(scalar.volume(view.shape)) <= scalar.volume(base.shape)
+    if fits is not scalar.TRUE:
+        function.builder.check(fits, f"a view of {base} cannot have the shape {list(view.shape)}")
+    return view
 
 
 class _Tracer(Tracer):
@@ -154,6 +190,21 @@ class _Tracer(Tracer):
         return params
 
 
+def macro(func: Callable[..., Any] | None = None, *, hygienic: bool = True) -> Any:
+    """A function whose statements are written where it is called. It sees the names around its definition."""
+    if not hygienic:
+        raise UnsupportedError("a macro cannot see its caller's names", span=here(), hint="pass them in")
+    if func is None:
+        return macro
+    source = Source(func, Dialect(adopt=adopt))
+
+    def expand(*args: Any, **named: Any) -> Any:
+        (bound := inspect.signature(func).bind(*args, **named)).apply_defaults()
+        return _Tracer(source, draft().trace).call(bound.arguments)
+
+    return expand
+
+
 def prim_func(
     func: Callable[..., Any] | None = None, private: bool = False, check_well_formed: bool = True
 ) -> Any:
@@ -173,11 +224,11 @@ def prim_func(
                 problem = f"the handle {name} is never given to `T.match_buffer`"
                 raise ShapeError(problem, span=source.span(source.tree))
         buffers: Any = tuple([p.buffer if isinstance(p, Handle) else p for p in params.values()])
-        body = with_reductions(trace.builder.finish(), function.inits)
+        body = resolve_views(trace.builder.finish(), function.views, Facts().assuming(*function.assumes))
+        body = with_reductions(body, function.inits)
         attrs = {**({} if private else {"global_symbol": source.tree.name}), **function.attrs}
-        return PrimFunc.over(
-            Kernel(source.tree.name, buffers, body, tuple(function.assumes)), attrs, function.blocks
-        )
+        blocks = {name: function.views.get(x, x) for name, x in function.blocks.items()}
+        return PrimFunc.over(Kernel(source.tree.name, buffers, body, tuple(function.assumes)), attrs, blocks)
 
     with raised_as(DiagnosticError):
         source = Source(func, Dialect(adopt=adopt))

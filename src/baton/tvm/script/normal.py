@@ -7,8 +7,8 @@ from typing import Any
 
 from baton import scalar
 from baton.loops import Builder, Kernel, Stmt, ir
+from baton.loops.schedule.folds import as_accumulation
 from baton.scalar import Buffer, Const, Expr, Load, Var
-from baton.tvm.script.blocks import as_accumulation
 
 
 class Normalised:

@@ -49,8 +49,9 @@ class _Printer(LoopPrinter):
         writes = [stmt for stmt in innermost if stmt.writes and stmt.writes[0].buffer in blocks]
         last = {stmt.writes[0].buffer: stmt for stmt in writes}
         self._blocks = {
-            stmt: blocks[buffer := stmt.writes[0].buffer] + ("" if last[buffer] is stmt else "_init")
+            stmt: name if last[stmt.writes[0].buffer] is stmt else f"{name.removesuffix('_update')}_init"
             for stmt in writes
+            for name in [blocks[stmt.writes[0].buffer]]
         }
 
     def function(self, attrs: Mapping[str, Any]) -> Iterator[str]:

@@ -8,8 +8,9 @@ from typing import Any
 from baton.tvm import relax
 from baton.tvm.relax import ShapeExpr as shape
 from baton.tvm.relax import const
+from baton.tvm.relax.block_builder import current_builder
 from baton.tvm.script.graphs import MatchCast as match_cast
-from baton.tvm.script.graphs import current_builder, dataflow, func_attr, function
+from baton.tvm.script.graphs import dataflow, func_attr, function
 
 __all__ = ["const", "dataflow", "func_attr", "function", "match_cast", "shape"]
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from baton import scalar
 from baton.base.dtype import ELEMENT_TYPES, dtype_of
+from baton.base.errors import UnsupportedError
+from baton.base.span import here
 from baton.loops import LoopKind
 from baton.scalar import Load, Op
 from baton.tensor import script as language
@@ -17,13 +20,24 @@ from baton.tvm.runtime.ndarray import dtype_name
 from baton.tvm.script.blocks import axis, block, draft, init, where
 from baton.tvm.script.kernels import BufferType as Buffer
 from baton.tvm.script.kernels import Handle as handle
-from baton.tvm.script.kernels import ScalarType, match_buffer, prim_func
+from baton.tvm.script.kernels import ScalarType, decl_buffer, macro, match_buffer, prim_func
 from baton.tvm.te.hybrid import adopt
 from baton.tvm.tir import calls, op, reduction
 from baton.tvm.tir.buffer import Buffer as BufferFace
 from baton.tvm.tir.stmt import Stmt
 
-__all__ = ["Buffer", "axis", "block", "handle", "init", "match_buffer", "prim_func", "where"]
+__all__ = [
+    "Buffer",
+    "axis",
+    "block",
+    "decl_buffer",
+    "handle",
+    "init",
+    "macro",
+    "match_buffer",
+    "prim_func",
+    "where",
+]
 
 
 def _ignoring_dtype(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -82,6 +96,21 @@ def grid(*extents: Any) -> Any:
 
 def alloc_buffer(shape: Any, dtype: Any = "float32", *layout: Any, **named: Any) -> Any:
     return language.allocate(shape, dtype_name(dtype))
+
+
+allocate = alloc_buffer
+
+
+def meta_var(value: Any) -> Any:
+    """A value that is known while compiling stays one anyway."""
+    return value
+
+
+def attr(node: Any, attr_key: str, value: Any) -> AbstractContextManager[None]:
+    """A hint, which changes no result."""
+    if attr_key in ("thread_extent", "virtual_thread"):
+        raise UnsupportedError(f"{attr_key!r} is not a loop here", span=here(), hint="use `T.thread_binding`")
+    return nullcontext()
 
 
 def func_attr(attrs: Mapping[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """`tvm.te`."""
 
 from baton.tvm.te import hybrid, operation, schedule, tensor
-from baton.tvm.te.operation import compute, create_prim_func, extern, gradient, placeholder, scan
+from baton.tvm.te.operation import compute, create_prim_func, extern, gradient, placeholder, scan, tag_scope
 from baton.tvm.te.schedule import Schedule, create_schedule
 from baton.tvm.te.stage import Stage
 from baton.tvm.te.tensor import ComputeOp, ExternOp, Operation, PlaceholderOp, ScanOp, Tensor, TensorSlice

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +26,18 @@ from baton.tvm.tir.expr import native_shape, native_value, prim
 from baton.tvm.tir.function import PrimFunc, native_param
 from baton.tvm.tir.reduction import listed
 from baton.tvm.tir.stmt import native_stmt
+
+_tag = ContextVar("tag", default="")
+
+
+@contextmanager
+def tag_scope(tag: str) -> Iterator[None]:
+    """The tag of the operations that are made in a `with` block, or in a decorated function."""
+    token = _tag.set(tag)
+    try:
+        yield
+    finally:
+        _tag.reset(token)
 
 
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
@@ -150,5 +164,5 @@ def _names(name: str, count: int) -> list[str]:
 
 
 def _labelled(outputs: Sequence[tensor.Tensor], name: str, tag: str, attrs: Any) -> Any:
-    labels[outputs[0]] = {"name": name, "tag": tag, "attrs": dict(attrs or {})}
+    labels[outputs[0]] = {"name": name, "tag": tag or _tag.get(), "attrs": dict(attrs or {})}
     return Tensor(outputs[0]) if len(outputs) == 1 else tuple(map(Tensor, outputs))

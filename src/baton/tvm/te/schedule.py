@@ -5,14 +5,14 @@ The primitives that add a tensor apply at once, to a kernel in which every tenso
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from baton import scalar, tensor
 from baton.base.display import Displayed
-from baton.base.errors import ScheduleError, ShapeError
+from baton.base.errors import ScheduleError, ShapeError, warn
 from baton.base.span import here, located
 from baton.loops import Kernel, ir
 from baton.loops import schedule as engine
@@ -20,7 +20,7 @@ from baton.loops.schedule.places import Nest, Place, Scope, find, find_loop, sco
 from baton.scalar import Buffer, Expr, Reduce, Var
 from baton.tensor.compute import Compute
 from baton.tensor.lower import groups
-from baton.tvm.te.stage import Stage
+from baton.tvm.te.stage import Attachment, Stage
 from baton.tvm.te.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor, operation_of
 from baton.tvm.tir.reduction import IterVar, listed
 
@@ -101,6 +101,9 @@ class Schedule(Displayed):
             # As in TVM, what was done to the other axes is forgotten.
             if step.outputs and all(x.iter_type == IterVar.CommReduce for x in step.inputs):
                 step.replay(trial, loops)
+        if mixed := [leaf for leaf in reducing if leaf.variable not in loops]:
+            problem = f"rfactor: {mixed[0].var} runs over the elements of {stage.op.name} as well"
+            raise ScheduleError(problem, span=here(), hint="call rfactor before fusing them")
         partial = trial.rfactor(loops[axis.variable], int(factor_axis))
         fold = find(trial.kernel, lambda stmt: any(target.buffer is partial for target in stmt.writes))[-1]
         order = [i for i in fold.stmt.writes[0].indices if isinstance(i, Var)]
@@ -177,10 +180,17 @@ class Schedule(Displayed):
         target = self._engine.copy()
         target.kernel = self._with_params(params, name)
         loops = {stage: dict(stage.loops) for stage in self.stages}
-        scheduled = list(self._inlining(target))
+        places = {stage: _place_of(stage, params) for stage in self.stages}
+        scheduled = []
+        for stage, place in places.items():
+            if place and not place.parent:
+                with located(place.span):
+                    target.inline(stage.buffers[0])
+            elif not isinstance(stage.op, PlaceholderOp):
+                scheduled.append(stage)
         # Consumers first: their loops decide the extents of what is computed inside them.
         for stage in reversed(scheduled):
-            if (place := stage.attachment) and place.parent and place.axis is not None:
+            if (place := places[stage]) and place.parent and place.axis is not None:
                 with located(place.span):
                     loop = loops[place.parent].get(place.axis.variable) if place.parent in scheduled else None
                     if loop is None:
@@ -200,17 +210,6 @@ class Schedule(Displayed):
                     target.initialize_at(stage.buffers[0])
         return target.kernel
 
-    def _inlining(self, target: engine.Schedule) -> Iterator[Stage]:
-        """Inline what asks for it, and give the other stages."""
-        for stage in self.stages:
-            if isinstance(stage.op, PlaceholderOp):
-                continue
-            if stage.attachment and not stage.attachment.parent:
-                with located(stage.attachment.span):
-                    target.inline(stage.buffers[0])
-            else:
-                yield stage
-
     def _with_params(self, params: Sequence[Buffer | Var], name: str) -> Kernel:
         if twice := [param for n, param in enumerate(params) if param in params[:n]]:
             raise ShapeError(f"{twice[0].name} is among the arguments of {name} twice", span=here())
@@ -220,6 +219,23 @@ class Schedule(Displayed):
         local = [x for x in kernel.buffers if x not in params and x in computed and x not in inputs]
         caches = [x for x in root.buffers if x not in params]
         return Kernel(name, tuple(params), scoped([*local, *caches], root.statements))
+
+
+def _place_of(stage: Stage, params: Sequence[Buffer | Var]) -> Attachment | None:
+    """TVM lets a step on the way be both moved and among the arguments, and may then leave it unwritten."""
+    if isinstance(stage.op, PlaceholderOp):
+        return None
+    if stage.attachment and not stage.is_output and any(x in params for x in stage.buffers):
+        problem = f"{stage.op.name} is among the arguments, so all of it is computed first, at the root"
+        warn(problem, stage.attachment.span)
+        return None
+    return stage.attachment
+
+
+def AutoInlineInjective(sch: Schedule) -> None:
+    for stage in sch.stages:
+        if stage.op.is_simple and not (stage.is_output or stage.steps or stage.marks or stage.attachment):
+            stage.compute_inline()
 
 
 def create_schedule(ops: Any) -> Schedule:

@@ -123,7 +123,7 @@ class Stage:
             raise ScheduleError(
                 f"compute_at: the parent must be a stage, `s[T]`, not {parent!r}", span=here()
             )
-        self.attachment = Attachment(parent, *parent._leaves("compute_at", scope), here())
+        self.attachment = Attachment(parent, parent._leaves("compute_at", scope)[0], here())
 
     def compute_inline(self) -> None:
         self.attachment = Attachment(None, None, here())

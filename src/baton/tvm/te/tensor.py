@@ -12,6 +12,7 @@ from baton.base.dtype import dtype_of
 from baton.base.errors import ShapeError
 from baton.base.span import here
 from baton.loops import ir
+from baton.ops.tracing import has_reduction
 from baton.tensor.compute import Compute, Procedure, companions, sources
 from baton.tensor.lower import whole_reduction
 from baton.tvm.runtime.ndarray import dtype_name
@@ -120,6 +121,9 @@ class TensorSlice:
     def asobject(self) -> Any:
         return self.tensor(*self.indices)
 
+    def __repr__(self) -> str:
+        return self.tensor.name + "".join(f"[{i}]" for i in self.indices)
+
     def _incomplete(self, *_: object) -> Any:
         return self.asobject()
 
@@ -143,6 +147,11 @@ class Operation(Displayed):
     @property
     def num_outputs(self) -> int:
         return len(self.outputs)
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether it is one formula with no reduction, which costs little to inline."""
+        return False
 
     def output(self, index: int) -> Tensor:
         if index not in range(len(self.outputs)):
@@ -169,7 +178,9 @@ class Operation(Displayed):
 
 
 class PlaceholderOp(Operation):
-    pass
+    def __init__(self, outputs: Sequence[tensor.Tensor]) -> None:
+        super().__init__(outputs)
+        self.shape, self.dtype = self.output(0).shape, self.output(0).dtype
 
 
 class ComputeOp(Operation):
@@ -182,6 +193,10 @@ class ComputeOp(Operation):
         self.axis = _axes(definition.axes, outputs[0].shape, IterVar.DataPar)
         if (fold := whole_reduction(bodies)) is not None:
             self.reduce_axis = _axes(fold.axes, fold.extents, IterVar.CommReduce)
+
+    @property
+    def is_simple(self) -> bool:
+        return len(self.definitions) == 1 and not has_reduction(self.definitions[0].body)
 
 
 class ExternOp(Operation):
@@ -216,5 +231,6 @@ def _axes(variables: Sequence[scalar.Var], extents: Sequence[scalar.Extent], kin
 def operation_of(native: tensor.Tensor) -> Operation:
     if "homes" in labels.get(companions(native)[0], ()):
         return ScanOp(companions(native))
-    kinds = {Compute: ComputeOp, Procedure: ExternOp, type(None): PlaceholderOp}
-    return kinds[type(native.definition)](companions(native))
+    if native.definition is None:
+        return PlaceholderOp([native])
+    return (ComputeOp if isinstance(native.definition, Compute) else ExternOp)(companions(native))

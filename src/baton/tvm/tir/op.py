@@ -10,7 +10,7 @@ from typing import Any
 import ml_dtypes
 
 from baton import scalar
-from baton.base.dtype import dtype_of, float32
+from baton.base.dtype import DType, dtype_of, float32
 from baton.base.span import here
 from baton.scalar import Expr, Op
 from baton.tvm.error import TVMValueError
@@ -155,9 +155,8 @@ sqrt, erf = _maths(Op.SQRT), _maths(Op.ERF)
 exp2, exp10 = _maths(lambda x: 2**x), _maths(lambda x: 10**x)
 rsqrt = _maths(lambda x: 1 / scalar.apply(Op.SQRT, x))
 sigmoid = _maths(lambda x: 1 / (1 + scalar.apply(Op.EXP, -x)))
-floor, ceil, trunc, nearbyint, round = map(
-    _rounding, (Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, _round_half_away)
-)
+floor, ceil, trunc, nearbyint = map(_rounding, (Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT))
+round = _rounding(_round_half_away)
 abs, popcount, bitwise_not, Not = map(_unary, (Op.ABS, Op.POPCOUNT, Op.NOT, Op.NOT))
 isnan, isinf = _unary(lambda x: x.ne(x)), _unary(_is_infinite)
 isfinite = _unary(lambda x: x.eq(x) & ~_is_infinite(x))
@@ -175,7 +174,8 @@ power = pow = _binary(Op.POW)
 bitwise_and = And = _binary(Op.AND)
 bitwise_or = Or = _binary(Op.OR)
 bitwise_xor, shift_left, shift_right, Min, Max = map(_binary, (Op.XOR, Op.SHL, Op.SHR, Op.MIN, Op.MAX))
-EQ, NE, LT, LE, GT, GE = map(_binary, (Op.EQ, Op.NE, Op.LT, Op.LE, Expr.__gt__, Expr.__ge__))
+EQ, NE, LT, LE = map(_binary, (Op.EQ, Op.NE, Op.LT, Op.LE))
+GT, GE = _binary(Expr.__gt__), _binary(Expr.__ge__)
 atan2, copysign = _binary(_on_floats(Op.ATAN2)), _binary(_on_floats(_copysign))
 hypot = _binary(_on_floats(lambda a, b: scalar.apply(Op.SQRT, a * a + b * b)))
 ldexp = _binary(_on_floats(lambda a, b: a * 2**b))
@@ -220,15 +220,19 @@ def reinterpret(dtype: Any, value: Any, span: object = None) -> Any:
     return prim(scalar.bitcast(native_value(value), dtype_of(dtype_name(dtype))))
 
 
+def _largest_finite(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
+
+
 def min_value(dtype: Any, span: object = None) -> Any:
     """Of a float, the lowest that is finite."""
     kind = dtype_of(dtype_name(dtype))
-    return const(float(ml_dtypes.finfo(kind.numpy).min) if kind.is_float else int(kind.lowest), dtype)
+    return const(-_largest_finite(kind) if kind.is_float else int(kind.lowest), dtype)
 
 
 def max_value(dtype: Any, span: object = None) -> Any:
     kind = dtype_of(dtype_name(dtype))
-    return const(float(ml_dtypes.finfo(kind.numpy).max) if kind.is_float else int(kind.highest), dtype)
+    return const(_largest_finite(kind) if kind.is_float else int(kind.highest), dtype)
 
 
 def infinity(dtype: Any, span: object = None) -> Any:

@@ -1,4 +1,4 @@
-"""`tir.Schedule`: TVM's names for the primitives of Baton's engine. A block is the stage of a buffer."""
+"""`tir.Schedule`: TVM's names for the primitives of Baton's engine."""
 
 from __future__ import annotations
 
@@ -7,52 +7,23 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from baton import scalar
 from baton.base.display import Displayed
-from baton.base.errors import ScheduleError, did_you_mean
+from baton.base.errors import ScheduleError
 from baton.base.span import here
 from baton.loops import ir
-from baton.loops import schedule as engine
 from baton.loops.schedule.places import find_loop
-from baton.loops.schedule.sweeps import Sweep
-from baton.scalar import Buffer, Load, Var
+from baton.scalar import Buffer, Var
 from baton.tvm.importing import refusing
-from baton.tvm.tir.expr import prim
+from baton.tvm.tir.blocks import ROOT, Blocks
 from baton.tvm.tir.function import PrimFunc
+from baton.tvm.tir.handles import BlockRV, LoopRV, Trace, name_of, var_of
 from baton.tvm.tir.marks import mark, refuse_tensorize
 
-_P, _R = ParamSpec("_P"), TypeVar("_R")
-
-
-@dataclass(frozen=True, repr=False)
-class LoopRV:
-    var: Var
-
-    def __repr__(self) -> str:
-        return self.var.name
-
-
-@dataclass(frozen=True, repr=False)
-class BlockRV:
-    name: str
-
-    def __repr__(self) -> str:
-        return repr(self.name)
-
-
-class Trace(Displayed):
-    def __init__(self, insts: Sequence[str]) -> None:
-        self.insts = list(insts)
-
-    def as_python(self, remove_postproc: bool = False) -> list[str]:
-        return self.insts
-
-    def __repr__(self) -> str:
-        return "\n".join(self.insts)
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 def _primitive(method: Callable[Concatenate[Schedule, _P], _R]) -> Callable[Concatenate[Schedule, _P], _R]:
@@ -67,42 +38,25 @@ def _primitive(method: Callable[Concatenate[Schedule, _P], _R]) -> Callable[Conc
             self._engine = before
             refusal.locate(here())
             raise
-        given = ", ".join([*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())])
-        made = (
-            ""
-            if result is None
-            else f"{str(result).strip('[]')} = "
-            if not isinstance(result, BlockRV)
-            else ""
-        )
-        self._trace = [*self._trace, f"{made}sch.{method.__name__}({given})"]
+        self.trace = self.trace.after(method.__name__, args, kwargs, result)
         return result
 
     return call
 
 
-class Schedule(Displayed):
+class Schedule(Blocks, Displayed):
     def __init__(self, mod: Any, **_: object) -> None:
         from baton.tvm.ir.module import IRModule  # `tvm.ir` is built on this package.
 
         self._module = IRModule({"main": mod}) if isinstance(mod, PrimFunc) else mod
         if not getattr(self._module, "prim_funcs", None):
             raise ScheduleError(f"expected a PrimFunc, or an IRModule that has one, not {mod!r}", span=here())
-        self._module, self._trace = self._module.clone(), list[str]()
+        self._module, self.trace = self._module.clone(), Trace([])
         self._start("main" if "main" in self._module.prim_funcs else next(iter(self._module.prim_funcs)))
 
     def _start(self, name: str) -> None:
-        function = self._module[name]
-        self._name, self._engine = name, engine.Schedule(function.native)
-        written = [x.buffer for stmt in ir.walk(function.native.body) for x in stmt.writes]
-        named = set(function.blocks.values())
-        self._blocks: dict[str, Buffer] = {x.name: x for x in written if x not in named} | dict(
-            function.blocks
-        )
-        self._initial: frozenset[str] = frozenset()
-        """The blocks that `decompose_reduction` has made."""
-        self._hidden: frozenset[Var] = frozenset()
-        """Loops of one iteration, where TVM would have none."""
+        self._name = name
+        self._open(self._module[name])
         self._threads: dict[Var, str] = {}
 
     def work_on(self, func_name: str) -> None:
@@ -127,10 +81,6 @@ class Schedule(Displayed):
         module[self._name] = PrimFunc.over(done.kernel, module[self._name].attrs, blocks)
         return module
 
-    @property
-    def trace(self) -> Trace:
-        return Trace(self._trace)
-
     def copy(self) -> Schedule:
         other = copy.copy(self)
         other._engine, other._blocks, other._threads = (
@@ -144,36 +94,20 @@ class Schedule(Displayed):
         return str(self.mod.script())
 
     def __repr__(self) -> str:
-        return f"<tir.Schedule of {self._name}, {len(self._trace)} steps>"
+        return f"<tir.Schedule of {self._name}, {len(self.trace.insts)} steps>"
 
     def __getattr__(self, name: str) -> Any:
         return refusing(__name__)(name)
 
     def get_block(self, name: str, func_name: str | None = None) -> BlockRV:
         self.work_on(func_name or self._name)
-        self._buffer(name)
+        if name != ROOT:
+            self._buffer(name)
         return BlockRV(name)
-
-    def get_loops(self, block: BlockRV | str) -> list[LoopRV]:
-        loops = [stmt.var for stmt in self._sweep(block).place.path if isinstance(stmt, ir.For)]
-        return [LoopRV(var) for var in loops if var not in self._hidden]
-
-    def get_producers(self, block: BlockRV | str) -> list[BlockRV]:
-        return [other for other in self._all_blocks() if self._buffer(other) in self._reads(block)]
-
-    def get_consumers(self, block: BlockRV | str) -> list[BlockRV]:
-        return [other for other in self._all_blocks() if self._buffer(block) in self._reads(other)]
-
-    def get(self, rand_var_or_sref: LoopRV | BlockRV) -> Any:
-        if isinstance(rand_var_or_sref, BlockRV):
-            return SimpleNamespace(name_hint=rand_var_or_sref.name)
-        loop = find_loop(self._engine.kernel, _var(rand_var_or_sref)).loop
-        kind = list(ir.LoopKind).index(loop.kind)
-        return SimpleNamespace(loop_var=prim(loop.var), min=prim(0), extent=prim(loop.extent), kind=kind)
 
     @_primitive
     def split(self, loop: LoopRV, factors: Sequence[Any], *_: object, **__: object) -> list[LoopRV]:
-        var, known = _var(loop), [n for n in factors if n is not None]
+        var, known = var_of(loop), [n for n in factors if n is not None]
         if len(factors) - len(known) > 1 or not all(hasattr(n, "__index__") and int(n) > 0 for n in known):
             raise ScheduleError(
                 f"split: the factors must be positive integers and at most one None: {factors}"
@@ -192,7 +126,7 @@ class Schedule(Displayed):
 
     @_primitive
     def fuse(self, *loops: LoopRV, preserve_unit_iters: bool = True) -> LoopRV:
-        given = list(map(_var, loops))
+        given = list(map(var_of, loops))
         path = find_loop(self._engine.kernel, given[-1]).path if given else ()
         around = [stmt.var for stmt in path if isinstance(stmt, ir.For)]
         spanned = around[around.index(given[0]) :] if given and given[0] in around else []
@@ -201,7 +135,7 @@ class Schedule(Displayed):
 
     @_primitive
     def reorder(self, *ordered_loops: LoopRV) -> None:
-        self._engine.reorder(*map(_var, ordered_loops))
+        self._engine.reorder(*map(var_of, ordered_loops))
 
     @_primitive
     def add_unit_loop(self, block_or_loop: BlockRV) -> LoopRV:
@@ -209,43 +143,43 @@ class Schedule(Displayed):
 
     @_primitive
     def parallel(self, loop: LoopRV) -> None:
-        mark(self._engine, _var(loop), "parallel")
+        mark(self._engine, var_of(loop), "parallel")
 
     @_primitive
     def vectorize(self, loop: LoopRV) -> None:
-        mark(self._engine, _var(loop), "vectorize")
+        mark(self._engine, var_of(loop), "vectorize")
 
     @_primitive
     def unroll(self, loop: LoopRV) -> None:
-        mark(self._engine, _var(loop), "unroll")
+        mark(self._engine, var_of(loop), "unroll")
 
     @_primitive
     def bind(self, loop: LoopRV, thread_axis: str) -> None:
-        self._threads[find_loop(self._engine.kernel, _var(loop)).loop.var] = thread_axis
+        self._threads[find_loop(self._engine.kernel, var_of(loop)).loop.var] = thread_axis
 
     @_primitive
     def compute_at(
         self, block: Any, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1
     ) -> None:
-        self._engine.compute_at(self._buffer(block), _var(loop))
+        self._engine.compute_at(self._buffer(block), var_of(loop))
         self._hide_unit_loops(block, loop, preserve_unit_loops)
 
     @_primitive
     def reverse_compute_at(
         self, block: Any, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1
     ) -> None:
-        self._engine.consume_at(self._buffer(block), _var(loop))
+        self._engine.consume_at(self._buffer(block), var_of(loop))
         self._hide_unit_loops(block, loop, preserve_unit_loops)
 
     @_primitive
     def compute_inline(self, block: Any) -> None:
         self._engine.inline(self._buffer(block))
-        del self._blocks[_name(block)]
+        del self._blocks[name_of(block)]
 
     @_primitive
     def reverse_compute_inline(self, block: Any) -> None:
         self._engine.absorb(self._buffer(block))
-        del self._blocks[_name(block)]
+        del self._blocks[name_of(block)]
 
     @_primitive
     def cache_read(
@@ -255,7 +189,7 @@ class Schedule(Displayed):
         storage_scope: str,
         consumer_blocks: Sequence[Any] | None = None,
     ) -> BlockRV:
-        source = _pick(self._reads(block), read_buffer_index, f"cache_read: {_name(block)} reads")
+        source = _pick(self._reads(block), read_buffer_index, f"cache_read: {name_of(block)} reads")
         cache = self._engine.cache_read(source, list(map(self._buffer, consumer_blocks or [block])))
         return self._add_block(f"{source.name}_{storage_scope}", cache)
 
@@ -263,7 +197,7 @@ class Schedule(Displayed):
     def cache_write(
         self, block: Any, write_buffer_index: int, storage_scope: str, consumer_blocks: object = None
     ) -> BlockRV:
-        buffer = _pick([self._buffer(block)], write_buffer_index, f"cache_write: {_name(block)} writes")
+        buffer = _pick([self._buffer(block)], write_buffer_index, f"cache_write: {name_of(block)} writes")
         same = [name for name in self._blocks if self._buffer(name) is buffer]
         copying = self._add_block(f"{buffer.name}_{storage_scope}", self._engine.cache_write(buffer))
         # The old block goes on computing, now into the cache, and the new one copies.
@@ -272,15 +206,15 @@ class Schedule(Displayed):
 
     @_primitive
     def decompose_reduction(self, block: Any, loop: LoopRV) -> BlockRV:
-        self._engine.initialize_at(buffer := self._buffer(block), _var(loop))
-        name = _name(block)
+        self._engine.initialize_at(buffer := self._buffer(block), var_of(loop))
+        name = name_of(block)
         self._blocks.update({f"{name}_init": buffer, f"{name}_update": buffer})
         self._initial |= {f"{name}_init"}
         return BlockRV(f"{name}_init")
 
     @_primitive
     def rfactor(self, loop: LoopRV, factor_axis: int) -> BlockRV:
-        partial = self._engine.rfactor(_var(loop), int(factor_axis))
+        partial = self._engine.rfactor(var_of(loop), int(factor_axis))
         return self._add_block(partial.name.removesuffix("_partial") + "_rf", partial)
 
     @_primitive
@@ -295,48 +229,6 @@ class Schedule(Displayed):
 
     storage_align = set_scope
     tensorize = refuse_tensorize
-
-    def _all_blocks(self) -> list[BlockRV]:
-        names = {self._buffer(name): name for name in reversed(self._blocks)}
-        return list(map(BlockRV, reversed(names.values())))
-
-    def _buffer(self, block: Any) -> Buffer:
-        if (name := _name(block)) not in self._blocks:
-            hint = did_you_mean(name, self._blocks) or f"the blocks are {', '.join(self._blocks)}"
-            raise ScheduleError(f"there is no block {name!r}", span=here(), hint=hint)
-        return self._engine.current(self._blocks[name])
-
-    def _sweep(self, block: Any) -> Sweep:
-        return Sweep.of(self._engine.kernel, self._buffer(block), initial=_name(block) in self._initial)
-
-    def _reads(self, block: Any) -> list[Buffer]:
-        stmt, own = self._sweep(block).place.stmt, self._buffer(block)
-        loads = [e for e in scalar.walk(*stmt.exprs[len(stmt.writes) :]) if isinstance(e, Load)]
-        return list(dict.fromkeys(e.buffer for e in loads if e.buffer is not own))
-
-    def _add_block(self, wanted: str, buffer: Buffer) -> BlockRV:
-        names = (wanted.replace(".", "_") + (f"_{n}" if n else "") for n in range(len(self._blocks) + 1))
-        name = next(name for name in names if name not in self._blocks)
-        self._blocks[name] = Buffer(name, buffer.shape, buffer.dtype)
-        self._engine.rename(buffer, self._blocks[name])
-        return BlockRV(name)
-
-    def _hide_unit_loops(self, block: Any, loop: LoopRV, keeps_them: bool) -> None:
-        loops = [each.var for each in self.get_loops(block)]
-        own = [] if keeps_them else loops[loops.index(loop.var) + 1 :]
-        self._hidden |= {var for var in own if self._engine.extent(var) is scalar.as_expr(1)}
-
-
-def _name(block: Any) -> str:
-    if not isinstance(block, BlockRV | str):
-        raise ScheduleError(f"expected a block, not {block!r}", span=here())
-    return block if isinstance(block, str) else block.name
-
-
-def _var(loop: Any) -> Var:
-    if not isinstance(loop, LoopRV):
-        raise ScheduleError(f"expected a loop, not {loop!r}", span=here(), hint="`get_loops` gives them")
-    return loop.var
 
 
 def _pick(buffers: Sequence[Buffer], which: Any, context: str) -> Buffer:

@@ -2,7 +2,7 @@
 
 from baton.graph import OPERATORS
 from baton.tvm.relay.op import FUNCTIONS
-from baton.tvm.topi import image, nn, schedules, transform, utils, vision
+from baton.tvm.topi import image, nn, schedules, tag, transform, utils, vision
 from baton.tvm.topi.calling import all_on_tensors
 from baton.tvm.topi.elementwise import promoting
 

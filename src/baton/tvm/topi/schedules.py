@@ -5,11 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from baton.base.node import post_order
-from baton.ops.tracing import has_reduction
-from baton.tensor.lower import bodies_of
 from baton.tvm.importing import refusing
 from baton.tvm.te.schedule import Schedule, create_schedule
-from baton.tvm.te.tensor import ComputeOp, Operation
+from baton.tvm.te.tensor import ComputeOp
 from baton.tvm.tir.reduction import listed
 from baton.tvm.topi import nn, vision
 
@@ -26,7 +24,7 @@ def schedule_generic(outs: Any) -> Schedule:
     operations = list(post_order(results, lambda op: [x.op for x in op.input_tensors]))
     for op in operations:
         readers = [other for other in operations if any(x.op == op for x in other.input_tensors)]
-        if op not in results and len(readers) == 1 and _is_simple(op) and _is_simple(readers[0]):
+        if op not in results and len(readers) == 1 and op.is_simple and readers[0].is_simple:
             schedule[op].compute_inline()
         elif isinstance(op, ComputeOp) and op.axis:
             stage = schedule[op]
@@ -36,11 +34,6 @@ def schedule_generic(outs: Any) -> Schedule:
             stage.parallel(stage.fuse(*outer) if len(outer) > 1 else (*outer, blocks)[0])
             stage.vectorize(lanes)
     return schedule
-
-
-def _is_simple(op: Operation) -> bool:
-    is_single = isinstance(op, ComputeOp) and op.num_outputs == 1
-    return is_single and not any(map(has_reduction, bodies_of(op.outputs)))
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 from baton.tvm.relax.kernels import call_tir
 from baton.tvm.relax.op import elementwise, nn, tensor
+from baton.tvm.relax.op.callbacks import call_dps_packed
 from baton.tvm.relax.op.elementwise import astype, clip, ewise_fma, square, where
 from baton.tvm.relax.op.tensor import (
     arange,
