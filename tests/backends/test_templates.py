@@ -25,7 +25,7 @@ def weights(*shape, dtype="float32"):
 
 
 def check(build, *types, kernel, target="cpu", sizes=(5,), tolerance=None, **options):
-    """`kernel` is part of the name of a kernel that must be there. Each of `sizes` is tried for the symbols."""
+    """`kernel` is in the name of a kernel that must be there. Each of `sizes` is tried for the symbols."""
     params = [graph.Var(f"x{i}", type=t) for i, t in enumerate(types)]
     module = graph.Module.of(params, build(*params))
     model, reference = baton.compile(module, target, **options), baton.compile(module, "reference")

@@ -113,7 +113,7 @@ class Group:
         return stored
 
     def element(self, n: Node, given: Collection[Tensor] = ()) -> Compute:
-        """The value of `n` at a point, as one expression of the inputs and of the tensors that are `given`."""
+        """The value of `n` at a point, as one expression of the inputs and of the `given` tensors."""
         inlined: dict[Tensor, Compute] = {}
         for x in post_order([self.tensors[n]], lambda x: () if x in given else sources(x)):
             if x not in given and isinstance(x.definition, Compute):

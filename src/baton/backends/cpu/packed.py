@@ -26,7 +26,7 @@ op = Vocabulary("cpu.").op
 def packed_matmul(
     a: Tensor, b: Tensor, *, columns: Extent, dtype: DType, dot: int = 1, **_: object
 ) -> Tensor:
-    """`a` [..., m, k] times the first `columns` columns of `b`, which is [..., panels, k / dot, width * dot]."""
+    """`a` [..., m, k] times the first `columns` of `b`, which is [..., panels, k / dot, width * dot]."""
     (*a_batch, rows, depth), b_batch, width = a.shape, b.shape[:-3], b.shape[-1] // dot
     batch, wide = broadcast_shapes(a_batch, b_batch), dtype.accumulator
 
@@ -57,7 +57,7 @@ def blocked_conv(
     dot: int = 1,
     **_: object,
 ) -> Tensor:
-    """A convolution of blocks, without padding. `w` is [groups, panels, runs, *window, run / dot, width * dot]."""
+    """An unpadded convolution of blocks. `w` is [groups, panels, runs, *window, run / dot, width * dot]."""
     (batch, _blocks, *image, x_block), (groups, _panels, runs, *size, steps, words) = x.shape, w.shape
     window, wide = Window.of(size, strides, None, dilation), dtype.accumulator
     run, width = steps * dot, words // dot

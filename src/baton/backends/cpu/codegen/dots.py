@@ -1,4 +1,4 @@
-"""Select the dot-product instructions. In the loop IR one is just a sum of products of neighbouring elements."""
+"""Select the dot-product instructions. In the loop IR one is a sum of products of neighbouring elements."""
 
 from __future__ import annotations
 

@@ -132,7 +132,7 @@ def _share_out(
     even_rows: Extent,
     row_bytes: Extent,
 ) -> None:
-    """A task is a band of rows against a panel. `row_bytes` is what each further row brings into the cache."""
+    """A task is a band of rows against a panel. `row_bytes` is what each further row adds to the cache."""
     item, panel, number = [scalar.Var("item") for _ in items], scalar.Var("panel"), scalar.Var("band")
     job, attrs = product(item, panel), anchor.attrs
     height = attrs["height"] or tile_height(job.rows, even_rows, job.width, job.dtype, target)

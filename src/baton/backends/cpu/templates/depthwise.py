@@ -78,7 +78,7 @@ class _Writer:
         return b.finish()
 
     def _band(self, row_bytes: int, panels: int) -> int:
-        """Output rows. Neighbouring bands both fill the rows between them, so a band is as tall as it can be."""
+        """Output rows. Neighbouring bands both fill the rows between them, so each is as tall as possible."""
         fitting = max(self._target.l2_bytes // 4 // row_bytes // self._window.strides[0], 4)
         batch, cores = self._call.shape[0], self._target.cores
         others = panels * (batch if isinstance(batch, int) else 1)
