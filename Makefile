@@ -19,6 +19,10 @@ lint: .venv/torch.stamp
 bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.suite $(BENCH_FLAGS)
 
+bench-footprint: .venv/bench.stamp
+	$(BIN)/python -m benchmarks.footprint
+	$(BIN)/python -m benchmarks.overhead
+
 bench-nms: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.nms
 

@@ -22,12 +22,22 @@ class Baton:
     name: ClassVar[str] = "Baton"
     threads: int
     opt_level: int = 3
+    precision: str | None = None
+    target: str = "cpu"
 
     def load(self, path: Path) -> Run:
         import baton
 
-        model = baton.compile(path, opt_level=self.opt_level, threads=self.threads)
-        return lambda inputs: list(model.run(inputs).values())
+        if path.suffix == ".baton":
+            return _runner(baton.load(path, self.threads))
+        model = baton.compile(
+            path, self.target, opt_level=self.opt_level, threads=self.threads, precision=self.precision
+        )
+        return _runner(model)
+
+
+def _runner(model: Any) -> Run:
+    return lambda inputs: list(model.run(inputs).values())
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,7 @@ class OnnxRuntime:
 class OpenVino:
     name: ClassVar[str] = "OpenVINO"
     threads: int
+    precision: str | None = None
 
     def load(self, path: Path) -> Run:
         import openvino
@@ -55,7 +66,7 @@ class OpenVino:
         config = {
             "PERFORMANCE_HINT": "LATENCY",
             # Unasked, it computes in bfloat16 where the CPU can, which moves logits by about 1%.
-            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_PRECISION_HINT": self.precision or "f32",
             "INFERENCE_NUM_THREADS": self.threads,
             # Otherwise LATENCY uses one thread a physical core, however many were asked for.
             "ENABLE_HYPER_THREADING": True,

@@ -30,6 +30,13 @@ class Comparison:
     """Each peer's latency over the subject's, paired: above 1, the subject is the faster."""
     control: float
     """The first peer's latency over that of its own copy, paired."""
+    capacity: float = 0
+    """The gauge's rate times the subject's latency, paired: what the machine could do during one call."""
+
+    @property
+    def lead(self) -> float:
+        """The speed-up over the faster peer."""
+        return min(self.speedup.values())
 
 
 def compare(
@@ -40,8 +47,12 @@ def compare(
     *,
     rounds: int = DEFAULT_ROUNDS,
     sets: int = DEFAULT_SETS,
+    gauge: Callable[[float], float] | None = None,
 ) -> Comparison:
-    """Time `subject` against one or two `peers` on the model at `path`."""
+    """Time `subject` against one or two `peers` on the model at `path`.
+
+    `gauge` measures the machine for so many seconds. It has a turn in each round too.
+    """
     if len(peers) not in (1, 2):
         raise ValueError(f"a turn has two neighbours, so there can be 1 or 2 peers, not {len(peers)}")
     # Every pair that is compared stands side by side.
@@ -50,14 +61,16 @@ def compare(
     for _ in range(sets):
         with ExitStack() as stack:
             workers = [stack.enter_context(start_worker(engine, path, inputs)) for engine in lineup]
-            turns += play_rounds([worker.take_turn for worker in workers], rounds)
+            players = [worker.take_turn for worker in workers]
+            turns += play_rounds([*players, lambda seconds: [gauge(seconds / 3) if gauge else 0]], rounds)
 
-    copy, first_peer, ours, *other_peers = zip(*turns, strict=True)
+    copy, first_peer, ours, *other_peers, readings = zip(*turns, strict=True)
     theirs = dict(zip(peers, [first_peer, *other_peers], strict=True))
     return Comparison(
         latency={engine: median(times) for engine, times in {subject: ours, **theirs}.items()},
         speedup={peer: paired_ratio(times, ours) for peer, times in theirs.items()},
         control=paired_ratio(first_peer, copy),
+        capacity=median(reading * time for reading, time in zip(readings, ours, strict=True)),
     )
 
 

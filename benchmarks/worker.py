@@ -27,12 +27,14 @@ class Worker:
     load_seconds: float
     """The time to import the engine and load the model, which for Baton is to compile it."""
     outputs: Outputs
+    peak_bytes: int
+    """The most memory that the process has held."""
 
     def __init__(self, engine: Engine, process: BaseProcess, pipe: Connection) -> None:
         assert process.pid is not None
         self.pid = process.pid
         self._engine, self._process, self._pipe = engine, process, pipe
-        self.load_seconds, self.outputs = self._receive_and_stop()
+        self.load_seconds, self.outputs, self.peak_bytes = self._receive_and_stop()
 
     def take_turn(self, seconds: float) -> list[float]:
         """Run the model over and over for about `seconds`, and return how long each call took."""
@@ -81,11 +83,18 @@ def _serve(
     start = time.perf_counter()
     run = engine.load(path)
     load_seconds = time.perf_counter() - start
-    pipe.send((load_seconds, run(inputs)))
+    pipe.send((load_seconds, run(inputs), _peak_bytes()))
 
     with suppress(EOFError, BrokenPipeError):
         while True:
             pipe.send(_time_calls(run, inputs, seconds=pipe.recv()))
+
+
+def _peak_bytes() -> int:
+    # Unlike `getrusage`, this does not count what the parent held before the `exec`.
+    status = Path("/proc/self/status")
+    lines = status.read_text().splitlines() if status.exists() else []
+    return sum(int(line.split()[1]) << 10 for line in lines if line.startswith("VmHWM"))
 
 
 def _time_calls(run: Run, inputs: Inputs, seconds: float) -> list[float]:

@@ -1,5 +1,7 @@
 """Each template, on shapes that leave tails, against the operators' NumPy references."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -204,3 +206,57 @@ def test_every_candidate_plan_gives_the_same_answer(seed):
     plan = plans[np.random.default_rng(seed).integers(len(plans))]
     model = NativeModel(compile_module(module, Options(target, plans={key_of(call): plan})))
     assert_same(model(values), graph.evaluate(y, {x: values}))
+
+
+def paired_model(build, *types):
+    """Pairing is right on any CPU, so this asks for it where the cost model would not."""
+    params = [graph.Var(f"x{i}", type=t) for i, t in enumerate(types)]
+    module = graph.Module.of(params, build(*params))
+    target = replace(CpuTarget.host(2), has_spare_adders=True)
+    model = NativeModel(compile_module(module, Options(target)))
+    is_paired = any("balanced_rows" in step.kernel for step in model.program.segments[0].steps)
+    return model, module, is_paired
+
+
+@pytest.mark.parametrize(("rows", "depth"), [((2, 19), 320), (("n",), 322)])
+def test_paired_products_round_well_whatever_the_units_of_the_features(rows, depth):
+    units = 10.0 ** RANDOM.uniform(-4, 4, depth)
+    w = RANDOM.normal(size=(depth, 230)) / units[:, None] * 10.0 ** RANDOM.uniform(-4, 4, 230)
+    w[5], w[:, 7] = 0, 0
+    w = w.astype("float32")
+    model, _, is_paired = paired_model(lambda x: ops.matmul(x, graph.constant(w)), f32[*rows, depth])
+    shape = [23 if n == "n" else n for n in rows]
+    sizes = 10.0 ** RANDOM.uniform(-25, 25, (*shape, 1))
+    x = (np.abs(RANDOM.normal(size=(*shape, depth))) * units * sizes).astype("float32")
+    x[..., 3, :], x[..., 5] = 0, 1e30
+    error = np.abs(model(x) - x.astype("float64") @ w)
+    assert is_paired
+    assert (error <= 1e-6 * (np.abs(x).astype("float64") @ np.abs(w))).all()
+
+
+def test_a_paired_product_keeps_what_is_not_finite_to_its_row():
+    model, _, is_paired = paired_model(lambda x: ops.matmul(x, weights(256, 256)), f32[16, 256])
+    x = np.ones((16, 256), "float32")
+    x[2, 0], x[9, 255] = np.inf, np.nan
+    assert is_paired
+    assert (np.isfinite(model(x)) == np.isfinite(x).all(axis=1, keepdims=True)).all()
+
+
+@pytest.mark.parametrize("w", [np.eye(256), np.triu(np.ones((256, 256))), np.full((256, 256), np.inf)])
+def test_sparse_or_infinite_weights_are_multiplied_as_written(w):
+    assert not paired_model(lambda x: ops.matmul(x, graph.constant(w, "float32")), f32[16, 256])[2]
+
+
+@pytest.mark.parametrize(
+    ("image", "size", "stride", "padding"),
+    [(f32["n", 48, 9, 7], (3, 3), 2, 1), (f32[1, 3, 42, 56], (14, 14), 14, 0), (f32[2, 100, 31], (5,), 1, 2)],
+)
+def test_paired_convolutions(image, size, stride, padding):
+    def build(x):
+        geometry = {"strides": [stride] * len(size), "padding": [(padding, padding)] * len(size)}
+        return ops.relu(ops.conv(x, weights(208, image.shape[1], *size), **geometry))
+
+    model, module, is_paired = paired_model(build, image)
+    x = draw(image, dict.fromkeys(symbols_in(image), 2), RANDOM)
+    assert is_paired
+    assert_same(model(x), baton.compile(module, "reference")(x))

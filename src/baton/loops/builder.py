@@ -153,10 +153,11 @@ class Builder:
             # A side that is not picked must not run: the condition may be what keeps it in bounds.
             test = yield self._lower(e.args[0], reducing, done)
             cell = self.allocate("chosen", (), e.dtype)[()]
+            sides = [scalar.transform(side, lambda part: done.get(part, part)) for side in e.args[1:]]
             with self.when(test):
-                self.store(cell, e.args[1])
+                self.store(cell, sides[0])
             with self.otherwise():
-                self.store(cell, e.args[2])
+                self.store(cell, sides[1])
             done[e] = cell
         else:
             done[e] = e.with_operands((yield from each(self._lower(x, reducing, done) for x in e.operands)))

@@ -14,11 +14,16 @@ from baton.runtime.containers import TensorList
 from baton.runtime.dlpack import shared_array
 from baton.runtime.program import ANY_SHAPE, TensorSpec
 
+_C_ORDER_ALIGNED = 0x101
+"""Bits of an array's flags, as NumPy's C interface defines them."""
+
 
 def in_order(names: Sequence[str], by_position: Sequence[Any], by_name: Mapping[str, Any]) -> Sequence[Any]:
     """One value for each name."""
     if not by_name and len(by_position) == len(names):
         return by_position
+    if not by_position and list(by_name) == names:
+        return list(by_name.values())
     expected = f"the inputs are {', '.join(map(repr, names)) or 'none'}"
     if len(by_position) > len(names):
         raise InputError(f"expected {len(names)} inputs, but got {len(by_position)}", hint=expected)
@@ -50,6 +55,11 @@ def checked_arrays(specs: Sequence[TensorSpec], values: Sequence[Any]) -> list[A
             _check_shape(spec, array.shape, bound)
         arrays.append(array)
     return arrays
+
+
+def forms_of(values: Sequence[Any]) -> list[Any]:
+    """All that `checked_arrays` looks at, for those values that are arrays."""
+    return [(x.shape, x.dtype, x.flags.num & _C_ORDER_ALIGNED) for x in values if type(x) is np.ndarray]
 
 
 def _as_sequence(spec: TensorSpec, value: Any) -> TensorList:

@@ -27,6 +27,11 @@ def host_features() -> frozenset[str]:
     return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
 
 
+def all_features() -> frozenset[str]:
+    """Those that a CPU of this one's architecture might have."""
+    return frozenset(llvm.get_host_cpu_features())
+
+
 def host_triple() -> str:
     return str(llvm.get_process_triple())
 

@@ -41,6 +41,20 @@ class Machine:
             raise InputError(f"the program has no function {name!r}", hint=did_you_mean(name, entries))
         return entries[name]
 
+    def only_segment(self, entry: Signature) -> NativeSegment | None:
+        """If all that `entry` does is to pass its tensors to one segment, and to return that one's."""
+        match self.program.routines[entry.routine].code:
+            case ("segment", made, number, given), ("return", result):
+                returns_them = list(made) == [result]
+            case ("segment", made, number, given), ("tuple", whole, fields), ("return", result):
+                returns_them = (list(fields), whole) == (list(made), result)
+            case _:
+                return None
+        positions = list(range(len(entry.inputs)))
+        passes_them = list(entry.params) == positions == [register - 1 for register in given]
+        are_plain = not any(spec.is_optional or spec.is_sequence for spec in entry.inputs)
+        return self.segments[number] if returns_them and passes_them and are_plain else None
+
     def call(self, entry: Signature, args: Sequence[Any]) -> Any:
         """The result may share memory with the arguments and with the program's constants."""
         routines, segments = self.program.routines, self.segments

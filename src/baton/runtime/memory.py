@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import ctypes
+
 import numpy as np
 
 from baton.base.dtype import Array
 from baton.base.errors import InputError
 from baton.runtime.abi import ALIGNMENT
 
+_first_byte = ctypes.c_char.from_buffer
+
 
 def address(array: Array) -> int:
-    return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
+    try:
+        # Several times quicker, but only for a writable, non-empty array of one of NumPy's own dtypes.
+        return ctypes.addressof(_first_byte(array))
+    except (TypeError, ValueError):
+        return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:

@@ -10,10 +10,11 @@ from typing import Any
 from baton.base.dtype import Array
 from baton.base.errors import BatonError, FormatError, InputError, UnsupportedError
 from baton.runtime import archive
-from baton.runtime.arguments import checked_arrays, in_order, leaves, nested, owned
+from baton.runtime.arguments import checked_arrays, forms_of, in_order, leaves, nested, owned
 from baton.runtime.machine import Machine
 from baton.runtime.pool import MOST_THREADS, available_cores
 from baton.runtime.program import Program, Signature
+from baton.runtime.segment import NativeSegment
 
 
 class Model:
@@ -22,6 +23,7 @@ class Model:
     def __init__(self, signature: Signature, function: Callable[[Sequence[Any]], Any]) -> None:
         self.inputs, self.outputs = list(signature.inputs), list(signature.outputs)
         self._input_names = [spec.name for spec in self.inputs]
+        self._output_names = [spec.name for spec in self.outputs]
         self._params, self._function = signature.params, function
 
     def __call__(self, /, *by_position: Any, **by_name: Any) -> Any:
@@ -31,11 +33,11 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """Run on inputs given by name. The outputs come by name, in the model's order."""
-        if not isinstance(inputs, Mapping):
+        if not isinstance(inputs, (dict, Mapping)):  # The first is far quicker to test for.
             problem = f"run takes a mapping from input names to arrays, not a {type(inputs).__name__}"
             raise InputError(problem, hint="call the model itself to pass inputs by position")
         outputs = self.run_in_order(in_order(self._input_names, (), inputs))
-        return {spec.name: output for spec, output in zip(self.outputs, outputs, strict=True)}
+        return dict(zip(self._output_names, outputs, strict=False))
 
     def run_in_order(self, values: Sequence[Any]) -> list[Array]:
         """Run on a list of all the inputs, and give a list of all the outputs."""
@@ -69,12 +71,26 @@ class _Linked:
 class NativeModel(Model):
     def __init__(self, program: Program, threads: int | None = None) -> None:
         self.program, self.threads = program, thread_count(threads)
+        self._accepted: list[Any] | None = None
         super().__init__(program.entries[0], _Linked(program, self.threads))
 
     @property
     def machine(self) -> Machine:
         assert isinstance(self._function, _Linked)
         return self._function.machine
+
+    @functools.cached_property
+    def _only_segment(self) -> NativeSegment | None:
+        return self.machine.only_segment(self.program.entries[0])
+
+    def run_in_order(self, values: Sequence[Any]) -> list[Array]:
+        # For a small model, the virtual machine and the checks would each take longer than the native code.
+        if not (segment := self._only_segment):
+            return super().run_in_order(values)
+        if forms_of(values) != self._accepted or len(values) != len(self.inputs):
+            values = checked_arrays(self.inputs, values)
+            self._accepted = forms_of(values)
+        return segment(values)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically."""

@@ -62,7 +62,7 @@ class Step:
     result: str = ""
     """Its type."""
     operations: int = 0
-    """Of the program as written, with a multiply-add as two. 0 where extents are symbolic."""
+    """Its arithmetic, with a multiply-add as two. 0 where extents are symbolic."""
     bytes: int = 0
     """Of its operands and results."""
 

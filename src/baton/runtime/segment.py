@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from baton.runtime.pool import shared_pool
 from baton.runtime.program import CallLayout, Segment
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)  # CFUNCTYPE releases the GIL.
+_type_of = operator.attrgetter("shape", "dtype")
 
 
 class _Workspace:
@@ -42,6 +44,7 @@ class NativeSegment:
         self._pool, self._threads = shared_pool(), threads
         self._layout = CallLayout.of(segment.inputs, segment.outputs, len(segment.constants))
         self._dtypes = [spec.dtype for spec in segment.outputs]
+        self._addresses = slice(layout.inputs, layout.constants)
         self._idle: list[_Workspace] = []
 
         self._blank = block = (ctypes.c_int64 * segment.words)()
@@ -92,12 +95,10 @@ class NativeSegment:
             workspace = self._idle.pop()
         except IndexError:
             workspace = _Workspace(type(self._blank).from_buffer_copy(self._blank))
-        if workspace.input_types != [(x.shape, x.dtype) for x in inputs]:
+        if workspace.input_types != list(map(_type_of, inputs)):
             self._plan(workspace, inputs)
         outputs = list(map(allocate, workspace.output_shapes, self._dtypes))
-        workspace.block[self._layout.inputs : self._layout.constants] = list(
-            map(address, (*inputs, *outputs))
-        )
+        workspace.block[self._addresses] = list(map(address, [*inputs, *outputs]))
         self._pool.reserve(self._threads)
         return workspace, outputs
 
@@ -118,7 +119,7 @@ class NativeSegment:
         if len(workspace.arena) <= block[Word.ARENA_BYTES]:
             workspace.arena = aligned_bytes(block[Word.ARENA_BYTES] + 1)
         block[Word.ARENA] = address(workspace.arena)
-        workspace.input_types = [(x.shape, x.dtype) for x in inputs]
+        workspace.input_types = list(map(_type_of, inputs))
 
     def _failure(self, status: int, block: Any, inputs: Sequence[Array]) -> BaseException:
         if status == Status.CALLBACK_RAISED:

@@ -7,39 +7,56 @@ attributes that a definition does not name are those of `plans.Plan.schedule`.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
 from baton import scalar
 from baton.backends.cpu.toom_cook import Filter
-from baton.base.dtype import DType
+from baton.base.dtype import DType, float32, float64, uint64
 from baton.graph import Fusion, Vocabulary
 from baton.ops.slicing import pick_piece
 from baton.ops.windows import Padding, Window
-from baton.scalar import Expr, Extent
+from baton.scalar import Expr, Extent, Op
 from baton.tensor import Tensor, broadcast_indices, broadcast_shapes, compute, sum_over
 
 op = Vocabulary("cpu.").op
+
+PAIRED = 3
+"""The `dot` of a step that `pairing` describes. Its weights lie in three rows, not side by side."""
+
+
+def place_in_step(column: Extent, part: int, width: Extent, dot: int) -> Extent:
+    return part * width + column if dot == PAIRED else column * dot + part
+
+
+def step_of_sum(factors: Sequence[tuple[Expr, Expr]], dtype: DType) -> Expr:
+    """What `dot` elements of a row, each with its weight, add to a total."""
+    terms = [(x.cast(dtype), y.cast(dtype)) for x, y in factors]
+    if len(terms) == PAIRED:
+        (a0, b0), (a1, b1), plain = terms
+        terms = [plain, (a0 + b1, a1 + b0)]
+    return functools.reduce(Expr.__add__, [x * y for x, y in terms])
 
 
 @op(fusion=Fusion.CONTRACTION)
 def packed_matmul(
     a: Tensor, b: Tensor, *, columns: Extent, dtype: DType, dot: int = 1, **_: object
 ) -> Tensor:
-    """`a` [..., m, k] times the first `columns` of `b`, which is [..., panels, k / dot, width * dot]."""
-    (*a_batch, rows, depth), b_batch, width = a.shape, b.shape[:-3], b.shape[-1] // dot
+    """`a` [..., m, k] times the first `columns` columns of `b`, which is [..., panels, k / dot, width * dot]."""
+    (*a_batch, rows, _), b_batch, width = a.shape, b.shape[:-3], b.shape[-1] // dot
     batch, wide = broadcast_shapes(a_batch, b_batch), dtype.accumulator
 
     def element(*point: Expr) -> Expr:
         *item, i, j = point
         a_item, b_item = broadcast_indices(a_batch, batch, item), broadcast_indices(b_batch, batch, item)
 
-        def product(k: Expr) -> Expr:
-            return a[*a_item, i, k].cast(wide) * b[
-                *b_item, j // width, k // dot, j % width * dot + k % dot
-            ].cast(wide)
+        def step(k: Expr) -> Expr:
+            places = [place_in_step(j % width, part, width, dot) for part in range(dot)]
+            weights = [b[*b_item, j // width, k, place] for place in places]
+            return step_of_sum([(a[*a_item, i, k * dot + part], w) for part, w in enumerate(weights)], wide)
 
-        return sum_over(depth, product).cast(dtype)
+        return sum_over(b.shape[-2], step).cast(dtype)
 
     return compute((*batch, rows, columns), element)
 
@@ -57,7 +74,7 @@ def blocked_conv(
     dot: int = 1,
     **_: object,
 ) -> Tensor:
-    """An unpadded convolution of blocks. `w` is [groups, panels, runs, *window, run / dot, width * dot]."""
+    """A convolution of blocks, without padding. `w` is [groups, panels, runs, *window, run / dot, width * dot]."""
     (batch, _blocks, *image, x_block), (groups, _panels, runs, *size, steps, words) = x.shape, w.shape
     window, wide = Window.of(size, strides, None, dilation), dtype.accumulator
     run, width = steps * dot, words // dot
@@ -66,17 +83,69 @@ def blocked_conv(
         f = f_block * block + rest[-1]
         group, column = f // (filters // groups), f % (filters // groups)
 
-        def product(*step: Expr) -> Expr:
-            c = (group * runs + step[0]) * run + step[-1]
+        def factors(step: Sequence[Expr], part: int) -> tuple[Expr, Expr]:
+            c = (group * runs + step[0]) * run + step[-1] * dot + part
             value = x[n, c // x_block, *window.source(rest[:-1], step[1:-1]), c % x_block]
-            weight = w[
-                group, column // width, *step[:-1], step[-1] // dot, column % width * dot + step[-1] % dot
-            ]
-            return value.cast(wide) * weight.cast(wide)
+            return value, w[group, column // width, *step, place_in_step(column % width, part, width, dot)]
 
-        return sum_over((runs, *size, run), product).cast(dtype)
+        def one_step(*step: Expr) -> Expr:
+            return step_of_sum([factors(step, part) for part in range(dot)], wide)
+
+        return sum_over((runs, *size, steps), one_step).cast(dtype)
 
     return compute((batch, filters // block, *window.output_shape(image), block), element)
+
+
+@op(fusion=Fusion.MOVEMENT)
+def patches(
+    x: Tensor, *, size: tuple[int, ...], strides: tuple[int, ...], padding: Padding, dilation: tuple[int, ...]
+) -> Tensor:
+    """For each window on the blocks `x`, a row of what is under it, in the order [blocks, *size, block]."""
+    (batch, blocks, *image, block), window = x.shape, Window.of(size, strides, padding, dilation)
+    steps = [blocks, *size, block]
+
+    def element(n: Expr, _: Expr, *rest: Expr) -> Expr:
+        c, *tap, lane = scalar.unravel(rest[-1], steps)
+        source = window.source(rest[:-1], tap)
+        return scalar.select(scalar.in_range(source, image), x[n, c, *source, lane], 0)
+
+    return compute((batch, 1, *window.output_shape(image), scalar.volume(steps)), element)
+
+
+@op(fusion=Fusion.REDUCTION)
+def balanced_rows(x: Tensor, steps: Tensor, starts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows of `x * steps`, each divided by a power of two to be of about 1; for each, the sum of the
+    products of the neighbours that `starts` marks; and each one's power of two.
+
+    Zeros follow each row. They fill its last step, and keep long rows out of each other's cache sets.
+    """
+    (*rows, depth), (length,) = x.shape, starts.shape
+    weighted = compute(x.shape, lambda *at: x[at] * steps[at[-1]])
+
+    def power_of_two(*row: Expr) -> Expr:
+        # In float64, where no square overflows or vanishes. A row of zeros has the scale 0.
+        size = scalar.apply(Op.SQRT, sum_over(depth, lambda k: _squared(weighted[*row[:-1], k])) / int(depth))
+        bounded = scalar.minimum(scalar.maximum(size, 2.0**-126), 2.0**126)
+        return scalar.select(
+            size > 0, scalar.bitcast(scalar.bitcast(bounded, uint64) >> 52 << 52, float64), 0
+        )
+
+    scales = compute((*rows, 1), lambda *row: power_of_two(*row).cast(float32))
+
+    def element(*at: Expr) -> Expr:
+        inverse = 1 / scalar.maximum(scales[*at[:-1], 0], 2.0**-126)
+        return scalar.select(at[-1] < depth, weighted[at], 0) * inverse
+
+    balanced = compute((*rows, length + 16), element)
+
+    def pairs(*row: Expr) -> Expr:
+        return sum_over(length, lambda k: starts[k] * balanced[*row[:-1], k] * balanced[*row[:-1], k + 1])
+
+    return balanced, compute((*rows, 1), pairs), scales
+
+
+def _squared(x: Expr) -> Expr:
+    return x.cast(float64) * x.cast(float64)
 
 
 @op(fusion=Fusion.CONTRACTION)

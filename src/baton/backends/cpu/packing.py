@@ -9,8 +9,16 @@ import numpy as np
 
 from baton import ops, scalar
 from baton.backends.cpu.narrowing import narrowed
-from baton.backends.cpu.packed import blocked_conv, depthwise_conv, packed_matmul, winograd_conv
-from baton.backends.cpu.plans import Plan, default_plan, key_of, winograd_sides
+from baton.backends.cpu.packed import (
+    PAIRED,
+    blocked_conv,
+    depthwise_conv,
+    packed_matmul,
+    patches,
+    winograd_conv,
+)
+from baton.backends.cpu.pairing import Paired
+from baton.backends.cpu.plans import Plan, can_be_paired, default_plan, key_of, winograd_sides
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.toom_cook import Filter
 from baton.base.dtype import DType
@@ -40,10 +48,15 @@ def pack_contractions(
         with located(call.span):
             if old not in planned:
                 return _depthwise(call, target) if _is_depthwise(call) else call
-            is_narrowed = narrowed(call, target, precision).dot > 1
-            plan = (plans or {}).get(key_of(old)) or default_plan(old, target, exact or is_narrowed)
+            speed = narrowed(call, target, precision).dot
+            plan = (plans or {}).get(key_of(old)) or default_plan(old, target, exact, speed)
             if plan.winograd in winograd_sides(call, target) and not exact:
                 return _winograd(call, plan, target)
+            is_paired = plan.paired and can_be_paired(call) and not exact
+            if is_paired and (
+                result := (_paired_conv if call.op is ops.conv else _paired)(call, plan, target)
+            ):
+                return result
             return (_conv if call.op is ops.conv else _matmul)(call, plan, target, precision)
 
     return function.with_body(rebuild(function.body, change))
@@ -132,14 +145,8 @@ def _conv(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> N
         narrowed(call, target, precision),
     )
     channels, (filters, depth, *size), dot = int(x.shape[1]), map(int, narrow.right.shape), narrow.dot
-    x_block, block = (channel_block(n, x.dtype, target) for n in (channels, filters))
-    # A tile reads its input one element at a time, so a few channels may as well stay where they are.
-    x_block = (
-        1 if channels < target.lanes(x.dtype) and x.head is not ops.from_blocks and dot == 1 else x_block
-    )
-    blocks = narrow.left(
-        ops.reshape(x, shape=(*x.shape, 1)) if x_block == 1 else ops.to_blocks(x, block=x_block)
-    )
+    x_block = _input_block(x, target) if dot == 1 else channel_block(channels, x.dtype, target)
+    block, blocks = channel_block(filters, x.dtype, target), narrow.left(_as_blocks(x, x_block))
     if set(window.padding) != {(0, 0)}:
         blocks = ops.pad(blocks, 0, padding=((0, 0), (0, 0), *window.padding, (0, 0)))
     run = math.gcd(depth, x_block)
@@ -153,6 +160,48 @@ def _conv(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> N
     return ops.from_blocks(
         blocked_conv(blocks, packed, **geometry, dtype=call.dtype, dot=dot, **plan.schedule)
     )
+
+
+def _paired(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
+    x, w = call.args
+    if not (isinstance(w, Constant) and (paired := Paired.of(w.value))):
+        return None
+    rows, *corrections = paired.rows(x)
+    panels = constant(paired.panels(plan.width))
+    product = packed_matmul(rows, panels, columns=w.shape[1], dtype=call.dtype, dot=PAIRED, **plan.schedule)
+    return paired.corrected(product, *corrections)
+
+
+def _paired_conv(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
+    """Each pixel needs a scale of its own, so its window is gathered into a row."""
+    (x, w), window, ones = call.args, _window_of(call), (1,) * (call.rank - 2)
+    assert isinstance(w, Constant)
+    filters, channels = w.value.shape[:2]
+    x_block = _input_block(x, target)
+    matrix = np.moveaxis(w.value.reshape(filters, channels // x_block, x_block, -1), 2, 3).reshape(
+        filters, -1
+    )
+    if not (paired := Paired.of(matrix.T)):
+        return None
+    rows, *corrections = paired.rows(patches(_as_blocks(x, x_block), **vars(window)))
+    panels = paired.panels(plan.width)
+    panels = panels.reshape(1, len(panels), 1, *ones, *panels.shape[1:])
+    block = channel_block(filters, call.dtype, target)
+    geometry = {"filters": filters, "block": block, "strides": ones, "dilation": ones}
+    product = blocked_conv(rows, constant(panels), **geometry, dtype=call.dtype, dot=PAIRED, **plan.schedule)
+    by_pixel = [ops.reshape(each, shape=each.shape[:-1]) for each in corrections]
+    return paired.corrected(ops.from_blocks(product), *by_pixel, trailing=len(ones))
+
+
+def _input_block(x: Node, target: CpuTarget) -> int:
+    """A tile reads its input one element at a time, so a few channels may as well stay where they are."""
+    channels = int(x.shape[1])
+    is_few = channels < target.lanes(x.dtype) and x.head is not ops.from_blocks
+    return 1 if is_few else channel_block(channels, x.dtype, target)
+
+
+def _as_blocks(x: Node, block: int) -> Node:
+    return ops.reshape(x, shape=(*x.shape, 1)) if block == 1 else ops.to_blocks(x, block=block)
 
 
 def _winograd(call: Call, plan: Plan, target: CpuTarget) -> Node:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from baton import ops, scalar
+from baton.backends.cpu.packed import PAIRED
 from baton.backends.cpu.target import CpuTarget
 from baton.base.dtype import DType, float32
 from baton.graph import Call, Constant
@@ -15,6 +16,12 @@ from baton.scalar import Extent
 
 _BYTES_PER_PRODUCT = 8
 """What memory delivers to a core in the time that it multiplies two vectors."""
+
+_BALANCING = 24
+"""What it takes to prepare one vector of a row for pairing, in the same units."""
+
+_FEWEST_PAIRED_WEIGHTS = 1 << 16
+_FEWEST_PAIRED_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,8 @@ class Plan:
     """The register tiles of a task."""
     by_panel: bool | None = None
     """Whether threads share out the panels rather than the rows."""
+    paired: bool = False
+    """Whether to use Winograd's inner product."""
 
     @property
     def schedule(self) -> dict[str, int | None]:
@@ -43,13 +52,15 @@ def key_of(call: Call) -> str:
     return f"{call.op.short_name}({', '.join(filter(None, [*operands, str(call.attrs)]))})"
 
 
-def default_plan(call: Call, target: CpuTarget, exact: bool) -> Plan:
-    """An `exact` plan does the multiplications that are written."""
+def default_plan(call: Call, target: CpuTarget, exact: bool, speed: int = 1) -> Plan:
+    """An `exact` plan does the multiplications that are written, `speed` of them in each lane at once."""
     plan = Plan(panel_width(_columns(call), call.dtype, target))
-    sides = [0] if exact else [0, *winograd_sides(call, target)]
-    return (
-        replace(plan, winograd=min(sides, key=lambda side: _cost(call, side, target))) if sides[1:] else plan
-    )
+    plans = [plan]
+    if not exact:
+        plans += [replace(plan, winograd=side) for side in winograd_sides(call, target)]
+        if target.has_spare_adders and can_be_paired(call):
+            plans.append(Plan(2 * target.lanes(float32), paired=True))
+    return min(plans, key=lambda plan: _cost(call, plan, target, speed))
 
 
 def candidates(call: Call, target: CpuTarget, exact: bool) -> Iterator[Plan]:
@@ -57,11 +68,13 @@ def candidates(call: Call, target: CpuTarget, exact: bool) -> Iterator[Plan]:
     lanes = target.lanes(call.dtype.accumulator)
     needed = math.ceil(estimate(_columns(call)) / lanes)
     for vectors in range(1, min(needed, target.registers // 6 + 1) + 1):
-        most = most_rows(vectors, target)
+        most, most_paired = most_rows(vectors, target), most_rows(vectors, target, PAIRED)
         sides = [0] if exact else [0, *winograd_sides(call, target)]
         heights = [0, *range(max(most // 2, 1), most + 1)]
         for choices in itertools.product(sides, heights, [0, 1, 2, 4, 8, 32], [None, False, True]):
             yield Plan(vectors * lanes, *choices)
+            if not (exact or choices[0]) and choices[1] <= most_paired and can_be_paired(call):
+                yield Plan(vectors * lanes, *choices, paired=True)
 
 
 def panel_width(columns: Extent, dtype: DType, target: CpuTarget) -> int:
@@ -74,9 +87,10 @@ def panel_width(columns: Extent, dtype: DType, target: CpuTarget) -> int:
     return lanes * min(range(most, 0, -1), key=lambda v: math.ceil(needed / v) * v * (1 + 0.25 / v**2))
 
 
-def most_rows(vectors: int, target: CpuTarget) -> int:
-    """Beside the totals, the registers hold one row of the panel and one broadcast element."""
-    return min((target.registers - vectors - 1) // vectors, 14)
+def most_rows(vectors: int, target: CpuTarget, dot: int = 1) -> int:
+    """Beside the totals, the registers hold a step's weights, and a broadcast element or a pair of sums."""
+    others = PAIRED * vectors + 4 if dot == PAIRED else vectors + 1
+    return max(min((target.registers - others) // vectors, 14), 1)
 
 
 def estimate(extent: Extent) -> int:
@@ -95,23 +109,37 @@ def winograd_sides(call: Call, target: CpuTarget) -> list[int]:
     return {(3, 3): [2, 4], (5, 5): [2]}.get(w.value.shape[2:], [])
 
 
+def can_be_paired(call: Call) -> bool:
+    w, is_conv = call.args[1], call.op is ops.conv
+    is_one_matrix = call.attrs["groups"] == 1 if is_conv else w.rank == 2
+    rows = scalar.volume([call.shape[0], *call.shape[2:]] if is_conv else call.shape[:-1])
+    is_large = isinstance(w, Constant) and w.value.size >= _FEWEST_PAIRED_WEIGHTS
+    return is_large and is_one_matrix and call.dtype is float32 and estimate(rows) >= _FEWEST_PAIRED_ROWS
+
+
 def _columns(call: Call) -> Extent:
     w = call.args[1]
     return w.shape[0] // call.attrs["groups"] if call.op is ops.conv else w.shape[-1]
 
 
-def _cost(call: Call, side: int, target: CpuTarget) -> float:
+def _cost(call: Call, plan: Plan, target: CpuTarget, speed: int) -> float:
     """In multiplications of vectors. Weights come from memory: a network's do not fit in the cache."""
-    filters, channels, size, _ = map(estimate, call.args[1].shape)
-    batch, _, *image = [
-        1 if axis == 0 and not isinstance(n, int) else estimate(n) for axis, n in enumerate(call.shape)
-    ]
-    tiles, points = (
-        batch * math.prod(math.ceil(n / (side or 1)) for n in image),
-        (size + max(side - 1, 0)) ** 2,
-    )
-    transforms = 6 * tiles * points * (channels + filters) if side else 0
-    weights = points * channels * filters
-    return (tiles * weights + transforms) / target.lanes(
-        float32
-    ) + weights * float32.size / _BYTES_PER_PRODUCT
+    lanes, columns, w = target.lanes(float32), estimate(_columns(call)), call.args[1]
+    depth = estimate(scalar.volume(w.shape[1:]) if call.op is ops.conv else w.shape[-2])
+    rows = estimate(scalar.volume(call.shape)) / columns
+    if plan.winograd:
+        channels, size = map(estimate, w.shape[1:3])
+        batch = call.shape[0] if isinstance(call.shape[0], int) else 1
+        tiles = batch * math.prod(math.ceil(estimate(n) / plan.winograd) for n in call.shape[2:])
+        points = (size + plan.winograd - 1) ** 2
+        weights = points * channels * columns
+        arithmetic = tiles * (weights + 6 * points * (channels + columns)) / lanes
+        return arithmetic * rows / estimate(scalar.volume([batch, *call.shape[2:]])) + _fetching(weights)
+    products = rows * depth * columns / lanes
+    if plan.paired:
+        return products * 0.7 + rows * (_BALANCING * depth / lanes + 120) + _fetching(depth * columns)
+    return (products + _fetching(depth * columns)) / speed
+
+
+def _fetching(weights: int) -> float:
+    return weights * float32.size / _BYTES_PER_PRODUCT

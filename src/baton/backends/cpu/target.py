@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,11 +45,14 @@ class CpuTarget:
     cores: int = 2
     """How many threads the work is shaped for. The code runs on any number."""
     l2_bytes: int = 512 << 10
+    has_spare_adders: bool = False
+    """Whether vectors can be added, with an operand broadcast from memory, at no cost to multiplications."""
 
     @staticmethod
     def host(cores: int) -> CpuTarget:
         features = jit.host_features() & (_X86_FEATURES | _ARM_FEATURES)
-        return CpuTarget(jit.host_triple(), features, cores, _host_l2_bytes() or CpuTarget.l2_bytes)
+        l2_bytes, name = _host_l2_bytes() or CpuTarget.l2_bytes, llvm.get_host_cpu_name()
+        return CpuTarget(jit.host_triple(), features, cores, l2_bytes, _has_spare_adders(name, features))
 
     @staticmethod
     def parse(text: str, cores: int) -> CpuTarget:
@@ -71,9 +75,13 @@ class CpuTarget:
                 f"there is no x86-64 CPU called {cpu!r}", hint=did_you_mean(cpu or "", _X86_CPUS)
             )
         for change in filter(None, flags.get("mattr", "").split(",")):
-            if (name := change.lstrip("+-")) in known:
+            name = change.lstrip("+-")
+            if name in known:
                 features = features - {name} if change.startswith("-") else features | {name}
-        return CpuTarget(triple, frozenset(features), cores)
+            elif name not in jit.all_features() and (close := did_you_mean(name, known)):
+                raise UnsupportedError(f"there is no CPU feature called {name!r}", hint=close)
+        spare = _has_spare_adders(cpu, features)
+        return CpuTarget(triple, frozenset(features), cores, has_spare_adders=spare)
 
     @property
     def is_x86(self) -> bool:
@@ -105,6 +113,11 @@ class CpuTarget:
     def lanes(self, dtype: DType) -> int:
         """Narrower elements are mostly widened to 32 bits to be worked on, so they count as that."""
         return self.vector_bytes // max(dtype.size, 4)
+
+
+def _has_spare_adders(cpu: str | None, features: Collection[str]) -> bool:
+    """No feature flag tells of execution units, so this is a list of where it has been measured."""
+    return cpu == "znver4" and "avx512f" in features
 
 
 def _flags_of(text: str) -> dict[str, str]:

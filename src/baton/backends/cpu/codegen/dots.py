@@ -1,14 +1,16 @@
-"""Select the dot-product instructions. In the loop IR one is a sum of products of neighbouring elements."""
+"""Select instructions for the steps of a sum. In the loop IR a step is just a sum of products."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 from baton import scalar
 from baton.backends.cpu.codegen.text import FunctionText, Value
 from baton.backends.cpu.target import CpuTarget
-from baton.base.dtype import DType, bfloat16, int8, int16, uint8
+from baton.base.dtype import DType, bfloat16, float32, int8, int16, uint8
 from baton.base.node import node
 from baton.loops import Stmt, ir
-from baton.scalar import Expr, Load, Op, Var, normal
+from baton.scalar import Expr, Load, Op, Prim, Var, normal
 
 
 @node
@@ -26,6 +28,50 @@ class Dot(Expr):
     @property
     def operands(self) -> tuple[Expr, ...]:
         return self.total, self.left, self.right
+
+
+@node
+class Reloaded(Expr):
+    """A load that is repeated for each use, so that it becomes the broadcast operand of that instruction."""
+
+    element: Load
+
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.element.dtype
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.element,)
+
+
+def as_paired(loop: ir.For, target: CpuTarget) -> Stmt | None:
+    """A step of Winograd's inner product. A broadcast of its own would take a turn from the adders."""
+
+    def operand(e: Expr) -> Expr:
+        if e.head is Op.ADD:
+            return Prim(Op.ADD, tuple(map(operand, e.operands)), e.dtype)
+        return Reloaded(e) if isinstance(e, Load) and loop.var not in e.uses else e
+
+    match loop.body:
+        case ir.Accumulate(
+            (total,),
+            (Prim(Op.ADD, (Prim(Op.MUL, plain), Prim(Op.MUL, (Prim(Op.ADD), Prim(Op.ADD)) as sums))),),
+            scalar.Reducer("sum"),
+        ) if total.dtype is float32 and all(
+            _is_plain_load(x) for side in (plain, *(s.operands for s in sums)) for x in side
+        ):
+            value: Expr = total
+            for factors in (plain, sums):
+                factors = tuple(map(operand, factors)) if "avx512f" in target.features else factors
+                value = Prim(Op.FMA, (*factors, value), float32)
+            return replace(loop, body=ir.Store(total, value))
+    return None
+
+
+def _is_plain_load(e: Expr) -> bool:
+    plain = (Op.FLOORDIV, Op.FLOORMOD, Op.MUL, Op.MIN, Op.MAX, Var, scalar.Const, scalar.Sum)
+    return isinstance(e, Load) and all(part.head in plain for part in scalar.walk(*e.indices))
 
 
 def as_dot(loop: ir.For, target: CpuTarget) -> Stmt | None:
@@ -62,11 +108,7 @@ def _word(parts: tuple[Expr, ...], lane: Var) -> Load | None:
         return None
     (position,) = first.indices
     stride, start = normal.take_multiples(position, lane)
-    is_plain = all(
-        e.head in (Op.FLOORDIV, Op.FLOORMOD, Op.MUL, Op.MIN, Op.MAX, Var, scalar.Const, scalar.Sum)
-        for e in scalar.walk(position)
-    )
-    if lane in start.uses or not is_plain or scalar.as_extent(stride) not in (0, len(parts)):
+    if lane in start.uses or not _is_plain_load(first) or scalar.as_extent(stride) not in (0, len(parts)):
         return None
     return first if all(part is first.buffer[position + i] for i, part in enumerate(parts)) else None
 

@@ -8,20 +8,21 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from baton import scalar
 from baton.backends.cpu.codegen.arithmetic import calls_libm, primitive
-from baton.backends.cpu.codegen.dots import Dot, dot
+from baton.backends.cpu.codegen.dots import Dot, Reloaded, dot
 from baton.backends.cpu.codegen.memory import Place, load
 from baton.backends.cpu.codegen.module import Fault, ModuleText
 from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
 from baton.base.dtype import bool_, index, int64, uint32, uint64
 from baton.base.node import Steps, each, post_order, trampoline
-from baton.runtime.abi import Status
+from baton.runtime import abi
+from baton.runtime.abi import Status, Word
 from baton.scalar import (
     Buffer,
     Checked,
@@ -57,6 +58,7 @@ class ExpressionWriter:
         self._depths: dict[Var | Buffer, int] = {}
         self._bindings = itertools.count(1)
         self._signs = Facts()
+        self._reloads = Counter[str]()
 
     def bind(self, var: Var, value: Value) -> None:
         self.values[var] = value
@@ -84,6 +86,8 @@ class ExpressionWriter:
             case Load(buffer, (position,)):
                 place = yield self._place(buffer, position, known)
                 result = load(self.code, place, self.mask, unchanging=buffer in self.read_only)
+            case Reloaded(element):
+                result = yield self._reload(element, known)
             case Dot(so_far, left, right):
                 words = yield from each(self._word(x, known) for x in (left, right))
                 result = dot(
@@ -111,6 +115,22 @@ class ExpressionWriter:
             self.code.call(type_name(e.dtype), e.name, *(self.code.lane(x, n) for x in values)) for n in lanes
         ]
         return self.code.pack([Value(text, e.dtype) for text in calls])
+
+    def _reload(self, element: Load, known: _Known) -> Steps[Value]:
+        """LLVM would merge the loads, were each not moved by a zero that it cannot see through."""
+        code, place = self.code, (yield self._place(element.buffer, element.indices[0], known))
+        version = code.pure(
+            f"load i64, ptr {code.pure(f'getelementptr i64, ptr %call, i64 {Word.VERSION:d}')}"
+        )
+        zero = code.pure(
+            f"mul i64 {code.pure(f'xor i64 {version}, {abi.VERSION}')}, {self._reloads[place.pointer]}"
+        )
+        self._reloads[place.pointer] += 1
+        return load(
+            code,
+            place._replace(pointer=code.pure(f"getelementptr i8, ptr {place.pointer}, i64 {zero}")),
+            None,
+        )
 
     def _word(self, first: Load, known: _Known) -> Steps[Value]:
         place = yield self._place(first.buffer, first.indices[0], known)

@@ -71,12 +71,13 @@ def _half_of_float32(x: Expr) -> Expr:
 
 @rule(Op.MIN, Op.MAX)
 def pass_nan_on(e: Prim, target: CpuTarget) -> Expr | None:
-    """Against a constant this is one instruction; `llvm.maximum` takes six."""
+    """Against a constant this is one instruction, and otherwise two; `llvm.maximum` takes six."""
     if not e.dtype.is_float:
         return None
     a, b = e.args
     wins = b > a if e.op is Op.MAX else b < a
-    return select(wins | b.ne(b), b, a)
+    # With `b` in place of the constant, LLVM would merge the choices and no longer see the instruction.
+    return select(b.ne(b), math.nan, select(wins, b, a))
 
 
 @rule(Op.FLOORDIV, Op.FLOORMOD)

@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from baton import scalar
-from baton.backends.cpu.codegen.dots import as_dot
+from baton.backends.cpu.codegen.dots import as_dot, as_paired
 from baton.backends.cpu.codegen.legalize import LEGALIZE
 from baton.backends.cpu.target import CpuTarget
 from baton.base.errors import VerifyError
 from baton.base.rewrite import RuleSet
 from baton.loops import Builder, Kernel, LoopKind, Stmt, ir, verify
 from baton.loops.bounds import guard_accesses
-from baton.loops.simplify import is_pure_index, simplify
+from baton.loops.simplify import is_pure_index, simplify, simplify_stmt
 from baton.scalar import Buffer, Expr, Facts, Op, Prim, Var, normal
 from baton.scalar.simplify import facts_of_operand, join_quotient_and_remainder
 
@@ -59,9 +59,12 @@ def _position(buffer: Buffer, indices: Sequence[Expr]) -> list[Expr]:
 
 def _lower(stmt: Stmt, facts: Facts, target: CpuTarget) -> Stmt:
     if isinstance(stmt, ir.Let) and is_pure_index(stmt.value) and not _is_quotient(stmt.value):
-        return _lower(ir.substitute(stmt.body, {stmt.var: stmt.value}), facts, target)
-    if isinstance(stmt, ir.For) and stmt.kind is LoopKind.VECTORIZED and (dot := as_dot(stmt, target)):
-        return dot
+        body = ir.substitute(stmt.body, {stmt.var: stmt.value})
+        # A quotient that flattening did not cancel may be the same in every lane, which spares a gather.
+        return _lower(simplify_stmt(body, facts) if _divides(stmt.body, stmt.var) else body, facts, target)
+    is_vector = isinstance(stmt, ir.For) and stmt.kind is LoopKind.VECTORIZED
+    if isinstance(stmt, ir.For) and is_vector and (step := as_dot(stmt, target) or as_paired(stmt, target)):
+        return step
     if isinstance(stmt, ir.Accumulate):
         stmt = _as_stores(stmt)
     elif _is_parallel(stmt) and _is_parallel(stmt.children[0]):
@@ -90,6 +93,11 @@ def _with_legal_sizes(allocation: ir.Allocate, target: CpuTarget) -> Stmt:
 def _is_quotient(e: Expr) -> bool:
     """A name keeps a division out of the loops below it. Anything else is better seen in the addresses."""
     return e.head in (Op.FLOORDIV, Op.FLOORMOD)
+
+
+def _divides(body: Stmt, var: Var) -> bool:
+    exprs = [e for stmt in ir.walk(body) for e in stmt.exprs if var in e.uses]
+    return any(_is_quotient(e) and var in e.uses for e in scalar.walk(*exprs))
 
 
 def _is_parallel(stmt: Stmt) -> TypeGuard[ir.For]:

@@ -20,6 +20,7 @@ from baton.scalar import Buffer, Op, Var
 
 # Some platforms give a thread only 512 KB of stack. What does not fit in this much goes on the heap.
 _STACK_BYTES = 96 << 10
+_MANY_TURNS = 256
 
 
 def write_kernel(module: ModuleText, kernel: Kernel) -> tuple[str, list[Fault]]:
@@ -172,7 +173,9 @@ class _Writer(ExpressionWriter):
                     self.write(loop.body)
 
     def _count(self, loop: ir.For, start: str, stop: str) -> None:
-        with self.code.counting(start, stop) as counter:
+        with self.code.counting(
+            start, stop, int(min(self._signs.bounds(loop.extent)[1], _MANY_TURNS))
+        ) as counter:
             self.bind(loop.var, Value(counter, index))
             self.write(loop.body)
 

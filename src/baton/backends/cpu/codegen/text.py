@@ -130,8 +130,8 @@ class FunctionText:
         self.begin(after)
 
     @contextmanager
-    def counting(self, start: str, stop: str) -> Iterator[str]:
-        """A loop over [start, stop)."""
+    def counting(self, start: str, stop: str, turns: int = 32) -> Iterator[str]:
+        """A loop over [start, stop). A guess at its `turns` tells LLVM whose values deserve the registers."""
         body, after, counter = self.fresh("loop"), self.fresh("after"), "%" + self.fresh("i")
         self.do(f"br i1 {self.pure(f'icmp slt i64 {start}, {stop}')}, label %{body}, label %{after}")
         before = self.block
@@ -140,7 +140,9 @@ class FunctionText:
         with self.region():
             yield counter
         following = self.effect(f"add nsw i64 {counter}, 1")
-        self.do(f"br i1 {self.effect(f'icmp slt i64 {following}, {stop}')}, label %{body}, label %{after}")
+        more = self.effect(f"icmp slt i64 {following}, {stop}")
+        weights = f'!prof !{{!"branch_weights", i32 {min(max(turns - 1, 1), 4096)}, i32 1}}'
+        self.do(f"br i1 {more}, label %{body}, label %{after}, {weights}")
         self.fill(room, f"{counter} = phi i64 [{start}, %{before}], [{following}, %{self.block}]")
         self.begin(after)
 

@@ -6,7 +6,7 @@ The whole matrix of scores never exists. A task is one head, or a band of its ro
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from baton import ops, scalar
 from baton.backends.cpu.plans import estimate, panel_width
@@ -19,7 +19,7 @@ from baton.graph import Call, Node
 from baton.loops import LoopKind, Stmt
 from baton.ops.shape import matching_axes
 from baton.scalar import Buffer, Expr, Extent, Load
-from baton.tensor import Compute, Tensor, axes_of, broadcast_indices
+from baton.tensor import Compute, Procedure, Tensor, axes_of, broadcast_indices
 
 
 def attention(group: Group, target: CpuTarget) -> Stmt:
@@ -45,11 +45,10 @@ class _Writer:
     def write_one_row(self) -> None:
         b, mix = self.b, self._group.tensors[self.mix]
         with b.grid(self._heads, kind=LoopKind.PARALLEL) as head:
-            result = b.allocate("result", [self._features], mix.dtype)
-            self._row(head, scalar.as_expr(0), mix, {}, {mix: lambda j: result[j]})
-            b.vectors(
-                self._features, self._target.lanes(self._dtype), lambda j: self._store(head, 0, j, result[j])
-            )
+            places = self._room_for_rows(1, mix, {})
+            self._rows(head, 0, 1, mix, places)
+            lanes = self._target.lanes(self._dtype)
+            b.vectors(self._features, lanes, lambda j: self._store(head, 0, j, places[mix][0, j]))
 
     def write_tiles(self) -> None:
         b, target, (q, k), v = self.b, self._target, self._scores.args, self.mix.args[1]
@@ -68,7 +67,8 @@ class _Writer:
             )
             queries = b.allocate("queries", [height, self._depth], self._dtype)
             scores = b.allocate("scores", [height, keys.shape[0] * key_width], self._scores.dtype)
-            weights = b.allocate("weights", [height, self._keys], self.mix.dtype)
+            given, weights = (self._group.tensors[x] for x in (self._scores, self.mix.args[0]))
+            places = self._room_for_rows(height, weights, {given: scores})
             with b.loop(scalar.minimum(band, tiles - number * band), "tile") as position:
                 first, query = (number * band + position) * height, self._reader(q, self._scores, head)
                 # Rows past the end repeat the last, so that the tile has nothing undefined in it.
@@ -82,13 +82,10 @@ class _Writer:
                 self._multiply(
                     queries, keys, lambda r, j, total: b.store(scores[r, j], total.cast(scores.dtype))
                 )
-                with b.loop(height, "row") as r:
-                    given, result = (self._group.tensors[x] for x in (self._scores, self.mix.args[0]))
-                    row = scalar.minimum(first + r, self.rows - 1)
-                    self._row(
-                        head, row, result, {given: lambda j: scores[r, j]}, {result: lambda j: weights[r, j]}
-                    )
-                self._multiply(weights, values, lambda r, j, total: self._store(head, first + r, j, total))
+                self._rows(head, first, height, weights, places, [given])
+                self._multiply(
+                    places[weights], values, lambda r, j, total: self._store(head, first + r, j, total)
+                )
 
     def _reader(self, operand: Node, product: Call, head: Sequence[Expr]) -> Callable[[Extent, Extent], Expr]:
         item = broadcast_indices(
@@ -133,33 +130,43 @@ class _Writer:
             )
             tile(self.b, job, self._target, 0, height, height)
 
-    def _row(
+    def _stages(self, result: Tensor, given: Collection[Buffer]) -> dict[Tensor, Compute | Procedure]:
+        stored = [*(self._group.tensors[x] for x in (self._scores, self.mix.args[0])), result]
+        return self._group.stored([x for x in stored if x not in given], given)  # type: ignore[arg-type]
+
+    def _room_for_rows(
+        self, height: int, result: Tensor, given: dict[Buffer, Buffer]
+    ) -> dict[Buffer, Buffer]:
+        """For each stage up to `result`. Rows start at whole vectors."""
+        lanes, places = self._target.lanes(self._dtype), dict(given)
+        for x in self._stages(result, given):
+            length = 1 if x.shape[-1] == 1 else scalar.ceildiv(x.shape[-1], lanes) * lanes
+            places[x] = self.b.allocate(x.name, [height, length], x.dtype)
+        return places
+
+    def _rows(
         self,
         head: Sequence[Expr],
-        row: Expr,
+        first: Extent,
+        height: int,
         result: Tensor,
-        given: Mapping[Tensor, Callable[[Expr], Load]],
-        wanted: Mapping[Tensor, Callable[[Expr], Load]],
+        places: Mapping[Buffer, Buffer],
+        given: Collection[Buffer] = (),
     ) -> None:
-        """Take one row through each stage up to `result`. The mappings say where some stages' rows are."""
-        b, places = self.b, dict[Buffer, Callable[[Expr], Load]]([*given.items(), *wanted.items()])
-        scores = self._group.tensors[self._scores]
-        stages = self._group.stored(
-            [x for x in (scores, self._group.tensors[self.mix.args[0]], result) if x not in given], given
-        )
-
-        def redirect(e: Expr) -> Expr:
-            return places[e.buffer](e.indices[-1]) if isinstance(e, Load) and e.buffer in places else e
-
-        for x, definition in stages.items():
+        """Stage by stage rather than row by row: one row's steps would each wait for the one before."""
+        for x, definition in self._stages(result, given).items():
             assert isinstance(definition, Compute)
-            if x not in places:
-                places[x] = b.allocate(x.name, x.shape[-1:], x.dtype).__getitem__
-            j = definition.axes[-1]
-            value = scalar.transform(
-                definition.at([*_reshaped(head, self._heads, x.shape[:-2]), row, j]), redirect
-            )
-            nest(b, places[x](j), value, {j: x.shape[-1]}, threaded=False)
+            with self.b.loop(height, "row") as r:
+                j, row = definition.axes[-1], scalar.minimum(first + r, self.rows - 1)
+                value = scalar.transform(
+                    definition.at([*_reshaped(head, self._heads, x.shape[:-2]), row, j]),
+                    lambda e: (
+                        places[e.buffer][r, e.indices[-1]]
+                        if isinstance(e, Load) and e.buffer in places
+                        else e
+                    ),
+                )
+                nest(self.b, places[x][r, j], value, {j: x.shape[-1]}, threaded=False)
 
     def _store(self, head: Sequence[Expr], row: Extent, feature: Expr, value: Expr) -> None:
         """Follow an element through the rearrangements that end the group."""

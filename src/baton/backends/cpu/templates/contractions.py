@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from baton import scalar
+from baton.backends.cpu.packed import place_in_step
 from baton.backends.cpu.plans import estimate
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.epilogues import Epilogue
@@ -46,11 +47,13 @@ def matmul(group: Group, target: CpuTarget) -> Stmt:
 
         return Product(
             rows=scalar.volume(rows),
-            steps=[x.shape[-1] // dot],
+            steps=[w.shape[-2]],
             width=width,
             dtype=anchor.dtype.accumulator,
             left=left,
-            right=lambda step, column, part: w[*matrix, panel, *step, column * dot + part],
+            right=lambda step, column, part: w[
+                *matrix, panel, *step, place_in_step(column, part, width, dot)
+            ],
             finish=finish,
             dot=dot,
             is_costly=epilogue.is_costly,
@@ -115,7 +118,7 @@ def conv_product(
         width=width,
         dtype=conv.dtype.accumulator,
         left=left,
-        right=lambda step, column, part: w[which, panel, *step, column * dot + part],
+        right=lambda step, column, part: w[which, panel, *step, place_in_step(column, part, width, dot)],
         finish=finish,
         dot=dot,
         following=w[which, panel + 1, *[0] * (w.rank - 2)],
@@ -135,7 +138,7 @@ def _share_out(
     """A task is a band of rows against a panel. `row_bytes` is what each further row adds to the cache."""
     item, panel, number = [scalar.Var("item") for _ in items], scalar.Var("panel"), scalar.Var("band")
     job, attrs = product(item, panel), anchor.attrs
-    height = attrs["height"] or tile_height(job.rows, even_rows, job.width, job.dtype, target)
+    height = attrs["height"] or tile_height(job.rows, even_rows, job.width, job.dtype, target, job.dot)
     tiles = scalar.ceildiv(job.rows, height)
     band = attrs["band"] or _band(tiles, height * row_bytes, scalar.volume([*items, panels]), target)
     panel_bytes = estimate(scalar.volume([*job.steps, job.width, job.dot, anchor.args[1].dtype.size]))

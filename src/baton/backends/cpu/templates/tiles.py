@@ -6,13 +6,13 @@ multiplies every pair. The epilogue takes the totals straight from the registers
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from baton import scalar
+from baton.backends.cpu.packed import step_of_sum
 from baton.backends.cpu.plans import estimate, most_rows
 from baton.backends.cpu.target import CpuTarget
 from baton.base.dtype import DType
@@ -53,9 +53,11 @@ class Product:
     """How many rows pass over a panel before the next is needed, if that is not all of them."""
 
 
-def tile_height(rows: Extent, even_rows: Extent, width: int, dtype: DType, target: CpuTarget) -> int:
+def tile_height(
+    rows: Extent, even_rows: Extent, width: int, dtype: DType, target: CpuTarget, dot: int = 1
+) -> int:
     """Rows are a constant distance apart within each run of `even_rows`."""
-    most = most_rows(width // target.lanes(dtype), target)
+    most = most_rows(width // target.lanes(dtype), target, dot)
     if even_rows == rows and isinstance(rows, int):
         return math.ceil(rows / math.ceil(rows / most))
     if even_rows == rows or most <= _MOST_SCATTERED_ROWS:
@@ -111,10 +113,7 @@ def tile(
     def multiply(row: Expr, column: Expr, at: tuple[Expr, ...]) -> None:
         row = scalar.minimum(row, job.rows - 1) if may_overhang else row
         factors = [(job.left(row, step, i), job.right(step, column, i)) for i in range(job.dot)]
-        b.add_to(
-            totals[at],
-            functools.reduce(Expr.__add__, [x.cast(job.dtype) * y.cast(job.dtype) for x, y in factors]),
-        )
+        b.add_to(totals[at], step_of_sum(factors, job.dtype))
 
     def finish(row: Expr, column: Expr, at: tuple[Expr, ...]) -> None:
         with b.when(row < job.rows):

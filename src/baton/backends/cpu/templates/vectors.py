@@ -34,20 +34,20 @@ class VectorBuilder(Builder):
 
     def vectors(self, extent: Extent, lanes: int, body: Callable[[Expr], None]) -> None:
         """`body(i)` for each i below `extent`, `lanes` at a time."""
-        if isinstance(extent, int):
-            if extent >= lanes:
-                with self.loop(extent // lanes, "vector") as step:
-                    self.vector(lanes, lambda lane: body(step * lanes + lane))
-            if extent % lanes:
-                self.vector(extent % lanes, lambda lane: body(lane + extent // lanes * lanes))
-            return
+        whole, left_over = extent // lanes, extent % lanes
 
-        def masked(i: Expr) -> None:
-            with self.when(i < extent):
-                body(i)
+        def masked(lane: Expr) -> None:
+            with self.when(whole * lanes + lane < extent):
+                body(whole * lanes + lane)
 
-        with self.loop(scalar.ceildiv(extent, lanes), "vector") as step:
-            self.vector(lanes, lambda lane: masked(step * lanes + lane))
+        if whole != 0:
+            with self.loop(whole, "vector") as step:
+                self.vector(lanes, lambda lane: body(step * lanes + lane))
+        if not isinstance(left_over := scalar.as_extent(left_over), int):
+            with self.when(left_over > 0):
+                self.vector(lanes, masked)
+        elif left_over:
+            self.vector(left_over, lambda lane: body(whole * lanes + lane))
 
     def fold(self, e: Reduce, kind: LoopKind = LoopKind.SERIAL) -> Sequence[Expr]:
         if not self._in_vector and is_long(e):
