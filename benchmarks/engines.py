@@ -44,12 +44,17 @@ def _runner(model: Any) -> Run:
 class OnnxRuntime:
     name: ClassVar[str] = "ONNX Runtime"
     threads: int
+    spins_after_calls: bool = True
+    """Its default, which would slow another engine in the same process."""
 
     def load(self, path: Path) -> Run:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.threads
+        options.add_session_config_entry(
+            "session.force_spinning_stop", "0" if self.spins_after_calls else "1"
+        )
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         return lambda inputs: session.run(None, inputs)
 

@@ -1,4 +1,4 @@
-"""Memory, and time from a fresh process to the first answer, beside ONNX Runtime: python -m benchmarks.footprint"""
+"""Memory, and time from a fresh process to the first answer, beside ONNX Runtime."""
 
 import sys
 import time

@@ -24,9 +24,7 @@ def compare(extent: str) -> None:
     calls = [lambda: model(inputs["x"]), lambda: session.run(None, inputs), lambda: model.run(inputs)]
     rounds = [[timeit.timeit(call, number=CALLS) / CALLS * 1e6 for call in calls] for _ in range(ROUNDS)]
     called, peer, run = map(median, zip(*rounds, strict=True))
-    print(
-        f"Relu of float[{extent}]: model(x) {called:.1f} µs, model.run {run:.1f} µs, ONNX Runtime {peer:.1f} µs"
-    )
+    print(f"Relu of float[{extent}]: call {called:.1f} µs, run {run:.1f} µs, ONNX Runtime {peer:.1f} µs")
 
 
 if __name__ == "__main__":

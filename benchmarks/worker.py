@@ -87,7 +87,7 @@ def _serve(
 
     with suppress(EOFError, BrokenPipeError):
         while True:
-            pipe.send(_time_calls(run, inputs, seconds=pipe.recv()))
+            pipe.send(time_calls(run, inputs, seconds=pipe.recv()))
 
 
 def _peak_bytes() -> int:
@@ -97,7 +97,7 @@ def _peak_bytes() -> int:
     return sum(int(line.split()[1]) << 10 for line in lines if line.startswith("VmHWM"))
 
 
-def _time_calls(run: Run, inputs: Inputs, seconds: float) -> list[float]:
+def time_calls(run: Run, inputs: Inputs, seconds: float) -> list[float]:
     deadline = time.perf_counter() + seconds
     run(inputs)  # Not counted: it wakes the threads and refills the caches that another engine emptied.
     latencies = []

@@ -69,7 +69,7 @@ def test_winograd_is_for_level_three_and_keeps_a_batch_apart():
 @pytest.mark.parametrize("target", TARGETS[:2])
 @pytest.mark.parametrize(
     ("image", "wide", "size", "stride", "dilation"),
-    [(f32[1, 16, 37, 19], 96, 3, 2, 1), (f32["n", 24, 7, 7], 80, 5, 1, 1), (f32[1, 3, 2, 2], 16, 3, 1, 2)],
+    [(f32[1, 16, 37, 19], 96, 3, 2, 1), (f32["n", 24, 7, 7], 76, 5, 1, 1), (f32[1, 3, 2, 2], 16, 3, 1, 2)],
 )
 def test_depthwise_joins_the_convolution_before_it(image, wide, size, stride, dilation, target):
     def depthwise(x):

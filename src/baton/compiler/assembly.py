@@ -123,15 +123,8 @@ class Assembler:
 
     def finish(self, entries: Sequence[Signature], routines: Sequence[Routine]) -> Program:
         arrays = [array for _, array in self._constants.values()]
-        offsets = np.cumsum([0, *(-(-array.nbytes // ALIGNMENT) * ALIGNMENT for array in arrays)]).tolist()
-        weights = aligned_bytes(offsets[-1])
-        weights.fill(0)
-        stored = [
-            StoredConstant(at, dtype_of(x.dtype).name, x.shape)
-            for at, x in zip(offsets, arrays, strict=False)
-        ]
-        for place, array in zip(stored, arrays, strict=True):
-            place.view(weights)[...] = array
+        self._constants.clear()
+        stored, weights = _in_one_block(arrays)
         self._options.observer.before_machine_code(str(self._text))
         return Program(
             tuple(entries),
@@ -158,6 +151,19 @@ class Assembler:
                 self._text, prepare(kernel, self._options.target, self._options.verify)
             )
         return _Written(kernel.name, symbol, [values.get(x, x) for x in kernel.scalars], faults)
+
+
+def _in_one_block(arrays: list[Array]) -> tuple[list[StoredConstant], Array]:
+    """It empties the list as it goes, so that the weights are never in memory twice over."""
+    offsets = np.cumsum([0, *(-(-array.nbytes // ALIGNMENT) * ALIGNMENT for array in arrays)]).tolist()
+    stored = [
+        StoredConstant(at, dtype_of(x.dtype).name, x.shape) for at, x in zip(offsets, arrays, strict=False)
+    ]
+    weights = aligned_bytes(offsets[-1])
+    for place, end in zip(reversed(stored), reversed(offsets), strict=False):
+        weights[max(end - ALIGNMENT, place.offset) : end] = 0
+        place.view(weights)[...] = arrays.pop()
+    return stored, weights
 
 
 def _data_operands(n: Node) -> Sequence[Node]:

@@ -44,7 +44,7 @@ class NativeSegment:
         self._pool, self._threads = shared_pool(), threads
         self._layout = CallLayout.of(segment.inputs, segment.outputs, len(segment.constants))
         self._dtypes = [spec.dtype for spec in segment.outputs]
-        self._addresses = slice(layout.inputs, layout.constants)
+        self._addresses = slice(self._layout.inputs, self._layout.constants)
         self._idle: list[_Workspace] = []
 
         self._blank = block = (ctypes.c_int64 * segment.words)()

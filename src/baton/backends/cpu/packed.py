@@ -43,7 +43,7 @@ def step_of_sum(factors: Sequence[tuple[Expr, Expr]], dtype: DType) -> Expr:
 def packed_matmul(
     a: Tensor, b: Tensor, *, columns: Extent, dtype: DType, dot: int = 1, **_: object
 ) -> Tensor:
-    """`a` [..., m, k] times the first `columns` columns of `b`, which is [..., panels, k / dot, width * dot]."""
+    """`a` [..., m, k] times the first `columns` columns of `b` [..., panels, k / dot, width * dot]."""
     (*a_batch, rows, _), b_batch, width = a.shape, b.shape[:-3], b.shape[-1] // dot
     batch, wide = broadcast_shapes(a_batch, b_batch), dtype.accumulator
 
@@ -74,7 +74,7 @@ def blocked_conv(
     dot: int = 1,
     **_: object,
 ) -> Tensor:
-    """A convolution of blocks, without padding. `w` is [groups, panels, runs, *window, run / dot, width * dot]."""
+    """Of blocks, without padding. `w` is [groups, panels, runs, *window, run / dot, width * dot]."""
     (batch, _blocks, *image, x_block), (groups, _panels, runs, *size, steps, words) = x.shape, w.shape
     window, wide = Window.of(size, strides, None, dilation), dtype.accumulator
     run, width = steps * dot, words // dot

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from baton import scalar
-from baton.backends.cpu.packed import place_in_step
+from baton.backends.cpu.packed import PAIRED, blocked_conv, place_in_step
 from baton.backends.cpu.plans import estimate
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.epilogues import Epilogue
@@ -139,6 +139,9 @@ def _share_out(
     item, panel, number = [scalar.Var("item") for _ in items], scalar.Var("panel"), scalar.Var("band")
     job, attrs = product(item, panel), anchor.attrs
     height = attrs["height"] or tile_height(job.rows, even_rows, job.width, job.dtype, target, job.dot)
+    if job.dot == PAIRED and not attrs["height"] and anchor.op is blocked_conv and isinstance(job.rows, int):
+        # A network has many different convolutions, and a last, shorter tile would double the code of each.
+        height = next((n for n in range(height, 6, -1) if job.rows % n == 0), height)
     tiles = scalar.ceildiv(job.rows, height)
     band = attrs["band"] or _band(tiles, height * row_bytes, scalar.volume([*items, panels]), target)
     panel_bytes = estimate(scalar.volume([*job.steps, job.width, job.dot, anchor.args[1].dtype.size]))

@@ -7,7 +7,8 @@ filling, the wide tensor is never more than a band in the cache.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from baton import scalar
@@ -25,7 +26,7 @@ from baton.scalar import Buffer, Expr
 def suits(call: Call, target: CpuTarget) -> bool:
     _, _, *image, block = call.args[0].shape
     is_known = all(isinstance(n, int) and n > 0 for n in (*image, *call.shape[2:]))
-    return len(image) == 2 and is_known and block == target.lanes(call.dtype.accumulator)
+    return len(image) == 2 and is_known and int(block) >= target.lanes(call.dtype.accumulator)
 
 
 def depthwise(group: Group, target: CpuTarget) -> Stmt | None:
@@ -37,7 +38,9 @@ class _Writer:
         self._group, self._target, self._b = group, target, Builder()
         *self._widening, self._call = group.anchors
         (x, w), attrs = self._call.args, self._call.attrs
-        self._blocks, self._height, self._width, self._lanes = map(int, x.shape[1:])
+        blocks, self._height, self._width, self._block = map(int, x.shape[1:])
+        self._channels, self._lanes = blocks * self._block, target.lanes(x.dtype.accumulator)
+        self._vectors = math.ceil(self._channels / self._lanes)
         self._window = Window.of(w.shape[2:4], attrs["strides"], attrs["padding"], attrs["dilation"])
         self._rows, self._columns = map(int, self._call.shape[2:4])
         self._dtype = x.dtype.accumulator
@@ -52,7 +55,7 @@ class _Writer:
             if self._widening
             else 1
         )
-        runs, panels = math.ceil(self._columns / self._run), math.ceil(self._blocks / vectors)
+        runs, panels = math.ceil(self._columns / self._run), math.ceil(self._vectors / vectors)
         across = int((runs * self._run - 1) * window.strides[1] + window.reach[1])
         across = max(across, int(window.padding[1][0]) + self._width)
         band = self._band(vectors * across * self._lanes * self._dtype.size, panels)
@@ -64,18 +67,25 @@ class _Writer:
             self._clear_padding(padded, top)
             (self._widen if self._widening else self._copy)(padded, item, panel, top)
             counts = [
-                scalar.minimum(vectors, self._blocks - panel * vectors),
+                scalar.minimum(vectors, self._vectors - panel * vectors),
                 scalar.minimum(band, self._rows - number * band),
             ]
-            with b.grid([*counts, runs], ["vector", "row", "run"]) as (vector, row, run):
-                self._slide(
-                    padded,
-                    vector,
-                    row,
-                    run * self._run,
-                    [item, panel * vectors + vector, number * band + row],
-                )
+            with b.loop(counts[0], "vector") as vector:
+                number_of_vector = panel * vectors + vector
+                for lanes in self._widths(number_of_vector):
+                    with b.grid([counts[1], runs], ["row", "run"]) as (row, run):
+                        line = [item, number_of_vector * self._lanes, number * band + row]
+                        self._slide(padded, vector, row, run * self._run, line, lanes)
         return b.finish()
+
+    def _widths(self, vector: Expr) -> Iterator[int]:
+        """Write code once for whole vectors of channels, and again if the last is a short one."""
+        whole, left_over = divmod(self._channels, self._lanes)
+        with self._b.when(vector < whole):
+            yield self._lanes
+        if left_over:
+            with self._b.when(vector.eq(whole)):
+                yield left_over
 
     def _band(self, row_bytes: int, panels: int) -> int:
         """Output rows. Neighbouring bands both fill the rows between them, so each is as tall as possible."""
@@ -103,15 +113,18 @@ class _Writer:
             with b.otherwise():
                 clear(0, across)
 
-    def _copy(self, padded: Buffer, item: Expr, block: Expr, top: Expr) -> None:
+    def _copy(self, padded: Buffer, item: Expr, vector: Expr, top: Expr) -> None:
         b, source, left = self._b, self._group.tensors[self._call.args[0]], self._window.padding[1][0]
-        with (
-            b.loop(padded.shape[1], "y") as y,
-            b.when(scalar.in_range([top + y], [self._height])),
-            b.loop(self._width, "x") as x,
-            b.loop(self._lanes, "lane", LoopKind.VECTORIZED) as lane,
-        ):
-            b.store(padded[0, y, left + x, lane], source[item, block, top + y, x, lane].cast(self._dtype))
+        for lanes in self._widths(vector):
+            with (
+                b.loop(padded.shape[1], "y") as y,
+                b.when(scalar.in_range([top + y], [self._height])),
+                b.loop(self._width, "x") as x,
+                b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane,
+            ):
+                c = vector * self._lanes + lane
+                value = source[item, c // self._block, top + y, x, c % self._block]
+                b.store(padded[0, y, left + x, lane], value.cast(self._dtype))
 
     def _widen(self, padded: Buffer, item: Expr, panel: Expr, top: Expr) -> None:
         b, (conv,), (vectors, down, *_) = self._b, self._widening, padded.shape
@@ -120,7 +133,8 @@ class _Writer:
         def store(point: Sequence[Expr], total: Expr) -> None:
             _, block, y, x, lane = point
             with b.when(scalar.in_range([y - top], [down])):
-                place = padded[block - panel * vectors, y - top, self._window.padding[1][0] + x, lane]
+                c, column = block * self._block + lane, self._window.padding[1][0] + x
+                place = padded[c // self._lanes - panel * vectors, y - top, column, c % self._lanes]
                 b.store(place, epilogue.value(point, total).cast(self._dtype))
 
         job = conv_product(b, self._group, conv, (item, 0), panel, store)
@@ -145,28 +159,33 @@ class _Writer:
                 height,
             )
 
-    def _slide(self, padded: Buffer, vector: Expr, row: Expr, start: Expr, line: Sequence[Expr]) -> None:
+    def _slide(
+        self, padded: Buffer, vector: Expr, row: Expr, start: Expr, line: Sequence[Expr], lanes: int
+    ) -> None:
+        """One run of outputs. `line` is its item, its first channel and its row."""
         b, window, w = self._b, self._window, self._group.tensors[self._call.args[1]]
-        epilogue, totals = (
-            Epilogue.of(self._group, self._call),
-            b.allocate("totals", [self._run, self._lanes], self._dtype),
-        )
-        with (
-            b.loop(self._run, "r", LoopKind.UNROLLED) as r,
-            b.loop(self._lanes, "lane", LoopKind.VECTORIZED) as lane,
-        ):
+        totals, (item, channel, y) = b.allocate("totals", [self._run, lanes], self._dtype), line
+
+        @contextmanager
+        def each_total() -> Iterator[tuple[Expr, Expr]]:
+            with (
+                b.loop(self._run, "r", LoopKind.UNROLLED) as r,
+                b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane,
+            ):
+                yield r, lane
+
+        with each_total() as (r, lane):
             b.store(totals[r, lane], 0)
+        across = LoopKind.UNROLLED if window.size[1] <= 7 else LoopKind.SERIAL
         with (
             b.loop(window.size[0], "i") as i,
-            b.loop(window.size[1], "j", LoopKind.UNROLLED if window.size[1] <= 7 else LoopKind.SERIAL) as j,
-            b.loop(self._run, "r", LoopKind.UNROLLED) as r,
-            b.loop(self._lanes, "lane", LoopKind.VECTORIZED) as lane,
+            b.loop(window.size[1], "j", across) as j,
+            each_total() as (r, lane),
         ):
-            at = replace(window, padding=((0, 0),) * 2).source([row, start + r], [i, j])
-            b.add_to(totals[r, lane], padded[vector, *at, lane] * w[0, line[1], i, j, lane].cast(self._dtype))
-        with (
-            b.loop(self._run, "r", LoopKind.UNROLLED) as r,
-            b.when(start + r < self._columns),
-            b.loop(self._lanes, "lane", LoopKind.VECTORIZED) as lane,
-        ):
-            epilogue.store(b, [*line, start + r, lane], totals[r, lane])
+            at, c = replace(window, padding=((0, 0),) * 2).source([row, start + r], [i, j]), channel + lane
+            tap = w[0, c // self._block, i, j, c % self._block]
+            b.add_to(totals[r, lane], padded[vector, *at, lane] * tap.cast(self._dtype))
+        with each_total() as (r, lane), b.when(start + r < self._columns):
+            c = channel + lane
+            point = [item, c // self._block, y, start + r, c % self._block]
+            Epilogue.of(self._group, self._call).store(b, point, totals[r, lane])

@@ -57,7 +57,8 @@ def tile_height(
     rows: Extent, even_rows: Extent, width: int, dtype: DType, target: CpuTarget, dot: int = 1
 ) -> int:
     """Rows are a constant distance apart within each run of `even_rows`."""
-    most = most_rows(width // target.lanes(dtype), target, dot)
+    vectors = width // target.lanes(dtype)
+    most = most_rows(vectors, target, dot)
     if even_rows == rows and isinstance(rows, int):
         return math.ceil(rows / math.ceil(rows / most))
     if even_rows == rows or most <= _MOST_SCATTERED_ROWS:
@@ -125,7 +126,7 @@ def tile(
         with b.grid(job.steps, "k" * len(job.steps)) as step:
             _fetch_ahead(b, job, start // usual, usual, step)
             each_total(multiply)
-        if job.is_costly or estimate(scalar.volume(job.steps)) >= _LONG_SUM:
+        if job.is_costly or estimate(scalar.volume(job.steps)) * job.dot >= _LONG_SUM:
             results = b.allocate("results", totals.shape, job.dtype)
             each_total(lambda row, column, at: b.store(results[at], totals[at]))
         each_total(finish, LoopKind.UNROLLED if results is totals else LoopKind.SERIAL)
