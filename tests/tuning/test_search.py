@@ -2,13 +2,14 @@
 
 from collections import Counter
 from dataclasses import asdict, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from baton.tuning import records
 from baton.tuning.records import Outcome, Record
-from baton.tuning.turns import Ratio, play
+from baton.tuning.turns import Ratio, play, undisturbed
 from tests.tuning.cases import BACKEND, PretendRunner, calls_of, one_product, run_session, two_products
 
 
@@ -79,3 +80,9 @@ def test_noise_and_drift_seldom_pass_for_a_win_and_do_not_hide_one():
     assert sum(wins(1) for _ in range(400)) <= 5
     assert sum(wins(0.9) for _ in range(100)) >= 95
     assert Ratio.of([1, 1, 1], [2, 2, 2]).at_most > 1
+
+
+def test_an_interrupted_turn_is_taken_again(monkeypatch):
+    preemptions, seconds = iter([0, 1, 1, 1]), iter([9, 2, 1])
+    monkeypatch.setattr("resource.getrusage", lambda _: SimpleNamespace(ru_nivcsw=next(preemptions)))
+    assert undisturbed(lambda: next(seconds)) == 2

@@ -89,11 +89,11 @@ class Session:
             raise BatonError(f"the untuned model does not run: {first.detail}")
         self._latency = first.seconds
         trial_seconds = max(trial.seconds, 4 * ROUNDS_TO_CONFIRM * self._latency)
-        reserve = (2 + bool(self._earlier)) * (compile_seconds + trial_seconds)
+        # The untuned code may have come from the cache, and the tuned code will not.
+        reserve = min(1.5 * compile_seconds + trial_seconds, (self._limits.seconds - self._elapsed) / 4)
 
         search = self._resumed(history)
-        end = self._limits.seconds - min(reserve, (self._limits.seconds - self._elapsed) / 2)
-        self._search(search, end, default.weights.size)
+        self._search(search, reserve, default.weights.size)
         self._tell(stage="confirming")
         plans, ratio = self._confirmed(search, trial, self._limits.timeout + 10 * trial_seconds)
         chosen = [self._record(key, plans.get(key), Measured(Outcome.CHOSEN)) for key in self._calls]
@@ -138,9 +138,11 @@ class Session:
         self._tell(stage="searching", kernels=len(self._calls), resumed=resumed, **self._estimate(search))
         return search
 
-    def _search(self, search: Search, end: float, footprint: int) -> None:
+    def _search(self, search: Search, reserve: float, footprint: int) -> None:
+        """It leaves `reserve` seconds for each set of plans that will have to be confirmed."""
         limits, running = self._limits, dict[Job, tuple[Climb, KernelTrial]]()
         while True:
+            end = limits.seconds - max(reserve, 0) * max(len(self._contenders(search)), 1)
             while (
                 len(running) < self._runner.capacity
                 and self._elapsed < end
@@ -176,14 +178,8 @@ class Session:
 
     def _confirmed(self, search: Search, trial: ModelTrial, timeout: float) -> tuple[dict[str, Plan], float]:
         """The set of plans with which the whole model beats the untuned one by most, and its ratio."""
-        climbs = [climb for climb in search.climbs.values() if climb.best]
-        # A small gain alone may be a loss among neighbours, so the clear gains also go in by themselves.
-        clear = [climb for climb in climbs if climb.ratio < 1 - _CLEAR_GAIN]
-        contenders = [*({climb.key: climb.best for climb in some} for some in (climbs, clear)), self._earlier]
         best: tuple[dict[str, Plan], float] = {}, 1.0
-        for position, plans in enumerate(contenders):
-            if not plans or plans in contenders[:position]:
-                continue
+        for plans in self._contenders(search):
             tuned = self._backend.compile(self._module, lambda _, plans=plans: plans)  # type: ignore[misc]
             measured = self._measure(replace(trial, tuned=tuned), timeout)
             if measured.outcome.is_failure:
@@ -195,6 +191,13 @@ class Session:
                 best = plans, measured.ratio
             self._tell()
         return best
+
+    def _contenders(self, search: Search) -> list[dict[str, Plan]]:
+        climbs = [climb for climb in search.climbs.values() if climb.best]
+        # A small gain alone may be a loss among neighbours, so the clear gains also go in by themselves.
+        clear = [climb for climb in climbs if climb.ratio < 1 - _CLEAR_GAIN]
+        sets = [*({climb.key: climb.best for climb in some} for some in (climbs, clear)), self._earlier]
+        return [plans for position, plans in enumerate(sets) if plans and plans not in sets[:position]]
 
     def _measure(self, trial: ModelTrial, timeout: float) -> Measured:
         self._runner.submit(Job(trial, timeout))

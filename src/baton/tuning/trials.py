@@ -23,9 +23,10 @@ from baton.runtime.program import Program
 from baton.tuning.backend import Backend, Plan
 from baton.tuning.cutouts import Cutout
 from baton.tuning.records import Outcome
-from baton.tuning.turns import ROUNDS_TO_CONFIRM, Player, Ratio, play
+from baton.tuning.turns import ROUNDS_TO_CONFIRM, Player, Ratio, play, undisturbed
 
 LEAST_GAIN = 0.01
+_HOPELESS = 1.1
 _TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
 _LARGEST_FOOTPRINT = 192 << 20
 _MOST_COPIES = 4096
@@ -63,21 +64,21 @@ class KernelTrial:
             return Measured(Outcome.WRONG, detail=problem)
         rivals = [bench.default, *([bench.compiled(self.best)] if self.best else [])]
         players = bench.players([program, *rivals], self.footprint)
-        is_new = all(program.code != rival.code for rival in rivals)
-        # Most plans lose at a glance. Of many tries some win by luck, so the last timing starts afresh.
-        for rounds, seconds, bar in [
-            (4, self.patience / 5, 1.1),
-            (6, self.patience, 1 - LEAST_GAIN),
-            (2 * ROUNDS_TO_CONFIRM, 4 * self.patience, 1 - LEAST_GAIN),
-        ]:
+        times, *others = play(players, 4, self.patience / 5)
+        # Many plans only spell out what the template would have chosen.
+        if program.code == bench.default.code:
+            return Measured(Outcome.NO_FASTER, statistics.median(times), 1.0)
+        if program.code == rivals[-1].code or any(min(times) > _HOPELESS * min(x) for x in others):
+            return Measured(Outcome.NO_FASTER, min(times), min(times) / min(others[0]))
+        # Of many tries some win by luck, so the timing that confirms starts afresh.
+        for rounds, seconds in [(8, self.patience), (2 * ROUNDS_TO_CONFIRM, 4 * self.patience)]:
             times, *others = play(players, rounds, seconds)
             ratios = [Ratio.of(times, other) for other in others]
-            if is_beaten := not is_new or any(ratio.median > bar for ratio in ratios):
+            if is_beaten := any(ratio.median > 1 - LEAST_GAIN for ratio in ratios):
                 break
         wins = not is_beaten and all(ratio.at_most < 1 for ratio in ratios)
-        return Measured(
-            Outcome.FASTER if wins else Outcome.NO_FASTER, statistics.median(times), ratios[0].median
-        )
+        outcome = Outcome.FASTER if wins else Outcome.NO_FASTER
+        return Measured(outcome, statistics.median(times), ratios[0].median)
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ class _Bench:
     def _player(self, program: Program, footprint: int) -> Player:
         """Each call reads another copy of the weights, so they are as cold as the network leaves them."""
         machine, entry, size = Machine(program, self._threads), program.entries[0], program.weights.size
-        count = min(max(footprint // max(size, ALIGNMENT), 1), _MOST_COPIES)
+        count = min(footprint // max(size, ALIGNMENT) + 1, _MOST_COPIES)
         copies = aligned_bytes(count * size).reshape(count, size)
         copies[...] = program.weights
         turn, (segment,), arguments = itertools.cycle(copies), machine.segments, list[Array]()
@@ -167,7 +168,7 @@ class _Bench:
             segment.run_by_steps(arguments, time.perf_counter, lambda _, seconds: steps.append(seconds))
             return sum(steps)
 
-        return take_turn
+        return functools.partial(undisturbed, take_turn)
 
 
 _bench: Callable[..., _Bench] = functools.lru_cache(32)(_Bench)

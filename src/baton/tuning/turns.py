@@ -17,6 +17,7 @@ _DEVIATIONS = 2.6
 """One comparison in 200 between equals passes for a win."""
 
 _SHORTEST_TURN = 1e-7
+_MOST_ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,19 @@ class Ratio:
         ratios = sorted(a / b for a, b in zip(times, others, strict=True))
         rank = math.ceil((len(ratios) + _DEVIATIONS * math.sqrt(len(ratios)) - 1) / 2)
         return Ratio(statistics.median(ratios), ratios[rank] if rank < len(ratios) else math.inf)
+
+
+def undisturbed(player: Player) -> float:
+    """A turn in which another process took a core says nothing of a short kernel, so it is taken again."""
+    import resource  # Only POSIX has it.
+
+    seconds = math.inf
+    for _ in range(_MOST_ATTEMPTS):
+        preemptions = resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+        seconds = min(seconds, player())
+        if resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw == preemptions:
+            break
+    return seconds
 
 
 def play(players: Sequence[Player], rounds: int, seconds: float = 0) -> list[list[float]]:
