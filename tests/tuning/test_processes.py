@@ -26,6 +26,12 @@ from tests.tuning import cases
 from tests.tuning.cases import BACKEND, W1, X, is_alive, measuring_processes, one_product, wait_until
 
 
+@pytest.fixture(autouse=True)
+def bytecode_is_kept(monkeypatch):
+    """A dozen processes import the compiler, which would otherwise be most of these tests' time."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "records.jsonl"
