@@ -48,11 +48,9 @@ class _Printer(LoopPrinter):
         innermost = [stmt.children[0] for stmt in ir.walk(kernel.body) if isinstance(stmt, ir.For | ir.If)]
         writes = [stmt for stmt in innermost if stmt.writes and stmt.writes[0].buffer in blocks]
         last = {stmt.writes[0].buffer: stmt for stmt in writes}
-        self._blocks = {
-            stmt: name if last[stmt.writes[0].buffer] is stmt else f"{name.removesuffix('_update')}_init"
-            for stmt in writes
-            for name in [blocks[stmt.writes[0].buffer]]
-        }
+        starting = {buffer: f"{name.removesuffix('_update')}_init" for buffer, name in blocks.items()}
+        self._blocks = {stmt: starting[stmt.writes[0].buffer] for stmt in writes}
+        self._blocks.update({stmt: blocks[buffer] for buffer, stmt in last.items()})
 
     def function(self, attrs: Mapping[str, Any]) -> Iterator[str]:
         kernel = self._kernel

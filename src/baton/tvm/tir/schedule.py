@@ -106,7 +106,13 @@ class Schedule(Blocks, Displayed):
         return BlockRV(name)
 
     @_primitive
-    def split(self, loop: LoopRV, factors: Sequence[Any], *_: object, **__: object) -> list[LoopRV]:
+    def split(
+        self,
+        loop: LoopRV,
+        factors: Sequence[Any],
+        preserve_unit_iters: bool = True,
+        disable_predication: bool = False,
+    ) -> list[LoopRV]:
         var, known = var_of(loop), [n for n in factors if n is not None]
         if len(factors) - len(known) > 1 or not all(hasattr(n, "__index__") and int(n) > 0 for n in known):
             raise ScheduleError(
@@ -224,10 +230,13 @@ class Schedule(Blocks, Displayed):
     unannotate = annotate
 
     @_primitive
-    def set_scope(self, block: Any, *_: object, **__: object) -> None:
+    def set_scope(self, block: Any, buffer_index: Any, storage_scope: str) -> None:
         self._buffer(block)
 
-    storage_align = set_scope
+    @_primitive
+    def storage_align(self, block: Any, buffer_index: Any, axis: int, factor: int, offset: int) -> None:
+        self._buffer(block)
+
     tensorize = refuse_tensorize
 
 
