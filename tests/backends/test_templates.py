@@ -8,8 +8,9 @@ import pytest
 import baton
 from baton import graph, ops
 from baton.backends.cpu.packing import planned_calls
-from baton.backends.cpu.plans import candidates, key_of
+from baton.backends.cpu.plans import candidates
 from baton.backends.cpu.target import CpuTarget
+from baton.backends.plans import key_of
 from baton.compiler.options import Observer, Options
 from baton.compiler.pipeline import compile_module
 from baton.graph import f16, f32, f64, i8, u8

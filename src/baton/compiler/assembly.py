@@ -9,11 +9,12 @@ import numpy as np
 
 from baton import scalar
 from baton.backends.cpu.codegen.entry import write_entry
-from baton.backends.cpu.codegen.module import Fault, ModuleText
+from baton.backends.cpu.codegen.module import ModuleText
 from baton.backends.cpu.codegen.prepare import prepare
 from baton.backends.cpu.codegen.statements import write_kernel
 from baton.backends.cpu.kernels import kernel_of
 from baton.backends.groups import Group, Member, members_of, structure_of
+from baton.backends.written import Fault
 from baton.base.dtype import Array, dtype_of
 from baton.base.errors import blaming
 from baton.base.node import post_order

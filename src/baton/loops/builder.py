@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 
 from baton import scalar
@@ -125,6 +125,9 @@ class Builder:
 
     def prefetch(self, element: Load) -> None:
         self.emit(ir.Prefetch(element.buffer, element.indices))
+
+    def intrinsic(self, name: str, *operands: Load) -> AbstractContextManager[None]:
+        return self.scope(lambda body: ir.Intrinsic(name, operands, body))
 
     def lowered(self, value: Operand) -> Expr:
         """Emit the loops of each reduction in `value`, and return it in terms of their totals."""

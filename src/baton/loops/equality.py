@@ -47,8 +47,10 @@ class _Outline:
                 return [*map(self._thing, buffers)]
             case ir.Prefetch(buffer):
                 return self._thing(buffer)
-            case ir.Assert(_, complaint):
-                return complaint
+            case ir.Assert(_, detail) | ir.Intrinsic(detail):
+                return detail
+            case ir.Barrier(pending):
+                return pending
             case ir.Accumulate(_, _, how):
                 return [*map(self._expr, how.identity + stmt.results)]
             case ir.Call(name, arguments):

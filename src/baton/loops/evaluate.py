@@ -45,6 +45,8 @@ def _execute(stmt: ir.Stmt, environment: dict[Var | Buffer, Any]) -> None:
                 foreign.call(name, values, [x.dtype for x in arguments], None)
             else:
                 function(*values)
+        case ir.Intrinsic(body=body):
+            _execute(body, environment)
         case ir.Block(statements):
             for child in statements:
                 _execute(child, environment)

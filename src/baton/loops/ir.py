@@ -2,6 +2,9 @@
 
 There are no vector types. A `VECTORIZED` loop says that its iterations run as the lanes of one vector,
 so templates, epilogues, the verifier and the evaluator all speak of single elements.
+
+Nor has a GPU a meaning of its own. A parallel loop that contains `THREADS` loops is a grid of blocks. Each of
+those loops ends before the next statement begins, and what a block allocates outside them, its threads share.
 """
 
 from __future__ import annotations
@@ -23,6 +26,12 @@ class LoopKind(enum.Enum):
     PARALLEL = "parallel"
     VECTORIZED = "vectorize"
     UNROLLED = "unroll"
+    THREADS = "threads"
+    """Those of a block on a GPU. On a CPU it is an ordinary loop."""
+
+    @property
+    def is_concurrent(self) -> bool:
+        return self not in (LoopKind.SERIAL, LoopKind.UNROLLED)
 
 
 @node
@@ -112,6 +121,40 @@ class Prefetch(Stmt):
 
     def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
         return replace(self, indices=exprs)
+
+
+@node
+class Barrier(Stmt):
+    """Where a block's threads wait for each other. A loop that has none of its own is given those it needs.
+
+    Copies to shared memory that began after the last `pending` barriers may still be under way.
+    """
+
+    pending: int = 0
+
+    def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
+        return self
+
+
+@node
+class Intrinsic(Stmt):
+    """It means what `body` does. A back end that knows `name` has an instruction for that, which works on the
+    memory that starts at each of `operands`."""
+
+    name: str
+    operands: tuple[Load, ...]
+    body: Stmt
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.operands
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return (self.body,)
+
+    def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
+        return replace(self, operands=exprs, body=children[0])
 
 
 @node

@@ -136,6 +136,10 @@ class _Parser:
                 return ir.If(self._expr(test), self._block(then), self._block(otherwise))
             case ast.With([ast.withitem(ast.Call(ast.Name("scope"), []), None)], body):
                 return self._block(body)
+            case ast.With(
+                [ast.withitem(ast.Call(ast.Name("intrinsic"), [ast.Constant(str() as name), *given]))], body
+            ):
+                return ir.Intrinsic(name, tuple(map(self._element, given)), self._block(body))
             case ast.Expr(ast.Call(ast.Name(name), arguments, [])):
                 return self._directive(name, arguments)
         raise SyntaxError("this is not a statement of the loop IR")
@@ -145,6 +149,10 @@ class _Parser:
             case "assume", [condition]:
                 self._assumes.append(self._expr(condition))
                 return ir.NOTHING
+            case "barrier", []:
+                return ir.Barrier()
+            case "barrier", [ast.Constant(int() as pending)]:
+                return ir.Barrier(pending)
             case "prefetch", [element]:
                 load = self._element(element)
                 return ir.Prefetch(load.buffer, load.indices)

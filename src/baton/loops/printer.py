@@ -78,6 +78,11 @@ class LoopPrinter(Printer):
                 yield f"accumulate({name}, [{self.listed(targets)}], [{self.listed(values)}])"
             case ir.Prefetch(buffer, indices):
                 yield f"prefetch({self.expr(Load(buffer, indices))})"
+            case ir.Barrier(pending):
+                yield f"barrier({pending or ''})"
+            case ir.Intrinsic(name, operands, body):
+                yield f"with intrinsic({name!r}, {self.listed(operands)}):"
+                yield from self.indented(body)
             case ir.Assert(condition, complaint):
                 yield f"assert {self.expr(condition)}, {complaint!r}"
             case ir.Call(name, arguments):

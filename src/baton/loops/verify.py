@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NoReturn
 
@@ -19,6 +20,7 @@ from baton.scalar import Buffer, Checked, Const, Expr, Facts, Reduce, Var
 from baton.scalar.expr import origins
 
 MOST_LANES = 256
+MOST_THREADS = 1024
 MOST_UNROLLED = 1 << 14
 """The most copies of one statement that unrolling may make."""
 
@@ -41,23 +43,32 @@ def loop_problem(loop: ir.For, facts: Facts | None) -> str | None:
     name, kind = loop.var.name, loop.kind
     if kind in (LoopKind.VECTORIZED, LoopKind.UNROLLED) and not isinstance(loop.extent, Const):
         return f"cannot {kind.value} the loop {name}: its extent, {loop.extent}, is not a constant"
+    if kind is LoopKind.THREADS and (count := _threads(loop)) > MOST_THREADS:
+        many = "an unknown number of" if count == math.inf else count
+        return f"the loop {name} needs {many} threads in a block; the limit is {MOST_THREADS}"
     if kind is LoopKind.UNROLLED and (copies := _copies(loop)) > MOST_UNROLLED:
         return f"unrolling the loop {name} makes {copies} copies; the limit is {MOST_UNROLLED}"
     if kind is LoopKind.VECTORIZED:
         if int(loop.extent) > MOST_LANES:
             return f"the vector loop {name} has {loop.extent} lanes; the limit is {MOST_LANES}"
         for inner in ir.walk(loop.body):
-            if isinstance(inner, ir.For) and inner.kind in (LoopKind.VECTORIZED, LoopKind.PARALLEL):
+            if isinstance(inner, ir.For) and inner.kind.is_concurrent:
                 return f"the vector loop {name} contains the {inner.kind.name.lower()} loop {inner.var.name}"
             if isinstance(inner, ir.Call):
                 return f"the vector loop {name} calls {inner.name}"
         for buffer in ir.allocated(loop):
             if scalar.variables(*buffer.shape):
                 return f"the vector loop {name} allocates {buffer}, whose size is not a constant"
-    if facts and kind in (LoopKind.VECTORIZED, LoopKind.PARALLEL) and (pair := race(loop, facts)):
+    if facts and kind.is_concurrent and (pair := race(loop, facts)):
         first, second = (f"{'writes' if access.writes else 'reads'} {access.element}" for access in pair)
         return f"the {kind.name.lower()} loop {name} may race: one iteration {first} and a later one {second}"
     return None
+
+
+def _threads(stmt: ir.Stmt) -> float:
+    if not (isinstance(stmt, ir.For) and stmt.kind is LoopKind.THREADS):
+        return 1
+    return int(stmt.extent) * _threads(stmt.body) if isinstance(stmt.extent, Const) else math.inf
 
 
 def _copies(stmt: ir.Stmt) -> int:
@@ -111,7 +122,7 @@ class _Verifier:
                 expected = list(zip(stmt.exprs, [e.dtype for e in reducer.identity] * 2, strict=True))
             case ir.If(condition) | ir.While(condition) | ir.Assert(condition):
                 expected = [(condition, bool_)]
-            case ir.Call():
+            case ir.Call() | ir.Intrinsic():
                 expected = []
             case _:
                 expected = [(e, index) for e in stmt.exprs]

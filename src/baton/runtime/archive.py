@@ -11,6 +11,7 @@ import json
 import mmap
 import os
 import struct
+import types
 import typing
 import zipfile
 import zlib
@@ -29,6 +30,7 @@ from baton.runtime.program import Program
 FORMAT_VERSION = 1
 
 _MANIFEST, _CODE, _WEIGHTS = "manifest.json", "code.o", "weights.safetensors"
+_CUBINS = "cubins.bin"
 _LOCAL_HEADER = struct.Struct("<26xHH")  # Ends with the lengths of the name and of the extra field.
 _ZIP64_FIELD = 20
 _PADDING_FIELD = 0xD935  # The id under which zip tools know alignment padding.
@@ -48,6 +50,8 @@ def write_to(program: Program, file: IO[bytes]) -> None:
         text = json.dumps({**manifest, "program": _encode(program)})
         archive.writestr(zipfile.ZipInfo(_MANIFEST), text, zipfile.ZIP_DEFLATED)
         archive.writestr(zipfile.ZipInfo(_CODE), program.code.object, zipfile.ZIP_DEFLATED)
+        if program.device:
+            archive.writestr(zipfile.ZipInfo(_CUBINS), program.device.cubins, zipfile.ZIP_DEFLATED)
         # Stored, and padded so that the constants are aligned when the file is mapped.
         member = zipfile.ZipInfo(_WEIGHTS)
         headers = _LOCAL_HEADER.size + len(_WEIGHTS) + _ZIP64_FIELD + 4 + len(weights) - len(program.weights)
@@ -78,6 +82,7 @@ def read_from(file: IO[bytes], contents: Any, name: str) -> Program:
             weights = _mapped(archive.getinfo(_WEIGHTS), contents)
             blobs = {
                 "object": archive.read(_CODE),
+                "cubins": archive.read(_CUBINS) if manifest["program"].get("device") else b"",
                 "weights": weights[len(weights) - manifest["weight_bytes"] :],
             }
             return _decode(Program, manifest["program"], blobs)  # type: ignore[no-any-return]
@@ -124,10 +129,13 @@ def _encode(value: Any) -> Any:
 def _decode(kind: Any, value: Any, blobs: dict[str, Any]) -> Any:
     origin = typing.get_origin(kind)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = _hints(kind).items()
+        # A field that is newer than the file takes its default.
+        hints = [(name, t) for name, t in _hints(kind).items() if name in blobs or name in value]
         return kind(
             **{name: blobs[name] if name in blobs else _decode(t, value[name], blobs) for name, t in hints}
         )
+    if origin is types.UnionType and type(None) in typing.get_args(kind):
+        return None if value is None else _decode(typing.get_args(kind)[0], value, blobs)
     if kind is Any:
         return tuple([_decode(Any, item, blobs) for item in value]) if isinstance(value, list) else value
     if origin is tuple:

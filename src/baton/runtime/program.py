@@ -56,6 +56,19 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Launch:
+    """Of a function on a GPU. After its operands it takes the address of the fault's words, and its step."""
+
+    function: str
+    threads: int
+    shared_bytes: int
+    blocks: int
+    """The word of the call block that has their number."""
+    operands: tuple[int, ...]
+    """Words of the call block."""
+
+
+@dataclass(frozen=True)
 class Step:
     kernel: str
     checks: tuple[Check, ...]
@@ -65,6 +78,7 @@ class Step:
     """Its arithmetic, with a multiply-add as two. 0 where extents are symbolic."""
     bytes: int = 0
     """Of its operands and results."""
+    launches: tuple[Launch, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -133,6 +147,20 @@ class MachineCode:
 
 
 @dataclass(frozen=True)
+class DeviceCode:
+    """The kernels for a GPU. The machine code beside them only checks extents and lays out the arena."""
+
+    architecture: int
+    """90 for sm_90."""
+    source: str
+    modules: tuple[tuple[str, ...], ...]
+    """The functions in each cubin."""
+    sizes: tuple[int, ...]
+    cubins: bytes
+    """One after another."""
+
+
+@dataclass(frozen=True)
 class Program:
     entries: tuple[Signature, ...]
     """The functions that can be called from outside. The first is the model."""
@@ -142,3 +170,4 @@ class Program:
     code: MachineCode
     weights: Array
     """The bytes of every constant."""
+    device: DeviceCode | None = None

@@ -15,6 +15,7 @@ from baton import ops
 from baton.backends.cpu import packing, plans
 from baton.backends.cpu.narrowing import narrowed
 from baton.backends.cpu.target import CpuTarget
+from baton.backends.plans import key_of
 from baton.compiler.options import Observer, Options
 from baton.compiler.pipeline import compile_module
 from baton.graph import Call, Function, Module, Node, Var, substitute, walk
@@ -54,7 +55,7 @@ class CpuBackend:
         return packing.planned_calls(function)
 
     def key_of(self, call: Call) -> str:
-        return plans.key_of(call)
+        return key_of(call)
 
     def default_plan(self, call: Call) -> plans.Plan:
         return plans.default_plan(call, self.target, self._is_exact(call))

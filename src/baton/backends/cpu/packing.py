@@ -18,9 +18,10 @@ from baton.backends.cpu.packed import (
     winograd_conv,
 )
 from baton.backends.cpu.pairing import Paired
-from baton.backends.cpu.plans import Plan, can_be_paired, default_plan, key_of, winograd_sides
+from baton.backends.cpu.plans import Plan, can_be_paired, default_plan, winograd_sides
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.toom_cook import Filter
+from baton.backends.plans import key_of
 from baton.base.dtype import DType
 from baton.base.span import located
 from baton.graph import Call, Constant, Function, Node, constant, walk

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from baton import ops, scalar
 from baton.backends.cpu.packed import PAIRED
 from baton.backends.cpu.target import CpuTarget
+from baton.backends.plans import estimate
 from baton.base.dtype import DType, float32
 from baton.graph import Call, Constant
 from baton.scalar import Extent
@@ -44,12 +45,6 @@ class Plan:
     @property
     def schedule(self) -> dict[str, int | None]:
         return {"height": self.height, "band": self.band, "by_panel": self.by_panel}
-
-
-def key_of(call: Call) -> str:
-    """The same for calls that the same plan suits."""
-    operands = [f"{'constant ' * isinstance(x, Constant)}{x.type}" for x in call.args]
-    return f"{call.op.short_name}({', '.join(filter(None, [*operands, str(call.attrs)]))})"
 
 
 def default_plan(call: Call, target: CpuTarget, exact: bool, speed: int = 1) -> Plan:
@@ -91,11 +86,6 @@ def most_rows(vectors: int, target: CpuTarget, dot: int = 1) -> int:
     """Beside the totals, the registers hold a step's weights, and a broadcast element or a pair of sums."""
     others = PAIRED * vectors + 4 if dot == PAIRED else vectors + 1
     return max(min((target.registers - others) // vectors, 14), 1)
-
-
-def estimate(extent: Extent) -> int:
-    """A guess that only speed depends on."""
-    return max(1, scalar.evaluate(extent, dict.fromkeys(scalar.variables(extent), 32)))
 
 
 def winograd_sides(call: Call, target: CpuTarget) -> list[int]:

@@ -97,6 +97,10 @@ class Schedule(Displayed):
     def parallel(self, loop: Var) -> None:
         self._mark("parallel", loop, LoopKind.PARALLEL)
 
+    def threads(self, loop: Var) -> None:
+        """Give each iteration to one thread of a GPU's block. The parallel loops around it are the blocks."""
+        self._mark("threads", loop, LoopKind.THREADS)
+
     def inline(self, buffer: Buffer) -> None:
         """Compute each element where it is read, and store none."""
         with self._step("inline", buffer, may_race=True):

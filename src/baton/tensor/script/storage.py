@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from baton import scalar
-from baton.loops import Builder, LoopKind, Stmt, ir
+from baton.loops import Builder, Stmt, ir
 from baton.scalar import Buffer, Expr, Load, Var
 
 
@@ -20,7 +20,7 @@ def initialised(body: Stmt, outputs: Sequence[Buffer], variables: Collection[Buf
 
 def _initialise(stmt: Stmt, variables: Collection[Buffer], carried: list[Buffer]) -> Stmt:
     """Variables that must outlive an iteration go to `carried`."""
-    if isinstance(stmt, ir.For) and stmt.kind in (LoopKind.PARALLEL, LoopKind.VECTORIZED):
+    if isinstance(stmt, ir.For) and stmt.kind.is_concurrent:
         own: list[Buffer] = []
         return replace(stmt, body=_holding(own, _initialise(stmt.body, variables, own)))
     children = tuple([_initialise(child, variables, carried) for child in stmt.children])

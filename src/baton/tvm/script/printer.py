@@ -23,7 +23,9 @@ from baton.tensor.script.intrinsics import as_index
 from baton.tvm.script.normal import Normalised
 from baton.tvm.tir.function import PrimFunc
 
-_LOOPS = dict(zip(LoopKind, ("range", "T.parallel", "T.vectorized", "T.unroll"), strict=True))
+_LOOPS = dict(
+    zip(LoopKind, ("range", "T.parallel", "T.vectorized", "T.unroll", "T.thread_binding"), strict=True)
+)
 _FUNCTIONS = {Op.SELECT: "if_then_else", Op.RINT: "nearbyint"}
 
 

@@ -82,7 +82,7 @@ def _loop(kind: LoopKind, start: Any, stop: Any = None, *, annotations: object =
     return Loop.of(kind, start) if stop is None else Loop.of(kind, start, stop)
 
 
-serial, parallel, vectorized, unroll = (functools.partial(_loop, kind) for kind in LoopKind)
+serial, parallel, vectorized, unroll, _threads = (functools.partial(_loop, kind) for kind in LoopKind)
 
 
 def thread_binding(start: Any, stop: Any = None, thread: str | None = None, **_: object) -> Loop:

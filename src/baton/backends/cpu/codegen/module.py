@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
@@ -11,21 +10,10 @@ from baton.backends.cpu.codegen.legalize import LEGALIZE
 from baton.backends.cpu.target import CpuTarget
 from baton.base.errors import internal_error
 from baton.base.names import Names
-from baton.base.span import Span
 from baton.runtime import jit
 from baton.runtime.abi import Word
 from baton.runtime.program import MachineCode
 from baton.scalar import Expr
-
-
-@dataclass(frozen=True, slots=True)
-class Fault:
-    """A run-time check in a kernel. The code reports which one failed by its number."""
-
-    what: str
-    origin: Span | None
-    is_index: bool
-
 
 # Several threads may fail at once. The first to claim the site gives the whole report.
 _REPORT_FAULT = f"""

@@ -10,8 +10,9 @@ from baton.backends.cpu.codegen.arithmetic import primitive
 from baton.backends.cpu.codegen.calls import write_call
 from baton.backends.cpu.codegen.expressions import ExpressionWriter
 from baton.backends.cpu.codegen.memory import lane_numbers, load, store
-from baton.backends.cpu.codegen.module import Fault, ModuleText
+from baton.backends.cpu.codegen.module import ModuleText
 from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
+from baton.backends.written import Fault
 from baton.base.dtype import bool_, index
 from baton.base.span import located
 from baton.loops import Kernel, LoopKind, Stmt, ir

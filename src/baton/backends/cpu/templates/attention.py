@@ -8,18 +8,19 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from baton import ops, scalar
-from baton.backends.cpu.plans import estimate, panel_width
+from baton import scalar
+from baton.backends.attention import Attention
+from baton.backends.cpu.plans import panel_width
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.generic import nest
 from baton.backends.cpu.templates.tiles import Product, tile, tile_height
 from baton.backends.cpu.templates.vectors import VectorBuilder
 from baton.backends.groups import Group
-from baton.graph import Call, Node
+from baton.backends.plans import estimate
+from baton.graph import Call
 from baton.loops import LoopKind, Stmt
-from baton.ops.shape import matching_axes
 from baton.scalar import Buffer, Expr, Extent, Load
-from baton.tensor import Compute, Procedure, Tensor, axes_of, broadcast_indices
+from baton.tensor import Compute, Procedure, Tensor
 
 
 def attention(group: Group, target: CpuTarget) -> Stmt:
@@ -34,48 +35,45 @@ def attention(group: Group, target: CpuTarget) -> Stmt:
     return b.finish()
 
 
-class _Writer:
+class _Writer(Attention):
     def __init__(self, group: Group, target: CpuTarget) -> None:
-        self._group, self._target, self.b = group, target, VectorBuilder(target)
-        self._scores, self.mix = group.anchors
-        *self._heads, self.rows, self._features = self.mix.shape
-        self._keys, self._depth = self._scores.shape[-1], self._scores.args[0].shape[-1]
-        self._dtype = self.mix.dtype.accumulator
+        super().__init__(group)
+        self._target, self.b, self._dtype = target, VectorBuilder(target), self.mix.dtype.accumulator
+
+    def _reader(self, product: Call, side: int, head: Sequence[Expr]) -> Callable[[Extent, Extent], Expr]:
+        read = self.reader(product, side, head)
+        return lambda i, j: read(i, j).cast(self._dtype)
 
     def write_one_row(self) -> None:
-        b, mix = self.b, self._group.tensors[self.mix]
-        with b.grid(self._heads, kind=LoopKind.PARALLEL) as head:
+        b, mix = self.b, self.group.tensors[self.mix]
+        with b.grid(self.heads, kind=LoopKind.PARALLEL) as head:
             places = self._room_for_rows(1, mix, {})
             self._rows(head, 0, 1, mix, places)
             lanes = self._target.lanes(self._dtype)
-            b.vectors(self._features, lanes, lambda j: self._store(head, 0, j, places[mix][0, j]))
+            b.vectors(self.features, lanes, lambda j: self.store(b, head, 0, j, places[mix][0, j]))
 
     def write_tiles(self) -> None:
-        b, target, (q, k), v = self.b, self._target, self._scores.args, self.mix.args[1]
-        key_width, width = (panel_width(n, self._dtype, target) for n in (self._keys, self._features))
+        b, target = self.b, self._target
+        key_width, width = (panel_width(n, self._dtype, target) for n in (self.keys, self.features))
         height = tile_height(self.rows, self.rows, max(key_width, width), self._dtype, target)
         tiles = scalar.ceildiv(self.rows, height)
-        known_heads = math.prod(n for n in self._heads if isinstance(n, int))
+        known_heads = math.prod(n for n in self.heads if isinstance(n, int))
         bands = min(math.ceil(2 * target.cores / known_heads), estimate(tiles))
         band = scalar.ceildiv(tiles, bands)
-        with b.grid([*self._heads, bands], kind=LoopKind.PARALLEL) as (*head, number):
-            keys = self._panels(
-                "keys", self._reader(k, self._scores, head), self._depth, self._keys, key_width
-            )
-            values = self._panels(
-                "values", self._reader(v, self.mix, head), self._keys, self._features, width
-            )
-            queries = b.allocate("queries", [height, self._depth], self._dtype)
-            scores = b.allocate("scores", [height, keys.shape[0] * key_width], self._scores.dtype)
-            given, weights = (self._group.tensors[x] for x in (self._scores, self.mix.args[0]))
+        with b.grid([*self.heads, bands], kind=LoopKind.PARALLEL) as (*head, number):
+            keys = self._panels("keys", self._reader(self.scores, 1, head), self.depth, self.keys, key_width)
+            values = self._panels("values", self._reader(self.mix, 1, head), self.keys, self.features, width)
+            queries = b.allocate("queries", [height, self.depth], self._dtype)
+            scores = b.allocate("scores", [height, keys.shape[0] * key_width], self.scores.dtype)
+            given, weights = (self.group.tensors[x] for x in (self.scores, self.mix.args[0]))
             places = self._room_for_rows(height, weights, {given: scores})
             with b.loop(scalar.minimum(band, tiles - number * band), "tile") as position:
-                first, query = (number * band + position) * height, self._reader(q, self._scores, head)
+                first, query = (number * band + position) * height, self._reader(self.scores, 0, head)
                 # Rows past the end repeat the last, so that the tile has nothing undefined in it.
                 with b.loop(height, "row") as r:
                     row = scalar.minimum(first + r, self.rows - 1)
                     b.vectors(
-                        self._depth,
+                        self.depth,
                         target.lanes(self._dtype),
                         lambda d: b.store(queries[r, d], query(row, d)),
                     )
@@ -84,15 +82,8 @@ class _Writer:
                 )
                 self._rows(head, first, height, weights, places, [given])
                 self._multiply(
-                    places[weights], values, lambda r, j, total: self._store(head, first + r, j, total)
+                    places[weights], values, lambda r, j, total: self.store(b, head, first + r, j, total)
                 )
-
-    def _reader(self, operand: Node, product: Call, head: Sequence[Expr]) -> Callable[[Extent, Extent], Expr]:
-        item = broadcast_indices(
-            operand.shape[:-2], product.shape[:-2], _reshaped(head, self._heads, product.shape[:-2])
-        )
-        element = self._group.element(operand)
-        return lambda i, j: element.at([*item, i, j]).cast(self._dtype)
 
     def _panels(
         self, name: str, read: Callable[[Extent, Extent], Expr], depth: Extent, columns: Extent, width: int
@@ -131,8 +122,8 @@ class _Writer:
             tile(self.b, job, self._target, 0, height, height)
 
     def _stages(self, result: Tensor, given: Collection[Buffer]) -> dict[Tensor, Compute | Procedure]:
-        stored = [*(self._group.tensors[x] for x in (self._scores, self.mix.args[0])), result]
-        return self._group.stored([x for x in stored if x not in given], given)  # type: ignore[arg-type]
+        stored = [*(self.group.tensors[x] for x in (self.scores, self.mix.args[0])), result]
+        return self.group.stored([x for x in stored if x not in given], given)  # type: ignore[arg-type]
 
     def _room_for_rows(
         self, height: int, result: Tensor, given: dict[Buffer, Buffer]
@@ -159,7 +150,7 @@ class _Writer:
             with self.b.loop(height, "row") as r:
                 j, row = definition.axes[-1], scalar.minimum(first + r, self.rows - 1)
                 value = scalar.transform(
-                    definition.at([*_reshaped(head, self._heads, x.shape[:-2]), row, j]),
+                    definition.at([*self.head_of(head, x.shape), row, j]),
                     lambda e: (
                         places[e.buffer][r, e.indices[-1]]
                         if isinstance(e, Load) and e.buffer in places
@@ -167,22 +158,3 @@ class _Writer:
                     ),
                 )
                 nest(self.b, places[x][r, j], value, {j: x.shape[-1]}, threaded=False)
-
-    def _store(self, head: Sequence[Expr], row: Extent, feature: Expr, value: Expr) -> None:
-        """Follow an element through the rearrangements that end the group."""
-        point: Sequence[Extent] = [*head, row, feature]
-        for call in self._group.members[self._group.members.index(self.mix) + 1 :]:
-            if call.op is ops.transpose:
-                point = [point[axis] for axis in axes_of(call.attrs["axes"], call.rank)]
-            else:
-                point = _reshaped(point, call.args[0].shape, call.shape)
-        with self.b.when(scalar.all_of([row < self.rows, feature < self._features])):
-            self.b.store(self._group.outputs[0][point], value.cast(self.mix.dtype))
-
-
-def _reshaped(point: Sequence[Extent], old: Sequence[Extent], new: Sequence[Extent]) -> list[Expr]:
-    return [
-        i
-        for ours, theirs in matching_axes(old, new)
-        for i in scalar.unravel(scalar.ravel(point[ours], old[ours]), new[theirs])
-    ]

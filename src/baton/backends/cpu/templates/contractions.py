@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from baton import scalar
 from baton.backends.cpu.packed import PAIRED, blocked_conv, place_in_step
-from baton.backends.cpu.plans import estimate
 from baton.backends.cpu.target import CpuTarget
-from baton.backends.cpu.templates.epilogues import Epilogue
 from baton.backends.cpu.templates.generic import SMALLEST_THREADED
 from baton.backends.cpu.templates.tiles import Product, band_of_tiles, tile_height
+from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group
+from baton.backends.plans import estimate
 from baton.graph import Call
 from baton.loops import Builder, LoopKind, Stmt
 from baton.ops.windows import Window

@@ -14,8 +14,8 @@ from dataclasses import replace
 from baton import scalar
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.contractions import conv_product
-from baton.backends.cpu.templates.epilogues import Epilogue
 from baton.backends.cpu.templates.tiles import tile, tile_height
+from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group
 from baton.graph import Call
 from baton.loops import Builder, LoopKind, Stmt

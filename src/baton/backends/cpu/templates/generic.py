@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from baton import scalar
+from baton.backends.axes import is_contiguous, is_long, is_short, merge_last_axes, row_axes
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates import vectors
 from baton.backends.cpu.templates.vectors import VectorBuilder
@@ -27,7 +28,7 @@ _LONGEST_RUN = 4096
 def generic(group: Group, target: CpuTarget) -> Stmt:
     b, stored = VectorBuilder(target), group.stored()
     computes = {x: definition for x, definition in stored.items() if isinstance(definition, Compute)}
-    if len(computes) == len(stored) > 1 and (shared := _row_axes(computes, group.outputs)):
+    if len(computes) == len(stored) > 1 and (shared := row_axes(computes, group.outputs)):
         _by_rows(b, computes, group.outputs, shared)
         return b.finish()
     for definition in dict.fromkeys(stored.values()):
@@ -40,24 +41,6 @@ def generic(group: Group, target: CpuTarget) -> Stmt:
             )
     filled = [y for x, d in stored.items() for y in (d.outputs if isinstance(d, Procedure) else [x])]
     return ir.Allocate(tuple(x for x in dict.fromkeys(filled) if x not in group.outputs), b.finish())
-
-
-def _row_axes(stored: Mapping[Tensor, Compute], outputs: Sequence[Tensor]) -> int:
-    """Along how many leading axes each stage needs only the same position of the others."""
-
-    def is_shared(axis: int) -> bool:
-        return all(
-            axis < x.rank
-            and x.shape[axis] == outputs[0].shape[axis]
-            and all(
-                x.shape[axis] == 1 or e.indices[axis : axis + 1] == (definition.axes[axis],)
-                for e in scalar.walk(definition.body)
-                if isinstance(e, Load) and e.buffer in stored
-            )
-            for x, definition in stored.items()
-        )
-
-    return next((axis for axis in range(outputs[0].rank) if not is_shared(axis)), outputs[0].rank)
 
 
 def _by_rows(
@@ -89,7 +72,7 @@ def _nonempty_nest(
 ) -> None:
     threaded = threaded and _work(list(loops.values()), value) >= SMALLEST_THREADED
     single = {axis: 0 for axis, extent in loops.items() if extent == 1}
-    axes, extents, exprs = vectors.merge_last_axes(
+    axes, extents, exprs = merge_last_axes(
         [axis for axis in loops if axis not in single],
         [extent for extent in loops.values() if extent != 1],
         [scalar.substitute(e, single) for e in (target, value)],
@@ -120,9 +103,9 @@ def _lanes(b: VectorBuilder, axis: Var, extent: Extent, value: Expr) -> int | No
     """How many elements to compute at once, or None if it is better to vectorise each one's reduction."""
     folds = reductions_in(value)
     is_narrow = isinstance(extent, int) and extent < 4
-    if any(vectors.is_long(e) and (is_narrow or not vectors.is_contiguous(e.values, axis)) for e in folds):
+    if any(is_long(e) and (is_narrow or not is_contiguous(e.values, axis)) for e in folds):
         return None
-    return b.lanes_for(value) * (1 if all(map(vectors.is_short, folds)) else vectors.CHAINS)
+    return b.lanes_for(value) * (1 if all(map(is_short, folds)) else vectors.CHAINS)
 
 
 def _is_one_long_row(extents: Sequence[Extent], target: CpuTarget) -> bool:

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 
 from baton import scalar
 from baton.backends.cpu.packed import step_of_sum
-from baton.backends.cpu.plans import estimate, most_rows
+from baton.backends.cpu.plans import most_rows
 from baton.backends.cpu.target import CpuTarget
+from baton.backends.plans import estimate
 from baton.base.dtype import DType
 from baton.loops import Builder, LoopKind
 from baton.scalar import Expr, Extent, Load

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from baton import scalar
+from baton.backends.axes import is_long, is_short, merge_last_axes
 from baton.backends.cpu.target import CpuTarget
 from baton.loops import Builder, LoopKind
-from baton.scalar import Expr, Extent, Load, Reduce, Var, normal
+from baton.scalar import Expr, Extent, Reduce
 
 CHAINS = 4
 """Vectors of running totals. With one, each addition would wait for the one before."""
-
-_LONGEST_UNROLLED = 49
-_SHORTEST_VECTORIZED = 8
 
 
 class VectorBuilder(Builder):
@@ -92,54 +90,3 @@ class VectorBuilder(Builder):
         while lanes := lanes // 2:
             self.vector(lanes, lambda lane: combine(lane, [total[lane + lanes] for total in totals]))
         return [total[0] for total in totals]
-
-
-def is_short(e: Reduce) -> bool:
-    count = scalar.volume(e.extents)
-    return isinstance(count, int) and 0 < count <= _LONGEST_UNROLLED
-
-
-def is_long(e: Reduce) -> bool:
-    """Whether its innermost loop could fill a vector."""
-    if not e.axes:
-        return False
-    length = scalar.as_extent(merge_last_axes(e.axes, e.extents, e.values)[1][-1])
-    return not isinstance(length, int) or length >= _SHORTEST_VECTORIZED
-
-
-def is_contiguous(values: Iterable[Expr], axis: Var) -> bool:
-    """Whether each load in `values` reads the same element, or the next, when `axis` steps by one."""
-    for e in scalar.walk(*values):
-        if isinstance(e, Load) and axis in e.uses:
-            stride, rest = normal.take_multiples(scalar.ravel(e.indices, e.buffer.shape), axis)
-            if stride is not scalar.as_expr(1) or axis in rest.uses:
-                return False
-    return True
-
-
-def merge_last_axes(
-    axes: Sequence[Var], extents: Sequence[Extent], values: Sequence[Expr]
-) -> tuple[list[Var], list[Extent], list[Expr]]:
-    """Make one axis of as many of the last as every load steps through as one."""
-    first = len(axes) - 1
-    while first > 0 and _are_adjacent(axes[first - 1], axes[first], extents[first], values):
-        first -= 1
-    if first >= len(axes) - 1:
-        return list(axes), list(extents), list(values)
-    merged = Var("_".join(axis.name for axis in axes[first:]))
-    # The quotients and remainders cancel once the buffers are flattened.
-    parts = dict(zip(axes[first:], scalar.unravel(merged, extents[first:]), strict=True))
-    values = [scalar.substitute(value, parts) for value in values]
-    return [*axes[:first], merged], [*extents[:first], scalar.volume(extents[first:])], values
-
-
-def _are_adjacent(outer: Var, inner: Var, extent: Extent, values: Sequence[Expr]) -> bool:
-    def hide(e: Expr) -> Expr:
-        if not (isinstance(e, Load) and outer in e.indices and inner in e.indices):
-            return e
-        a, b = e.indices.index(outer), e.indices.index(inner)
-        if a > b or scalar.volume(e.buffer.shape[a + 1 : b + 1]) != scalar.as_extent(extent):
-            return e
-        return e.buffer[[0 if axis in (a, b) else i for axis, i in enumerate(e.indices)]]
-
-    return all(scalar.transform(value, hide).uses.isdisjoint((outer, inner)) for value in values)

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 
 from baton import scalar
 from baton.backends.cpu.target import CpuTarget
-from baton.backends.cpu.templates.epilogues import Epilogue
 from baton.backends.cpu.templates.tiles import Product, band_of_tiles, tile_height
 from baton.backends.cpu.toom_cook import Filter
+from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group
 from baton.loops import Builder, LoopKind, Stmt
 from baton.scalar import Buffer, Expr, Extent

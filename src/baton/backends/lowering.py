@@ -1,0 +1,138 @@
+"""The last loop passes, which every back end runs. They leave checked accesses to flat buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from baton import scalar
+from baton.base.errors import VerifyError
+from baton.base.rewrite import RuleSet
+from baton.loops import Builder, Kernel, LoopKind, Stmt, ir, verify
+from baton.loops.bounds import guard_accesses
+from baton.loops.simplify import is_pure_index, simplify, simplify_stmt
+from baton.scalar import Buffer, Expr, Facts, Op, Prim, Var
+from baton.scalar.simplify import facts_of_operand, join_quotient_and_remainder
+
+_JOIN = RuleSet[Expr, Facts]([join_quotient_and_remainder], facts_of_operand)
+
+
+@dataclass(frozen=True)
+class Instructions:
+    """A back end's part in `lower`."""
+
+    legalize: Callable[[Expr], Expr]
+    select: Callable[[Stmt], Stmt | None] = lambda _: None
+    """The final form of a statement, if there is an instruction for all of it."""
+    improve: Callable[[Stmt], Stmt] = lambda stmt: stmt
+    """Applied to each other statement, once it is lowered."""
+
+
+def guarded(kernel: Kernel, thorough: bool) -> Kernel:
+    """Simplified, with a check on each access that is not proved in bounds."""
+    # LLVM ends the process on some bad input, so scopes and types are checked even when not `thorough`.
+    verify(kernel, accesses=False, races=False)
+    # Without a loop, as in a segment's prologue, the proofs would cost far more than they could save.
+    has_loops = any(isinstance(stmt, ir.For | ir.While) for stmt in ir.walk(kernel.body))
+    result = guard_accesses(simplify(kernel) if has_loops else kernel)
+    if thorough:
+        _verify_either(result, kernel)
+    return result
+
+
+def _verify_either(guarded: Kernel, written: Kernel) -> None:
+    """Simplifying may spell one extent two ways in two branches, which hides that they do not race."""
+    try:
+        verify(guarded)
+    except VerifyError:
+        verify(guarded, races=False)
+        verify(written, accesses=False)
+
+
+def flatten_buffers(kernel: Kernel) -> Kernel:
+    flat = {old: Buffer(old.name, [scalar.volume(old.shape)], old.dtype) for old in kernel.buffers}
+    for old in ir.allocated(kernel.body):
+        extents = [scalar.simplify(scalar.maximum(extent, 0)) for extent in old.shape]
+        flat[old] = Buffer(old.name, [scalar.volume(extents)], old.dtype)
+    body = ir.replace_buffers(kernel.body, flat, _position)
+    params = [flat[buffer] for buffer in kernel.buffers]
+    return replace(kernel, params=(*params, *kernel.scalars), body=body)
+
+
+def _position(buffer: Buffer, indices: Sequence[Expr]) -> list[Expr]:
+    not_empty = Facts().assuming(*(extent > 0 for extent in buffer.shape))
+    return [_JOIN.rewrite(scalar.ravel(indices, buffer.shape), not_empty)]
+
+
+def lower(stmt: Stmt, facts: Facts, instructions: Instructions) -> Stmt:
+    """Buffers are flat. It leaves no folds, no nests of concurrent loops, and only legal expressions."""
+    if isinstance(stmt, ir.Let) and is_pure_index(stmt.value) and not _is_quotient(stmt.value):
+        body = ir.substitute(stmt.body, {stmt.var: stmt.value})
+        # A quotient that flattening did not cancel may be the same in every lane, which spares a gather.
+        return lower(
+            simplify_stmt(body, facts) if _divides(stmt.body, stmt.var) else body, facts, instructions
+        )
+    if selected := instructions.select(stmt):
+        return selected
+    if isinstance(stmt, ir.Accumulate):
+        stmt = _as_stores(stmt)
+    elif isinstance(stmt, ir.For) and stmt.kind is LoopKind.PARALLEL:
+        stmt = collapsed(stmt, facts)
+    elif isinstance(stmt, ir.Allocate):
+        stmt = _with_legal_sizes(stmt, instructions.legalize)
+    exprs = map(instructions.legalize, stmt.exprs)
+    children = [
+        lower(child, stmt.facts_of_child(i, facts), instructions) for i, child in enumerate(stmt.children)
+    ]
+    return instructions.improve(stmt.rebuilt(tuple(exprs), tuple(children)))
+
+
+def _with_legal_sizes(allocation: ir.Allocate, legalize: Callable[[Expr], Expr]) -> Stmt:
+    """A buffer's extent is computed too, but is not among its statement's expressions."""
+    resized = {
+        old: Buffer(old.name, [size], old.dtype)
+        for old in allocation.buffers
+        if isinstance(extent := old.shape[0], Expr) and (size := legalize(extent)) is not extent
+    }
+    return ir.replace_buffers(allocation, resized) if resized else allocation
+
+
+def _is_quotient(e: Expr) -> bool:
+    """A name keeps a division out of the loops below it. Anything else is better seen in the addresses."""
+    return e.head in (Op.FLOORDIV, Op.FLOORMOD)
+
+
+def _divides(body: Stmt, var: Var) -> bool:
+    exprs = [e for stmt in ir.walk(body) for e in stmt.exprs if var in e.uses]
+    return any(_is_quotient(e) and var in e.uses for e in scalar.walk(*exprs))
+
+
+def collapsed(outermost: ir.For, facts: Facts) -> ir.For:
+    """One loop over the points of several of its kind."""
+    loops = [outermost]
+    while (
+        isinstance(inner := loops[-1].body, ir.For)
+        and inner.kind is outermost.kind
+        and inner.extent.uses.isdisjoint(loop.var for loop in loops)
+    ):
+        loops.append(inner)
+    if len(loops) == 1:
+        return outermost
+    extents = [scalar.simplify(scalar.maximum(loop.extent, 0), facts) for loop in loops]
+    builder, task = Builder(), Var("task")
+    for loop, position in zip(loops, scalar.unravel(task, extents), strict=True):
+        builder.let(loop.var, position)
+    builder.emit(loops[-1].body)
+    return replace(outermost, var=task, extent=scalar.as_expr(scalar.volume(extents)), body=builder.finish())
+
+
+def _as_stores(fold: ir.Accumulate) -> Stmt:
+    match fold.results:
+        case (Prim(Op.ADD, (total, Prim(Op.MUL, (a, b)))),) if total.dtype.is_float:
+            # Only sums fuse their multiplications: elsewhere the result would depend on what was inlined.
+            return ir.Store(fold.targets[0], scalar.apply(Op.FMA, a, b, total), span=fold.span)
+    builder = Builder()
+    results = [builder.let("total", result) for result in fold.results]
+    for target, result in zip(fold.targets, results, strict=True):
+        builder.store(target, result)
+    return builder.finish()
