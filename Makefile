@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
+# Or each process that a test starts would compile Baton and PyTorch to bytecode again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench bench-relay bench-nms bench-matmul bench-tuning conformance architectures minilm
+.PHONY: demo test test-all lint bench bench-relay bench-nms bench-matmul bench-tuning conformance architectures minilm
 
 demo: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.demo
 
 test: lint
-	$(BIN)/pytest -q -n auto $(PYTEST_FLAGS)
+	$(BIN)/pytest -q -n auto --dist worksteal $(PYTEST_FLAGS)
+
+test-all: lint
+	$(BIN)/pytest -q -n auto --dist worksteal --all $(PYTEST_FLAGS)
 
 lint: .venv/torch.stamp
 	$(BIN)/ruff check .

@@ -19,7 +19,9 @@ def resnet(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize(("level", "shapes"), [(0, None), (3, {"image": IMAGES.shape})])
+@pytest.mark.parametrize(
+    ("level", "shapes"), [pytest.param(0, None, marks=pytest.mark.exhaustive), (3, {"image": IMAGES.shape})]
+)
 def test_a_resnet_is_one_native_call_that_agrees_with_onnx_runtime(resnet, level, shapes):
     model = baton.compile(resnet, opt_level=level, shapes=shapes, threads=2)
     assert len(model.program.segments) == 1

@@ -153,6 +153,7 @@ def random_module(seed):
     return graph.Module({"main": Function(tuple(params), results), **library()}, types)
 
 
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize("seed", range(25))
 def test_native_code_agrees_with_the_interpreter(seed):
     module, numbers = random_module(seed), np.random.default_rng(seed)

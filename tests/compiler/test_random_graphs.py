@@ -5,6 +5,7 @@ import pytest
 from tests.random_graphs import check
 
 
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize("seed", range(24))
 def test_native_code_gives_the_reference_answer(seed):
     check(seed)

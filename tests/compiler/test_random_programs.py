@@ -35,6 +35,7 @@ def interpreted(module, inputs):
     return baton.compile(module, "reference")(*inputs)
 
 
+@pytest.mark.sampled(every=6)
 @pytest.mark.parametrize("seed", range(60))
 def test_each_transformation_keeps_the_answer(seed):
     module, inputs = random_program(seed)
@@ -47,6 +48,7 @@ def test_each_transformation_keeps_the_answer(seed):
     assert_same(interpreted(so_far, inputs), expected)
 
 
+@pytest.mark.sampled(every=8)
 @pytest.mark.parametrize("seed", range(100, 108))
 def test_every_executor_and_level_agrees(seed):
     module, inputs = random_program(seed)

@@ -17,7 +17,10 @@ def cases():
     return {case.name: case for case in load_cases()}
 
 
-@pytest.mark.parametrize(("target", "stride"), [("reference", 7), ("cpu", 67)])
+@pytest.mark.parametrize(
+    ("target", "stride"),
+    [("reference", 17), ("cpu", 67), pytest.param("reference", 3, marks=pytest.mark.exhaustive)],
+)
 def test_a_share_of_the_node_tests_pass(cases, target, stride):
     outcomes = {
         case.name: judge(case, target=target) for case in [*filter(is_plain, cases.values())][::stride]

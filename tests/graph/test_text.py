@@ -62,6 +62,7 @@ def test_text_prints_as_it_was_written():
     assert "%0 = multiply(%p0, 0.5f /* ty=float32 */) /* ty=Tensor[(?, 4), float32] */;" in str(typed(CHAIN))
 
 
+@pytest.mark.sampled(every=8, per="op")
 @pytest.mark.parametrize(("op", "sample"), samples_of(lambda name: not name.startswith("cpu.")))
 def test_every_operator_survives_text(op, sample):
     assert_round_trip(Case.of(op, sample).module)

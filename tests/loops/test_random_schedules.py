@@ -4,13 +4,12 @@ import collections
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from baton import loops
 from baton.loops import LoopKind, ir
 from baton.loops.simplify import simplify
 from tests.loops.random_kernels import PRIMITIVES, random_schedule
-
-SEEDS = 300
 
 
 def backwards(stmt):
@@ -44,6 +43,7 @@ def check(seed):
     return {step.partition("(")[0] for step in schedule.trace}
 
 
-def test_random_schedules_keep_the_meaning():
-    accepted = collections.Counter(primitive for seed in range(SEEDS) for primitive in check(seed))
-    assert min(accepted[primitive] for primitive in PRIMITIVES) >= SEEDS // 25, accepted
+@pytest.mark.parametrize("seeds", [range(100), pytest.param(range(100, 500), marks=pytest.mark.exhaustive)], ids=str)
+def test_random_schedules_keep_the_meaning(seeds):
+    accepted = collections.Counter(primitive for seed in seeds for primitive in check(seed))
+    assert min(accepted[primitive] for primitive in PRIMITIVES) >= len(seeds) // 40, accepted

@@ -31,6 +31,7 @@ def results(kernel, arguments):
     return [array.tobytes() for array in arrays]
 
 
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize("seed", range(60))
 def test_random_kernels_and_their_schedules(seed):
     original, scheduled, arguments = random_scheduled_kernel(seed)
@@ -38,6 +39,7 @@ def test_random_kernels_and_their_schedules(seed):
     assert results(read_back(scheduled), arguments) == results(original, arguments)
 
 
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize("seed", range(8))
 def test_random_scripts_with_their_checks(seed):
     function, _, (x, w, items) = random_script(seed)

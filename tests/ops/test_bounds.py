@@ -13,6 +13,7 @@ def is_core_primitive(name):
     return name.startswith("core.") and not graph.OPERATORS[name].is_composite and name != "core.read_extents"
 
 
+@pytest.mark.sampled(every=3, per="op")
 @pytest.mark.parametrize(("op", "sample"), samples_of(is_core_primitive))
 def test_every_access_is_proved_in_bounds(op, sample):
     call = Case.of(op, sample).call

@@ -12,11 +12,11 @@ CORE = [name for name in sorted(graph.OPERATORS) if name.startswith("core.")]
 @pytest.mark.filterwarnings("ignore:.*division by zero")
 @pytest.mark.parametrize(
     ("name", "level"),
-    [
-        (name, level)
+    [(name, 3) for name in CORE]
+    + [
+        pytest.param(name, 0, marks=pytest.mark.sampled(every=8))
         for name in CORE
-        for level in (0, 3)
-        if level or graph.OPERATORS[name].fusion is not graph.Fusion.ELEMENTWISE
+        if graph.OPERATORS[name].fusion is not graph.Fusion.ELEMENTWISE
     ],
 )
 def test_native_code_gives_the_reference_answer(name, level):

@@ -49,7 +49,7 @@ def numerical(function, inputs, step=1e-6):
 INPUTS = list(np.random.default_rng(0).normal(size=(2, 3)))
 
 
-@pytest.mark.parametrize("extent", ["3", "?"])
+@pytest.mark.parametrize("extent", ["3", pytest.param("?", marks=pytest.mark.sampled(every=8))])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_gradients_match_finite_differences(name, extent):
     module = program(PROGRAMS[name], extent)
@@ -83,6 +83,7 @@ def test_a_first_order_gradient_refuses_a_branch_on_data():
         differentiate(program(PROGRAMS["branch"], 3), first_order=True)
 
 
+@pytest.mark.sampled(every=8, per="op")
 @pytest.mark.parametrize(
     ("op", "sample"), samples_of(lambda name: not name.startswith(("core.", "cpu.", "user.", "vision.")))
 )

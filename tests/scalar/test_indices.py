@@ -8,6 +8,7 @@ import pytest
 
 from baton import scalar
 from baton.scalar import Facts, Var, as_expr, evaluate, simplify
+from baton.scalar.witness import has_witness
 
 # Each entry: how Baton builds it, and what it means on Python integers.
 ARITHMETIC = [
@@ -67,6 +68,7 @@ class World:
         return evaluate(e, dict(zip(self.vars, point, strict=True)))
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("batch", range(10))
 def test_indices_agree_with_python_integers(batch):
     for seed in range(batch * 100, batch * 100 + 100):
@@ -78,16 +80,18 @@ def test_indices_agree_with_python_integers(batch):
             assert low <= expected(point) <= high, (seed, e, point)
 
 
-def test_what_is_proved_is_true():
+@pytest.mark.sampled(every=3)
+@pytest.mark.parametrize("batch", range(3))
+def test_what_is_proved_is_true(batch):
     decided = 0
-    for seed in range(1000):
+    for seed in range(batch * 400, batch * 400 + 400):
         world = World(seed)
         claim, holds = world.condition(3)
         verdict = world.facts.decide(claim)
         if verdict is not None:
             decided += 1
             assert all(holds(point) == verdict for point in world.points), (seed, claim)
-    assert decided > 200
+    assert decided > 80
 
 
 def test_printed_indices_mean_the_same_in_python():
@@ -125,6 +129,19 @@ def test_equal_polynomials_are_one_object():
 def test_the_prover_shows_what_schedules_need(facts, claim):
     assert facts.decide(claim) is True
     assert facts.decide(~claim) is False
+
+
+@pytest.mark.parametrize(
+    ("conditions", "expected"),
+    [
+        ([i < n, scalar.minimum(i, 3) % 2 > 0, (n * m).eq(10)], True),
+        ([i < n, n <= i], False),
+        ([(i * 2).eq(j * 2 + 1)], False),
+        ([scalar.checked(i, 2, "i") > 1], False),
+    ],
+)
+def test_a_witness_satisfies_every_condition(conditions, expected):
+    assert has_witness(conditions, Facts().bounds) == expected
 
 
 def test_an_open_question_is_unknown():

@@ -9,6 +9,7 @@ from baton.compiler.kernel import compile_kernel
 from tests.tensor.random_scripts import random_script
 
 
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize("seed", range(40))
 def test_python_and_native_code_agree(seed):
     function, source, (x, w, items) = random_script(seed)

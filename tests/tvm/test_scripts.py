@@ -29,10 +29,11 @@ def script(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["quick_start", "divide_by_zero", "custom_operator", "multibox_prior", "relax_nms"]
+    "command", [pytest.param("quick_start", marks=pytest.mark.exhaustive), "quick_start --small", "divide_by_zero", "custom_operator", "multibox_prior", "relax_nms"]
 )
-def test_a_program_that_failed_on_tvm_passes(name):
-    done = python("-m", "baton.tvm", "--cpu", PROGRAMS / f"{name}.py")
+def test_a_program_that_failed_on_tvm_passes(command):
+    name, *arguments = command.split()
+    done = python("-m", "baton.tvm", "--cpu", PROGRAMS / f"{name}.py", *arguments)
     assert (done.returncode, done.stdout) == (0, "ok\n"), done.stderr
 
 

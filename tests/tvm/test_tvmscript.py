@@ -149,6 +149,7 @@ def test_a_fault_is_a_diagnostic(signature, body, message):
         from_source(f"@T.prim_func\ndef main({signature}):\n    {body}\n")
 
 
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize("seed", range(40))
 def test_random_scheduled_kernels_parse_back(seed):
     original, scheduled, arguments = random_scheduled_kernel(seed)
@@ -158,6 +159,7 @@ def test_random_scheduled_kernels_parse_back(seed):
     assert [x.tolist() for x in actual] == [x.tolist() for x in expected]
 
 
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize("seed", range(8))
 def test_random_scripts_parse_back(seed):
     function, _, (x, w, items) = random_script(seed)

@@ -58,6 +58,8 @@ def as_expr(value: Any) -> Expr:
     """A lone Python integer is an index, and a lone Python float a float32."""
     if isinstance(value, Expr):
         return value
+    if type(value) is int:
+        return Const(index, value)
     if isinstance(value, bool | np.bool_):
         return TRUE if value else FALSE
     if isinstance(value, int | np.integer):
@@ -69,9 +71,15 @@ def as_expr(value: Any) -> Expr:
 
 def unify(*operands: Operand) -> tuple[Expr, ...]:
     """Bring operands to one type. Python numbers and indices take the type of the data beside them."""
-    exprs = tuple(map(as_expr, operands))
-    if all(e.dtype is exprs[0].dtype for e in exprs):
-        return exprs
+    exprs = tuple([x if isinstance(x, Expr) else as_expr(x) for x in operands])
+    first = exprs[0].dtype
+    for e in exprs:
+        if e.dtype is not first:
+            return _promoted(operands, exprs)
+    return exprs
+
+
+def _promoted(operands: tuple[Operand, ...], exprs: tuple[Expr, ...]) -> tuple[Expr, ...]:
     typed = [x.dtype for x in operands if isinstance(x, Expr) and x.dtype is not index]
     dtype = max(typed, key=lambda t: (t.is_float, t.bits, not t.is_signed), default=index)
     if not dtype.is_float and any(e.dtype.is_float for e in exprs):
@@ -132,6 +140,8 @@ def apply(op: Op, *operands: Operand) -> Expr:
     return Prim(op, args, result)
 
 
+# Proofs and passes do the same sums over and over, and this also keeps their results interned.
+@functools.lru_cache(maxsize=1 << 14)
 def _on_indices(op: Op, args: tuple[Expr, ...]) -> Expr:
     a, b = args[0], args[-1]
     match op:

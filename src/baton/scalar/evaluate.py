@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from baton.base.errors import InputError, VerifyError
-from baton.base.node import Steps, each, trampoline
+from baton.base.node import Steps, trampoline
 from baton.scalar import foreign, meaning
 from baton.scalar.expr import Buffer, Checked, Const, Expr, Extent, Foreign, Load, Op, Prim, Site, Sum, Var
 
@@ -15,6 +15,8 @@ Environment = Mapping[Var | Buffer, Any]
 
 
 def evaluate(e: Extent, environment: Environment) -> Any:
+    if isinstance(e, Var):
+        return environment[e]
     return e if isinstance(e, int) else trampoline(_evaluate(e, environment, {}))
 
 
@@ -28,16 +30,24 @@ def _evaluate(e: Expr, environment: Environment, known: dict[Expr, Any]) -> Step
     if isinstance(e, Prim) and e.op is Op.SELECT:
         test = yield _evaluate(e.args[0], environment, known)
         return (yield _evaluate(e.args[1 if test else 2], environment, known))
-    values = yield from each(_evaluate(operand, environment, known) for operand in e.operands)
+    values = []
+    for x in e.operands:
+        # Most operands are leaves, for which a generator would be the whole cost.
+        if type(x) is Var:
+            values.append(environment[x])
+        else:
+            values.append(x.value if type(x) is Const else (yield _evaluate(x, environment, known)))
     match e:
         case Sum():
-            result = e.offset + sum(value * c for value, (_, c) in zip(values, e.terms, strict=True))
+            result = e.offset
+            for value, (_, coefficient) in zip(values, e.terms, strict=True):
+                result += value * coefficient
         case Prim():
             result = meaning.compute(e.op, values, e.args[0].dtype, e.dtype)
         case Load():
             array = environment[e.buffer]
             check_position(e.buffer, values, array.shape)
-            result = array[values].item()
+            result = array[tuple(values)].item()
         case Foreign():
             result = foreign.call(e.name, values, [x.dtype for x in e.args], e.dtype)
         case Checked():
@@ -50,7 +60,7 @@ def _evaluate(e: Expr, environment: Environment, known: dict[Expr, Any]) -> Step
     return result
 
 
-def check_position(buffer: Buffer, position: tuple[int, ...], shape: tuple[int, ...]) -> None:
+def check_position(buffer: Buffer, position: Sequence[int], shape: tuple[int, ...]) -> None:
     for axis, (i, extent) in enumerate(zip(position, shape, strict=True)):
         if not 0 <= i < extent:
             raise out_of_range(Site(f"the index on axis {axis} of {buffer.name}", None), i, extent)

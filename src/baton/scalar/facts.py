@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 
@@ -27,15 +28,9 @@ class Facts:
         self._proofs: dict[Expr, bool] = {}
 
     def assuming(self, *conditions: Expr | bool) -> Facts:
-        new = [c for whole in conditions for c in conjuncts(as_condition(whole)) if not c.reads_memory]
-        if not new:
-            return self
-        facts = Facts()
-        facts._conditions = (*self._conditions, *new)
-        facts._ranges = dict(self._ranges)
-        for condition in new:
-            facts._narrow(condition)
-        return facts
+        parts = dict.fromkeys(c for whole in conditions for c in conjuncts(as_condition(whole)))
+        new = [c for c in parts if not c.reads_memory and c not in self._conditions]
+        return _extended(self if self._conditions else _NO_FACTS, tuple(new)) if new else self
 
     def within(self, var: Var, extent: Extent) -> Facts:
         """These facts inside a loop of `var` over `range(extent)`."""
@@ -149,6 +144,20 @@ class Facts:
                     ends = [_divide(x, y) for x in (a_low, a_high) for y in divisors]
                     return min(*ends, math.inf if b_low else 0), max(*ends, -math.inf if b_low else 0)
         return -math.inf, math.inf
+
+
+_NO_FACTS = Facts()
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _extended(known: Facts, new: tuple[Expr, ...]) -> Facts:
+    """Each pass over a kernel meets the same loops. One `Facts` for them all keeps what it has proved."""
+    facts = Facts()
+    facts._conditions = (*known._conditions, *new)
+    facts._ranges = dict(known._ranges)
+    for condition in new:
+        facts._narrow(condition)
+    return facts
 
 
 def _multiply(a: Interval, b: Interval) -> Interval:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from baton.base.dtype import Array, DType, index
 from baton.scalar.expr import Op
 
 _ON_INDICES: dict[Op, Callable[..., Any]] = {
-    Op.MUL: lambda *factors: int(np.prod(factors, dtype=object)),
+    Op.MUL: lambda *factors: math.prod(map(int, factors)),
     Op.FLOORDIV: lambda a, b: a // b if b else 0,
     Op.FLOORMOD: lambda a, b: a % b if b else 0,
     Op.MIN: min,

@@ -6,6 +6,7 @@ a checked value. Everything here holds for all integers; what needs bounds is in
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -141,6 +142,7 @@ def in_order(exprs: Iterable[Expr]) -> list[Expr]:
     return sorted(exprs, key=_order)
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def _order(e: Expr) -> tuple[Any, ...]:
     """A key that depends on structure and on the order in which variables were made, and nothing else."""
     match e:

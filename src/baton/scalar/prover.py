@@ -7,13 +7,14 @@ those that are defined by cases (minimum, choice, division by a symbol) split th
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from baton.base.dtype import index
 from baton.scalar import normal
 from baton.scalar.elimination import infeasible
 from baton.scalar.expr import Checked, Const, Expr, Op, Prim, Var
+from baton.scalar.witness import has_witness
 
 Bounds = Callable[[Expr], tuple[float, float]]
 
@@ -24,8 +25,10 @@ _Cases = tuple[tuple[Expr, ...], ...]
 """Alternatives, one of which holds. Each is a conjunction of conditions."""
 
 
-def contradictory(conditions: Iterable[Expr], bounds: Bounds) -> bool:
+def contradictory(conditions: Sequence[Expr], bounds: Bounds) -> bool:
     """True only if no integers satisfy all the conditions. `bounds` gives constant bounds on atoms."""
+    if has_witness(conditions, bounds):
+        return False
     open_cases = [_System(bounds).assuming(conditions)]
     for _ in range(_MOST_CASES):
         system = open_cases.pop()
@@ -70,9 +73,10 @@ class _System:
             case Prim(Op.NE, (a, b)) if a.dtype is index:
                 return [(a < b) | (b < a)]
             case Prim(Op.LT | Op.LE as op, (a, b)) if a.dtype is index:
-                row = normal.combine([(b, 1), (a, -1)], -(op is Op.LT))
+                row = b - a - 1 if op is Op.LT else b - a
                 self.rows[row] = None
-                return [fact for atom in normal.split(row)[0] for fact in self._define(atom)]
+                new = [atom for atom in normal.split(row)[0] if atom not in self.atoms]
+                return [fact for atom in new for fact in self._define(atom)]
         return []
 
     def _define(self, atom: Expr) -> Iterator[Expr]:

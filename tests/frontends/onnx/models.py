@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx.reference import ReferenceEvaluator
 
 import baton
@@ -60,11 +61,16 @@ def by_reference(model, inputs):
         return [np.asarray(output) for output in ReferenceEvaluator(model).run(None, inputs)]
 
 
-def assert_agrees_at_every_level(model, *feeds, oracle=by_runtime):
-    """One compile for each level, and one for the interpreter, must serve all the feeds."""
+at_every_level = pytest.mark.parametrize(
+    "level", [*(pytest.param(level, marks=pytest.mark.sampled(every=6)) for level in range(3)), 3]
+)
+
+
+def assert_agrees_at(level, model, *feeds, oracle=by_runtime):
+    """One compile at the level, and one for the interpreter, must serve all the feeds."""
     feeds = feeds or [random_inputs(model)]
     answers = [oracle(model, inputs) for inputs in feeds]
-    for options in [{"target": "reference"}, *({"opt_level": level} for level in range(4))]:
+    for options in [{"target": "reference"}, {"opt_level": level}]:
         compiled = baton.compile(model, **options)
         for inputs, answer in zip(feeds, answers, strict=True):
             assert_same(list(compiled.run(inputs).values()), answer)

@@ -7,7 +7,8 @@ import baton
 from baton import FormatError, ShapeError
 from tests.frontends.onnx.models import (
     assert_agrees,
-    assert_agrees_at_every_level,
+    assert_agrees_at,
+    at_every_level,
     by_reference,
     model_of,
     random_inputs,
@@ -18,7 +19,8 @@ from tests.support import assert_same
 HEADS = "float[b, 4, m, 6] q, float[b, 2, n, 6] k, float[b, 2, n, 5] v"
 
 
-def test_one_compile_serves_a_prompt_and_every_later_token():
+@at_every_level
+def test_one_compile_serves_a_prompt_and_every_later_token(level):
     inputs = """float[b, m, 24] q, float[b, m, 12] k, float[b, m, 10] v, bool[b, 1, m, total] mask,
     float[b, 2, past, 6] pk, float[b, 2, past, 5] pv"""
     body = "y, nk, nv = Attention<q_num_heads=4, kv_num_heads=2, is_causal=1>(q, k, v, mask, pk, pv)"
@@ -26,7 +28,7 @@ def test_one_compile_serves_a_prompt_and_every_later_token():
     feeds = [
         random_inputs(model, b=2, m=m, past=past, total=m + past) for m, past in [(5, 0), (1, 5), (3, 6)]
     ]
-    assert_agrees_at_every_level(model, *feeds, oracle=by_reference)
+    assert_agrees_at(level, model, *feeds, oracle=by_reference)
     assert len(baton.compile(model).program.segments) == 1
 
 

@@ -15,7 +15,9 @@ def array_of(stored):
     return np.array(stored["values"], stored["dtype"]).reshape(stored["shape"])
 
 
-@pytest.mark.parametrize("level", range(4))
+@pytest.mark.parametrize(
+    "level", [*(pytest.param(level, marks=pytest.mark.sampled(every=3, per="path")) for level in range(3)), 3]
+)
 @pytest.mark.parametrize(
     "path", sorted(Path(__file__).with_name("cases").glob("*.json")), ids=lambda p: p.stem
 )

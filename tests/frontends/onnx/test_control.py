@@ -7,7 +7,8 @@ import baton
 from baton import FormatError, InputError, ShapeError, UnsupportedError
 from tests.frontends.onnx.models import (
     assert_agrees,
-    assert_agrees_at_every_level,
+    assert_agrees_at,
+    at_every_level,
     model_of,
     random_inputs,
 )
@@ -24,14 +25,15 @@ def floats(*shape):
     return np.random.default_rng(shape).normal(size=shape).astype("float32")
 
 
-def test_branches_may_give_different_extents():
+@at_every_level
+def test_branches_may_give_different_extents(level):
     body = """m = Mul(x, x)
     r, y = If(c) <then_branch = t () => (a, b) { a = Concat<axis=0>(m, x); b = Identity(m) },
                   else_branch = e () => (p, q) { p = Slice(x, first, second); q = Neg(x) }>
     s = Shape(r); z = Add(r, r)"""
     model = model_with("bool[1] c, float[n, 3] x", body, "y, z, s")
     feeds = [{"c": np.array([c]), "x": floats(n, 3)} for c in (True, False) for n in (0, 1, 4)]
-    assert_agrees_at_every_level(model, *feeds)
+    assert_agrees_at(level, model, *feeds)
 
 
 def test_branch_may_read_a_value_that_is_listed_later():
@@ -58,11 +60,12 @@ def test_rank_that_depends_on_the_input_is_refused():
         baton.compile(model_with("float[n, 3] x", SQUEEZE_IF_ONE))
 
 
-def test_branch_that_is_not_taken_does_not_fail():
+@at_every_level
+def test_branch_that_is_not_taken_does_not_fail(level):
     body = """y = If(c) <then_branch = t () => (a) { a = Gather(x, i) },
                          else_branch = e () => (b) { b = ReduceSum<keepdims=0>(x) }>"""
     model = model_with("bool c, float[n] x, int64 i", body)
-    assert_agrees_at_every_level(model, {"c": np.array(False), "x": floats(3), "i": np.array(9)})
+    assert_agrees_at(level, model, {"c": np.array(False), "x": floats(3), "i": np.array(9)})
     with pytest.raises(InputError, match="is 9"):
         baton.compile(model)(True, floats(3), 9)
 
@@ -111,12 +114,11 @@ LOOPS = {
 }
 
 
+@at_every_level
 @pytest.mark.parametrize("name", LOOPS)
-def test_loop(name):
+def test_loop(name, level):
     model = model_with("int64 m, float[n] x", LOOPS[name], "y, z")
-    assert_agrees_at_every_level(
-        model, *({"m": np.array(m), "x": floats(n)} for m, n in [(1, 1), (5, 7), (2, 3)])
-    )
+    assert_agrees_at(level, model, *({"m": np.array(m), "x": floats(n)} for m, n in [(1, 1), (5, 7), (2, 3)]))
 
 
 @pytest.mark.parametrize("trips", [0, -3])
@@ -145,10 +147,11 @@ def test_iteration_number_may_be_declared_a_vector():
     assert_same(baton.compile(model_with("int64 m, int64[1] x", body))(3, [7]), np.array([7, 0, 1, 2]))
 
 
-def test_while_loop_tests_its_condition_first():
+@at_every_level
+def test_while_loop_tests_its_condition_first(level):
     body = loop("t = Mul(s, half); d = Greater(t, half)", "float s", given='"", go, x')
     feeds = [{"go": np.array(go), "x": np.array(40, "float32")} for go in (True, False)]
-    assert_agrees_at_every_level(model_with("bool go, float x", body), *feeds)
+    assert_agrees_at(level, model_with("bool go, float x", body), *feeds)
 
 
 def test_loop_over_an_extent_keeps_that_extent():
@@ -180,6 +183,7 @@ SCAN = """y, z, v = Scan({given}) <num_scan_inputs = 2, {attrs} body = b (s, p, 
     a = Mul(p, q); t = Add(s, a); u = Tanh(t); w = Add(p, k) }}>"""
 
 
+@at_every_level
 @pytest.mark.parametrize(
     ("inputs", "attrs"),
     [
@@ -188,10 +192,10 @@ SCAN = """y, z, v = Scan({given}) <num_scan_inputs = 2, {attrs} body = b (s, p, 
         ("float[3, 2] x, float[3, 2] r", "scan_output_axes = [1, -2], scan_output_directions = [1, 0],"),
     ],
 )
-def test_scan(inputs, attrs):
+def test_scan(inputs, attrs, level):
     body = SCAN.format(given="h, x, r", attrs=attrs)
     model = model_with(f"float[2] h, float[2] k, {inputs}", body, "y, z, v")
-    assert_agrees_at_every_level(model, random_inputs(model, n=3))
+    assert_agrees_at(level, model, random_inputs(model, n=3))
 
 
 @pytest.mark.parametrize("length", ["0", "n"])
@@ -201,11 +205,12 @@ def test_scan_of_nothing_keeps_the_state(length):
     assert_same(baton.compile(model)(h, h, floats(0, 2)), [h, floats(0, 2)])
 
 
+@at_every_level
 @pytest.mark.parametrize("lengths", ['""', "lengths"])
-def test_scan_8_has_a_batch_and_lengths(lengths):
+def test_scan_8_has_a_batch_and_lengths(lengths, level):
     body = SCAN.format(given=f"{lengths}, h, x, x", attrs="directions = [0, 1],")
     model = model_of("float[b, 2] h, float[2] k, float[b, n, 2] x", body, "y, z, v", 8, lengths=[4, 1, 3])
-    assert_agrees_at_every_level(model, random_inputs(model, b=3, n=4))
+    assert_agrees_at(level, model, random_inputs(model, b=3, n=4))
 
 
 def test_scanned_inputs_must_have_one_length():

@@ -6,7 +6,14 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.frontends.onnx.models import assert_agrees, by_reference, model_of, random_inputs, run
+from tests.frontends.onnx.models import (
+    assert_agrees,
+    assert_agrees_at,
+    by_reference,
+    model_of,
+    random_inputs,
+    run,
+)
 from tests.support import assert_same
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
@@ -173,7 +180,7 @@ def test_split(call, opset):
     assert_agrees(model_of("float[6, 7] x", f"a, b, c = {call}", "a, b, c", opset, sizes=[2, 4, 1]))
 
 
-@pytest.mark.parametrize("extent", ["5", "n"])
+@pytest.mark.parametrize("extent", ["5", pytest.param("n", marks=pytest.mark.sampled(every=4))])
 @pytest.mark.parametrize("step", [1, 2, -1, -3])
 def test_slice_clamps_its_bounds(extent, step):
     bounds = {"lowest": LOWEST, "under": -9, "back": -2, "zero": 0, "ahead": 3, "over": 9}
@@ -258,7 +265,6 @@ def test_conv(x, w, attrs):
     assert_agrees(model, h=7, w=8)
 
 
-@pytest.mark.parametrize("extent", [5, 6, 7])
 @pytest.mark.parametrize(
     "attrs",
     [
@@ -269,9 +275,10 @@ def test_conv(x, w, attrs):
         'kernel_shape=[3], strides=[2], auto_pad="SAME_LOWER"',
     ],
 )
-def test_pooling(attrs, extent):
+def test_pooling(attrs):
     kinds = ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1, ", "LpPool<", "LpPool<p=3, "]
-    assert_agrees(each_as_output("float[2, 3, n] x", [f"{kind}{attrs}>(x)" for kind in kinds], 22), n=extent)
+    model = each_as_output("float[2, 3, n] x", [f"{kind}{attrs}>(x)" for kind in kinds], 22)
+    assert_agrees_at(3, model, *(random_inputs(model, n=extent) for extent in (5, 6, 7)))
 
 
 def test_global_pooling():

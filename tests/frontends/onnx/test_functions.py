@@ -7,7 +7,7 @@ import pytest
 import baton
 from baton import FormatError, ShapeError, UnsupportedError
 from baton.frontends.onnx.registry import CONVERTERS
-from tests.frontends.onnx.models import assert_agrees, assert_agrees_at_every_level, model_of, run
+from tests.frontends.onnx.models import assert_agrees, assert_agrees_at, at_every_level, model_of, run
 from tests.support import assert_same
 
 X = np.float32([[1, -2, 3], [-4, 5, -6]])
@@ -23,10 +23,11 @@ def with_functions(body, *functions, opset=21):
 LEAK = "Leak <slope: float = 0.25> (x) => (y) { y = LeakyRelu <alpha: float = @slope> (x) }"
 
 
-def test_attributes_are_passed_down_and_have_defaults():
+@at_every_level
+def test_attributes_are_passed_down_and_have_defaults(level):
     twice = "Twice <s> (x) => (y, h) { h = my.Leak <slope: float = @s> (x) y = my.Leak(h) }"
-    assert_agrees_at_every_level(
-        with_functions("a, h = my.Twice <s = 0.5> (x) b, c = my.Twice(h) y = Add(a, b)", twice, LEAK)
+    assert_agrees_at(
+        level, with_functions("a, h = my.Twice <s = 0.5> (x) b, c = my.Twice(h) y = Add(a, b)", twice, LEAK)
     )
 
 

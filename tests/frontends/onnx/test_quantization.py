@@ -7,7 +7,14 @@ import pytest
 
 import baton
 from baton import ShapeError, UnsupportedError
-from tests.frontends.onnx.models import assert_agrees_at_every_level, by_reference, by_runtime, model_of, run
+from tests.frontends.onnx.models import (
+    assert_agrees_at,
+    at_every_level,
+    by_reference,
+    by_runtime,
+    model_of,
+    run,
+)
 from tests.support import assert_same
 
 
@@ -26,6 +33,7 @@ def test_ties_go_to_even_before_the_zero_point_is_added():
     assert_same(run(model, {"x": x}), [np.int8([1, 1, 3, 3, 127, -128, 127, -128])])
 
 
+@at_every_level
 @pytest.mark.parametrize(
     ("attrs", "shape", "dtype"),
     [
@@ -36,12 +44,12 @@ def test_ties_go_to_even_before_the_zero_point_is_added():
         ("axis=2, block_size=16", (2, 7, 3), "int8"),
     ],
 )
-def test_quantize_and_dequantize(attrs, shape, dtype):
+def test_quantize_and_dequantize(attrs, shape, dtype, level):
     body = f"q = QuantizeLinear<{attrs}>(x, s, z); y = DequantizeLinear<{attrs}>(q, s, z)"
     model = model_of("float[n, 7, 40] x", body, "q, y", s=scales(*shape), z=integers(dtype, *shape))
     # Near ties, where multiplying by the reciprocal of the scale would round the other way.
     x = (integers("int8", 2, 7, 40) + np.float32(0.5)) * scales(*shape).flat[0]
-    assert_agrees_at_every_level(model, {"x": x})
+    assert_agrees_at(level, model, {"x": x})
 
 
 @pytest.mark.parametrize(
@@ -80,12 +88,14 @@ def test_quantizing_to_a_few_bits_is_refused():
         )
 
 
-def test_dynamic_quantization():
+@at_every_level
+def test_dynamic_quantization(level):
     model = model_of("float[n, m] x", "y, s, z = DynamicQuantizeLinear(x)", "y, s, z")
     x = scales(9, 70) * 100
-    assert_agrees_at_every_level(model, *({"x": data} for data in (x, -x, x - 2, 0 * x)))
+    assert_agrees_at(level, model, *({"x": data} for data in (x, -x, x - 2, 0 * x)))
 
 
+@at_every_level
 @pytest.mark.parametrize(
     ("a", "a_zero", "b", "b_zero"),
     [
@@ -96,22 +106,24 @@ def test_dynamic_quantization():
         (("uint8", 3, 5), (1,), ("int8", 5), ()),
     ],
 )
-def test_integer_product(a, a_zero, b, b_zero):
+def test_integer_product(a, a_zero, b, b_zero, level):
     x, w, xz, wz = integers(*a), integers(*b), integers(a[0], *a_zero), integers(b[0], *b_zero)
     model = model_of(f"{a[0]}{list(a[1:])} x", "y = MatMulInteger(x, w, xz, wz)", w=w, xz=xz, wz=wz)
     rows = xz[:, None] if xz.ndim == 1 else xz
     expected = (x.astype("int32") - rows) @ (w.astype("int32") - wz)
-    assert_agrees_at_every_level(model, {"x": x}, oracle=lambda *_: [expected])
+    assert_agrees_at(level, model, {"x": x}, oracle=lambda *_: [expected])
 
 
+@at_every_level
 @pytest.mark.parametrize(("dtype", "columns"), [("uint8", ()), ("int8", (20,))])
-def test_quantized_product(dtype, columns):
+def test_quantized_product(dtype, columns, level):
     weights = {"w": integers(dtype, 30, 20), "ws": scales(*columns), "wz": integers(dtype, *columns)}
     body = "y = QLinearMatMul(x, xs, z, w, ws, wz, ys, z)"
     model = model_of(f"{dtype}[n, 30] x", body, xs=0.02, ys=0.3, z=integers(dtype), **weights)
-    assert_agrees_at_every_level(model, {"x": integers(dtype, 11, 30)}, oracle=by_reference)
+    assert_agrees_at(level, model, {"x": integers(dtype, 11, 30)}, oracle=by_reference)
 
 
+@at_every_level
 @pytest.mark.parametrize(
     ("attrs", "depth", "filters"),
     [
@@ -120,7 +132,7 @@ def test_quantized_product(dtype, columns):
         ("group=4", 1, (4,)),
     ],
 )
-def test_quantized_convolution(attrs, depth, filters):
+def test_quantized_convolution(attrs, depth, filters, level):
     body = f"y = QLinearConv<{attrs}>(x, xs, z, w, ws, wz, ys, z, b); s = ConvInteger<{attrs}>(x, w, z, wz)"
     weights = {"w": integers("uint8", 4, depth, 3, 2), "ws": scales(*filters), "wz": np.uint8(99)}
     model = model_of(
@@ -133,7 +145,7 @@ def test_quantized_convolution(attrs, depth, filters):
         b=np.int32([9, -900, 0, 4000]),
         **weights,
     )
-    assert_agrees_at_every_level(model, {"x": integers("uint8", 2, 4, 6, 5)}, oracle=by_runtime)
+    assert_agrees_at(level, model, {"x": integers("uint8", 2, 4, 6, 5)}, oracle=by_runtime)
 
 
 def test_scale_of_the_wrong_length_is_explained():

@@ -7,7 +7,8 @@ import baton
 from baton import FormatError, ShapeError
 from tests.frontends.onnx.models import (
     assert_agrees,
-    assert_agrees_at_every_level,
+    assert_agrees_at,
+    at_every_level,
     by_reference,
     by_runtime,
     model_of,
@@ -34,14 +35,15 @@ def layer(operator, attrs="", direction="forward", hidden=5, x="t, n", lengths='
     return model_of(inputs, f"{outputs} = {call}(x, w, r, b, {lengths}, h{more})", outputs, opset, **weights)
 
 
+@at_every_level
 @pytest.mark.parametrize("operator", GATES)
-def test_one_compile_serves_every_batch_and_length(operator):
+def test_one_compile_serves_every_batch_and_length(operator, level):
     model = layer(operator, direction="bidirectional", hidden=19, lengths="lengths")
     feeds = [
         random_inputs(model, t=max(lengths) + 1, n=len(lengths)) | {"lengths": np.int32(lengths)}
         for lengths in ([1], [6, 0, 3], [2, 4])
     ]
-    assert_agrees_at_every_level(model, *feeds)
+    assert_agrees_at(level, model, *feeds)
     assert len(baton.compile(model).program.segments) == 1
 
 

@@ -7,7 +7,7 @@ import baton
 from baton import InputError, ShapeError, UnsupportedError
 from baton.frontends.onnx import import_model
 from baton.graph.inference import infer_types
-from tests.frontends.onnx.models import assert_agrees_at_every_level, model_of, random_inputs
+from tests.frontends.onnx.models import assert_agrees_at, at_every_level, model_of, random_inputs
 from tests.support import assert_same
 
 ROWS = [np.arange(n * 2, dtype="float32").reshape(n, 2) for n in (1, 3, 0, 2)]
@@ -16,29 +16,33 @@ EDITS = """s = SplitToSequence<axis=1>(x, sizes); t = SequenceInsert(s, x, i); u
 v = SequenceErase(u); n = SequenceLength(v); a = SequenceAt(t, j); y = ConcatFromSequence<axis=-1>(t)"""
 
 
-def test_sequence_that_is_known_stays_in_one_native_call():
+@at_every_level
+def test_sequence_that_is_known_stays_in_one_native_call(level):
     model = model_of("float[b, 6] x", EDITS, "y, a, n", sizes=[1, 2, 3], i=-1, j=1)
     assert len(baton.compile(model).program.segments) == 1
-    assert_agrees_at_every_level(model, random_inputs(model, b=2))
+    assert_agrees_at(level, model, random_inputs(model, b=2))
 
 
+@at_every_level
 @pytest.mark.parametrize("sizes", [np.array(4), np.array([2, 0, 4])])
-def test_sizes_and_positions_may_be_inputs(sizes):
+def test_sizes_and_positions_may_be_inputs(sizes, level):
     model = model_of(f"float[b, w] x, int64{'[k]' * sizes.ndim} sizes, int64 i, int32 j", EDITS, "y, a, n, t")
     x = np.arange(12, dtype="float32").reshape(2, 6)
     feeds = [
         {"x": x, "sizes": sizes, "i": np.array(i), "j": np.array(j, "int32")} for i, j in [(0, -1), (2, 0)]
     ]
-    assert_agrees_at_every_level(model, *feeds)
+    assert_agrees_at(level, model, *feeds)
 
 
+@at_every_level
 @pytest.mark.parametrize("rows", ["3", "n"])
-def test_rows_are_unstacked_and_stacked(rows):
+def test_rows_are_unstacked_and_stacked(rows, level):
     body = "s = SplitToSequence<keepdims=0>(x); y = ConcatFromSequence<axis=1, new_axis=1>(s)"
     model = model_of(f"float[{rows}, 2] x", body, "y, s")
-    assert_agrees_at_every_level(model, {"x": ROWS[1]})
+    assert_agrees_at(level, model, {"x": ROWS[1]})
 
 
+@at_every_level
 @pytest.mark.parametrize(
     "split",
     [
@@ -46,17 +50,18 @@ def test_rows_are_unstacked_and_stacked(rows):
         "e = Shape<end=1>(x); o = Expand(one, e); s = SplitToSequence(x, o)",
     ],
 )
-def test_rows_are_read_from_their_tensor_as_pytorch_splits_them(split):
+def test_rows_are_read_from_their_tensor_as_pytorch_splits_them(split, level):
     body = f"{split}; y = SequenceAt(s, i); k = SequenceLength(s)"
     model = model_of("float[n, m] x, int64 i", body, "y, k", one=1)
-    assert_agrees_at_every_level(model, *({"x": ROWS[1], "i": np.array(i)} for i in (1, -1)))
+    assert_agrees_at(level, model, *({"x": ROWS[1], "i": np.array(i)} for i in (1, -1)))
     assert baton.compile(model).outputs[0].shape[-1] == "m"
 
 
-def test_two_sequences_may_grow_from_one():
+@at_every_level
+def test_two_sequences_may_grow_from_one(level):
     body = "a = SequenceInsert(s, x); n = Neg(x); b = SequenceInsert(s, n); c = SequenceInsert(a, n)"
     model = model_of("seq(float[?, 2]) s, float[1, 2] x", body, "a, b, c")
-    assert_agrees_at_every_level(model, {"s": ROWS, "x": ROWS[0] + 1})
+    assert_agrees_at(level, model, {"s": ROWS, "x": ROWS[0] + 1})
 
 
 GROWN = """e = SequenceEmpty()
@@ -65,9 +70,10 @@ s = Loop(m, "", e) <body = b (int64 i, bool c, seq(float[]) p) => (d, q) {
 y = ConcatFromSequence<axis=0>(s)"""
 
 
-def test_loop_grows_a_sequence():
+@at_every_level
+def test_loop_grows_a_sequence(level):
     feeds = [{"m": np.array(m), "x": x} for m, x in [(1, ROWS[0]), (4, ROWS[1])]]
-    assert_agrees_at_every_level(model_of("int64 m, float[n, 2] x", GROWN, "y, s"), *feeds)
+    assert_agrees_at(level, model_of("int64 m, float[n, 2] x", GROWN, "y, s"), *feeds)
 
 
 def test_loop_reads_the_sequence_that_it_started_empty():
@@ -91,9 +97,10 @@ MAP = """y, z = SequenceMap(s, t, k) <body = b (float[] p, float[] q, float[] r)
     a = Add(p, q); u = Mul(a, r); v = Shape(p) }>"""
 
 
-def test_map_over_lists():
+@at_every_level
+def test_map_over_lists(level):
     model = model_of("seq(float[?, 2]) s, seq(float[?, 2]) t, float[2] k", MAP, "y, z")
-    assert_agrees_at_every_level(model, {"s": ROWS, "t": ROWS, "k": np.float32([2, 3])})
+    assert_agrees_at(level, model, {"s": ROWS, "t": ROWS, "k": np.float32([2, 3])})
     assert baton.compile(model)([], [], [2, 3]) == ([], [])
     with pytest.raises(InputError, match="outside a sequence of 3"):
         baton.compile(model)(ROWS[:3], ROWS, [2, 3])

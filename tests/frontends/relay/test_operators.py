@@ -15,6 +15,10 @@ RELAY = {
 }
 
 
+def sample_count(name):
+    return sum(sample.rejection is None for sample in graph.OPERATORS[name].samples)
+
+
 @pytest.mark.parametrize("name", sorted(RELAY))
 def test_every_operator_is_complete(name):
     op = graph.OPERATORS[name]
@@ -30,6 +34,7 @@ def test_the_expansion_gives_the_reference_answer(op, sample):
     assert_same(apply_definition(op, operands, case.call.attrs.with_extents(case.extents)), case.expected)
 
 
+@pytest.mark.sampled(every=8, per="op")
 @pytest.mark.parametrize(("op", "sample"), samples_of(RELAY.__contains__))
 def test_extents_may_be_unknown(op, sample):
     case = Case.of(op, sample).with_unknown_extents()
@@ -38,10 +43,16 @@ def test_extents_may_be_unknown(op, sample):
 
 @pytest.mark.parametrize("name", sorted(RELAY))
 def test_native_code_gives_the_reference_answer(name):
-    cases = cases_of(graph.OPERATORS[name])
-    assert_compiled_alike(cases)
+    assert_compiled_alike(cases_of(graph.OPERATORS[name])[:1])
 
 
+@pytest.mark.sampled(every=10)
+@pytest.mark.parametrize("name", [name for name in sorted(RELAY) if sample_count(name) > 1])
+def test_native_code_is_right_on_the_other_samples(name):
+    assert_compiled_alike(cases_of(graph.OPERATORS[name])[1:])
+
+
+@pytest.mark.sampled(every=16)
 @pytest.mark.parametrize("name", sorted(RELAY))
 def test_native_code_may_have_unknown_extents(name):
     # Samples that differ only in their dtypes and extents give the same loops.

@@ -21,6 +21,7 @@ PASSES = [
 ]
 
 
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize("seed", range(4))
 def test_random_programs_keep_their_answers(seed):
     module, inputs = random_program(seed)

@@ -6,7 +6,7 @@ import ast
 import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from baton import scalar
 from baton.base.dtype import bool_, dtype_of
 from baton.base.errors import BatonError, ShapeError, UnsupportedError
-from baton.base.span import located
+from baton.base.span import here, located
 from baton.loops import LoopKind
 from baton.scalar import Buffer, Const, Expr, Load, Op
 from baton.tensor.script.intrinsics import ON_EXPRESSIONS, Loop, as_float, as_index, cast
@@ -100,17 +100,17 @@ class Evaluator:
     @contextmanager
     def at(self, node: ast.stmt | ast.expr | ast.arg) -> Iterator[None]:
         """Whatever goes wrong here is the script's fault, and is shown with its line."""
-        span = self.source.span(node)
         # A check that fails in one of Baton's own operators is about the user's call.
         is_batons = self.source.function.__module__.startswith("baton.")
+        span = None if is_batons else self.source.span(node)
         try:
-            with nullcontext() if is_batons else located(span):
+            with located(span):
                 yield
         except BatonError as error:
-            error.locate(span)
+            error.locate(span or here())
             raise
         except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, NameError) as error:
-            raise ShapeError(f"{type(error).__name__}: {error}", span=span) from error
+            raise ShapeError(f"{type(error).__name__}: {error}", span=self.source.span(node)) from error
 
     def value(self, node: ast.expr) -> Any:
         with self.at(node):
