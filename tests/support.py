@@ -45,15 +45,19 @@ def flatten(value):
     return [leaf for part in value for leaf in flatten(part)] if isinstance(value, tuple | list) else [value]
 
 
-def samples_of(wanted, *, rejected=False):
+def samples_of(wanted, *, rejected=False, marks=()):
     """Parameters `(op, sample)` for the samples of every operator whose name is `wanted`."""
     return [
-        pytest.param(op, sample, id=f"{name}-{number}")
+        pytest.param(op, sample, id=f"{name}-{number}", marks=marks)
         for name, op in sorted(graph.OPERATORS.items())
         if wanted(name)
         for number, sample in enumerate(op.samples)
         if (sample.rejection is not None) == rejected
     ]
+
+
+def sample_count(op):
+    return sum(sample.rejection is None for sample in op.samples)
 
 
 def cases_of(op):

@@ -43,7 +43,9 @@ def check(seed):
     return {step.partition("(")[0] for step in schedule.trace}
 
 
-@pytest.mark.parametrize("seeds", [range(100), pytest.param(range(100, 500), marks=pytest.mark.exhaustive)], ids=str)
+@pytest.mark.parametrize(
+    "seeds", [range(100), pytest.param(range(100, 500), marks=pytest.mark.exhaustive)], ids=str
+)
 def test_random_schedules_keep_the_meaning(seeds):
     accepted = collections.Counter(primitive for seed in seeds for primitive in check(seed))
     assert min(accepted[primitive] for primitive in PRIMITIVES) >= len(seeds) // 40, accepted

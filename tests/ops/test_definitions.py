@@ -22,8 +22,15 @@ def test_every_operator_is_complete(name):
     assert any(sample.rejection is None for sample in op.samples)
 
 
+COMPOSITES = {name for name, op in graph.OPERATORS.items() if is_core(name) and op.is_composite}
+PRIMITIVES = set(filter(is_core, graph.OPERATORS)) - COMPOSITES - {"core.read_extents"}
+
+
+# The quick run checks every sample of a primitive as native code, and every sample of a composite here.
 @pytest.mark.parametrize(
-    ("op", "sample"), samples_of(lambda name: is_core(name) and name != "core.read_extents")
+    ("op", "sample"),
+    samples_of(COMPOSITES.__contains__)
+    + samples_of(PRIMITIVES.__contains__, marks=pytest.mark.sampled(every=4, per="op")),
 )
 def test_the_definition_gives_the_reference_answer(op, sample):
     case = Case.of(op, sample)

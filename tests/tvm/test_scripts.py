@@ -29,7 +29,15 @@ def script(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command", [pytest.param("quick_start", marks=pytest.mark.exhaustive), "quick_start --small", "divide_by_zero", "custom_operator", "multibox_prior", "relax_nms"]
+    "command",
+    [
+        pytest.param("quick_start", marks=pytest.mark.exhaustive),
+        "quick_start --small",
+        "divide_by_zero",
+        "custom_operator",
+        "multibox_prior",
+        "relax_nms",
+    ],
 )
 def test_a_program_that_failed_on_tvm_passes(command):
     name, *arguments = command.split()

@@ -338,7 +338,10 @@ ONLY_TIR = " reverse_compute_at reverse_compute_at reverse_compute_inline decomp
 FACES = [(scheduled_by_te, SHARED.split(), 6), (scheduled_by_tir, (SHARED + ONLY_TIR).split(), 10)]
 
 
+@pytest.mark.parametrize(
+    "seeds", [range(60), pytest.param(range(60, 300), marks=pytest.mark.exhaustive)], ids=str
+)
 @pytest.mark.parametrize(("scheduled", "primitives", "steps"), FACES, ids=["te", "tir"])
-def test_random_schedules_give_the_unscheduled_answer(scheduled, primitives, steps):
-    taken = collections.Counter(x for seed in range(150) for x in check(seed, scheduled, primitives, steps))
-    assert min(taken[name] for name in primitives) >= 3, taken
+def test_random_schedules_give_the_unscheduled_answer(scheduled, primitives, steps, seeds):
+    taken = collections.Counter(x for seed in seeds for x in check(seed, scheduled, primitives, steps))
+    assert min(taken[name] for name in primitives) >= len(seeds) // 60, taken

@@ -66,12 +66,23 @@ def lively(name, array):
     [
         ("mlp", {"batch_size": 2}, (2, 10)),
         ("resnet", {"num_layers": 8, "image_shape": (3, 16, 16), "num_classes": 7}, (1, 7)),
-        pytest.param("resnet", {"image_shape": (40, 40, 3), "layout": "NHWC"}, (1, 1000), marks=pytest.mark.exhaustive),
+        pytest.param(
+            "resnet", {"image_shape": (40, 40, 3), "layout": "NHWC"}, (1, 1000), marks=pytest.mark.exhaustive
+        ),
         pytest.param("mobilenet", {"image_shape": (3, 32, 32)}, (1, 1000), marks=pytest.mark.exhaustive),
-        pytest.param("mobilenet", {"image_shape": (32, 32, 3), "layout": "NHWC"}, (1, 1000), marks=pytest.mark.exhaustive),
-        pytest.param("vgg", {"image_shape": (3, 32, 32), "batch_norm": True}, (1, 1000), marks=pytest.mark.exhaustive),
+        pytest.param(
+            "mobilenet",
+            {"image_shape": (32, 32, 3), "layout": "NHWC"},
+            (1, 1000),
+            marks=pytest.mark.exhaustive,
+        ),
+        pytest.param(
+            "vgg", {"image_shape": (3, 32, 32), "batch_norm": True}, (1, 1000), marks=pytest.mark.exhaustive
+        ),
         ("squeezenet", {"image_shape": (3, 40, 40), "version": "1.1"}, (1, 1000)),
-        pytest.param("densenet", {"image_shape": (3, 32, 32), "batch_size": 1}, (1, 1000), marks=pytest.mark.exhaustive),
+        pytest.param(
+            "densenet", {"image_shape": (3, 32, 32), "batch_size": 1}, (1, 1000), marks=pytest.mark.exhaustive
+        ),
         pytest.param("inception_v3", {"image_shape": (3, 75, 75)}, (1, 1000), marks=pytest.mark.exhaustive),
         ("dcgan", {"oshape": (3, 16, 32), "ngf": 4}, (1, 3, 16, 32)),
         ("dcgan", {"oshape": (3, 16, 16), "ngf": 4, "layout": "NHWC"}, (1, 16, 16, 3)),

@@ -6,17 +6,13 @@ import baton
 import baton.frontends.relay.ops
 from baton import graph
 from baton.graph.reference import apply_definition
-from tests.support import Case, assert_compiled_alike, assert_same, cases_of, samples_of
+from tests.support import Case, assert_compiled_alike, assert_same, cases_of, sample_count, samples_of
 
 RELAY = {
     name
     for name, op in graph.OPERATORS.items()
     if op.definition.__module__.startswith("baton.frontends.relay")
 }
-
-
-def sample_count(name):
-    return sum(sample.rejection is None for sample in graph.OPERATORS[name].samples)
 
 
 @pytest.mark.parametrize("name", sorted(RELAY))
@@ -47,13 +43,16 @@ def test_native_code_gives_the_reference_answer(name):
 
 
 @pytest.mark.sampled(every=10)
-@pytest.mark.parametrize("name", [name for name in sorted(RELAY) if sample_count(name) > 1])
+@pytest.mark.parametrize("name", [name for name in sorted(RELAY) if sample_count(graph.OPERATORS[name]) > 1])
 def test_native_code_is_right_on_the_other_samples(name):
     assert_compiled_alike(cases_of(graph.OPERATORS[name])[1:])
 
 
 @pytest.mark.sampled(every=16)
-@pytest.mark.parametrize("name", sorted(RELAY))
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.exhaustive] if "3d" in name else []) for name in sorted(RELAY)],
+)
 def test_native_code_may_have_unknown_extents(name):
     # Samples that differ only in their dtypes and extents give the same loops.
     distinct = {
