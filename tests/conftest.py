@@ -1,6 +1,7 @@
 """The settings that every test runs under, and the choice of cases for the quick run."""
 
 import collections
+import gc
 import math
 import os
 import tempfile
@@ -28,6 +29,10 @@ def pytest_collection_modifyitems(config, items):
         dropped.update(_beyond_their_share([item for item in items if item not in dropped]))
         config.hook.pytest_deselected(items=list(dropped))
         items[:] = [item for item in items if item not in dropped]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk PyTorch and ten thousand tests.
 
 
 def _beyond_their_share(items):

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _NEVER = 2**31 - 1
+_YOUNG = 10_000
+"""New objects between collections. Most nodes are gone by then, and so are never walked."""
 
 
 @contextmanager
@@ -16,7 +18,7 @@ def deferring_full_collections() -> Iterator[None]:
     if old == _NEVER:  # An outer block, or another thread's, will put it back.
         yield
         return
-    gc.set_threshold(young, middle, _NEVER)
+    gc.set_threshold(young and max(young, _YOUNG), middle, _NEVER)
     try:
         yield
     finally:

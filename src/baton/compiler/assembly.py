@@ -140,8 +140,9 @@ class Assembler:
         key = structure_of(group)
         if key not in self._kernels:
             with blaming(f"scheduling {', '.join(call.op.name for call in members_of(group))}"):
-                kernel = kernel_of(group, self._options.target)
-            self._kernels[key] = replace(self._write(kernel), operations=Group(group).operations)
+                traced = Group(group)
+                kernel = kernel_of(traced, self._options.target)
+            self._kernels[key] = replace(self._write(kernel), operations=traced.operations)
             self._options.observer.after_kernel(kernel, done, total)
         return self._kernels[key]
 

@@ -62,7 +62,7 @@ def by_reference(model, inputs):
 
 
 at_every_level = pytest.mark.parametrize(
-    "level", [*(pytest.param(level, marks=pytest.mark.sampled(every=6)) for level in range(3)), 3]
+    "level", [*(pytest.param(level, marks=pytest.mark.exhaustive) for level in range(3)), 3]
 )
 
 

@@ -265,6 +265,7 @@ def test_conv(x, w, attrs):
     assert_agrees(model, h=7, w=8)
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     "attrs",
     [

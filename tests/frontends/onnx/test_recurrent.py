@@ -76,6 +76,7 @@ def test_known_sizes_that_do_not_fill_the_tiles(batch, hidden):
     assert_same(run(model, inputs, shapes={"x": (3, batch, 3)}), by_runtime(model, inputs))
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("operator", GATES)
 def test_batch_first_is_the_same_layer_transposed(operator):
     usual = layer(operator, direction="bidirectional")

@@ -14,7 +14,7 @@ from baton.backends.cpu.templates.generic import generic
 from baton.backends.cpu.templates.winograd import winograd
 from baton.backends.groups import Group, Member
 from baton.base.span import located
-from baton.graph import Function, Operator
+from baton.graph import Operator
 from baton.loops import Kernel, Stmt
 
 Template = Callable[[Group, CpuTarget], Stmt | None]
@@ -31,10 +31,9 @@ TEMPLATES: dict[tuple[Operator, ...], Template] = {
 """By the group's contractions."""
 
 
-def kernel_of(function: Function, target: CpuTarget) -> Kernel:
+def kernel_of(group: Group, target: CpuTarget) -> Kernel:
     """Its parameters are the group's, its results, and the symbols in its attributes."""
     with located(Member(-1)):
-        group = Group(function)
         template = TEMPLATES.get(tuple([call.op for call in group.anchors]))
         body = (template and template(group, target)) or generic(group, target)
     return Kernel(group.name, (*group.inputs, *group.outputs, *group.symbols), body, group.assumes)
