@@ -20,6 +20,7 @@ from baton.base.version import VERSION
 
 if TYPE_CHECKING:
     from baton import onnx_backend
+    from baton.api.check import check
     from baton.api.compile import compile
     from baton.api.dump import dump
     from baton.api.operators import operator
@@ -30,6 +31,7 @@ __version__ = VERSION
 
 # Imported on first use, so that loading a saved model never loads the compiler.
 _LAZY = {
+    "check": "baton.api.check",
     "compile": "baton.api.compile",
     "dump": "baton.api.dump",
     "load": "baton.runtime.model",
@@ -49,6 +51,7 @@ __all__ = [
     "ShapeError",
     "UnsupportedError",
     "VerifyError",
+    "check",
     "compile",
     "dump",
     "load",

@@ -79,6 +79,15 @@ class InternalError(BatonError):
 
     __module__ = "baton"
 
+    step: str | None = None
+    """The pass, rule or stage that failed."""
+    ir: object = None
+    """The graph or the kernel that it was given."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # IR refers to code objects, which cannot be pickled.
+        return type(self), self.args, vars(self) | {"ir": None}
+
 
 class BatonWarning(UserWarning):
     """The base of every warning that Baton gives."""
@@ -96,20 +105,33 @@ def warn(message: str, span: Span | None) -> None:
 
 
 @contextmanager
-def blaming(step: str) -> Iterator[None]:
+def blaming(step: str, ir: object = None) -> Iterator[None]:
     """Report anything but a diagnostic that escapes from one of Baton's own steps as Baton's fault."""
     try:
         yield
+    except InternalError as error:
+        if error.ir is None and ir is not None:
+            error.ir = ir
+            error.notes += [f"in {step}"] * (error.step != step) + [_KEPT]
+        raise
     except (BatonError, BatonWarning, MemoryError):
         raise
     except Exception as cause:
-        raise internal_error(step, f"{type(cause).__name__}: {cause}") from cause
+        raise internal_error(step, f"{type(cause).__name__}: {cause}", ir) from cause
 
 
-def internal_error(step: str, problem: str) -> InternalError:
-    return InternalError(
-        f"{step} failed: {problem}", hint="the fault is Baton's, not the model's; please report it"
+_KEPT = "the error's `.ir` is what it was given, and `--dump-ir DIR` writes the IR of every pass before it"
+
+
+def internal_error(step: str, problem: str, ir: object = None) -> InternalError:
+    error = InternalError(
+        f"{step} failed: {problem}",
+        notes=[_KEPT] * (ir is not None),
+        hint="the fault is Baton's, not the model's; `baton check` with the same model and options "
+        "writes a small script that reproduces it; please report it",
     )
+    error.step, error.ir = step, ir
+    return error
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str | None:

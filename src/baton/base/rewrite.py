@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 from baton.base.errors import BatonError, internal_error
 from baton.base.node import Steps, trampoline
 from baton.base.span import located
+from baton.base.steps import takes
 
 
 class Rewritable(Protocol):
@@ -44,9 +45,9 @@ def rule(*heads: object) -> Callable[[Callable[[Any, Any], Any]], Rule]:
 class RuleSet(Generic[N, C]):
     def __init__(self, rules: Iterable[Rule], enter: Callable[[N, int, C], C] | None = None) -> None:
         """`enter(node, i, context)` gives the context of operand i, where it knows more than the node."""
-        self._enter = enter
+        self.rules, self._enter = tuple(rules), enter
         self._by_head: dict[object, list[Rule]] = {}
-        for each_rule in rules:
+        for each_rule in self.rules:
             for head in each_rule.heads:
                 self._by_head.setdefault(head, []).append(each_rule)
 
@@ -63,7 +64,7 @@ class RuleSet(Generic[N, C]):
         result: N = node.with_operands(tuple(operands))
         for candidate in self._by_head.get(result.head, ()):
             replacement = _apply(candidate, result, context)
-            if replacement is not None and replacement is not result:
+            if replacement is not None and replacement is not result and takes("rule", candidate.name):
                 if chain > _LONGEST_CHAIN:
                     raise internal_error(f"the rule {candidate.name}", "it never stops applying")
                 known = done.get((replacement, context))

@@ -13,9 +13,10 @@ import numpy as np
 import typer
 
 import baton
-from baton.cli import arrays, kernels, options
+from baton.cli import arrays, check, kernels, options
 from baton.cli.options import (
     AsJson,
+    DumpFolder,
     Fill,
     Inputs,
     Level,
@@ -64,13 +65,14 @@ def compile(
     threads: Threads = None,
     precision: Precision = None,
     records: Records = None,
+    dump: DumpFolder = None,
     as_json: AsJson = False,
 ) -> None:
     """Compile a model and save it."""
     output = output or model.parent / f"{model.stem}.baton"
-    _check_output(output, model, records)
+    options.check_output(output, model, records)
     start = time.perf_counter()
-    compiled = options.compiled(model, Settings(target, opt_level, shapes, threads, precision, records))
+    compiled = options.compiled(model, Settings(target, opt_level, shapes, threads, precision, records, dump))
     compiled.save(output)
     seconds = time.perf_counter() - start
     lines = [f"wrote {output} in {seconds:.1f} s"]
@@ -98,13 +100,14 @@ def run(
     threads: Threads = None,
     precision: Precision = None,
     records: Records = None,
+    dump: DumpFolder = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a model, compiling it first unless it is a saved one."""
     if output:
-        _check_output(output, model, inputs, records)
+        options.check_output(output, model, inputs, records)
     stored = arrays.read(inputs) if inputs else None
-    opened = options.opened(model, Settings(target, opt_level, shapes, threads, precision, records))
+    opened = options.opened(model, Settings(target, opt_level, shapes, threads, precision, records, dump))
     arrays.require_tensors(opened.outputs)
     given = arrays.inputs_for(opened.inputs, stored, options.parse_shapes(shapes), fill)
     results = opened.run(given)
@@ -132,11 +135,12 @@ def bench(
     threads: Threads = None,
     precision: Precision = None,
     records: Records = None,
+    dump: DumpFolder = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a model's latency."""
     stored = arrays.read(inputs) if inputs else None
-    opened = options.opened(model, Settings(target, opt_level, shapes, threads, precision, records))
+    opened = options.opened(model, Settings(target, opt_level, shapes, threads, precision, records, dump))
     given = arrays.inputs_for(opened.inputs, stored, options.parse_shapes(shapes), Fill.RANDOM)
     facts = _timed(opened, given, seconds)
     lines = [_timing_line(facts)]
@@ -144,6 +148,9 @@ def bench(
         facts["kernels"] = kernels.ranked(opened, given, seconds)
         lines += ["", *kernels.table(facts["kernels"])]
     _report(facts, lines, as_json)
+
+
+app.command(epilog=check.EXAMPLE)(check.check)
 
 
 @app.command(epilog="Example: baton tune resnet18.onnx -o records.jsonl --seconds 300")
@@ -173,7 +180,7 @@ def tune(
     from baton.cli.tuning import summary, tuning_progress
 
     output = output or model.parent / f"{model.stem}.jsonl"
-    _check_output(output, model, inputs)
+    options.check_output(output, model, inputs)
     if model.suffix.lower() == ".baton":
         raise typer.BadParameter(f"{model} is compiled already; pass its source instead", param_hint="MODEL")
     keywords = Settings(target, opt_level, shapes, threads, precision).keywords
@@ -198,19 +205,6 @@ def _timed(model: baton.Model, inputs: dict[str, Any], seconds: float) -> dict[s
 def _timing_line(facts: dict[str, Any]) -> str:
     median, best, slow = (f"{facts[name]:.4g} ms" for name in ("median_ms", "best_ms", "p90_ms"))
     return f"median {median}, best {best}, 90th percentile {slow}, over {facts['runs']} runs"
-
-
-def _check_output(output: Path, *read: Path | None) -> None:
-    """Before the work starts, so that a slip costs neither a file nor a long compilation."""
-    if output.resolve() in [path.resolve() for path in read if path]:
-        problem = f"the output would overwrite {output}, which is being read"
-    elif options.is_source(output):
-        problem = f"cannot write {output}: the suffix {output.suffix} is for a model's source"
-    elif not output.parent.is_dir():
-        problem = f"cannot write {output}: there is no folder {output.parent}"
-    else:
-        return
-    raise baton.BatonError(problem, hint="choose another with -o")
 
 
 def _report(facts: dict[str, Any], lines: list[str], as_json: bool) -> None:

@@ -38,6 +38,10 @@ Precision = Annotated[
     NarrowType | None, typer.Option(help="Let matrix products and convolutions multiply in this type.")
 ]
 Records = Annotated[Path | None, typer.Option("--tuning-records", help="A file that `baton tune` wrote.")]
+DumpFolder = Annotated[
+    Path | None,
+    typer.Option("--dump-ir", metavar="DIR", help="Write the IR after every pass to this folder."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 DEFAULT_TARGET, DEFAULT_LEVEL = "cpu", 3
@@ -63,6 +67,7 @@ class Settings:
     threads: int | None
     multiply_in: NarrowType | None
     records: Path | None = None
+    dump: Path | None = None
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -78,9 +83,11 @@ class Settings:
 
 def compiled(path: Path, settings: Settings) -> baton.Model:
     from baton.cli.progress import progress_bar  # Running a saved model never loads the compiler.
+    from baton.debug.dump import Dump
 
     keywords = settings.keywords
-    with progress_bar(path.name) as observer:
+    with progress_bar(path.name) as bar:
+        observer = Dump(settings.dump, bar) if settings.dump else bar
         return baton.compile(path, **keywords, tuning=settings.records, observer=observer)
 
 
@@ -96,7 +103,21 @@ def opened(path: Path, settings: Settings) -> baton.Model:
         "--target or --opt-level": (settings.target, settings.level) != (DEFAULT_TARGET, DEFAULT_LEVEL),
         "--precision": settings.multiply_in,
         "--tuning-records": settings.records,
+        "--dump-ir": settings.dump,
     }.items():
         if is_given:
             raise typer.BadParameter(f"{path} is compiled already; pass its source instead", param_hint=name)
     return baton.load(path, settings.threads)
+
+
+def check_output(output: Path, *read: Path | None) -> None:
+    """Before the work starts, so that a slip costs neither a file nor a long compilation."""
+    if output.resolve() in [path.resolve() for path in read if path]:
+        problem = f"the output would overwrite {output}, which is being read"
+    elif is_source(output):
+        problem = f"cannot write {output}: the suffix {output.suffix} is for a model's source"
+    elif not output.parent.is_dir():
+        problem = f"cannot write {output}: there is no folder {output.parent}"
+    else:
+        return
+    raise baton.BatonError(problem, hint="choose another with -o")

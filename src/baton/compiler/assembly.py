@@ -139,7 +139,7 @@ class Assembler:
     def _kernel_for(self, group: Function, done: int, total: int) -> _Written:
         key = structure_of(group)
         if key not in self._kernels:
-            with blaming(f"scheduling {', '.join(call.op.name for call in members_of(group))}"):
+            with blaming(f"scheduling {', '.join(call.op.name for call in members_of(group))}", group):
                 traced = Group(group)
                 kernel = kernel_of(traced, self._options.target)
             self._kernels[key] = replace(self._write(kernel), operations=traced.operations)
@@ -147,7 +147,7 @@ class Assembler:
         return self._kernels[key]
 
     def _write(self, kernel: Kernel) -> _Written:
-        with blaming(f"generating code for {kernel.name}"):
+        with blaming(f"generating code for {kernel.name}", kernel):
             kernel, values = name_broadcast_extents(kernel)
             symbol, faults = write_kernel(
                 self._text, prepare(kernel, self._options.target, self._options.verify)

@@ -48,7 +48,7 @@ def _segment(text: ModuleText, kernel: Kernel, entry: str) -> Segment:
         if symbol not in given:
             problem = f"the extent {symbol.name} is not that of any axis of a parameter of {kernel.name}"
             raise ShapeError(problem, hint="list it among the parameters")
-    with blaming(f"generating code for {kernel.name}"):
+    with blaming(f"generating code for {kernel.name}", kernel):
         prepared = prepare(kernel, text.target, thorough=True)
         cells = {var: Buffer(var.name, [1], var.dtype) for var in kernel.scalars}
         body = prepared.body

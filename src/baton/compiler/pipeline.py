@@ -37,7 +37,7 @@ def compile_module(module: Module, options: Options, entries: Sequence[str] = ("
     """`module` is typed. The first of `entries` is the function that a `Model` runs."""
     assembler = Assembler(options)
 
-    with blaming("lowering"):
+    with blaming("lowering", module):
         writers = lower(module, entries)
 
     def compile_segment(function: Function) -> int:
@@ -100,12 +100,12 @@ def fuse(function: Function, together: bool) -> Function:
 
 def _run(name: str, step: Pass, function: Function, options: Options) -> Function:
     options.observer.before_pass(name, function)
-    with blaming(f"the pass {name}"):
+    with blaming(f"the pass {name}", function):
         result = step(function)
     if options.verify:
         try:
             verify(result)
         except VerifyError as broken:
-            raise internal_error(f"the pass {name}", str(broken)) from None
+            raise internal_error(f"the pass {name}", str(broken), function) from None
     options.observer.after_pass(name, result)
     return result

@@ -13,7 +13,7 @@ from baton.base.span import Span
 from baton.graph.control import Constructor, Global, If, Let, Match, Pattern, RefCreate, RefRead, RefWrite
 from baton.graph.expr import Apply, Call, Constant, Function, GetItem, Node, Tuple, Var
 from baton.graph.module import Module
-from baton.graph.reference import apply_operator
+from baton.graph.reference import Evaluator, apply_operator
 from baton.graph.scopes import Scope, Scopes, inputs_of
 from baton.graph.types import ANY, TensorType, TupleType, Type
 from baton.runtime.limits import DEEPEST_RECURSION
@@ -73,8 +73,9 @@ class _TailCall:
 
 
 class Interpreter:
-    def __init__(self, module: Module) -> None:
-        self._module = module
+    def __init__(self, module: Module, apply: Evaluator = apply_operator) -> None:
+        """`apply` evaluates each call of an operator."""
+        self._module, self._apply = module, apply
         self._globals: dict[str, Closure] = {}
 
     def call(self, function: str | Closure, args: Sequence[Any]) -> Any:
@@ -123,6 +124,9 @@ class Interpreter:
                 case Apply():
                     call = _TailCall(inputs[0], inputs[1:], step.span)
                     frame[step] = call if is_last else (yield self._call(call, frame.depth + 1))
+                case Call(op, _, attrs):
+                    known = attrs.with_extents({symbol: frame[symbol] for symbol in attrs.symbols})
+                    frame[step] = self._apply(op, inputs, known, step.span)
                 case _:
                     frame[step] = _simple_step(step, inputs, frame)
             for dead in plan.dying.get(step, ()):
@@ -140,9 +144,6 @@ class Interpreter:
 
 def _simple_step(step: Node, inputs: list[Any], frame: _Frame) -> Any:
     match step:
-        case Call(op, _, attrs):
-            known = attrs.with_extents({symbol: frame[symbol] for symbol in attrs.symbols})
-            return apply_operator(op, inputs, known, step.span)
         case GetItem(_, position):
             return inputs[0][position]
         case Function():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from baton.graph.operator import Operator
 from baton.graph.types import TupleType, Type, admits, type_of_array
 
 Value = Array | tuple[Any, ...]
+Evaluator = Callable[[Operator, Sequence[Value], Attrs, Span | None], Value]
 
 
 def type_of_value(value: Value) -> Type:

@@ -46,6 +46,7 @@ class NativeSegment:
         self._dtypes = [spec.dtype for spec in segment.outputs]
         self._addresses = slice(self._layout.inputs, self._layout.constants)
         self._idle: list[_Workspace] = []
+        self.new_output, self.new_arena = allocate, aligned_bytes
 
         self._blank = block = (ctypes.c_int64 * segment.words)()
         block[Word.VERSION], block[Word.END_STEP] = abi.VERSION, len(segment.steps)
@@ -97,7 +98,7 @@ class NativeSegment:
             workspace = _Workspace(type(self._blank).from_buffer_copy(self._blank))
         if workspace.input_types != list(map(_type_of, inputs)):
             self._plan(workspace, inputs)
-        outputs = list(map(allocate, workspace.output_shapes, self._dtypes))
+        outputs = list(map(self.new_output, workspace.output_shapes, self._dtypes))
         workspace.block[self._addresses] = list(map(address, [*inputs, *outputs]))
         self._pool.reserve(self._threads)
         return workspace, outputs
@@ -117,7 +118,7 @@ class NativeSegment:
             tuple(itertools.islice(extents, len(t.shape))) for t in self.segment.outputs
         ]
         if len(workspace.arena) <= block[Word.ARENA_BYTES]:
-            workspace.arena = aligned_bytes(block[Word.ARENA_BYTES] + 1)
+            workspace.arena = self.new_arena(block[Word.ARENA_BYTES] + 1)
         block[Word.ARENA] = address(workspace.arena)
         workspace.input_types = list(map(_type_of, inputs))
 

@@ -14,6 +14,7 @@ from baton.backends.cpu.templates.generic import generic
 from baton.backends.cpu.templates.winograd import winograd
 from baton.backends.groups import Group, Member
 from baton.base.span import located
+from baton.base.steps import takes
 from baton.graph import Operator
 from baton.loops import Kernel, Stmt
 
@@ -35,5 +36,8 @@ def kernel_of(group: Group, target: CpuTarget) -> Kernel:
     """Its parameters are the group's, its results, and the symbols in its attributes."""
     with located(Member(-1)):
         template = TEMPLATES.get(tuple([call.op for call in group.anchors]))
-        body = (template and template(group, target)) or generic(group, target)
+        body = template and template(group, target)
+        if not (template and body and takes("template", template.__name__)):
+            takes("template", generic.__name__)
+            body = generic(group, target)
     return Kernel(group.name, (*group.inputs, *group.outputs, *group.symbols), body, group.assumes)

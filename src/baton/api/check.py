@@ -1,0 +1,116 @@
+"""`baton.check`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from baton.api.compile import check_options, checked_module, compile, cpu_target
+from baton.base.errors import BatonError, BatonWarning, InputError, did_you_mean
+from baton.base.files import as_path, replacing
+from baton.compiler.interface import signature_of
+from baton.debug.case import Case
+from baton.debug.check import check_case
+from baton.debug.report import Report
+from baton.debug.reproducer import name_of, script_of
+from baton.debug.rounding import Licence
+from baton.debug.trials import Compiling, Passing
+from baton.graph import Module
+from baton.runtime.arguments import checked_arrays, in_order
+from baton.runtime.made_up import made_up_inputs
+from baton.runtime.model import thread_count
+from baton.tuning import records
+
+_EXTENTS = (7, 1, 32, 224)
+"""For a symbol that nothing fixes: the first of these that the program accepts."""
+
+
+def check(
+    model: Any,
+    inputs: Any = None,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    passes: Iterable[Callable[[Module], Module]] = (),
+    seconds: float = 120,
+    script: str | os.PathLike[str] | bool = True,
+    **options: Any,
+) -> Report:
+    """Compare the compiled model with the reference. docs/debugging.md describes the report.
+
+    `seconds` limits the shrinking. `script` is where to write one that reproduces a fault: True for a
+    temporary file, False for nowhere. The other options are those of `compile`.
+    """
+    settings = _checked_settings(options)
+    passes = list(passes) if isinstance(passes, Iterable) else passes
+    if not isinstance(passes, list) or not all(map(callable, passes)):
+        raise BatonError(f"passes must be a list of functions from module to module, not {passes!r}")
+    target = str(settings["target"])
+    is_cpu = target != "reference" and not target.startswith("cuda")
+    cpu = cpu_target(target, thread_count(settings["threads"])) if is_cpu else None
+    compiling = Compiling(
+        functools.partial(compile, **options), Licence(settings["precision"], settings["opt_level"] == 3)
+    )
+    trials = [
+        (name_of(x), Passing(functools.partial(checked_module, shapes=None, passes=[x]))) for x in passes
+    ]
+    case = _case_of(checked_module(model, shapes, ()), inputs)
+    # The pieces of a model are compiled many times, and would repeat its warnings.
+    with warnings.catch_warnings(action="ignore", category=BatonWarning):
+        report, guilty = check_case(case, trials, compiling, cpu, seconds)
+    if report.reduced is None or script is False:
+        return report
+    options.pop("observer", None)
+    text = script_of(
+        Case(report.reduced, report.reduced_inputs),
+        f"{report.blame}: {report.reduced_fault}",
+        options,
+        [] if guilty is None else [passes[guilty]],
+    )
+    path = as_path(os.path.join(tempfile.mkdtemp(prefix="baton-"), "fault.py") if script is True else script)
+    with replacing(path) as file:
+        file.write(text.encode())
+    return replace(report, reproducer=path)
+
+
+def _checked_settings(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Before any trial, in which a mistake would look like the compiler's."""
+    defaults = {name: x.default for name, x in inspect.signature(compile).parameters.items()}
+    for name in options.keys() - defaults.keys():
+        raise BatonError(f"there is no option {name!r}", hint=did_you_mean(name, defaults))
+    settings = defaults | dict(options)
+    check_options(settings["opt_level"], settings["precision"])
+    if settings["tuning"] is not None:
+        records.read(as_path(settings["tuning"]))
+    return settings
+
+
+def _case_of(module: Module, inputs: Any) -> Case:
+    specs = signature_of(module.main).inputs
+    names = [spec.name for spec in specs]
+    if inputs is not None:
+        by_position = inputs if isinstance(inputs, list | tuple) else [inputs]
+        values = (
+            in_order(names, (), inputs) if isinstance(inputs, Mapping) else in_order(names, by_position, {})
+        )
+        return Case(module, dict(zip(names, checked_arrays(specs, values), strict=True)))
+    if any(spec.is_sequence or spec.is_optional for spec in specs):
+        raise InputError("only tensors can be made up, not sequences or optionals", hint="pass the inputs")
+    if all(isinstance(n, int) for spec in specs for n in spec.shape):
+        return Case(module, made_up_inputs(specs, {}))
+    for extent in _EXTENTS:
+        shapes = {spec.name: [n if isinstance(n, int) else extent for n in spec.shape] for spec in specs}
+        try:
+            (case := Case(module, made_up_inputs(specs, shapes))).outputs()
+            return case
+        except InputError as error:
+            error.hint, refusal = (
+                "made-up inputs do not suit this model; pass real ones, or their shapes",
+                error,
+            )
+    raise refusal

@@ -1,0 +1,66 @@
+"""`baton check`."""
+
+from __future__ import annotations
+
+import json
+import runpy
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import baton
+from baton.base.errors import did_you_mean
+from baton.cli import arrays, options
+from baton.cli.options import AsJson, Inputs, Level, Precision, Records, Settings, Shapes, Target, Threads
+
+EXAMPLE = "Example: baton check resnet18.onnx --pass my_passes.py:fold_norms"
+
+
+def check(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model's source.")],
+    inputs: Inputs = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The script for a fault. By default, a temporary file."),
+    ] = None,
+    passes: Annotated[
+        list[str] | None,
+        typer.Option("--pass", metavar="FILE:NAME", help="A pass of your own, to run first."),
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=0, help="The time to spend on shrinking a fault.")] = 120,
+    target: Target = options.DEFAULT_TARGET,
+    opt_level: Level = options.DEFAULT_LEVEL,
+    shapes: Shapes = None,
+    threads: Threads = None,
+    precision: Precision = None,
+    records: Records = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare a compiled model with the reference; name the step at fault, and shrink the graph."""
+    if model.suffix.lower() == ".baton":
+        raise typer.BadParameter(f"{model} is compiled already; pass its source instead", param_hint="MODEL")
+    files = [Path(name.rpartition(":")[0]) for name in passes or ()]
+    if output:
+        options.check_output(output, model, inputs, records, *files)
+    keywords = Settings(target, opt_level, shapes, threads, precision).keywords
+    keywords |= {"tuning": records, "passes": list(map(_users_pass, passes or ())), "seconds": seconds}
+    report = baton.check(model, arrays.read(inputs) if inputs else None, script=output or True, **keywords)
+    facts = {name: value for name, value in vars(report).items() if name != "reduced_inputs"}
+    print(json.dumps({"ok": report.ok, **facts}, default=str) if as_json else report)
+    raise typer.Exit(0 if report.ok else 1)
+
+
+def _users_pass(text: str) -> Any:
+    file, _, name = text.rpartition(":")
+    if not file or not name:
+        raise typer.BadParameter(
+            f"expected FILE:NAME, as in passes.py:fold, not {text!r}", param_hint="--pass"
+        )
+    try:
+        names = runpy.run_path(file)
+    except Exception as error:
+        raise baton.BatonError(f"cannot run {file}: {type(error).__name__}: {error}") from None
+    if name not in names:
+        raise baton.BatonError(f"{file} does not define {name!r}", hint=did_you_mean(name, names))
+    return names[name]

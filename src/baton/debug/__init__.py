@@ -1,0 +1,1 @@
+"""Find out which step broke a program, and see inside a compilation."""

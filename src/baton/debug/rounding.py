@@ -1,0 +1,208 @@
+"""Tell a wrong answer from rounding.
+
+Outputs within the stated tolerance agree. Beyond that, the reference is run again with each operator that
+rounds made to err by its tolerance, in a random direction and then in the opposite one. How far that moves an
+element is how far rounding could, through any depth, any cancellation and any step such as argmax or floor.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from baton import ops
+from baton.base.dtype import Array, dtype_of
+from baton.base.errors import BatonError, InputError
+from baton.base.numerics import TOLERANCE
+from baton.base.span import Span
+from baton.debug.case import Case
+from baton.graph import Attrs, Call, Fusion, Operator, Var, walk
+from baton.graph.reference import Evaluator, Value, apply_operator, type_of_value
+from baton.graph.types import Type, tensors_in
+
+_MARGIN = 4
+"""A few random runs do not find the farthest that an element can move."""
+
+_NARROWED = {
+    None: 0.0,
+    "bf16": TOLERANCE["bfloat16"],
+    "fp16": TOLERANCE["float16"],
+    "tf32": TOLERANCE["float16"],
+}
+_EXACT = {
+    *(ops.where, ops.bitcast, ops.maximum, ops.minimum, ops.negative, ops.abs_, ops.sign),
+    *(ops.floor, ops.ceil, ops.trunc, ops.rint, ops.round_away, ops.cast),
+    *(ops.reduce_max, ops.reduce_min, ops.max_pool, ops.fusion_barrier),
+}
+_BASIC = {ops.add, ops.subtract, ops.multiply, ops.divide}
+
+
+@dataclass(frozen=True)
+class Licence:
+    """What the options let compiled code do."""
+
+    precision: str | None = None
+    may_spread: bool = False
+    """Whether Winograd's algorithms may carry a non-finite value through a whole image or row."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    output: int
+    text: str
+
+
+class Oracle:
+    def __init__(self, case: Case, licence: Licence, pairs: int, apply: Evaluator = apply_operator) -> None:
+        """It makes up to `pairs` pairs of disturbed runs, as they are needed."""
+        self.expected = case.outputs(apply)
+        self._case, self._licence, self._apply, self._seeds = case, licence, apply, list(range(pairs))
+        self._reach: list[Array | float] = [0.0] * len(self.expected)
+
+    def is_close(self, actual: Sequence[Array]) -> bool:
+        """Within the tolerance of one operator."""
+        return _first_difference(actual, self.expected, [0.0] * len(actual)) is None
+
+    def difference(self, actual: Sequence[Array]) -> Difference | None:
+        """The first that rounding does not explain."""
+        while (found := _first_difference(actual, self.expected, self._reach)) and self._seeds:
+            seed = self._seeds.pop()
+            for direction in (1, -1):
+                with contextlib.suppress(InputError):
+                    moved = self._case.outputs(_Disturbed(seed, direction, self._licence, self._apply))
+                    self._reach = list(map(_widened, self._reach, moved, self.expected)) or self._reach
+        return found
+
+
+def largest_error(actual: Sequence[Array], expected: Sequence[Array]) -> float:
+    """In any finite float, as a fraction of its output's largest magnitude."""
+    errors = [0.0]
+    for a, e in zip(actual, expected, strict=False):
+        if _is_float(e) and a.shape == e.shape and (scale := _largest(e)):
+            errors.append(_largest(_distance(a, e)) / scale)
+    return max(errors)
+
+
+def _first_difference(
+    actual: Sequence[Array], expected: Sequence[Array], reach: Sequence[Array | float]
+) -> Difference | None:
+    if len(actual) != len(expected):
+        return Difference(0, f"there are {len(actual)} outputs instead of {len(expected)}")
+    for number, (a, e, slack) in enumerate(zip(actual, expected, reach, strict=False)):
+        if a.dtype != e.dtype or (a.shape != e.shape and not (isinstance(slack, float) and slack)):
+            found, wanted = (f"{x.dtype}{list(x.shape)}" for x in (a, e))
+            return Difference(number, f"output {number} is {found} instead of {wanted}")
+        if a.shape != e.shape:
+            continue
+        distance = _distance(a, e)
+        if (wrong := distance > _allowed(e) + _MARGIN * slack).any():
+            at = np.unravel_index(np.argmax(np.where(wrong, distance, -1)), e.shape)
+            where = f"output {number} differs in {np.count_nonzero(wrong)} of {e.size} elements"
+            return Difference(number, f"{where}: {list(map(int, at))} is {a[at]!s} instead of {e[at]!s}")
+    return None
+
+
+def _allowed(expected: Array) -> Any:
+    if not _is_float(expected):
+        return 0.0
+    size = np.nan_to_num(np.abs(_as_float64(expected)), posinf=0)
+    smallest = float(ml_dtypes.finfo(expected.dtype).smallest_normal)
+    return TOLERANCE[expected.dtype.name] * (size + min(size.max(initial=0), 1e3) + smallest)
+
+
+def _distance(a: Array, e: Array) -> Array:
+    """Infinite between different integers, and between different values of which one is not finite."""
+    if not _is_float(e):
+        return np.where(a == e, 0.0, np.inf)
+    a, e = _as_float64(a), _as_float64(e)
+    with np.errstate(all="ignore"):
+        apart = np.nan_to_num(np.abs(a - e), nan=np.inf, posinf=np.inf)
+    return np.where((a == e) | (np.isnan(a) & np.isnan(e)), 0.0, apart)
+
+
+def _widened(reach: Array | float, moved: Array, expected: Array) -> Array | float:
+    """A plain infinity says that even the shape depends on rounding."""
+    if moved.shape != expected.shape or (isinstance(reach, float) and reach):
+        return float("inf")
+    return np.asarray(np.maximum(reach, _distance(moved, expected)))
+
+
+class _Disturbed:
+    """An `Evaluator` under which every operator errs as much as it may."""
+
+    def __init__(self, seed: int, direction: int, licence: Licence, apply: Evaluator) -> None:
+        self._random, self._direction = np.random.default_rng(seed), direction
+        self._licence, self._apply = licence, apply
+
+    def __call__(self, op: Operator, values: Sequence[Value], attrs: Attrs, span: Span | None) -> Value:
+        if op.on_containers or not (inner := _rounding_in(op, tuple(map(type_of_value, values)), attrs)):
+            return self._apply(op, values, attrs, span)
+        is_product = not inner.isdisjoint((ops.matmul, ops.conv))
+        least = _NARROWED[self._licence.precision] if is_product else 0.0
+        is_sum = any(each.fusion is not Fusion.ELEMENTWISE for each in inner)
+        if values and (is_sum or op.is_composite):
+            # Only an error in the terms shows how much a sum cancels.
+            values = [self._moved(values[0], least), *values[1:]]
+        if is_product and self._licence.may_spread and self._direction > 0 and values:
+            values = [_spread(values[0], by_image=ops.conv in inner), *values[1:]]
+        result = self._apply(op, values, attrs, span)
+        if inner <= _BASIC and _is_float(result) and np.array_equal(result, np.rint(result)):
+            return result  # Models compute extents and positions in floats, and those are exact.
+        return self._moved(result, least, is_absolute=is_sum, may_underflow=not inner <= _BASIC)
+
+    def _moved(self, x: Any, least: float, is_absolute: bool = False, may_underflow: bool = False) -> Any:
+        if isinstance(x, tuple):
+            return tuple([self._moved(part, least, is_absolute, may_underflow) for part in x])
+        if not _is_float(x) or not x.size:
+            return x
+        with np.errstate(all="ignore"):
+            wide = x.astype(dtype_of(x.dtype).accumulator.numpy)
+            size = np.nan_to_num(np.abs(wide), posinf=0)
+            size = size + size.mean(dtype=np.float64).astype(wide.dtype) if is_absolute else size
+            error = max(TOLERANCE[x.dtype.name], least) * size
+            error = error + ml_dtypes.finfo(wide.dtype).smallest_normal if may_underflow else error
+            error = error * self._direction * (2 * self._random.random(x.shape, np.float32) - 1)
+            return np.asarray(np.where(error == 0, wide, wide + error)).astype(x.dtype)
+
+
+def _spread(x: Any, by_image: bool) -> Any:
+    if not _is_float(x) or x.dtype != np.float32 or not x.ndim:
+        return x
+    axes = tuple(range(1, x.ndim)) if by_image else -1
+    return np.where(np.isfinite(x).all(axes, keepdims=True), x, np.float32("nan"))
+
+
+@functools.lru_cache(maxsize=4096)
+def _rounding_in(op: Operator, types: tuple[Type, ...], attrs: Attrs) -> frozenset[Operator]:
+    """The primitives of a call that give floats, and may round them."""
+    try:
+        if not op.is_composite:
+            gives_floats = any(t.dtype.is_float for t in tensors_in(op.typing(types, attrs).result))
+            is_exact = op in _EXACT or (op.fusion is Fusion.MOVEMENT and op.name.startswith("core."))
+            return frozenset([op] if gives_floats and not is_exact else [])
+        expansion = op.expand([Var("operand", type=t) for t in types], attrs, None)
+    except BatonError:
+        return frozenset([op])
+    calls = [n for n in walk(expansion) if isinstance(n, Call)]
+    return frozenset().union(
+        *(_rounding_in(n.op, tuple([x.type for x in n.args if x.type]), n.attrs) for n in calls)
+    )
+
+
+def _is_float(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype.name in TOLERANCE
+
+
+def _as_float64(x: Array) -> Array:
+    with np.errstate(invalid="ignore"):  # A signalling NaN.
+        return x.astype(np.float64)
+
+
+def _largest(x: Array) -> float:
+    return float(np.nan_to_num(np.abs(_as_float64(x)), posinf=0).max(initial=0))

@@ -1,0 +1,109 @@
+"""Put a case to the test: compile and run it, or apply one of the user's passes to it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from baton.base.errors import BatonError, UnsupportedError
+from baton.compiler.interface import signature_of
+from baton.debug.case import Case, tensors_among
+from baton.debug.guarded import run_guarded
+from baton.debug.rounding import Licence, Oracle, largest_error
+from baton.graph import Module
+from baton.runtime.model import Model
+
+SURE, QUICK = 8, 3
+"""Pairs of disturbed runs: for a verdict, and for a step of a search."""
+
+_SECONDS_TO_HANG = 20
+
+
+@dataclass(frozen=True)
+class Finding:
+    fault: str | None = None
+    output: int | None = None
+    """The one that is wrong, if that is the fault."""
+    error: Exception | None = None
+    """What stopped the compiler or the pass, if that is the fault."""
+    largest_error: float = 0.0
+    is_close: bool = False
+    """Whether the outputs are within the tolerance of a single operator."""
+
+    def is_like(self, other: Finding) -> bool:
+        """Whether it could be the same fault. A stray access may crash one program and not another."""
+        return self.fault is not None and type(self.error) is type(other.error)
+
+
+class Trial(Protocol):
+    def __call__(self, case: Case, pairs: int = QUICK) -> Finding:
+        """It raises a `BatonError` if the case is not one that can be run at all."""
+
+
+@dataclass(frozen=True)
+class Compiling:
+    compile: Callable[..., Model]
+    """`baton.compile`, with the user's options for defaults."""
+    licence: Licence
+
+    def __call__(self, case: Case, pairs: int = QUICK) -> Finding:
+        start = time.perf_counter()
+        oracle = Oracle(case, self.licence, pairs)
+        patience = _SECONDS_TO_HANG + 100 * (time.perf_counter() - start)
+        try:
+            model = self.compile(case.module)
+        except UnsupportedError:
+            raise
+        except Exception as error:  # The reference has run it, so it is not the program that is wrong.
+            return _stopped("compiling", error)
+        try:
+            actual = tensors_among(run_guarded(model, [*case.inputs.values()], patience))
+        except UnsupportedError:
+            raise
+        except BatonError as error:
+            return Finding(error.message)
+        return _compared(oracle, actual)
+
+    def run(self, case: Case, **options: Any) -> list[Any]:
+        model = self.compile(case.module, **options)
+        return tensors_among(run_guarded(model, [*case.inputs.values()], _SECONDS_TO_HANG))
+
+
+@dataclass(frozen=True)
+class Passing:
+    """The reference alone runs the program, before the pass and after it."""
+
+    apply: Callable[[Module], Module]
+
+    def after(self, case: Case) -> Case:
+        module = self.apply(case.module)
+        names = [spec.name for spec in signature_of(module.main).inputs]
+        if new := [name for name in names if name not in case.inputs]:
+            raise BatonError(f"it adds the input {new[0]!r}, which has no value")
+        return Case(module, {name: case.inputs[name] for name in names})
+
+    def __call__(self, case: Case, pairs: int = QUICK) -> Finding:
+        oracle = Oracle(case, Licence(), pairs)
+        try:
+            changed = Oracle(self.after(case), Licence(), pairs)
+        except Exception as error:
+            return _stopped("the pass", error)
+        found = _compared(oracle, changed.expected)
+        # A pass may choose narrower types, and then it is its own result that rounds more.
+        return Finding() if found.fault and not changed.difference(oracle.expected) else found
+
+
+def _compared(oracle: Oracle, actual: list[Any]) -> Finding:
+    error = largest_error(actual, oracle.expected)
+    if oracle.is_close(actual):
+        return Finding(largest_error=error, is_close=True)
+    if found := oracle.difference(actual):
+        return Finding(found.text, found.output, largest_error=error)
+    return Finding(largest_error=error)
+
+
+def _stopped(what: str, error: Exception) -> Finding:
+    message = error.message if isinstance(error, BatonError) else error
+    return Finding(f"{what} raised {type(error).__name__}: {message}", error=error)
