@@ -1,6 +1,11 @@
 """What many tests share: the stated tolerances, and operators' samples as programs."""
 
 import contextlib
+import os
+import shutil
+import signal
+import traceback
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -135,6 +140,29 @@ def assert_compiled_alike(cases, **options):
     for name, case in zip(functions, cases, strict=True):
         actual = machine.call(machine.entry(name), [np.asarray(x, order="C") for x in case.inputs.values()])
         assert_same(flatten(actual), flatten(case.expected))
+
+
+def require_programs(*names):
+    """Skip the test where one is missing. CI installs them all, so there it is a failure."""
+    if missing := [name for name in names if not shutil.which(name)]:
+        give_up = pytest.fail if os.environ.get("BATON_REQUIRE_PROGRAMS") else pytest.skip
+        give_up(f"this needs {' and '.join(missing)} on the PATH")
+
+
+def in_a_child(work):
+    """The exit code of a forked process that does `work`."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        child = os.fork()
+    if not child:
+        try:
+            signal.alarm(120)
+            work()
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
 def runnable_targets():

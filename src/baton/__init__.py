@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from baton.api.dump import dump
     from baton.api.operators import operator
     from baton.api.tune import tune
+    from baton.export.c_library import export_c
     from baton.runtime.model import Model, load
 
 __version__ = VERSION
@@ -34,6 +35,7 @@ _LAZY = {
     "check": "baton.api.check",
     "compile": "baton.api.compile",
     "dump": "baton.api.dump",
+    "export_c": "baton.export.c_library",
     "load": "baton.runtime.model",
     "operator": "baton.api.operators",
     "tune": "baton.api.tune",
@@ -54,6 +56,7 @@ __all__ = [
     "check",
     "compile",
     "dump",
+    "export_c",
     "load",
     "onnx_backend",
     "operator",

@@ -10,6 +10,7 @@ import pytest
 from baton.cli import options
 from baton.cli.main import main
 from tests.frontends.onnx.models import model_of
+from tests.support import require_programs
 
 X = np.array([[-1, 2], [3, -4]], "float32")
 
@@ -171,3 +172,12 @@ def test_tuning_options(baton):
     assert "cannot read the tuning records" in baton("run m.onnx --tuning-records none.jsonl", 1)
     for line in ["run m.baton --tuning-records m.jsonl", "bench m.baton --precision bf16", "tune m.baton"]:
         assert "compiled already" in baton(line, 2)
+
+
+def test_a_source_or_a_saved_model_is_exported_to_c(baton):
+    require_programs("cc")
+    baton("compile m.onnx")
+    assert "wrote m-c" in baton("compile m.baton --format c")
+    assert {x.name for x in Path("m-c").iterdir()} == {"libm.so", "m.h", "m.safetensors", "example.c"}
+    assert "only a model compiled for a CPU" in baton("compile m.onnx --format c --target reference", 1)
+    assert "cannot make the folder in.npz" in baton("compile two.onnx --format c -o in.npz", 1)

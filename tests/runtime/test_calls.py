@@ -1,6 +1,5 @@
-import os
 import pickle
-import signal
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,9 +8,10 @@ import pytest
 import baton
 from baton import graph, ops
 from baton.graph import f32, i64, symbol
+from baton.runtime.memory import address
 from tests.frontends.onnx.models import model_of
 from tests.passes.graphs import var, weights
-from tests.support import assert_same
+from tests.support import assert_same, in_a_child
 
 n, W = symbol("n"), weights(64, 64)
 
@@ -131,18 +131,47 @@ def test_several_threads_may_call_at_once(native):
         assert_same(list(threads.map(native, inputs, inputs)), list(map(answer, inputs, inputs)))
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_gets_threads_of_its_own(native):
-    x = rows(500)
-    expected = native(x, x)
-    if not (child := os.fork()):
-        try:
-            signal.alarm(30)
-            os._exit(7 * np.array_equal(native(x, x), expected))
-        finally:
-            os._exit(1)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    expected = native(x := rows(500), x)
+    assert in_a_child(lambda: np.testing.assert_array_equal(native(x, x), expected)) == 0
 
 
 def test_a_model_can_be_pickled(native):
-    assert_same(pickle.loads(pickle.dumps(native))(rows(9), rows(9)), answer(rows(9), rows(9)))
+    copy = pickle.loads(pickle.dumps(native))
+    assert_same(copy(rows(9), rows(9)), answer(rows(9), rows(9)))
+    assert (copy.threads, address(copy.program.weights) % 64) == (2, 0)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_outputs_go_into_the_callers_arrays(model, order):
+    inputs, z = {"x": rows(5), "y": -rows(5)}, np.zeros((5, 64), "float32", order)
+    assert model.run(inputs, out={"z": z})["z"] is z
+    assert_same([z, model.run(inputs, out={})["z"]], [answer(**inputs)] * 2)
+
+
+def test_native_code_writes_the_callers_array_itself(native):
+    inputs, out = {"x": rows(4096), "y": rows(4096)}, {"z": rows(4096)}
+    native.run(inputs)
+    tracemalloc.start()
+    try:
+        native.run(inputs, out)
+        assert tracemalloc.get_traced_memory()[1] < out["z"].nbytes / 10
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("out", "complaint"),
+    [
+        (lambda x: [rows(2)], "must be a mapping"),
+        (lambda x: {"y": rows(2)}, "there is no output 'y'"),
+        (lambda x: {"z": rows(2).tolist()}, "must be a writable NumPy array"),
+        (lambda x: {"z": np.broadcast_to(rows(1), (2, 64))}, "must be a writable NumPy array"),
+        (lambda x: {"z": np.zeros((2, 64))}, "must be float32, but is float64"),
+        (lambda x: {"z": rows(1)}, r"must have shape \[2, 64\], but has \[1, 64\]"),
+        (lambda x: {"z": x[::-1]}, "overlaps an input"),
+    ],
+)
+def test_a_wrong_array_for_an_output_is_refused(model, out, complaint):
+    with pytest.raises(baton.InputError, match=complaint):
+        model.run({"x": (x := rows(2)), "y": rows(2)}, out(x))

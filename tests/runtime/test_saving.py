@@ -50,6 +50,7 @@ def test_loading_does_not_import_the_compiler(saved):
     [
         (lambda path: path.unlink(), "No such file"),
         (lambda path: path.write_bytes(b""), "is empty"),
+        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "Git LFS pointer"),
         (lambda path: path.write_text("not a model"), "not a saved Baton model"),
         (lambda path: path.write_bytes(path.read_bytes()[:-30]), "damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[200:]), "damaged"),

@@ -1,4 +1,4 @@
-"""Writing a file without ever leaving half of one."""
+"""What all of Baton's files share: none is ever left half written, or taken for what it only points to."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from baton.base.errors import BatonError
+from baton.base.errors import BatonError, FormatError
 
 
 def as_path(path: object) -> Path:
@@ -18,12 +18,19 @@ def as_path(path: object) -> Path:
     return Path(path)
 
 
+def refuse_lfs_pointer(start: bytes, path: object) -> None:
+    if start.startswith(b"version https://git-lfs"):
+        raise FormatError(f"{path} is a Git LFS pointer", hint="fetch the file itself with `git lfs pull`")
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once the whole of it is on disk."""
     target = as_path(path)
     partial = target.parent / f".{secrets.token_hex(8)}.partial"
     try:
+        if target.exists() and not target.is_file():
+            raise BatonError(f"cannot write {target}: it is a directory or a device")
         with open(partial, "xb") as file:
             yield file
             file.flush()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 import time
 import warnings
@@ -13,11 +14,13 @@ import numpy as np
 import typer
 
 import baton
+from baton.base.interrupts import is_work_abandoned
 from baton.cli import arrays, check, kernels, options
 from baton.cli.options import (
     AsJson,
     DumpFolder,
     Fill,
+    Format,
     Inputs,
     Level,
     ModelPath,
@@ -30,6 +33,7 @@ from baton.cli.options import (
 )
 
 _WARM_UP_SECONDS = 0.2
+_INTERRUPTED = 130
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -57,8 +61,13 @@ def common(
 def compile(
     model: ModelPath,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="By default, MODEL with the suffix .baton.")
+        Path | None,
+        typer.Option("--output", "-o", help="By default, MODEL with the suffix .baton, or a folder MODEL-c."),
     ] = None,
+    kind: Annotated[
+        Format,
+        typer.Option("--format", "-f", help="c writes a folder: a library, a header, weights, an example."),
+    ] = Format.BATON,
     target: Target = options.DEFAULT_TARGET,
     opt_level: Level = options.DEFAULT_LEVEL,
     shapes: Shapes = None,
@@ -69,11 +78,16 @@ def compile(
     as_json: AsJson = False,
 ) -> None:
     """Compile a model and save it."""
-    output = output or model.parent / f"{model.stem}.baton"
+    output = output or model.parent / (model.stem + ("-c" if kind is Format.C else ".baton"))
     options.check_output(output, model, records)
     start = time.perf_counter()
-    compiled = options.compiled(model, Settings(target, opt_level, shapes, threads, precision, records, dump))
-    compiled.save(output)
+    settings = Settings(target, opt_level, shapes, threads, precision, records, dump)
+    if kind is Format.C and model.suffix.lower() == ".baton" and shapes:
+        raise typer.BadParameter(f"{model} is compiled already", param_hint="--input-shapes")
+    if kind is Format.C:
+        baton.export_c(compiled := options.opened(model, settings), output, model.stem)
+    else:
+        (compiled := options.compiled(model, settings)).save(output)
     seconds = time.perf_counter() - start
     lines = [f"wrote {output} in {seconds:.1f} s"]
     lines += [f"  input   {spec}" for spec in compiled.inputs] + [
@@ -218,3 +232,9 @@ def main() -> None:
     except baton.BatonError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)
+    except MemoryError:
+        print("error: there is not enough memory", file=sys.stderr)
+        sys.exit(1)
+    finally:
+        if is_work_abandoned():
+            os._exit(_INTERRUPTED)

@@ -20,6 +20,11 @@ class Fill(enum.Enum):
     ONES = "ones"
 
 
+class Format(enum.Enum):
+    BATON = "baton"
+    C = "c"
+
+
 class NarrowType(enum.Enum):
     BF16 = "bf16"
     FP16 = "fp16"

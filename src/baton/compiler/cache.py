@@ -13,6 +13,7 @@ import platformdirs
 from baton.backends.cpu.codegen.module import ModuleText
 from baton.base.errors import BatonError
 from baton.base.files import replacing
+from baton.base.interrupts import interruptibly
 from baton.runtime.program import MachineCode
 
 LARGEST_CACHE = 256 << 20
@@ -32,12 +33,12 @@ def machine_code(module: ModuleText) -> MachineCode:
     path = directory() / f"{_digest(f'{llvmlite.__version__} {features} {text}'.encode()).hex()}.object"
     with contextlib.suppress(OSError):
         contents = path.read_bytes()
-        if contents[:32] == _digest(contents[32:]):
+        if contents[:32] == _digest(path.name.encode() + contents[32:]):
             path.touch()
             return MachineCode(triple, features, contents[32:])
-    code = module.machine_code()
+    code = interruptibly(module.machine_code)
     with contextlib.suppress(OSError, BatonError):
-        _store(path, _digest(code.object) + code.object)
+        _store(path, _digest(path.name.encode() + code.object) + code.object)
     return code
 
 

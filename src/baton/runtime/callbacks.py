@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from baton.base.dtype import Array
+from baton.base.errors import UnsupportedError
 from baton.runtime.abi import Status
 
 SYMBOL = "baton_call_python"
@@ -44,6 +45,11 @@ def register(function: Callable[..., object], parameters: tuple[Parameter, ...])
 
 def is_used_by(object_code: bytes) -> bool:
     return SYMBOL.encode() in object_code
+
+
+def require_absent(object_code: bytes, action: str) -> None:
+    if is_used_by(object_code):
+        raise UnsupportedError(f"a program that calls back to a Python function cannot be {action}")
 
 
 def raised_in(call: int) -> BaseException:

@@ -8,3 +8,6 @@ DEEPEST_TUPLE = 100
 
 LARGEST_TENSOR = 1 << 40
 """Bytes. It keeps every address and every arena's size far from wrapping."""
+
+HIGHEST_RANK = 32
+"""NumPy allows 64 axes, and an operator's expansion may double a tensor's."""

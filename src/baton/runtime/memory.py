@@ -33,3 +33,11 @@ def aligned_bytes(count: int) -> Array:
     raw = allocate((count + ALIGNMENT,), np.dtype(np.uint8))
     start = -address(raw) % ALIGNMENT
     return raw[start : start + count]
+
+
+def aligned(data: Array) -> Array:
+    """The same bytes, copied only if they do not start on a cache line."""
+    if address(data) % ALIGNMENT == 0:
+        return data
+    (copy := aligned_bytes(len(data)))[:] = data
+    return copy

@@ -5,13 +5,16 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from baton.base.dtype import Array
 from baton.base.errors import BatonError, FormatError, InputError, UnsupportedError
-from baton.runtime import archive
+from baton.runtime import archive, callbacks
 from baton.runtime.arguments import checked_arrays, forms_of, in_order, leaves, nested, owned
+from baton.runtime.destinations import checked_destinations, delivered
 from baton.runtime.machine import Machine
+from baton.runtime.memory import aligned
 from baton.runtime.pool import MOST_THREADS, available_cores
 from baton.runtime.program import Program, Signature
 from baton.runtime.segment import NativeSegment
@@ -31,18 +34,26 @@ class Model:
         outputs = self.run_in_order(in_order(self._input_names, by_position, by_name))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """Run on inputs given by name. The outputs come by name, in the model's order."""
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """Run on inputs given by name. The outputs come by name, in the model's order.
+
+        Those named in `out` are written into its arrays.
+        """
         if not isinstance(inputs, (dict, Mapping)):  # The first is far quicker to test for.
             problem = f"run takes a mapping from input names to arrays, not a {type(inputs).__name__}"
             raise InputError(problem, hint="call the model itself to pass inputs by position")
-        outputs = self.run_in_order(in_order(self._input_names, (), inputs))
+        values = in_order(self._input_names, (), inputs)
+        outputs = self.run_in_order(values) if out is None else self._run_into(values, out)
         return dict(zip(self._output_names, outputs, strict=False))
 
     def run_in_order(self, values: Sequence[Any]) -> list[Array]:
         """Run on a list of all the inputs, and give a list of all the outputs."""
         arrays = checked_arrays(self.inputs, values)
         return owned(leaves(self._function(nested(self._params, arrays))), arrays)
+
+    def _run_into(self, values: Sequence[Any], out: Mapping[str, Array]) -> list[Array]:
+        destinations = checked_destinations(self.outputs, out, values)
+        return delivered(self.outputs, self.run_in_order(values), destinations)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         raise UnsupportedError(
@@ -71,6 +82,7 @@ class _Linked:
 class NativeModel(Model):
     def __init__(self, program: Program, threads: int | None = None) -> None:
         self.program, self.threads = program, thread_count(threads)
+        self._asked_threads = threads
         self._accepted: list[Any] | None = None
         super().__init__(program.entries[0], _Linked(program, self.threads))
 
@@ -92,12 +104,26 @@ class NativeModel(Model):
             self._accepted = forms_of(values)
         return segment(values)
 
+    def _run_into(self, values: Sequence[Any], out: Mapping[str, Array]) -> list[Array]:
+        if not (segment := self._only_segment):
+            return super()._run_into(values, out)
+        # An input that is not NumPy's may still share its memory, which only its array shows.
+        arrays = checked_arrays(self.inputs, values)
+        destinations = checked_destinations(self.outputs, out, [*values, *arrays])
+        return delivered(self.outputs, segment(arrays, destinations), destinations)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically."""
         archive.write(self.program, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return NativeModel, (self.program, self.threads)
+        callbacks.require_absent(self.program.code.object, "pickled")
+        # Unless threads were asked for, the machine that it goes to uses its own cores.
+        return _unpickled, (self.program, self._asked_threads)
+
+
+def _unpickled(program: Program, threads: int | None) -> NativeModel:
+    return NativeModel(replace(program, weights=aligned(program.weights)), threads)
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:

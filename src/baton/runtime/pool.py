@@ -15,6 +15,7 @@ import threading
 import llvmlite.binding as llvm
 
 from baton.runtime import jit
+from baton.runtime.cores import usable_cores
 
 MOST_THREADS = 256
 _CHUNKS_PER_THREAD = 16
@@ -256,13 +257,15 @@ define i32 @baton_pool_add_worker(ptr %pool) {{
 """
 
 
+def pool_object(triple: str) -> bytes:
+    jit.initialize_llvm()
+    machine = llvm.Target.from_triple(triple).create_target_machine(opt=1, reloc="pic", codemodel="large")
+    return bytes(machine.emit_object(llvm.parse_assembly(pool_ir(triple))))
+
+
 class Pool:
     def __init__(self) -> None:
-        jit.initialize_llvm()
-        machine = llvm.Target.from_triple(jit.host_triple()).create_target_machine(
-            opt=1, reloc="pic", codemodel="large"
-        )
-        code = machine.emit_object(llvm.parse_assembly(pool_ir(jit.host_triple())))
+        code = pool_object(jit.host_triple())
         library = jit.link(code, ["baton_launch", "baton_pool", "baton_pool_init", "baton_pool_add_worker"])
         self._library = library  # Workers never exit, so their code is never unloaded.
         self.launch: int = library["baton_launch"]
@@ -298,5 +301,4 @@ def shared_pool() -> Pool:
 
 
 def available_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, MOST_THREADS)
+    return min(usable_cores(), MOST_THREADS)

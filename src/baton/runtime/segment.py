@@ -14,6 +14,7 @@ from baton.base.dtype import Array
 from baton.base.errors import FormatError, InputError
 from baton.runtime import abi, callbacks
 from baton.runtime.abi import Status, Word
+from baton.runtime.destinations import place_for
 from baton.runtime.memory import address, aligned_bytes, allocate
 from baton.runtime.pool import shared_pool
 from baton.runtime.program import CallLayout, Segment
@@ -63,8 +64,9 @@ class NativeSegment:
         for block in (self._blank, *(workspace.block for workspace in self._idle)):
             block[layout.constants : layout.private] = [address(constants[i]) for i in self.segment.constants]
 
-    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        workspace, outputs = self._prepare(inputs)
+    def __call__(self, inputs: Sequence[Array], into: Sequence[Array | None] = ()) -> list[Array]:
+        """`into` has, for each output, an array to write if it fits, or None."""
+        workspace, outputs = self._prepare(inputs, into)
         if status := self._entry(workspace.block):
             raise self._failure(status, workspace.block, inputs)
         self._idle.append(workspace)
@@ -91,14 +93,19 @@ class NativeSegment:
         self._idle.append(workspace)
         return outputs
 
-    def _prepare(self, inputs: Sequence[Array]) -> tuple[_Workspace, list[Array]]:
+    def _prepare(
+        self, inputs: Sequence[Array], into: Sequence[Array | None] = ()
+    ) -> tuple[_Workspace, list[Array]]:
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = _Workspace(type(self._blank).from_buffer_copy(self._blank))
         if workspace.input_types != list(map(_type_of, inputs)):
             self._plan(workspace, inputs)
-        outputs = list(map(self.new_output, workspace.output_shapes, self._dtypes))
+        if into:
+            outputs = list(map(place_for, workspace.output_shapes, self._dtypes, into))
+        else:
+            outputs = list(map(self.new_output, workspace.output_shapes, self._dtypes))
         workspace.block[self._addresses] = list(map(address, [*inputs, *outputs]))
         self._pool.reserve(self._threads)
         return workspace, outputs

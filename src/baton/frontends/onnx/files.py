@@ -12,12 +12,11 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from baton.base.errors import FormatError, UnsupportedError
+from baton.base.files import refuse_lfs_pointer
 from baton.frontends.onnx.external import Folder
 from baton.frontends.onnx.structure import every_graph
 
 OLDEST_OPSET = 7
-
-_LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
@@ -70,10 +69,7 @@ def _read_model(path: Path) -> onnx.ModelProto:
         raise FormatError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
     if not contents:
         raise FormatError(f"expected an ONNX model, but {path} is empty")
-    if contents.startswith(_LFS_POINTER):
-        raise FormatError(
-            f"expected an ONNX model, but {path} is a Git LFS pointer", hint="fetch it with `git lfs pull`"
-        )
+    refuse_lfs_pointer(contents, path)
     if path.suffix.lower() == ".onnxtxt":
         return _parse_text(contents, path)
     try:

@@ -80,7 +80,13 @@ class ModuleText:
         tuning = llvm.create_pipeline_tuning_options(speed_level=1)
         tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
         builder = llvm.create_pass_builder(machine, tuning)
-        builder.getModulePassManager().run(module, builder)
+        manager = builder.getModulePassManager()
+        try:
+            manager.run(module, builder)
+        finally:
+            # llvmlite's own `close` finds an empty `_dispose` in another base class, and so leaks the passes.
+            llvm.NewPassManager._dispose(manager)
+            manager.detach()
         return machine, module
 
 

@@ -1,0 +1,41 @@
+"""Keep Ctrl-C prompt during a long call into a native library."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
+_NAME = "baton-interruptible"
+
+
+def interruptibly(work: Callable[[], T]) -> T:
+    """Python handles signals only between its own instructions, so another thread does the work.
+
+    After an interrupt that thread finishes unobserved, so `work` must change nothing.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, name=_NAME)
+    try:
+        thread.start()
+    except RuntimeError:  # The process is at its limit of threads or of memory.
+        return work()
+    outcome.exception()  # The wait. In Python 3.11 an interrupted `join` would mark the thread as ended.
+    thread.join()
+    return outcome.result()
+
+
+def is_work_abandoned() -> bool:
+    """If so, Python would wait for it before exiting."""
+    return any(thread.name == _NAME for thread in threading.enumerate())

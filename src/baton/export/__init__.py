@@ -1,0 +1,1 @@
+"""A compiled model as a C library, for programs without Python."""
