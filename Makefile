@@ -5,6 +5,7 @@ export ORT_DISABLE_TELEMETRY := 1
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all lint bench bench-relay bench-nms bench-matmul bench-tuning conformance architectures minilm
+.PHONY: soak emulate c-library installation
 
 demo: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.demo
@@ -39,6 +40,23 @@ bench-matmul: .venv/dev.stamp
 
 bench-relay: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.relay $(BENCH_FLAGS)
+
+soak: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.soak
+
+# It needs Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
+EMULATED := tests/ops/test_compiled.py tests/backends/test_maths.py tests/backends/test_templates.py \
+	tests/backends/test_random_kernels.py tests/compiler/test_networks.py
+emulate: .venv/dev.stamp
+	$(BIN)/pytest -q -n auto --all --emulate aarch64 $(EMULATED) $(PYTEST_FLAGS)
+	$(BIN)/pytest -q -n auto --all --emulate avx2 $(EMULATED) $(PYTEST_FLAGS)
+
+c-library: .venv/bench.stamp
+	$(BIN)/python -m benchmarks.c_library
+
+PYTHONS ?= python3.11 python3.13
+installation: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.installation $(PYTHONS)
 
 conformance: .venv/dev.stamp
 	$(BIN)/python -m conformance.run $(CONFORMANCE_FLAGS)

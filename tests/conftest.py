@@ -20,6 +20,14 @@ os.environ["BATON_CACHE_DIR"] = _cache.name
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="run every case of the sampled and exhaustive tests")
+    parser.addoption("--emulate", choices=["aarch64", "avx2"], help="run compiled code under qemu-user")
+
+
+def pytest_configure(config):
+    if name := config.getoption("--emulate"):
+        from tests.emulation.emulator import CPUS, emulate
+
+        emulate(CPUS[name], pytest.MonkeyPatch())
 
 
 @pytest.hookimpl(trylast=True)
