@@ -1,53 +1,22 @@
 """How fast this machine can multiply and add, and how much of that a model asks for."""
 
 import math
-import time
 from pathlib import Path
 from statistics import median
 
-import numpy as np
 import onnx
 
-from baton import kernels
 from baton.backends.cpu.target import CpuTarget
-from baton.base.dtype import float32
-from baton.loops import Builder, Kernel, LoopKind
-from baton.scalar import Buffer
-
-_CHAINS, _STEPS, _TASKS = 12, 20_000, 64
+from baton.debug.explain.roofs import Probe
 
 
 class Peak:
-    """Independent chains of multiply-adds that never leave the registers."""
-
     def __init__(self, target: str, threads: int) -> None:
-        lanes, b = CpuTarget.parse(target, threads).lanes(float32), Builder()
-        values = Buffer("values", [_TASKS, _CHAINS, lanes], float32)
-
-        def each_total(body) -> None:
-            with (
-                b.loop(_CHAINS, "c", LoopKind.UNROLLED) as c,
-                b.loop(lanes, "l", LoopKind.VECTORIZED) as lane,
-            ):
-                body(c, lane)
-
-        with b.loop(_TASKS, "task", LoopKind.PARALLEL) as task:
-            totals = b.allocate("totals", values.shape[1:], float32)
-            each_total(lambda *at: b.store(totals[at], values[task, *at]))
-            with b.loop(_STEPS, "step"):
-                each_total(lambda c, lane: b.add_to(totals[c, lane], values[task, 0, lane] * 0.75))
-            each_total(lambda *at: b.store(values[task, *at], totals[at]))
-        self._kernel = kernels.compile(Kernel("peak", (values,), b.finish()), target, threads)
-        self._values = np.zeros(values.shape, np.float32)
+        self._probe = Probe.of_arithmetic(CpuTarget.parse(target, threads))
 
     def measure(self, seconds: float) -> float:
         """In operations a second, with a multiply-add as two."""
-        times, end = [], time.perf_counter() + seconds
-        while (start := time.perf_counter()) < end:
-            self._values.fill(1)
-            self._kernel(self._values)
-            times.append(time.perf_counter() - start)
-        return 2 * _STEPS * self._values.size / median(times)
+        return self._probe.rate(seconds, median)
 
 
 def operations(path: Path) -> int:

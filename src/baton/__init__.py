@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from baton.api.check import check
     from baton.api.compile import compile
     from baton.api.dump import dump
+    from baton.api.explain import explain
     from baton.api.operators import operator
     from baton.api.tune import tune
     from baton.export.c_library import export_c
@@ -35,6 +36,7 @@ _LAZY = {
     "check": "baton.api.check",
     "compile": "baton.api.compile",
     "dump": "baton.api.dump",
+    "explain": "baton.api.explain",
     "export_c": "baton.export.c_library",
     "load": "baton.runtime.model",
     "operator": "baton.api.operators",
@@ -57,6 +59,7 @@ __all__ = [
     "compile",
     "dump",
     "export_c",
+    "explain",
     "load",
     "onnx_backend",
     "operator",

@@ -71,19 +71,23 @@ class Group:
 
     @property
     def operations(self) -> int:
-        """The arithmetic of the definitions, whatever algorithm a template uses. 0 if it is not known."""
+        """0 if it is not known."""
+        return total if isinstance(total := self.arithmetic, int) else 0
+
+    @property
+    def arithmetic(self) -> Extent:
+        """The operations of the definitions, whatever algorithm a template uses."""
 
         def count(e: Expr) -> Extent:
             if isinstance(e, Reduce):
                 return scalar.volume([*e.extents, 1 + sum(map(count, scalar.walk(*e.values)))])
             return int(isinstance(e, Prim) and e.dtype.kind != "index" and e.op in _ARITHMETIC)
 
-        total = sum(
+        return sum(
             scalar.volume([*x.shape, sum(map(count, post_order([x.definition.body], _outside_reductions)))])
             for x in stages(self.outputs)
             if isinstance(x.definition, Compute)
         )
-        return total if isinstance(total, int) else 0
 
     def stored(
         self, results: Sequence[Tensor] = (), given: Collection[Tensor] = ()

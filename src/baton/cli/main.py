@@ -15,7 +15,7 @@ import typer
 
 import baton
 from baton.base.interrupts import is_work_abandoned
-from baton.cli import arrays, check, kernels, options
+from baton.cli import arrays, check, explain, kernels, options
 from baton.cli.options import (
     AsJson,
     DumpFolder,
@@ -165,6 +165,7 @@ def bench(
 
 
 app.command(epilog=check.EXAMPLE)(check.check)
+app.command(epilog=explain.EXAMPLE)(explain.explain)
 
 
 @app.command(epilog="Example: baton tune resnet18.onnx -o records.jsonl --seconds 300")

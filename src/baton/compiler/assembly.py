@@ -23,7 +23,7 @@ from baton.compiler import cache
 from baton.compiler.broadcast_extents import name_broadcast_extents
 from baton.compiler.interface import signature_of
 from baton.compiler.memory import Slot, plan_memory
-from baton.compiler.options import Options
+from baton.compiler.options import Options, SegmentPlan
 from baton.compiler.prologue import prologue_of
 from baton.compiler.results import storage_of
 from baton.graph import Apply, Constant, Function, GetItem, Node
@@ -116,6 +116,9 @@ class Assembler:
                 checks=tuple([_check(fault, fault.origin) for fault in prologue.faults]),
                 steps=tuple(map(_step, kernels, steps)),
             )
+        )
+        self._options.observer.after_segment(
+            SegmentPlan(fused, steps, [k.symbol for k in kernels], reads, writes, results, slots, self._options)
         )
         return len(self._segments) - 1
 

@@ -3,13 +3,29 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from baton.backends.cpu.plans import Plan
 from baton.backends.cpu.target import CpuTarget
-from baton.graph import Function
+from baton.compiler.memory import Slot
+from baton.graph import Apply, Function, Node
 from baton.loops import Kernel
+
+
+@dataclass(frozen=True)
+class SegmentPlan:
+    """What a segment will do, and where. A value is a node, with the position of one of its results."""
+
+    fused: Function
+    steps: Sequence[Apply]
+    symbols: Sequence[str]
+    """Of each step's kernel."""
+    reads: Mapping[Apply, Sequence[tuple[Node, int]]]
+    writes: Mapping[Node, Sequence[tuple[Node, int]]]
+    results: Sequence[tuple[Node, int]]
+    slots: Mapping[Hashable, Slot]
+    options: Options
 
 
 class Observer:
@@ -22,6 +38,9 @@ class Observer:
         pass
 
     def after_kernel(self, kernel: Kernel, done: int, total: int) -> None:
+        pass
+
+    def after_segment(self, plan: SegmentPlan) -> None:
         pass
 
     def before_machine_code(self, llvm_ir: str) -> None:

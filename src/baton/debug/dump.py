@@ -8,7 +8,7 @@ import re
 
 from baton.base.errors import BatonError
 from baton.base.files import as_path
-from baton.compiler.options import Observer
+from baton.compiler.options import Observer, SegmentPlan
 from baton.graph import Constant, Function, Module, walk
 from baton.graph.printer import HEADER, text_of
 from baton.loops import Kernel
@@ -46,6 +46,9 @@ class Dump(Observer):
     def after_kernel(self, kernel: Kernel, done: int, total: int) -> None:
         self._write(kernel.name, "loops", f"{kernel}\n")
         self._also.after_kernel(kernel, done, total)
+
+    def after_segment(self, plan: SegmentPlan) -> None:
+        self._also.after_segment(plan)
 
     def before_machine_code(self, llvm_ir: str) -> None:
         self._write("module", "ll", llvm_ir)

@@ -54,8 +54,9 @@ def _product_of(n: Call, readers: dict[Node, list[Node]]) -> Call | None:
 
 def _merged(family: list[Call], x: Node) -> dict[Node, Node]:
     products = [n if n.op is ops.matmul else n.args[0] for n in family]
-    with located(family[0].span):
+    with located(products[0].span):
         whole = ops.matmul(x, fold(ops.concatenate(*(product.operands[1] for product in products), axis=1)))
+    with located(family[0].span):
         if family[0].op is ops.add:
             whole = ops.add(whole, fold(ops.concatenate(*(n.args[1] for n in family), axis=0)))
         starts = itertools.accumulate((n.shape[-1] for n in family), initial=0)

@@ -16,7 +16,7 @@ from baton.backends.cpu import packing, plans
 from baton.backends.cpu.narrowing import narrowed
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.plans import key_of
-from baton.compiler.options import Observer, Options
+from baton.compiler.options import Observer, Options, SegmentPlan
 from baton.compiler.pipeline import compile_module
 from baton.graph import Call, Function, Module, Node, Var, substitute, walk
 from baton.loops import Kernel
@@ -110,6 +110,9 @@ class _Planning(Observer):
 
     def after_kernel(self, kernel: Kernel, done: int, total: int) -> None:
         self._observer.after_kernel(kernel, done, total)
+
+    def after_segment(self, plan: SegmentPlan) -> None:
+        self._observer.after_segment(plan)
 
     def before_machine_code(self, llvm_ir: str) -> None:
         self._observer.before_machine_code(llvm_ir)

@@ -48,6 +48,11 @@ class Plan:
 
 
 def default_plan(call: Call, target: CpuTarget, exact: bool, speed: int = 1) -> Plan:
+    costs = estimates(call, target, exact, speed)
+    return min(costs, key=costs.__getitem__)
+
+
+def estimates(call: Call, target: CpuTarget, exact: bool, speed: int = 1) -> dict[Plan, float]:
     """An `exact` plan does the multiplications that are written, `speed` of them in each lane at once."""
     plan = Plan(panel_width(_columns(call), call.dtype, target))
     plans = [plan]
@@ -55,7 +60,7 @@ def default_plan(call: Call, target: CpuTarget, exact: bool, speed: int = 1) -> 
         plans += [replace(plan, winograd=side) for side in winograd_sides(call, target)]
         if target.has_spare_adders and can_be_paired(call):
             plans.append(Plan(2 * target.lanes(float32), paired=True))
-    return min(plans, key=lambda plan: _cost(call, plan, target, speed))
+    return {plan: _cost(call, plan, target, speed) for plan in plans}
 
 
 def candidates(call: Call, target: CpuTarget, exact: bool) -> Iterator[Plan]:

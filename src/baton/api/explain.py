@@ -1,0 +1,118 @@
+"""`baton.explain`."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import os
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from baton.api.compile import compile, cpu_target
+from baton.backends.cpu.target import CpuTarget
+from baton.base.errors import BatonError, InputError, UnsupportedError, did_you_mean
+from baton.base.files import as_path, replacing
+from baton.debug.explain.recorder import Recorder
+from baton.debug.explain.rendering import page_of
+from baton.debug.explain.report import report_of
+from baton.debug.explain.targets import CpuView
+from baton.debug.explain.timing import Timing, measure
+from baton.runtime.arguments import checked_arrays, in_order
+from baton.runtime.made_up import made_up_inputs
+from baton.runtime.model import Model, NativeModel
+from baton.tuning.cpu import host_name
+
+
+def explain(
+    model: Any,
+    output: str | os.PathLike[str] = "report.html",
+    *,
+    inputs: Any = None,
+    seconds: float = 2.0,
+    **options: Any,
+) -> Path:
+    """Compile a model, time it for about `seconds`, and write the page that docs/explain.md describes.
+
+    `inputs` are by name or by position, and made up if there are none. The other options are `compile`'s.
+    """
+    path, recorder = as_path(output), Recorder()
+    _check_arguments(model, path, seconds, options)
+    if isinstance(passes := options.get("passes", ()), Iterable):
+        passes = list(passes)
+        options["passes"] = recorder.between(passes) if all(map(callable, passes)) else passes
+    compiled = compile(model, **options, observer=recorder)
+    assert isinstance(compiled, NativeModel)
+
+    target = cpu_target(str(options.get("target", "cpu")), compiled.threads)
+    view = CpuView(recorder, target, _description(target, options))
+    given = _inputs_of(compiled, inputs)
+    timing = _timing(compiled, given, target, seconds, are_made_up=inputs is None)
+    title = Path(model).name if isinstance(model, str | os.PathLike) else path.stem
+    page = page_of(report_of(compiled, recorder, view, given, timing), title)
+    with replacing(path) as file:
+        file.write(page.encode(errors="replace"))
+    return path
+
+
+def _check_arguments(model: Any, path: Path, seconds: float, options: Mapping[str, Any]) -> None:
+    """Before a long compilation."""
+    known = inspect.signature(compile).parameters.keys() - {"model", "observer"}
+    for name in options.keys() - known:
+        raise BatonError(f"there is no option {name!r}", hint=did_you_mean(name, known))
+    if not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
+        raise BatonError(f"seconds must be a number, 0 or more, not {seconds!r}")
+    if isinstance(model, Model):
+        raise UnsupportedError("a compiled model has forgotten its graph", hint="pass the model's source")
+    if options.get("target") == "reference":
+        raise UnsupportedError("the reference target has no kernels to explain", hint="use target='cpu'")
+    if not path.parent.is_dir():
+        raise BatonError(f"cannot write {path}: there is no folder {path.parent}")
+    if isinstance(model, str | os.PathLike) and Path(model).resolve() == path.resolve():
+        raise BatonError(f"the report would overwrite {path}, which is being read")
+
+
+def _inputs_of(model: Model, inputs: Any) -> dict[str, Any]:
+    if inputs is None:
+        return made_up_inputs(model.inputs, {}) if _takes_tensors(model) else {}
+    names = [spec.name for spec in model.inputs]
+    by_position = inputs if isinstance(inputs, list | tuple) else [inputs]
+    values = in_order(names, (), inputs) if isinstance(inputs, Mapping) else in_order(names, by_position, {})
+    return dict(zip(names, checked_arrays(model.inputs, values), strict=True))
+
+
+def _takes_tensors(model: Model) -> bool:
+    return not any(spec.is_sequence or spec.is_optional for spec in model.inputs)
+
+
+def _timing(
+    model: NativeModel, inputs: Mapping[str, Any], target: object, seconds: float, are_made_up: bool
+) -> Timing:
+    if not seconds:
+        return Timing("No time was allowed for it.")
+    try:
+        _ = model.machine
+    except BatonError as error:
+        return Timing(f"The model cannot run on this machine: {error.message}.")
+    if are_made_up and not _takes_tensors(model):
+        return Timing("Only tensors can be made up, not sequences or optionals. Give real inputs.")
+    try:
+        return measure(model, inputs, target, seconds)
+    except InputError as error:
+        if not are_made_up:
+            raise
+        return Timing(f"Made-up inputs do not suit the model: {error.message}. Give real ones.")
+
+
+def _description(target: CpuTarget, options: Mapping[str, Any]) -> str:
+    is_host = target == CpuTarget.host(target.cores)
+    parts = [
+        host_name() if is_host else options["target"],
+        f"{8 * target.vector_bytes}-bit vectors",
+        f"{target.cores} thread{'s' * (target.cores > 1)}",
+        f"level {options.get('opt_level', 3)}",
+        options.get("precision"),
+        options.get("tuning") and f"tuned by {Path(options['tuning']).name}",
+    ]
+    return " \N{MIDDLE DOT} ".join(map(str, filter(None, parts)))

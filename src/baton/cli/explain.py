@@ -1,0 +1,45 @@
+"""`baton explain`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import baton
+from baton.cli import arrays, options
+from baton.cli.options import AsJson, Inputs, Level, Precision, Records, Settings, Shapes, Target, Threads
+
+EXAMPLE = "Example: baton explain resnet18.onnx -o report.html"
+
+
+def explain(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model's source.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default, MODEL with the suffix .html.")
+    ] = None,
+    inputs: Inputs = None,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to measure for; 0 runs nothing.")] = 2.0,
+    target: Target = options.DEFAULT_TARGET,
+    opt_level: Level = options.DEFAULT_LEVEL,
+    shapes: Shapes = None,
+    threads: Threads = None,
+    precision: Precision = None,
+    records: Records = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a page that shows a model's kernels, their times and code, its passes and its memory."""
+    from rich.console import Console
+
+    if model.suffix.lower() == ".baton":
+        raise typer.BadParameter(f"{model} is compiled already; pass its source instead", param_hint="MODEL")
+    output = output or model.parent / f"{model.stem}.html"
+    options.check_output(output, model, inputs, records)
+    keywords = Settings(target, opt_level, shapes, threads, precision).keywords
+    stored = arrays.read(inputs) if inputs else None
+    # It is drawn once a second only, so that it does not disturb the times.
+    with Console(stderr=True).status("compiling and measuring", refresh_per_second=1):
+        baton.explain(model, output, inputs=stored, seconds=seconds, tuning=records, **keywords)
+    print(json.dumps({"output": str(output)}) if as_json else f"wrote {output}")

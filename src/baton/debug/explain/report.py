@@ -1,0 +1,163 @@
+"""What the page shows, as plain data. The page's scripts only draw it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from baton.backends.groups import Group, members_of
+from baton.debug.explain.excerpts import Highlighter
+from baton.debug.explain.listing import Line, Source, diff, source_of
+from baton.debug.explain.recorder import PassRun, Recorded, Recorder
+from baton.debug.explain.repeats import find_repeats
+from baton.debug.explain.sizes import Extents, arena_of, bytes_moved
+from baton.debug.explain.targets import TargetView
+from baton.debug.explain.timing import Timing
+from baton.graph import Function, Fusion, Node, Var
+from baton.loops.printer import text_of
+from baton.runtime.model import NativeModel
+
+
+@dataclass
+class Report:
+    overview: dict[str, Any] = field(default_factory=dict)
+    """Read when the page opens."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Each is read when it is first looked at."""
+
+
+def report_of(
+    model: NativeModel, recorder: Recorder, view: TargetView, inputs: Mapping[str, Any], timing: Timing
+) -> Report:
+    extents = Extents(model.inputs, inputs)
+    writer = _Writer(recorder, view, extents, timing, [spec.name for spec in model.outputs])
+    passes = [writer.pass_run(run, None) for run in recorder.users_passes]
+    passes += [writer.pass_run(run, n) for n, segment in enumerate(recorder.segments) for run in segment.passes]
+    segments = [writer.segment(n, segment) for n, segment in enumerate(recorder.segments)]
+    overview = {
+        "target": writer.view.description,
+        "language": writer.view.title,
+        "extents": extents.known,
+        "weights": model.program.weights.nbytes,
+        "latency": timing.latency,
+        "untimed": timing.why_not,
+        "roofs": timing.roofs and asdict(timing.roofs),
+        "kernels": list(writer.kernels.values()),
+        "segments": segments,
+        "passes": passes,
+        "sources": [
+            {"name": source.name, "what": source.what, "isNode": source.is_node, "leftIn": writer.left_in.get(source)}
+            for source in writer.sources
+        ],
+    }
+    return Report(overview, writer.details)
+
+
+class _Writer:
+    def __init__(self, recorder: Recorder, view: TargetView, extents: Extents, timing: Timing, outputs: list[str]) -> None:
+        self._outputs = outputs
+        self._recorder, self.view, self._extents, self._timing = recorder, view, extents, timing
+        self._graphs, self._loops, self._code = map(Highlighter, ("rust", "python", view.lexer))
+        self._passes = 0
+        self.details: dict[str, Any] = {}
+        self.kernels: dict[str, dict[str, Any]] = {}
+        self.sources: dict[Source, int] = {}
+        self.left_in: dict[Source, int] = {}
+        """The number of the last pass to remove all of a node's operators."""
+
+    def _source(self, source: Source | None) -> int | None:
+        return source and self.sources.setdefault(source, len(self.sources))
+
+    def pass_run(self, run: PassRun, segment: int | None) -> dict[str, Any]:
+        number, self._passes = self._passes, self._passes + 1
+        for line in run.before:
+            self._source(line.source)
+        gone = {line.source for line in run.before} - {line.source for line in run.after}
+        self.left_in |= {source: number for source in gone if source}
+        rows = diff(run.before, run.after)
+        self.details[f"pass-{number}"] = [
+            (sign, line.text if sign == "@" else self._graphs.line(line.text), self._source(line.source))
+            for sign, line in rows
+        ]
+        signs, before, after = Counter(sign for sign, _ in rows), _operators(run.before), _operators(run.after)
+        return {
+            "name": run.name,
+            "segment": segment,
+            "seconds": run.seconds,
+            "added": signs["+"],
+            "removed": signs["-"],
+            "operators": [before.total(), after.total()],
+            "changes": {name: after[name] - before[name] for name in before | after if after[name] != before[name]},
+        }
+
+    def segment(self, number: int, segment: Recorded) -> dict[str, Any]:
+        plan = segment.plan
+        # Inputs are numbered from -1 downwards, beside the steps.
+        place: dict[Node, int] = {x: -n for n, x in enumerate(plan.fused.params, 1)}
+        place |= {step: n for n, step in enumerate(plan.steps)}
+        reads = [list({place[x]: None for x, _ in plan.reads[step] if x in place}) for step in plan.steps]
+        steps = []
+        for position, (step, symbol) in enumerate(zip(plan.steps, plan.symbols, strict=True)):
+            assert isinstance(step.function, Function)
+            if symbol not in self.kernels:
+                self.kernels[symbol] = self._kernel(symbol, step.function)
+            seconds, calls = self._timing.steps.get((number, position), (None, 0))
+            steps.append(
+                {
+                    "kernel": self.kernels[symbol]["id"],
+                    "reads": reads[position],
+                    "sources": [self._source(source_of(call.span)) for call in members_of(step.function)],
+                    "seconds": seconds,
+                    "calls": calls,
+                }
+            )
+        names = self._names_of_outputs(number)
+        return {
+            "steps": steps,
+            "inputs": [self._input(x) for x in plan.fused.params],
+            "outputs": [
+                {"name": name, "type": str(result.type), "step": place[x]}
+                for name, result, (x, _) in zip(names, plan.fused.body.operands, plan.results, strict=False)
+            ],
+            "repeats": find_repeats(plan.symbols, [[x for x in xs if x >= 0] for xs in reads]),
+            "arena": arena_of(plan, self._extents),
+        }
+
+    def _input(self, param: Var) -> dict[str, Any]:
+        return {"name": param.name, "type": str(param.type), "source": self._source(source_of(param.span))}
+
+    def _names_of_outputs(self, number: int) -> list[str]:
+        count = len(self._recorder.segments[number].plan.results)
+        is_whole_model = len(self._recorder.segments) == 1 and len(self._outputs) == count
+        return self._outputs if is_whole_model else [f"result {n}" for n in range(count)]
+
+    def _kernel(self, symbol: str, function: Function) -> dict[str, Any]:
+        number, kernel, group = len(self.kernels), self._recorder.kernels[symbol], Group(function)
+        schedule = self.view.schedule(group, kernel)
+        self.details[f"loops-{number}"] = self._loops.lines(text_of(kernel).splitlines())
+        self.details[f"code-{number}"] = self._code.lines(self.view.code[symbol])
+        position = {call: n for n, call in enumerate(group.members)}
+        return {
+            "id": number,
+            "operands": [str(x.type) for x in function.params],
+            "result": str(function.body.type),
+            "operations": self._extents.value(group.arithmetic),
+            "bytes": bytes_moved(function, self._extents),
+            "members": [
+                {
+                    "operator": call.op.name.rpartition(".")[2],
+                    "type": str(call.type),
+                    "reads": list({position[x]: None for x in call.args if x in position}),
+                    "isAnchor": call in group.anchors,
+                    "isMove": call.op.fusion is Fusion.MOVEMENT and len(call.args) == 1,
+                }
+                for call in group.members
+            ],
+            **asdict(schedule),
+        }
+
+
+def _operators(lines: Sequence[Line]) -> Counter[str]:
+    return Counter(line.operator for line in lines if line.operator)

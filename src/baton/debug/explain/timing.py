@@ -1,0 +1,42 @@
+"""Run the model, and measure the machine that it ran on."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from baton.backends.cpu.target import CpuTarget
+from baton.debug.explain.roofs import Roofs, measure_roofs
+from baton.runtime.model import NativeModel
+from baton.runtime.profile import profile
+
+
+@dataclass(frozen=True)
+class Timing:
+    why_not: str | None = None
+    """If nothing was timed."""
+    latency: float | None = None
+    steps: Mapping[tuple[int, int], tuple[float, int]] = field(default_factory=dict)
+    """By segment and position: the seconds and the calls in one run."""
+    roofs: Roofs | None = None
+
+
+def measure(model: NativeModel, inputs: Mapping[str, Any], target: object, seconds: float) -> Timing:
+    model.run(inputs)
+    stamps = [time.perf_counter()]
+    while len(stamps) < 4 or stamps[-1] - stamps[0] < seconds / 4:
+        model.run(inputs)
+        stamps.append(time.perf_counter())
+    latency = statistics.median(end - start for start, end in zip(stamps, stamps[1:], strict=False))
+    # Equal steps are told apart by identity.
+    place = {
+        id(step): (number, position)
+        for number, segment in enumerate(model.program.segments)
+        for position, step in enumerate(segment.steps)
+    }
+    steps = {place[id(x.step)]: (x.seconds, x.calls) for x in profile(model, inputs, seconds / 2)}
+    roofs = measure_roofs(target, seconds / 4) if isinstance(target, CpuTarget) else None
+    return Timing(None, latency, steps, roofs)

@@ -1,0 +1,59 @@
+"""A small network with a repeated block, and the data inside a report."""
+
+import base64
+import gzip
+import html
+import json
+import re
+
+import numpy as np
+
+from tests.frontends.onnx.models import model_of
+
+AWKWARD = '</script><b>é"'
+LAYERS = 3
+
+
+def layered():
+    """Each layer is a product, a scale that folds into it, a relu and a softmax."""
+    random, body, weights = np.random.default_rng(0), ["[start] h0 = Neg(x)"], {}
+    for i in range(LAYERS):
+        weights |= {f"w{i}": random.normal(size=(32, 32)).tolist(), f"s{i}": [2.0] * 32}
+        body += [
+            f"[product{i}] p{i} = MatMul(h{i}, w{i})",
+            f"[scale{i}] q{i} = Mul(p{i}, s{i})",
+            f"[relu{i}] r{i} = Relu(q{i})",
+            f"[softmax{i}] h{i + 1} = Softmax(r{i})",
+        ]
+    model = model_of("float[8, 32] x", ";".join(body), f"h{LAYERS}", **weights)
+    next(node for node in model.graph.node if node.name == "product1").name = AWKWARD
+    return model
+
+
+class Report:
+    def __init__(self, path):
+        self.scripts = dict(re.findall(r'<script type="[^"]*" id="([^"]*)">([^<]*)', path.read_text("utf-8")))
+        vars(self).update(json.loads(self.scripts["overview"]))
+
+    def detail(self, name):
+        return json.loads(gzip.decompress(base64.b64decode(self.scripts[name])))
+
+    def text(self, name):
+        return plain("\n".join(self.detail(name)))
+
+    def kernel_of(self, name):
+        source = [source["name"] for source in self.sources].index(name)
+        steps = [step for segment in self.segments for step in segment["steps"]]
+        kernels = [self.kernels[step["kernel"]] for step in steps if source in step["sources"]]
+        return max(kernels, key=lambda kernel: kernel["template"] != "loops")
+
+    def choice(self, name, topic):
+        return next(choice for choice in self.kernel_of(name)["choices"] if choice["topic"] == topic)
+
+    def changes(self, name):
+        rows = self.detail(f"pass-{[run['name'] for run in self.passes].index(name)}")
+        return [sign + plain(text) for sign, text, _ in rows if sign in "+-"]
+
+
+def plain(highlighted):
+    return html.unescape(re.sub("<[^>]*>", "", highlighted))
