@@ -118,7 +118,9 @@ class Assembler:
             )
         )
         self._options.observer.after_segment(
-            SegmentPlan(fused, steps, [k.symbol for k in kernels], reads, writes, results, slots, self._options)
+            SegmentPlan(
+                fused, steps, [k.symbol for k in kernels], reads, writes, results, slots, self._options
+            )
         )
         return len(self._segments) - 1
 

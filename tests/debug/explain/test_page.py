@@ -91,7 +91,9 @@ def test_a_model_with_branches_that_cannot_run_here(opened):
     branches = "then_branch = a () => (t) { [yes] t = Exp(x) }, else_branch = b () => (e) { [no] e = Neg(x) }"
     model = model_of("float[n] x, bool c", f"y = If<{branches}>(c)")
     page = opened(model, target=f"llvm -mtriple={OTHER_CPU}-linux-gnu")
-    expect(page.locator("#roofline")).to_contain_text("Nothing was timed. The model cannot run on this machine")
+    expect(page.locator("#roofline")).to_contain_text(
+        "Nothing was timed. The model cannot run on this machine"
+    )
     expect(page.locator("#ranking")).not_to_contain_text("GFLOP/s")
     for name in ("yes", "no"):
         find(page, name)

@@ -24,7 +24,9 @@ HASWELL = "llvm -mtriple=x86_64-linux-gnu -mcpu=haswell"
 
 @pytest.fixture
 def explained(tmp_path):
-    return lambda model, **options: Report(baton.explain(model, tmp_path / "r.html", **{"seconds": 0, **options}))
+    return lambda model, **options: Report(
+        baton.explain(model, tmp_path / "r.html", **{"seconds": 0, **options})
+    )
 
 
 def test_equal_layers_share_kernels_and_the_arena_is_the_one_that_runs(explained):
@@ -60,7 +62,9 @@ def test_the_reason_for_an_algorithm_is_the_cost_model_the_level_or_the_records(
     backend, path = backend_for(HASWELL, 1, 3, None), tmp_path / "records.jsonl"
     x, w = graph.Var("x", type=graph.f32[1, 32, 16, 16]), graph.constant(np.ones((32, 32, 3, 3), "float32"))
     key = backend.key_of(ops.conv(x, w, strides=(1, 1), padding=((0, 0), (0, 0)), dilation=(1, 1)))
-    records.append(path, records.Record(key, backend.conditions, records.Outcome.CHOSEN, asdict(Plan(16, height=5))))
+    records.append(
+        path, records.Record(key, backend.conditions, records.Outcome.CHOSEN, asdict(Plan(16, height=5)))
+    )
     for more, reason in [({"opt_level": 2}, "Below level 3"), ({"tuning": path}, "tuning records")]:
         report = explained(model, **options, **more)
         algorithm = report.choice("c", "Algorithm")
@@ -77,14 +81,19 @@ def test_a_diff_has_only_what_its_pass_changed_and_the_users_passes_have_theirs(
     x = graph.Var("x", type=graph.f32[4])
     module = graph.Module.of([x], {"y": ops.tanh(ops.tanh(ops.relu(ops.negative(x))))})
     report = explained(module, passes=[exp_for_negative])
-    assert report.changes("expand_composites") == ["-%1 = relu(%4) -> f32[4]", "+%1 = maximum(%4, 0.0) -> f32[4]"]
+    assert report.changes("expand_composites") == [
+        "-%1 = relu(%4) -> f32[4]",
+        "+%1 = maximum(%4, 0.0) -> f32[4]",
+    ]
     assert report.passes[0]["changes"] == {"negative": -1, "exp": 1}
     assert report.changes("fold_scales") == []
-    assert "ops.relu" in report.sources[0]["what"] and report.sources[0]["name"].startswith("test_report.py:")
+    assert "ops.relu" in report.sources[1]["what"] and report.sources[1]["name"].startswith("test_report.py:")
 
 
 def test_symbolic_sizes_are_those_of_the_inputs_and_a_table_counts_for_the_rows_taken(explained):
-    model = model_of("int64[n] at", "[rows] a = Gather(table, at); y = Neg(a)", table=np.ones((999, 4), "float32"))
+    model = model_of(
+        "int64[n] at", "[rows] a = Gather(table, at); y = Neg(a)", table=np.ones((999, 4), "float32")
+    )
     report = explained(model, inputs=np.arange(5))
     assert report.extents == {"n": 5} and report.kernel_of("rows")["bytes"] == 5 * 8 + 2 * 5 * 16
 

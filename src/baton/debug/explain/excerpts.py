@@ -34,7 +34,11 @@ def assembly_by_kernel(assembly: str, symbols: Collection[str]) -> dict[str, lis
         stem, is_task, _ = name.partition(".task")
         owner = by_task.get(re.sub(r"_\d+$", "", stem)) if is_task else name.removesuffix(".body")
         if owner in found:
-            kept = [line.replace("\t", "  ", 1).expandtabs(16) for line in body.splitlines() if not _DIRECTIVE.match(line)]
+            kept = [
+                line.replace("\t", "  ", 1).expandtabs(16)
+                for line in body.splitlines()
+                if not _DIRECTIVE.match(line)
+            ]
             found[owner] += [f"{name}:", *kept, ""]
     return found
 

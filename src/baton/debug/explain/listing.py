@@ -50,7 +50,7 @@ def steps_and_operands(body: Node) -> Iterator[Node]:
 
 
 class Lister:
-    """A value is numbered by its source node and operator; the printer of the graph IR numbers by position."""
+    """It numbers a value by its source node and operator, where the graph's printer goes by position."""
 
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}
@@ -73,12 +73,16 @@ class Lister:
         def add(n: Node, indent: str = "") -> None:
             operands = [names[x] for x in n.operands]
             if isinstance(n, Call):
-                # A source node's result keeps its number whatever computes it, so its readers stay as they are.
+                # A node's result keeps its number whatever computes it, so its readers stay as they are.
                 seen[key := (n.span, None if results[n.span] is n else n.op.name)] += 1
                 names[n] = f"%{self._numbers.setdefault((key, seen[key]), len(self._numbers))}"
-                attrs = [f"{k}={v}" for k, v in n.attrs.items() if k not in n.op.defaults or v != n.op.defaults[k]]
+                attrs = [
+                    f"{k}={v}" for k, v in n.attrs.items() if k not in n.op.defaults or v != n.op.defaults[k]
+                ]
                 call = f"{n.op.short_name}({', '.join(operands + attrs)})"
-                lines.append(Line(f"{indent}{names[n]} = {call} -> {n.type}", source_of(n.span), n.op.short_name))
+                lines.append(
+                    Line(f"{indent}{names[n]} = {call} -> {n.type}", source_of(n.span), n.op.short_name)
+                )
             elif isinstance(n, Constant):
                 names[n] = self._constant(n)
             elif isinstance(n, GetItem):
@@ -116,7 +120,7 @@ def diff(before: Sequence[Line], after: Sequence[Line]) -> list[tuple[str, Line]
     for hunk in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT):
         if skipped := hunk[0][3] - shown:
             rows.append(("@", Line(f"{skipped} unchanged")))
-        for how, old_start, old_end, start, shown in hunk:  # noqa: B007
+        for how, old_start, old_end, start, shown in hunk:
             rows += [("-", line) for line in before[old_start:old_end] if how != "equal"]
             rows += [(" " if how == "equal" else "+", line) for line in after[start:shown]]
     return rows

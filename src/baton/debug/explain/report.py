@@ -34,7 +34,9 @@ def report_of(
     extents = Extents(model.inputs, inputs)
     writer = _Writer(recorder, view, extents, timing, [spec.name for spec in model.outputs])
     passes = [writer.pass_run(run, None) for run in recorder.users_passes]
-    passes += [writer.pass_run(run, n) for n, segment in enumerate(recorder.segments) for run in segment.passes]
+    passes += [
+        writer.pass_run(run, n) for n, segment in enumerate(recorder.segments) for run in segment.passes
+    ]
     segments = [writer.segment(n, segment) for n, segment in enumerate(recorder.segments)]
     overview = {
         "target": writer.view.description,
@@ -48,7 +50,12 @@ def report_of(
         "segments": segments,
         "passes": passes,
         "sources": [
-            {"name": source.name, "what": source.what, "isNode": source.is_node, "leftIn": writer.left_in.get(source)}
+            {
+                "name": source.name,
+                "what": source.what,
+                "isNode": source.is_node,
+                "leftIn": writer.left_in.get(source),
+            }
             for source in writer.sources
         ],
     }
@@ -56,7 +63,9 @@ def report_of(
 
 
 class _Writer:
-    def __init__(self, recorder: Recorder, view: TargetView, extents: Extents, timing: Timing, outputs: list[str]) -> None:
+    def __init__(
+        self, recorder: Recorder, view: TargetView, extents: Extents, timing: Timing, outputs: list[str]
+    ) -> None:
         self._outputs = outputs
         self._recorder, self.view, self._extents, self._timing = recorder, view, extents, timing
         self._graphs, self._loops, self._code = map(Highlighter, ("rust", "python", view.lexer))
@@ -81,7 +90,11 @@ class _Writer:
             (sign, line.text if sign == "@" else self._graphs.line(line.text), self._source(line.source))
             for sign, line in rows
         ]
-        signs, before, after = Counter(sign for sign, _ in rows), _operators(run.before), _operators(run.after)
+        signs, before, after = (
+            Counter(sign for sign, _ in rows),
+            _operators(run.before),
+            _operators(run.after),
+        )
         return {
             "name": run.name,
             "segment": segment,
@@ -89,7 +102,9 @@ class _Writer:
             "added": signs["+"],
             "removed": signs["-"],
             "operators": [before.total(), after.total()],
-            "changes": {name: after[name] - before[name] for name in before | after if after[name] != before[name]},
+            "changes": {
+                name: after[name] - before[name] for name in before | after if after[name] != before[name]
+            },
         }
 
     def segment(self, number: int, segment: Recorded) -> dict[str, Any]:

@@ -27,7 +27,10 @@ class Probe:
         values = Buffer("values", [_TASKS, rows, _CHAINS, lanes], float32)
 
         def each_total(body: Callable[[Expr, Expr], None]) -> None:
-            with b.loop(_CHAINS, "c", LoopKind.UNROLLED) as c, b.loop(lanes, "l", LoopKind.VECTORIZED) as lane:
+            with (
+                b.loop(_CHAINS, "c", LoopKind.UNROLLED) as c,
+                b.loop(lanes, "l", LoopKind.VECTORIZED) as lane,
+            ):
                 body(c, lane)
 
         def term(c: Expr, lane: Expr) -> Expr:

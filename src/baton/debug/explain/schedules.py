@@ -28,8 +28,8 @@ _TEMPLATES = {
     "matmul": "A matrix product runs on a register tile, against weights packed into panels.",
     "conv": "A direct convolution runs on a register tile: its rows are pixels, and its columns filters.",
     "winograd": "Tiles of the image are transformed, multiplied point by point, and transformed back.",
-    "depthwise": "Each channel has one filter, so a window slides over a padded band that stays in the cache.",
-    "attention": "Rows of scores go through their softmax and on to the values; the whole matrix never exists.",
+    "depthwise": "Each channel has one filter, so a window slides over a padded band in the cache.",
+    "attention": "Rows of scores go through their softmax and on to the values, a few at a time.",
 }
 _PACKED = (packed.packed_matmul, packed.blocked_conv, packed.winograd_conv)
 
@@ -110,12 +110,16 @@ def _key(call: Call) -> Hashable:
 def _algorithm(written: Call, call: Call, options: Options, target: CpuTarget) -> Choice:
     dot = call.attrs.get("dot", 1)
     chosen = Plan(int(call.args[1].shape[-1]) // dot, call.attrs.get("side", 0), paired=dot == packed.PAIRED)
-    costs = plans.estimates(written, target, options.level < 3, narrowed(written, target, options.precision).dot)
+    costs = plans.estimates(
+        written, target, options.level < 3, narrowed(written, target, options.precision).dot
+    )
     cheapest = min(costs, key=costs.__getitem__)
     if key_of(written) in options.plans:
         why = "The tuning records chose it by measurement. The cost model's estimates were not used."
     elif chosen != cheapest:
-        why = "The cheapest estimate was declined: the weights are too sparse or uneven to round well in pairs."
+        why = (
+            "The cheapest estimate was declined: the weights are too sparse or uneven to round well in pairs."
+        )
     elif len(costs) > 1:
         why = "The cost model's cheapest, counting vector multiplications and the time to fetch weights."
     elif options.level < 3:
@@ -148,7 +152,9 @@ def _loops(kernel: Kernel, group: Group, template: str, target: CpuTarget) -> It
             why += f"{most} rows would fit, but {rows} suit the number of rows and their addresses."
         else:
             why += "That is as many rows as fit beside the operands."
-        yield Choice("Register tile", f"{_count(rows, 'row')} by {_count(vectors, 'vector')} of {lanes} lanes", why)
+        yield Choice(
+            "Register tile", f"{_count(rows, 'row')} by {_count(vectors, 'vector')} of {lanes} lanes", why
+        )
     elif widths := {str(nest[-1].extent) for nest in nests(kernel, LoopKind.VECTORIZED)}:
         why = f"A vector register holds {target.vector_bytes} bytes; a wider loop keeps several busy."
         yield Choice("Vectors", f"{' and '.join(sorted(widths, key=lambda n: (len(n), n)))} lanes", why)
@@ -157,10 +163,12 @@ def _loops(kernel: Kernel, group: Group, template: str, target: CpuTarget) -> It
 
     shared = nests(kernel, LoopKind.PARALLEL)
     if not shared:
-        why = f"Work is shared out only if it has independent parts, and at least {SMALLEST_THREADED:,} operations."
+        why = (
+            f"Threads need independent parts, and {SMALLEST_THREADED:,} operations or more, to gain anything."
+        )
         yield Choice("Threads", "one", why)
         return
-    why = f"It is shaped for {_count(target.cores, 'core')}. A thread takes a run of tasks, then steals others'."
+    why = f"Shaped for {_count(target.cores, 'core')}. A thread takes a run of tasks, then steals others'."
     if attrs is not None and attrs["by_panel"] is not None:
         why += " The tuning records chose the outer loop."
     elif template in ("matmul", "conv"):

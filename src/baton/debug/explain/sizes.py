@@ -32,7 +32,9 @@ class Extents:
         return {symbol.name for symbol in scalar.variables(extent)} - self.known.keys()
 
     def guess(self, extent: Extent) -> int:
-        return int(scalar.evaluate(extent, {x: self.known.get(x.name, _ASSUMED) for x in scalar.variables(extent)}))
+        return int(
+            scalar.evaluate(extent, {x: self.known.get(x.name, _ASSUMED) for x in scalar.variables(extent)})
+        )
 
     def value(self, extent: Extent) -> int | None:
         return None if self.unknown(extent) else self.guess(extent)
@@ -80,5 +82,7 @@ def arena_of(plan: SegmentPlan, extents: Extents) -> dict[str, Any]:
         "bytes": offsets[-1],
         "slots": [{"offset": at, "bytes": size} for at, size in zip(offsets, sizes, strict=False)],
         "values": values,
-        "assumed": dict.fromkeys(sorted({name for slot in slots for name in extents.unknown(slot.size)}), _ASSUMED),
+        "assumed": dict.fromkeys(
+            sorted({name for slot in slots for name in extents.unknown(slot.size)}), _ASSUMED
+        ),
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 import time
 from collections.abc import Mapping
@@ -30,7 +31,7 @@ def measure(model: NativeModel, inputs: Mapping[str, Any], target: object, secon
     while len(stamps) < 4 or stamps[-1] - stamps[0] < seconds / 4:
         model.run(inputs)
         stamps.append(time.perf_counter())
-    latency = statistics.median(end - start for start, end in zip(stamps, stamps[1:], strict=False))
+    latency = statistics.median(end - start for start, end in itertools.pairwise(stamps))
     # Equal steps are told apart by identity.
     place = {
         id(step): (number, position)
