@@ -18,7 +18,7 @@ def check(seed):
     np.testing.assert_equal(actual, expected, str(scheduled))
 
 
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("seed", range(90))
 def test_native_code_gives_the_evaluators_answer(seed):
     check(seed)

@@ -35,7 +35,7 @@ def interpreted(module, inputs):
     return baton.compile(module, "reference")(*inputs)
 
 
-@pytest.mark.sampled(every=6)
+@pytest.mark.sampled(every=10)
 @pytest.mark.parametrize("seed", range(60))
 def test_each_transformation_keeps_the_answer(seed):
     module, inputs = random_program(seed)

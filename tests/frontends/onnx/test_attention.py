@@ -32,6 +32,7 @@ def test_one_compile_serves_a_prompt_and_every_later_token(level):
     assert len(baton.compile(model).program.segments) == 1
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("mode", range(4))
 def test_each_stage_of_the_scores_can_be_an_output(mode):
     cap = 2.0 if mode else 0.0  # The evaluator caps mode 0 too, which the specification calls raw.

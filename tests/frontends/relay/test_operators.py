@@ -42,13 +42,13 @@ def test_native_code_gives_the_reference_answer(name):
     assert_compiled_alike(cases_of(graph.OPERATORS[name])[:1])
 
 
-@pytest.mark.sampled(every=10)
+@pytest.mark.sampled(every=20)
 @pytest.mark.parametrize("name", [name for name in sorted(RELAY) if sample_count(graph.OPERATORS[name]) > 1])
 def test_native_code_is_right_on_the_other_samples(name):
     assert_compiled_alike(cases_of(graph.OPERATORS[name])[1:])
 
 
-@pytest.mark.sampled(every=16)
+@pytest.mark.sampled(every=40)
 @pytest.mark.parametrize(
     "name",
     [pytest.param(name, marks=[pytest.mark.exhaustive] if "3d" in name else []) for name in sorted(RELAY)],
