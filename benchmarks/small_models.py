@@ -219,4 +219,54 @@ ARCHITECTURES = {
         ("audio_values",),
     ),
     "gemma2": Architecture("Gemma2ForCausalLM", text, {**DECODER, "attn_implementation": "eager"}),
+    "speech2text": Architecture(
+        "Speech2TextForConditionalGeneration",
+        lambda: {"input_features": torch.randn(2, 30, 8), **decoder_text()},
+        {**BOTH, **SPECIAL_TOKENS, "input_feat_per_channel": 8, "conv_channels": 16},
+    ),
+    "maskformer": Architecture(
+        "MaskFormerForInstanceSegmentation",
+        image(),
+        {
+            "backbone_config": {**RESNET, "out_features": ["stage1", "stage2"]},
+            "decoder_config": {**BOTH, "model_type": "detr", "num_queries": 6},
+            "fpn_feature_size": 32,
+            "mask_feature_size": 32,
+        },
+        ("class_queries_logits", "masks_queries_logits"),
+    ),
+    "falcon": Architecture("FalconForCausalLM", text, {**TEXT, "alibi": True}),
+    "owlvit": Architecture(
+        "OwlViTForObjectDetection",
+        lambda: {**text(), **image()()},
+        {
+            "text_config": TEXT,
+            "vision_config": {**ENCODER, "image_size": 32, "patch_size": 8},
+            "projection_dim": 32,
+        },
+        BOXES,
+    ),
+    "lfm2": Architecture(
+        "Lfm2ForCausalLM", text, {**DECODER, "num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]}
+    ),
+    "efficientnet": Architecture(
+        "EfficientNetForImageClassification",
+        image(40),
+        {
+            "width_coefficient": 1.0,
+            "depth_coefficient": 1.0,
+            "kernel_sizes": [3, 5],
+            "in_channels": [32, 16],
+            "out_channels": [16, 24],
+            "strides": [1, 2],
+            "num_block_repeats": [1, 2],
+            "expand_ratios": [1, 6],
+            "hidden_dim": 1280,
+        },
+    ),
+    "pegasus-x": Architecture(
+        "PegasusXForConditionalGeneration",
+        translation,
+        {**BOTH, **SPECIAL_TOKENS, "block_size": 4, "num_global_tokens": 2},
+    ),
 }
