@@ -3,8 +3,7 @@ BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 # Or each process that a test starts would compile Baton and PyTorch to bytecode again.
 unexport PYTHONDONTWRITEBYTECODE
-
-.PHONY: demo test test-all lint bench bench-relay bench-nms bench-matmul bench-tuning conformance architectures minilm
+.PHONY: demo test test-all lint bench bench-relay bench-nms bench-matmul bench-tuning conformance conformance-torch architectures minilm
 .PHONY: soak emulate c-library installation
 
 demo: .venv/dev.stamp
@@ -60,6 +59,9 @@ installation: .venv/dev.stamp
 
 conformance: .venv/dev.stamp
 	$(BIN)/python -m conformance.run $(CONFORMANCE_FLAGS)
+
+conformance-torch: .venv/torch.stamp
+	$(BIN)/python -m conformance.torch_operators $(CONFORMANCE_FLAGS)
 
 architectures: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.architectures $(BENCH_FLAGS)

@@ -247,7 +247,9 @@ ARCHITECTURES = {
         BOXES,
     ),
     "lfm2": Architecture(
-        "Lfm2ForCausalLM", text, {**DECODER, "num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]}
+        "Lfm2ForCausalLM",
+        text,
+        {**DECODER, "num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]},
     ),
     "efficientnet": Architecture(
         "EfficientNetForImageClassification",

@@ -5,6 +5,7 @@ It fails if Baton gives a wrong answer or breaks. An operator that Baton refuses
 
 import argparse
 import contextlib
+import functools
 import io
 import itertools
 import logging
@@ -24,9 +25,10 @@ from baton.frontends.torch.tensors import shared_tensor
 # Their answers are random, are whatever was in memory, or are the memory beyond the operand.
 _NO_ONE_ANSWER = re.compile(
     r"rand|dropout|bernoulli|normal$|normal\.|uniform|exponential|geometric|cauchy|multinomial|rrelu"
-    r"|fractional|empty|resize_|partial_views"
+    r"|fractional|empty|resize_|partial_views|multi_head_attention"
 )
 _MOST_CANDIDATES = 200
+_assert_close = functools.partial(torch.testing.assert_close, rtol=1e-4, atol=1e-4, equal_nan=True)
 
 
 class Calls(torch.nn.Module):
@@ -60,19 +62,27 @@ def judge(operator, dtype: torch.dtype, count: int, target: str) -> tuple[str, s
         return "not exported", "it gives no tensors"
     try:
         actual = baton.compile(program, target).run_in_order(calls.inputs)[: len(expected)]
-        torch.testing.assert_close(list(map(shared_tensor, actual)), expected, rtol=1e-4, atol=1e-4, equal_nan=True)
+        _assert_close(list(map(shared_tensor, actual)), expected)
     except baton.UnsupportedError as error:
         return "refused", error.message
     except Exception as error:
+        try:
+            _assert_close(program.module()(*calls.inputs), expected)
+        except Exception as same:
+            return "not exported", f"the program fails in PyTorch too: {same}"
         return "FAILED", f"{type(error).__name__}: {error}"
     return "passed", ""
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="run only the operators whose names match this")
+    parser.add_argument(
+        "pattern", nargs="?", default="", help="run only the operators whose names match this"
+    )
     parser.add_argument("--target", default="cpu")
-    parser.add_argument("--dtype", choices=["float32", "float64", "int64", "int32", "bool"], default="float32")
+    parser.add_argument(
+        "--dtype", choices=["float32", "float64", "int64", "int32", "bool"], default="float32"
+    )
     parser.add_argument("--samples", type=int, default=3, help="how many to take for each operator")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")

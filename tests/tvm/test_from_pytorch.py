@@ -11,7 +11,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
 
 
 def evaluate(mod, params, *args):
-    return relay.create_executor("vm", mod, params=params).evaluate()(*(x.numpy() for x in args))
+    return relay.create_executor("debug", mod, params=params).evaluate()(*(x.numpy() for x in args))
 
 
 def network():
@@ -35,8 +35,8 @@ def test_a_network_builds_with_its_weights_as_named_parameters(is_traced):
 
 @torch.no_grad()
 def test_any_stays_symbolic():
-    net, x = network(), torch.randn(3, 3, 8, 8)
-    mod, params = relay.frontend.from_pytorch(torch.jit.script(net), [("x", (relay.Any(), 3, 8, 8))])
+    net, x = nn.Sequential(nn.Flatten(), nn.Linear(6, 2)), torch.randn(5, 3, 2)
+    mod, params = relay.frontend.from_pytorch(torch.jit.script(net), [("x", (relay.Any(), 3, 2))])
     np.testing.assert_allclose(evaluate(mod, params, x).numpy(), net(x), atol=1e-5)
 
 

@@ -44,6 +44,23 @@ def test_linear_layers_and_attention_arrive_whole():
     assert "dense(" in str(modules[0]) and "reduce_max" not in str(modules[0])
 
 
+@pytest.mark.parametrize("is_padded", [False, True])
+@torch.no_grad()
+def test_the_fast_paths_of_transformer_layers(is_padded):
+    options = {"activation": "gelu", "norm_first": True} if is_padded else {}
+    layer, x = nn.TransformerEncoderLayer(8, 2, 4, batch_first=True, **options).eval(), torch.randn(2, 3, 8)
+    padding = torch.arange(3) >= torch.tensor([[3], [2]]) if is_padded else None
+    ahead = None if is_padded else torch.ones(3, 3, dtype=torch.bool).triu(1)
+
+    def function(x):
+        attended = torch._native_multi_head_attention(
+            *(x, x, x, 8, 2, *layer.self_attn.parameters(), padding, True, is_padded, 1)
+        )
+        return layer(x, ahead, padding), attended
+
+    torch.testing.assert_close(compiled(function)[0](x), function(x))
+
+
 def set_data(w):
     w.data = w.data * 3
 

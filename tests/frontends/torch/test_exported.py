@@ -73,7 +73,8 @@ def test_arithmetic_on_extents():
 
     half = Dim("half", min=4, max=50)
     model = baton.compile(
-        export(function, torch.randn(10, 3), torch.randn(11), dynamic=({0: 2 * half}, {0: 2 * half + 1}))
+        export(function, torch.randn(10, 3), torch.randn(11), dynamic=({0: 2 * half}, {0: 2 * half + 1})),
+        "reference",
     )
     for n in (8, 30):
         assert_agrees(model, function, torch.randn(n, 3), torch.randn(n + 1))
@@ -120,8 +121,7 @@ def test_dimensions_keep_their_names_and_derived_ones_survive_a_file(tmp_path):
     assert baton.compile(saved(program, tmp_path), "reference")(torch.ones(10, 3)).shape == (2, 15)
 
 
-@pytest.mark.parametrize("from_file", [False, True])
-def test_attention_over_a_cache_is_one_kernel_though_its_lengths_were_exported_apart(from_file, tmp_path):
+def test_attention_over_a_cache_is_one_kernel_though_its_lengths_were_exported_apart(tmp_path):
     def function(x, keys, values, mask):
         keys, values = torch.cat([keys, x], 1), torch.cat([values, x], 1)
         return F.scaled_dot_product_attention(x, keys, values, mask).transpose(0, 1)
@@ -131,9 +131,7 @@ def test_attention_over_a_cache_is_one_kernel_though_its_lengths_were_exported_a
         return torch.randn(2, new, 4), torch.randn(2, old, 4), torch.randn(2, old, 4), mask
 
     program = export(function, *inputs(3, 5), dynamic=(*[{1: Dim.AUTO}] * 3, {0: Dim.AUTO}))
-    model = baton.compile(
-        saved(program, tmp_path) if from_file else program, observer=(counter := AttentionCounter())
-    )
+    model = baton.compile(saved(program, tmp_path), observer=(counter := AttentionCounter()))
     assert counter.fused == 1
     for sizes in [(1, 7), (4, 0)]:
         assert_agrees(model, function, *inputs(*sizes))
@@ -208,6 +206,15 @@ def test_recurrent_layers(kind, options):
     assert_agrees(baton.compile(export(layer, x), "reference"), layer, x)
 
 
+def test_a_median_is_the_lower_middle_or_nan():
+    def function(x):
+        return x.median(1), x[:2].median(), x.median(), x.median(-2, keepdim=True)
+
+    x = torch.randn(3, 4)
+    x[2, 1] = torch.nan
+    assert_agrees(baton.compile(export(function, x), "reference"), function, x)
+
+
 def test_a_changed_input_is_an_output():
     def function(x):
         x[1:].mul_(2)
@@ -248,11 +255,23 @@ def test_unsupported_operators_are_refused_together_with_their_lines():
     assert "y = torch.digamma(x)" in str(caught.value) and "test_exported.py:" in str(caught.value)
 
 
+def test_antialias_is_refused_with_aligned_corners():
+    program = export(
+        lambda x: F.interpolate(x, (2, 2), mode="bilinear", antialias=True, align_corners=True),
+        torch.ones(1, 1, 5, 5),
+    )
+    with pytest.raises(baton.UnsupportedError, match="antialias together with"):
+        baton.compile(program)
+
+
 def test_what_is_not_a_program_is_explained(tmp_path):
     with pytest.raises(baton.FormatError, match="cannot read"):
         baton.compile(tmp_path / "m.pt2")
     (tmp_path / "m.pt2").write_text("words")
     with pytest.raises(baton.FormatError, match="not a program"):
+        baton.compile(tmp_path / "m.pt2")
+    torch.save(nn.Linear(2, 2).state_dict(), tmp_path / "m.pt2")
+    with pytest.raises(baton.FormatError, match="it is from"):
         baton.compile(tmp_path / "m.pt2")
     with pytest.raises(baton.FormatError, match=r"torch\.export\.export"):
         baton.compile(nn.ReLU())

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch._decomp import get_decompositions
 
+from baton.frontends.torch.fast_paths import FAST_PATHS
 from baton.frontends.torch.importer import converter_of
 
 # PyTorch has decompositions of these too, but leaves them out of its table for Core ATen.
@@ -25,13 +26,13 @@ _BEYOND_THE_DEFAULT = """
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """All those to Core ATen, but for the operators that have converters, which stay whole."""
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_THE_DEFAULT.split()])
-    table = {**further, **torch.export.default_decompositions().materialize()}
+    table = {**FAST_PATHS, **further, **torch.export.default_decompositions().materialize()}
     return {op: function for op, function in table.items() if not converter_of(op)}
 
 
 @functools.cache
 def kept_composites() -> list[Any]:
     """Those with converters that PyTorch's dispatcher breaks up by itself, unless it is told not to."""
-    table = torch.export.default_decompositions().materialize()
+    table: dict[Any, Any] = torch.export.default_decompositions().materialize()
     key = torch._C.DispatchKey.CompositeImplicitAutograd
     return [op for op in table if converter_of(op) and op.has_kernel_for_dispatch_key(key)]

@@ -58,7 +58,7 @@ def compile_graph(module: fx.GraphModule, examples: Sequence[Any], compiler: Com
         mock.patch.object(context.fake_mode, "allow_scalar_outputs", True),
     ):
         run = lower(module, examples)
-    outputs = [x.meta.get("example_value") if x else None for x in module.graph.output_node().args[0]]
+    outputs = [x.meta.get("example_value") if x else None for x in _results_of(module)]
     differentiable = [getattr(x, "requires_grad", False) for x in outputs]
 
     def run_without_gradients(*args: Any) -> Sequence[Any]:
@@ -67,9 +67,9 @@ def compile_graph(module: fx.GraphModule, examples: Sequence[Any], compiler: Com
             detached[i] = args[i].detach()
         results = run(*detached)
         return [
-            _NoGradient.apply([y], args[trainable[0]]) if wanted else y
+            _NoGradient.apply([y], args[trainable[0]]) if wanted else y  # type: ignore[no-untyped-call]
             for y, wanted in zip(results, differentiable, strict=True)
-        ]  # type: ignore[no-untyped-call]
+        ]
 
     return run_without_gradients if trainable and any(differentiable) else run
 
@@ -98,13 +98,8 @@ class _CompiledGraph:
         self._module, self._compiler = module, compiler
         self._nodes = module.graph.find_nodes(op="placeholder")
         traced = [node.meta["val"] for node in self._nodes]
-        sizes = {
-            n.node.expr
-            for x in traced
-            if isinstance(x, torch.Tensor)
-            for n in x.shape
-            if isinstance(n, torch.SymInt)
-        }
+        extents: list[Any] = [n for x in traced if isinstance(x, torch.Tensor) for n in x.shape]
+        sizes = {n.node.expr for n in extents if isinstance(n, torch.SymInt)}
         # A number that is an extent of a tensor is known from that tensor.
         self._passed = [
             i
@@ -119,9 +114,7 @@ class _CompiledGraph:
         ]
         self._weights = [i for i in weights if all(isinstance(n, int) for n in traced[i].shape)]
         self._inputs = [i for i in self._passed if i not in self._weights]
-        self._results = [
-            x.meta["val"] if isinstance(x, fx.Node) else x for x in module.graph.output_node().args[0]
-        ]
+        self._results = [x.meta["val"] if isinstance(x, fx.Node) else x for x in _results_of(module)]
         self._orders = [_memory_order(x) for x in self._results]
         self._specialized: list[tuple[Snapshot, Model]] = []
         self._general: Model | None = None
@@ -134,7 +127,7 @@ class _CompiledGraph:
         if len(model.inputs) > len(values):
             values.append(torch.empty((), dtype=torch.int64).random_())  # The seed.
         arrays = iter(model.run_in_order(values))
-        results = []
+        results: list[Any] = []
         for traced, order in zip(self._results, self._orders, strict=True):
             if isinstance(traced, torch.Tensor):
                 result = shared_tensor(next(arrays))
@@ -171,6 +164,10 @@ class _CompiledGraph:
         args = [values.get(i) for i in range(len(self._nodes))]
         outputs = {f"output_{i}": i for i, x in enumerate(self._results) if x is not None}
         return self._compiler(Importer(self._module).module(params, args, outputs))
+
+
+def _results_of(module: fx.GraphModule) -> Any:
+    return module.graph.output_node().args[0]
 
 
 def _memory_order(traced: Any) -> list[int] | None:

@@ -39,10 +39,13 @@ def import_program(
 def _load(path: str | os.PathLike[str]) -> ExportedProgram:
     try:
         with open(path, "rb") as file:
-            if zipfile.is_zipfile(file):
+            if not zipfile.is_zipfile(file):
+                reason = "it is not an archive"
+            elif any(name.split("/")[1:] == ["data.pkl"] for name in zipfile.ZipFile(file).namelist()):
+                reason = "it is from `torch.save` or `torch.jit.save`"
+            else:
                 file.seek(0)
                 return torch.export.load(file)
-        reason = "it is not an archive"
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror}") from None
     except Exception as error:  # PyTorch's reader has no exception of its own.
@@ -57,7 +60,7 @@ def decomposed(program: ExportedProgram, custom: Mapping[str, Converter] | None 
         table[torch.ops.aten.lstm.input] = torch.export.default_decompositions()[torch.ops.aten.lstm.input]
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # About PyTorch's own code.
-            return mended(program).run_decompositions(table)
+            return mended(program).run_decompositions(table)  # type: ignore[no-any-return]
     except Exception as cause:
         raise UnsupportedError(f"PyTorch cannot decompose the program: {first_line(cause)}") from cause
 

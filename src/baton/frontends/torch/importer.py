@@ -156,10 +156,9 @@ class Importer:
             except BatonError as error:
                 error.locate(span)
                 raise
-        for position, result in enumerate(results):
-            for condition, complaint, span in checks if result is not None else ():
-                with located(span):
-                    results[position] = provided(results[position], condition, complaint)
+        for condition, complaint, span in checks:
+            with located(span):
+                results = [x and provided(x, condition, complaint) for x in results]
         return results
 
     def _condition(self, test: Any) -> Expr:

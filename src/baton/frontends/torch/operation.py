@@ -65,7 +65,7 @@ class Operation:
     def common_dtype(self) -> DType:
         """What PyTorch promotes the first two arguments to."""
         values = [x.meta["val"] if isinstance(x, fx.Node) else x for x in self.node.args[:2]]
-        stand_ins = [
+        stand_ins: list[Any] = [
             torch.empty([1] * x.ndim, dtype=x.dtype, device="meta")
             if isinstance(x, torch.Tensor)
             else _STAND_INS.get(type(x), x)

@@ -142,7 +142,7 @@ class Symbols:
                 if e.args[1].is_Integer and e.args[1] > 0:
                     return scalar.volume(args[:1] * int(e.args[1]))
             elif (function := _FUNCTIONS.get(name, (None,))[0]) is not None:
-                return functools.reduce(function, args) if len(args) > 1 else function(*args)  # type: ignore[no-any-return]
+                return functools.reduce(function, args) if len(args) > 1 else function(*args)
         raise _NeedsFloats
 
     def _fraction(self, e: sympy.Basic) -> tuple[Expr, Expr]:

@@ -19,7 +19,7 @@ from baton.frontends.torch.tensors import array_of
 from baton.runtime.dlpack import shared_array
 
 _counter = itertools.count()
-_generations = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_generations = WeakIdKeyDictionary()
 """By storage. Several graphs may watch one, and the first to see a change puts the mark back."""
 _lock = threading.Lock()
 

@@ -62,13 +62,15 @@ def _like(given: Node, y: Node) -> Node:
 
 
 def _grouped_matmul(a: Node, b: Node) -> Node:
-    """Heads of `a` that share one of `b` are just more rows, so `b` is never repeated."""
+    """Heads of `a` that share one of `b` get an axis of their own, along which `b` is broadcast."""
     (batch, heads, rows, depth), shared = a.shape, b.shape[1]
     if heads == shared:
         return ops.matmul(a, b)
     complaint = f"{heads} query heads do not divide among {shared} key and value heads"
     require(shared != 0 and scalar.equal(heads % shared, 0), complaint)
-    product = ops.matmul(reshape(a, (batch, shared, heads // shared * rows, depth)), b)
+    product = ops.matmul(
+        reshape(a, (batch, shared, heads // shared, rows, depth)), ops.unsqueeze(b, axes=(2,))
+    )
     return reshape(product, (batch, heads, rows, b.shape[3]))
 
 

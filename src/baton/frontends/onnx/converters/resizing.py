@@ -35,6 +35,7 @@ def resize(node: Operation) -> Node:
         roi = roi or graph.constant([0] * len(axes) + [1] * len(axes), float32)
         require_shape(roi, [2 * len(axes)], "roi")
         roi = reshape(roi, (2, len(axes)))
+    shape: Sequence[Extent]
     if scales is not None:
         shape = _scaled(node, x, axes, scales)
     else:

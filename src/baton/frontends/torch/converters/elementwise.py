@@ -49,7 +49,7 @@ _LOGIC = {f"logical_{name}": getattr(ops, f"bitwise_{name}") for name in ("and",
 
 @converts(*_ARITHMETIC)
 def arithmetic(call: Operation, *operands: Operand) -> Node:
-    return _ARITHMETIC[call.name](*call.wide(*operands))  # type: ignore[no-any-return]
+    return _ARITHMETIC[call.name](*call.wide(*operands))
 
 
 @converts(*_COMPARISONS)
@@ -134,7 +134,7 @@ def pow_(call: Operation, base: Operand, exponent: Operand) -> Node:
     """Small exponents are special in PyTorch too, and differ from `power` at -0.0 and -inf."""
     x, y = call.wide(base, exponent)
     if exponent in (1, 2, 3):
-        return functools.reduce(times, [x] * int(exponent))  # type: ignore[arg-type]
+        return functools.reduce(times, [x] * int(exponent))
     roots: dict[Any, Operator] = {0.5: ops.sqrt, -0.5: ops.rsqrt, -1: ops.reciprocal}
     return roots[exponent](x) if exponent in roots and x.dtype.is_float else ops.power(x, y)
 

@@ -144,4 +144,4 @@ def repeat_interleave(call: Operation, repeats: Node) -> Node:
 @converts("masked_select")
 def masked_select(call: Operation, x: Node, mask: Node) -> Node:
     shape = broadcast_shapes(x.shape, mask.shape)
-    return index(call, flattened(filled(x, shape, x.dtype)), [flattened(filled(mask, shape, bool_))])
+    return index(call, flattened(filled(x, shape, x.dtype)), [flattened(filled(mask, shape, bool_))])  # type: ignore[no-any-return]

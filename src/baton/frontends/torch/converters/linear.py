@@ -38,6 +38,17 @@ def addmm(call: Operation, bias: Node, a: Node, b: Node, beta: Operand, alpha: O
     return product if beta == 0 else ops.add(product, times(bias, beta))
 
 
+@converts("addbmm")
+def addbmm(call: Operation, bias: Node, a: Node, b: Node, beta: Operand, alpha: Operand) -> Node:
+    product = times(ops.einsum(a, b, equation="bik,bkj->ij"), alpha)
+    return product if beta == 0 else ops.add(product, times(bias, beta))
+
+
+@converts("_linalg_det")
+def determinant(call: Operation, x: Node) -> list[Node]:
+    return [ops.determinant(x)]
+
+
 @converts("linear")
 def linear(call: Operation, x: Node, w: Node, bias: Node | None) -> Node:
     x, w = as_dtype(x, call.dtype), as_dtype(w, call.dtype)
@@ -81,8 +92,7 @@ def attention(
         scale = (
             1 / math.sqrt(max(width, 1)) if isinstance(width, int) else ops.rsqrt(tensor(width, query.dtype))
         )
-    scores = ops.matmul(query, ops.transpose(key, axes=(*range(key.rank - 2), -1, -2)))
-    scores = times(scores, scale)
+    scores = times(ops.matmul(query, ops.transpose(key, axes=(*range(key.rank - 2), -1, -2))), scale)
     if is_causal:
         scores = ops.where(
             ops.less_equal(positions(key.shape[-2]), positions(query.shape[-2], 1)), scores, -math.inf

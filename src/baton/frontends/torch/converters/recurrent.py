@@ -70,10 +70,11 @@ def recurrent(
 
 def _one_way(kind: str, x: Node, states: list[Node], weights: Sequence[Node], reverse: bool) -> list[Node]:
     (steps, batch, features), hidden, gates = x.shape, states[0].shape[1], len(_GATES[kind])
-    w, r, *biases = (
+    reordered: list[Node] = [
         ops.take(reshape(y, (gates, hidden, *y.shape[1:])), graph.constant(_GATES[kind]), axis=0)
         for y in weights
-    )
+    ]
+    w, r, *biases = reordered
     bias, recurrent_bias = biases or [zeros((gates, hidden), x.dtype)] * 2
     if kind == "gru":
         # The candidate's recurrent bias goes under the reset gate, so it cannot join the input's.
@@ -84,7 +85,7 @@ def _one_way(kind: str, x: Node, states: list[Node], weights: Sequence[Node], re
         layer = functools.partial(ops.lstm)
     else:
         layer = functools.partial(ops.rnn, activations=[(kind.removeprefix("rnn_"), 0.0, 0.0)])
-    projected = ops.dense(x, reshape(w, (gates * hidden, features)))
+    projected: Node = ops.dense(x, reshape(w, (gates * hidden, features)))
     projected = reshape(
         ops.add(projected, flattened(ops.add(bias, recurrent_bias))), (steps, batch, gates, hidden)
     )

@@ -119,6 +119,25 @@ def kthvalue(call: Operation, x: Node, k: Extent, axis: int, _keepdims: bool) ->
     return [ops.take(y, tensor(k - 1, int64), axis=axis) for y in sort(call, x, axis)]
 
 
+@converts("median.dim")
+def median(call: Operation, x: Node, axis: int, _keepdims: bool) -> list[Node]:
+    """The lower of the middle two, unless there is a NaN."""
+    x = with_an_axis(x)
+    middle = ops.take(ops.argsort(x, axis=axis), tensor((x.shape[axis] - 1) // 2, int64), axis=axis)
+    is_nan = ops.not_equal(x, x)
+    place = ops.where(
+        ops.reduce_max(is_nan, axes=(axis,), keepdims=True),
+        ops.argmax(as_dtype(is_nan, int64), axis=axis, keepdims=True),
+        ops.unsqueeze(middle, axes=(axis,)),
+    )
+    return [ops.take_along(x, place, axis=axis), place]
+
+
+@converts("median.default")
+def median_of_all(call: Operation, x: Node) -> Node:
+    return median(call, flattened(x), 0, False)[0]  # type: ignore[no-any-return]
+
+
 @converts("histc")
 def histc(call: Operation, x: Node, bins: int, low: Operand, high: Operand) -> Node:
     x = flattened(as_float(x))

@@ -6,6 +6,7 @@ from typing import Any
 
 from baton import ops
 from baton.base.dtype import float32, float64, int64
+from baton.base.errors import UnsupportedError
 from baton.frontends.torch.operation import (
     Operand,
     Operation,
@@ -40,6 +41,8 @@ def upsample(call: Operation, x: Node, _sizes: Any, *rest: Any) -> Node:
             x = ops.take(x, _nearest(x.shape[axis], size, scale, "exact" in call.name), axis=axis)
         return x
     smooths = call.name.endswith("_aa")
+    if smooths and align_corners:  # PyTorch then aligns neither the corners nor the centres.
+        raise UnsupportedError("Baton does not support antialias together with align_corners")
     # PyTorch ignores the scale of an axis that keeps its extent.
     axes = [
         a
