@@ -271,4 +271,16 @@ ARCHITECTURES = {
         translation,
         {**BOTH, **SPECIAL_TOKENS, "block_size": 4, "num_global_tokens": 2},
     ),
+    "moonshine": Architecture(
+        "MoonshineForConditionalGeneration",
+        lambda: {"input_values": torch.randn(2, 4000), **decoder_text()},
+        {
+            **SPECIAL_TOKENS,
+            "hidden_size": 32,
+            "intermediate_size": 48,
+            **{f"{side}_num_hidden_layers": 1 for side in ("encoder", "decoder")},
+            **{f"{side}_num_attention_heads": 2 for side in ("encoder", "decoder")},
+        },
+    ),
+    "olmo2": Architecture("Olmo2ForCausalLM", text, {**TEXT, "num_key_value_heads": 2}),
 }

@@ -33,10 +33,17 @@ def test_a_network_builds_with_its_weights_as_named_parameters(is_traced):
     np.testing.assert_allclose(runner.get_output(0).numpy(), net(x), atol=1e-5)
 
 
+class ReadsItsBatch(nn.Module):
+    def forward(self, x):
+        return x.view(x.size(0), -1)
+
+
+@pytest.mark.parametrize("flatten", [nn.Flatten, ReadsItsBatch])
 @torch.no_grad()
-def test_any_stays_symbolic():
-    net, x = nn.Sequential(nn.Flatten(), nn.Linear(6, 2)), torch.randn(5, 3, 2)
+def test_any_stays_symbolic(flatten):
+    net, x = nn.Sequential(flatten(), nn.Linear(6, 2)), torch.randn(5, 3, 2)
     mod, params = relay.frontend.from_pytorch(torch.jit.script(net), [("x", (relay.Any(), 3, 2))])
+    assert params.keys() == {"1.weight", "1.bias"} and "(?, 3, 2)" in mod.astext()
     np.testing.assert_allclose(evaluate(mod, params, x).numpy(), net(x), atol=1e-5)
 
 
@@ -55,6 +62,16 @@ def test_a_traced_recurrent_network_takes_integers_and_gives_a_tuple():
     mod, params = relay.frontend.from_pytorch(torch.jit.trace(net, ids), [("ids", ((3, 2), "int64"))])
     for actual, expected in zip(evaluate(mod, params, ids), net(ids), strict=True):
         np.testing.assert_allclose(actual.numpy(), expected, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_trace_that_computes_with_sizes():
+    def windows(x):
+        return x.view(x.size(0) * (x.size(1) // 2), 2).sum(1)
+
+    script = torch.jit.trace(windows, torch.ones(3, 4))
+    mod, params = relay.frontend.from_pytorch(script, [("x", (relay.Any(), 4))])
+    np.testing.assert_allclose(evaluate(mod, params, x := torch.randn(5, 4)).numpy(), windows(x), atol=1e-6)
 
 
 def loop_over_rows(x):

@@ -30,7 +30,7 @@ def _multi_head_attention(
     mask_type: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     q, k, v = (
-        functional.linear(*operands).unflatten(-1, (heads, -1)).transpose(1, 2)
+        torch.unflatten(functional.linear(*operands), -1, (heads, -1)).transpose(1, 2)
         for operands in zip((query, key, value), in_weight.chunk(3), in_bias.chunk(3), strict=True)
     )
     scores = q @ k.transpose(2, 3) / math.sqrt(q.shape[-1])

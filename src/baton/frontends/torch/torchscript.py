@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
 import torch
 from torch.export import Dim, ExportedProgram
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
+from torch.utils._pytree import tree_leaves
 
 from baton import graph
 from baton.base.dtype import Array
@@ -37,7 +40,7 @@ def import_script(
     try:
         exported = _exported(script, list(inputs.values()))
     except UnsupportedError:
-        if custom or not _has(script, "prim::Loop") or (model := _as_onnx(script, inputs)) is None:
+        if custom or (model := _as_onnx(script, inputs)) is None:
             raise
         return import_model(model), {}
     program = decomposed(exported, custom)
@@ -76,25 +79,51 @@ def _exported(script: Any, inputs: Sequence[Type]) -> ExportedProgram:
             f"the module takes {[x.name for x in formals]}, but {len(inputs)} inputs are described"
         )
     examples, dynamic = tuple(map(_example, inputs)), tuple(map(_dynamic_axes, inputs))
-    with warnings.catch_warnings(action="ignore"):  # TorchScript's deprecation, many times over.
-        try:
-            # Running it settles all the control flow that depends only on shapes.
-            return torch.export.export(_Running(script), examples, dynamic_shapes=(dynamic,))
-        except Exception as cause:
-            failure = cause
-        try:
-            from torch._export.converter import TS2EPConverter
 
-            if _has(script, "prim::If"):
-                return TS2EPConverter(script, examples).convert()
-        except Exception:  # The first failure says more.
-            pass
-    reason = str(failure).strip().rpartition("RuntimeError: ")[2]
-    raise UnsupportedError(f"PyTorch cannot export this TorchScript: {first_line(reason)}") from failure
+    def by_running() -> ExportedProgram:
+        """It settles all the control flow that depends only on shapes, but fixes each size that is read."""
+        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            return torch.export.export(_Running(method), examples, dynamic_shapes=(dynamic,))
+
+    def by_translating() -> ExportedProgram:
+        from torch._export.converter import TS2EPConverter
+
+        translated = TS2EPConverter(script, examples).convert().module()
+        return torch.export.export(translated, examples, dynamic_shapes=dynamic)
+
+    failures: list[Exception] = []
+    for export in (by_running, by_translating):
+        try:
+            with _quietly():
+                program = export()
+            _require_symbols(program, dynamic)
+            return program
+        except Exception as cause:
+            failures.append(cause)
+    reason = str(failures[0]).strip().rpartition("RuntimeError: ")[2]
+    raise UnsupportedError(f"PyTorch cannot export this TorchScript: {first_line(reason)}") from failures[0]
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """PyTorch warns of TorchScript's deprecation, and prints each graph that it gives up on."""
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+        yield
+
+
+def _require_symbols(program: ExportedProgram, dynamic: Any) -> None:
+    names = program.graph_signature.user_inputs
+    traced = [x.meta["val"] for x in program.graph.find_nodes(op="placeholder") if x.name in names]
+    for number, (x, axes) in enumerate(
+        zip(traced, tree_leaves(dynamic, lambda x: isinstance(x, list)), strict=True)
+    ):
+        for axis, (size, kind) in enumerate(zip(x.shape, axes, strict=True)):
+            if kind is not Dim.STATIC and is_concrete_int(size):
+                raise ShapeError(f"it fixes axis {axis} of input {number}, which was to be symbolic")
 
 
 def _as_onnx(script: Any, inputs: Mapping[str, Type]) -> onnx.ModelProto | None:
-    """Only PyTorch's older ONNX exporter keeps a loop whose length depends on data."""
+    """Only PyTorch's older ONNX exporter follows loops on data, and sizes that a trace put in tensors."""
     tensors = {name: t for name, t in inputs.items() if isinstance(t, TensorType)}
     if len(tensors) < len(inputs):
         return None
@@ -105,7 +134,7 @@ def _as_onnx(script: Any, inputs: Mapping[str, Type]) -> onnx.ModelProto | None:
     file: Any = io.BytesIO()
     examples = tuple(map(_example, tensors.values()))
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _quietly():
             torch.onnx.export(script, examples, file, input_names=[*inputs], dynamic_axes=axes, dynamo=False)
     except Exception:  # The failure of `torch.export` says more.
         return None
@@ -113,17 +142,8 @@ def _as_onnx(script: Any, inputs: Mapping[str, Type]) -> onnx.ModelProto | None:
 
 
 def _method_of(script: Any) -> Any:
-    return script.forward if isinstance(script, torch.jit.ScriptModule) else script
-
-
-def _has(script: Any, kind: str) -> bool:
-    blocks = [_method_of(script).inlined_graph]
-    for each in blocks:
-        for node in each.nodes():
-            if node.kind() == kind:
-                return True
-            blocks += node.blocks()
-    return False
+    """A scripted module's own `forward` wraps the Python original, which a trace would call instead."""
+    return script._c._get_method("forward") if isinstance(script, torch.jit.ScriptModule) else script
 
 
 def _example(t: Type) -> Any:
@@ -142,9 +162,9 @@ def _dynamic_axes(t: Type) -> Any:
 class _Running(torch.nn.Module):
     """`torch.export` refuses a script itself, but traces through a module that calls one."""
 
-    def __init__(self, script: Any) -> None:
+    def __init__(self, method: Any) -> None:
         super().__init__()
-        self._script = [script]  # In a list, so that it is not a submodule.
+        self._method = method
 
     def forward(self, *inputs: Any) -> Any:
-        return self._script[0](*inputs)
+        return self._method(*inputs)
