@@ -49,7 +49,11 @@ def through_torch_compile(trial: Trial, counter: AttentionCounter) -> float:
 
     def counting(module: torch.fx.GraphModule, examples: list) -> Callable:
         graphs.append(None)
-        compiled = backend(module, examples, options={"observer": counter})
+        try:
+            compiled = backend(module, examples, options={"observer": counter})
+        except torch._dynamo.exc.RestartAnalysis:  # PyTorch traces again, with its floats as constants.
+            graphs.pop()
+            raise
         graphs[-1] = compiled
         return compiled
 

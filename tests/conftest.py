@@ -53,8 +53,3 @@ def _beyond_their_share(items):
         # By a hash and not by position, so that a new case displaces at most one other.
         family.sort(key=lambda item: zlib.crc32(item.name.encode()))
         yield from family[math.ceil(len(family) / every) :]
-
-
-def pytest_collection_finish():
-    # Otherwise every full collection walks all of PyTorch's objects.
-    gc.freeze()

@@ -20,7 +20,7 @@ def network():
     return nn.Sequential(*layers, nn.Dropout(), nn.Linear(36, 5)).eval()
 
 
-@pytest.mark.parametrize("is_traced", [True, False])
+@pytest.mark.parametrize("is_traced", [True, pytest.param(False, marks=pytest.mark.exhaustive)])
 @torch.no_grad()
 def test_a_network_builds_with_its_weights_as_named_parameters(is_traced):
     net, x = network(), torch.randn(2, 3, 8, 8)
@@ -65,6 +65,7 @@ def test_a_traced_recurrent_network_takes_integers_and_gives_a_tuple():
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.exhaustive
 def test_a_trace_that_computes_with_sizes():
     def windows(x):
         return x.view(x.size(0) * (x.size(1) // 2), 2).sum(1)

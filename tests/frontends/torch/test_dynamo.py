@@ -74,6 +74,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+@pytest.mark.sampled(every=2)
 @torch.no_grad()
 def test_a_changed_weight_is_never_stale(change):
     layer = nn.Linear(3, 2)
