@@ -14,10 +14,10 @@ from baton.api.compile import compile, cpu_target
 from baton.backends.cpu.target import CpuTarget
 from baton.base.errors import BatonError, InputError, UnsupportedError, did_you_mean
 from baton.base.files import as_path, replacing
+from baton.debug.explain.cpu import CpuView
 from baton.debug.explain.recorder import Recorder
 from baton.debug.explain.rendering import page_of
 from baton.debug.explain.report import report_of
-from baton.debug.explain.targets import CpuView
 from baton.debug.explain.timing import Timing, measure
 from baton.runtime.arguments import checked_arrays, in_order
 from baton.runtime.made_up import made_up_inputs

@@ -12,8 +12,8 @@ from baton.debug.explain.excerpts import Highlighter
 from baton.debug.explain.listing import Line, Source, diff, source_of
 from baton.debug.explain.recorder import PassRun, Recorded, Recorder
 from baton.debug.explain.repeats import find_repeats
+from baton.debug.explain.schedules import TargetView
 from baton.debug.explain.sizes import Extents, arena_of, bytes_moved
-from baton.debug.explain.targets import TargetView
 from baton.debug.explain.timing import Timing
 from baton.graph import Function, Fusion, Node, Var
 from baton.loops.printer import text_of

@@ -22,9 +22,9 @@ _BEYOND_THE_CACHES = 256 << 20
 class Probe:
     """Threads that each keep independent chains of vector sums in registers, over rows of their own."""
 
-    def __init__(self, target: CpuTarget, rows: int, sweeps: int, multiplies: bool) -> None:
+    def __init__(self, target: CpuTarget, tasks: int, rows: int, sweeps: int, multiplies: bool) -> None:
         lanes, b = target.lanes(float32), Builder()
-        values = Buffer("values", [_TASKS, rows, _CHAINS, lanes], float32)
+        values = Buffer("values", [tasks, rows, _CHAINS, lanes], float32)
 
         def each_total(body: Callable[[Expr, Expr], None]) -> None:
             with (
@@ -36,27 +36,28 @@ class Probe:
         def term(c: Expr, lane: Expr) -> Expr:
             return values[task, row, 0, lane] * 0.75 if multiplies else values[task, row, c, lane]
 
-        with b.loop(_TASKS, "task", LoopKind.PARALLEL) as task:
+        with b.loop(tasks, "task", LoopKind.PARALLEL) as task:
             totals = b.allocate("totals", values.shape[2:], float32)
             each_total(lambda *at: b.store(totals[at], values[task, 0, *at]))
             with b.loop(sweeps, "sweep"), b.loop(rows, "row") as row:
                 each_total(lambda *at: b.add_to(totals[at], term(*at)))
             each_total(lambda *at: b.store(values[task, 0, *at], totals[at]))
         self._kernel = compile_kernel(Kernel("probe", (values,), b.finish()), target, target.cores)
-        shape = (_TASKS, rows, _CHAINS, lanes)
+        shape = (tasks, rows, _CHAINS, lanes)
         self._values = aligned_bytes(int(np.prod(shape)) * float32.size).view(np.float32).reshape(shape)
         self._values.fill(1)
         self._work = sweeps * (2 * self._values.size if multiplies else self._values.nbytes)
 
     @staticmethod
-    def of_arithmetic(target: CpuTarget) -> Probe:
+    def of_arithmetic(target: CpuTarget, sweeps: int = 20_000) -> Probe:
         """Its rate is in operations, with a multiply-add as two."""
-        return Probe(target, 1, 20_000, multiplies=True)
+        return Probe(target, _TASKS, 1, sweeps, multiplies=True)
 
     @staticmethod
-    def of_reading(target: CpuTarget, task_bytes: int, sweeps: int) -> Probe:
+    def of_reading(target: CpuTarget, tasks: int, task_bytes: int, sweeps: int) -> Probe:
         """Its rate is in bytes."""
-        return Probe(target, max(task_bytes // (_CHAINS * target.vector_bytes), 1), sweeps, multiplies=False)
+        rows = max(task_bytes // (_CHAINS * target.vector_bytes), 1)
+        return Probe(target, tasks, rows, sweeps, multiplies=False)
 
     def rate(self, seconds: float, typical: Callable[[Sequence[float]], float] = min) -> float:
         times, end = list[float](), time.perf_counter() + seconds
@@ -79,8 +80,9 @@ class Roofs:
 
 
 def measure_roofs(target: CpuTarget, seconds: float) -> Roofs:
+    """The best of many runs, which are short where they can be, so that some go undisturbed."""
     return Roofs(
-        Probe.of_arithmetic(target).rate(seconds / 3),
-        Probe.of_reading(target, _BEYOND_THE_CACHES // _TASKS, 1).rate(seconds / 3),
-        Probe.of_reading(target, target.l2_bytes // 4, 32).rate(seconds / 3),
+        Probe.of_arithmetic(target, 3000 * target.cores).rate(seconds / 3),
+        Probe.of_reading(target, _TASKS, _BEYOND_THE_CACHES // _TASKS, 1).rate(seconds / 3),
+        Probe.of_reading(target, target.cores, target.l2_bytes // 4, 256).rate(seconds / 3),
     )

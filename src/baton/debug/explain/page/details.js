@@ -8,7 +8,7 @@ function estimatesTable(estimates) {
   const row = ({ plan, cost, is_chosen }) =>
     h(
       "div",
-      { class: is_chosen ? "estimate taken" : "estimate", title: `${amount(cost)} vector multiplications` },
+      { class: is_chosen ? "estimate taken" : "estimate" },
       h("span", {}, plan),
       h("span", {}, h("span", { class: "bar", style: `width: ${(100 * cost) / most}%` })),
       h("span", {}, `${(cost / least).toFixed(2)}×`),

@@ -3,6 +3,7 @@
 const NODE = { width: 180, height: 46 };
 const MEMBER = { width: 88, height: 20 };
 const MOST_STEPS = 400; // Layout takes more than linear time.
+const SMALLEST_SCALE = 0.75;
 const FAR = 8; // Steps.
 const graph = { unfolded: new Set(), opened: new Set(), copies: new Map(), folders: new Map(), zoom: null, key: null };
 
@@ -151,17 +152,20 @@ function layOutSegment(segment) {
     const [width, height] = [Math.max(NODE.width, inside.width ?? 0), NODE.height + (inside.height ?? 0)];
     return [String(position), { step, standsFor: shown.get(position), inside, width, height }];
   }));
-  // Every copy is drawn with the first one's wiring, so that no edge leads back.
-  const edges = positions.flatMap((position) =>
-    segment.steps[aliases.get(position)?.first ?? position].reads.map((x) => [idOf(x), String(position)]),
-  );
+  // A copy has its own inputs of the model, but otherwise the first one's wiring, so that no edge leads back.
+  const edges = positions.flatMap((position) => {
+    const [own, first] = [position, aliases.get(position)?.first ?? position].map((x) => segment.steps[x].reads);
+    return first.map((x, i) => [idOf(x < 0 && own[i] < 0 ? own[i] : x), String(position)]);
+  });
   segment.inputs.forEach((port, i) => {
     if (edges.some(([from]) => from === String(-1 - i))) nodes.set(String(-1 - i), portOf(port));
   });
-  segment.outputs.forEach((port, i) => {
-    if (nodes.has(idOf(port.step))) nodes.set(`output ${i}`, portOf(port));
-    edges.push([idOf(port.step), `output ${i}`]);
-  });
+  for (const [id, ports] of Map.groupBy(segment.outputs, (port) => idOf(port.step))) {
+    const port = ports.find((port) => String(port.step) === id) ?? ports[0];
+    const name = ports.length > 1 ? `${port.name} and ${ports.length - 1} more` : port.name;
+    if (nodes.has(id)) nodes.set(`output of ${id}`, portOf({ ...port, name }));
+    edges.push([id, `output of ${id}`]);
+  }
   const drawn = edges.filter((edge) => edge.every((id) => nodes.has(id)));
   const blocks = segment.repeats.map((repeat) => repeat.flat().map(String).filter((id) => nodes.has(id)));
   cutLongEdges(nodes, drawn, blocks);
@@ -205,10 +209,11 @@ function drawGraph(followsSelection = true) {
   if (followsSelection) bringIntoView($("graph").querySelector(".chosen"), $("graph"));
 }
 
-/** It fits the panel's width, as far as it stays readable, until the reader zooms. */
+/** The panel grows to hold it, and it shrinks to fit while it stays readable, until the reader zooms. */
 function sizeGraph(factor) {
   if (!graph.svg) return;
-  const fitting = Math.min(Math.max($("graph").clientWidth / graph.width, 0.75), 1);
+  document.body.style.setProperty("--graph-width", `${graph.width * SMALLEST_SCALE + 16}px`);
+  const fitting = Math.min(Math.max($("graph").clientWidth / graph.width, SMALLEST_SCALE), 1);
   if (factor) graph.zoom = (graph.zoom ?? fitting) * factor;
   graph.svg.setAttribute("width", Math.floor(graph.width * (graph.zoom ?? fitting)));
 }

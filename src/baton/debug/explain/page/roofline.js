@@ -6,15 +6,13 @@ function drawRoofline() {
   const { roofs } = report;
   const points = ranked.filter((kernel) => kernel.speed && kernel.bytes && kernel.weight > SMALLEST_SHARE * totalWeight);
   if (!isTimed) return fill($("roofline"), h("p", { class: "note warning" }, `Nothing was timed. ${report.untimed}`));
-  if (!roofs || !points.length) {
-    const why = roofs ? "no kernel's arithmetic is known" : "this device's limits were not measured";
-    return fill($("roofline"), h("p", { class: "note" }, `There is no roofline: ${why}.`));
-  }
+  if (!points.length) return fill($("roofline"), h("p", { class: "note" }, "There is no roofline: no kernel's arithmetic is known."));
   const [width, height, left, bottom] = [Math.max($("roofline").clientWidth, 320), 264, 52, 36];
   const intensity = (kernel) => kernel.operations / kernel.bytes;
-  const knees = [roofs.operations / roofs.cache, roofs.operations / roofs.memory];
-  const across = logScale([...points.map(intensity), ...knees, knees[0] / 8, knees[1] * 4], left, width - 16);
-  const up = logScale([...points.map((x) => x.speed), roofs.operations, roofs.operations / 16], height - bottom, 10);
+  const knees = roofs ? [roofs.operations / roofs.cache, roofs.operations / roofs.memory] : [];
+  const peaks = roofs ? [roofs.operations, roofs.operations / 16] : [];
+  const across = logScale([...points.map(intensity), ...knees.flatMap((x) => [x / 8, x * 4])], left, width - 16);
+  const up = logScale([...points.map((x) => x.speed), ...peaks], height - bottom, 10);
 
   const grid = [
     across.ticks.map((x) => [
@@ -52,18 +50,20 @@ function drawRoofline() {
       },
       s("title", {}, `#${kernel.rank} ${kernel.label}\n${giga(kernel.speed)} GFLOP/s, ${giga(kernel.traffic)} GB/s`),
     );
-  const peak = `peak ${giga(roofs.operations)} GFLOP/s`;
+  const limits = roofs && [
+    roof("cache", roofs.cache),
+    roof("memory", roofs.memory),
+    s("text", { class: "tick", x: across(knees[0]), y: up(roofs.operations) - 6 }, `peak ${giga(roofs.operations)} GFLOP/s`),
+  ];
   fill(
     $("roofline"),
-    h("h2", {}, "Roofline", legend()),
+    h("h2", {}, roofs ? "Roofline" : "Speed and intensity", legend()),
     doubtOfTimes(),
     s(
       "svg",
       { width, height, role: "img", "aria-label": "Roofline" },
       grid,
-      roof("cache", roofs.cache),
-      roof("memory", roofs.memory),
-      s("text", { class: "tick", x: across(knees[0]), y: up(roofs.operations) - 6 }, peak),
+      limits,
       points.toSorted((a, b) => (a === state.step?.kernel) - (b === state.step?.kernel)).map(point),
     ),
   );
