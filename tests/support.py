@@ -13,6 +13,7 @@ import pytest
 
 import baton
 from baton import graph, ops
+from baton.api.compile import target_of
 from baton.backends.cpu.target import CpuTarget
 from baton.compiler.options import Options
 from baton.compiler.pipeline import compile_module
@@ -132,11 +133,15 @@ class Case:
         return graph.evaluate(self.call, self.inputs | self.extents)
 
 
-def assert_compiled_alike(cases, **options):
-    """Run each case as native code against its reference. They are one program, so LLVM starts once."""
+def program_of(cases, target, **options):
     functions = {f"sample_{number}": case.module.main for number, case in enumerate(cases)}
-    options = Options(CpuTarget.parse("cpu", 2), **options)
-    machine = Machine(compile_module(infer_types(graph.Module(functions)), options, list(functions)), 2)
+    return compile_module(infer_types(graph.Module(functions)), Options(target_of(target, 2), **options), list(functions))
+
+
+def assert_compiled_alike(cases, target="cpu", **options):
+    """Run each case as native code against its reference. They are one program, so LLVM starts once."""
+    functions = [f"sample_{number}" for number in range(len(cases))]
+    machine = Machine(program_of(cases, target, **options), 2)
     for name, case in zip(functions, cases, strict=True):
         actual = machine.call(machine.entry(name), [np.asarray(x, order="C") for x in case.inputs.values()])
         assert_same(flatten(actual), flatten(case.expected))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from baton.base.errors import (
     BatonError,
     BatonWarning,
+    DeviceError,
     FormatError,
     InputError,
     InternalError,
@@ -47,6 +48,7 @@ _LAZY = {
 __all__ = [
     "BatonError",
     "BatonWarning",
+    "DeviceError",
     "FormatError",
     "InputError",
     "InternalError",

@@ -8,6 +8,7 @@ from typing import Any
 
 from baton.api.sources import module_of
 from baton.backends.cpu.target import CpuTarget
+from baton.backends.cuda.target import CudaTarget
 from baton.base.errors import BatonError, UnsupportedError, did_you_mean
 from baton.base.files import as_path
 from baton.compiler.interface import require_tensors
@@ -38,10 +39,10 @@ def compile(
     check_options(opt_level, precision)
     if target == "reference":
         return reference_model(checked_module(model, shapes, passes))
-    backend = backend_for(str(target), threads, opt_level, precision)
     if tuning is None:
-        options = Options(backend.target, opt_level, precision=precision, observer=observer or Observer())
+        options = Options(target_of(str(target), thread_count(threads)), opt_level, precision=precision, observer=observer or Observer())
         return NativeModel(compile_module(checked_module(model, shapes, passes), options), threads)
+    backend = backend_for(str(target), threads, opt_level, precision)
     found = records.read(path := as_path(tuning))
     return NativeModel(
         compile_tuned(backend, checked_module(model, shapes, passes), path, found, observer), threads
@@ -76,12 +77,16 @@ def backend_for(target: str, threads: int | None, opt_level: int, precision: str
     return CpuBackend(cpu_target(target, thread_count(threads)), int(opt_level), precision, host_name())
 
 
+def target_of(text: str, cores: int) -> CpuTarget | CudaTarget:
+    return CudaTarget.parse(text) if text.split()[:1] in (["cuda"], ["nvptx"]) else cpu_target(text, cores)
+
+
 def cpu_target(text: str, cores: int) -> CpuTarget:
     kind = next(iter(text.split()), "")
     if kind in ("cpu", "llvm", "c"):
         return CpuTarget.parse(text, cores)
     hint = (
-        did_you_mean(kind, ["cpu", "llvm", "reference"])
-        or "the targets are 'cpu', 'reference' and 'llvm ...'"
+        did_you_mean(kind, ["cpu", "cuda", "llvm", "reference"])
+        or "the targets are 'cpu', 'cuda', 'reference' and 'llvm ...'"
     )
     raise UnsupportedError(f"there is no target {text!r}", hint=hint)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from baton import scalar, tensor
@@ -118,12 +118,18 @@ class Group:
 
     def element(self, n: Node, given: Collection[Tensor] = ()) -> Compute:
         """The value of `n` at a point, as one expression of the inputs and of the `given` tensors."""
-        inlined: dict[Tensor, Compute] = {}
-        for x in post_order([self.tensors[n]], lambda x: () if x in given else sources(x)):
-            if x not in given and isinstance(x.definition, Compute):
-                inlined[x] = replace(x.definition, body=inline(x.definition.body, inlined))
+        order = post_order([self.tensors[n]], lambda x: () if x in given else sources(x))
+        whole = inlined({x: x.definition for x in order if x not in given and isinstance(x.definition, Compute)})
         axes = tuple([scalar.Var("i") for _ in n.shape])
-        return inlined.get(self.tensors[n]) or Compute(axes, self.tensors[n][axes], None)
+        return whole.get(self.tensors[n]) or Compute(axes, self.tensors[n][axes], None)
+
+
+def inlined(stages: Mapping[Tensor, Compute]) -> dict[Tensor, Compute]:
+    """Each of `stages`, which are listed sources first, in terms of none of the others."""
+    whole: dict[Tensor, Compute] = {}
+    for x, definition in stages.items():
+        whole[x] = replace(definition, body=inline(definition.body, whole))
+    return whole
 
 
 def _outside_reductions(e: Expr) -> Sequence[Expr]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from baton import scalar
@@ -50,13 +50,18 @@ def _verify_either(guarded: Kernel, written: Kernel) -> None:
 
 
 def flatten_buffers(kernel: Kernel) -> Kernel:
-    flat = {old: Buffer(old.name, [scalar.volume(old.shape)], old.dtype) for old in kernel.buffers}
-    for old in ir.allocated(kernel.body):
-        extents = [scalar.simplify(scalar.maximum(extent, 0)) for extent in old.shape]
-        flat[old] = Buffer(old.name, [scalar.volume(extents)], old.dtype)
-    body = ir.replace_buffers(kernel.body, flat, _position)
-    params = [flat[buffer] for buffer in kernel.buffers]
-    return replace(kernel, params=(*params, *kernel.scalars), body=body)
+    new = {old: Buffer(old.name, [scalar.volume(old.shape)], old.dtype) for old in kernel.buffers}
+    body = flattened(kernel.body, new | {old: flat(old) for old in ir.allocated(kernel.body)})
+    return replace(kernel, params=(*(new[buffer] for buffer in kernel.buffers), *kernel.scalars), body=body)
+
+
+def flat(buffer: Buffer) -> Buffer:
+    extents = [scalar.simplify(scalar.maximum(extent, 0)) for extent in buffer.shape]
+    return Buffer(buffer.name, [scalar.volume(extents)], buffer.dtype)
+
+
+def flattened(body: Stmt, new: Mapping[Buffer, Buffer]) -> Stmt:
+    return ir.replace_buffers(body, new, _position)
 
 
 def _position(buffer: Buffer, indices: Sequence[Expr]) -> list[Expr]:

@@ -74,6 +74,12 @@ class VerifyError(BatonError):
     __module__ = "baton"
 
 
+class DeviceError(BatonError):
+    """A GPU or its driver is missing, does not suit the model, or is out of memory."""
+
+    __module__ = "baton"
+
+
 class InternalError(BatonError):
     """One of Baton's own invariants broke."""
 

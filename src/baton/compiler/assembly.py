@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,13 +14,14 @@ from baton.backends.cpu.codegen.prepare import prepare
 from baton.backends.cpu.codegen.statements import write_kernel
 from baton.backends.cpu.kernels import kernel_of
 from baton.backends.groups import Group, Member, members_of, structure_of
-from baton.backends.written import Fault
+from baton.backends.written import Fault, Grid, Written
 from baton.base.dtype import Array, dtype_of
 from baton.base.errors import blaming
 from baton.base.node import post_order
-from baton.base.span import Span
+from baton.base.span import Span, located
 from baton.compiler import cache
 from baton.compiler.broadcast_extents import name_broadcast_extents
+from baton.compiler.emitters import emitter_for
 from baton.compiler.interface import signature_of
 from baton.compiler.memory import Slot, plan_memory
 from baton.compiler.options import Options, SegmentPlan
@@ -34,6 +35,7 @@ from baton.runtime.memory import aligned_bytes
 from baton.runtime.program import (
     CallLayout,
     Check,
+    Launch,
     Program,
     Routine,
     Segment,
@@ -43,24 +45,24 @@ from baton.runtime.program import (
 )
 
 _Value = tuple[Node, int]
-"""A parameter, a constant, or one of a step's results."""
+"""A parameter, a constant, or one of a step's results. A step's scratch counts down from -1."""
 
 
 @dataclass(frozen=True)
 class _Written:
-    """A kernel that is in the object file."""
+    """A kernel whose code has been written."""
 
     name: str
-    symbol: str
+    code: Written
     scalars: Sequence[scalar.Expr]
-    faults: Sequence[Fault]
     operations: int = 0
 
 
 class Assembler:
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._text = ModuleText(options.target)
+        self._emitter = emitter_for(options)
+        self._text = self._emitter.host
         self._kernels: dict[Hashable, _Written] = {}
         self._constants: dict[int, tuple[int, Array]] = {}
         self._segments: list[Segment] = []
@@ -72,6 +74,9 @@ class Assembler:
         sizes = {
             (step, i): t.bytes for step in steps if step.type for i, t in enumerate(tensors_in(step.type))
         }
+        kernels = [self._kernel_for(_group_of(step), done, len(steps)) for done, step in enumerate(steps, 1)]
+        for step, kernel in zip(steps, kernels, strict=True):
+            sizes |= {(step, -i): size for i, size in enumerate(kernel.code.scratch, 1)}
         writes: dict[Node, list[_Value]] = {step: [] for step in steps}
         for value in sizes:
             writes[value[0]].append(value)
@@ -87,10 +92,10 @@ class Assembler:
             x: size for x, size in sizes.items() if x not in word_of
         }
         slots = plan_memory([(reads[step], writes[step]) for step in steps], temporaries)
-        kernels = [self._kernel_for(_group_of(step), done, len(steps)) for done, step in enumerate(steps, 1)]
         private: list[Slot | scalar.Expr] = [
             *slots.values(),
             *(symbol for k in kernels for symbol in k.scalars),
+            *(grid.blocks for k in kernels for grid in k.code.grids),
         ]
         private_words = {thing: word for word, thing in enumerate(dict.fromkeys(private), layout.private)}
         word_of.update(
@@ -98,14 +103,18 @@ class Assembler:
         )
 
         prologue, entry = (
-            self._write(prologue_of(written, fused, layout, private_words)),
+            _write(prologue_of(written, fused, layout, private_words), self._emitter.write_prologue),
             f"baton_segment_{len(self._segments)}",
         )
         calls = [
-            (kernel.symbol, [word_of[x] for x in (*reads[step], *writes[step], *kernel.scalars)])
+            (kernel.code.symbol, [word_of[x] for x in (*reads[step], *writes[step], *kernel.scalars)])
             for step, kernel in zip(steps, kernels, strict=True)
         ]
-        write_entry(self._text, entry, prologue.symbol, calls)
+        launches = [
+            tuple([_launch(grid, words, word_of[grid.blocks]) for grid in kernel.code.grids])
+            for kernel, (_, words) in zip(kernels, calls, strict=True)
+        ]
+        write_entry(self._text, entry, prologue.code.symbol, calls if self._emitter.runs_on_host else [])
         self._segments.append(
             Segment(
                 entry=entry,
@@ -113,13 +122,13 @@ class Assembler:
                 outputs=outputs,
                 constants=tuple([self.add_constant(x.value) for x in constants]),
                 words=layout.private + len(private_words),
-                checks=tuple([_check(fault, fault.origin) for fault in prologue.faults]),
-                steps=tuple(map(_step, kernels, steps)),
+                checks=tuple([_check(fault, fault.origin) for fault in prologue.code.faults]),
+                steps=tuple(map(_step, kernels, steps, launches)),
             )
         )
         self._options.observer.after_segment(
             SegmentPlan(
-                fused, steps, [k.symbol for k in kernels], reads, writes, results, slots, self._options
+                fused, steps, [k.code.symbol for k in kernels], reads, writes, results, slots, self._options
             )
         )
         return len(self._segments) - 1
@@ -139,25 +148,31 @@ class Assembler:
             tuple(stored),
             cache.machine_code(self._text),
             weights,
+            self._emitter.device_code(),
         )
 
-    def _kernel_for(self, group: Function, done: int, total: int) -> _Written:
-        key = structure_of(group)
+    def _kernel_for(self, function: Function, done: int, total: int) -> _Written:
+        key = structure_of(function)
         if key not in self._kernels:
-            with blaming(f"scheduling {', '.join(call.op.name for call in members_of(group))}", group):
-                traced = Group(group)
-                kernel = kernel_of(traced, self._options.target)
-            self._kernels[key] = replace(self._write(kernel), operations=traced.operations)
+            names = ", ".join(call.op.name for call in members_of(function))
+            with blaming(f"scheduling {names}", function), located(Member(-1)):
+                kernel = self._emitter.kernel_of(group := Group(function))
+            self._kernels[key] = replace(_write(kernel, self._emitter.write), operations=group.operations)
             self._options.observer.after_kernel(kernel, done, total)
         return self._kernels[key]
 
-    def _write(self, kernel: Kernel) -> _Written:
-        with blaming(f"generating code for {kernel.name}", kernel):
-            kernel, values = name_broadcast_extents(kernel)
-            symbol, faults = write_kernel(
-                self._text, prepare(kernel, self._options.target, self._options.verify)
-            )
-        return _Written(kernel.name, symbol, [values.get(x, x) for x in kernel.scalars], faults)
+
+def _write(kernel: Kernel, write: Callable[[Kernel], Written]) -> _Written:
+    with blaming(f"generating code for {kernel.name}", kernel):
+        kernel, values = name_broadcast_extents(kernel)
+        code = write(kernel)
+    scratch = [scalar.substitute_extent(size, values) for size in code.scratch]
+    grids = [replace(grid, blocks=scalar.substitute(grid.blocks, values)) for grid in code.grids]
+    return _Written(kernel.name, replace(code, scratch=scratch, grids=grids), [values.get(x, x) for x in kernel.scalars])
+
+
+def _launch(grid: Grid, words: Sequence[int], blocks: int) -> Launch:
+    return Launch(grid.function, grid.threads, grid.shared_bytes, blocks, tuple([words[i] for i in grid.operands]))
 
 
 def _in_one_block(arrays: list[Array]) -> tuple[list[StoredConstant], Array]:
@@ -187,13 +202,14 @@ def _value_of(n: Node) -> _Value:
     return (n.tuple, n.index) if isinstance(n, GetItem) else (n, 0)
 
 
-def _step(kernel: _Written, step: Apply) -> Step:
-    members = members_of(_group_of(step)) if kernel.faults else []
-    spans = [members[f.origin.position if isinstance(f.origin, Member) else -1].span for f in kernel.faults]
+def _step(kernel: _Written, step: Apply, launches: tuple[Launch, ...]) -> Step:
+    faults = kernel.code.faults
+    members = members_of(_group_of(step)) if faults else []
+    spans = [members[f.origin.position if isinstance(f.origin, Member) else -1].span for f in faults]
     sizes = [t.bytes for x in (step, *step.args) if x.type for t in tensors_in(x.type)]
     moved = sum(size for size in sizes if isinstance(size, int))
     return Step(
-        kernel.name, tuple(map(_check, kernel.faults, spans)), str(step.type), kernel.operations, moved
+        kernel.name, tuple(map(_check, faults, spans)), str(step.type), kernel.operations, moved, launches
     )
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from baton.backends.cpu.plans import Plan
 from baton.backends.cpu.target import CpuTarget
 from baton.compiler.memory import Slot
 from baton.graph import Apply, Function, Node
+from baton.backends.cuda.target import CudaTarget
+from baton.graph import Function
 from baton.loops import Kernel
 
 
@@ -49,14 +51,14 @@ class Observer:
 
 @dataclass(frozen=True)
 class Options:
-    target: CpuTarget
+    target: CpuTarget | CudaTarget
     level: int = 3
     disabled: Collection[str] = ()
     """Names of optional passes to leave out."""
     required: Collection[str] = ()
     """Names of passes to run whatever the level."""
     precision: str | None = None
-    plans: Mapping[str, Plan] = field(default_factory=dict)
+    plans: Mapping[str, Any] = field(default_factory=dict)
     """From tuning, for the contractions that have been measured."""
     observer: Observer = field(default_factory=Observer)
     verify: bool = field(default_factory=lambda: os.environ.get("BATON_VERIFY", "0") != "0")

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from baton.backends.cpu.joining import join_depthwise
-from baton.backends.cpu.packing import pack_contractions
 from baton.base.collector import deferring_full_collections
 from baton.base.errors import VerifyError, blaming, internal_error
 from baton.compiler.assembly import Assembler
+from baton.compiler.emitters import Pass, emitter_for
 from baton.compiler.interface import signature_of
 from baton.compiler.lowering import lower
 from baton.compiler.options import Options
@@ -29,7 +28,6 @@ from baton.passes.simplify import simplify
 from baton.passes.zero_divisors import warn_of_zero_divisors
 from baton.runtime.program import Program
 
-Pass = Callable[[Function], Function]
 
 
 @deferring_full_collections()
@@ -51,7 +49,7 @@ def compile_module(module: Module, options: Options, entries: Sequence[str] = ("
 
 def optimize(function: Function, options: Options) -> Function:
     """A straight-line function as fused groups. Dead code is what no result reaches, so it needs no pass."""
-    target, exact = options.target, options.level < 3
+    emitter = emitter_for(options)
     schedule: list[tuple[int, Pass]] = [
         (0, expand_composites),
         (0, warn_of_zero_divisors),
@@ -62,16 +60,7 @@ def optimize(function: Function, options: Options) -> Function:
         (2, fold_scales),
         (1, hoist_reshapes),
         (3, merge_projections),
-        (
-            1,
-            partial(
-                pack_contractions,
-                target=target,
-                exact=exact,
-                precision=options.precision,
-                plans=options.plans,
-            ),
-        ),
+        (1, emitter.pack),
         (3, propagate_layout),
         # Packing and layouts leave rearrangements of constants, and repeated conversions.
         (1, simplify),
@@ -79,7 +68,7 @@ def optimize(function: Function, options: Options) -> Function:
         (2, fold_constants),
         (0, own_results),
         (0, partial(fuse, together=options.level > 0 and "fuse" not in options.disabled)),
-        (3, partial(join_depthwise, target=target)),
+        *((3, step) for step in emitter.after_fusion),
     ]
     for level, step in schedule:
         name = getattr(step, "func", step).__name__

@@ -38,6 +38,7 @@ _SAMPLES = [
     sample(edges(int8)[None, None], size=(2,), padding=((1, 0),)),
     sample(np.stack(edge_pairs(float32))[None, None], size=(2,)),
     sample(f32[1, 1, 2], size=(2,), padding=((3, 0),)),  # Some windows hold only padding.
+    sample(f32[1, 2, 3, 4], size=(9, 2), strides=(2, 1), padding=((7, 8), (0, 1))),
     sample(f32[0, 2, 4], size=(2,)),
     rejected(f32[1, 2, 4], size=(2, 2), match="rank 4 or more"),
     rejected(f32[1, 2, 4], size=(5,), match="window spans"),
@@ -49,15 +50,25 @@ def _pool(x: Tensor, window: Window, fold: Callable[..., Expr], fill: float, wid
     end = 2 + len(window.size)
     image = dims(x, min_rank=end)[2:end]
 
-    def element(*point: Expr) -> Expr:
-        def read(*tap: Expr) -> Expr:
-            source = window.source(point[2:end], tap)
-            value = x[*point[:2], *source, *point[end:]]
-            return scalar.select(scalar.in_range(source, image), value, scalar.const(fill, x.dtype)).cast(
-                wide
-            )
+    # Some models pool a whole image with a window many times its size, which is nearly all padding.
+    is_wider = [
+        isinstance(n, int) and isinstance(size, int) and size > 2 * n and step == 1
+        for n, size, step in zip(image, window.size, window.dilation, strict=True)
+    ]
 
-        return fold(window.size, read).cast(x.dtype)
+    def element(*point: Expr) -> Expr:
+        corner = window.source(point[2:end], [0] * len(image))
+
+        def read(*steps: Expr) -> Expr:
+            tap = [i - first if wider else i for i, first, wider in zip(steps, corner, is_wider, strict=True)]
+            source = window.source(point[2:end], tap)
+            is_under = scalar.in_range(tap, window.size) if any(is_wider) else True
+            value = x[*point[:2], *source, *point[end:]]
+            inside = scalar.all_of([is_under, scalar.in_range(source, image)])
+            return scalar.select(inside, value, scalar.const(fill, x.dtype)).cast(wide)
+
+        extents = [n if wider else size for n, size, wider in zip(image, window.size, is_wider, strict=True)]
+        return fold(extents, read).cast(x.dtype)
 
     return compute((*x.shape[:2], *window.output_shape(image), *x.shape[end:]), element)
 

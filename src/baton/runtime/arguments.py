@@ -39,7 +39,7 @@ def in_order(names: Sequence[str], by_position: Sequence[Any], by_name: Mapping[
     return [given[name] for name in names]
 
 
-def checked_arrays(specs: Sequence[TensorSpec], values: Sequence[Any]) -> list[Array]:
+def checked_arrays(specs: Sequence[TensorSpec], values: Sequence[Any], as_they_are: type | None = None) -> list[Array]:
     """Contiguous arrays of the right dtypes and shapes. Only those that are not so already are copied."""
     arrays: list[Any] = []
     bound: dict[str, tuple[int, str]] = {}
@@ -50,7 +50,7 @@ def checked_arrays(specs: Sequence[TensorSpec], values: Sequence[Any]) -> list[A
         if spec.is_sequence:
             arrays.append(_as_sequence(spec, value))
             continue
-        array = as_array(spec, value)
+        array = _of_dtype(spec, value) if type(value) is as_they_are else as_array(spec, value)
         if array.shape != spec.shape:
             _check_shape(spec, array.shape, bound)
         arrays.append(array)
@@ -74,11 +74,15 @@ def _as_sequence(spec: TensorSpec, value: Any) -> TensorList:
     return TensorList(arrays)
 
 
-def as_array(spec: TensorSpec, value: Any) -> Array:
-    array = value if type(value) is np.ndarray else _converted(spec, value)
+def _of_dtype(spec: TensorSpec, array: Array) -> Array:
     if array.dtype != spec.dtype and array.dtype.name != spec.dtype.name:
         problem = f"the input {spec.name!r} must be {spec.dtype}, but is {array.dtype}"
         raise InputError(problem, hint=f"convert it with .astype('{spec.dtype}')")
+    return array
+
+
+def as_array(spec: TensorSpec, value: Any) -> Array:
+    array = _of_dtype(spec, value if type(value) is np.ndarray else _converted(spec, value))
     flags = array.flags
     if flags.c_contiguous and flags.aligned and array.dtype.isnative:
         return array

@@ -11,6 +11,7 @@ from typing import Any
 
 from baton.base.errors import InputError, did_you_mean
 from baton.runtime import containers, jit
+from baton.runtime.cuda.segment import DeviceSegment, Loaded
 from baton.runtime.limits import DEEPEST_RECURSION
 from baton.runtime.program import Program, Routine, Signature
 from baton.runtime.segment import NativeSegment
@@ -31,9 +32,12 @@ class Machine:
         library = jit.link(program.code.object, [segment.entry for segment in program.segments])
         self.program = program
         self._constants = [constant.view(program.weights) for constant in program.constants]
-        self.segments = [
-            NativeSegment(segment, library, self._constants, threads) for segment in program.segments
-        ]
+        self.segments: list[NativeSegment]
+        if program.device:
+            loaded = Loaded(program, program.device)
+            self.segments = [DeviceSegment(segment, library, loaded) for segment in program.segments]
+        else:
+            self.segments = [NativeSegment(segment, library, self._constants, threads) for segment in program.segments]
 
     def entry(self, name: str) -> Signature:
         entries = {self.program.routines[entry.routine].name: entry for entry in self.program.entries}

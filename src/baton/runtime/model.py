@@ -8,11 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from baton.base.dtype import Array
 from baton.base.errors import BatonError, FormatError, InputError, UnsupportedError
 from baton.runtime import archive, callbacks
 from baton.runtime.arguments import checked_arrays, forms_of, in_order, leaves, nested, owned
 from baton.runtime.destinations import checked_destinations, delivered
+
+from baton.runtime.cuda.arrays import DeviceArray, is_on_device
 from baton.runtime.machine import Machine
 from baton.runtime.memory import aligned
 from baton.runtime.pool import MOST_THREADS, available_cores
@@ -96,6 +100,8 @@ class NativeModel(Model):
         return self.machine.only_segment(self.program.entries[0])
 
     def run_in_order(self, values: Sequence[Any]) -> list[Array]:
+        if self.program.device and any(map(is_on_device, values)):
+            return self._run_on_device(values)
         # For a small model, the virtual machine and the checks would each take longer than the native code.
         if not (segment := self._only_segment):
             return super().run_in_order(values)
@@ -111,6 +117,14 @@ class NativeModel(Model):
         arrays = checked_arrays(self.inputs, values)
         destinations = checked_destinations(self.outputs, out, [*values, *arrays])
         return delivered(self.outputs, segment(arrays, destinations), destinations)
+
+    def _run_on_device(self, values: Sequence[Any]) -> list[Any]:
+        """With an input on the GPU, the outputs are there too. The virtual machine works on the host."""
+        pairs = zip(self.inputs, values, strict=True)
+        arrays = [DeviceArray.shared_with(x, spec.name) if is_on_device(x) else x for spec, x in pairs]
+        if segment := self._only_segment:
+            return segment(checked_arrays(self.inputs, arrays, as_they_are=DeviceArray))
+        return [DeviceArray.of(x) if isinstance(x, np.ndarray) else x for x in super().run_in_order(arrays)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically."""

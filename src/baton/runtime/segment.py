@@ -111,7 +111,16 @@ class NativeSegment:
         return workspace, outputs
 
     def _plan(self, workspace: _Workspace, inputs: Sequence[Array]) -> None:
-        block, layout = workspace.block, self._layout
+        block = workspace.block
+        workspace.output_shapes = self._bind(block, inputs)
+        if len(workspace.arena) <= block[Word.ARENA_BYTES]:
+            workspace.arena = self.new_arena(block[Word.ARENA_BYTES] + 1)
+        block[Word.ARENA] = address(workspace.arena)
+        workspace.input_types = list(map(_type_of, inputs))
+
+    def _bind(self, block: Any, inputs: Sequence[Array]) -> list[tuple[int, ...]]:
+        """Have the code check the inputs' extents and size the arena. Gives the outputs' shapes."""
+        layout = self._layout
         for spec, x in zip(self.segment.inputs, inputs, strict=True):
             # Only a value from inside a data type gets this far without having been checked.
             if x.dtype != spec.dtype or x.ndim != len(spec.shape):
@@ -121,13 +130,7 @@ class NativeSegment:
         if status := self._entry(block):
             raise self._failure(status, block, inputs)
         extents = iter(block[layout.output_extents : layout.inputs])
-        workspace.output_shapes = [
-            tuple(itertools.islice(extents, len(t.shape))) for t in self.segment.outputs
-        ]
-        if len(workspace.arena) <= block[Word.ARENA_BYTES]:
-            workspace.arena = self.new_arena(block[Word.ARENA_BYTES] + 1)
-        block[Word.ARENA] = address(workspace.arena)
-        workspace.input_types = list(map(_type_of, inputs))
+        return [tuple(itertools.islice(extents, len(t.shape))) for t in self.segment.outputs]
 
     def _failure(self, status: int, block: Any, inputs: Sequence[Array]) -> BaseException:
         if status == Status.CALLBACK_RAISED:

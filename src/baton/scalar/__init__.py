@@ -43,6 +43,7 @@ from baton.scalar.build import (
     variables,
     volume,
     walk,
+    walk_unconditional,
 )
 from baton.scalar.evaluate import evaluate
 from baton.scalar.facts import Facts, conjuncts, in_range
@@ -94,4 +95,5 @@ __all__ = [
     "variables",
     "volume",
     "walk",
+    "walk_unconditional",
 ]

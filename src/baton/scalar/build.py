@@ -301,6 +301,11 @@ def walk(*roots: Expr) -> Iterable[Expr]:
     return post_order(roots, lambda e: e.operands)
 
 
+def walk_unconditional(*roots: Expr) -> Iterable[Expr]:
+    """The same, without what is only on one side of a choice."""
+    return post_order(roots, lambda e: e.operands[:1] if e.head is Op.SELECT else e.operands)
+
+
 def transform(
     root: Expr, change: Callable[[Expr], Expr], within: Callable[[Expr], bool] | None = None
 ) -> Expr:

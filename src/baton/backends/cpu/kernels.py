@@ -34,10 +34,9 @@ TEMPLATES: dict[tuple[Operator, ...], Template] = {
 
 def kernel_of(group: Group, target: CpuTarget) -> Kernel:
     """Its parameters are the group's, its results, and the symbols in its attributes."""
-    with located(Member(-1)):
-        template = TEMPLATES.get(tuple([call.op for call in group.anchors]))
-        body = template and template(group, target)
-        if not (template and body and takes("template", template.__name__)):
-            takes("template", generic.__name__)
-            body = generic(group, target)
+    template = TEMPLATES.get(tuple([call.op for call in group.anchors]))
+    body = template and template(group, target)
+    if not (template and body and takes("template", template.__name__)):
+        takes("template", generic.__name__)
+        body = generic(group, target)
     return Kernel(group.name, (*group.inputs, *group.outputs, *group.symbols), body, group.assumes)

@@ -1,0 +1,1 @@
+"""From a kernel of loop IR to the functions of its launches."""

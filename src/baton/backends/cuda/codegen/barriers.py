@@ -1,0 +1,85 @@
+"""Put a barrier wherever one thread of a block may touch what another has just written, or write what it read.
+
+Between its loops of threads, every thread of a block follows the control flow, and the first does the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from baton.backends.cuda.codegen.grids import is_shared_out
+from baton.loops import Stmt, ir
+from baton.scalar import Buffer, Expr
+
+
+@dataclass(frozen=True)
+class _Effects:
+    reads: frozenset[Buffer] = frozenset()
+    writes: frozenset[Buffer] = frozenset()
+
+    @staticmethod
+    def of(stmt: Stmt) -> _Effects:
+        return _Effects(frozenset(ir.read(stmt)), frozenset(ir.written(stmt)))
+
+    @staticmethod
+    def of_reading(exprs: Iterable[Expr]) -> _Effects:
+        return _Effects(frozenset([x for e in exprs for x in e.uses if isinstance(x, Buffer)]))
+
+    def __or__(self, other: _Effects) -> _Effects:
+        return _Effects(self.reads | other.reads, self.writes | other.writes)
+
+
+def is_collective(stmt: Stmt) -> bool:
+    """Whether every thread of the block runs it."""
+    return any(is_shared_out(inner) or isinstance(inner, ir.Barrier) for inner in ir.walk(stmt))
+
+
+def with_barriers(body: Stmt, overlap: Callable[[Buffer, Buffer], bool]) -> Stmt:
+    """`overlap` says whether different threads may reach the same memory through two buffers."""
+
+    def collide(a: _Effects, b: _Effects) -> bool:
+        sides = [(a.writes, b.reads | b.writes), (b.writes, a.reads)]
+        return any(overlap(x, y) for written, touched in sides for x in written for y in touched)
+
+    def after(recent: _Effects, own: _Effects) -> tuple[list[Stmt], _Effects]:
+        return ([ir.Barrier()], own) if collide(recent, own) else ([], recent | own)
+
+    def visit(stmt: Stmt, recent: _Effects) -> tuple[Stmt, _Effects]:
+        """`recent` is what may have happened since the last barrier."""
+        if isinstance(stmt, ir.Barrier):
+            return stmt, recent if stmt.pending else _Effects()
+        if is_shared_out(stmt) or not is_collective(stmt) or _has_own_barrier(stmt):
+            before, recent = after(recent, _Effects.of(stmt))
+            return ir.sequence([*before, stmt]), recent
+        if isinstance(stmt, ir.Block):
+            parts = []
+            for child in _with_lone_runs_joined(stmt):
+                part, recent = visit(child, recent)
+                parts.append(part)
+            return ir.sequence(parts), recent
+        test = _Effects.of_reading(stmt.exprs)
+        before, recent = after(recent, test)
+        if isinstance(stmt, ir.For | ir.While):
+            body, at_end = visit(stmt.body, recent)
+            if collide(at_end, _Effects.of(stmt)):
+                body, at_end = ir.sequence([body, ir.Barrier()]), _Effects()
+            return ir.sequence([*before, replace(stmt, body=body)]), recent | at_end | test
+        children, ends = zip(*[visit(child, recent) for child in stmt.children], strict=True)
+        return ir.sequence([*before, stmt.rebuilt(stmt.exprs, children)]), ends[0] | ends[-1]
+
+    return visit(body, _Effects())[0] if is_collective(body) else body
+
+
+def _has_own_barrier(stmt: Stmt) -> bool:
+    return isinstance(stmt, ir.For) and any(isinstance(child, ir.Barrier) for child in stmt.body.children)
+
+
+def _with_lone_runs_joined(block: ir.Block) -> list[Stmt]:
+    """One thread's statements need no barriers between them."""
+    runs: list[Stmt] = []
+    for child in block.statements:
+        if runs and not is_collective(child) and not is_collective(runs[-1]):
+            child = ir.sequence([runs.pop(), child])
+        runs.append(child)
+    return runs

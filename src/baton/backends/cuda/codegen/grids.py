@@ -1,0 +1,102 @@
+"""Cut a kernel into launches. One ends before the next begins, which is the only barrier a whole grid has."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from baton import scalar
+from baton.backends.lowering import collapsed
+from baton.loops import Kernel, LoopKind, Stmt, ir
+from baton.loops.verify import MOST_THREADS
+from baton.scalar import Buffer, Checked, Const, Expr, Facts, Var
+
+_USUAL_THREADS = 256
+
+
+@dataclass(frozen=True)
+class Block:
+    """What each block of one launch does. Every concurrent loop left in `body` is one of threads."""
+
+    number: Var
+    count: Expr
+    """How many there are. It depends only on the kernel's scalars, so the host can work it out."""
+    threads: int
+    body: Stmt
+    facts: Facts
+
+
+def split_into_grids(kernel: Kernel) -> tuple[list[Block], list[Buffer]]:
+    """Also gives the temporaries that outlive a launch."""
+    temporaries: list[Buffer] = []
+
+    def split(stmt: Stmt, condition: Expr) -> Iterator[Block]:
+        facts = kernel.facts.assuming(condition)
+        if not _has_grid(stmt):
+            if stmt is not ir.NOTHING:
+                yield _block(Var("block"), scalar.select(condition, 1, 0), stmt, facts)
+            return
+        match stmt:
+            case ir.For():
+                yield _grid(collapsed(stmt, facts), condition, facts)
+            case ir.Block(statements):
+                for has_grid, run in itertools.groupby(statements, _has_grid):
+                    for part in run if has_grid else [ir.sequence(run)]:
+                        yield from split(part, condition)
+            case ir.If(test, then, otherwise):
+                yield from split(then, condition & test)
+                yield from split(otherwise, condition & ~test)
+            case ir.Let(var, value, body):
+                yield from split(ir.substitute(body, {var: value}), condition)
+            case ir.Allocate(buffers, body):
+                temporaries.extend(buffers)
+                yield from split(body, condition)
+
+    return list(split(kernel.body, scalar.TRUE)), temporaries
+
+
+def _has_grid(stmt: Stmt) -> bool:
+    """Whether the host can see its way down to a parallel loop. If not, one block does everything."""
+    if any(e.reads_memory or any(isinstance(x, Checked) for x in scalar.walk(e)) for e in stmt.exprs):
+        return False
+    if isinstance(stmt, ir.For):
+        return stmt.kind is LoopKind.PARALLEL and _is_for_host(stmt)
+    return not isinstance(stmt, ir.While | ir.Intrinsic) and any(map(_has_grid, stmt.children))
+
+
+def _is_for_host(loop: ir.For) -> bool:
+    return not collapsed(loop, Facts()).extent.reads_memory
+
+
+def _grid(loop: ir.For, condition: Expr, facts: Facts) -> Block:
+    tasks = scalar.simplify(scalar.maximum(loop.extent, 0), facts)
+    if any(is_shared_out(stmt) for stmt in ir.walk(loop.body)):
+        return _block(loop.var, scalar.select(condition, tasks, 0), loop.body, facts)
+    # Each task is a thread. Smaller blocks spread a few tasks over more processors.
+    threads = 64 if isinstance(tasks, Const) and tasks.value < 64 * _USUAL_THREADS else _USUAL_THREADS
+    number, thread, blocks = Var("block"), Var("thread"), scalar.ceildiv(tasks, threads)
+    body: Stmt = loop.body if tasks % threads is scalar.as_expr(0) else ir.If(loop.var < tasks, loop.body)
+    body = ir.For(thread, scalar.as_expr(threads), ir.Let(loop.var, number * threads + thread, body), LoopKind.THREADS)
+    return _block(number, scalar.select(condition, blocks, 0), body, facts)
+
+
+def _block(number: Var, count: Expr, body: Stmt, facts: Facts) -> Block:
+    # CUDA allows no more blocks than this, which lets the number be a 32-bit index.
+    facts = facts.assuming(number < min(facts.bounds(count)[1], 2**31 - 1))
+    body = _with_threads(body, facts, is_inside=False)
+    extents = [stmt.extent for stmt in ir.walk(body) if isinstance(stmt, ir.For) and is_shared_out(stmt)]
+    threads = [int(n) if isinstance(n, Const) and n.value <= MOST_THREADS else _USUAL_THREADS for n in extents]
+    return Block(number, count, max([1, *threads]), body, facts)
+
+
+def is_shared_out(stmt: Stmt) -> bool:
+    return isinstance(stmt, ir.For) and stmt.kind in (LoopKind.PARALLEL, LoopKind.THREADS)
+
+
+def _with_threads(stmt: Stmt, facts: Facts, is_inside: bool) -> Stmt:
+    """The outermost concurrent loops take the block's threads, which leaves none for those inside them."""
+    if isinstance(stmt, ir.For) and is_shared_out(stmt):
+        stmt = replace(stmt, kind=LoopKind.SERIAL) if is_inside else replace(collapsed(stmt, facts), kind=LoopKind.THREADS)
+        is_inside = True
+    return stmt.rebuilt(stmt.exprs, tuple([_with_threads(child, facts, is_inside) for child in stmt.children]))

@@ -1,0 +1,229 @@
+"""The body of one launch as a function of CUDA C. Buffers are flat, and barriers are in place."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from baton import scalar
+from baton.backends.cuda.codegen.barriers import is_collective
+from baton.backends.cuda.codegen.expressions import ExpressionWriter, type_name
+from baton.backends.cuda.codegen.grids import Block
+from baton.backends.cuda.codegen.storage import MOST_PRIVATE_BYTES, bytes_of
+from baton.backends.written import Fault
+from baton.base.dtype import index
+from baton.base.errors import UnsupportedError
+from baton.loops import LoopKind, Stmt, ir
+from baton.scalar import Buffer, Const, Expr, Facts, Load, Op, Prim, Var, normal
+
+INTRINSICS = ("load_fragment", "multiply_f16", "multiply_bf16", "multiply_tf32")
+"""Functions of baton.cuh, which take the address of each operand."""
+
+_ASYNCHRONOUS_BYTES = 16
+
+
+def function_text(
+    name: str,
+    params: Sequence[Buffer | Var],
+    block: Block,
+    shared: Mapping[Buffer, int],
+    registers: Collection[Buffer],
+    faults: list[Fault],
+) -> str:
+    writer, written = _Writer(block, params, shared, registers, faults), ir.written(block.body)
+    declared = [
+        f"{'const ' * (x not in written)}{type_name(x.dtype)}* __restrict__ {writer.name(x)}"
+        if isinstance(x, Buffer)
+        else f"{type_name(x.dtype)} {writer.name(x)}"
+        for x in params
+    ]
+    writer.line(f"const i32 {writer.name(block.number)} = blockIdx.x;")
+    writer.stop_after_a_fault()
+    writer.write(block.body)
+    header = f"KERNEL({block.threads}) {name}({', '.join([*declared, 'Fault* fault', 'i64 step'])}) {{"
+    return "\n".join([header, *writer.lines, "}"])
+
+
+class _Writer(ExpressionWriter):
+    def __init__(
+        self,
+        block: Block,
+        params: Collection[Buffer | Var],
+        shared: Mapping[Buffer, int],
+        registers: Collection[Buffer],
+        faults: list[Fault],
+    ) -> None:
+        super().__init__(faults, block.facts)
+        self._threads, self._params, self._shared, self._registers = block.threads, params, shared, registers
+        self._is_alone = block.threads == 1
+        """Whether one thread runs the code being written, rather than the whole block in step."""
+        self._written = ir.written(block.body)
+        self._read_by_loop: Collection[Buffer] = shared
+        self._follows_data = any(map(_is_bounded_by_data, ir.walk(block.body)))
+
+    def stop_after_a_fault(self) -> None:
+        """A thread that failed has left its results unwritten, and a loop that they bound might never end."""
+        if self._follows_data:
+            self.line("if (has_failed(fault)) return;")
+
+    def write(self, stmt: Stmt) -> None:
+        if stmt is ir.NOTHING:
+            return
+        if not self._is_alone and not is_collective(stmt):
+            with self.braces("if (threadIdx.x == 0)"), self._alone():
+                self.write(stmt)
+            return
+        match stmt:
+            case ir.Store(target, value):
+                position, result = self.values(target.indices[0], value)
+                self.line(f"{self.name(target.buffer)}[{position}] = {result};")
+            case ir.Assert(condition, complaint):
+                self.fail_if(f"!{self.value(condition)}", Fault(complaint, stmt.span, is_index=False))
+            case ir.Barrier(pending):
+                self.line(f"barrier<{pending}>();")
+                self.stop_after_a_fault()
+            case ir.Intrinsic(name, operands):
+                places = zip(operands, self.values(*(x.indices[0] for x in operands)), strict=True)
+                self.line(f"{name}({', '.join(f'{self.name(x.buffer)} + {at}' for x, at in places)});")
+            case ir.Call(name):
+                raise UnsupportedError(f"a kernel on a GPU cannot call out to {name}", span=stmt.span)
+            case ir.Block(statements):
+                for child in statements:
+                    if isinstance(child, ir.Let | ir.Allocate) and child is not statements[-1]:
+                        with self.braces():
+                            self.write(child)
+                    else:
+                        self.write(child)
+            case ir.Let(var, value):
+                type = self.index_type(value) if var.dtype is index else type_name(var.dtype)
+                self.line(f"const {type} {self.name(var)} = {self.value(value)};")
+                self._child(stmt, 0)
+            case ir.If(condition, _, otherwise):
+                with self.braces(f"if ({self.value(condition)})"):
+                    self._child(stmt, 0)
+                if otherwise is not ir.NOTHING:
+                    with self.braces("else"):
+                        self._child(stmt, 1)
+            case ir.While(condition):
+                with self.braces("while (true)"):
+                    self.stop_after_a_fault()
+                    self.line(f"if (!{self.value(condition)}) break;")
+                    self._child(stmt, 0)
+            case ir.Allocate(buffers, body):
+                on_heap = [buffer for buffer in buffers if self._allocate(buffer, stmt)]
+                self.write(body)
+                for buffer in on_heap:
+                    self.line(f"{'free' if self._is_alone else 'free_for_block'}({self.name(buffer)});")
+            case ir.For(kind=LoopKind.THREADS):
+                self._share_out(stmt)
+            case ir.For(kind=LoopKind.VECTORIZED):
+                self._vector(stmt)
+            case ir.For():
+                self._count(stmt)
+
+    def _child(self, stmt: Stmt, position: int) -> None:
+        with self._knowing(stmt.facts_of_child(position, self.facts)):
+            self.write(stmt.children[position])
+
+    @contextmanager
+    def _knowing(self, facts: Facts) -> Iterator[None]:
+        outer, self.facts = self.facts, facts
+        yield
+        self.facts = outer
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        outer, self._is_alone = self._is_alone, True
+        yield
+        self._is_alone = outer
+
+    def _allocate(self, buffer: Buffer, stmt: Stmt) -> bool:
+        """Returns whether it is on the heap."""
+        type, name, size = type_name(buffer.dtype), self.name(buffer), bytes_of(buffer)
+        is_private = self._is_alone or buffer in self._registers
+        if buffer in self._shared:
+            self.line(f"{type}* const {name} = ({type}*)(shared_memory + {self._shared[buffer]});")
+        elif is_private and isinstance(size, int) and size <= MOST_PRIVATE_BYTES:
+            self.line(f"{type} {name}[{max(int(buffer.shape[0]), 1)}];")
+        else:
+            function, count = "malloc" if is_private else "allocate_for_block", self.value(size + scalar.as_expr(1))
+            self.line(f"{type}* const {name} = ({type}*){function}({count});")
+            self.fail_if(f"!{name}", Fault(f"the device's heap has no room for {buffer.name}", stmt.span, False))
+            return True
+        return False
+
+    def _count(self, loop: ir.For, start: str = "0", step: int = 1) -> None:
+        var, stop, type = self.name(loop.var), self.value(loop.extent), self.index_type(loop.extent)
+        stop = stop if isinstance(loop.extent, Const) else self.named(stop)
+        if loop.kind in (LoopKind.UNROLLED, LoopKind.VECTORIZED):
+            self.line("#pragma unroll")
+        with self.braces(f"for ({type} {var} = {start}; {var} < {stop}; {var} += {step})"):
+            self._child(loop, 0)
+
+    def _share_out(self, loop: ir.For) -> None:
+        self._read_by_loop = ir.read(loop)
+        with self._alone():
+            if isinstance(loop.extent, Const) and loop.extent.value <= self._threads:
+                with self.braces("" if loop.extent.value == self._threads else f"if (threadIdx.x < {loop.extent})"):
+                    self.line(f"const i32 {self.name(loop.var)} = threadIdx.x;")
+                    self._child(loop, 0)
+            else:
+                self._count(loop, "threadIdx.x", self._threads)
+        self._read_by_loop = self._shared
+
+    def _vector(self, loop: ir.For) -> None:
+        """One thread runs the lanes in turn, but moves neighbouring elements together."""
+        store, lane = loop.body, loop.var
+        if not isinstance(store, ir.Store):
+            return self._count(loop)
+        match store.value:
+            case Prim(Op.SELECT, (test, *sides)) if lane not in test.uses:
+                return self.write(ir.If(test, *(replace(loop, body=replace(store, value=x)) for x in sides)))
+            case Load(source) as element if self._may_arrive_later(store.target, source, loop):
+                if (to := self._start(store.target, loop)) and (start := self._start(element, loop)):
+                    return self.line(f"copy_async({to}, {start});")
+        with self.braces():
+            loads = {e: self._start(e, loop) for e in _sure_loads(store.value)}
+            for e, start in loads.items():
+                if start:
+                    vector = self.named(f"*(const {_vector_type(e, loop)}*)({start})")
+                    self.given[e] = f"{vector}.lane[{self.name(lane)}]"
+            if to := self._start(store.target, loop):
+                result, type = Buffer("result", [loop.extent], store.target.dtype), _vector_type(store.target, loop)
+                self.line(f"{type} vector; {type_name(result.dtype)}* const {self.name(result)} = vector.lane;")
+                self._count(replace(loop, body=replace(store, target=result[lane])))
+                self.line(f"*({type}*)({to}) = vector;")
+            else:
+                self._count(loop)
+            self.given.clear()
+
+    def _may_arrive_later(self, target: Load, source: Buffer, loop: ir.For) -> bool:
+        """Whether a copy can be asynchronous: nothing reads its result before the next barrier."""
+        is_whole = int(loop.extent) * target.dtype.size == _ASYNCHRONOUS_BYTES
+        is_fixed = source in self._params and source not in self._written
+        return is_whole and is_fixed and target.buffer in self._shared and target.buffer not in self._read_by_loop
+
+    def _start(self, element: Load, loop: ir.For) -> str | None:
+        """The first lane's address, if the lanes are neighbours in memory that is aligned for them all."""
+        lanes, (stride, start) = int(loop.extent), normal.take_multiples(element.indices[0], loop.var)
+        is_aligned = element.buffer in self._params or element.buffer in self._shared
+        if not is_aligned or lanes.bit_count() != 1 or scalar.as_extent(stride) != 1 or loop.var in start.uses:
+            return None
+        return f"{self.name(element.buffer)} + {self.value(start)}" if scalar.as_extent(start % lanes) == 0 else None
+
+
+def _vector_type(element: Load, loop: ir.For) -> str:
+    return f"Vector<{type_name(element.dtype)}, {loop.extent}>"
+
+
+def _sure_loads(value: Expr) -> list[Load]:
+    """Those that no condition guards."""
+    return [e for e in scalar.walk_unconditional(value) if isinstance(e, Load)]
+
+
+def _is_bounded_by_data(stmt: Stmt) -> bool:
+    if isinstance(stmt, ir.For):
+        return stmt.extent.reads_memory
+    is_index = isinstance(stmt, ir.Let) and stmt.var.dtype is index and stmt.value.reads_memory
+    return is_index or isinstance(stmt, ir.While)

@@ -1,0 +1,125 @@
+"""Decide where each temporary lives: in registers, in shared memory, in the arena or on the device's heap.
+
+A buffer that a block allocates is in registers if each thread writes only the row that bears its number.
+Reading the row of another thread of the same warp is then a shuffle.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from baton import scalar
+from baton.backends.cuda.codegen.grids import Block, is_shared_out
+from baton.backends.cuda.target import WARP
+from baton.loops import LoopKind, Stmt, ir
+from baton.loops.dependence import Access, accesses
+from baton.scalar import Buffer, Const, Expr, Extent, Foreign, Load, Op, Var
+
+SHUFFLE = "shuffle"
+ALIGNMENT = 128
+
+MOST_PRIVATE_BYTES = 4096
+"""What does not fit in registers spills, and the driver reserves that much for every thread of the device."""
+
+
+def bytes_of(buffer: Buffer) -> Extent:
+    return scalar.volume([*(scalar.maximum(n, 0) for n in buffer.shape), buffer.dtype.size])
+
+
+def _fits(size: Extent, room: int) -> bool:
+    return isinstance(size, int) and size <= room
+
+
+def with_registers(block: Block) -> tuple[Block, set[Buffer]]:
+    """Also gives the buffers that the block allocates, but of which each thread now has its own."""
+    uses: dict[Buffer, list[Access]] = {buffer: [] for buffer in _allocated_by_block(block.body)}
+    for access in accesses(block.body):
+        uses.get(access.element.buffer, []).append(access)
+    rows = {
+        old: Buffer(old.name, old.shape[1:], old.dtype)
+        for old, found in uses.items()
+        if old.rank and all(_is_in_reach(access, block) for access in found)
+    }
+    rows = {old: new for old, new in rows.items() if _fits(bytes_of(new), MOST_PRIVATE_BYTES)}
+
+    def change(stmt: Stmt, thread: Var | None) -> Stmt:
+        def own_row(e: Expr) -> Expr:
+            if not (isinstance(e, Load) and e.buffer in rows):
+                return e
+            owner, element = e.indices[0], rows[e.buffer][e.indices[1:]]
+            return element if owner is thread else Foreign(SHUFFLE, (element, owner % WARP), e.dtype)
+
+        if isinstance(stmt, ir.Allocate):
+            stmt = replace(stmt, buffers=tuple([rows.get(buffer, buffer) for buffer in stmt.buffers]))
+        inner = stmt.var if isinstance(stmt, ir.For) and is_shared_out(stmt) else thread
+        exprs = [e if rows.keys().isdisjoint(e.uses) else scalar.transform(e, own_row) for e in stmt.exprs]
+        return stmt.rebuilt(tuple(exprs), tuple([change(child, inner) for child in stmt.children]))
+
+    return replace(block, body=change(block.body, None)), set(rows.values())
+
+
+def _allocated_by_block(stmt: Stmt) -> Iterator[Buffer]:
+    if not is_shared_out(stmt):
+        yield from stmt.buffers if isinstance(stmt, ir.Allocate) else ()
+        for child in stmt.children:
+            yield from _allocated_by_block(child)
+
+
+def _is_in_reach(access: Access, block: Block) -> bool:
+    loop = next((loop for loop in access.loops if loop.kind is LoopKind.THREADS), None)
+    if loop is None or not isinstance(loop.extent, Const) or loop.extent.value > block.threads:
+        return False
+    owner, *rest = access.element.indices
+    if owner is loop.var:
+        return True
+    # The whole warp must come to a shuffle together, and each thread offer the element that is asked for.
+    inside = access.path[access.path.index(loop) + 1 :]
+    is_sure = all(isinstance(stmt, ir.Block | ir.Store | ir.Accumulate) for stmt in inside) and not any(
+        e.head is Op.SELECT for e in scalar.walk(*access.stmt.exprs)
+    )
+    if access.writes or not is_sure or loop.extent.value % WARP or any(i.uses for i in rest):
+        return False
+    return block.facts.within(loop.var, loop.extent).prove((owner // WARP).eq(loop.var // WARP))
+
+
+def shared_offsets(body: Stmt, registers: Collection[Buffer], room: int) -> tuple[dict[Buffer, int], int]:
+    """For as many of the block's buffers as fit, and the bytes that they take.
+
+    Inner buffers come first, since they are the busiest. Those that are never alive together overlap.
+    """
+    offsets: dict[Buffer, int] = {}
+
+    def place(stmt: Stmt) -> int:
+        end = 0 if is_shared_out(stmt) else max(map(place, stmt.children), default=0)
+        for buffer in reversed(stmt.buffers) if isinstance(stmt, ir.Allocate) else ():
+            if buffer not in registers and _fits(size := bytes_of(buffer), room - end):
+                offsets[buffer], end = end, end + int(scalar.ceildiv(size, ALIGNMENT)) * ALIGNMENT
+        return end
+
+    return offsets, place(body)
+
+
+def with_scratch(block: Block, placed: Collection[Buffer], scalars: Collection[Var]) -> tuple[Block, list[Buffer]]:
+    """Move to the arena what is too large for anywhere else, if the host can work out its size."""
+    scratch: list[Buffer] = []
+
+    def move(stmt: Stmt, owners: list[tuple[Expr, Extent]]) -> Stmt:
+        if isinstance(stmt, ir.For) and is_shared_out(stmt):
+            owners = [*owners, (stmt.var % block.threads, block.threads)]
+        stmt = stmt.rebuilt(stmt.exprs, tuple([move(child, owners) for child in stmt.children]))
+        if not isinstance(stmt, ir.Allocate):
+            return stmt
+        numbers, counts = zip(*owners, strict=True)
+        moved = {
+            old: Buffer(old.name, [*counts, *(scalar.maximum(n, 0) for n in old.shape)], old.dtype)
+            for old in stmt.buffers
+            if old not in placed
+            and not (len(owners) > 1 and _fits(bytes_of(old), MOST_PRIVATE_BYTES))
+            and set(scalar.variables(*old.shape)) <= set(scalars)
+        }
+        scratch.extend(moved.values())
+        body = ir.replace_buffers(stmt.body, moved, lambda _, indices: (*numbers, *indices)) if moved else stmt.body
+        return replace(stmt, buffers=tuple([x for x in stmt.buffers if x not in moved])).rebuilt((), (body,))
+
+    return replace(block, body=move(block.body, [(block.number, block.count)])), scratch

@@ -1,0 +1,38 @@
+"""Choose the template for a fused group."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from baton import ops
+from baton.backends.cuda import packing
+from baton.backends.cuda.target import CudaTarget
+from baton.backends.cuda.templates.attention import attention
+from baton.backends.cuda.templates.contractions import contraction
+from baton.backends.cuda.templates.generic import generic
+from baton.backends.groups import Group, Member
+from baton.base.span import located
+from baton.base.steps import takes
+from baton.graph import Function, Operator
+from baton.loops import Kernel, Stmt
+
+Template = Callable[[Group, CudaTarget, str | None], Stmt | None]
+"""It is given the precision. It may decline, and then the generic threads take over."""
+
+_PRODUCTS = (packing.row_products, packing.channels_last_conv, ops.matmul, ops.integer_matmul, ops.conv)
+
+TEMPLATES: dict[tuple[Operator, ...], Template] = {
+    **{(op,): contraction for op in _PRODUCTS},
+    (ops.matmul, ops.matmul): attention,
+}
+"""By the group's contractions."""
+
+
+def kernel_of(group: Group, target: CudaTarget, precision: str | None) -> Kernel:
+    """Its parameters are the group's, its results, and the symbols in its attributes."""
+    template = TEMPLATES.get(tuple([call.op for call in group.anchors]))
+    body = template and template(group, target, precision)
+    if not (template and body and takes("template", template.__name__)):
+        takes("template", generic.__name__)
+        body = generic(group, target)
+    return Kernel(group.name, (*group.inputs, *group.outputs, *group.symbols), body, group.assumes)

@@ -1,0 +1,116 @@
+"""Lay out each contraction's operands so that its sum runs along their rows, in whole 16-byte copies.
+
+For a convolution that means channels last, which is the blocked layout with one block.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+
+from baton import ops, scalar
+from baton.backends.cuda.plans import Plan
+from baton.backends.cuda.target import CudaTarget
+from baton.backends.cuda.templates.generic import VECTOR_BYTES
+from baton.backends.cuda.templates.tiles import Arithmetic
+from baton.backends.plans import key_of
+from baton.base.dtype import DType
+from baton.base.span import located
+from baton.graph import Call, Constant, Function, Fusion, Node, Vocabulary, walk
+from baton.graph.expr import rebuild
+from baton.ops.elementwise import as_dtype
+from baton.ops.windows import Padding, Window
+from baton.scalar import Expr
+from baton.tensor import Tensor, compute, sum_over
+
+op = Vocabulary("cuda.").op
+
+
+@op(fusion=Fusion.CONTRACTION)
+def row_products(a: Tensor, b: Tensor, *, dtype: DType, plan: tuple[int, ...] | None) -> Tensor:
+    """`a` [..., m, k] times the transpose of `b` [n, k]."""
+    wide = dtype.accumulator
+
+    def element(*point: Expr) -> Expr:
+        *row, j = point
+        return sum_over(b.shape[1], lambda k: a[*row, k].cast(wide) * b[j, k].cast(wide)).cast(dtype)
+
+    return compute((*a.shape[:-1], b.shape[0]), element)
+
+
+@op(fusion=Fusion.CONTRACTION)
+def channels_last_conv(
+    x: Tensor,
+    w: Tensor,
+    *,
+    strides: tuple[int, ...],
+    padding: Padding,
+    dilation: tuple[int, ...],
+    groups: int,
+    dtype: DType,
+    plan: tuple[int, ...] | None,
+) -> Tensor:
+    """Of `x` [n, 1, *image, c] by `w` [f, 1, *window, c / groups]."""
+    (batch, _, *image, _), (filters, _, *size, depth) = x.shape, w.shape
+    window, wide = Window.of(size, strides, padding, dilation), dtype.accumulator
+
+    def element(n: Expr, _: Expr, *rest: Expr) -> Expr:
+        *pixel, f = rest
+        first = f // (filters // groups) * depth if groups > 1 else 0
+
+        def product(*step: Expr) -> Expr:
+            source = window.source(pixel, step[:-1])
+            value = scalar.select(scalar.in_range(source, image), x[n, 0, *source, first + step[-1]], 0)
+            return value.cast(wide) * w[f, 0, *step].cast(wide)
+
+        return sum_over((*size, depth), product).cast(dtype)
+
+    return compute((batch, 1, *window.output_shape(image), filters), element)
+
+
+def pack_contractions(
+    function: Function, target: CudaTarget, precision: str | None = None, plans: Mapping[str, Plan] | None = None
+) -> Function:
+    """`plans` replace the cost model's, by `key_of`."""
+
+    def change(old: Node, call: Node) -> Node:
+        if not (isinstance(call, Call) and isinstance(old, Call) and _is_packed(old)):
+            return call
+        plan = (plans or {}).get(key_of(old))
+        with located(call.span):
+            return packed(call, target, precision, plan)
+
+    return function.with_body(rebuild(function.body, change))
+
+
+def planned_calls(function: Function) -> list[Call]:
+    return [n for n in walk(function.body) if isinstance(n, Call) and _is_packed(n)]
+
+
+def _is_packed(call: Call) -> bool:
+    if call.op not in (ops.conv, ops.matmul) or 0 in (*call.args[0].shape, *call.args[1].shape):
+        return False
+    x, w = call.args
+    if call.op is ops.conv:
+        return w.tensor_type.is_static and isinstance(x.shape[1], int)
+    return isinstance(w, Constant) and w.rank == 2 and x.shape[-1] == w.shape[0]
+
+
+def packed(call: Call, target: CudaTarget, precision: str | None, plan: Plan | None) -> Node:
+    (x, w), groups = call.args, call.attrs.get("groups", 1)
+    # A depthwise convolution never reaches the tensor cores, so narrowing it would only lose precision.
+    is_depthwise = groups > 1 and w.shape[1] == 1
+    operand = Arithmetic.of(call.dtype, call.dtype.accumulator, None if is_depthwise else precision, target).operand
+    attrs = {"dtype": call.dtype, "plan": plan and dataclasses.astuple(plan)}
+
+    def rows(y: Node) -> Node:
+        missing = -int(y.shape[-1]) % (VECTOR_BYTES // operand.size) if groups == 1 else 0
+        y = as_dtype(y, operand)
+        return ops.pad(y, 0, padding=[*[(0, 0)] * (y.rank - 1), (0, missing)]) if missing else y
+
+    if call.op is ops.matmul:
+        return row_products(rows(x), rows(ops.transpose(w, axes=(1, 0))), **attrs)
+    window = Window.of(w.shape[2:], *(call.attrs[name] for name in ("strides", "padding", "dilation")))
+    geometry = {"strides": window.strides, "padding": window.padding, "dilation": window.dilation}
+    operands = [rows(ops.to_blocks(y, block=y.shape[1])) for y in (x, w)]
+    return ops.from_blocks(channels_last_conv(*operands, **geometry, groups=groups, **attrs))

@@ -1,0 +1,76 @@
+"""The choices that a contraction leaves open, and the cost model that makes them when tuning has not."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from baton.backends.cuda.target import CudaTarget
+from baton.base.dtype import DType
+
+PADDING_BYTES = 16
+"""After each row of a tile in shared memory, so that eight rows lie in eight different groups of banks."""
+
+_TILES = ((128, 128), (128, 64), (64, 128), (64, 64), (64, 32), (32, 64), (32, 32))
+_FEWEST_STEPS_SPLIT = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    rows: int
+    columns: int
+    """Of a block's tile of the result."""
+    depth: int
+    """The bytes of each row that one step of the pipeline copies."""
+    stages: int
+    """The steps that are in shared memory or on their way there."""
+    splits: int = 1
+    """The blocks that share one tile's sum."""
+
+    def shared_bytes(self, total: DType) -> int:
+        operands = self.stages * (self.rows + self.columns) * (self.depth + PADDING_BYTES)
+        return max(operands, self.rows * (self.columns * total.size + 2 * PADDING_BYTES))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A guess at a batch of products' size, which only speed depends on."""
+
+    items: int
+    rows: int
+    columns: int
+    depth: int
+    """In bytes."""
+    total: DType
+    is_static: bool
+
+
+def default_plan(problem: Problem, target: CudaTarget) -> Plan:
+    return min(candidates(problem, target), key=lambda plan: _cost(plan, problem, target))
+
+
+def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:
+    for (rows, columns), depth, stages in itertools.product(_TILES, (64, 128, 256), (2, 3, 4)):
+        steps = math.ceil(problem.depth / depth)
+        splits = [n for n in (2, 3, 4, 6, 8, 16) if problem.is_static and steps >= n * _FEWEST_STEPS_SPLIT // 2]
+        for count in (1, *splits):
+            plan = Plan(rows, columns, depth, stages, count)
+            fits_registers = rows * columns * problem.total.size <= 1 << 16
+            if fits_registers and plan.shared_bytes(problem.total) < target.shared_bytes - 1024:
+                yield plan
+
+
+def _cost(plan: Plan, problem: Problem, target: CudaTarget) -> float:
+    """In cycles, from round figures for an H100's tensor cores and L2 cache."""
+    blocks = problem.items * math.ceil(problem.rows / plan.rows) * math.ceil(problem.columns / plan.columns) * plan.splits
+    steps = math.ceil(problem.depth / plan.depth / plan.splits)
+    each = math.ceil(blocks / target.processors)
+    together = min(each, max(target.shared_bytes // plan.shared_bytes(problem.total), 1), (1 << 15) // (plan.rows * plan.columns))
+    multiplying, copying = plan.rows * plan.columns * plan.depth / 2048, (plan.rows + plan.columns) * plan.depth / 32
+    latency = 700
+    step = max(together * (max(multiplying, copying) + 60), latency / (plan.stages - 1))
+    ends = 2 * latency + together * plan.rows * plan.columns / 16
+    summing = 3000 + blocks * plan.rows * plan.columns / 4 / target.processors if plan.splits > 1 else 0
+    return math.ceil(each / together) * (steps * step + ends) + summing + plan.stages

@@ -1,0 +1,64 @@
+"""The GPU that code is generated for."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from baton.base.errors import DeviceError, UnsupportedError
+from baton.runtime.cuda.driver import device
+
+WARP = 32
+
+# The most shared memory that a block may have, in KiB, and the processors of a usual card.
+_ARCHITECTURES = {
+    75: (64, 40),
+    80: (163, 108),
+    86: (99, 82),
+    87: (163, 16),
+    89: (99, 128),
+    90: (227, 132),
+    100: (227, 148),
+    103: (227, 148),
+    120: (99, 170),
+    121: (99, 48),
+}
+
+
+@dataclass(frozen=True)
+class CudaTarget:
+    architecture: int
+    """90 for sm_90."""
+    shared_bytes: int
+    processors: int
+    """How many the work is shaped for. The code runs on any number."""
+
+    converts_float16 = True
+
+    @staticmethod
+    def parse(text: str) -> CudaTarget:
+        """`cuda` is this machine's GPU, and `cuda -arch=sm_90` needs none. Other flags are passed over."""
+        if named := re.search(r"-(?:arch|mcpu)[= ](\S*)", text):
+            number = re.fullmatch(r"sm_(\d+)[af]?", named[1])
+            return _known(int(number[1]) if number else 0, named[1], None)
+        if "sm_" in text:
+            raise UnsupportedError(f"cannot read the target {text!r}", hint="write it as 'cuda -arch=sm_90'")
+        try:
+            gpu = device()
+        except DeviceError as error:
+            error.notes.append("to compile here for another machine, name its GPU: 'cuda -arch=sm_90'")
+            raise
+        return _known(gpu.architecture, f"sm_{gpu.architecture}", gpu.processors)
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        """Of the shapes that Baton uses."""
+        return self.architecture >= 80
+
+
+def _known(architecture: int, name: str, processors: int | None) -> CudaTarget:
+    if architecture not in _ARCHITECTURES:
+        hint = f"the architectures are {', '.join(f'sm_{number}' for number in _ARCHITECTURES)}"
+        raise UnsupportedError(f"cannot compile for the GPU architecture {name!r}", hint=hint)
+    shared, usual = _ARCHITECTURES[architecture]
+    return CudaTarget(architecture, shared << 10, processors or usual)

@@ -1,0 +1,1 @@
+"""Loop IR for fused groups, shaped for a GPU."""

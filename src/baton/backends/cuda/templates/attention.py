@@ -1,0 +1,69 @@
+"""Attention as one kernel. A block takes some rows of one head from the queries to the result.
+
+It holds those rows' scores whole, so any work on rows will do in place of the softmax. They are in shared
+memory where the keys are known to be few enough, and otherwise in the arena.
+"""
+
+from __future__ import annotations
+
+from baton import scalar
+from baton.backends.attention import Attention
+from baton.backends.cuda.plans import Plan
+from baton.backends.cuda.target import CudaTarget
+from baton.backends.cuda.templates.generic import lanes_for
+from baton.backends.cuda.templates.teams import Team, through_rows
+from baton.backends.cuda.templates.tiles import Arithmetic, Product, tile
+from baton.backends.groups import Group
+from baton.loops import Builder, LoopKind, Stmt
+from baton.scalar import Expr, Load, Var
+
+_PLAN = Plan(rows=32, columns=64, depth=128, stages=2)
+
+_PADDING = 4
+"""After each row of scores, so that the teams of one warp read different banks."""
+
+
+def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
+    b, parts = Builder(), Attention(group)
+    dtype, height = parts.mix.dtype, _PLAN.rows
+    how, given = Arithmetic.of(dtype, dtype.accumulator, precision, target), group.tensors[parts.scores]
+    with (
+        b.when(scalar.all_of(n > 0 for n in parts.mix.shape)),
+        b.grid([*parts.heads, scalar.ceildiv(parts.rows, height)], kind=LoopKind.PARALLEL) as (*head, band),
+    ):
+        first, length = band * height, scalar.ceildiv(parts.keys, 8) * 8
+        scores = b.allocate("scores", [height, length + _PADDING], parts.scores.dtype)
+        weights = b.allocate("weights", [height, length], how.operand)
+        query, key = (parts.reader(parts.scores, side, head) for side in (0, 1))
+        value = parts.reader(parts.mix, 1, head)
+
+        job = Product(
+            shape=(parts.rows, parts.keys),
+            steps=[parts.depth],
+            readers=(lambda i, k: query(i, k[0]), lambda j, k: key(k[0], j)),
+            finish=lambda i, j, total: b.store(scores[i - first, j], total.cast(scores.dtype)),
+        )
+        with b.loop(scalar.ceildiv(parts.keys, _PLAN.columns), "tile") as number:
+            tile(b, job, how, _PLAN, (first, number * _PLAN.columns))
+
+        team, j = Team(Var("thread"), how.multiplier.threads, how.multiplier.threads // height), Var("key")
+        point = [*parts.head_of(head, parts.mix.args[0].shape), first + team.number, j]
+
+        def from_scores(e: Expr) -> Expr:
+            return scores[team.number, e.indices[-1]] if isinstance(e, Load) and e.buffer is given else e
+
+        weight = scalar.transform(group.element(parts.mix.args[0], [given]).at(point), from_scores)
+        with b.scope():
+            store = weights[team.number, j], weight.cast(how.operand), {j: parts.keys}
+            through_rows(b, team, first + team.number < parts.rows, [store])
+
+        job = Product(
+            shape=(parts.rows, parts.features),
+            steps=[parts.keys],
+            readers=(lambda i, k: weights[i - first, k[0]], lambda j, k: value(k[0], j)),
+            finish=lambda i, j, total: parts.store(b, head, i, j, total),
+            lanes=lanes_for(parts.features, dtype.size),
+        )
+        with b.loop(scalar.ceildiv(parts.features, _PLAN.columns), "tile") as number:
+            tile(b, job, how, _PLAN, (first, number * _PLAN.columns))
+    return b.finish()

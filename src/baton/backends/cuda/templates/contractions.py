@@ -1,0 +1,143 @@
+"""Any sum of products of two operands as a batch of matrix products, with its group's epilogue.
+
+The definition says which axes are rows, which columns and which the batch: those that one operand, the other,
+or both depend on. So a convolution, in whatever layout, is an implicit matrix product with no code of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from baton import scalar
+from baton.backends.cuda.plans import Plan, Problem, default_plan
+from baton.backends.cuda.target import CudaTarget
+from baton.backends.cuda.templates.generic import each_element, lanes_for
+from baton.backends.cuda.templates.tiles import Arithmetic, Product, Reader, tile
+from baton.backends.epilogues import Epilogue
+from baton.backends.groups import Group, reductions_in
+from baton.backends.plans import estimate
+from baton.base.dtype import DType
+from baton.graph import Call
+from baton.loops import Builder, LoopKind, Stmt
+from baton.scalar import Const, Expr, Extent, Op, Reduce, Var
+from baton.tensor import Compute
+
+_THINNEST = 4
+"""With fewer rows or columns than this, a team of threads for each result reads memory better."""
+
+_Axes = dict[Var, Extent]
+
+
+@dataclass(frozen=True)
+class Matrices:
+    items: _Axes
+    sides: tuple[_Axes, _Axes]
+    """The rows and the columns. The result's last axis is the last of the columns."""
+    point: list[Expr]
+    """The result's indices in terms of all those."""
+    fold: Reduce
+    factors: tuple[Expr, Expr]
+
+    @staticmethod
+    def of(definition: Compute, shape: Sequence[Extent]) -> Matrices | None:
+        point: list[Expr] = [axis if n != 1 else scalar.as_expr(0) for axis, n in zip(definition.axes, shape, strict=True)]
+        axes = {axis: n for axis, n in zip(definition.axes, shape, strict=True) if n != 1}
+        for position, axis in enumerate(definition.axes):
+            if size := _group_size(definition.body, axis, shape[position]):
+                group, member = Var("group"), Var("member")
+                point[position] = group * size + member
+                axes = {y: m for x, n in axes.items() for y, m in ([(group, n // size), (member, size)] if x is axis else [(x, n)])}
+        facts = scalar.Facts().assuming(*(axis < n for axis, n in axes.items()))
+        folds = reductions_in(scalar.simplify(definition.at(point), facts))
+        if len(folds) != 1 or folds[0].reducer.name != "sum" or folds[0].values[0].head is not Op.MUL or not axes:
+            return None
+        x, y = (e.operands[0] if e.head is Op.CAST else e for e in folds[0].values[0].operands)
+        x, y = (y, x) if list(axes)[-1] in x.uses else (x, y)
+        rows, columns = ({a: n for a, n in axes.items() if a in one.uses and a not in other.uses} for one, other in ((x, y), (y, x)))
+        items = {axis: n for axis, n in axes.items() if axis not in rows and axis not in columns}
+        return Matrices(items, (rows, columns), point, folds[0], (x, y))
+
+    @property
+    def shape(self) -> tuple[Extent, Extent]:
+        return scalar.volume(self.sides[0].values()), scalar.volume(self.sides[1].values())
+
+    @property
+    def steps(self) -> _Axes:
+        steps = {axis: scalar.as_extent(n) for axis, n in zip(self.fold.axes, self.fold.extents, strict=True)}
+        return {axis: n for axis, n in steps.items() if n != 1}
+
+    @property
+    def dtype(self) -> DType:
+        return self.factors[0].dtype if self.factors[0].dtype is self.factors[1].dtype else self.fold.dtype
+
+    @property
+    def suit_tiles(self) -> bool:
+        return all(not isinstance(n, int) or n >= _THINNEST for n in (*self.shape, scalar.volume(self.steps.values())))
+
+    def problem(self, how: Arithmetic) -> Problem:
+        sizes = [scalar.volume(self.items.values()), *self.shape, scalar.volume([*self.steps.values(), how.operand.size])]
+        items, rows, columns, depth = (n if isinstance(n, int) else 4 * estimate(n) for n in sizes)
+        return Problem(items, rows, columns, depth, how.total, all(isinstance(n, int) for n in sizes))
+
+
+def _group_size(body: Expr, axis: Var, extent: Extent) -> int | None:
+    """If an operand depends on `axis` through which of several equal groups it is in."""
+    divisors = {e.operands[1] for e in scalar.walk(body) if e.head is Op.FLOORDIV and e.operands[0] is axis}
+    size = int(divisor) if len(divisors) == 1 and isinstance(divisor := divisors.pop(), Const) else None
+    return size if size and isinstance(extent, int) and extent > size and extent % size == 0 else None
+
+
+def matrices_of(group: Group, anchor: Call) -> Matrices | None:
+    found = Matrices.of(group.element(anchor), anchor.shape)
+    return found if found and found.suit_tiles else None
+
+
+def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt | None:
+    b, (anchor,) = Builder(), group.anchors
+    if len(group.outputs) > 1 or not (m := matrices_of(group, anchor)):
+        return None
+    how, epilogue = Arithmetic.of(m.dtype, m.fold.dtype, precision, target), Epilogue.of(group, anchor)
+    plan = Plan(*anchor.attrs["plan"]) if anchor.attrs.get("plan") else default_plan(m.problem(how), target)
+    *outer, last = m.sides[1].values()
+    lanes = lanes_for(last, epilogue.result.dtype.size)
+
+    def point_of(row: Expr, column: Expr) -> list[Expr]:
+        # A vector never straddles two runs of the last axis, but proofs would not see that for themselves.
+        *leading, vector = scalar.unravel(column // lanes, [*outer, last // lanes])
+        at = dict(zip(m.sides[1], [*leading, vector * lanes + column % lanes], strict=True)) | _unravelled(row, m.sides[0])
+        return [scalar.substitute(i, at) for i in m.point]
+
+    def finish(row: Expr, column: Expr, total: Expr) -> None:
+        if plan.splits == 1:
+            epilogue.store(b, point_of(row, column), total)
+        else:
+            b.store(parts[split, *point_of(row, column)], total)
+
+    job = Product(m.shape, list(m.steps.values()), (_reader(m, 0), _reader(m, 1)), finish, lanes)
+    tiles = [scalar.ceildiv(m.shape[0], plan.rows), scalar.ceildiv(m.shape[1], plan.columns)]
+    if plan.splits > 1:
+        parts = b.allocate("parts", [plan.splits, *anchor.shape], how.total)
+    with (
+        b.when(scalar.all_of(n > 0 for n in anchor.shape)),
+        b.grid(list(m.items.values()), m.items, LoopKind.PARALLEL),
+        b.grid([plan.splits, *tiles], ["split", "row", "column"], LoopKind.PARALLEL) as (split, row, column),
+    ):
+        tile(b, job, how, plan, (row * plan.rows, column * plan.columns), split)
+    if plan.splits > 1:
+        axes = [Var("i") for _ in anchor.shape]
+        total = sum((parts[n, *axes] for n in range(1, plan.splits)), parts[0, *axes])
+        each_element(b, epilogue.result[axes], epilogue.value(axes, total), dict(zip(axes, anchor.shape, strict=True)))
+    return b.finish()
+
+
+def _unravelled(position: Expr, axes: _Axes) -> dict[Var, Expr]:
+    return dict(zip(axes, scalar.unravel(position, list(axes.values())), strict=True))
+
+
+def _reader(m: Matrices, side: int) -> Reader:
+    def read(position: Expr, step: Sequence[Expr]) -> Expr:
+        at = dict.fromkeys(m.fold.axes, scalar.as_expr(0)) | dict(zip(m.steps, step, strict=True))
+        return scalar.substitute(m.factors[side], at | _unravelled(position, m.sides[side]))
+
+    return read

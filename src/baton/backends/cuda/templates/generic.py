@@ -1,0 +1,118 @@
+"""The threads of any group that no other template claims."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from baton import scalar
+from baton.backends.axes import is_contiguous, is_long, merge_last_axes, row_axes
+from baton.backends.cuda.target import WARP, CudaTarget
+from baton.backends.cuda.templates.teams import Team, through_rows
+from baton.backends.groups import Group, inlined, reductions_in
+from baton.backends.plans import estimate
+from baton.loops import Builder, LoopKind, Stmt, ir
+from baton.scalar import Expr, Extent, Load, Var
+from baton.tensor import Compute, Procedure, Tensor
+
+VECTOR_BYTES = 16
+_BLOCK = 128
+_LONGEST_LONE_ROW = 1 << 15
+"""Elements. Where rows are few and longer than this, each stage is better off with a whole grid."""
+
+
+def generic(group: Group, target: CudaTarget) -> Stmt:
+    b, stored = Builder(), group.stored()
+    computes = {x: definition for x, definition in stored.items() if isinstance(definition, Compute)}
+    if len(computes) == len(stored) > 1 and (axes := _as_rows(computes, group.outputs, target)) is not None:
+        whole = inlined(computes)
+        _by_teams(b, {x: whole[x] for x in group.outputs}, axes, target)
+        return b.finish()
+    for definition in dict.fromkeys(stored.values()):
+        if isinstance(definition, Procedure):
+            b.emit(definition.body)
+            continue
+        x = next(x for x in computes if computes[x] is definition)
+        if _wants_teams(x, definition, target):
+            _by_teams(b, {x: definition}, x.rank, target)
+        else:
+            each_element(b, x[definition.axes], definition.body, dict(zip(definition.axes, x.shape, strict=True)))
+    filled = [y for x, d in stored.items() for y in (d.outputs if isinstance(d, Procedure) else [x])]
+    return ir.Allocate(tuple(x for x in dict.fromkeys(filled) if x not in group.outputs), b.finish())
+
+
+def each_element(b: Builder, target: Load, value: Expr, loops: Mapping[Var, Extent]) -> None:
+    """A thread for each point of `loops`, or for each few neighbours."""
+    single = {axis: 0 for axis, extent in loops.items() if extent == 1}
+    axes, extents, exprs = merge_last_axes(
+        [axis for axis in loops if axis not in single],
+        [extent for extent in loops.values() if extent != 1],
+        [scalar.substitute(e, single) for e in (target, value)],
+    )
+    lanes = lanes_for(extents[-1], target.dtype.size) if axes and not reductions_in(value) else 1
+    *outer, last = extents or [1]
+    with (
+        b.when(scalar.all_of(n > 0 for n in loops.values())),
+        b.grid([*outer, last // lanes], kind=LoopKind.PARALLEL) as (*point, vector),
+        b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane,
+    ):
+        at = dict(zip(axes, [*point, b.let("position", vector * lanes + lane)], strict=False))
+        place, element = (scalar.substitute(e, at) for e in exprs)
+        assert isinstance(place, Load)
+        b.store(place, element)
+
+
+def lanes_for(extent: Extent, size: int) -> int:
+    """The most elements of `size` bytes that one instruction moves, and that divide `extent`."""
+    return next(n for n in (8, 4, 2, 1) if n * size <= VECTOR_BYTES and scalar.as_extent(extent % n) == 0)
+
+
+def _as_rows(stored: Mapping[Tensor, Compute], outputs: Sequence[Tensor], target: CudaTarget) -> int | None:
+    """How many leading axes make a row, if each stage that reduces has one long reduction for each row."""
+    axes = row_axes(stored, outputs)
+    is_lone = estimate(scalar.volume(outputs[0].shape[:axes])) < target.processors // 4
+    if is_lone and estimate(scalar.volume(outputs[0].shape[axes:])) > _LONGEST_LONE_ROW:
+        return None
+    whole = inlined(stored)
+    sure = set(scalar.walk_unconditional(*(whole[x].body for x in outputs)))
+    are_sure = all(fold in sure and is_long(fold) for x in outputs for fold in reductions_in(whole[x].body))
+    are_per_row = all(set(x.shape[axes:]) <= {1} for x, d in stored.items() if reductions_in(d.body))
+    return axes if are_sure and are_per_row else None
+
+
+def _wants_teams(x: Tensor, definition: Compute, target: CudaTarget) -> bool:
+    """A thread for each result does well only if they are many, and neighbours read neighbouring elements."""
+    folds = [fold for fold in reductions_in(definition.body) if estimate(scalar.volume(fold.extents)) >= WARP]
+    axes = [axis for axis, extent in zip(definition.axes, x.shape, strict=True) if extent != 1]
+    is_few = estimate(scalar.volume(x.shape)) < 64 * target.processors
+    return any(
+        is_long(fold) and (is_few or (is_contiguous(fold.values, fold.axes[-1]) and not is_contiguous(fold.values, axes[-1])))
+        for fold in folds
+    )
+
+
+def _by_teams(b: Builder, results: Mapping[Tensor, Compute], axes: int, target: CudaTarget) -> None:
+    shape, folds = next(iter(results)).shape[:axes], [e for d in results.values() for e in reductions_in(d.body)]
+    rows = scalar.volume(shape)
+    size = _team_size(estimate(rows), [scalar.volume(fold.extents) for fold in folds], target)
+    team = Team(Var("thread"), max(size, _BLOCK), size)
+    per_block = team.threads // size
+    with (
+        b.when(scalar.all_of(n > 0 for n in shape)),
+        b.loop(scalar.ceildiv(rows, per_block), "block", LoopKind.PARALLEL) as block,
+    ):
+        row = block * per_block + team.number
+        stores = []
+        for x, definition in results.items():
+            inner = {axis: n for axis, n in zip(definition.axes[axes:], x.shape[axes:], strict=True) if n != 1}
+            point = [*scalar.unravel(row, shape), *(axis if axis in inner else 0 for axis in definition.axes[axes:])]
+            stores.append((x[point], definition.at(point), inner))
+        through_rows(b, team, row < rows, stores)
+
+
+def _team_size(rows: int, lengths: Sequence[Extent], target: CudaTarget) -> int:
+    """A warp, unless rows are short, or so few and so long that more threads are needed to hide the waiting."""
+    length = max((n if isinstance(n, int) else 256 for n in lengths), default=1)
+    size = 8 if length <= 32 else WARP
+    while size < 1024 and (length > 32 * size or (length >= 6 * size and rows * size < 256 * target.processors)):
+        size *= 2
+    return size

@@ -1,0 +1,111 @@
+"""Work on rows by teams of threads. A team folds each of its row's reductions together, then shares the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+
+from baton import scalar
+from baton.backends.axes import is_long
+from baton.backends.cuda.target import WARP
+from baton.loops import Builder, LoopKind
+from baton.scalar import Expr, Extent, Load, Reduce, Var
+
+_MOST_UNROLLED = 32
+
+
+@dataclass(frozen=True)
+class Team:
+    thread: Var
+    threads: int
+    """In the block."""
+    size: int
+    """A power of two."""
+
+    @property
+    def number(self) -> Expr:
+        return self.thread // self.size
+
+    @property
+    def member(self) -> Expr:
+        return self.thread % self.size
+
+
+def through_rows(
+    b: Builder, team: Team, has_row: Expr, stores: Sequence[tuple[Load, Expr, Mapping[Var, Extent]]]
+) -> None:
+    """Each store is made at every point of its loops. They speak of the team's row through `team.number`."""
+    values = [value for _, value, _ in stores]
+    while (fold := _next_fold(values, {axis for _, _, loops in stores for axis in loops})) is not None:
+        parts = [Reduce(fold.reducer, fold.axes, fold.extents, fold.values, n) for n in range(len(fold.values))]
+        totals = dict[Expr, Expr](zip(parts, _fold(b, team, has_row, fold), strict=True))
+        values = [scalar.transform(value, lambda e, totals=totals: totals.get(e, e)) for value in values]  # type: ignore[misc]
+    with _each_thread(b, team), b.when(has_row):
+        for (target, _, loops), value in zip(stores, values, strict=True):
+            with _shared_out(b, team, loops) as point:
+                place = target.buffer[[scalar.substitute(i, point) for i in target.indices]]
+                b.store(place, scalar.substitute(value, point))
+
+
+def _next_fold(values: Sequence[Expr], inner: set[Var]) -> Reduce | None:
+    """The innermost that is the same all along a row."""
+    folds = [e for e in scalar.walk_unconditional(*values) if isinstance(e, Reduce)]
+    varying = inner.union(*(fold.axes for fold in folds))
+    return next((fold for fold in folds if is_long(fold) and varying.isdisjoint(fold.uses)), None)
+
+
+def _each_thread(b: Builder, team: Team) -> AbstractContextManager[Var]:
+    return b.loop(team.threads, team.thread, LoopKind.THREADS)
+
+
+@contextmanager
+def _shared_out(b: Builder, team: Team, loops: Mapping[Var, Extent]) -> Iterator[dict[Var, Expr]]:
+    """Neighbouring threads take neighbouring points, so that their accesses coalesce."""
+    count = scalar.volume(loops.values())
+    turns = scalar.ceildiv(count, team.size)
+    is_short = isinstance(turns, int) and turns <= _MOST_UNROLLED
+    with (
+        b.when(scalar.all_of(n > 0 for n in loops.values())),
+        b.loop(turns, "turn", LoopKind.UNROLLED if is_short else LoopKind.SERIAL) as turn,
+    ):
+        position = b.let("position", turn * team.size + team.member)
+        with b.when(position < count):
+            yield dict(zip(loops, scalar.unravel(position, list(loops.values())), strict=True))
+
+
+def _fold(b: Builder, team: Team, has_row: Expr, fold: Reduce) -> list[Expr]:
+    t, how, lanes = team.thread, fold.reducer, min(team.size, WARP)
+    own, others, totals = (
+        [b.allocate(name, [team.threads], x.dtype) for x in fold.values] for name in (how.name, "other", "total")
+    )
+
+    def copy(targets: Sequence[Load], values: Sequence[Expr]) -> None:
+        for target, value in zip(targets, values, strict=True):
+            b.store(target, value)
+
+    def mine(buffers: Sequence[scalar.Buffer], owner: Expr = t) -> list[Load]:
+        return [buffer[owner] for buffer in buffers]
+
+    with _each_thread(b, team):
+        copy(mine(own), how.identity)
+        with b.when(has_row), _shared_out(b, team, dict(zip(fold.axes, map(scalar.as_extent, fold.extents), strict=True))) as point:
+            b.accumulate(mine(own), [scalar.substitute(x, point) for x in fold.values], how)
+    for step in reversed(range(lanes.bit_length() - 1)):
+        with _each_thread(b, team):
+            copy(mine(others), mine(own, t // lanes * lanes + (t + (1 << step)) % lanes))
+        with _each_thread(b, team):
+            b.accumulate(mine(own), mine(others), how)
+    if team.size <= WARP:
+        # Each lane has added in an order of its own, so all take the first one's rounding.
+        with _each_thread(b, team):
+            copy(mine(totals), mine(own, t // lanes * lanes))
+        return [*mine(totals)]
+    of_warps = [b.allocate("of_warps", [team.threads // WARP], x.dtype) for x in fold.values]
+    with _each_thread(b, team), b.when((t % WARP).eq(0)):
+        copy(mine(of_warps, t // WARP), mine(own))
+    with _each_thread(b, team):
+        copy(mine(totals), how.identity)
+        with b.loop(team.size // WARP, "warp", LoopKind.UNROLLED) as warp:
+            b.accumulate(mine(totals), mine(of_warps, team.number * (team.size // WARP) + warp), how)
+    return [*mine(totals)]

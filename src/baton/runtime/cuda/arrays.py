@@ -1,0 +1,146 @@
+"""Tensors in a GPU's memory, which cross to and from other libraries by DLPack without a copy."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from baton.base.dtype import ELEMENT_TYPES, Array, DType, bfloat16, dtype_of
+from baton.base.errors import InputError
+from baton.runtime import memory
+from baton.runtime.cuda.driver import Memory, device
+
+_CUDA, _LEGACY_STREAM = 2, 1
+
+
+class _Tensor(ctypes.Structure):
+    """DLPack's `DLTensor`, with its nested structures spelled out."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+def _tensor_in(capsule: object) -> _Tensor:
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return _Tensor.from_address(pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor"))
+
+
+def _type_code(dtype: DType) -> tuple[int, int]:
+    return 4 if dtype is bfloat16 else {"int": 0, "uint": 1, "float": 2, "bool": 6}[dtype.kind], 8 * dtype.size
+
+
+_DTYPES = {_type_code(dtype): dtype for dtype in ELEMENT_TYPES}
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceArray:
+    """A contiguous tensor on the GPU. `torch.from_dlpack` shares it, and `numpy()` copies it to the host."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[np.generic]
+    owner: object
+
+    @staticmethod
+    def empty(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> DeviceArray:
+        owner = Memory(math.prod(shape) * dtype.itemsize)
+        return DeviceArray(owner.address, shape, dtype, owner)
+
+    @staticmethod
+    def of(array: Array) -> DeviceArray:
+        """A copy of an array on the host."""
+        result, gpu = DeviceArray.empty(array.shape, array.dtype), device()
+        with gpu.current():
+            copy(result, np.asarray(array, order="C"))
+            gpu.wait()
+        return result
+
+    @staticmethod
+    def shared_with(tensor: Any, name: str) -> DeviceArray:
+        """Baton's stream waits for whatever its library has queued to write `tensor`."""
+        if isinstance(tensor, DeviceArray):
+            return tensor
+        if (number := tensor.__dlpack_device__()[1]) != 0:
+            hint = "choose the GPU with CUDA_VISIBLE_DEVICES"
+            raise InputError(f"the input {name!r} is on GPU {number}, but Baton runs on GPU 0", hint=hint)
+        if hasattr(tensor, "detach"):
+            tensor = tensor.detach().contiguous()
+        # The capsule is never marked as used, so dropping it gives the tensor back.
+        found = _tensor_in(capsule := tensor.__dlpack__(stream=int(device().stream)))
+        shape, dtype = tuple(found.shape[: found.rank]), _DTYPES.get((found.code, found.bits))
+        if dtype is None or found.lanes != 1:
+            raise InputError(f"the input {name!r} has a dtype that Baton lacks")
+        strides = found.strides[: found.rank] if found.strides and 0 not in shape else ()
+        if any(shape[axis] > 1 and step != math.prod(shape[axis + 1 :]) for axis, step in enumerate(strides)):
+            raise InputError(f"the input {name!r} is on the GPU, so it must be contiguous")
+        return DeviceArray((found.data or 0) + found.byte_offset, shape, dtype.numpy, capsule)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def numpy(self) -> Array:
+        result, gpu = memory.allocate(self.shape, self.dtype), device()
+        with gpu.current():
+            copy(result, self)
+            gpu.wait()
+        return result
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self.numpy().astype(dtype or self.dtype, copy=False)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _CUDA, 0
+
+    def __dlpack__(self, *, stream: int | None = None, **_: object) -> object:
+        """Its contents are complete by the time that anyone has it, so the stream has nothing to wait for."""
+        if isinstance(self.owner, Memory):
+            self.owner.used_on(stream if stream and stream > 2 else _LEGACY_STREAM)
+        # NumPy never reads the memory. It gives a capsule whose deleter is C, which is safe from any thread.
+        capsule = np.asarray(_AsIfOnHost(self)).__dlpack__()
+        tensor = _tensor_in(capsule)
+        tensor.device_type, (tensor.code, tensor.bits) = _CUDA, _type_code(dtype_of(self.dtype))
+        return capsule
+
+    def __repr__(self) -> str:
+        return f"<DeviceArray {self.dtype}{list(self.shape)}>"
+
+
+class _AsIfOnHost:
+    def __init__(self, array: DeviceArray) -> None:
+        self.array = array
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": array.shape,
+            "typestr": np.dtype(f"u{array.dtype.itemsize}").str,
+            "data": (array.address, False),
+        }
+
+
+def is_on_device(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _CUDA
+
+
+def copy(target: DeviceArray | Array, source: DeviceArray | Array) -> None:
+    """Queue it on Baton's stream. The context is current, and at least one of the two is on the device."""
+    if source.nbytes:
+        to, start = (("D", x.address) if isinstance(x, DeviceArray) else ("H", memory.address(x)) for x in (target, source))
+        device().call(f"cuMemcpy{start[0]}to{to[0]}Async", to[1], start[1], source.nbytes, device().stream)

@@ -1,0 +1,203 @@
+"""Run one segment on the GPU.
+
+The host's code checks the extents and lays out the arena, as for a CPU, and leaves each launch's arguments in
+the call block. Inputs and outputs are copied through fixed places beside the arena. So all the launches for
+one set of shapes are one CUDA graph that never changes, and every address is aligned for vectors.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import math
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from baton.base.errors import DeviceError, InputError
+from baton.runtime import memory
+from baton.runtime.abi import Status, Word
+from baton.runtime.cuda.arrays import DeviceArray, copy
+from baton.runtime.cuda.driver import Memory, device
+from baton.runtime.program import DeviceCode, Launch, Program, Segment
+from baton.runtime.segment import NativeSegment
+
+_ALIGNMENT = 256
+_FAULT_WORDS = slice(Word.FAULT_STEP, Word.FAULT_LIMIT + 1)
+_MOST_GRAPHS = 32
+_HEAP_BYTES = 256 << 20
+_USUAL_SHARED_BYTES = 47 << 10
+"""A function that takes more must ask for it."""
+
+
+class Loaded:
+    """A program's kernels and weights, on the device."""
+
+    def __init__(self, program: Program, code: DeviceCode) -> None:
+        gpu, wanted = device(), code.architecture
+        if gpu.architecture // 10 != wanted // 10 or gpu.architecture < wanted:
+            problem = f"the model is for sm_{wanted}, but this GPU, {gpu.name}, is sm_{gpu.architecture}"
+            raise DeviceError(problem, hint=f"compile it with target='cuda -arch=sm_{gpu.architecture}'")
+        self.weights = DeviceArray.of(program.weights)
+        self.offsets = [constant.offset for constant in program.constants]
+        self.functions: dict[str, Any] = {}
+        with gpu.current():
+            if "malloc(" in code.source or "allocate_for_block(" in code.source:
+                with suppress(DeviceError):  # It cannot change once any kernel has used the heap.
+                    gpu.call("cuCtxSetLimit", gpu.api.CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE, _HEAP_BYTES)
+            for names, end, size in zip(code.modules, itertools.accumulate(code.sizes), code.sizes, strict=True):
+                module = gpu.call("cuModuleLoadData", code.cubins[end - size : end])
+                gpu.release_with(self, "cuModuleUnload", module)
+                self.functions |= {name: gpu.call("cuModuleGetFunction", module, name.encode()) for name in names}
+            most_shared = gpu.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            for launch in [x for segment in program.segments for step in segment.steps for x in step.launches]:
+                if launch.shared_bytes > _USUAL_SHARED_BYTES:
+                    gpu.call("cuFuncSetAttribute", self.functions[launch.function], most_shared, launch.shared_bytes)
+
+
+@dataclass(eq=False)
+class _Run:
+    """Everything for one set of input shapes."""
+
+    block: Any
+    fault: DeviceArray
+    inputs: list[DeviceArray]
+    outputs: list[DeviceArray]
+    graph: Any = None
+    is_new: bool = True
+
+
+class DeviceSegment(NativeSegment):
+    """Calls from several threads take turns. Outputs are on the device if any input is."""
+
+    def __init__(self, segment: Segment, library: Any, loaded: Loaded) -> None:
+        self._loaded, self._gpu, self._lock = loaded, device(), threading.Lock()
+        super().__init__(segment, library, (), threads=1)
+        self._blank[Word.END_STEP] = 0
+        self._memory = Memory(0)
+        self._runs: dict[tuple[Any, ...], _Run] = {}
+        self._may_fail = any(step.checks for step in segment.steps)
+
+    def use_constants(self, constants: Sequence[Any]) -> None:
+        """They stay where they were uploaded."""
+        places = [self._loaded.weights.address + self._loaded.offsets[i] for i in self.segment.constants]
+        self._blank[self._layout.constants : self._layout.private] = places
+
+    def __call__(self, inputs: Sequence[Any], into: Sequence[Any] = ()) -> list[Any]:
+        """It never writes `into` the caller's arrays itself."""
+        return self._call(inputs, self._replay)
+
+    def run_by_steps(
+        self, inputs: Sequence[Any], clock: Callable[[], float], note: Callable[[int, float], None]
+    ) -> list[Any]:
+        """The device's own clock takes the place of `clock`."""
+
+        def by_steps(run: _Run) -> None:
+            gpu = self._gpu
+            events = [gpu.call("cuEventCreate", 0) for _ in range(len(self.segment.steps) + 1)]
+            gpu.call("cuEventRecord", events[0], gpu.stream)
+            for step, event in enumerate(events[1:]):
+                self._launch(run, step)
+                gpu.call("cuEventRecord", event, gpu.stream)
+            gpu.wait()
+            for step, pair in enumerate(itertools.pairwise(events)):
+                note(step, gpu.call("cuEventElapsedTime", *pair) / 1e3)
+            for event in events:
+                gpu.call("cuEventDestroy", event)
+
+        return self._call(inputs, by_steps)
+
+    def _call(self, inputs: Sequence[Any], launch: Callable[[_Run], None]) -> list[Any]:
+        gpu, fault = self._gpu, np.zeros(4, np.int64)
+        make: Any = DeviceArray.empty if any(isinstance(x, DeviceArray) for x in inputs) else memory.allocate
+        with self._lock, gpu.current():
+            run = self._run_for(inputs)
+            outputs = [make(x.shape, x.dtype) for x in run.outputs]
+            for place, x in zip(run.inputs, inputs, strict=True):
+                copy(place, x)
+            gpu.call("cuMemsetD8Async", run.fault.address, 0, run.fault.nbytes, gpu.stream)
+            launch(run)
+            for x, place in zip(outputs, run.outputs, strict=True):
+                copy(x, place)
+            if self._may_fail:
+                copy(fault, run.fault)
+            gpu.wait()
+            if fault.any():
+                run.block[_FAULT_WORDS] = fault.tolist()
+                raise self._failure(Status.FAILED_CHECK, run.block, inputs)
+        return outputs
+
+    def _run_for(self, inputs: Sequence[Any]) -> _Run:
+        key = tuple([(x.shape, x.dtype) for x in inputs])
+        run = self._runs.pop(key, None) or self._laid_out(inputs)
+        self._runs[key] = run
+        if len(self._runs) > _MOST_GRAPHS:
+            del self._runs[next(iter(self._runs))]
+        return run
+
+    def _laid_out(self, inputs: Sequence[Any]) -> _Run:
+        block = type(self._blank).from_buffer_copy(self._blank)
+        shapes = self._bind(block, inputs)
+        types = [((4,), np.dtype(np.int64)), *((x.shape, x.dtype) for x in inputs), *zip(shapes, self._dtypes, strict=True)]
+        sizes = [-(-math.prod(shape) * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT for shape, dtype in types]
+        *offsets, arena = itertools.accumulate(sizes, initial=0)
+        if self._memory.size < (needed := arena + block[Word.ARENA_BYTES]):
+            self._runs.clear()
+            self._memory = Memory(0)  # Let go of the old before asking for the new.
+            self._memory = Memory(needed)
+        start = self._memory.address
+        fault, *places = [DeviceArray(start + at, *t, self._memory) for at, t in zip(offsets, types, strict=True)]
+        block[Word.ARENA], block[self._addresses] = start + arena, [place.address for place in places]
+        self._entry(block)
+        if any(block[x.blocks] >= 1 << 31 for step in self.segment.steps for x in step.launches):
+            raise InputError("the inputs are too large: a kernel would need 2**31 blocks or more")
+        return _Run(block, fault, places[: len(inputs)], places[len(inputs) :])
+
+    def _replay(self, run: _Run) -> None:
+        """Shapes that come only once, as when a cache grows, would not repay a graph."""
+        if run.is_new:
+            run.is_new = False
+            for step in range(len(self.segment.steps)):
+                self._launch(run, step)
+            return
+        run.graph = run.graph or self._graph_of(run)
+        self._gpu.call("cuGraphLaunch", run.graph, self._gpu.stream)
+
+    def _launches(self, run: _Run, step: int) -> list[tuple[Launch, int, Any]]:
+        """Each with its blocks, and an array that starts with pointers to its arguments and ends with those."""
+        found = []
+        for launch in self.segment.steps[step].launches:
+            values = [*(run.block[word] for word in launch.operands), run.fault.address, step]
+            table = (ctypes.c_int64 * (2 * len(values)))()
+            first = ctypes.addressof(table) + 8 * len(values)
+            table[:] = [*range(first, first + 8 * len(values), 8), *values]
+            found += [(launch, run.block[launch.blocks], table)] if run.block[launch.blocks] > 0 else []
+        return found
+
+    def _launch(self, run: _Run, step: int) -> None:
+        for launch, blocks, table in self._launches(run, step):
+            function, shape = self._loaded.functions[launch.function], (blocks, 1, 1, launch.threads, 1, 1)
+            self._gpu.call("cuLaunchKernel", function, *shape, launch.shared_bytes, self._gpu.stream, ctypes.addressof(table), 0)
+
+    def _graph_of(self, run: _Run) -> Any:
+        """Built node by node: capturing the stream would also catch other threads' work on it."""
+        gpu, last = self._gpu, list[Any]()
+        graph = gpu.call("cuGraphCreate", 0)
+        try:
+            for step in range(len(self.segment.steps)):
+                for launch, blocks, table in self._launches(run, step):
+                    node = gpu.api.CUDA_KERNEL_NODE_PARAMS()
+                    node.func, node.sharedMemBytes = self._loaded.functions[launch.function], launch.shared_bytes
+                    node.gridDimX, node.gridDimY, node.gridDimZ = blocks, 1, 1
+                    node.blockDimX, node.blockDimY, node.blockDimZ = launch.threads, 1, 1
+                    node.kernelParams = ctypes.addressof(table)
+                    last = [gpu.call("cuGraphAddKernelNode", graph, last, len(last), node)]
+            executable = gpu.call("cuGraphInstantiate", graph, 0)
+        finally:
+            gpu.call("cuGraphDestroy", graph)
+        gpu.release_with(run, "cuGraphExecDestroy", executable)
+        return executable

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+struct Function {
+  int (*run)(const long long* words);  // Without words it only says how many it takes.
+  unsigned most_shared_bytes = 48 << 10;
+};
+
+struct Launch {
+  const Function* function;
+  unsigned blocks, threads, shared_bytes;
+  std::vector<long long> words;
+};
+
+// False if a thread did something that would fault on a GPU, or that C++ leaves undefined.
+bool run_grid(const Launch& launch);

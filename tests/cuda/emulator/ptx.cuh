@@ -1,0 +1,94 @@
+// CUDA's built-in names and the instructions of Baton's ptx.cuh, in plain C++, from the PTX manual's definitions.
+
+#include "threads.h"
+
+#define DEVICE static inline
+#define KERNEL(threads) static void
+#define __shared__ static
+#define __syncthreads emulated_barrier
+#define __popcll __builtin_popcountll
+#define memcpy __builtin_memcpy
+#define malloc __builtin_malloc
+#define free __builtin_free
+
+// Declared here because parsing <cmath> would take longer than the kernels do.
+#define ONE(name) double name(double) noexcept; float name##f(float) noexcept;
+#define TWO(name) double name(double, double) noexcept; float name##f(float, float) noexcept;
+extern "C" {
+ONE(floor) ONE(ceil) ONE(trunc) ONE(rint) ONE(sqrt) ONE(exp) ONE(expm1) ONE(log) ONE(log1p) ONE(log2) ONE(log10)
+ONE(erf) ONE(sin) ONE(cos) ONE(tan) ONE(asin) ONE(acos) ONE(atan) ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh)
+ONE(acosh) ONE(atanh) ONE(fabs) ONE(exp2) ONE(cbrt) ONE(erfc) ONE(lgamma) ONE(tgamma) ONE(round)
+TWO(atan2) TWO(pow) TWO(fmod) TWO(fmin) TWO(fmax) TWO(hypot) TWO(copysign)
+double fma(double, double, double) noexcept;
+float fmaf(float, float, float) noexcept;
+}
+
+template <class To, class From> DEVICE To bits_as(From x) {
+  To result;
+  memcpy(&result, &x, sizeof result);
+  return result;
+}
+
+DEVICE float from_half(unsigned short h) { return bits_as<_Float16>(h); }
+DEVICE unsigned short to_half(float f) { return bits_as<unsigned short>(_Float16(f)); }
+DEVICE unsigned to_tf32(float f) { return f != f ? 0x7FFFE000 : (bits_as<unsigned>(f) + 0x1000) & ~0x1FFFu; }
+
+DEVICE unsigned long long atomicCAS(unsigned long long* place, unsigned long long old, unsigned long long value) {
+  return __sync_val_compare_and_swap(place, old, value);
+}
+
+template <class T> DEVICE T of_lane(const char* all, int lane, int position = 0) {
+  T result;
+  memcpy(&result, all + 32 * lane + position * sizeof(T), sizeof(T));
+  return result;
+}
+
+template <class T> DEVICE T __shfl_sync(unsigned, T x, int lane) {
+  return of_lane<T>(emulated_exchange(&x, sizeof x), lane % 32);
+}
+
+DEVICE void copy_async(void* to, const void* from) { emulated_copy(to, from); }
+template <int pending> DEVICE void await_copies() { emulated_await(pending); }
+
+DEVICE void load_matrices(unsigned (&words)[4], const void* row) {
+  emulated_check_shared(row, 16);
+  const char* rows = emulated_exchange(&row, sizeof row);
+  const int lane = threadIdx.x % 32;
+  for (int i = 0; i < 4; ++i) words[i] = of_lane<const unsigned*>(rows, 8 * i + lane / 4)[lane % 4];
+}
+
+// With g = lane / 4 and t = lane % 4, in words: a[0..3] are (g, t), (g + 8, t), (g, t + 4) and (g + 8, t + 4);
+// b[0..1] are (t, g) and (t + 4, g); and c[0..3] are (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1).
+DEVICE void mma(float* c, const unsigned (&a)[4], const unsigned (&b)[2], float (*product)(unsigned, unsigned)) {
+  const unsigned mine[6] = {a[0], a[1], a[2], a[3], b[0], b[1]};
+  const unsigned* all = (const unsigned*)emulated_exchange(mine, sizeof mine);
+  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  for (int i = 0; i < 4; ++i) {
+    const int column = 2 * t + i % 2;
+    for (int k = 0; k < 8; ++k)
+      c[i] += product(all[8 * (4 * g + k % 4) + i / 2 + k / 4 * 2], all[8 * (4 * column + k % 4) + 4 + k / 4]);
+  }
+}
+
+DEVICE float of_f16(unsigned a, unsigned b) { return from_half(a) * from_half(b) + from_half(a >> 16) * from_half(b >> 16); }
+DEVICE float of_tf32(unsigned a, unsigned b) { return bits_as<float>(a & ~0x1FFFu) * bits_as<float>(b & ~0x1FFFu); }
+DEVICE float of_bf16(unsigned a, unsigned b) { return of_tf32(a << 16, b << 16) + of_tf32(a & ~0xFFFFu, b & ~0xFFFFu); }
+
+#define MMA(type) \
+  DEVICE void mma_##type(float* c, const unsigned (&a)[4], const unsigned (&b)[2]) { mma(c, a, b, of_##type); }
+MMA(f16) MMA(bf16) MMA(tf32)
+
+// The driver calls a kernel on an array of its arguments, each in 8 bytes.
+template <int... i> struct Positions {};
+
+template <class... Params, int... i>
+DEVICE void call(void (*kernel)(Params...), const long long* words, Positions<i...>) {
+  kernel(bits_as<Params>(words[i])...);
+}
+
+template <class... Params> DEVICE int run(void (*kernel)(Params...), const long long* words) {
+  if (words) call(kernel, words, Positions<__integer_pack(int(sizeof...(Params)))...>());
+  return sizeof...(Params);
+}
+
+#define EXPORT(name) extern "C" int run_##name(const long long* words) { return run(name, words); }
