@@ -74,8 +74,8 @@ minilm: .venv/bench.stamp
 	$(BIN)/pip install -q -r requirements-dev.txt -e .
 	touch $@
 
-.venv/torch.stamp: .venv/dev.stamp requirements-torch.txt
-	$(BIN)/pip install -q --no-compile -r requirements-torch.txt
+.venv/torch.stamp: .venv/dev.stamp requirements-torch.txt requirements-cuda.txt
+	$(BIN)/pip install -q --no-compile -r requirements-torch.txt -r requirements-cuda.txt
 	touch $@
 
 # OpenVINO goes in without its dependencies: the only one that is missing here is its telemetry.

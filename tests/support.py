@@ -135,7 +135,9 @@ class Case:
 
 def program_of(cases, target, **options):
     functions = {f"sample_{number}": case.module.main for number, case in enumerate(cases)}
-    return compile_module(infer_types(graph.Module(functions)), Options(target_of(target, 2), **options), list(functions))
+    return compile_module(
+        infer_types(graph.Module(functions)), Options(target_of(target, 2), **options), list(functions)
+    )
 
 
 def assert_compiled_alike(cases, target="cpu", **options):

@@ -4,7 +4,6 @@ import ctypes
 import functools
 import hashlib
 import re
-import shutil
 import subprocess
 import tempfile
 from importlib import resources
@@ -31,10 +30,16 @@ def _build(name, *arguments, source=None):
 
 
 @functools.cache
+def driver_path():
+    return _build(
+        "libcuda.so.1", "-Wl,-soname,libcuda.so.1", EMULATOR / "driver.cpp", EMULATOR / "threads.cpp"
+    )
+
+
+@functools.cache
 def driver():
     """Once this is loaded, it is the `libcuda.so.1` that cuda-bindings finds."""
-    path = _build("libcuda.so.1", "-Wl,-soname,libcuda.so.1", EMULATOR / "driver.cpp", EMULATOR / "threads.cpp")
-    return ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+    return ctypes.CDLL(str(driver_path()), ctypes.RTLD_GLOBAL)
 
 
 def compile_all(sources, architecture, optimization="-O0"):
@@ -43,4 +48,8 @@ def compile_all(sources, architecture, optimization="-O0"):
     exports = [f"EXPORT({name})" for name in re.findall(r"^KERNEL\(\d+\) (\w+)", text, re.MULTILINE)]
     whole = "\n".join([resources.files(nvrtc.__package__).joinpath("baton.cuh").read_text(), text, *exports])
     name = f"{hashlib.sha256(whole.encode()).hexdigest()}.so"
-    return [bytes(_build(name, optimization, *_TRAPS, "-xc++", "-", source=whole)) + b"\0"] * len(sources) if sources else []
+    return (
+        [bytes(_build(name, optimization, *_TRAPS, "-xc++", "-", source=whole)) + b"\0"] * len(sources)
+        if sources
+        else []
+    )

@@ -17,7 +17,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*division by zero")
 def in_batches(names, size):
     """Starting a compiler takes longer than most kernels do."""
     batches = [names[i : i + size] for i in range(0, len(names), size)]
-    return [pytest.param(batch, id="-".join(name.removeprefix("core.") for name in batch)) for batch in batches]
+    return [
+        pytest.param(batch, id="-".join(name.removeprefix("core.") for name in batch)) for batch in batches
+    ]
 
 
 @pytest.mark.sampled(every=8)

@@ -5,7 +5,6 @@ import pytest
 
 import baton
 from baton import graph, ops
-from baton.backends.cuda.codegen import nvrtc
 from baton.backends.cuda.packing import planned_calls
 from baton.backends.cuda.plans import Plan
 from baton.backends.cuda.target import CudaTarget
@@ -84,10 +83,15 @@ def test_a_product_of_two_inputs(op, a, b, gpu):
 @pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize(
-    "plan", [Plan(128, 128, 128, 3), Plan(32, 64, 64, 4), Plan(64, 32, 256, 2), Plan(32, 32, 64, 3, splits=3)], ids=str
+    "plan",
+    [Plan(128, 128, 128, 3), Plan(32, 64, 64, 4), Plan(64, 32, 256, 2), Plan(32, 32, 64, 3, splits=3)],
+    ids=str,
 )
 def test_any_plan_gives_the_same_answer(plan, dtype, gpu):
-    module = module_of(lambda x: ops.tanh(ops.matmul(x, weights(328, 136, dtype=dtype))), graph.tensor_type([130, 328], dtype))
+    module = module_of(
+        lambda x: ops.tanh(ops.matmul(x, weights(328, 136, dtype=dtype))),
+        graph.tensor_type([130, 328], dtype),
+    )
     plans = {key_of(call): plan for call in planned_calls(module.main)}
     program = compile_module(module, Options(CudaTarget.parse("cuda"), plans=plans))
     launches = program.segments[0].steps[-1].launches

@@ -40,7 +40,12 @@ def compile(
     if target == "reference":
         return reference_model(checked_module(model, shapes, passes))
     if tuning is None:
-        options = Options(target_of(str(target), thread_count(threads)), opt_level, precision=precision, observer=observer or Observer())
+        options = Options(
+            target_of(str(target), thread_count(threads)),
+            opt_level,
+            precision=precision,
+            observer=observer or Observer(),
+        )
         return NativeModel(compile_module(checked_module(model, shapes, passes), options), threads)
     backend = backend_for(str(target), threads, opt_level, precision)
     found = records.read(path := as_path(tuning))

@@ -119,7 +119,9 @@ class Group:
     def element(self, n: Node, given: Collection[Tensor] = ()) -> Compute:
         """The value of `n` at a point, as one expression of the inputs and of the `given` tensors."""
         order = post_order([self.tensors[n]], lambda x: () if x in given else sources(x))
-        whole = inlined({x: x.definition for x in order if x not in given and isinstance(x.definition, Compute)})
+        whole = inlined(
+            {x: x.definition for x in order if x not in given and isinstance(x.definition, Compute)}
+        )
         axes = tuple([scalar.Var("i") for _ in n.shape])
         return whole.get(self.tensors[n]) or Compute(axes, self.tensors[n][axes], None)
 

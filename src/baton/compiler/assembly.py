@@ -9,10 +9,6 @@ import numpy as np
 
 from baton import scalar
 from baton.backends.cpu.codegen.entry import write_entry
-from baton.backends.cpu.codegen.module import ModuleText
-from baton.backends.cpu.codegen.prepare import prepare
-from baton.backends.cpu.codegen.statements import write_kernel
-from baton.backends.cpu.kernels import kernel_of
 from baton.backends.groups import Group, Member, members_of, structure_of
 from baton.backends.written import Fault, Grid, Written
 from baton.base.dtype import Array, dtype_of
@@ -168,11 +164,15 @@ def _write(kernel: Kernel, write: Callable[[Kernel], Written]) -> _Written:
         code = write(kernel)
     scratch = [scalar.substitute_extent(size, values) for size in code.scratch]
     grids = [replace(grid, blocks=scalar.substitute(grid.blocks, values)) for grid in code.grids]
-    return _Written(kernel.name, replace(code, scratch=scratch, grids=grids), [values.get(x, x) for x in kernel.scalars])
+    return _Written(
+        kernel.name, replace(code, scratch=scratch, grids=grids), [values.get(x, x) for x in kernel.scalars]
+    )
 
 
 def _launch(grid: Grid, words: Sequence[int], blocks: int) -> Launch:
-    return Launch(grid.function, grid.threads, grid.shared_bytes, blocks, tuple([words[i] for i in grid.operands]))
+    return Launch(
+        grid.function, grid.threads, grid.shared_bytes, blocks, tuple([words[i] for i in grid.operands])
+    )
 
 
 def _in_one_block(arrays: list[Array]) -> tuple[list[StoredConstant], Array]:

@@ -56,7 +56,9 @@ class CudaEmitter:
         # The host only checks extents, so it asks nothing of the CPU that will run it.
         on_host = CpuEmitter(CpuTarget.parse("llvm -mcpu=generic", 1), options)
         self.host, self.write_prologue = on_host.host, on_host.write
-        self.pack: Pass = partial(cuda_packing.pack_contractions, target=target, precision=options.precision, plans=options.plans)
+        self.pack: Pass = partial(
+            cuda_packing.pack_contractions, target=target, precision=options.precision, plans=options.plans
+        )
         self.after_fusion: list[Pass] = []
 
     def kernel_of(self, group: Group) -> Kernel:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from baton.base.collector import deferring_full_collections
@@ -27,7 +27,6 @@ from baton.passes.propagate_layout import propagate_layout
 from baton.passes.simplify import simplify
 from baton.passes.zero_divisors import warn_of_zero_divisors
 from baton.runtime.program import Program
-
 
 
 @deferring_full_collections()

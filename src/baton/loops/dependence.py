@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from baton import scalar
 from baton.base.dtype import index, int64
 from baton.loops import ir
+from baton.loops.digits import determine
 from baton.scalar import Buffer, Checked, Expr, Facts, Load, Op, Reducer, Var
 from baton.scalar.facts import without_loads
 
@@ -48,7 +49,17 @@ def accesses(root: ir.Stmt, above: tuple[ir.Stmt, ...] = ()) -> Iterator[Access]
 
 def race(loop: ir.For, facts: Facts) -> tuple[Access, Access] | None:
     """Two accesses that may collide if the loop's iterations run at the same time."""
-    return conflict(loop, facts, lambda first, second: first[loop.var] < second[loop.var])
+
+    def is_told_apart(access: Access) -> bool:
+        inside = facts
+        for stmt, child in itertools.pairwise(access.path):
+            if not isinstance(stmt, ir.If) or stmt.then is not stmt.otherwise:
+                inside = stmt.facts_of_child(stmt.children.index(child), inside)
+        return determine(access.element.indices, loop.var, _fresh_names(loop), inside)
+
+    return conflict(
+        loop, facts, lambda first, second: first[loop.var] < second[loop.var], is_safe=is_told_apart
+    )
 
 
 def conflict(
@@ -56,8 +67,12 @@ def conflict(
     facts: Facts,
     related: Callable[[Mapping[Var, Var], Mapping[Var, Var]], Expr],
     folds_commute: bool = False,
+    is_safe: Callable[[Access], bool] = lambda _: False,
 ) -> tuple[Access, Access] | None:
-    """Two accesses, one a write, that may reach one element from iterations that are `related`."""
+    """Two accesses, one a write, that may reach one element from iterations that are `related`.
+
+    `is_safe` is a quicker test that an access never meets itself.
+    """
     shared = ir.written(root).difference(ir.allocated(root))
     by_buffer: dict[Buffer, list[Access]] = {}
     for access in accesses(root):
@@ -69,6 +84,8 @@ def conflict(
         for a, (a_indices, a_known) in zip(group, earlier, strict=True):
             for b, (b_indices, b_known) in zip(group, later, strict=True):
                 if not (a.writes or b.writes) or (folds_commute and a.reducer and a.reducer is b.reducer):
+                    continue
+                if a is b and is_safe(a):
                     continue
                 known = [related(first, second), *a_known, *b_known]
                 if _may_meet(a_indices, b_indices, a.element.buffer, known, facts):

@@ -39,7 +39,9 @@ def in_order(names: Sequence[str], by_position: Sequence[Any], by_name: Mapping[
     return [given[name] for name in names]
 
 
-def checked_arrays(specs: Sequence[TensorSpec], values: Sequence[Any], as_they_are: type | None = None) -> list[Array]:
+def checked_arrays(
+    specs: Sequence[TensorSpec], values: Sequence[Any], as_they_are: type | None = None
+) -> list[Array]:
     """Contiguous arrays of the right dtypes and shapes. Only those that are not so already are copied."""
     arrays: list[Any] = []
     bound: dict[str, tuple[int, str]] = {}

@@ -37,7 +37,9 @@ class Machine:
             loaded = Loaded(program, program.device)
             self.segments = [DeviceSegment(segment, library, loaded) for segment in program.segments]
         else:
-            self.segments = [NativeSegment(segment, library, self._constants, threads) for segment in program.segments]
+            self.segments = [
+                NativeSegment(segment, library, self._constants, threads) for segment in program.segments
+            ]
 
     def entry(self, name: str) -> Signature:
         entries = {self.program.routines[entry.routine].name: entry for entry in self.program.entries}

@@ -14,9 +14,8 @@ from baton.base.dtype import Array
 from baton.base.errors import BatonError, FormatError, InputError, UnsupportedError
 from baton.runtime import archive, callbacks
 from baton.runtime.arguments import checked_arrays, forms_of, in_order, leaves, nested, owned
-from baton.runtime.destinations import checked_destinations, delivered
-
 from baton.runtime.cuda.arrays import DeviceArray, is_on_device
+from baton.runtime.destinations import checked_destinations, delivered
 from baton.runtime.machine import Machine
 from baton.runtime.memory import aligned
 from baton.runtime.pool import MOST_THREADS, available_cores

@@ -12,8 +12,7 @@ from baton.backends.cpu.templates.attention import attention
 from baton.backends.cpu.templates.depthwise import depthwise
 from baton.backends.cpu.templates.generic import generic
 from baton.backends.cpu.templates.winograd import winograd
-from baton.backends.groups import Group, Member
-from baton.base.span import located
+from baton.backends.groups import Group
 from baton.base.steps import takes
 from baton.graph import Operator
 from baton.loops import Kernel, Stmt

@@ -10,10 +10,9 @@ from baton.backends.cuda.target import CudaTarget
 from baton.backends.cuda.templates.attention import attention
 from baton.backends.cuda.templates.contractions import contraction
 from baton.backends.cuda.templates.generic import generic
-from baton.backends.groups import Group, Member
-from baton.base.span import located
+from baton.backends.groups import Group
 from baton.base.steps import takes
-from baton.graph import Function, Operator
+from baton.graph import Operator
 from baton.loops import Kernel, Stmt
 
 Template = Callable[[Group, CudaTarget, str | None], Stmt | None]

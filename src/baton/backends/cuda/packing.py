@@ -69,7 +69,10 @@ def channels_last_conv(
 
 
 def pack_contractions(
-    function: Function, target: CudaTarget, precision: str | None = None, plans: Mapping[str, Plan] | None = None
+    function: Function,
+    target: CudaTarget,
+    precision: str | None = None,
+    plans: Mapping[str, Plan] | None = None,
 ) -> Function:
     """`plans` replace the cost model's, by `key_of`."""
 
@@ -100,7 +103,9 @@ def packed(call: Call, target: CudaTarget, precision: str | None, plan: Plan | N
     (x, w), groups = call.args, call.attrs.get("groups", 1)
     # A depthwise convolution never reaches the tensor cores, so narrowing it would only lose precision.
     is_depthwise = groups > 1 and w.shape[1] == 1
-    operand = Arithmetic.of(call.dtype, call.dtype.accumulator, None if is_depthwise else precision, target).operand
+    operand = Arithmetic.of(
+        call.dtype, call.dtype.accumulator, None if is_depthwise else precision, target
+    ).operand
     attrs = {"dtype": call.dtype, "plan": plan and dataclasses.astuple(plan)}
 
     def rows(y: Node) -> Node:

@@ -54,7 +54,9 @@ def default_plan(problem: Problem, target: CudaTarget) -> Plan:
 def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:
     for (rows, columns), depth, stages in itertools.product(_TILES, (64, 128, 256), (2, 3, 4)):
         steps = math.ceil(problem.depth / depth)
-        splits = [n for n in (2, 3, 4, 6, 8, 16) if problem.is_static and steps >= n * _FEWEST_STEPS_SPLIT // 2]
+        splits = [
+            n for n in (2, 3, 4, 6, 8, 16) if problem.is_static and steps >= n * _FEWEST_STEPS_SPLIT // 2
+        ]
         for count in (1, *splits):
             plan = Plan(rows, columns, depth, stages, count)
             fits_registers = rows * columns * problem.total.size <= 1 << 16
@@ -64,11 +66,23 @@ def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:
 
 def _cost(plan: Plan, problem: Problem, target: CudaTarget) -> float:
     """In cycles, from round figures for an H100's tensor cores and L2 cache."""
-    blocks = problem.items * math.ceil(problem.rows / plan.rows) * math.ceil(problem.columns / plan.columns) * plan.splits
+    blocks = (
+        problem.items
+        * math.ceil(problem.rows / plan.rows)
+        * math.ceil(problem.columns / plan.columns)
+        * plan.splits
+    )
     steps = math.ceil(problem.depth / plan.depth / plan.splits)
     each = math.ceil(blocks / target.processors)
-    together = min(each, max(target.shared_bytes // plan.shared_bytes(problem.total), 1), (1 << 15) // (plan.rows * plan.columns))
-    multiplying, copying = plan.rows * plan.columns * plan.depth / 2048, (plan.rows + plan.columns) * plan.depth / 32
+    together = min(
+        each,
+        max(target.shared_bytes // plan.shared_bytes(problem.total), 1),
+        (1 << 15) // (plan.rows * plan.columns),
+    )
+    multiplying, copying = (
+        plan.rows * plan.columns * plan.depth / 2048,
+        (plan.rows + plan.columns) * plan.depth / 32,
+    )
     latency = 700
     step = max(together * (max(multiplying, copying) + 60), latency / (plan.stages - 1))
     ends = 2 * latency + together * plan.rows * plan.columns / 16

@@ -40,7 +40,9 @@ def _tensor_in(capsule: object) -> _Tensor:
 
 
 def _type_code(dtype: DType) -> tuple[int, int]:
-    return 4 if dtype is bfloat16 else {"int": 0, "uint": 1, "float": 2, "bool": 6}[dtype.kind], 8 * dtype.size
+    return 4 if dtype is bfloat16 else {"int": 0, "uint": 1, "float": 2, "bool": 6}[
+        dtype.kind
+    ], 8 * dtype.size
 
 
 _DTYPES = {_type_code(dtype): dtype for dtype in ELEMENT_TYPES}
@@ -142,5 +144,8 @@ def is_on_device(value: Any) -> bool:
 def copy(target: DeviceArray | Array, source: DeviceArray | Array) -> None:
     """Queue it on Baton's stream. The context is current, and at least one of the two is on the device."""
     if source.nbytes:
-        to, start = (("D", x.address) if isinstance(x, DeviceArray) else ("H", memory.address(x)) for x in (target, source))
+        to, start = (
+            ("D", x.address) if isinstance(x, DeviceArray) else ("H", memory.address(x))
+            for x in (target, source)
+        )
         device().call(f"cuMemcpy{start[0]}to{to[0]}Async", to[1], start[1], source.nbytes, device().stream)

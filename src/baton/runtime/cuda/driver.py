@@ -18,10 +18,19 @@ _KEPT_BYTES = 1 << 30
 """Freed memory that the driver may keep for the next allocation."""
 
 _EXPLANATIONS = {
-    "CUDA_ERROR_NO_DEVICE": ("there is no CUDA device", f"check `nvidia-smi` and CUDA_VISIBLE_DEVICES, {_CPU_HINT}"),
-    "CUDA_ERROR_STUB_LIBRARY": ("the CUDA driver that was found is only a stub", f"install NVIDIA's driver, {_CPU_HINT}"),
+    "CUDA_ERROR_NO_DEVICE": (
+        "there is no CUDA device",
+        f"check `nvidia-smi` and CUDA_VISIBLE_DEVICES, {_CPU_HINT}",
+    ),
+    "CUDA_ERROR_STUB_LIBRARY": (
+        "the CUDA driver that was found is only a stub",
+        f"install NVIDIA's driver, {_CPU_HINT}",
+    ),
     "CUDA_ERROR_OUT_OF_MEMORY": ("the GPU is out of memory", "free its memory, or use a smaller batch"),
-    "CUDA_ERROR_INVALID_IMAGE": ("the CUDA driver cannot load the model's kernels", "they need a driver for CUDA 13"),
+    "CUDA_ERROR_INVALID_IMAGE": (
+        "the CUDA driver cannot load the model's kernels",
+        "they need a driver for CUDA 13",
+    ),
 }
 
 
@@ -38,12 +47,18 @@ class Device:
         try:
             started = driver.cuInit(0)
         except RuntimeError:
-            raise DeviceError("there is no CUDA driver", hint=f"install NVIDIA's driver, {_CPU_HINT}") from None
+            raise DeviceError(
+                "there is no CUDA driver", hint=f"install NVIDIA's driver, {_CPU_HINT}"
+            ) from None
         _result_of("cuInit", started)
         handle = self.call("cuDeviceGet", 0)
         self.name = self.call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode()
         major, minor, self.processors = (
-            self.call("cuDeviceGetAttribute", getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), handle)
+            self.call(
+                "cuDeviceGetAttribute",
+                getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"),
+                handle,
+            )
             for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
         )
         self.architecture: int = 10 * major + minor
@@ -61,7 +76,9 @@ class Device:
     @contextmanager
     def current(self) -> Iterator[None]:
         if os.getpid() != self._process:
-            raise DeviceError("CUDA cannot be used after a fork", hint="start processes with the 'spawn' method")
+            raise DeviceError(
+                "CUDA cannot be used after a fork", hint="start processes with the 'spawn' method"
+            )
         self.call("cuCtxPushCurrent", self._context)
         try:
             yield

@@ -49,14 +49,25 @@ class Loaded:
             if "malloc(" in code.source or "allocate_for_block(" in code.source:
                 with suppress(DeviceError):  # It cannot change once any kernel has used the heap.
                     gpu.call("cuCtxSetLimit", gpu.api.CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE, _HEAP_BYTES)
-            for names, end, size in zip(code.modules, itertools.accumulate(code.sizes), code.sizes, strict=True):
+            for names, end, size in zip(
+                code.modules, itertools.accumulate(code.sizes), code.sizes, strict=True
+            ):
                 module = gpu.call("cuModuleLoadData", code.cubins[end - size : end])
                 gpu.release_with(self, "cuModuleUnload", module)
-                self.functions |= {name: gpu.call("cuModuleGetFunction", module, name.encode()) for name in names}
+                self.functions |= {
+                    name: gpu.call("cuModuleGetFunction", module, name.encode()) for name in names
+                }
             most_shared = gpu.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            for launch in [x for segment in program.segments for step in segment.steps for x in step.launches]:
+            for launch in [
+                x for segment in program.segments for step in segment.steps for x in step.launches
+            ]:
                 if launch.shared_bytes > _USUAL_SHARED_BYTES:
-                    gpu.call("cuFuncSetAttribute", self.functions[launch.function], most_shared, launch.shared_bytes)
+                    gpu.call(
+                        "cuFuncSetAttribute",
+                        self.functions[launch.function],
+                        most_shared,
+                        launch.shared_bytes,
+                    )
 
 
 @dataclass(eq=False)
@@ -142,7 +153,11 @@ class DeviceSegment(NativeSegment):
     def _laid_out(self, inputs: Sequence[Any]) -> _Run:
         block = type(self._blank).from_buffer_copy(self._blank)
         shapes = self._bind(block, inputs)
-        types = [((4,), np.dtype(np.int64)), *((x.shape, x.dtype) for x in inputs), *zip(shapes, self._dtypes, strict=True)]
+        types = [
+            ((4,), np.dtype(np.int64)),
+            *((x.shape, x.dtype) for x in inputs),
+            *zip(shapes, self._dtypes, strict=True),
+        ]
         sizes = [-(-math.prod(shape) * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT for shape, dtype in types]
         *offsets, arena = itertools.accumulate(sizes, initial=0)
         if self._memory.size < (needed := arena + block[Word.ARENA_BYTES]):
@@ -150,7 +165,9 @@ class DeviceSegment(NativeSegment):
             self._memory = Memory(0)  # Let go of the old before asking for the new.
             self._memory = Memory(needed)
         start = self._memory.address
-        fault, *places = [DeviceArray(start + at, *t, self._memory) for at, t in zip(offsets, types, strict=True)]
+        fault, *places = [
+            DeviceArray(start + at, *t, self._memory) for at, t in zip(offsets, types, strict=True)
+        ]
         block[Word.ARENA], block[self._addresses] = start + arena, [place.address for place in places]
         self._entry(block)
         if any(block[x.blocks] >= 1 << 31 for step in self.segment.steps for x in step.launches):
@@ -168,7 +185,7 @@ class DeviceSegment(NativeSegment):
         self._gpu.call("cuGraphLaunch", run.graph, self._gpu.stream)
 
     def _launches(self, run: _Run, step: int) -> list[tuple[Launch, int, Any]]:
-        """Each with its blocks, and an array that starts with pointers to its arguments and ends with those."""
+        """Each with its blocks, and an array of pointers to its arguments followed by the arguments."""
         found = []
         for launch in self.segment.steps[step].launches:
             values = [*(run.block[word] for word in launch.operands), run.fault.address, step]
@@ -181,7 +198,15 @@ class DeviceSegment(NativeSegment):
     def _launch(self, run: _Run, step: int) -> None:
         for launch, blocks, table in self._launches(run, step):
             function, shape = self._loaded.functions[launch.function], (blocks, 1, 1, launch.threads, 1, 1)
-            self._gpu.call("cuLaunchKernel", function, *shape, launch.shared_bytes, self._gpu.stream, ctypes.addressof(table), 0)
+            self._gpu.call(
+                "cuLaunchKernel",
+                function,
+                *shape,
+                launch.shared_bytes,
+                self._gpu.stream,
+                ctypes.addressof(table),
+                0,
+            )
 
     def _graph_of(self, run: _Run) -> Any:
         """Built node by node: capturing the stream would also catch other threads' work on it."""
@@ -191,7 +216,10 @@ class DeviceSegment(NativeSegment):
             for step in range(len(self.segment.steps)):
                 for launch, blocks, table in self._launches(run, step):
                     node = gpu.api.CUDA_KERNEL_NODE_PARAMS()
-                    node.func, node.sharedMemBytes = self._loaded.functions[launch.function], launch.shared_bytes
+                    node.func, node.sharedMemBytes = (
+                        self._loaded.functions[launch.function],
+                        launch.shared_bytes,
+                    )
                     node.gridDimX, node.gridDimY, node.gridDimZ = blocks, 1, 1
                     node.blockDimX, node.blockDimY, node.blockDimZ = launch.threads, 1, 1
                     node.kernelParams = ctypes.addressof(table)

@@ -1,4 +1,4 @@
-"""Put a barrier wherever one thread of a block may touch what another has just written, or write what it read.
+"""Put a barrier wherever one of a block's threads may touch what another wrote, or write what it read.
 
 Between its loops of threads, every thread of a block follows the control flow, and the first does the rest.
 """

@@ -27,7 +27,21 @@ _ON_INTEGERS = {Op.MIN: "lesser", Op.MAX: "greater", Op.ABS: "magnitude"}
 _ON_FLOATS = {Op.ABS: "fabs", Op.TRUNCMOD: "fmod"}
 _MATHS = {
     *(op.value for op in meaning.FLOAT_FUNCTIONS if op is not Op.DIV),
-    *["pow", "fabs", "fmod", "fmin", "fmax", "exp2", "cbrt", "hypot", "erfc", "lgamma", "tgamma", "round", "copysign"],
+    *[
+        "pow",
+        "fabs",
+        "fmod",
+        "fmin",
+        "fmax",
+        "exp2",
+        "cbrt",
+        "hypot",
+        "erfc",
+        "lgamma",
+        "tgamma",
+        "round",
+        "copysign",
+    ],
 }
 _LONGEST = 72
 """Characters. A longer expression gets a name."""
@@ -73,7 +87,9 @@ class ExpressionWriter:
     def _magnitude(self, e: Expr) -> float:
         """A bound on it, and on each partial sum or product on the way to it."""
         if isinstance(e, Sum):
-            return abs(e.offset) + sum(abs(weight) * max(self._magnitude(atom), 1) for atom, weight in e.terms)
+            return abs(e.offset) + sum(
+                abs(weight) * max(self._magnitude(atom), 1) for atom, weight in e.terms
+            )
         if e.head is Op.MUL:
             return math.prod(max(self._magnitude(factor), 1) for factor in e.operands)
         return max(map(abs, self.facts.bounds(e)))
@@ -158,7 +174,9 @@ class ExpressionWriter:
     def fail_if(self, broken: str, fault: Fault, value: str = "0", limit: str = "0") -> None:
         if fault not in self.faults:
             self.faults.append(fault)
-        self.line(f"if ({broken}) return report(fault, step, {self.faults.index(fault) + 1}, {value}, {limit});")
+        self.line(
+            f"if ({broken}) return report(fault, step, {self.faults.index(fault) + 1}, {value}, {limit});"
+        )
 
 
 def _checks(e: Expr) -> bool:

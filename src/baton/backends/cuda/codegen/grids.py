@@ -77,7 +77,9 @@ def _grid(loop: ir.For, condition: Expr, facts: Facts) -> Block:
     threads = 64 if isinstance(tasks, Const) and tasks.value < 64 * _USUAL_THREADS else _USUAL_THREADS
     number, thread, blocks = Var("block"), Var("thread"), scalar.ceildiv(tasks, threads)
     body: Stmt = loop.body if tasks % threads is scalar.as_expr(0) else ir.If(loop.var < tasks, loop.body)
-    body = ir.For(thread, scalar.as_expr(threads), ir.Let(loop.var, number * threads + thread, body), LoopKind.THREADS)
+    body = ir.For(
+        thread, scalar.as_expr(threads), ir.Let(loop.var, number * threads + thread, body), LoopKind.THREADS
+    )
     return _block(number, scalar.select(condition, blocks, 0), body, facts)
 
 
@@ -86,7 +88,9 @@ def _block(number: Var, count: Expr, body: Stmt, facts: Facts) -> Block:
     facts = facts.assuming(number < min(facts.bounds(count)[1], 2**31 - 1))
     body = _with_threads(body, facts, is_inside=False)
     extents = [stmt.extent for stmt in ir.walk(body) if isinstance(stmt, ir.For) and is_shared_out(stmt)]
-    threads = [int(n) if isinstance(n, Const) and n.value <= MOST_THREADS else _USUAL_THREADS for n in extents]
+    threads = [
+        int(n) if isinstance(n, Const) and n.value <= MOST_THREADS else _USUAL_THREADS for n in extents
+    ]
     return Block(number, count, max([1, *threads]), body, facts)
 
 
@@ -97,6 +101,12 @@ def is_shared_out(stmt: Stmt) -> bool:
 def _with_threads(stmt: Stmt, facts: Facts, is_inside: bool) -> Stmt:
     """The outermost concurrent loops take the block's threads, which leaves none for those inside them."""
     if isinstance(stmt, ir.For) and is_shared_out(stmt):
-        stmt = replace(stmt, kind=LoopKind.SERIAL) if is_inside else replace(collapsed(stmt, facts), kind=LoopKind.THREADS)
+        stmt = (
+            replace(stmt, kind=LoopKind.SERIAL)
+            if is_inside
+            else replace(collapsed(stmt, facts), kind=LoopKind.THREADS)
+        )
         is_inside = True
-    return stmt.rebuilt(stmt.exprs, tuple([_with_threads(child, facts, is_inside) for child in stmt.children]))
+    return stmt.rebuilt(
+        stmt.exprs, tuple([_with_threads(child, facts, is_inside) for child in stmt.children])
+    )

@@ -110,6 +110,10 @@ def _without_meanings(stmt: Stmt) -> Stmt:
 
 def _check_fragments(body: Stmt, shared: dict[Buffer, int], room: int) -> None:
     for stmt in ir.walk(body):
-        if isinstance(stmt, ir.Intrinsic) and stmt.name == "load_fragment" and (tile := stmt.operands[1].buffer) not in shared:
+        if (
+            isinstance(stmt, ir.Intrinsic)
+            and stmt.name == "load_fragment"
+            and (tile := stmt.operands[1].buffer) not in shared
+        ):
             problem = f"{tile} must be in shared memory, of which a block has only {room} bytes"
             raise VerifyError(problem, span=stmt.span)

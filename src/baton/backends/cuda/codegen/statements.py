@@ -147,9 +147,14 @@ class _Writer(ExpressionWriter):
         elif is_private and isinstance(size, int) and size <= MOST_PRIVATE_BYTES:
             self.line(f"{type} {name}[{max(int(buffer.shape[0]), 1)}];")
         else:
-            function, count = "malloc" if is_private else "allocate_for_block", self.value(size + scalar.as_expr(1))
+            function, count = (
+                "malloc" if is_private else "allocate_for_block",
+                self.value(size + scalar.as_expr(1)),
+            )
             self.line(f"{type}* const {name} = ({type}*){function}({count});")
-            self.fail_if(f"!{name}", Fault(f"the device's heap has no room for {buffer.name}", stmt.span, False))
+            self.fail_if(
+                f"!{name}", Fault(f"the device's heap has no room for {buffer.name}", stmt.span, False)
+            )
             return True
         return False
 
@@ -165,7 +170,9 @@ class _Writer(ExpressionWriter):
         self._read_by_loop = ir.read(loop)
         with self._alone():
             if isinstance(loop.extent, Const) and loop.extent.value <= self._threads:
-                with self.braces("" if loop.extent.value == self._threads else f"if (threadIdx.x < {loop.extent})"):
+                with self.braces(
+                    "" if loop.extent.value == self._threads else f"if (threadIdx.x < {loop.extent})"
+                ):
                     self.line(f"const i32 {self.name(loop.var)} = threadIdx.x;")
                     self._child(loop, 0)
             else:
@@ -175,14 +182,18 @@ class _Writer(ExpressionWriter):
     def _vector(self, loop: ir.For) -> None:
         """One thread runs the lanes in turn, but moves neighbouring elements together."""
         store, lane = loop.body, loop.var
-        if not isinstance(store, ir.Store):
-            return self._count(loop)
-        match store.value:
-            case Prim(Op.SELECT, (test, *sides)) if lane not in test.uses:
-                return self.write(ir.If(test, *(replace(loop, body=replace(store, value=x)) for x in sides)))
-            case Load(source) as element if self._may_arrive_later(store.target, source, loop):
-                if (to := self._start(store.target, loop)) and (start := self._start(element, loop)):
-                    return self.line(f"copy_async({to}, {start});")
+        match store:
+            case ir.Store(_, Prim(Op.SELECT, (test, *sides))) if lane not in test.uses:
+                self.write(ir.If(test, *(replace(loop, body=replace(store, value=x)) for x in sides)))
+            case ir.Store(target, Load() as source) if places := self._asynchronous(target, source, loop):
+                self.line(f"copy_async({places});")
+            case ir.Store():
+                self._move_together(loop, store)
+            case _:
+                self._count(loop)
+
+    def _move_together(self, loop: ir.For, store: ir.Store) -> None:
+        lane = loop.var
         with self.braces():
             loads = {e: self._start(e, loop) for e in _sure_loads(store.value)}
             for e, start in loads.items():
@@ -190,27 +201,47 @@ class _Writer(ExpressionWriter):
                     vector = self.named(f"*(const {_vector_type(e, loop)}*)({start})")
                     self.given[e] = f"{vector}.lane[{self.name(lane)}]"
             if to := self._start(store.target, loop):
-                result, type = Buffer("result", [loop.extent], store.target.dtype), _vector_type(store.target, loop)
-                self.line(f"{type} vector; {type_name(result.dtype)}* const {self.name(result)} = vector.lane;")
+                result, type = (
+                    Buffer("result", [loop.extent], store.target.dtype),
+                    _vector_type(store.target, loop),
+                )
+                self.line(
+                    f"{type} vector; {type_name(result.dtype)}* const {self.name(result)} = vector.lane;"
+                )
                 self._count(replace(loop, body=replace(store, target=result[lane])))
                 self.line(f"*({type}*)({to}) = vector;")
             else:
                 self._count(loop)
             self.given.clear()
 
-    def _may_arrive_later(self, target: Load, source: Buffer, loop: ir.For) -> bool:
-        """Whether a copy can be asynchronous: nothing reads its result before the next barrier."""
+    def _asynchronous(self, target: Load, source: Load, loop: ir.For) -> str | None:
+        """The addresses for a copy to shared memory, if nothing reads its result before the next barrier."""
         is_whole = int(loop.extent) * target.dtype.size == _ASYNCHRONOUS_BYTES
-        is_fixed = source in self._params and source not in self._written
-        return is_whole and is_fixed and target.buffer in self._shared and target.buffer not in self._read_by_loop
+        is_fixed = source.buffer in self._params and source.buffer not in self._written
+        if (
+            not (is_whole and is_fixed and target.buffer in self._shared)
+            or target.buffer in self._read_by_loop
+        ):
+            return None
+        to, start = self._start(target, loop), self._start(source, loop)
+        return to and start and f"{to}, {start}"
 
     def _start(self, element: Load, loop: ir.For) -> str | None:
         """The first lane's address, if the lanes are neighbours in memory that is aligned for them all."""
         lanes, (stride, start) = int(loop.extent), normal.take_multiples(element.indices[0], loop.var)
         is_aligned = element.buffer in self._params or element.buffer in self._shared
-        if not is_aligned or lanes.bit_count() != 1 or scalar.as_extent(stride) != 1 or loop.var in start.uses:
+        if (
+            not is_aligned
+            or lanes.bit_count() != 1
+            or scalar.as_extent(stride) != 1
+            or loop.var in start.uses
+        ):
             return None
-        return f"{self.name(element.buffer)} + {self.value(start)}" if scalar.as_extent(start % lanes) == 0 else None
+        return (
+            f"{self.name(element.buffer)} + {self.value(start)}"
+            if scalar.as_extent(start % lanes) == 0
+            else None
+        )
 
 
 def _vector_type(element: Load, loop: ir.For) -> str:

@@ -100,7 +100,9 @@ def shared_offsets(body: Stmt, registers: Collection[Buffer], room: int) -> tupl
     return offsets, place(body)
 
 
-def with_scratch(block: Block, placed: Collection[Buffer], scalars: Collection[Var]) -> tuple[Block, list[Buffer]]:
+def with_scratch(
+    block: Block, placed: Collection[Buffer], scalars: Collection[Var]
+) -> tuple[Block, list[Buffer]]:
     """Move to the arena what is too large for anywhere else, if the host can work out its size."""
     scratch: list[Buffer] = []
 
@@ -119,7 +121,11 @@ def with_scratch(block: Block, placed: Collection[Buffer], scalars: Collection[V
             and set(scalar.variables(*old.shape)) <= set(scalars)
         }
         scratch.extend(moved.values())
-        body = ir.replace_buffers(stmt.body, moved, lambda _, indices: (*numbers, *indices)) if moved else stmt.body
+        body = (
+            ir.replace_buffers(stmt.body, moved, lambda _, indices: (*numbers, *indices))
+            if moved
+            else stmt.body
+        )
         return replace(stmt, buffers=tuple([x for x in stmt.buffers if x not in moved])).rebuilt((), (body,))
 
     return replace(block, body=move(block.body, [(block.number, block.count)])), scratch

@@ -1,7 +1,7 @@
 """Any sum of products of two operands as a batch of matrix products, with its group's epilogue.
 
 The definition says which axes are rows, which columns and which the batch: those that one operand, the other,
-or both depend on. So a convolution, in whatever layout, is an implicit matrix product with no code of its own.
+or both depend on. So a convolution, in whatever layout, is a matrix product with no code of its own.
 """
 
 from __future__ import annotations
@@ -41,20 +41,34 @@ class Matrices:
 
     @staticmethod
     def of(definition: Compute, shape: Sequence[Extent]) -> Matrices | None:
-        point: list[Expr] = [axis if n != 1 else scalar.as_expr(0) for axis, n in zip(definition.axes, shape, strict=True)]
+        point: list[Expr] = [
+            axis if n != 1 else scalar.as_expr(0) for axis, n in zip(definition.axes, shape, strict=True)
+        ]
         axes = {axis: n for axis, n in zip(definition.axes, shape, strict=True) if n != 1}
         for position, axis in enumerate(definition.axes):
             if size := _group_size(definition.body, axis, shape[position]):
                 group, member = Var("group"), Var("member")
                 point[position] = group * size + member
-                axes = {y: m for x, n in axes.items() for y, m in ([(group, n // size), (member, size)] if x is axis else [(x, n)])}
+                axes = {
+                    y: m
+                    for x, n in axes.items()
+                    for y, m in ([(group, n // size), (member, size)] if x is axis else [(x, n)])
+                }
         facts = scalar.Facts().assuming(*(axis < n for axis, n in axes.items()))
         folds = reductions_in(scalar.simplify(definition.at(point), facts))
-        if len(folds) != 1 or folds[0].reducer.name != "sum" or folds[0].values[0].head is not Op.MUL or not axes:
+        if (
+            len(folds) != 1
+            or folds[0].reducer.name != "sum"
+            or folds[0].values[0].head is not Op.MUL
+            or not axes
+        ):
             return None
         x, y = (e.operands[0] if e.head is Op.CAST else e for e in folds[0].values[0].operands)
         x, y = (y, x) if list(axes)[-1] in x.uses else (x, y)
-        rows, columns = ({a: n for a, n in axes.items() if a in one.uses and a not in other.uses} for one, other in ((x, y), (y, x)))
+        rows, columns = (
+            {a: n for a, n in axes.items() if a in one.uses and a not in other.uses}
+            for one, other in ((x, y), (y, x))
+        )
         items = {axis: n for axis, n in axes.items() if axis not in rows and axis not in columns}
         return Matrices(items, (rows, columns), point, folds[0], (x, y))
 
@@ -73,10 +87,17 @@ class Matrices:
 
     @property
     def suit_tiles(self) -> bool:
-        return all(not isinstance(n, int) or n >= _THINNEST for n in (*self.shape, scalar.volume(self.steps.values())))
+        return all(
+            not isinstance(n, int) or n >= _THINNEST
+            for n in (*self.shape, scalar.volume(self.steps.values()))
+        )
 
     def problem(self, how: Arithmetic) -> Problem:
-        sizes = [scalar.volume(self.items.values()), *self.shape, scalar.volume([*self.steps.values(), how.operand.size])]
+        sizes = [
+            scalar.volume(self.items.values()),
+            *self.shape,
+            scalar.volume([*self.steps.values(), how.operand.size]),
+        ]
         items, rows, columns, depth = (n if isinstance(n, int) else 4 * estimate(n) for n in sizes)
         return Problem(items, rows, columns, depth, how.total, all(isinstance(n, int) for n in sizes))
 
@@ -105,7 +126,9 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
     def point_of(row: Expr, column: Expr) -> list[Expr]:
         # A vector never straddles two runs of the last axis, but proofs would not see that for themselves.
         *leading, vector = scalar.unravel(column // lanes, [*outer, last // lanes])
-        at = dict(zip(m.sides[1], [*leading, vector * lanes + column % lanes], strict=True)) | _unravelled(row, m.sides[0])
+        at = dict(zip(m.sides[1], [*leading, vector * lanes + column % lanes], strict=True)) | _unravelled(
+            row, m.sides[0]
+        )
         return [scalar.substitute(i, at) for i in m.point]
 
     def finish(row: Expr, column: Expr, total: Expr) -> None:
@@ -127,7 +150,9 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
     if plan.splits > 1:
         axes = [Var("i") for _ in anchor.shape]
         total = sum((parts[n, *axes] for n in range(1, plan.splits)), parts[0, *axes])
-        each_element(b, epilogue.result[axes], epilogue.value(axes, total), dict(zip(axes, anchor.shape, strict=True)))
+        each_element(
+            b, epilogue.result[axes], epilogue.value(axes, total), dict(zip(axes, anchor.shape, strict=True))
+        )
     return b.finish()
 
 

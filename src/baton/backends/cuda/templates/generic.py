@@ -35,7 +35,9 @@ def generic(group: Group, target: CudaTarget) -> Stmt:
         if _wants_teams(x, definition, target):
             _by_teams(b, {x: definition}, x.rank, target)
         else:
-            each_element(b, x[definition.axes], definition.body, dict(zip(definition.axes, x.shape, strict=True)))
+            each_element(
+                b, x[definition.axes], definition.body, dict(zip(definition.axes, x.shape, strict=True))
+            )
     filled = [y for x, d in stored.items() for y in (d.outputs if isinstance(d, Procedure) else [x])]
     return ir.Allocate(tuple(x for x in dict.fromkeys(filled) if x not in group.outputs), b.finish())
 
@@ -85,13 +87,19 @@ def _wants_teams(x: Tensor, definition: Compute, target: CudaTarget) -> bool:
     axes = [axis for axis, extent in zip(definition.axes, x.shape, strict=True) if extent != 1]
     is_few = estimate(scalar.volume(x.shape)) < 64 * target.processors
     return any(
-        is_long(fold) and (is_few or (is_contiguous(fold.values, fold.axes[-1]) and not is_contiguous(fold.values, axes[-1])))
+        is_long(fold)
+        and (
+            is_few or (is_contiguous(fold.values, fold.axes[-1]) and not is_contiguous(fold.values, axes[-1]))
+        )
         for fold in folds
     )
 
 
 def _by_teams(b: Builder, results: Mapping[Tensor, Compute], axes: int, target: CudaTarget) -> None:
-    shape, folds = next(iter(results)).shape[:axes], [e for d in results.values() for e in reductions_in(d.body)]
+    shape, folds = (
+        next(iter(results)).shape[:axes],
+        [e for d in results.values() for e in reductions_in(d.body)],
+    )
     rows = scalar.volume(shape)
     size = _team_size(estimate(rows), [scalar.volume(fold.extents) for fold in folds], target)
     team = Team(Var("thread"), max(size, _BLOCK), size)
@@ -103,16 +111,23 @@ def _by_teams(b: Builder, results: Mapping[Tensor, Compute], axes: int, target: 
         row = block * per_block + team.number
         stores = []
         for x, definition in results.items():
-            inner = {axis: n for axis, n in zip(definition.axes[axes:], x.shape[axes:], strict=True) if n != 1}
-            point = [*scalar.unravel(row, shape), *(axis if axis in inner else 0 for axis in definition.axes[axes:])]
+            inner = {
+                axis: n for axis, n in zip(definition.axes[axes:], x.shape[axes:], strict=True) if n != 1
+            }
+            point = [
+                *scalar.unravel(row, shape),
+                *(axis if axis in inner else 0 for axis in definition.axes[axes:]),
+            ]
             stores.append((x[point], definition.at(point), inner))
         through_rows(b, team, row < rows, stores)
 
 
 def _team_size(rows: int, lengths: Sequence[Extent], target: CudaTarget) -> int:
-    """A warp, unless rows are short, or so few and so long that more threads are needed to hide the waiting."""
+    """A warp, unless rows are short, or so few and so long that it takes more to hide the waiting."""
     length = max((n if isinstance(n, int) else 256 for n in lengths), default=1)
     size = 8 if length <= 32 else WARP
-    while size < 1024 and (length > 32 * size or (length >= 6 * size and rows * size < 256 * target.processors)):
+    while size < 1024 and (
+        length > 32 * size or (length >= 6 * size and rows * size < 256 * target.processors)
+    ):
         size *= 2
     return size

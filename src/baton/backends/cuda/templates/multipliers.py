@@ -1,4 +1,4 @@
-"""The two ways in which a block multiplies tiles that are in shared memory. Both have the sum along their rows."""
+"""The two ways in which a block multiplies tiles in shared memory. The sum runs along the tiles' rows."""
 
 from __future__ import annotations
 
@@ -54,19 +54,28 @@ class Threads(Multiplier):
     def add_product(self, totals: Buffer, left: Tile, right: Tile, depth: int) -> None:
         b, lanes = self._b, 16 // self._operand.size
         with self.each() as (thread, _), b.loop(depth // lanes, "k") as k:
-            held = [b.allocate(name, [n, lanes], self._operand) for name, n in zip(("a", "b"), self.shape, strict=True)]
+            held = [
+                b.allocate(name, [n, lanes], self._operand)
+                for name, n in zip(("a", "b"), self.shape, strict=True)
+            ]
             for side, tile in enumerate((left, right)):
-                with b.loop(self.shape[side], "i", LoopKind.UNROLLED) as i, b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane:
+                with (
+                    b.loop(self.shape[side], "i", LoopKind.UNROLLED) as i,
+                    b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane,
+                ):
                     b.store(held[side][i, lane], tile(self.place(thread, (i, i))[side], k * lanes + lane))
             with b.grid([lanes, *self.shape], ["lane", "i", "j"], LoopKind.UNROLLED) as (lane, i, j):
-                b.add_to(totals[thread, i, j], held[0][i, lane].cast(self._total) * held[1][j, lane].cast(self._total))
+                b.add_to(
+                    totals[thread, i, j],
+                    held[0][i, lane].cast(self._total) * held[1][j, lane].cast(self._total),
+                )
 
 
 class TensorCores(Multiplier):
     """Four warps, each with a quarter of the tile, which it multiplies 16 rows by 8 columns at a time.
 
-    In 32-bit words the fragments of every type are alike. Of a matrix of 8 rows by 4 words, lane `l` holds word
-    `l % 4` of row `l // 4`. A fragment is four such matrices: 16 rows by 8 words.
+    In 32-bit words the fragments of every type are alike. Of a matrix of 8 rows by 4 words, lane `l` holds
+    word `l % 4` of row `l // 4`. A fragment is four such matrices: 16 rows by 8 words.
     """
 
     threads = 4 * WARP
@@ -101,20 +110,32 @@ class TensorCores(Multiplier):
         def element(matrix: Sequence[Expr], row: Expr, word: Extent, part: Extent) -> Load:
             # The order of the matrices is that in which the instruction takes its registers.
             down, along = matrix if side else matrix[::-1]
-            return tile(self._corner(thread, side, i) + down * 8 + row, start + (along * 4 + word) * per_word + part)
+            return tile(
+                self._corner(thread, side, i) + down * 8 + row, start + (along * 4 + word) * per_word + part
+            )
 
         with self.each(int(fragments.shape[1])) as (thread, (i,)):
             lane = thread % WARP
             offered = element([lane // 16, lane // 8 % 2], lane % 8, 0, 0)
-            with b.intrinsic("load_fragment", fragments[thread, i, 0, 0, 0], offered), b.grid(fragments.shape[2:]) as at:
+            with (
+                b.intrinsic("load_fragment", fragments[thread, i, 0, 0, 0], offered),
+                b.grid(fragments.shape[2:]) as at,
+            ):
                 b.store(fragments[thread, i, *at], element(at[:2], lane // 4, lane % 4, at[2]))
 
     def _multiply(self, totals: Buffer, left: Buffer, right: Buffer) -> None:
         b, name = self._b, "multiply_tf32" if self._operand is float32 else f"multiply_{self._operand.short}"
         with self.each(*self.shape[:3]) as (thread, (i, j, half)):
             first, lane = thread // WARP * WARP, thread % WARP
-            operands = totals[thread, i, j, half, 0, 0], left[thread, i, 0, 0, 0], right[thread, j, half, 0, 0]
-            with b.intrinsic(name, *operands), b.grid([2, 2, 2, 4, left.shape[-1]]) as (lower, second, along, word, part):
+            operands = (
+                totals[thread, i, j, half, 0, 0],
+                left[thread, i, 0, 0, 0],
+                right[thread, j, half, 0, 0],
+            )
+            with (
+                b.intrinsic(name, *operands),
+                b.grid([2, 2, 2, 4, left.shape[-1]]) as (lower, second, along, word, part),
+            ):
                 x = left[first + lane // 4 * 4 + word, i, along, lower, part]
                 y = right[first + (lane % 4 * 2 + second) * 4 + word, j, half, along, part]
                 b.add_to(totals[thread, i, j, half, lower, second], x.cast(float32) * y.cast(float32))

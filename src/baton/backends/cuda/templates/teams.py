@@ -1,4 +1,4 @@
-"""Work on rows by teams of threads. A team folds each of its row's reductions together, then shares the rest."""
+"""Work on rows by teams of threads. A team folds its row's reductions together, then shares out the rest."""
 
 from __future__ import annotations
 
@@ -38,7 +38,9 @@ def through_rows(
     """Each store is made at every point of its loops. They speak of the team's row through `team.number`."""
     values = [value for _, value, _ in stores]
     while (fold := _next_fold(values, {axis for _, _, loops in stores for axis in loops})) is not None:
-        parts = [Reduce(fold.reducer, fold.axes, fold.extents, fold.values, n) for n in range(len(fold.values))]
+        parts = [
+            Reduce(fold.reducer, fold.axes, fold.extents, fold.values, n) for n in range(len(fold.values))
+        ]
         totals = dict[Expr, Expr](zip(parts, _fold(b, team, has_row, fold), strict=True))
         values = [scalar.transform(value, lambda e, totals=totals: totals.get(e, e)) for value in values]  # type: ignore[misc]
     with _each_thread(b, team), b.when(has_row):
@@ -77,7 +79,8 @@ def _shared_out(b: Builder, team: Team, loops: Mapping[Var, Extent]) -> Iterator
 def _fold(b: Builder, team: Team, has_row: Expr, fold: Reduce) -> list[Expr]:
     t, how, lanes = team.thread, fold.reducer, min(team.size, WARP)
     own, others, totals = (
-        [b.allocate(name, [team.threads], x.dtype) for x in fold.values] for name in (how.name, "other", "total")
+        [b.allocate(name, [team.threads], x.dtype) for x in fold.values]
+        for name in (how.name, "other", "total")
     )
 
     def copy(targets: Sequence[Load], values: Sequence[Expr]) -> None:
@@ -89,7 +92,12 @@ def _fold(b: Builder, team: Team, has_row: Expr, fold: Reduce) -> list[Expr]:
 
     with _each_thread(b, team):
         copy(mine(own), how.identity)
-        with b.when(has_row), _shared_out(b, team, dict(zip(fold.axes, map(scalar.as_extent, fold.extents), strict=True))) as point:
+        with (
+            b.when(has_row),
+            _shared_out(
+                b, team, dict(zip(fold.axes, map(scalar.as_extent, fold.extents), strict=True))
+            ) as point,
+        ):
             b.accumulate(mine(own), [scalar.substitute(x, point) for x in fold.values], how)
     for step in reversed(range(lanes.bit_length() - 1)):
         with _each_thread(b, team):

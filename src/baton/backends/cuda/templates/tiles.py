@@ -1,4 +1,4 @@
-"""One block's tile of a matrix product: a pipeline of copies to shared memory, each multiplied when it arrives.
+"""One block's tile of a product: a pipeline of copies to shared memory, each multiplied when it arrives.
 
 The totals leave through shared memory too. Whichever thread summed them, they are then finished in whole
 rows, so that the stores coalesce and the epilogue is one small loop.
@@ -61,11 +61,16 @@ def tile(
             b.store(totals[thread, *at], 0)
         with b.scope():
             _sum(b, job, how.operand, plan, multiplier, totals, corner, split)
-        results = b.allocate("results", [plan.rows, plan.columns + 2 * PADDING_BYTES // how.total.size], how.total)
+        results = b.allocate(
+            "results", [plan.rows, plan.columns + 2 * PADDING_BYTES // how.total.size], how.total
+        )
         with multiplier.each(*multiplier.shape) as (thread, at):
             b.store(results[multiplier.place(thread, at)], totals[thread, *at])
         across = plan.columns // job.lanes
-        with multiplier.each() as (thread, _), b.loop(scalar.ceildiv(plan.rows * across, multiplier.threads), "turn") as turn:
+        with (
+            multiplier.each() as (thread, _),
+            b.loop(scalar.ceildiv(plan.rows * across, multiplier.threads), "turn") as turn,
+        ):
             i, j = _dealt(thread, turn, multiplier.threads, across)
             row, column = corner[0] + i, corner[1] + j * job.lanes
             is_inside = (i < plan.rows) & (row < job.shape[0]) & (column + job.lanes <= job.shape[1])
@@ -105,7 +110,9 @@ def _sum(
                 _copy(b, job, side, multiplier, target, step % slots, corner[side], start, depth)
         with b.when(step >= lead):
             slot = (step - lead) % slots
-            multiplier.add_product(totals, lambda i, k: left[slot, i, k], lambda j, k: right[slot, j, k], depth)
+            multiplier.add_product(
+                totals, lambda i, k: left[slot, i, k], lambda j, k: right[slot, j, k], depth
+            )
 
 
 def _copy(
@@ -126,7 +133,11 @@ def _copy(
     is_along = is_contiguous([read(Var("row"), probe)], probe[-1])
     with multiplier.each(int(scalar.ceildiv(rows * across, multiplier.threads))) as (thread, (turn,)):
         # Neighbouring threads go the way that the operand's memory does.
-        i, j = _dealt(thread, turn, multiplier.threads, across) if is_along else _dealt(thread, turn, multiplier.threads, rows)[::-1]
+        i, j = (
+            _dealt(thread, turn, multiplier.threads, across)
+            if is_along
+            else _dealt(thread, turn, multiplier.threads, rows)[::-1]
+        )
         with b.when((i < rows) & (j < across)), b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane:
             if scalar.as_extent(last % lanes) == 0:
                 position, shape = start // lanes + j, [*outer, last // lanes]

@@ -1,0 +1,50 @@
+"""Whether an element's indices give away which iteration touched it, as digits give away a number.
+
+Templates deal iterations out by quotients and remainders. Undoing that is arithmetic on place values, which
+is quick, and which a prover of linear inequalities is bad at.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+
+from baton import scalar
+from baton.scalar import Expr, Facts, Op, Sum, Var, normal
+
+
+def determine(values: Sequence[Expr], wanted: Var, varying: Collection[Var], facts: Facts) -> bool:
+    """True only if equal `values` mean an equal `wanted`. Variables that are not `varying` are the same."""
+    known = set(values)
+
+    def is_known(e: Expr) -> bool:
+        if e in known:
+            return True
+        return not e.reads_memory and e not in varying and all(map(is_known, e.operands))
+
+    divisions = [e.operands for e in scalar.walk(*values) if e.head in (Op.FLOORDIV, Op.FLOORMOD)]
+    digits = {
+        (x, d): [scalar.simplify(part, facts) for part in (x // d, x % d)]
+        for x, d in divisions
+        if facts.prove(d > 0)
+    }
+    while wanted not in known:
+        found = {x for (x, d), parts in digits.items() if is_known(d) and all(map(is_known, parts))}
+        for e in [e for e in known if isinstance(e, Sum)]:
+            found.update(_places([term for term in e.terms if not is_known(term[0])], facts))
+        if found <= known:
+            return False
+        known |= found
+    return True
+
+
+def _places(terms: list[tuple[Expr, int]], facts: Facts) -> Iterator[Expr]:
+    """Cut a sum wherever all that its small terms can vary by is less than one step of its large ones."""
+    terms, start, spread = sorted(terms, key=lambda term: abs(term[1])), 0, 0.0
+    for end, (atom, weight) in enumerate(terms, 1):
+        low, high = facts.bounds(atom)
+        spread += abs(weight) * (high - low)
+        if end == len(terms) or spread < math.gcd(*(w for _, w in terms[end:])):
+            unit = math.gcd(*(w for _, w in terms[start:end]))
+            yield normal.join({x: w // unit for x, w in terms[start:end]})
+            start, spread = end, 0

@@ -1,0 +1,179 @@
+"""Loading, calling and failing on the device."""
+
+import ctypes
+import gc
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import onnx.parser
+import pytest
+
+import baton
+from baton import graph, ops
+from baton.graph import bf16, f32, i64
+from baton.runtime.cuda.arrays import DeviceArray, _tensor_in
+from baton.runtime.model import NativeModel
+from baton.runtime.profile import profile
+from tests.cuda import emulation
+from tests.cuda.conftest import IS_REAL
+from tests.support import require_programs
+
+TABLE = np.arange(40, dtype="float32").reshape(10, 4)
+
+
+def lookup(target="cuda"):
+    rows = graph.Var("rows", type=i64["n"])
+    return baton.compile(
+        graph.Module.of([rows], ops.exp(ops.take(graph.constant(TABLE / 40), rows, axis=0))), target
+    )
+
+
+def expected(rows):
+    return pytest.approx(np.exp(TABLE[rows] / 40), rel=1e-6)
+
+
+def test_shapes_that_come_again_replay_a_graph(emulator):
+    model, replays = lookup(), ctypes.c_longlong.in_dll(emulator, "graph_launches")
+    before = replays.value
+    for rows in ([1, 2], [3, 4], [], [9] * 500, [5, 0], [5, 1], [7] * 500):
+        assert model(np.array(rows, "int64")) == expected(np.array(rows, "int64"))
+    # The long input moved the arena, so the short ones start afresh.
+    assert replays.value - before == 3
+
+
+def test_a_failed_check_is_reported_and_leaves_the_device_usable(gpu):
+    model = lookup()
+    for _ in range(2):
+        with pytest.raises(baton.InputError, match=r"is 12, outside \[0, 10\)"):
+            model(np.array([3, 12]))
+    assert model(np.array([3, 4])) == expected([3, 4])
+
+
+def test_threads_each_get_their_own_answer(gpu):
+    model = lookup()
+    with ThreadPoolExecutor(4) as threads:
+        answers = list(threads.map(lambda n: model(np.full(1 + n % 3, n % 10)), range(40)))
+    assert all(answer == expected([n % 10] * (1 + n % 3)) for n, answer in enumerate(answers))
+
+
+def test_a_saved_model_loads_and_is_profiled(gpu, tmp_path):
+    lookup().save(tmp_path / "model.baton")
+    model = baton.load(tmp_path / "model.baton")
+    assert model(np.array([2])) == expected([2])
+    assert [time.step.kernel for time in profile(model, {"rows": np.array([1])}, 0)] == ["take_exp"]
+
+
+def test_control_flow_and_extents_from_data(gpu):
+    text = """
+    <ir_version: 9, opset_import: ["" : 20]>
+    halve (float[n] x, bool wanted) => (int64[1, m] places) {
+        y = If(wanted) <
+            then_branch = yes () => (float[n] a) { a = Relu(x) },
+            else_branch = no () => (float[n] b) { b = Identity(x) }>
+        places = NonZero(y)
+    }"""
+    model, x = baton.compile(onnx.parser.parse_model(text), "cuda"), np.float32([0, -1, 2, 0, 3])
+    assert model(x, np.array(True)).tolist() == [[2, 4]]
+    assert model(DeviceArray.of(x), np.array(False)).numpy().tolist() == [[1, 2, 4]]
+
+
+class Foreign:
+    """Another library's tensor, as DLPack shows it."""
+
+    def __init__(self, array):
+        self.array, self.streams = DeviceArray.of(array), []
+        self.__dlpack_device__ = self.array.__dlpack_device__
+
+    def __dlpack__(self, stream):
+        self.streams.append(stream)
+        return self.array.__dlpack__(stream=stream)
+
+
+def test_tensors_on_the_device_go_in_and_come_out_by_dlpack(gpu):
+    x = graph.Var("x", type=bf16["n", 3])
+    model = baton.compile(graph.Module.of([x], ops.negative(x)), "cuda")
+    given = Foreign(TABLE[:2, :3].astype(x.dtype.numpy))
+    result = model(given)
+    assert given.streams == [int(baton.runtime.cuda.driver.device().stream)]
+    assert np.array_equal(result.numpy().astype("float32"), -TABLE[:2, :3])
+    described = _tensor_in(capsule := result.__dlpack__())
+    assert (described.device_type, described.code, described.bits, described.shape[:2]) == (2, 4, 16, [2, 3])
+    assert described.data == result.address and capsule
+    with pytest.raises(baton.InputError, match="must be bfloat16, but is float32"):
+        model(Foreign(TABLE[:, :3]))
+
+
+def test_memory_is_freed_after_the_stream_that_took_it(emulator):
+    emulator.bytes_in_use.restype = ctypes.c_longlong
+    gc.collect()
+    before, model = emulator.bytes_in_use(), lookup()
+    capsule = model(DeviceArray.of(np.array([1, 2]))).__dlpack__(stream=1234)
+    del model
+    gc.collect()
+    assert emulator.bytes_in_use() == before + 32
+    del capsule
+    assert (emulator.bytes_in_use(), ctypes.c_void_p.in_dll(emulator, "last_freed_on").value) == (
+        before,
+        1234,
+    )
+
+
+@pytest.mark.skipif(not IS_REAL, reason="PyTorch needs a real GPU")
+def test_pytorch_shares_tensors_in_the_order_of_its_stream(gpu):
+    import torch
+
+    x = graph.Var("x", type=f32["n"])
+    model = baton.compile(graph.Module.of([x], ops.add(x, 1)), "cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        given = torch.zeros(1 << 24, device="cuda")
+        for _ in range(200):
+            given += 1
+        assert torch.from_dlpack(model(given)).unique().tolist() == [201]
+
+
+def test_running_out_of_memory_says_so_and_harms_nothing(gpu):
+    x = graph.Var("x", type=f32["n"])
+    outer = ops.add(ops.reshape(x, shape=(x.shape[0], 1)), x)
+    model = baton.compile(graph.Module.of([x], outer), "cuda")
+    with pytest.raises(baton.DeviceError, match=r"out of memory(.|\n)*bytes were asked for"):
+        model(np.zeros(400_000, "float32"))
+    assert model(np.float32([1, 2])).tolist() == [[2, 3], [3, 4]]
+
+
+def test_a_model_for_another_architecture_is_refused(gpu):
+    program = lookup().program
+    with pytest.raises(baton.DeviceError, match=r"is for sm_60, but this GPU.* is sm_"):
+        NativeModel(replace(program, device=replace(program.device, architecture=60)))(np.array([1]))
+
+
+@pytest.mark.parametrize("target", ["cuda -arch=sm_61", "cuda -arch=hopper", "cuda sm_90"])
+def test_an_unknown_architecture_is_refused(target):
+    with pytest.raises(baton.UnsupportedError, match="sm_90"):
+        lookup(target)
+
+
+WITHOUT_A_GPU = """
+import ctypes, sys, baton
+[ctypes.CDLL(path) for path in sys.argv[2:]]
+for attempt in (lambda: baton.load(sys.argv[1]), lambda: baton.compile("unread.onnx", "cuda")):
+    try:
+        attempt()
+    except baton.DeviceError as error:
+        print(error)
+"""
+
+
+@pytest.mark.parametrize("has_driver", [False, True])
+def test_a_missing_driver_or_device_is_named(has_driver, tmp_path):
+    require_programs("g++")
+    lookup("cuda -arch=sm_90").save(path := tmp_path / "model.baton")
+    driver = [emulation.driver_path()] if has_driver and not IS_REAL else []
+    command, hidden = [sys.executable, "-c", WITHOUT_A_GPU, path, *driver], {"CUDA_VISIBLE_DEVICES": ""}
+    said = subprocess.run(command, capture_output=True, text=True, env=os.environ | hidden, check=True).stdout
+    # A machine with a real driver has one even where the test gives it none.
+    assert said.count("there is no CUDA device" if has_driver else "there is no CUDA d") == 2
+    assert "target='cpu'" in said and "-arch=sm_90" in said
