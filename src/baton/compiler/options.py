@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from baton.backends.cpu.target import CpuTarget
+from baton.backends.cuda.target import CudaTarget
 from baton.compiler.memory import Slot
 from baton.graph import Apply, Function, Node
-from baton.backends.cuda.target import CudaTarget
-from baton.graph import Function
 from baton.loops import Kernel
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap, Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -15,7 +15,7 @@ from baton.backends.written import Fault
 from baton.base.dtype import DType, bool_, float16, float32, index
 from baton.base.errors import UnsupportedError
 from baton.base.names import Names
-from baton.base.node import Steps, each, trampoline
+from baton.base.node import Steps, each, post_order, trampoline
 from baton.scalar import Buffer, Checked, Const, Expr, Facts, Foreign, Load, Op, Prim, Sum, Var, meaning
 
 _INFIX = {
@@ -156,7 +156,7 @@ class ExpressionWriter:
         """Only the side that is picked may be evaluated, so the lines of each stay under the condition."""
         test, outer = (yield self._value(e.args[0], known)), self.lines
         type = self.index_type(e) if e.dtype is index else type_name(e.dtype)
-        is_guard = any(x not in known and (x.reads_memory or _checks(x)) for x in e.args[1:])
+        is_guard = _has_effects(e.args[1:], known)
         sides = []
         for side in e.args[1:]:
             self.lines = [] if is_guard else outer
@@ -179,8 +179,9 @@ class ExpressionWriter:
         )
 
 
-def _checks(e: Expr) -> bool:
-    return any(isinstance(part, Checked) for part in scalar.walk(e))
+def _has_effects(sides: Sequence[Expr], known: _Known) -> bool:
+    parts = post_order(sides, lambda e: () if e in known else e.operands)
+    return any(isinstance(e, Load | Checked) and e not in known for e in parts)
 
 
 def _literal(e: Const) -> str:
