@@ -27,6 +27,7 @@ bench: .venv/bench.stamp
 bench-footprint: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.footprint
 	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.crowding
 
 bench-nms: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.nms
