@@ -28,7 +28,9 @@ def main() -> None:
             for _ in range(busy):
                 stack.callback(subprocess.Popen([sys.executable, "-c", "while True: pass"]).kill)
             time.sleep(0.2)
-            rounds = [[mean(time_calls(model.run, inputs, 0.25)) for model in models.values()] for _ in range(3)]
+            rounds = [
+                [mean(time_calls(model.run, inputs, 0.25)) for model in models.values()] for _ in range(3)
+            ]
         alone, *others = np.mean(rounds, axis=0)
         ratios = [f"{n} threads {t / alone:.2f}" for n, t in zip(list(models)[1:], others, strict=True)]
         print(f"{busy} busy processes: 1 thread {alone * 1e3:.1f} ms; {', '.join(ratios)}")
