@@ -10,14 +10,17 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from baton.api.compile import compile, cpu_target
+from baton.api.compile import compile, target_of
 from baton.backends.cpu.target import CpuTarget
+from baton.backends.cuda.target import CudaTarget
 from baton.base.errors import BatonError, InputError, UnsupportedError, did_you_mean
 from baton.base.files import as_path, replacing
 from baton.debug.explain.cpu import CpuView
+from baton.debug.explain.cuda import CudaView
 from baton.debug.explain.recorder import Recorder
 from baton.debug.explain.rendering import page_of
 from baton.debug.explain.report import report_of
+from baton.debug.explain.schedules import counted
 from baton.debug.explain.timing import Timing, measure
 from baton.runtime.arguments import checked_arrays, in_order
 from baton.runtime.made_up import made_up_inputs
@@ -45,12 +48,16 @@ def explain(
     compiled = compile(model, **options, observer=recorder)
     assert isinstance(compiled, NativeModel)
 
-    target = cpu_target(str(options.get("target", "cpu")), compiled.threads)
-    view = CpuView(recorder, target, _description(target, options))
+    target = target_of(str(options.get("target", "cpu")), compiled.threads)
+    view = (
+        CpuView(recorder, target)
+        if isinstance(target, CpuTarget)
+        else CudaView(recorder, compiled.program, target, options.get("precision"))
+    )
     given = _inputs_of(compiled, inputs)
     timing = _timing(compiled, given, target, seconds, are_made_up=inputs is None)
     title = Path(model).name if isinstance(model, str | os.PathLike) else path.stem
-    page = page_of(report_of(compiled, recorder, view, given, timing), title)
+    page = page_of(report_of(compiled, recorder, view, given, timing), title, _description(target, options))
     with replacing(path) as file:
         file.write(page.encode(errors="replace"))
     return path
@@ -87,7 +94,11 @@ def _takes_tensors(model: Model) -> bool:
 
 
 def _timing(
-    model: NativeModel, inputs: Mapping[str, Any], target: object, seconds: float, are_made_up: bool
+    model: NativeModel,
+    inputs: Mapping[str, Any],
+    target: CpuTarget | CudaTarget,
+    seconds: float,
+    are_made_up: bool,
 ) -> Timing:
     if not seconds:
         return Timing("No time was allowed for it.")
@@ -105,12 +116,14 @@ def _timing(
         return Timing(f"Made-up inputs do not suit the model: {error.message}. Give real ones.")
 
 
-def _description(target: CpuTarget, options: Mapping[str, Any]) -> str:
-    is_host = target == CpuTarget.host(target.cores)
+def _description(target: CpuTarget | CudaTarget, options: Mapping[str, Any]) -> str:
+    if isinstance(target, CudaTarget):
+        machine = [f"CUDA sm_{target.architecture}", counted(target.processors, "multiprocessor")]
+    else:
+        name = host_name() if target == CpuTarget.host(target.cores) else options["target"]
+        machine = [name, f"{8 * target.vector_bytes}-bit vectors", counted(target.cores, "thread")]
     parts = [
-        host_name() if is_host else options["target"],
-        f"{8 * target.vector_bytes}-bit vectors",
-        f"{target.cores} thread{'s' * (target.cores > 1)}",
+        *machine,
         f"level {options.get('opt_level', 3)}",
         options.get("precision"),
         options.get("tuning") and f"tuned by {Path(options['tuning']).name}",

@@ -122,10 +122,9 @@ class Assembler:
                 steps=tuple(map(_step, kernels, steps, launches)),
             )
         )
+        symbols = [kernel.code.symbol for kernel in kernels]
         self._options.observer.after_segment(
-            SegmentPlan(
-                fused, steps, [k.code.symbol for k in kernels], reads, writes, results, slots, self._options
-            )
+            SegmentPlan(fused, steps, symbols, reads, writes, results, sizes, slots, self._options)
         )
         return len(self._segments) - 1
 

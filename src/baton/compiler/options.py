@@ -12,6 +12,7 @@ from baton.backends.cuda.target import CudaTarget
 from baton.compiler.memory import Slot
 from baton.graph import Apply, Function, Node
 from baton.loops import Kernel
+from baton.scalar import Extent
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class SegmentPlan:
     reads: Mapping[Apply, Sequence[tuple[Node, int]]]
     writes: Mapping[Node, Sequence[tuple[Node, int]]]
     results: Sequence[tuple[Node, int]]
+    sizes: Mapping[tuple[Node, int], Extent]
+    """In bytes, of each value that a step writes. A kernel's scratch has a negative position."""
     slots: Mapping[Hashable, Slot]
     options: Options
 

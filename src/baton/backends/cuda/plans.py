@@ -48,7 +48,12 @@ class Problem:
 
 
 def default_plan(problem: Problem, target: CudaTarget) -> Plan:
-    return min(candidates(problem, target), key=lambda plan: _cost(plan, problem, target))
+    costs = estimates(problem, target)
+    return min(costs, key=costs.__getitem__)
+
+
+def estimates(problem: Problem, target: CudaTarget) -> dict[Plan, float]:
+    return {plan: _cost(plan, problem, target) for plan in candidates(problem, target)}
 
 
 def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:

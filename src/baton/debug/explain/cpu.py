@@ -38,8 +38,8 @@ _PACKED = (packed.packed_matmul, packed.blocked_conv, packed.winograd_conv)
 class CpuView:
     title, lexer = "Assembly", "gas"
 
-    def __init__(self, recorder: Recorder, target: CpuTarget, description: str) -> None:
-        self._target, self.description = target, description
+    def __init__(self, recorder: Recorder, target: CpuTarget) -> None:
+        self._target = target
         self._algorithms: dict[Hashable, Choice] = {}
         for segment in recorder.segments:
             if segment.packing:
@@ -47,7 +47,7 @@ class CpuView:
         assembly = _Finished(target, recorder.llvm_ir).assembly()
         self.code: Mapping[str, Sequence[str]] = assembly_by_kernel(assembly, recorder.kernels)
 
-    def schedule(self, group: Group, kernel: Kernel) -> Schedule:
+    def schedule(self, symbol: str, group: Group, kernel: Kernel) -> Schedule:
         template = TEMPLATES.get(tuple([call.op for call in group.anchors]))
         name = template.__name__ if template and template(group, self._target) else GENERIC
         choices = [Choice("Template", name, _TEMPLATES.get(name) or why_generic(group))]

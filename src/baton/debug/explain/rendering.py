@@ -15,12 +15,13 @@ from baton.debug.explain.report import Report
 _SCRIPTS = ["basics", "graph", "roofline", "ranking", "details", "passes", "memory", "search", "main"]
 
 
-def page_of(report: Report, title: str) -> str:
+def page_of(report: Report, title: str, subtitle: str) -> str:
     template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
         _asset("report.html")
     )
     return template.render(
         title=title,
+        subtitle=subtitle,
         version=VERSION,
         style=_asset("report.css"),
         library=_asset("vendor/dagre.min.js.LEGAL.txt") + _asset("vendor/dagre.min.js"),

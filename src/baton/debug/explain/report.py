@@ -39,7 +39,6 @@ def report_of(
     ]
     segments = [writer.segment(n, segment) for n, segment in enumerate(recorder.segments)]
     overview = {
-        "target": writer.view.description,
         "language": writer.view.title,
         "extents": extents.known,
         "weights": model.program.weights.nbytes,
@@ -150,7 +149,7 @@ class _Writer:
 
     def _kernel(self, symbol: str, function: Function) -> dict[str, Any]:
         number, kernel, group = len(self.kernels), self._recorder.kernels[symbol], Group(function)
-        schedule = self.view.schedule(group, kernel)
+        schedule = self.view.schedule(symbol, group, kernel)
         self.details[f"loops-{number}"] = self._loops.lines(text_of(kernel).splitlines())
         self.details[f"code-{number}"] = self._code.lines(self.view.code[symbol])
         position = {call: n for n, call in enumerate(group.members)}

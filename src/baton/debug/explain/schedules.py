@@ -36,14 +36,13 @@ class Schedule:
 
 
 class TargetView(Protocol):
-    description: str
     title: str
     """Of its code."""
     lexer: str
     code: Mapping[str, Sequence[str]]
     """By symbol."""
 
-    def schedule(self, group: Group, kernel: Kernel) -> Schedule: ...
+    def schedule(self, symbol: str, group: Group, kernel: Kernel) -> Schedule: ...
 
 
 def why_generic(group: Group) -> str:

@@ -69,12 +69,11 @@ def arena_of(plan: SegmentPlan, extents: Extents) -> dict[str, Any]:
             "slot": slots[plan.slots[value]],
             "first": at,
             "last": last_use[value],
-            "type": str(t),
-            "bytes": extents.guess(t.bytes),
+            "type": _type_of(*value),
+            "bytes": extents.guess(plan.sizes[value]),
         }
         for at, step in enumerate(plan.steps)
-        if step.type
-        for value, t in zip(plan.writes[step], tensors_in(step.type), strict=True)
+        for value in plan.writes[step]
         if value in plan.slots
     ]
     offsets = list(itertools.accumulate(sizes, initial=0))
@@ -86,3 +85,7 @@ def arena_of(plan: SegmentPlan, extents: Extents) -> dict[str, Any]:
             sorted({name for slot in slots for name in extents.unknown(slot.size)}), _ASSUMED
         ),
     }
+
+
+def _type_of(step: Node, position: int) -> str:
+    return str(list(tensors_in(step.type))[position]) if step.type and position >= 0 else "scratch"

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from baton.backends.cpu.target import CpuTarget
+from baton.backends.cuda.target import CudaTarget
 from baton.debug.explain.roofs import Roofs, measure_roofs
 from baton.runtime.model import NativeModel
 from baton.runtime.profile import profile
@@ -25,7 +26,9 @@ class Timing:
     roofs: Roofs | None = None
 
 
-def measure(model: NativeModel, inputs: Mapping[str, Any], target: object, seconds: float) -> Timing:
+def measure(
+    model: NativeModel, inputs: Mapping[str, Any], target: CpuTarget | CudaTarget, seconds: float
+) -> Timing:
     model.run(inputs)
     stamps = [time.perf_counter()]
     while len(stamps) < 4 or stamps[-1] - stamps[0] < seconds / 4:

@@ -19,7 +19,7 @@ function drawMemory() {
         [`${count(arena.values.length, "value")}, if none shared a slot`, size(sum(arena.values, (x) => x.bytes))],
       ])),
       legend(),
-      h("p", {}, "Each bar is a value, from the step that writes it to the last that reads it. Inputs, outputs, weights and a kernel's own temporaries lie outside the arena."),
+      h("p", {}, "Each bar is a value, from the step that writes it to the last that reads it. Inputs, outputs and weights lie outside the arena."),
       assumed && h("p", { class: "warning" }, `Some sizes are known only when the model runs. They are drawn for ${assumed}.`),
     ),
     chart,
