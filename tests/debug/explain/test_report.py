@@ -98,6 +98,15 @@ def test_symbolic_sizes_are_those_of_the_inputs_and_a_table_counts_for_the_rows_
     assert report.extents == {"n": 5} and report.kernel_of("rows")["bytes"] == 5 * 8 + 2 * 5 * 16
 
 
+def test_merged_products_go_by_the_first_and_the_other_leads_to_its_pass(explained):
+    body = [f"[{x}] p{x} = MatMul(x, w{x}); b{x} = Add(p{x}, b); {x} = Reshape(b{x}, shape)" for x in "qk"]
+    weights = {"wq": [[1.0] * 4] * 4, "wk": [[2.0] * 4] * 4, "b": [1.0] * 4, "shape": [2, 2, 2]}
+    report = explained(model_of("float[2, 4] x", ";".join(body), "q, k", **weights))
+    assert report.kernel_of("q")["result"] == "f32[2, 8]"
+    other = next(source for source in report.sources if (source["name"], source["what"]) == ("k", "MatMul"))
+    assert report.passes[other["leftIn"]]["name"] == "merge_projections"
+
+
 def test_unsuitable_inputs_are_an_error_unless_they_were_made_up(explained):
     model = model_of("int64[16] at", "y = Gather(table, at)", table=np.ones((1, 4), "float32"))
     assert "Made-up inputs do not suit" in explained(model, seconds=0.01).untimed
