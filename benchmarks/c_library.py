@@ -15,7 +15,7 @@ from benchmarks.models import MODELS, exported
 
 
 class Tensor(ctypes.Structure):
-    _fields_ = (("data", ctypes.c_void_p), ("bytes", ctypes.c_size_t), ("shape", ctypes.c_int64 * 32))
+    _fields_ = (("data", ctypes.c_void_p), ("bytes", ctypes.c_size_t), ("shape", ctypes.c_int64 * 64))
 
 
 class Spec(ctypes.Structure):

@@ -83,14 +83,14 @@ def _serve(
     start = time.perf_counter()
     run = engine.load(path)
     load_seconds = time.perf_counter() - start
-    pipe.send((load_seconds, run(inputs), _peak_bytes()))
+    pipe.send((load_seconds, run(inputs), peak_bytes()))
 
     with suppress(EOFError, BrokenPipeError):
         while True:
             pipe.send(time_calls(run, inputs, seconds=pipe.recv()))
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     # Unlike `getrusage`, this does not count what the parent held before the `exec`.
     status = Path("/proc/self/status")
     lines = status.read_text().splitlines() if status.exists() else []

@@ -123,7 +123,7 @@ def test_tuples_nest_up_to_their_limit(kind):
         run(kind, nested_tuples(500), 7)
 
 
-def test_inference_has_no_limit_on_the_depth_of_a_type():
+def test_inference_needs_no_stack_for_a_deep_type():
     mod = relay.transform.InferType()(nested_tuples(500))
     assert repr(mod["main"].ret_type.native) == "(" * 500 + "i32[]" + ",)" * 500
     assert same(relay.parse(mod.astext()), mod)

@@ -12,7 +12,7 @@ import numpy as np
 
 from baton.base.dtype import Array
 from baton.base.errors import FormatError, InputError
-from baton.base.files import replacing
+from baton.base.files import refuse_lfs_pointer, replacing
 from baton.cli.options import Fill
 from baton.runtime.made_up import made_up_inputs
 from baton.runtime.program import TensorSpec
@@ -47,6 +47,7 @@ def require_tensors(specs: Sequence[TensorSpec]) -> None:
 def read(path: Path) -> Stored:
     try:
         with open(path, "rb") as file:
+            refuse_lfs_pointer(file.peek(), path)
             loaded = np.load(file)
             return (
                 loaded

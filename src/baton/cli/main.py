@@ -233,8 +233,8 @@ def main() -> None:
     except baton.BatonError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)
-    except MemoryError:
-        print("error: there is not enough memory", file=sys.stderr)
+    except MemoryError as error:
+        print(f"error: there is not enough memory. {error}".rstrip(". "), file=sys.stderr)
         sys.exit(1)
     finally:
         if is_work_abandoned():

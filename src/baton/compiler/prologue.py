@@ -15,7 +15,7 @@ from baton.graph.operator import requirements_of
 from baton.graph.types import symbols_in, tensors_in
 from baton.loops import Builder, Kernel
 from baton.runtime.abi import Word
-from baton.runtime.limits import LARGEST_TENSOR
+from baton.runtime.limits import LARGEST_ARENA, LARGEST_TENSOR
 from baton.runtime.program import CallLayout
 from baton.scalar import Buffer, Expr
 
@@ -42,6 +42,11 @@ def prologue_of(
             b.store(offset, offset + thing.size)
         else:
             b.store(call[word], thing)
+    if any(isinstance(thing, Slot) for thing in words):
+        b.check(
+            offset <= LARGEST_ARENA,
+            f"the intermediate tensors need more than the limit of {LARGEST_ARENA} bytes",
+        )
     b.store(call[Word.ARENA_BYTES], offset)
     return Kernel("prologue", (call,), b.finish())
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -11,9 +11,10 @@ from baton import scalar
 from baton.base import dtype as dtypes
 from baton.base.display import Displayed
 from baton.base.dtype import Array, DType, dtype_of
-from baton.base.errors import ShapeError
+from baton.base.errors import ShapeError, UnsupportedError
 from baton.base.node import Interned, Steps, Weak, each, node, post_order, trampoline
 from baton.base.span import here
+from baton.runtime.limits import DEEPEST_TUPLE, HIGHEST_RANK, LARGEST_TUPLE
 from baton.scalar import Extent
 
 ANY = scalar.Var("?")
@@ -55,6 +56,11 @@ class TensorType(Type, metaclass=Interned):
     shape: tuple[Extent, ...]
     dtype: DType
 
+    def __post_init__(self) -> None:
+        if len(self.shape) > HIGHEST_RANK:
+            problem = f"a tensor has {len(self.shape)} axes, more than the limit of {HIGHEST_RANK}"
+            raise UnsupportedError(problem, span=here())
+
     @property
     def rank(self) -> int:
         return len(self.shape)
@@ -74,6 +80,18 @@ class TensorType(Type, metaclass=Interned):
 @node
 class TupleType(Type, metaclass=Interned):
     fields: tuple[Type, ...]
+    depth: int = field(init=False)
+    size: int = field(init=False)
+    """Its fields, and those of the tuples inside it."""
+
+    def __post_init__(self) -> None:
+        inner = [t for t in self.fields if isinstance(t, TupleType)]
+        self.depth = 1 + max([t.depth for t in inner], default=0)
+        self.size = len(self.fields) + sum([t.size for t in inner])
+        require_small_tuple(self.size)
+        # Compiling holds a program to the limit itself. This only stops inference, which is quadratic in it.
+        if self.depth > 6 * DEEPEST_TUPLE:
+            raise UnsupportedError(f"tuples are nested more than {DEEPEST_TUPLE} deep", span=here())
 
     @property
     def parts(self) -> tuple[Type, ...]:
@@ -152,6 +170,13 @@ class Hole(Type):
 
     def __repr__(self) -> str:
         return "_"
+
+
+def require_small_tuple(size: int) -> None:
+    if size > LARGEST_TUPLE:
+        raise UnsupportedError(
+            f"a tuple has {size} fields, more than the limit of {LARGEST_TUPLE}", span=here()
+        )
 
 
 def tensor_type(shape: Iterable[Extent | str], dtype: DType | str) -> TensorType:

@@ -16,6 +16,9 @@ from baton.passes.fuse import is_primitive
 LARGEST_GROWTH = 1 << 20
 """Bytes. A result that outgrows its operands by more is cheaper to compute than to store."""
 
+_LARGEST_WEIGHT_GROWTH = 512 << 20
+"""Bytes. Without it, a chain of calls that each double a constant would take all the memory."""
+
 _LARGEST_INTERPRETED = 1 << 12
 """Bytes. An operator without a reference runs on the loop evaluator, an element at a time."""
 
@@ -63,7 +66,7 @@ def _is_worthwhile(call: Call) -> bool:
     if call.op.reference is None and not call.op.is_composite:
         return max(given, size) <= _LARGEST_INTERPRETED
     # Casting a narrow type to float32, or padding, makes a weight a few times larger and is worth it.
-    return size <= 4 * given + LARGEST_GROWTH
+    return size <= given + min(3 * given, _LARGEST_WEIGHT_GROWTH) + LARGEST_GROWTH
 
 
 def _is_constant(n: Node) -> bool:

@@ -25,12 +25,15 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
     try:
         return np.empty(shape, dtype)
     except (MemoryError, ValueError):
-        raise InputError(f"there is not enough memory for a {dtype} tensor of shape {list(shape)}") from None
+        raise InputError(f"there is not enough memory for a tensor of {dtype}{list(shape)}") from None
 
 
 def aligned_bytes(count: int) -> Array:
     """A vector load that straddles two cache lines costs two, and NumPy aligns to less than a line."""
-    raw = allocate((count + ALIGNMENT,), np.dtype(np.uint8))
+    try:
+        raw = np.empty(count + ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise InputError(f"there is not enough memory for {count:,} bytes of the model's tensors") from None
     start = -address(raw) % ALIGNMENT
     return raw[start : start + count]
 

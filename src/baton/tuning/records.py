@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from baton.base.errors import BatonError, FormatError
+from baton.base.files import refuse_lfs_pointer
 from baton.tuning.backend import Conditions
 
 VERSION = 1
@@ -76,6 +77,7 @@ def append(path: Path, *records: Record) -> None:
 
 
 def _parsed(path: Path, contents: bytes) -> list[Record]:
+    refuse_lfs_pointer(contents, path)
     if contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise FormatError(f"{path} is UTF-16 text, and tuning records are UTF-8", hint="save it as UTF-8")
     lines = contents.removeprefix(codecs.BOM_UTF8).split(b"\n")

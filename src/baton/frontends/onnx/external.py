@@ -7,6 +7,8 @@ from pathlib import Path
 
 import onnx
 
+from baton.base.files import refuse_lfs_pointer
+
 
 class Folder:
     """Where a model's file is. Nothing outside it is ever read."""
@@ -39,5 +41,6 @@ class Folder:
             with path.open("rb") as file:
                 is_empty = not path.stat().st_size
                 contents = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            refuse_lfs_pointer(contents[:100], path)
             self._mapped[path] = memoryview(contents)
         return self._mapped[path]

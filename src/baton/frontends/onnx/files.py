@@ -31,12 +31,12 @@ class Source:
     """The version of each domain. The default one is called ""."""
 
     @functools.cached_property
-    def _functions(self) -> dict[tuple[str, str, str], onnx.FunctionProto]:
+    def functions(self) -> dict[tuple[str, str, str], onnx.FunctionProto]:
         return {(domain_of(f), f.name, f.overload): f for f in self.model.functions}
 
     def function_of(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
         """The model's own function that a node calls, if it calls one."""
-        return self._functions.get((domain_of(node), node.op_type, node.overload))
+        return self.functions.get((domain_of(node), node.op_type, node.overload))
 
 
 def domain_of(owner: onnx.NodeProto | onnx.FunctionProto | onnx.OperatorSetIdProto) -> str:
@@ -67,7 +67,7 @@ def _read_model(path: Path) -> onnx.ModelProto:
         contents = path.read_bytes()
     except (OSError, ValueError) as error:
         raise FormatError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    if not contents:
+    if not contents or contents.isspace():
         raise FormatError(f"expected an ONNX model, but {path} is empty")
     refuse_lfs_pointer(contents, path)
     if path.suffix.lower() == ".onnxtxt":

@@ -12,6 +12,7 @@ import onnx
 
 from baton import graph
 from baton.base.errors import BatonError, FormatError, UnsupportedError, blaming
+from baton.base.node import post_order
 from baton.base.span import NodeSpan, located
 from baton.frontends.bindings import Bindings
 from baton.frontends.onnx import converters  # noqa: F401  (importing them fills the registry)
@@ -26,6 +27,7 @@ from baton.frontends.onnx.structure import captured_names, every_graph, in_order
 from baton.frontends.onnx.subgraphs import Subgraph
 from baton.frontends.onnx.tensors import read_tensor
 from baton.graph import Module, Node, TensorType
+from baton.runtime.limits import MOST_NODES
 
 _MOST_NAMES_LISTED = 5
 _DEEPEST_NESTING = 48
@@ -39,6 +41,7 @@ def import_model(
     with blaming("the ONNX importer"):
         found = read_source(source)
         _refuse_unsupported_operators(found)
+        _refuse_too_many_nodes(found)
         body = found.model.graph
         stored = {name for name, _ in initializers(body)}
         given = [info for info in body.input if info.name not in stored]
@@ -66,6 +69,22 @@ def _refuse_unsupported_operators(source: Source) -> None:
             f"{source.name} has operators that Baton does not support: {', '.join(sorted(nodes))}",
             notes=[f"{operator}: {_listed(names)}" for operator, names in sorted(nodes.items())],
         )
+
+
+def _refuse_too_many_nodes(source: Source) -> None:
+    """Functions that each call the next twice make a short file endless. Recursion is refused later."""
+    functions = {id(function): function for function in source.functions.values()}
+    bodies: dict[int, onnx.GraphProto | onnx.FunctionProto] = {0: source.model.graph, **functions}
+    callees = {
+        key: [id(source.function_of(node)) for inner in every_graph(body) for node in inner.node]
+        for key, body in bodies.items()
+    }
+    counts: dict[int, int] = {}
+    for key in post_order([0], lambda key: [callee for callee in callees[key] if callee in functions]):
+        counts[key] = sum(counts.get(callee, 1) for callee in callees[key])
+    if counts[0] > MOST_NODES:
+        problem = f"{source.name} has {counts[0]} nodes, more than the limit of {MOST_NODES}"
+        raise UnsupportedError(problem, notes=["each call counts as its function's nodes"] * bool(functions))
 
 
 def _listed(names: list[str]) -> str:

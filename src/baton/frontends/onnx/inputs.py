@@ -8,7 +8,7 @@ import onnx
 
 from baton import graph, scalar
 from baton.base.errors import FormatError, ShapeError, UnsupportedError
-from baton.base.span import NodeSpan
+from baton.base.span import NodeSpan, located
 from baton.frontends.onnx.tensors import element_type
 from baton.graph import TensorType, Type, Var
 from baton.graph.containers import SequenceType, optional_type, sequence_type
@@ -21,7 +21,10 @@ def declare_inputs(
     inputs: Sequence[onnx.ValueInfoProto], shapes: Mapping[str, Sequence[int]], file: str
 ) -> list[Var]:
     given = checked_shapes(shapes, [info.name for info in inputs])
-    tensors = {info.name: _tensor_type(info.type, info.name, given.get(info.name)) for info in inputs}
+    tensors = {}
+    for info in inputs:
+        with located(NodeSpan(file, info.name, "input")):
+            tensors[info.name] = _tensor_type(info.type, info.name, given.get(info.name))
     fixed = fixed_symbols({name: t for name, t in tensors.items() if t is not None}, given)
 
     def declare(name: str, declared: onnx.TypeProto) -> Var:

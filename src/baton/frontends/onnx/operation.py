@@ -17,6 +17,7 @@ from baton.frontends.onnx.known import KnownValues, Unknown
 from baton.frontends.onnx.schemas import formal_at
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype
+from baton.runtime.limits import LARGEST_TUPLE
 from baton.scalar import Extent
 from baton.tensor import show
 
@@ -112,6 +113,8 @@ class Operation:
 
     def extents_in(self, value: Node, signed: bool = False) -> list[Extent]:
         """The elements of any integer scalar, or vector of known length."""
+        if isinstance(count := value.shape[0] if value.rank else 1, int) and count > LARGEST_TUPLE:
+            raise UnsupportedError(f"a list of {count} extents is longer than the limit of {LARGEST_TUPLE}")
         known = self.known.elements(value)
         if not (missing := [i for i, n in enumerate(known) if n is None]):
             return [n for n in known if n is not None]

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from baton.base.dtype import Array
 from baton.base.errors import FormatError
+from baton.base.files import refuse_lfs_pointer
 from baton.graph.text.records import RecordReader, record_of
 
 _MAGIC = 0xF7E58D4F05049CB7
@@ -19,6 +20,7 @@ def encode_params(params: Mapping[str, Array]) -> bytes:
 
 
 def decode_params(data: bytes | bytearray, what: str = "the parameter data") -> dict[str, Array]:
+    refuse_lfs_pointer(bytes(data[:100]), what)
     if data[:8] != struct.pack("<Q", _MAGIC):
         raise FormatError(f"{what} is {'not in the .params format' if data else 'empty'}")
     reader = RecordReader(data, what)

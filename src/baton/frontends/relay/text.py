@@ -10,6 +10,7 @@ from typing import Any
 
 from baton.base.collector import deferring_full_collections
 from baton.base.errors import FormatError
+from baton.base.files import refuse_lfs_pointer
 from baton.frontends.relay import ops  # noqa: F401  (the text names them)
 from baton.graph import Module, TensorType, TupleType, Type
 from baton.graph.inference import infer_types
@@ -38,6 +39,7 @@ def read_module(path: str | os.PathLike[str]) -> Module:
         text = Path(path).read_text("utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise FormatError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    refuse_lfs_pointer(text[:100].encode(), path)
     module = parse(text, str(path)).module
     if "main" not in module.functions:
         raise FormatError(f"{path} has no function @main" if text.strip() else f"{path} is empty")

@@ -14,6 +14,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from baton.base.errors import FormatError, UnsupportedError
+from baton.base.files import refuse_lfs_pointer
 from baton.frontends.torch.assumptions import Assumptions
 from baton.frontends.torch.converters.recurrent import has_projections
 from baton.frontends.torch.decompositions import decompositions
@@ -39,6 +40,7 @@ def import_program(
 def _load(path: str | os.PathLike[str]) -> ExportedProgram:
     try:
         with open(path, "rb") as file:
+            refuse_lfs_pointer(file.peek(), path)
             if not zipfile.is_zipfile(file):
                 reason = "it is not an archive"
             elif any(name.split("/")[1:] == ["data.pkl"] for name in zipfile.ZipFile(file).namelist()):
@@ -46,6 +48,8 @@ def _load(path: str | os.PathLike[str]) -> ExportedProgram:
             else:
                 file.seek(0)
                 return torch.export.load(file)
+    except FormatError:
+        raise
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror}") from None
     except Exception as error:  # PyTorch's reader has no exception of its own.

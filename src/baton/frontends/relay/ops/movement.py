@@ -13,6 +13,7 @@ from baton.frontends.relay.ops.arguments import Shape, as_tuple
 from baton.frontends.relay.ops.static_forms import dynamic_form
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, boolean, constant, f32, i32, items, rejected, sample, symbol
+from baton.graph.types import require_small_tuple
 from baton.scalar import Extent
 from baton.tensor import axis_of, dims, require, require_equal, require_shape
 
@@ -75,6 +76,7 @@ def split(data: Node, *, indices_or_sections: int | tuple[Extent, ...], axis: in
     extent = data.shape[axis_of(axis, data.rank)]
     if isinstance(count := indices_or_sections, int):
         require(count > 0, "there must be at least one part")
+        require_small_tuple(count)
         require_equal(extent % count, 0, f"an extent of {extent} does not have {count} equal parts")
         return ops.split(data, sizes=[extent // count] * count, axis=axis)
     sizes = [stop - start for start, stop in itertools.pairwise([0, *count, extent])]
