@@ -1,6 +1,7 @@
 """What a report says, against what is known of the model without it."""
 
 import json
+import math
 import sys
 from dataclasses import asdict
 
@@ -58,6 +59,8 @@ def test_the_reason_for_an_algorithm_is_the_cost_model_the_level_or_the_records(
     best, *others = report.choice("c", "Algorithm")["estimates"]
     assert best["is_chosen"] and "Winograd" in best["plan"] and "direct" in [x["plan"] for x in others]
     assert all(x["cost"] > best["cost"] and not x["is_chosen"] for x in others)
+    side = int(best["plan"].split()[1][0])
+    assert report.kernel_of("c")["operations"] == 2 * math.ceil(14 / side) ** 2 * (side + 2) ** 2 * 32 * 32
 
     backend, path = backend_for(HASWELL, 1, 3, None), tmp_path / "records.jsonl"
     x, w = graph.Var("x", type=graph.f32[1, 32, 16, 16]), graph.constant(np.ones((32, 32, 3, 3), "float32"))

@@ -24,6 +24,7 @@ from baton.debug.explain.recorder import Recorder
 from baton.debug.explain.schedules import GENERIC, Choice, Estimate, Schedule, counted, nests, why_generic
 from baton.graph import Call, Function, walk
 from baton.loops import Kernel, LoopKind, ir
+from baton.scalar import Extent
 
 _TEMPLATES = {
     "matmul": "A matrix product runs on a register tile, against weights packed into panels.",
@@ -46,6 +47,15 @@ class CpuView:
                 self._algorithms |= _algorithms(*segment.packing, segment.plan.options, target)
         assembly = _Finished(target, recorder.llvm_ir).assembly()
         self.code: Mapping[str, Sequence[str]] = assembly_by_kernel(assembly, recorder.kernels)
+
+    def arithmetic(self, group: Group) -> Extent:
+        """Winograd's definition spells its transforms as dense sums, which the template never does."""
+        if [call.op for call in group.anchors] != [packed.winograd_conv]:
+            return group.arithmetic
+        (call,) = group.anchors
+        (batch, _, *image, _), (_, points, channels, _) = call.shape, call.args[1].shape
+        tiles = [scalar.ceildiv(n, call.attrs["side"]) for n in image]
+        return scalar.volume([2, batch, *tiles, points, channels, call.attrs["filters"]])
 
     def schedule(self, symbol: str, group: Group, kernel: Kernel) -> Schedule:
         template = TEMPLATES.get(tuple([call.op for call in group.anchors]))

@@ -17,6 +17,7 @@ from baton.debug.explain.recorder import Recorder
 from baton.debug.explain.schedules import GENERIC, Choice, Estimate, Schedule, nests, why_generic
 from baton.loops import Kernel, LoopKind
 from baton.runtime.program import Launch, Program
+from baton.scalar import Extent
 
 _FUNCTION = re.compile(r"^KERNEL\(\d+\) (\w+)\(.*?^}$", re.MULTILINE | re.DOTALL)
 _ESTIMATES_SHOWN = 5
@@ -45,6 +46,9 @@ class CudaView:
             symbol: "\n\n".join(functions[x.function] for x in launches).splitlines()
             for symbol, launches in self._launches.items()
         }
+
+    def arithmetic(self, group: Group) -> Extent:
+        return group.arithmetic
 
     def schedule(self, symbol: str, group: Group, kernel: Kernel) -> Schedule:
         template = TEMPLATES.get(tuple([call.op for call in group.anchors]))

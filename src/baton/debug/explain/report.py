@@ -157,7 +157,7 @@ class _Writer:
             "id": number,
             "operands": [str(x.type) for x in function.params],
             "result": str(function.body.type),
-            "operations": self._extents.value(group.arithmetic),
+            "operations": self._extents.value(self.view.arithmetic(group)),
             "bytes": bytes_moved(function, self._extents),
             "members": [
                 {

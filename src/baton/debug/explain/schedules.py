@@ -42,6 +42,8 @@ class TargetView(Protocol):
     code: Mapping[str, Sequence[str]]
     """By symbol."""
 
+    def arithmetic(self, group: Group) -> Extent: ...
+
     def schedule(self, symbol: str, group: Group, kernel: Kernel) -> Schedule: ...
 
 

@@ -38,7 +38,8 @@ function labelOf({ kernel, sources }) {
   const isMain = (source) => anchored.has(source) || worksIn(source).every((step) => step.kernel === kernel);
   const word = ({ source, operator }) => (source?.isNode && isMain(source) ? source.what : operator);
   const working = members.filter((member) => !member.isMove).sort((a, b) => b.isAnchor - a.isAnchor);
-  return [...new Set((working.length ? working : members).map(word))].join(" · ");
+  const words = (working.length ? working : members).map(word);
+  return [...Map.groupBy(words, (x) => x.toLowerCase()).values()].map((alike) => alike.sort()[0]).join(" · ");
 }
 
 const state = { view: "Kernels", segment: 0, step: null, source: null, pass: null, isWide: false };

@@ -24,7 +24,7 @@ function limitOf(kernel) {
   const share = (x) => `${Math.round(100 * x)}%`;
   const work = `A call does ${amount(kernel.operations ?? 0)} operations and moves ${size(kernel.bytes)}.`;
   if (arithmetic > memory) {
-    const beyond = arithmetic > 1 ? " The peak is that of float32 multiply-adds alone, so other work can pass it." : "";
+    const beyond = arithmetic > 1 ? " Narrow types and paired products can pass the peak; so can anything, if the machine was busy when that was measured." : "";
     return { topic: "Nearer roof", chosen: `arithmetic, at ${share(arithmetic)} of the peak`, why: work + beyond };
   }
   const cached = memory > 1 ? " It passes the memory's rate, so its data were in a cache." : "";
