@@ -44,5 +44,9 @@ def name_broadcast_extents(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
         for old in buffers
     }
     body = ir.map_exprs(ir.replace_buffers(kernel.body, new), named)
-    params = (*(new[buffer] for buffer in kernel.buffers), *kernel.scalars, *names.values())
-    return Kernel(kernel.name, params, body, assumes), {name: e for e, name in names.items()}
+    params: list[Buffer | Var] = [
+        *(new[buffer] for buffer in kernel.buffers),
+        *kernel.scalars,
+        *names.values(),
+    ]
+    return Kernel(kernel.name, tuple(params), body, assumes), {name: e for e, name in names.items()}

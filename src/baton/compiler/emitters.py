@@ -32,8 +32,13 @@ class CpuEmitter:
     def __init__(self, target: CpuTarget, options: Options) -> None:
         self._target, self._options = target, options
         self.host = ModuleText(target)
-        choices = {"exact": options.level < 3, "precision": options.precision, "plans": options.plans}
-        self.pack: Pass = partial(cpu_packing.pack_contractions, target=target, **choices)  # type: ignore[arg-type]
+        self.pack: Pass = partial(
+            cpu_packing.pack_contractions,
+            target=target,
+            exact=options.level < 3,
+            precision=options.precision,
+            plans=options.plans,
+        )
         self.after_fusion: list[Pass] = [partial(join_depthwise, target=target)]
 
     def kernel_of(self, group: Group) -> Kernel:

@@ -73,7 +73,7 @@ def require_shallow_tuples(module: Module) -> None:
 
     for n in walk(*module.functions.values()):
         if isinstance(n.type, TupleType) and n.type not in depths:
-            for t in post_order([n.type], unmeasured):
+            for t in post_order(list[Type]([n.type]), unmeasured):
                 depths[t] = 1 + max(map(depths.__getitem__, t.parts), default=-1)
             if depths[n.type] > DEEPEST_TUPLE:
                 problem = f"tuples are nested more than {DEEPEST_TUPLE} deep"

@@ -44,9 +44,9 @@ def compile_kernels(
 def _segment(text: ModuleText, kernel: Kernel, entry: str) -> Segment:
     """It has one step and no outputs. Its inputs are the buffers, then a 0-d array for each scalar."""
     given = {*kernel.params, *(extent for buffer in kernel.buffers for extent in buffer.shape)}
-    for symbol in kernel.scalars:
-        if symbol not in given:
-            problem = f"the extent {symbol.name} is not that of any axis of a parameter of {kernel.name}"
+    for var in kernel.scalars:
+        if var not in given:
+            problem = f"the extent {var.name} is not that of any axis of a parameter of {kernel.name}"
             raise ShapeError(problem, hint="list it among the parameters")
     with blaming(f"generating code for {kernel.name}", kernel):
         prepared = prepare(kernel, text.target, thorough=True)

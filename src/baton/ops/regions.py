@@ -174,7 +174,7 @@ def roi_align(
 @script
 def _pixels(start: Any, end: Any, place: Any, count: int, extent: Any) -> Any:
     """The range of pixels in one of `count` bins."""
-    length = max(end - start + 1, 1) / count
+    length: Any = max(end - start + 1, 1) / count
     first = start + np.floor(cast(place, length.dtype) * length)
     last = start + np.ceil(cast(place + 1, length.dtype) * length)
     return min(max(int(first), 0), extent), min(max(int(last), 0), extent)

@@ -19,20 +19,16 @@ def merge_projections(function: Function) -> Function:
     readers = users(walk(function.body))
     families: dict[tuple[Node, bool], list[Call]] = {}
     for n, after in readers.items():
-        if (
-            isinstance(n, Call)
-            and (product := _product_of(n, readers))
-            and {x.head for x in after} == {ops.reshape}
-        ):
+        is_only_reshaped = {x.head for x in after} == {ops.reshape}
+        if isinstance(n, Call) and is_only_reshaped and (product := _product_of(n, readers)):
             families.setdefault((product.args[0], n is product), []).append(n)
     family_of = {n: family for family in families.values() if len(family) > 1 for n in family}
     slices: dict[Node, Node] = {}
 
     def change(old: Node, new: Node) -> Node:
         if old in family_of and old not in slices:
-            slices.update(
-                _merged(family_of[old], (new if new.head is ops.matmul else new.operands[0]).operands[0])
-            )  # type: ignore[index]
+            product = new if new.head is ops.matmul else new.operands[0]
+            slices.update(_merged(family_of[old], product.operands[0]))
         return slices.get(old, new)
 
     return function.with_body(rebuild(function.body, change))
@@ -40,16 +36,13 @@ def merge_projections(function: Function) -> Function:
 
 def _product_of(n: Call, readers: dict[Node, list[Node]]) -> Call | None:
     """If `n` is a product by a constant matrix, with a constant bias or without."""
-    if n.op is ops.add and isinstance(n.args[1], Constant) and n.args[1].shape == n.shape[-1:]:
-        product = n.args[0] if len(readers[n.args[0]]) == 1 and n.args[0].type is n.type else None
-    else:
-        product = n
-    is_product = isinstance(product, Call) and product.op is ops.matmul
-    return (
-        product
-        if is_product and isinstance(product.args[1], Constant) and product.args[1].rank == 2
-        else None
-    )  # type: ignore[return-value, union-attr]
+    has_bias = n.op is ops.add and isinstance(n.args[1], Constant) and n.args[1].shape == n.shape[-1:]
+    product = n.args[0] if has_bias else n
+    if not (isinstance(product, Call) and product.op is ops.matmul):
+        return None
+    if has_bias and (len(readers[product]) > 1 or product.type is not n.type):
+        return None
+    return product if isinstance(product.args[1], Constant) and product.args[1].rank == 2 else None
 
 
 def _merged(family: list[Call], x: Node) -> dict[Node, Node]:

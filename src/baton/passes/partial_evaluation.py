@@ -294,8 +294,8 @@ class _Evaluator:
                 if (verdict := _fits(pattern, subject, frame.values.__setitem__)) is None:
                     break
                 if verdict:
-                    taken = yield self._run(scope, frame)
-                    return taken
+                    matched: _Value = yield self._run(scope, frame)
+                    return matched
             step = replace(step, patterns=tuple([map_pattern(p, frame.declare) for p in step.patterns]))
         before, after = self._store, dict(self._store)
 

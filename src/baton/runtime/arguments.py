@@ -40,7 +40,7 @@ def in_order(names: Sequence[str], by_position: Sequence[Any], by_name: Mapping[
 
 
 def checked_arrays(
-    specs: Sequence[TensorSpec], values: Sequence[Any], as_they_are: type | None = None
+    specs: Sequence[TensorSpec], values: Sequence[Any], as_they_are: type[Any] | None = None
 ) -> list[Array]:
     """Contiguous arrays of the right dtypes and shapes. Only those that are not so already are copied."""
     arrays: list[Any] = []

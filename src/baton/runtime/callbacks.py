@@ -58,7 +58,7 @@ def raised_in(call: int) -> BaseException:
 
 def _view(address: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
     memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
 
 def _run(number: int, words: int) -> None:
@@ -79,7 +79,7 @@ def _run(number: int, words: int) -> None:
             view[...] = value
 
 
-@ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+@ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)  # type: ignore[untyped-decorator]
 def _call_python(call: int, number: int, words: int) -> int:
     try:
         _run(number, words)

@@ -49,13 +49,11 @@ class NativeSegment:
         self._idle: list[_Workspace] = []
         self.new_output, self.new_arena = allocate, aligned_bytes
 
-        self._blank = block = (ctypes.c_int64 * segment.words)()
+        block: Any = (ctypes.c_int64 * segment.words)()
+        self._blank = block
         block[Word.VERSION], block[Word.END_STEP] = abi.VERSION, len(segment.steps)
-        block[Word.LAUNCH], block[Word.POOL], block[Word.THREADS] = (
-            self._pool.launch,
-            self._pool.address,
-            threads,
-        )
+        block[Word.LAUNCH], block[Word.POOL] = self._pool.launch, self._pool.address
+        block[Word.THREADS] = threads
         self.use_constants(constants)
 
     def use_constants(self, constants: Sequence[Array]) -> None:

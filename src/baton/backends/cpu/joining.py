@@ -23,7 +23,7 @@ def join_depthwise(function: Function, target: CpuTarget) -> Function:
             return new
         group, wide = new.function, narrow.args[0]
         assert isinstance(group, Function)
-        position = group.params.index(wide)  # type: ignore[arg-type]
+        position = group.params.index(wide)
         source, uses = new.args[position], users(walk(group.body))[wide]
         conv = _anchor(source, blocked_conv)
         if conv is None or len(readers[old.operands[1 + position]]) + len(uses) > 2:

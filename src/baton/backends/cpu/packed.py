@@ -41,7 +41,7 @@ def step_of_sum(factors: Sequence[tuple[Expr, Expr]], dtype: DType) -> Expr:
 
 @op(fusion=Fusion.CONTRACTION)
 def packed_matmul(
-    a: Tensor, b: Tensor, *, columns: Extent, dtype: DType, dot: int = 1, **_: object
+    a: Tensor, b: Tensor, *, columns: Extent, dtype: DType, dot: int = 1, **_schedule: object
 ) -> Tensor:
     """`a` [..., m, k] times the first `columns` columns of `b` [..., panels, k / dot, width * dot]."""
     (*a_batch, rows, _), b_batch, width = a.shape, b.shape[:-3], b.shape[-1] // dot
@@ -72,7 +72,7 @@ def blocked_conv(
     dilation: tuple[int, ...],
     dtype: DType,
     dot: int = 1,
-    **_: object,
+    **_schedule: object,
 ) -> Tensor:
     """Of blocks, without padding. `w` is [groups, panels, runs, *window, run / dot, width * dot]."""
     (batch, _blocks, *image, x_block), (groups, _panels, runs, *size, steps, words) = x.shape, w.shape
@@ -168,7 +168,9 @@ def depthwise_conv(
 
 
 @op(fusion=Fusion.CONTRACTION)
-def winograd_conv(x: Tensor, u: Tensor, *, filters: int, side: int, padding: Padding, **_: object) -> Tensor:
+def winograd_conv(
+    x: Tensor, u: Tensor, *, filters: int, side: int, padding: Padding, **_schedule: object
+) -> Tensor:
     """A convolution of blocks by weights that `Filter` has transformed: [panels, points, channels, width]."""
     (batch, _blocks, *image, block), (_panels, points, channels, width) = x.shape, u.shape
     how = Filter(side, count := math.isqrt(int(points)))

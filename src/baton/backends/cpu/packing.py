@@ -167,10 +167,10 @@ def _paired(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
     x, w = call.args
     if not (isinstance(w, Constant) and (paired := Paired.of(w.value))):
         return None
-    rows, *corrections = paired.rows(x)
+    rows, of_rows, scales = paired.rows(x)
     panels = constant(paired.panels(plan.width))
     product = packed_matmul(rows, panels, columns=w.shape[1], dtype=call.dtype, dot=PAIRED, **plan.schedule)
-    return paired.corrected(product, *corrections)
+    return paired.corrected(product, of_rows, scales)
 
 
 def _paired_conv(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
@@ -190,8 +190,8 @@ def _paired_conv(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
     block = channel_block(filters, call.dtype, target)
     geometry = {"filters": filters, "block": block, "strides": ones, "dilation": ones}
     product = blocked_conv(rows, constant(panels), **geometry, dtype=call.dtype, dot=PAIRED, **plan.schedule)
-    by_pixel = [ops.reshape(each, shape=each.shape[:-1]) for each in corrections]
-    return paired.corrected(ops.from_blocks(product), *by_pixel, trailing=len(ones))
+    of_pixels, scales = [ops.reshape(each, shape=each.shape[:-1]) for each in corrections]
+    return paired.corrected(ops.from_blocks(product), of_pixels, scales, trailing=len(ones))
 
 
 def _input_block(x: Node, target: CpuTarget) -> int:

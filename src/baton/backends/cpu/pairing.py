@@ -41,7 +41,7 @@ class Paired:
         with np.errstate(all="ignore"):
             sizes = _root_mean_square(matrix, "kj,kj->k")
             # Signs at random keep the sum of `a0 a1` small, even where the a's are all positive.
-            signs = np.random.default_rng(0).choice(np.float32([-1, 1]), len(matrix))
+            signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), len(matrix))
             steps = signs * _power_of_two(np.maximum(sizes / sizes.max(), _SMALLEST_SCALE))
             weights = matrix / steps[:, None]
             sizes_of_columns = _root_mean_square(weights, "kj,kj->j")
@@ -79,7 +79,7 @@ class Paired:
 
 
 def _starts_of_pairs(depth: int) -> Array:
-    return (np.arange(-(-depth // 16) * 16) % PAIRED == 0).astype(np.float32)
+    return np.array(np.arange(depth + -depth % 16) % PAIRED == 0, np.float32)
 
 
 def _root_mean_square(matrix: Array, subscripts: str) -> Array:

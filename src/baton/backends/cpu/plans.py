@@ -72,9 +72,9 @@ def candidates(call: Call, target: CpuTarget, exact: bool) -> Iterator[Plan]:
         sides = [0] if exact else [0, *winograd_sides(call, target)]
         heights = [0, *range(max(most // 2, 1), most + 1)]
         for choices in itertools.product(sides, heights, [0, 1, 2, 4, 8, 32], [None, False, True]):
-            yield Plan(vectors * lanes, *choices)
-            if not (exact or choices[0]) and choices[1] <= most_paired and can_be_paired(call):
-                yield Plan(vectors * lanes, *choices, paired=True)
+            yield (plan := Plan(vectors * lanes, *choices))
+            if not (exact or plan.winograd) and plan.height <= most_paired and can_be_paired(call):
+                yield replace(plan, paired=True)
 
 
 def panel_width(columns: Extent, dtype: DType, target: CpuTarget) -> int:

@@ -48,7 +48,7 @@ class CudaModule:
             block, own = storage.with_scratch(block, {*registers, *shared}, kernel.scalars)
             placed.append((block, registers))
             scratch += own
-        params = [*kernel.buffers, *scratch, *kernel.scalars]
+        params: list[Buffer | Var] = [*kernel.buffers, *scratch, *kernel.scalars]
         grids = [
             self._write_function(f"{symbol}_launch{number}", params, block, registers, faults)
             for number, (block, registers) in enumerate(placed)
