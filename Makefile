@@ -4,7 +4,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # Or each process that a test starts would compile Baton and PyTorch to bytecode again.
 unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-all lint bench bench-relay bench-nms bench-matmul bench-tuning conformance conformance-torch architectures minilm
-.PHONY: soak emulate c-library installation
+.PHONY: fuzz fuzz-planted soak emulate c-library installation
 
 demo: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.demo
@@ -20,6 +20,12 @@ lint: .venv/torch.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+fuzz: .venv/dev.stamp
+	$(BIN)/python -m fuzz $(FUZZ_FLAGS)
+
+fuzz-planted: .venv/dev.stamp
+	$(BIN)/python -m fuzz.planted $(FUZZ_FLAGS)
 
 bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.suite $(BENCH_FLAGS)

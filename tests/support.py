@@ -14,18 +14,15 @@ import pytest
 import baton
 from baton import graph, ops
 from baton.api.compile import target_of
-from baton.backends.cpu.target import CpuTarget
+from baton.base.numerics import TOLERANCE
 from baton.compiler.options import Options
 from baton.compiler.pipeline import compile_module
 from baton.graph.inference import infer_types
 from baton.graph.samples import draw, type_of_operand
 from baton.graph.types import symbols_in
-from baton.runtime import jit
 from baton.runtime.machine import Machine
 from benchmarks.pages import run_page as run_page
-
-# Relative to the largest finite value expected. docs/semantics.md states the same figures.
-TOLERANCE = {"float64": 1e-10, "float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
+from fuzz.targets import runnable_targets as runnable_targets
 
 
 def assert_same(actual, expected, tolerance=None):
@@ -170,9 +167,3 @@ def in_a_child(work):
         finally:
             os._exit(1)
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-
-
-def runnable_targets():
-    """This host, and each narrower x86-64 CPU whose code it can run."""
-    named = ["llvm -mcpu=haswell", "llvm -mcpu=x86-64"] if jit.host_triple().startswith("x86") else []
-    return ["cpu", *(name for name in named if CpuTarget.parse(name, 1).features <= jit.host_features())]

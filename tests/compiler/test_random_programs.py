@@ -12,7 +12,7 @@ from baton.passes.fold_constants import fold_constants
 from baton.passes.normal_forms import to_a_normal_form, to_basic_block_normal_form, to_graph_normal_form
 from baton.passes.partial_evaluation import evaluate_partially
 from baton.tvm import relay, transform
-from tests.random_programs import random_program
+from fuzz.programs import random_program
 from tests.support import assert_same
 
 

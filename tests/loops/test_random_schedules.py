@@ -9,7 +9,7 @@ import pytest
 from baton import loops
 from baton.loops import LoopKind, ir
 from baton.loops.simplify import simplify
-from tests.loops.random_kernels import PRIMITIVES, random_schedule
+from fuzz.kernels import PRIMITIVES, random_schedule
 
 
 def backwards(stmt):

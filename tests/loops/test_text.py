@@ -15,8 +15,8 @@ from baton.loops.bounds import guard_accesses
 from baton.loops.equality import same_program
 from baton.loops.parser import parse
 from baton.scalar import Buffer, Op, Var
-from tests.loops.random_kernels import random_scheduled_kernel
-from tests.tensor.random_scripts import random_script
+from fuzz.kernels import random_scheduled_kernel
+from fuzz.scripts import random_script
 
 
 def read_back(kernel, **options):

@@ -11,8 +11,8 @@ from baton.tvm.script import from_source
 from baton.tvm.script import ir as I
 from baton.tvm.script import relax as R
 from baton.tvm.script import tir as T
-from tests.loops.random_kernels import random_scheduled_kernel
-from tests.tensor.random_scripts import random_script
+from fuzz.kernels import random_scheduled_kernel
+from fuzz.scripts import random_script
 
 RANDOM = np.random.default_rng(0)
 

@@ -45,9 +45,9 @@ def rule(*heads: object) -> Callable[[Callable[[Any, Any], Any]], Rule]:
 class RuleSet(Generic[N, C]):
     def __init__(self, rules: Iterable[Rule], enter: Callable[[N, int, C], C] | None = None) -> None:
         """`enter(node, i, context)` gives the context of operand i, where it knows more than the node."""
-        self.rules, self._enter = tuple(rules), enter
+        self._enter = enter
         self._by_head: dict[object, list[Rule]] = {}
-        for each_rule in self.rules:
+        for each_rule in rules:
             for head in each_rule.heads:
                 self._by_head.setdefault(head, []).append(each_rule)
 

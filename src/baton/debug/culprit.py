@@ -35,6 +35,7 @@ from baton.graph.reference import Value, apply_definition, apply_operator, type_
 from baton.graph.types import tensor_type, tensors_in
 from baton.loops import Kernel, ir
 from baton.loops.simplify import simplify
+from baton.scalar.simplify import RULES
 
 LOWERING, CODE_GENERATION, ASSEMBLY = (Step("stage", x) for x in ("lowering", "code generation", "assembly"))
 
@@ -42,6 +43,7 @@ _MOST_EVALUATED = 100_000
 """Operations. The loop evaluator takes some seconds for so many."""
 
 _TEMPLATES = [Step("template", template.__name__) for template in TEMPLATES.values()]
+_SIMPLIFICATIONS = [Step("rule", rule.name) for rule in RULES]
 
 
 @dataclass(frozen=True)
@@ -167,17 +169,13 @@ class _Search:
         with watching() as taken:
             kernel = kernel_of(Group(group), self.cpu)
         template = next(step for step in taken if step.kind == "template")
-        if _work(case) > _MOST_EVALUATED:
-            if not fails_alone():
-                return None
-            with watching([template] if template in _TEMPLATES else []):
-                return Blame(CODE_GENERATION if fails_alone() else template, within)
+        is_small = _work(case) <= _MOST_EVALUATED
 
         def is_wrong(stage: Callable[[], Kernel], *without: Step) -> bool:
             with watching(without):
                 return _is_wrong(oracle, lambda: _evaluated(stage(), inputs, oracle.expected, extents))
 
-        for stage, owner in _stages(group, kernel, template, self.cpu):
+        for stage, owner in _stages(group, kernel, template, self.cpu) if is_small else ():
             with watching() as taken:
                 stage()
             if is_wrong(stage):
@@ -186,15 +184,16 @@ class _Search:
         if not fails_alone():
             return None
 
-        def fails_without(rule: Step) -> bool:
-            with watching([rule]):
+        def fails_without(step: Step) -> bool:
+            with watching([step]):
                 return fails_alone()
 
         with watching() as taken:
             fails_alone()
-        # A rule that legalises is needed for any code at all, and has been evaluated.
-        optional = [step for step in taken if step.name not in [rule.name for rule in LEGALIZE.rules]]
-        return Blame(_last_needed(optional, fails_without) or CODE_GENERATION, within)
+        if rule := _last_needed([step for step in taken if step in _SIMPLIFICATIONS], fails_without):
+            return Blame(rule, within)
+        is_its_fault = not is_small and template in _TEMPLATES and not fails_without(template)
+        return Blame(template if is_its_fault else CODE_GENERATION, within)
 
     def _apply(self, op: Operator, values: Sequence[Value], attrs: Attrs, span: Span | None) -> Value:
         """A packed contraction has no reference. A large one is compiled, as plainly as can be."""
@@ -204,7 +203,7 @@ class _Search:
             or _work(alone := _alone(op, values, attrs)) <= _MOST_EVALUATED // 4
         ):
             return apply_operator(op, values, attrs, span)
-        with watching(_TEMPLATES):
+        with watching([*_TEMPLATES, *_SIMPLIFICATIONS]):
             results = self.trial.run(alone, opt_level=0)
         return tuple(results) if len(results) > 1 else results[0]
 

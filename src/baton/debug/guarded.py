@@ -42,18 +42,20 @@ def run_guarded(model: Model, inputs: Sequence[Any], seconds: float) -> list[Any
     shared_pool()  # Compiled once, rather than in every child.
 
     def run() -> list[Any]:
-        pages = _Pages()
+        memory = GuardedMemory()
         for segment in model.machine.segments:
-            segment.new_output, segment.new_arena = pages.array, pages.arena
-        outputs = model.run_in_order([pages.read_only(x) if isinstance(x, np.ndarray) else x for x in inputs])
-        if not pages.are_untouched():
+            segment.new_output, segment.new_arena = memory.array, memory.arena
+        outputs = model.run_in_order(
+            [memory.read_only(x) if isinstance(x, np.ndarray) else x for x in inputs]
+        )
+        if not memory.has_clean_margins():
             raise Crash("the compiled code wrote outside a buffer")
         return outputs
 
-    return _in_child(run, seconds)
+    return in_child(run, seconds)
 
 
-class _Pages:
+class GuardedMemory:
     """Each buffer ends where a page begins that cannot be touched. Another such page comes before it."""
 
     def __init__(self) -> None:
@@ -73,7 +75,7 @@ class _Pages:
             _protect(address(copy) - margin, margin + copy.nbytes, mmap.PROT_READ)
         return copy
 
-    def are_untouched(self) -> bool:
+    def has_clean_margins(self) -> bool:
         return all((margin == _POISON).all() for margin in self._margins)
 
     def _bytes(self, count: int, alignment: int) -> Array:
@@ -93,7 +95,7 @@ def _protect(start: int, length: int, access: int) -> None:
         raise MemoryError("the system refuses another guard page")
 
 
-def _in_child(job: Callable[[], T], seconds: float) -> T:
+def in_child(job: Callable[[], T], seconds: float) -> T:
     """A fork, since a model may call the user's own functions, which a fresh process would not have."""
     ours, theirs = Pipe(duplex=False)
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # The pool survives a fork.

@@ -102,6 +102,7 @@ def _batch_norm_reference(
         sample(f32["n", 19], f32[19], f32[19], f32[19], between(f32[19], 0, 2), epsilon=0.1, axis=-1),
         sample(f16[1, "c", 2], f16["c"], f16["c"], f16["c"], between(f16["c"], 0.1, 2), epsilon=1e-5),
         sample(f64[0, 2], f64[2], f64[2], f64[2], between(f64[2], 0.1, 2), epsilon=1e-5),
+        sample(f32[4, 1], np.float32([np.inf]), f32[1], np.float32([0.5]), np.float32([1]), epsilon=0.1),
         rejected(f32[2, 3], f32[3], f32[3], f32[1], f32[3], epsilon=1e-5, match="mean has shape"),
         rejected(f16[2, 3], f32[3], f32[3], f32[3], f32[3], epsilon=1e-5, match="one dtype"),
     ],
@@ -115,10 +116,10 @@ def batch_norm(
     roles = {"scale": scale, "bias": bias, "mean": mean, "variance": variance}
     vectors = [of_shape(vector, [x.shape[axis]], role) for role, vector in roles.items()]
     wide, scale, bias, mean, variance = wide_floats(x, *vectors)
-    # Neither depends on x, so both fold to constants and then into the weights of a convolution.
+    # Constants here fold into a convolution's weights. Multiplied out, an infinite slope would give NaN.
     slope = divide(scale, sqrt(add(variance, epsilon)))
-    offset = subtract(bias, multiply(mean, slope))
-    return as_dtype(add(multiply(wide, _along(slope, axis, rank)), _along(offset, axis, rank)), x.dtype)
+    mean, slope, bias = (_along(vector, axis, rank) for vector in (mean, slope, bias))
+    return as_dtype(add(multiply(subtract(wide, mean), slope), bias), x.dtype)
 
 
 def _with_unit_rms(x: Node, axes: tuple[int, ...], epsilon: float) -> Node:

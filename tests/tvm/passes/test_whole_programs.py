@@ -6,7 +6,7 @@ from baton import graph, tvm
 from baton.tvm import relay
 from baton.tvm.relay import transform
 from baton.tvm.relay.dataflow_pattern import wildcard
-from tests.random_programs import random_program
+from fuzz.programs import random_program
 from tests.support import run_page
 from tests.tvm.passes.support import assert_same_results, operators_in
 

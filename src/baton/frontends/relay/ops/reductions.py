@@ -13,6 +13,8 @@ from baton.base.dtype import Array, dtype_of, float32, int32
 from baton.frontends.relay.ops.arguments import as_tuple
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, Operator, between, boolean, f16, f32, i32, items, rejected, sample, tensor_type
+from baton.graph.attrs import NO_ATTRS
+from baton.graph.reference import apply_operator
 from baton.graph.samples import Sample
 from baton.ops.contraction import einsum_reference
 from baton.ops.creation import extent_as_value
@@ -128,19 +130,23 @@ _position(ops.argmin, np.argmin, "least")
 
 def _variance_reference(data: Array, mean: Array, *, unbiased: bool, **attrs: Any) -> Array:
     def fold(squares: Array, axes: tuple[int, ...], keepdims: bool) -> Any:
-        return squares.sum(axes, keepdims=keepdims) / (
-            math.prod(data.shape[a] for a in axes) - bool(unbiased)
-        )
+        total = squares.sum(axes, squares.dtype, keepdims=keepdims)
+        count = np.asarray(math.prod(data.shape[a] for a in axes) - bool(unbiased)).astype(total.dtype)
+        return apply_operator(ops.divide, [np.asarray(total), count], NO_ATTRS)
 
-    return np.asarray(_over_axes(fold)((data - mean) ** 2, **attrs))
+    # Integers wrap, so only floats are widened.
+    wide = np.float64 if dtype_of(data.dtype).is_float else data.dtype
+    distance = np.asarray(data.astype(wide) - mean.astype(wide))
+    return np.asarray(_over_axes(fold)(np.asarray(distance * distance), **attrs)).astype(data.dtype)
 
 
 @composite(
-    reference=in_float64(_variance_reference),
+    reference=_variance_reference,
     samples=[
         sample(f32[2, "n"], f32[2, 1], axis=1),
         sample(f16[2, 3, 4], f16[1, 3, 1], axis=(1,), exclude=True, keepdims=True, unbiased=True),
         sample(i32[5], i32[1]),
+        sample(np.int32([1 << 30, -77777]), i32[1]),
         rejected(f32[3], f32[2, 3], match="does not broadcast"),
     ],
 )

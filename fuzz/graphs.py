@@ -1,23 +1,17 @@
-"""Seeded random graphs in the patterns that the passes rewrite, checked against the reference target.
-
-`python -m tests.random_graphs FIRST END` checks a range of seeds, and names each before it runs.
-"""
+"""Seeded random graphs of one dtype, in the patterns that real networks have."""
 
 import contextlib
 import functools
 import math
 import random
-import sys
-import traceback
 
 import numpy as np
 
 import baton
 from baton import graph, ops, scalar
 from baton.base.dtype import dtype_of, float64
-from tests.support import TOLERANCE, assert_same, runnable_targets
 
-_DTYPES = ["float32"] * 10 + ["float64", "float64", "float16", "bfloat16", "int32", "int32", "int64", "int8"]
+DTYPES = ["float32"] * 10 + ["float64", "float64", "float16", "bfloat16", "int32", "int32", "int64", "int8"]
 _CHANNELS = [1, 2, 3, 4, 5, 8, 12, 16, 16, 17, 24, 32, 32, 40, 48, 64]
 _LENGTHS = [1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 64, 100, 130]
 _LARGEST = 300_000
@@ -28,7 +22,7 @@ class RandomGraph:
 
     def __init__(self, seed):
         self.rng, self.data = random.Random(seed), np.random.default_rng(seed)
-        self.dtype = dtype_of(self.rng.choice(_DTYPES))
+        self.dtype = dtype_of(self.rng.choice(DTYPES))
         self.sizes, self.inputs = {}, {}
         is_image = self.rng.random() < 0.5
         self.values = [self.input(self.image_shape() if is_image else self.any_shape())]
@@ -245,28 +239,3 @@ class RandomGraph:
             case 1:
                 return ops.rms_norm(x, self.operand(last), axes=[-1], epsilon=0.1)
         return self.rng.choice([ops.softmax, ops.log_softmax])(x, axis=self.axis(x))
-
-
-def check(seed):
-    """Level 3 and one other level, on one of the targets that this host runs."""
-    case = RandomGraph(seed)
-    inputs = {x.name: array for x, array in case.inputs.items()}
-    expected = baton.compile(case.module, "reference").run(inputs)
-    target = case.rng.choice(runnable_targets())
-    for level in (3, seed % 3):
-        try:
-            actual = baton.compile(case.module, target, opt_level=level, threads=2).run(inputs)
-            # Rounding errors grow along a chain.
-            assert_same([*actual.values()], [*expected.values()], 8 * TOLERANCE.get(case.dtype.name, 0))
-        except Exception as failure:
-            failure.add_note(f"seed {seed}, level {level}, {target}, {case.sizes}\n{case.module}")
-            raise
-
-
-if __name__ == "__main__":
-    for seed in range(*map(int, sys.argv[1:])):
-        print(f"seed {seed}", flush=True)
-        try:
-            check(seed)
-        except Exception:
-            traceback.print_exc(limit=-4, file=sys.stdout)

@@ -1,0 +1,1 @@
+"""Random programs, and what each is compared with. `make fuzz` runs them."""

@@ -1,0 +1,146 @@
+"""One trial of each kind, from a seed. Each raises if Baton is wrong, and gives what it reached."""
+
+import contextlib
+import os
+import random
+import tempfile
+import traceback
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import baton
+from baton import loops, scalar, tensor
+from baton.base.dtype import float32, int64
+from baton.base.steps import watching
+from baton.compiler.kernel import compile_kernel
+from baton.debug.case import Case
+from baton.debug.rounding import Licence, Oracle
+from baton.debug.trials import SURE
+from baton.frontends.onnx import import_model
+from baton.frontends.relay.text import parse
+from baton.graph.inference import infer_types
+from baton.graph.printer import text_of
+from fuzz.kernels import random_scheduled_kernel
+from fuzz.mutations import mutated_bytes, mutated_text
+from fuzz.operators import RandomProgram
+from fuzz.programs import random_program
+from fuzz.scripts import random_script
+from fuzz.targets import runnable_targets
+
+_MUTANTS = 30
+
+
+class Found(Exception):
+    def __init__(self, report):
+        super().__init__(str(report))
+        self.culprit = report.culprit
+
+
+@dataclass(frozen=True)
+class Outcome:
+    reached: frozenset[str] = frozenset()
+    problem: str | None = None
+    culprit: str | None = None
+
+
+def _check(model, inputs, seed, script):
+    rng = random.Random(seed)
+    targets, level = runnable_targets(), rng.choice([0, 1, 2, 3, 3, 3, 3, 3])
+    target = rng.choice([*targets, "cpu", "cpu"])
+    report = baton.check(model, inputs, target=target, opt_level=level, threads=2, seconds=30, script=script)
+    if not report.ok:
+        raise Found(report)
+
+
+def operators(seed, script):
+    program = RandomProgram(seed)
+    _check(program.module, [*program.inputs.values()], seed, script)
+    return [f"operator {call.op.name}" for call in program.calls()]
+
+
+def control(seed, script):
+    _check(*random_program(seed), seed, script)
+
+
+def onnx_model(seed, script):
+    from fuzz.onnx_models import RandomModel
+
+    case = RandomModel(seed)
+    oracle = Oracle(Case(import_model(case.model), case.inputs), Licence(), SURE)
+    if difference := oracle.difference(case.expected()):
+        raise AssertionError(f"by ONNX Runtime, {difference.text}")
+    _check(case.model, case.inputs, seed, script)
+
+
+def schedule(seed, script=False):
+    original, scheduled, arguments = random_scheduled_kernel(seed)
+    expected, actual = ([array.copy() for array in arguments] for _ in range(2))
+    loops.run(original, expected)
+    targets = runnable_targets()
+    compile_kernel(scheduled, targets[seed // 3 % len(targets)], threads=2)(*actual)
+    np.testing.assert_equal(actual, expected, str(scheduled))
+
+
+def kernel_script(seed, script=False):
+    function, source, (x, w, items) = random_script(seed)
+    rows, columns = (scalar.Var("rows"), scalar.Var("columns")) if seed % 2 else x.shape
+    inputs = [tensor.placeholder([rows, columns], int64, "x"), tensor.placeholder([columns], float32, "w")]
+    compiled = compile_kernel(tensor.lower([*inputs, *function(*inputs, items)]), threads=1)
+    expected = function(x, w, items)
+    actual = [np.full_like(array, 77) for array in expected]
+    compiled(x, w, *actual)
+    for a, e in zip(actual, expected, strict=True):
+        np.testing.assert_array_equal(a, e, err_msg=source)
+
+
+@contextlib.contextmanager
+def _refusal_allowed(what):
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, baton.InternalError) or not isinstance(error, baton.BatonError):
+            error.add_note(what)
+            raise
+
+
+def damaged_text(seed, script=False):
+    rng = random.Random(seed)
+    text = text_of(random_program(seed)[0] if seed % 4 == 0 else RandomProgram(seed).module)
+    for _ in range(_MUTANTS):
+        with _refusal_allowed(mutant := mutated_text(text, rng)):
+            infer_types(parse(mutant).module)
+
+
+def damaged_file(seed, script=False):
+    """If it loads at all, it gives the answer that it did."""
+    rng, (module, inputs) = random.Random(seed), random_program(seed)
+    with tempfile.TemporaryDirectory() as folder:
+        (model := baton.compile(module, threads=1)).save(path := Path(folder, "model.baton"))
+        for number in range(_MUTANTS):
+            (mutant := Path(folder, f"{number}.baton")).write_bytes(mutated_bytes(path.read_bytes(), rng))
+            with _refusal_allowed(f"mutant {number}"):
+                np.testing.assert_equal(baton.load(mutant, threads=1)(*inputs), model(*inputs))
+
+
+KINDS = {
+    trial.__name__: trial
+    for trial in (operators, control, onnx_model, schedule, kernel_script, damaged_text, damaged_file)
+}
+
+
+def run(kind, seed, script=False):
+    """`script` is where to write one that reproduces a fault."""
+    # The verifier finds races that a run would not, but takes longer than the rest of compiling.
+    verifying = mock.patch.dict(os.environ, BATON_VERIFY=str(int(seed % 8 == 0)))
+    with verifying, watching() as steps, warnings.catch_warnings(action="ignore"):
+        try:
+            reached = KINDS[kind](seed, script) or []
+        except Found as found:
+            return Outcome(problem=str(found), culprit=found.culprit)
+        except Exception:
+            return Outcome(problem=traceback.format_exc(limit=-6))
+    return Outcome(frozenset([*reached, *(f"{step.kind} {step.name}" for step in steps)]))

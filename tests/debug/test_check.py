@@ -1,0 +1,153 @@
+"""`baton.check` on the user's own mistakes, and on programs that have none."""
+
+import pickle
+import runpy
+
+import numpy as np
+import pytest
+
+import baton
+from baton import graph, ops, tensor
+from baton.graph import f32
+from baton.passes import simplify
+from fuzz.plants import Plant
+
+X = np.linspace(-2, 2, 24, dtype="float32").reshape(4, 6)
+SLOPE = 0.5
+
+
+def chain(length, shape=(4, 6)):
+    x = y = graph.Var("x", type=f32[shape])
+    for step in range(length):
+        y = ops.tanh(y) if step == length // 2 else ops.add(ops.multiply(y, 0.9), x)
+    return graph.Module.of([x], y)
+
+
+def straighten(n):
+    return ops.multiply(n.args[0], SLOPE) if n.head is ops.tanh else n
+
+
+def straighten_activations(module):
+    return module.with_each(lambda function: graph.transform(function, straighten))
+
+
+def operators_of(module):
+    return [n.op.short_name for n in graph.walk(module.main) if isinstance(n, graph.Call)]
+
+
+def exit_status(script):
+    with pytest.raises(SystemExit) as stop:
+        runpy.run_path(str(script))
+    return stop.value.code
+
+
+def test_a_right_program_passes_on_made_up_inputs():
+    report = baton.check(chain(3, ("n", 6)), passes=[lambda module: module])
+    assert (report.ok, report.culprit, report.reduced) == (True, None, None)
+    assert str(report).startswith("ok: 5 operators")
+
+
+@pytest.mark.parametrize("shape", [(4, 6), ("n", 6)])
+def test_a_wrong_pass_is_named_and_reduced_to_a_script(shape, tmp_path, capsys):
+    passes = [lambda module: module, straighten_activations]
+    report = baton.check(chain(20, shape), X, passes=passes, script=tmp_path / "é fault.py")
+    assert (report.ok, report.kind, report.culprit) == (False, "pass", "straighten_activations")
+    assert operators_of(report.reduced) == ["tanh"]
+    assert [x.shape for x in report.reduced_inputs.values()] == [(1, 1)]
+    assert exit_status(report.reproducer) == 1
+    assert "culprit: the pass straighten_activations" in capsys.readouterr().out
+    report.reproducer.write_text(report.reproducer.read_text().replace("ops.multiply(n.args[0], SLOPE)", "n"))
+    assert exit_status(report.reproducer) == 0
+
+
+def test_a_pass_that_raises_is_reduced_to_what_it_stumbles_on():
+    def stumble(module):
+        return {False: module}["tanh" in operators_of(module)]
+
+    report = baton.check(chain(6), passes=[stumble], script=False)
+    assert (report.culprit, operators_of(report.reduced)) == ("stumble", ["tanh"])
+    assert "KeyError" in report.fault
+
+
+def test_an_operator_that_disagrees_with_its_reference_is_named(tmp_path, capsys):
+    @baton.operator(reference=lambda x: x[::-1])
+    def upside_down(x):
+        return tensor.compute(x.shape, lambda i, j: x[x.shape[0] - 1 - i, 0])
+
+    x = graph.Var("x", type=f32[4, 6])
+    report = baton.check(graph.Module.of([x], ops.exp(upside_down(ops.relu(x)))), X, script=tmp_path / "f.py")
+    assert (report.kind, report.culprit) == ("operator", "user.upside_down")
+    assert operators_of(report.reduced) == ["user.upside_down"]
+    del graph.OPERATORS["user.upside_down"]
+    assert exit_status(report.reproducer) == 1
+    assert "the operator user.upside_down" in capsys.readouterr().out
+    del graph.OPERATORS["user.upside_down"]
+
+
+def chaotic(y):
+    for _ in range(12):
+        y = ops.sin(ops.multiply(ops.exp(y), 20))
+    return y
+
+
+def test_rounding_that_grows_or_crosses_a_step_is_no_fault():
+    x = graph.Var("x", type=f32[4, 6])
+    on_a_step = ops.floor(ops.multiply(ops.exp(ops.log(ops.rint(ops.multiply(ops.abs_(x), 99)))), 1))
+    report = baton.check(graph.Module.of([x], [chaotic(x), ops.argmax(chaotic(x), axis=1), on_a_step]), X)
+    assert report.ok and report.has_grown and report.largest_error > 0.01
+
+
+def test_a_fault_is_found_under_rounding_that_would_hide_it():
+    def widen(module):
+        def change(n):
+            return ops.multiply(n, 1.01) if n.head is ops.tanh else n
+
+        return module.with_each(lambda function: graph.transform(function, change))
+
+    x = graph.Var("x", type=f32[4, 6])
+    report = baton.check(graph.Module.of([x], chaotic(chaotic(ops.negative(ops.tanh(x))))), X, passes=[widen])
+    assert (report.culprit, operators_of(report.reduced)) == ("widen", ["tanh"])
+
+
+def test_the_first_operator_to_make_a_nan_is_named_with_its_line():
+    x = graph.Var("x", type=f32[4, 6])
+    masked = ops.exp(ops.add(x, -np.inf))
+    report = baton.check(graph.Module.of([x], ops.log(ops.sqrt(ops.add(masked, x)))), X)
+    assert report.ok
+    assert report.first_non_finite.startswith(f"sqrt is the first operator to make a NaN, at {__file__}:")
+
+
+def test_a_fault_under_control_flow_is_cut_out_of_its_branch():
+    x, flag = graph.Var("x", type=f32[4, 6]), graph.Var("flag", type=graph.boolean[()])
+    flipped = ops.slice_(ops.exp(x), starts=[3, 0], sizes=[4, 6], steps=[-1, 1])
+    with Plant("", "passes.simplify:drop_whole_slice", "<= {1}", "<= {1, -1}").planted():
+        report = baton.check(graph.Module.of([x, flag], graph.If(flag, flipped, x)), [X, True], script=False)
+    assert report.blame == "the rule drop_whole_slice, in the pass simplify"
+    assert operators_of(report.reduced) == ["slice"]
+
+
+def test_an_internal_error_keeps_its_ir_and_is_reduced(monkeypatch):
+    monkeypatch.setattr(simplify, "_NEUTRAL", {})
+    with pytest.raises(baton.InternalError, match="drop_neutral_operand failed") as raised:
+        baton.compile(chain(3))
+    assert "in the pass simplify" in raised.value.notes and "baton check" in raised.value.hint
+    assert operators_of(graph.Module({"main": raised.value.ir})) == operators_of(chain(3))
+    assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
+    report = baton.check(chain(3), script=False)
+    assert (report.culprit, len(operators_of(report.reduced))) == ("drop_neutral_operand", 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"opt_levle": 1}, "did you mean 'opt_level'"),
+        ({"opt_level": 7}, "must be 0, 1, 2 or 3"),
+        ({"target": "gpu"}, "there is no target"),
+        ({"tuning": "absent.jsonl"}, "cannot read"),
+        ({"inputs": {"y": X}}, "there is no input"),
+        ({"passes": 3}, "must be a list"),
+    ],
+)
+def test_a_wrong_argument_is_an_error_and_not_a_fault(arguments, message):
+    with pytest.raises(baton.BatonError, match=message):
+        baton.check(chain(1), **arguments)
