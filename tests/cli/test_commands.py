@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -181,3 +182,17 @@ def test_a_source_or_a_saved_model_is_exported_to_c(baton):
     assert {x.name for x in Path("m-c").iterdir()} == {"libm.so", "m.h", "m.safetensors", "example.c"}
     assert "only a model compiled for a CPU" in baton("compile m.onnx --format c --target reference", 1)
     assert "cannot make the folder in.npz" in baton("compile two.onnx --format c -o in.npz", 1)
+
+
+@pytest.mark.parametrize("command", ["", "compile", "run", "bench", "check", "explain", "tune"])
+def test_help_has_an_example(baton, command):
+    assert f"Example: baton {command}" in baton(f"{command} -h")
+
+
+def test_the_version_is_the_distributions(baton):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert baton("--version") == f"baton {project['version']}\n"
+
+
+def test_print_time(baton):
+    assert json.loads(baton("run m.onnx --target reference --print-time --json"))["median_ms"] > 0

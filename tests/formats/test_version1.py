@@ -58,3 +58,9 @@ def test_tuning_records():
     )
     assert tuned.program.code != plain.program.code
     assert_same(tuned(x=X, **PARAMS), ANSWER)
+
+
+def test_relay_text_as_a_windows_editor_saves_it(tmp_path):
+    text = "\n" + (FILES / "layer.relay").read_text()
+    (path := tmp_path / "ma couche.relay").write_bytes(text.replace("\n", "\r\n\r\n").encode("utf-8-sig"))
+    assert_same(baton.compile(path, "reference")(x=X, **PARAMS), ANSWER)

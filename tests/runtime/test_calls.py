@@ -149,7 +149,9 @@ def test_outputs_go_into_the_callers_arrays(model, order):
     assert_same([z, model.run(inputs, out={})["z"]], [answer(**inputs)] * 2)
 
 
-def test_native_code_writes_the_callers_array_itself(native):
+def test_native_code_writes_the_callers_array_itself():
+    x, y = var(f32[n, 64], "x"), var(f32[n, 64], "y")
+    native = baton.compile(graph.Module.of([x, y], {"z": ops.subtract(y, x)}))
     inputs, out = {"x": rows(4096), "y": rows(4096)}, {"z": rows(4096)}
     native.run(inputs)
     tracemalloc.start()

@@ -39,9 +39,9 @@ def test_a_loaded_model_outlives_its_file(saved):
 
 
 def test_loading_does_not_import_the_compiler(saved):
-    script = "import baton, sys; baton.load(sys.argv[1])([[0] * 8]); print(*sys.modules)"
+    script = "import baton.cli.main, sys; baton.load(sys.argv[1])([[0] * 8]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, saved], text=True).split()
-    assert {name.split(".")[1] for name in modules if name.startswith("baton.")} == {"base", "runtime"}
+    assert {name.split(".")[1] for name in modules if name.startswith("baton.")} == {"base", "cli", "runtime"}
     assert "onnx" not in modules
 
 

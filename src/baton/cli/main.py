@@ -36,7 +36,12 @@ _WARM_UP_SECONDS = 0.2
 _INTERRUPTED = 130
 
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"]},
+    epilog="Example: baton run resnet18.onnx --print-time",
 )
 
 
@@ -57,6 +62,7 @@ def common(
 
 @app.command(
     epilog="Example: baton compile resnet18.onnx --input-shapes 'image:[1,3,224,224]' -o resnet18.baton"
+    "\n\nFor a C program: baton compile resnet18.onnx --format c -o resnet18-c"
 )
 def compile(
     model: ModelPath,
@@ -82,8 +88,9 @@ def compile(
     options.check_output(output, model, records)
     start = time.perf_counter()
     settings = Settings(target, opt_level, shapes, threads, precision, records, dump)
-    if kind is Format.C and model.suffix.lower() == ".baton" and shapes:
-        raise typer.BadParameter(f"{model} is compiled already", param_hint="--input-shapes")
+    if kind is Format.C and shapes and not options.is_source(model):
+        problem = f"{model} is compiled already; pass its source instead"
+        raise typer.BadParameter(problem, param_hint="--input-shapes")
     if kind is Format.C:
         baton.export_c(compiled := options.opened(model, settings), output, model.stem)
     else:

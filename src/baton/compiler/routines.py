@@ -134,6 +134,8 @@ class RoutineWriter:
             if not item.results:
                 return ("nothing",)
             function = item.function()
+            # In the order of their registers, so that a whole model's inputs can be passed straight on.
+            function = Function(tuple(sorted(function.params, key=self.registers.__getitem__)), function.body)
             return (
                 "segment",
                 self.each_register(item.results.values()),
