@@ -24,7 +24,7 @@ from benchmarks.worker import WorkerError
 
 _NARROW_TOLERANCE = 0.1
 
-console = Console(highlight=False, markup=False, soft_wrap=True)
+console = Console(highlight=False, markup=False, soft_wrap=True, width=130)
 
 
 def main() -> None:
@@ -46,7 +46,7 @@ def main() -> None:
         results[name] = compare(subject, peers, path, inputs, gauge=peak.measure, **effort)
         shares[name] = operations(path) / results[name].capacity
         console.print(f"  {name}: {results[name].lead:.2f}")
-    console.print(tabulate(results, shares, subject, peers), width=150, soft_wrap=False)
+    console.print(tabulate(results, shares, subject, peers), soft_wrap=False)
     if options.chart:
         options.chart.write_text(chart({name: result.lead for name, result in results.items()}))
     console.print(f"Speed-up: a peer's latency over {subject.name}'s, as the median over adjacent turns.")
