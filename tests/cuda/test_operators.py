@@ -2,21 +2,14 @@
 
 import pytest
 
-import baton.frontends.relay.ops  # noqa: F401
+import baton.ops  # noqa: F401
 from baton import graph
 from baton.backends.cuda.codegen import nvrtc
 from tests.support import assert_compiled_alike, cases_of, program_of
 
-# Relay's composites only expand into these.
-OPERATORS = {
-    name: op
-    for name, op in sorted(graph.OPERATORS.items())
-    if name.startswith("core.")
-    or (op.definition.__module__.startswith("baton.frontends") and not op.is_composite)
-}
-PRIMITIVES = [name for name, op in OPERATORS.items() if name.startswith("core.") and not op.is_composite]
-COMPOSITES = [name for name, op in OPERATORS.items() if op.is_composite]
-OF_RELAY = [name for name in OPERATORS if not name.startswith("core.")]
+CORE = {name: op for name, op in sorted(graph.OPERATORS.items()) if name.startswith("core.")}
+PRIMITIVES = [name for name, op in CORE.items() if not op.is_composite]
+COMPOSITES = [name for name, op in CORE.items() if op.is_composite]
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*division by zero")
 
@@ -29,19 +22,16 @@ def in_batches(names, size):
     ]
 
 
-BATCHES = in_batches(PRIMITIVES, 3) + in_batches(COMPOSITES, 2) + in_batches(OF_RELAY, 3)
-
-
 @pytest.mark.sampled(every=8)
-@pytest.mark.parametrize("names", BATCHES)
+@pytest.mark.parametrize("names", in_batches(PRIMITIVES, 3) + in_batches(COMPOSITES, 2))
 def test_kernels_give_the_reference_answer(names, gpu):
-    assert_compiled_alike([case for name in names for case in cases_of(OPERATORS[name])], "cuda")
+    assert_compiled_alike([case for name in names for case in cases_of(CORE[name])], "cuda")
 
 
 @pytest.mark.sampled(every=12)
-@pytest.mark.parametrize("names", BATCHES)
+@pytest.mark.parametrize("names", in_batches(PRIMITIVES, 3) + in_batches(COMPOSITES, 2))
 def test_nvrtc_compiles_the_kernels_for_sm_80_and_sm_90(names):
-    cases = [case for name in names for case in cases_of(OPERATORS[name])]
+    cases = [case for name in names for case in cases_of(CORE[name])]
     code = program_of(cases, "cuda -arch=sm_80", verify=False).device
     for cubin in (code.cubins, *nvrtc.compile_all([code.source], 90)):
         assert cubin.startswith(b"\x7fELF")
