@@ -73,11 +73,15 @@ def many_calls(count=100_000):
 
 
 def many_models(count=200):
-    def cycle(number):
-        module, answer = layers([16 + number], number)  # Each has code of its own.
-        np.testing.assert_allclose(baton.compile(module)(batch(3)), answer(batch(3)), atol=1e-4)
+    """Their shapes recur, since new ones would go on filling the compiler's memo tables to their bounds."""
 
-    grown = growth(cycle, 60, count)
+    def cycle(number):
+        module, answer = layers([16 + number % 10], number)
+        with TemporaryDirectory() as empty:
+            os.environ["BATON_CACHE_DIR"] = empty
+            np.testing.assert_allclose(baton.compile(module)(batch(3)), answer(batch(3)), atol=1e-4)
+
+    grown = growth(cycle, 30, count)
     return f"{count} models compiled, called and dropped: the process grew by {grown >> 10} KiB", grown < FLAT
 
 

@@ -34,8 +34,9 @@ def test_a_file_cut_anywhere_keeps_its_whole_records_and_can_be_added_to(path):
         assert records.read(path) == [*kept, FIRST]
 
 
-def test_a_file_as_an_editor_saved_it(path):
-    path.write_bytes(f"\ufeff{line()}\r\n\r\n  \r\n{line(outcome='chosen')}".encode())
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_a_file_as_an_editor_saved_it(path, end):
+    path.write_bytes(f"\ufeff{line()}{end}{end}  {end}{line(outcome='chosen')}".encode())
     records.append(path, FIRST)
     assert records.read(path) == [FIRST, SECOND, FIRST]
     path.write_text(line(), "utf-16")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +11,6 @@ import llvmlite.binding as llvm
 from baton.base.errors import FormatError, UnsupportedError
 from baton.runtime import callbacks, perf_map
 from baton.runtime.program import MachineCode
-
-_library_numbers = itertools.count()
 
 
 @functools.cache
@@ -36,13 +33,6 @@ def host_triple() -> str:
     return str(llvm.get_process_triple())
 
 
-@functools.cache
-def _linker() -> Any:
-    # ORC raises where MCJIT would end the process.
-    initialize_llvm()
-    return llvm.create_lljit_compiler()
-
-
 def require_runnable(code: MachineCode) -> None:
     """Refuse code that would be an illegal instruction on this CPU."""
     hint = "compile the model on this machine, or for its CPU with target='llvm -mcpu=...'"
@@ -62,10 +52,14 @@ def link(object_code: bytes, symbols: Sequence[str]) -> Any:
         builder.import_symbol(callbacks.SYMBOL, callbacks.ADDRESS)
     for symbol in symbols:
         builder.export_symbol(symbol)
+    # ORC raises where MCJIT would end the process. A shared one would keep 9 KB of every library for ever.
+    initialize_llvm()
+    linker = llvm.create_lljit_compiler()
     try:
-        library = builder.link(_linker(), f"baton{next(_library_numbers)}")
+        library = builder.link(linker, "baton")
     except RuntimeError as error:
         raise FormatError(f"the model's machine code could not be linked: {error}") from None
+    library.linker = linker
     for symbol in symbols[:1]:
         perf_map.record(object_code, symbol, library[symbol])
     return library

@@ -6,6 +6,7 @@ import codecs
 import enum
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -64,7 +65,7 @@ def append(path: Path, *records: Record) -> None:
             file.seek(max(file.tell() - 1, 0))
             if file.read(1) not in (b"", b"\n"):
                 file.seek(0)
-                last = file.read().removeprefix(codecs.BOM_UTF8).rpartition(b"\n")[2]
+                last = _lines_of(file.read())[-1]
                 if _is_torn(last):
                     file.truncate(file.tell() - len(last))
                 else:
@@ -80,10 +81,15 @@ def _parsed(path: Path, contents: bytes) -> list[Record]:
     refuse_lfs_pointer(contents, path)
     if contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise FormatError(f"{path} is UTF-16 text, and tuning records are UTF-8", hint="save it as UTF-8")
-    lines = contents.removeprefix(codecs.BOM_UTF8).split(b"\n")
+    lines = _lines_of(contents)
     if _is_torn(lines[-1]):
         lines.pop()
     return [_record(line, f"{path}, line {number}") for number, line in enumerate(lines, 1) if line.strip()]
+
+
+def _lines_of(contents: bytes) -> list[bytes]:
+    """The last is empty unless it is unfinished."""
+    return re.split(rb"\r\n?|\n", contents.removeprefix(codecs.BOM_UTF8))
 
 
 def _is_torn(last: bytes) -> bool:
