@@ -78,3 +78,9 @@ def test_an_operator_without_a_compute_function_is_typed_but_not_run():
     assert mod["main"].ret_type == relay.TensorType([2])
     with pytest.raises(baton.BatonError, match=r"(?s)lacks a compute function.*test_operators\.py"):
         relay.build(mod, "llvm")
+
+
+@pytest.mark.parametrize("number", [-1, 256, float("nan"), float("inf")])
+def test_a_number_that_does_not_fit_the_other_operand_is_refused(number):
+    with pytest.raises(baton.ShapeError, match="cannot be a constant of uint8"):
+        ops.add(graph.Var("x", type=graph.u8[2]), number)

@@ -97,6 +97,11 @@ def test_rounding_that_grows_or_crosses_a_step_is_no_fault():
     assert report.ok and report.has_grown and report.largest_error > 0.01
 
 
+def test_a_tail_that_rounds_to_zero_is_no_fault_even_times_infinity():
+    x = graph.Var("x", type=f32[4, 6])
+    assert baton.check(graph.Module.of([x], ops.multiply(ops.gelu(x), np.inf)), X * 4).has_grown
+
+
 def test_a_fault_is_found_under_rounding_that_would_hide_it():
     def widen(module):
         def change(n):

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -259,7 +258,8 @@ def _as_case(group: Function, inputs: list[Array], extents: dict[scalar.Var, int
 
 def _work(case: Case) -> int:
     shapes = [t.shape for call in case.calls if call.type for t in tensors_in(call.type)]
-    elements = sum(math.prod(scalar.evaluate(n, case.extents) for n in shape) for shape in shapes)
+    extents: dict[Any, int] = case.extents
+    elements: int = sum([scalar.evaluate(scalar.volume(shape), extents) for shape in shapes])
     return int(elements + Group(case.module.main).operations)
 
 

@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from baton import ops
@@ -112,8 +111,9 @@ def _allowed(expected: Array) -> Any:
     if not _is_float(expected):
         return 0.0
     size = np.nan_to_num(np.abs(_as_float64(expected)), posinf=0)
-    smallest = float(ml_dtypes.finfo(expected.dtype).smallest_normal)
-    return TOLERANCE[expected.dtype.name] * (size + min(size.max(initial=0), 1e3) + smallest)
+    return TOLERANCE[expected.dtype.name] * (
+        size + min(size.max(initial=0), 1e3) + _smallest_normal(expected)
+    )
 
 
 def _distance(a: Array, e: Array) -> Array:
@@ -154,19 +154,23 @@ class _Disturbed:
         result = self._apply(op, values, attrs, span)
         if inner <= _BASIC and _is_float(result) and np.array_equal(result, np.rint(result)):
             return result  # Models compute extents and positions in floats, and those are exact.
-        return self._moved(result, least, is_absolute=is_sum, may_underflow=not inner <= _BASIC)
+        moved: Value = self._moved(result, least, is_absolute=not inner <= _BASIC)
+        return moved
 
-    def _moved(self, x: Any, least: float, is_absolute: bool = False, may_underflow: bool = False) -> Any:
+    def _moved(self, x: Any, least: float, is_absolute: bool = False) -> Any:
+        """With `is_absolute`, even a small element errs as much as a usual one, and a zero does too."""
         if isinstance(x, tuple):
-            return tuple([self._moved(part, least, is_absolute, may_underflow) for part in x])
+            return tuple([self._moved(part, least, is_absolute) for part in x])
         if not _is_float(x) or not x.size:
             return x
         with np.errstate(all="ignore"):
-            wide = x.astype(dtype_of(x.dtype).accumulator.numpy)
-            size = np.nan_to_num(np.abs(wide), posinf=0)
-            size = size + size.mean(dtype=np.float64).astype(wide.dtype) if is_absolute else size
-            error = max(TOLERANCE[x.dtype.name], least) * size
-            error = error + ml_dtypes.finfo(wide.dtype).smallest_normal if may_underflow else error
+            wide, tolerance = (
+                x.astype(dtype_of(x.dtype).accumulator.numpy),
+                max(TOLERANCE[x.dtype.name], least),
+            )
+            error = tolerance * np.nan_to_num(np.abs(wide), posinf=0)
+            if is_absolute:
+                error = error + float(error.mean()) + _smallest_normal(x)
             error = error * self._direction * (2 * self._random.random(x.shape, np.float32) - 1)
             return np.asarray(np.where(error == 0, wide, wide + error)).astype(x.dtype)
 
@@ -197,6 +201,11 @@ def _rounding_in(op: Operator, types: tuple[Type, ...], attrs: Attrs) -> frozens
 
 def _is_float(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.name in TOLERANCE
+
+
+def _smallest_normal(x: Array) -> float:
+    # bfloat16 has the range of float32.
+    return float(np.finfo(np.float32 if x.dtype.name == "bfloat16" else x.dtype).smallest_normal)
 
 
 def _as_float64(x: Array) -> Array:

@@ -192,8 +192,13 @@ class Apply(Node):
 
 def constant(value: Any, dtype: DType | str | None = None) -> Constant:
     """A constant with the contents of an array or a Python number."""
-    with np.errstate(over="ignore"):
-        return Constant(np.asarray(value, None if dtype is None else dtype_of(dtype).numpy, order="C"))
+    try:
+        with np.errstate(over="ignore"):
+            return Constant(np.asarray(value, None if dtype is None else dtype_of(dtype).numpy, order="C"))
+    except (OverflowError, ValueError) as error:
+        raise ShapeError(
+            f"this cannot be a constant of {dtype or 'any dtype'}: {error}", span=here()
+        ) from None
 
 
 def items(value: Node) -> list[Node]:
