@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
-from baton.backends.cpu.target import CpuTarget
 from baton.base.errors import FormatError, ShapeError
 from baton.base.span import here
 from baton.compiler.compiled_kernel import CompiledKernel, kernels_of
-from baton.compiler.kernel import compile_kernel
+from baton.compiler.kernel import Target, compile_kernel, parse_target
 from baton.graph import Node
 from baton.loops import Kernel
 from baton.loops.schedule import Schedule
@@ -43,7 +42,7 @@ __all__ = [
 
 
 def compile(
-    kernel: Kernel | Schedule, target: CpuTarget | str | None = None, threads: int | None = None
+    kernel: Kernel | Schedule, target: Target | str | None = None, threads: int | None = None
 ) -> CompiledKernel:
     """The kernel is verified first, races included, and each index not proved in bounds is checked."""
     return compile_kernel(_kernel_of(kernel), target, threads)
@@ -64,9 +63,13 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> CompiledKe
     return kernels_of(program, threads)[0]
 
 
-def target(name: str = "cpu") -> CpuTarget:
-    """What a schedule may be shaped for: `.lanes(dtype)` of a vector, vector `.registers`, `.l2_bytes`."""
-    return CpuTarget.parse(name, thread_count(None))
+def target(name: str = "cpu") -> Target:
+    """What a schedule may be shaped for.
+
+    A CPU has `.lanes(dtype)` of a vector, vector `.registers` and `.l2_bytes`. A GPU has `.architecture`,
+    `.processors` and the `.shared_bytes` of a block.
+    """
+    return parse_target(name, thread_count(None))
 
 
 def _kernel_of(given: Kernel | Schedule) -> Kernel:

@@ -13,6 +13,7 @@ from baton.tensor.script import (
     output,
     parallel,
     parallel_grid,
+    threads,
     unroll,
     vectorize,
 )
@@ -29,6 +30,7 @@ __all__ = [
     "parallel",
     "parallel_grid",
     "parse",
+    "threads",
     "unroll",
     "vectorize",
 ]

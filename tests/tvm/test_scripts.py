@@ -1,5 +1,6 @@
 """Whole scripts, each in a process of its own: `python -m baton.tvm`, `install()` and `tvm.testing`."""
 
+import os
 import re
 import subprocess
 import sys
@@ -16,7 +17,8 @@ ROOT = Path(__file__).parents[2]
 
 
 def python(*arguments):
-    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=600)
+    command, no_gpu = [sys.executable, *map(str, arguments)], os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, env=no_gpu)
 
 
 @pytest.fixture

@@ -83,7 +83,7 @@ def backend_for(target: str, threads: int | None, opt_level: int, precision: str
 
 
 def target_of(text: str, cores: int) -> CpuTarget | CudaTarget:
-    return CudaTarget.parse(text) if text.split()[:1] in (["cuda"], ["nvptx"]) else cpu_target(text, cores)
+    return CudaTarget.parse(text) if CudaTarget.is_named_by(text) else cpu_target(text, cores)
 
 
 def cpu_target(text: str, cores: int) -> CpuTarget:

@@ -6,6 +6,7 @@ import functools
 import itertools
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,10 @@ from baton.base.dtype import Array, dtype_of, index, int64
 from baton.base.errors import InputError
 from baton.loops import Kernel, ir
 from baton.runtime import archive, jit
-from baton.runtime.arguments import as_array
+from baton.runtime.arguments import as_array, checked_arrays
+from baton.runtime.cuda.arrays import DeviceArray, is_on_device
+from baton.runtime.cuda.kernel import DeviceKernel
+from baton.runtime.cuda.segment import Loaded
 from baton.runtime.model import thread_count
 from baton.runtime.program import Program, Signature, TensorSpec
 from baton.runtime.segment import NativeSegment
@@ -82,7 +86,10 @@ class CompiledKernel:
     def _native(self) -> NativeSegment:
         """Code is loaded at its first call, so that a kernel for another CPU can still be saved."""
         jit.require_runnable(code := self._program.code)
-        return NativeSegment(self._segment, jit.link(code.object, [self._segment.entry]), (), self._threads)
+        library = jit.link(code.object, [self._segment.entry])
+        if device := self._program.device:
+            return DeviceKernel(self._segment, library, Loaded(self._program, device))
+        return NativeSegment(self._segment, library, (), self._threads)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it, and the kernels that were compiled with it, to one file."""
@@ -94,6 +101,10 @@ class CompiledKernel:
 
     def assembly(self) -> str:
         return self._text.assembly() if self._text else ""
+
+    def cuda_source(self) -> str:
+        """Empty for a kernel that runs on a CPU."""
+        return self._program.device.source if self._program.device else ""
 
     def __repr__(self) -> str:
         return f"<CompiledKernel {self.name}({', '.join(map(repr, self.params))})>"
@@ -111,17 +122,38 @@ class CompiledKernel:
             if not scalar.evaluate(condition, numbers):
                 raise InputError(f"{name} assumes `{condition}`{_values(numbers, condition)}")
         for a, b in itertools.combinations(arrays, 2):
-            if not self.written.isdisjoint((a, b)) and np.may_share_memory(arrays[a], arrays[b]):
+            if not self.written.isdisjoint((a, b)) and _overlap(arrays[a], arrays[b]):
                 problem = f"{a.name!r} and {b.name!r} overlap, and {name} writes to one of them"
                 raise InputError(problem, hint="pass a copy")
-        self._native([*arrays.values(), *(np.array(numbers[v], spec_of(v).dtype) for v in self._scalars)])
+        scalars = [np.array(numbers[v], spec_of(v).dtype) for v in self._scalars]
+        if isinstance(native := self._native, DeviceKernel):
+            native.run([*arrays.values()], scalars, [i for i, p in enumerate(arrays) if p in self.written])
+        else:
+            native([*arrays.values(), *scalars])
 
-    def _array(self, buffer: Buffer, value: Any) -> Array:
+    def _array(self, buffer: Buffer, value: Any) -> Any:
+        if type(value) is not np.ndarray and is_on_device(value):
+            return self._on_device(buffer, value)
         array = as_array(spec_of(buffer), value)
         is_callers = isinstance(value, np.ndarray) and (not array.size or np.may_share_memory(array, value))
         if buffer in self.written and not (is_callers and array.flags.writeable):
             raise InputError(f"{buffer.name!r} is written, so it must be a contiguous, writable NumPy array")
         return array
+
+    def _on_device(self, buffer: Buffer, value: Any) -> Any:
+        if not self._program.device:
+            problem = f"{buffer.name!r} is on the GPU, but {self.name} was compiled for a CPU"
+            raise InputError(problem, hint="compile it for 'cuda'")
+        if buffer in self.written and hasattr(value, "is_contiguous") and not value.is_contiguous():
+            raise InputError(f"{buffer.name!r} is written, so it must be contiguous")
+        array = DeviceArray.shared_with(value, buffer.name)
+        return checked_arrays([replace(spec_of(buffer), shape=array.shape)], [array], DeviceArray)[0]
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    if isinstance(a, DeviceArray) and isinstance(b, DeviceArray):
+        return max(a.address, b.address) < min(a.address + a.nbytes, b.address + b.nbytes)
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
 
 
 def spec_of(param: Buffer | Var) -> TensorSpec:

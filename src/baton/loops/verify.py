@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NoReturn
 
@@ -43,9 +42,8 @@ def loop_problem(loop: ir.For, facts: Facts | None) -> str | None:
     name, kind = loop.var.name, loop.kind
     if kind in (LoopKind.VECTORIZED, LoopKind.UNROLLED) and not isinstance(loop.extent, Const):
         return f"cannot {kind.value} the loop {name}: its extent, {loop.extent}, is not a constant"
-    if kind is LoopKind.THREADS and (count := _threads(loop)) > MOST_THREADS:
-        many = "an unknown number of" if count == math.inf else count
-        return f"the loop {name} needs {many} threads in a block; the limit is {MOST_THREADS}"
+    if kind is LoopKind.THREADS and not isinstance(loop.extent, Const):
+        return f"the loop {name} needs a known number of threads, not {loop.extent}"
     if kind is LoopKind.UNROLLED and (copies := _copies(loop)) > MOST_UNROLLED:
         return f"unrolling the loop {name} makes {copies} copies; the limit is {MOST_UNROLLED}"
     if kind is LoopKind.VECTORIZED:
@@ -65,10 +63,20 @@ def loop_problem(loop: ir.For, facts: Facts | None) -> str | None:
     return None
 
 
-def _threads(stmt: ir.Stmt) -> float:
-    if not (isinstance(stmt, ir.For) and stmt.kind is LoopKind.THREADS):
+def verify_launches(kernel: ir.Kernel) -> None:
+    """The limit holds only on a GPU. A CPU runs any number of threads as a loop."""
+    for loop in ir.walk(kernel.body):
+        if isinstance(loop, ir.For) and (count := _threads(loop)) > MOST_THREADS:
+            problem = (
+                f"the loop {loop.var.name} needs {count} threads in a block; the limit is {MOST_THREADS}"
+            )
+            raise VerifyError(problem, span=loop.span, hint="split it, and give the outer loop to the blocks")
+
+
+def _threads(stmt: ir.Stmt) -> int:
+    if not (isinstance(stmt, ir.For) and stmt.kind is LoopKind.THREADS and isinstance(stmt.extent, Const)):
         return 1
-    return int(stmt.extent) * _threads(stmt.body) if isinstance(stmt.extent, Const) else math.inf
+    return int(stmt.extent) * _threads(stmt.body)
 
 
 def _copies(stmt: ir.Stmt) -> int:

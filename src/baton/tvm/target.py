@@ -9,10 +9,12 @@ from typing import Any
 
 from baton.api.compile import cpu_target
 from baton.backends.cpu.target import CpuTarget
+from baton.backends.cuda.target import CudaTarget
+from baton.base.errors import UnsupportedError
 from baton.base.span import here
 from baton.runtime.model import thread_count
 from baton.tvm.error import TVMValueError
-from baton.tvm.runtime.devices import GPU_KINDS, device, gpus_mean_cpu
+from baton.tvm.runtime.devices import CPU_HINT, GPU_KINDS, device, gpus_mean_cpu, suggesting_the_cpu
 
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
@@ -88,9 +90,15 @@ def cuda(model: str = "unknown", arch: str | None = None, options: Any = None) -
     return Target(f"cuda -arch={arch}" if arch else "cuda")
 
 
-def native_target(given: Any) -> CpuTarget:
+def native_target(given: Any) -> CpuTarget | CudaTarget:
     """What Baton compiles for. Of several targets, one for each device, it takes the first."""
     if isinstance(given, Mapping) and "kind" not in given:
         given = list(given.values())
     target = Target(given[0] if isinstance(given, list) else given or Target.current() or "llvm")
-    return cpu_target("cpu" if "gpu" in target.keys and gpus_mean_cpu() else str(target), thread_count(None))
+    if "gpu" not in target.keys or gpus_mean_cpu():
+        return cpu_target("cpu" if "gpu" in target.keys else str(target), thread_count(None))
+    if not device(target).is_cuda:
+        problem = f"Baton compiles for CPUs and for CUDA, not for {target.kind.name}"
+        raise UnsupportedError(problem, span=here(), hint=CPU_HINT)
+    with suggesting_the_cpu():
+        return CudaTarget.parse(str(target))

@@ -77,6 +77,7 @@ Result cuDevicePrimaryCtxRetain(void** handle, int) { return *handle = &context,
 Result cuCtxPushCurrent(void* handle) { return handle == &context ? (++contexts, OK) : INVALID_CONTEXT; }
 Result cuCtxPopCurrent(void**) { return --contexts, OK; }
 Result cuCtxSetLimit(int, size_t) { IN_CONTEXT; return OK; }
+Result cuCtxSynchronize() { IN_CONTEXT; return OK; }
 Result cuStreamCreate(void** stream, unsigned) { IN_CONTEXT; return *stream = new int, OK; }
 Result cuStreamSynchronize(void*) { IN_CONTEXT; return OK; }
 Result cuDeviceGetDefaultMemPool(void** pool, int) { return *pool = &allocations, OK; }

@@ -36,6 +36,10 @@ class CudaTarget:
     converts_float16 = True
 
     @staticmethod
+    def is_named_by(text: str) -> bool:
+        return text.split()[:1] in (["cuda"], ["nvptx"])
+
+    @staticmethod
     def parse(text: str) -> CudaTarget:
         """`cuda` is this machine's GPU, and `cuda -arch=sm_90` needs none. Other flags are passed over."""
         if named := re.search(r"-(?:arch|mcpu)[= ](\S*)", text):

@@ -65,11 +65,14 @@ class DeviceArray:
     @staticmethod
     def of(array: Array) -> DeviceArray:
         """A copy of an array on the host."""
-        result, gpu = DeviceArray.empty(array.shape, array.dtype), device()
-        with gpu.current():
-            copy(result, np.asarray(array, order="C"))
-            gpu.wait()
+        (result := DeviceArray.empty(array.shape, array.dtype)).assign(array)
         return result
+
+    def assign(self, source: DeviceArray | Array) -> None:
+        """Copy from an array of the same shape and dtype."""
+        with (gpu := device()).current():
+            copy(self, source if isinstance(source, DeviceArray) else np.asarray(source, order="C"))
+            gpu.wait()
 
     @staticmethod
     def shared_with(tensor: Any, name: str) -> DeviceArray:

@@ -11,7 +11,7 @@ import ctypes
 import itertools
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +27,7 @@ from baton.runtime.program import DeviceCode, Launch, Program, Segment
 from baton.runtime.segment import NativeSegment
 
 _ALIGNMENT = 256
-_FAULT_WORDS = slice(Word.FAULT_STEP, Word.FAULT_LIMIT + 1)
+FAULT_WORDS = slice(Word.FAULT_STEP, Word.FAULT_LIMIT + 1)
 _MOST_GRAPHS = 32
 _HEAP_BYTES = 256 << 20
 _USUAL_SHARED_BYTES = 47 << 10
@@ -68,6 +68,27 @@ class Loaded:
                         most_shared,
                         launch.shared_bytes,
                     )
+
+    def launch(self, launch: Launch, words: Sequence[int], fault: int, step: int) -> None:
+        if (blocks := words[launch.blocks]) > 0:
+            gpu, table = device(), _arguments(launch, words, fault, step)
+            shape = (blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
+            function = self.functions[launch.function]
+            gpu.call("cuLaunchKernel", function, *shape, gpu.stream, ctypes.addressof(table), 0)
+
+
+def _arguments(launch: Launch, words: Sequence[int], fault: int, step: int) -> Any:
+    """An array of pointers to them, followed by the arguments themselves."""
+    values = [*(words[word] for word in launch.operands), fault, step]
+    table = (ctypes.c_int64 * (2 * len(values)))()
+    first = ctypes.addressof(table) + 8 * len(values)
+    table[:] = [*range(first, first + 8 * len(values), 8), *values]
+    return table
+
+
+def require_launchable(blocks: Iterable[int]) -> None:
+    if max(blocks, default=0) >= 1 << 31:
+        raise InputError("the inputs are too large: a kernel would need 2**31 blocks or more")
 
 
 @dataclass(eq=False)
@@ -138,7 +159,7 @@ class DeviceSegment(NativeSegment):
                 copy(fault, run.fault)
             gpu.wait()
             if fault.any():
-                run.block[_FAULT_WORDS] = fault.tolist()
+                run.block[FAULT_WORDS] = fault.tolist()
                 raise self._failure(Status.FAILED_CHECK, run.block, inputs)
         return outputs
 
@@ -170,8 +191,7 @@ class DeviceSegment(NativeSegment):
         ]
         block[Word.ARENA], block[self._addresses] = start + arena, [place.address for place in places]
         self._entry(block)
-        if any(block[x.blocks] >= 1 << 31 for step in self.segment.steps for x in step.launches):
-            raise InputError("the inputs are too large: a kernel would need 2**31 blocks or more")
+        require_launchable(block[x.blocks] for step in self.segment.steps for x in step.launches)
         return _Run(block, fault, places[: len(inputs)], places[len(inputs) :])
 
     def _replay(self, run: _Run) -> None:
@@ -185,28 +205,16 @@ class DeviceSegment(NativeSegment):
         self._gpu.call("cuGraphLaunch", run.graph, self._gpu.stream)
 
     def _launches(self, run: _Run, step: int) -> list[tuple[Launch, int, Any]]:
-        """Each with its blocks, and an array of pointers to its arguments followed by the arguments."""
-        found = []
-        for launch in self.segment.steps[step].launches:
-            values = [*(run.block[word] for word in launch.operands), run.fault.address, step]
-            table = (ctypes.c_int64 * (2 * len(values)))()
-            first = ctypes.addressof(table) + 8 * len(values)
-            table[:] = [*range(first, first + 8 * len(values), 8), *values]
-            found += [(launch, run.block[launch.blocks], table)] if run.block[launch.blocks] > 0 else []
-        return found
+        """Each with its blocks and its arguments."""
+        return [
+            (launch, run.block[launch.blocks], _arguments(launch, run.block, run.fault.address, step))
+            for launch in self.segment.steps[step].launches
+            if run.block[launch.blocks] > 0
+        ]
 
     def _launch(self, run: _Run, step: int) -> None:
-        for launch, blocks, table in self._launches(run, step):
-            function, shape = self._loaded.functions[launch.function], (blocks, 1, 1, launch.threads, 1, 1)
-            self._gpu.call(
-                "cuLaunchKernel",
-                function,
-                *shape,
-                launch.shared_bytes,
-                self._gpu.stream,
-                ctypes.addressof(table),
-                0,
-            )
+        for launch in self.segment.steps[step].launches:
+            self._loaded.launch(launch, run.block, run.fault.address, step)
 
     def _graph_of(self, run: _Run) -> Any:
         """Built node by node: capturing the stream would also catch other threads' work on it."""

@@ -9,6 +9,7 @@ from baton.tensor.script.intrinsics import (
     output,
     parallel,
     parallel_grid,
+    threads,
     unroll,
     vectorize,
 )
@@ -23,6 +24,7 @@ __all__ = [
     "parallel",
     "parallel_grid",
     "script",
+    "threads",
     "unroll",
     "vectorize",
 ]

@@ -35,6 +35,7 @@ class Trace:
     """The storage of names."""
     unnamed: set[Buffer | Var] = field(default_factory=set)
     """Each takes the name that it is first assigned to."""
+    wishes: dict[Var, LoopKind] = field(default_factory=dict)
     depth: int = 0
     """How many loops and branches are open."""
     calls: int = 0
@@ -100,6 +101,8 @@ class Loop:
     start: Any
     stop: Any
     step: int = 1
+    wish: LoopKind | None = None
+    """A kind that it takes only if that proves safe."""
 
     @staticmethod
     def of(kind: LoopKind, *bounds: Any) -> Loop:
@@ -116,6 +119,7 @@ class Loop:
 
 parallel = functools.partial(Loop.of, LoopKind.PARALLEL)
 vectorize = functools.partial(Loop.of, LoopKind.VECTORIZED)
+threads = functools.partial(Loop.of, LoopKind.THREADS)
 unroll = functools.partial(Loop.of, LoopKind.UNROLLED)
 
 

@@ -158,10 +158,12 @@ class Tracer(Bindings):
         with ExitStack() as stack:
             # Even a grid of no loops is a scope.
             stack.enter_context(self._b.scope())
-            point = [
-                loop.start + stack.enter_context(self._b.loop(_count(loop), name, _kind(loop))) * loop.step
-                for loop, name in zip(loops, names, strict=False)
-            ]
+            point = []
+            for loop, name in zip(loops, names, strict=False):
+                counter = stack.enter_context(self._b.loop(_count(loop), name, _kind(loop)))
+                point.append(loop.start + counter * loop.step)
+                if loop.wish:
+                    self._trace.wishes[counter] = loop.wish
             with self._inside("loop"):
                 self._assign(target, tuple(point) if isinstance(sequence, Grid) else point[0], afresh=True)
                 self._block(body)

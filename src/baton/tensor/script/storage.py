@@ -9,13 +9,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from baton import scalar
-from baton.loops import Builder, Stmt, ir
+from baton.loops import Builder, LoopKind, Stmt, ir
 from baton.scalar import Buffer, Expr, Load, Var
 
 
 def initialised(body: Stmt, outputs: Sequence[Buffer], variables: Collection[Buffer]) -> Stmt:
     carried: list[Buffer] = []
-    return _zeroed(outputs, _holding(carried, _initialise(body, variables, carried)))
+    # On a GPU, a serial loop would leave all the filling to one thread.
+    has_threads = any(isinstance(x, ir.For) and x.kind is LoopKind.THREADS for x in ir.walk(body))
+    kind = LoopKind.PARALLEL if has_threads else LoopKind.SERIAL
+    return _zeroed(outputs, _holding(carried, _initialise(body, variables, carried)), kind)
 
 
 def _initialise(stmt: Stmt, variables: Collection[Buffer], carried: list[Buffer]) -> Stmt:
@@ -37,11 +40,11 @@ def _holding(buffers: Sequence[Buffer], body: Stmt) -> Stmt:
     return ir.Allocate(tuple(buffers), _zeroed(buffers, body)) if buffers else body
 
 
-def _zeroed(buffers: Sequence[Buffer], body: Stmt) -> Stmt:
+def _zeroed(buffers: Sequence[Buffer], body: Stmt, kind: LoopKind = LoopKind.SERIAL) -> Stmt:
     b = Builder()
     for buffer in buffers:
         if not _fills(body, buffer, {}):
-            with b.grid(buffer.shape, ["zeroed"] * buffer.rank) as point:
+            with b.grid(buffer.shape, ["zeroed"] * buffer.rank, kind) as point:
                 b.store(buffer[point], 0)
     return ir.sequence([b.finish(), body])
 

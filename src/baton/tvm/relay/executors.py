@@ -23,14 +23,17 @@ from baton.tvm.relay.build_module import library_of, prepared
 from baton.tvm.relay.transform.standard import typed
 from baton.tvm.runtime.arguments import arguments_for, constructor_of
 from baton.tvm.runtime.container import ADT, shown
-from baton.tvm.runtime.devices import existing
+from baton.tvm.runtime.devices import Device, existing
 
 _KINDS = ("debug", "graph", "vm", "aot")
 _ENTRY = "the expression"
 
 
 class Executor:
-    def __init__(self, kind: str, mod: Any, target: Any, params: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, kind: str, mod: Any, device: Device, target: Any, params: Mapping[str, Any] | None
+    ) -> None:
+        self.device = device
         self._kind, self.mod, self.target, self._params = kind, mod, target, params
 
     def evaluate(self, expr: Any = None, binds: Mapping[Any, Any] | None = None) -> Any:
@@ -76,11 +79,12 @@ class Executor:
             return lambda *args, **named: interpreted(
                 interpreter.call(name, arguments_for(signature, module, name, args, named)), module
             )
-        machine = library_of(module, self.target, [name]).model.machine
+        library = library_of(module, self.target, [name])
+        device, machine = library.suited(self.device), library.model.machine
 
         def run(*args: Any, **named: Any) -> Any:
             result = machine.call(signature, arguments_for(signature, module, name, args, named))
-            return shown(result) if self._kind == "vm" else _as_lists(result)
+            return shown(result, device) if self._kind == "vm" else _as_lists(result, device)
 
         return run
 
@@ -106,8 +110,8 @@ def _as_expression(value: Any, t: graph.Type | None, module: graph.Module) -> St
     return graph.Apply(constructor, fields) if constructor else graph.Tuple(fields)
 
 
-def _as_lists(value: Any) -> Any:
-    return list(map(_as_lists, value)) if isinstance(value, tuple) else shown(value)
+def _as_lists(value: Any, device: Device) -> Any:
+    return [_as_lists(x, device) for x in value] if isinstance(value, tuple) else shown(value, device)
 
 
 def create_executor(
@@ -122,5 +126,4 @@ def create_executor(
         raise TVMValueError(
             f"there is no executor {kind!r}", span=here(), hint=f"they are {', '.join(_KINDS)}"
         )
-    existing(device or ctx)
-    return Executor(kind, IRModule() if mod is None else mod, target, params)
+    return Executor(kind, IRModule() if mod is None else mod, existing(device or ctx), target, params)

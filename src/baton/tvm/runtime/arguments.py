@@ -14,9 +14,11 @@ from baton.compiler.interface import spec_of
 from baton.graph import Constructor, DataType, Module, RefType, TensorType, TupleType, Type, evaluate
 from baton.graph.types import map_type
 from baton.runtime.arguments import checked_arrays, in_order, nested
+from baton.runtime.cuda.arrays import DeviceArray
 from baton.runtime.program import Signature
 from baton.runtime.values import Data, Reference
 from baton.tvm.runtime.container import ADT, RefValue, shown
+from baton.tvm.runtime.ndarray import NDArray
 
 
 def arguments_for(
@@ -25,6 +27,7 @@ def arguments_for(
     name: str,
     by_position: Sequence[Any],
     by_name: Mapping[str, Any],
+    stay_on_device: bool = False,
 ) -> list[Any]:
     """Checked all the way down, since native code trusts them. That takes the `source` module's types."""
     tensors: list[Any] = []
@@ -43,7 +46,9 @@ def arguments_for(
     given = list(zip(signature.params, values, signature.names, strict=True))
     for description, value, label in given:
         gather(description, value, label)
-    arrays = checked_arrays(signature.inputs, tensors)
+    if stay_on_device:
+        tensors = [x.data if isinstance(x, NDArray) else x for x in tensors]
+    arrays = checked_arrays(signature.inputs, tensors, DeviceArray if stay_on_device else None)
     return [
         trampoline(_converted(value, source[name].params[position].type, source, label))
         if source and not _is_tensors(description)

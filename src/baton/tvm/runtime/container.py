@@ -7,15 +7,17 @@ from typing import Any, overload
 
 import numpy as np
 
+from baton.runtime.cuda.arrays import DeviceArray
 from baton.runtime.values import Data, Reference
+from baton.tvm.runtime.devices import Device
 from baton.tvm.runtime.ndarray import NDArray
 
 
 class ADT(Sequence[Any]):
     """Fields are converted when they are read, so a list of any length comes back at once."""
 
-    def __init__(self, tag: int, fields: Sequence[Any]) -> None:
-        self.tag, self._fields = tag, tuple(fields)
+    def __init__(self, tag: int, fields: Sequence[Any], device: Device | None = None) -> None:
+        self.tag, self._fields, self._device = tag, tuple(fields), device
 
     def __len__(self) -> int:
         return len(self._fields)
@@ -33,7 +35,7 @@ class ADT(Sequence[Any]):
         return self[:]
 
     def _shown(self, value: Any) -> Any:
-        return shown(value)
+        return shown(value, self._device)
 
     def __repr__(self) -> str:
         return f"<ADT with tag {self.tag} and {len(self)} fields>"
@@ -55,10 +57,10 @@ def tuple_object(fields: Sequence[Any] = ()) -> ADT:
     return ADT(0, fields)
 
 
-def shown(value: Any) -> Any:
-    """A value of Baton's runtime as TVM's would give it. A tensor is copied: it may be a constant."""
-    if isinstance(value, np.ndarray):
-        return NDArray(np.array(value, order="C"))
+def shown(value: Any, device: Device | None = None) -> Any:
+    """A value of Baton's runtime as TVM's would give it. An array is copied: it may be a constant."""
+    if isinstance(value, np.ndarray | DeviceArray):
+        return NDArray(np.array(value, order="C") if isinstance(value, np.ndarray) else value, device)
     if isinstance(value, tuple | Data):
-        return ADT(0, value) if isinstance(value, tuple) else ADT(value.tag, value.fields)
-    return RefValue(shown(value.value)) if isinstance(value, Reference) else value
+        return ADT(0, value, device) if isinstance(value, tuple) else ADT(value.tag, value.fields, device)
+    return RefValue(shown(value.value, device)) if isinstance(value, Reference) else value

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from baton.base.errors import UnsupportedError
+from baton.base.errors import DeviceError, UnsupportedError
 from baton.base.span import here
+from baton.runtime.cuda import driver
 
 _TYPES = {"cpu": 1, "llvm": 1, "c": 1, "stackvm": 1, "cuda": 2, "gpu": 2, "nvptx": 2}
 _TYPES |= {"opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10}
 _NAMES = {number: name for name, number in reversed(_TYPES.items())}
 GPU_KINDS = frozenset(name for name, number in _TYPES.items() if number != 1)
+
+CPU_HINT = "to run the script on the CPU, use `python -m baton.tvm --cpu`"
 
 _gpus_mean_cpu = False
 
@@ -36,10 +41,55 @@ class Device:
 
     @property
     def exist(self) -> bool:
-        return self.device_type == 1
+        try:
+            self.require()
+        except (DeviceError, UnsupportedError):
+            return False
+        return True
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device_type == _TYPES["cuda"]
+
+    @property
+    def compute_version(self) -> str | None:
+        return ".".join(map(str, divmod(self._gpu.architecture, 10))) if self.is_cuda else None
+
+    @property
+    def device_name(self) -> str | None:
+        return self._gpu.name if self.is_cuda else None
 
     def sync(self, stream: object = None) -> None:
-        """Calls on the CPU return when their work is done."""
+        """Baton's own calls return when their work is done, so this waits for other libraries'."""
+        if self.is_cuda:
+            with (gpu := self._gpu).current():
+                gpu.call("cuCtxSynchronize")
+
+    def require(self) -> None:
+        if self.is_cuda:
+            _ = self._gpu
+        elif self.device_type != 1:
+            problem = f"the device {self} is not available: Baton runs on CPUs and with CUDA"
+            raise UnsupportedError(problem, span=here(), hint=CPU_HINT)
+
+    @property
+    def _gpu(self) -> driver.Device:
+        with suggesting_the_cpu():
+            gpu = driver.device()
+        if self.device_id:
+            problem = f"the device {self} is not available: Baton runs on GPU 0"
+            raise DeviceError(problem, span=here(), hint="choose the GPU with CUDA_VISIBLE_DEVICES")
+        return gpu
+
+
+@contextmanager
+def suggesting_the_cpu() -> Iterator[None]:
+    try:
+        yield
+    except DeviceError as error:
+        error.notes.append(CPU_HINT)
+        error.locate(here())
+        raise
 
 
 def device(dev_type: Any, dev_id: int = 0) -> Device:
@@ -66,7 +116,5 @@ opencl, vulkan, metal, rocm = (partial(device, name) for name in ("opencl", "vul
 def existing(given: Any) -> Device:
     """The device, or the first of a list of them. None is the CPU."""
     found = device(given[0] if isinstance(given, list | tuple) else given or "cpu")
-    if not found.exist:
-        hint = "use `tvm.cpu()`, or run the script with `python -m baton.tvm --cpu`"
-        raise UnsupportedError(f"the device {found} is not available", span=here(), hint=hint)
+    found.require()
     return found

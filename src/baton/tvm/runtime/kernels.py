@@ -12,7 +12,8 @@ import numpy as np
 from baton.base.errors import InputError
 from baton.base.span import here
 from baton.compiler.compiled_kernel import CompiledKernel
-from baton.tvm.runtime.module import Module
+from baton.runtime.cuda.arrays import DeviceArray
+from baton.tvm.runtime.module import DeviceSource, Module
 from baton.tvm.runtime.ndarray import NDArray
 
 
@@ -42,6 +43,10 @@ class KernelModule(Module):
     def get_source(self, fmt: str = "") -> str:
         return self._entry.assembly() if fmt in ("s", "asm") else self._entry.llvm_ir()
 
+    @property
+    def imported_modules(self) -> list[DeviceSource]:
+        return [DeviceSource(source)] if (source := self._entry.cuda_source()) else []
+
     def export_library(self, file_name: str | os.PathLike[str], *_: object, **__: object) -> None:
         self._entry.save(file_name)
 
@@ -53,8 +58,9 @@ def _call(kernel: CompiledKernel, *args: Any) -> None:
     written = [x for param, x in zip(kernel.params, values, strict=False) if param in kernel.written]
     for position, (param, x) in enumerate(zip(kernel.params, values, strict=False)):
         # An output may be given as an input too, but Baton's kernels count on it that none is.
-        if isinstance(x, np.ndarray) and param not in kernel.written and any(x is y for y in written):
-            values[position] = x.copy()
+        is_array = isinstance(x, np.ndarray | DeviceArray)
+        if is_array and param not in kernel.written and any(x is y for y in written):
+            values[position] = np.array(x)
     try:
         kernel(*values)
     except InputError as error:

@@ -16,9 +16,9 @@ from baton.graph import Module as Graph
 from baton.runtime import archive
 from baton.runtime.model import NativeModel
 from baton.runtime.program import Program
-from baton.tvm.runtime.devices import existing
+from baton.tvm.runtime.devices import Device, existing
 from baton.tvm.runtime.kernels import KernelModule
-from baton.tvm.runtime.module import BenchmarkResult, Module, timed
+from baton.tvm.runtime.module import BenchmarkResult, DeviceSource, Module, timed
 from baton.tvm.runtime.ndarray import NDArray, empty
 
 
@@ -40,6 +40,17 @@ class Library(Module):
     def get_source(self, fmt: str = "") -> str:
         return self._llvm_ir
 
+    @property
+    def imported_modules(self) -> list[DeviceSource]:
+        return [DeviceSource(code.source)] if (code := self.model.program.device) else []
+
+    def suited(self, device: Any) -> Device:
+        """Code for the GPU may take arrays on the host, but code for the CPU never stands in for it."""
+        if (found := existing(device)).is_cuda and not self.model.program.device:
+            problem = f"the program was built for the CPU, so it cannot run on {found}"
+            raise InputError(problem, span=here(), hint="build it with target='cuda', or use `tvm.cpu()`")
+        return found
+
     def export_library(self, file_name: str | os.PathLike[str], *_: object, **__: object) -> None:
         self.model.save(file_name)
 
@@ -48,7 +59,7 @@ class GraphRunner(Module):
     """It keeps inputs and outputs between calls. Until they are set or computed, they are zeros."""
 
     def __init__(self, library: Library, device: Any) -> None:
-        self._device, self._model = existing(device), library.model
+        self._device, self._model = library.suited(device), library.model
         self._names = [spec.name for spec in self._model.inputs]
         self._inputs = [
             empty(spec.shape, spec.dtype, self._device) if _is_static(spec.shape) else None
@@ -75,7 +86,8 @@ class GraphRunner(Module):
         for name, x in known if key is None else [(key, value), *known]:
             if x is None:
                 raise InputError(f"the input {name!r} needs a value", span=here())
-            spec, given = self._model.inputs[position := self._position(name)], np.asarray(x)
+            spec = self._model.inputs[position := self._position(name)]
+            given = x.data if isinstance(x, NDArray) else np.asarray(x)
             if not _is_static(spec.shape):
                 self._inputs[position] = empty(given.shape, spec.dtype, self._device)
             elif given.shape != spec.shape or (isinstance(x, NDArray) and given.dtype != spec.dtype):

@@ -7,6 +7,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from baton.base.errors import InputError, did_you_mean
@@ -45,10 +46,24 @@ def timed(
     return BenchmarkResult(results)
 
 
+@dataclass(frozen=True)
+class DeviceSource:
+    """Where TVM keeps a module's code for the GPU."""
+
+    source: str = field(repr=False)
+    type_key = "cuda"
+
+    def get_source(self, fmt: str = "") -> str:
+        return self.source
+
+
 class Module:
     entry_name = "default"
     type_key = "llvm"
-    imported_modules: Sequence[Module] = ()
+
+    @property
+    def imported_modules(self) -> list[DeviceSource]:
+        return []
 
     def functions(self) -> dict[str, Callable[..., Any]]:
         raise NotImplementedError

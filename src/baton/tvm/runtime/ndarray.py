@@ -1,4 +1,4 @@
-"""TVM's arrays, over NumPy's."""
+"""TVM's arrays: NumPy's on the CPU, and `DeviceArray`s on the GPU."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from baton.base.dtype import Array, dtype_of
 from baton.base.span import here
+from baton.runtime.cuda.arrays import DeviceArray, is_on_device
 from baton.tvm.error import TVMValueError
 from baton.tvm.runtime.devices import Device, cpu, cuda, existing
 
@@ -17,9 +18,14 @@ gpu = cuda
 
 
 class NDArray:
-    def __init__(self, data: Array, device: Device | None = None) -> None:
-        """It takes over `data`, which is contiguous."""
-        self.data, self.device = data, device or cpu()
+    def __init__(self, data: Array | DeviceArray, device: Device | None = None) -> None:
+        """It takes over `data`, which is contiguous, or a copy if that is not on `device`."""
+        self.device = device or (
+            Device(*data.__dlpack_device__()) if isinstance(data, DeviceArray) else cpu()
+        )
+        if isinstance(data, DeviceArray) != self.device.is_cuda:
+            data = data.numpy() if isinstance(data, DeviceArray) else DeviceArray.of(data)
+        self.data = data
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -36,19 +42,24 @@ class NDArray:
     context = ctx
 
     def numpy(self) -> Array:
-        return self.data.copy()
+        return self.data.numpy() if isinstance(self.data, DeviceArray) else self.data.copy()
 
     asnumpy = numpy
 
     def copyfrom(self, source_array: Any) -> NDArray:
         """A NumPy array is cast."""
-        source = np.asarray(source_array)
+        source = source_array.data if isinstance(source_array, NDArray) else np.asarray(source_array)
         if source.shape != self.shape or (
             isinstance(source_array, NDArray) and source.dtype != self.data.dtype
         ):
             problem = f"cannot copy {source.dtype}{list(source.shape)} into {self.dtype}{list(self.shape)}"
             raise TVMValueError(problem, span=here())
-        np.copyto(self.data, source, casting="unsafe")
+        if not isinstance(self.data, DeviceArray):
+            np.copyto(self.data, np.asarray(source), casting="unsafe")
+        elif source is not self.data:
+            self.data.assign(
+                source if isinstance(source, DeviceArray) else source.astype(self.data.dtype, copy=False)
+            )
         return self
 
     def copyto(self, target: NDArray | Device) -> NDArray:
@@ -58,10 +69,12 @@ class NDArray:
         return isinstance(other, NDArray) and other.data is self.data
 
     def __setitem__(self, where: Any, value: Any) -> None:
-        self.data[where] = np.asarray(value)
+        (on_host := np.asarray(self.data))[where] = np.asarray(value)
+        if isinstance(self.data, DeviceArray):
+            self.data.assign(on_host)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.data, dtype, copy=copy)
+        return np.array(np.asarray(self.data), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.data.__dlpack__(**options)
@@ -70,10 +83,10 @@ class NDArray:
         return self.data.__dlpack_device__()
 
     def __str__(self) -> str:
-        return str(self.data)
+        return str(np.asarray(self.data))
 
     def __repr__(self) -> str:
-        return f"<tvm.nd.NDArray shape={self.shape}, {self.device}>\n{self.data!r}"
+        return f"<tvm.nd.NDArray shape={self.shape}, {self.device}>\n{np.asarray(self.data)!r}"
 
 
 def dtype_name(dtype: Any) -> str:
@@ -94,4 +107,6 @@ def empty(
 
 
 def from_dlpack(tensor: Any) -> NDArray:
-    return NDArray(np.from_dlpack(tensor))
+    return NDArray(
+        DeviceArray.shared_with(tensor, "tensor") if is_on_device(tensor) else np.from_dlpack(tensor)
+    )

@@ -15,7 +15,6 @@ from baton.runtime.memory import aligned_bytes
 from baton.tvm.error import TVMTypeError
 from baton.tvm.runtime.arguments import arguments_for
 from baton.tvm.runtime.container import shown
-from baton.tvm.runtime.devices import existing
 from baton.tvm.runtime.library import Library
 from baton.tvm.runtime.module import BenchmarkResult, Module, timed
 
@@ -63,11 +62,10 @@ class VirtualMachine(Module):
     def __init__(
         self, exe: Executable | Library, device: Any = None, memory_cfg: object = None, ctx: Any = None
     ) -> None:
-        existing(device or ctx)
         if not isinstance(exe, Executable | Library):
             raise TVMTypeError(f"cannot run {exe!r}", span=here(), hint="compile it with `relay.vm.compile`")
         self._library, self.module = exe.mod if isinstance(exe, Executable) else exe, self
-        self._machine = self._library.model.machine
+        self._device, self._machine = self._library.suited(device or ctx), self._library.model.machine
         self._inputs: dict[str, list[Any]] = {}
         self._result: Any = None
 
@@ -76,11 +74,13 @@ class VirtualMachine(Module):
 
     def set_input(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
         entry = self._machine.entry(func_name)
-        self._inputs[func_name] = arguments_for(entry, self._library.source, func_name, args, kwargs)
+        # The machine itself works on the host, so only a program of one segment takes tensors on the GPU.
+        stay = self._device.is_cuda and self._machine.only_segment(entry) is not None
+        self._inputs[func_name] = arguments_for(entry, self._library.source, func_name, args, kwargs, stay)
 
     def invoke(self, func_name: str, /, *args: Any, **kwargs: Any) -> Any:
         self.invoke_stateful(func_name, *args, **kwargs)
-        return shown(self._result)
+        return shown(self._result, self._device)
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.invoke("main", *args, **kwargs)
@@ -93,7 +93,8 @@ class VirtualMachine(Module):
     def get_outputs(self) -> list[Any]:
         if self._result is None:
             raise InputError("there are no outputs yet", span=here(), hint="call `invoke_stateful` first")
-        return list(map(shown, self._result if isinstance(self._result, tuple) else [self._result]))
+        results = self._result if isinstance(self._result, tuple) else [self._result]
+        return [shown(x, self._device) for x in results]
 
     def benchmark(
         self,

@@ -12,7 +12,8 @@ from baton import scalar
 from baton.base.dtype import DType, dtype_of, index
 from baton.base.errors import ShapeError, UnsupportedError
 from baton.base.span import here
-from baton.loops import Kernel
+from baton.loops import Kernel, Stmt, ir
+from baton.loops.binding import bound_where_safe
 from baton.loops.schedule.folds import with_reductions
 from baton.loops.views import resolve_views
 from baton.scalar import Buffer, Facts, Var
@@ -190,6 +191,10 @@ class _Tracer(Tracer):
         return params
 
 
+def _loops_in(body: Stmt) -> list[ir.For]:
+    return [stmt for stmt in ir.walk(body) if isinstance(stmt, ir.For)]
+
+
 def macro(func: Callable[..., Any] | None = None, *, hygienic: bool = True) -> Any:
     """A function whose statements are written where it is called. It sees the names around its definition."""
     if not hygienic:
@@ -224,8 +229,13 @@ def prim_func(
                 problem = f"the handle {name} is never given to `T.match_buffer`"
                 raise ShapeError(problem, span=source.span(source.tree))
         buffers: Any = tuple([p.buffer if isinstance(p, Handle) else p for p in params.values()])
-        body = resolve_views(trace.builder.finish(), function.views, Facts().assuming(*function.assumes))
-        body = with_reductions(body, function.inits)
+        facts = Facts().assuming(*function.assumes)
+        body = with_reductions(resolve_views(trace.builder.finish(), function.views, facts), function.inits)
+        # The nest that starts a total has copies of its loops, which are bound alike.
+        wishes = {x.span: trace.wishes[x.var] for x in _loops_in(body) if x.var in trace.wishes}
+        body = bound_where_safe(
+            body, {x.var: wishes[x.span] for x in _loops_in(body) if x.span in wishes}, facts
+        )
         attrs = {**({} if private else {"global_symbol": source.tree.name}), **function.attrs}
         blocks = {name: function.views.get(x, x) for name, x in function.blocks.items()}
         return PrimFunc.over(Kernel(source.tree.name, buffers, body, tuple(function.assumes)), attrs, blocks)

@@ -123,6 +123,8 @@ class _Printer(LoopPrinter):
         ):
             loops.append(inner)
         kind, extents = "T.grid" if loops[1:] else _LOOPS[first.kind], self.listed(x.extent for x in loops)
+        if tag := _thread_tag(first):
+            kind, extents = "T.thread_binding", f'{extents}, thread="{tag}"'
         yield f"for {self.listed(loop.var for loop in loops)} in {kind}({extents}):"
         yield from self.indented(loops[-1].body)
 
@@ -160,6 +162,18 @@ class _Printer(LoopPrinter):
             case Prim(op) if op not in (*INFIX, Op.NEG, Op.NOT):
                 return f"T.{_FUNCTIONS.get(op, op.value)}({listed})", ATOM
         return super()._node(e, parts)
+
+
+def _thread_tag(loop: ir.For) -> str | None:
+    """The innermost of the blocks, and of the threads, is x."""
+    if not loop.kind.is_concurrent or not any(
+        isinstance(x, ir.For) and x.kind is LoopKind.THREADS for x in ir.walk(loop)
+    ):
+        return None
+    depth, inner = 0, loop.body
+    while isinstance(inner, ir.For) and inner.kind is loop.kind:
+        depth, inner = depth + 1, inner.body
+    return f"{'thread' if loop.kind is LoopKind.THREADS else 'block'}Idx.{'xyz'[min(depth, 2)]}"
 
 
 def _is_implied(position: Expr, extent: scalar.Extent) -> bool:

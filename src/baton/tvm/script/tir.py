@@ -21,7 +21,7 @@ from baton.tvm.script.blocks import axis, block, draft, init, where
 from baton.tvm.script.kernels import BufferType as Buffer
 from baton.tvm.script.kernels import Handle as handle
 from baton.tvm.script.kernels import ScalarType, decl_buffer, macro, match_buffer, prim_func
-from baton.tvm.te.hybrid import adopt
+from baton.tvm.te.hybrid import adopt, bound_loop
 from baton.tvm.tir import calls, op, reduction
 from baton.tvm.tir.buffer import Buffer as BufferFace
 from baton.tvm.tir.stmt import Stmt
@@ -82,12 +82,15 @@ def _loop(kind: LoopKind, start: Any, stop: Any = None, *, annotations: object =
     return Loop.of(kind, start) if stop is None else Loop.of(kind, start, stop)
 
 
-serial, parallel, vectorized, unroll, _threads = (functools.partial(_loop, kind) for kind in LoopKind)
+serial, parallel, vectorized, unroll = (
+    functools.partial(_loop, kind) for kind in LoopKind if kind is not LoopKind.THREADS
+)
 
 
 def thread_binding(start: Any, stop: Any = None, thread: str | None = None, **_: object) -> Loop:
-    """On the CPU it is an ordinary loop."""
-    return serial(start, None if isinstance(stop, str) else stop)
+    if isinstance(stop, str):
+        stop, thread = None, stop
+    return bound_loop(thread or "", start, *([] if stop is None else [stop]))
 
 
 def grid(*extents: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from baton import scalar, tensor
 from baton.base.dtype import ELEMENT_TYPES, dtype_of
 from baton.loops import LoopKind
+from baton.loops.verify import MOST_THREADS
 from baton.scalar import Expr, Op
 from baton.tensor import script as language
 from baton.tensor.script.function import Script, leaves
@@ -20,9 +22,11 @@ from baton.tensor.script.source import Dialect
 from baton.tvm.error import raised_as
 from baton.tvm.te.tensor import Tensor, labels
 from baton.tvm.tir.expr import PrimExpr
+from baton.tvm.tir.marks import kind_of_tag
 
-_THREADS = 1024
-"""What `max_num_threads` gives. A bound loop is an ordinary one on the CPU, so any number would do."""
+
+def bound_loop(tag: str, *bounds: Any) -> Loop:
+    return replace(Loop.of(LoopKind.SERIAL, *bounds), wish=kind_of_tag(tag))
 
 
 def adopt(value: Any) -> Any:
@@ -68,8 +72,8 @@ _NAMES = {
         name: getattr(language, name)
         for name in ("allocate", "const_range", "parallel", "unroll", "vectorize")
     },
-    "bind": lambda tag, extent: Loop.of(LoopKind.SERIAL, extent),
-    "max_num_threads": lambda allow_none=True: _THREADS,
+    "bind": bound_loop,
+    "max_num_threads": lambda allow_none=True: MOST_THREADS,
     **{dtype.name: functools.partial(language.cast, dtype=dtype) for dtype in ELEMENT_TYPES[1:]},
     **{op.value: float_function(op) for op in _FUNCTIONS},
     **EXTREMES,

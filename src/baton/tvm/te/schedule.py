@@ -201,9 +201,10 @@ class Schedule(Displayed):
                     target.compute_at(stage.buffers[0], loop)
             for step in stage.steps:
                 step.replay(target, loops[stage])
-        for stage in scheduled:
-            for step in stage.marks.values():
-                step.replay(target, loops[stage])
+        # A binding gives way to the other marks.
+        marks = [(step, loops[stage]) for stage in scheduled for step in stage.marks.values()]
+        for step, known in sorted(marks, key=lambda pair: pair[0].is_binding):
+            step.replay(target, known)
         for stage in scheduled:
             if stage.op.reduce_axis:
                 with suppress(ScheduleError):  # It is as right where it is, only slower.

@@ -14,7 +14,7 @@ from baton.base.span import Span, here, located
 from baton.loops import schedule as engine
 from baton.scalar import Buffer, Var
 from baton.tvm.te.tensor import Operation
-from baton.tvm.tir.marks import mark, refuse_tensorize
+from baton.tvm.tir.marks import kind_of_tag, mark, refuse_tensorize
 from baton.tvm.tir.reduction import IterVar
 
 
@@ -26,6 +26,7 @@ class Step:
     inputs: Sequence[IterVar]
     outputs: Sequence[IterVar]
     span: Span | None
+    is_binding: bool = False
 
     def replay(self, target: engine.Schedule, loops: dict[Var, Var]) -> None:
         with located(self.span):
@@ -153,7 +154,9 @@ class Stage:
         if axis.iter_type == IterVar.CommReduce and kind in ("parallel", "vectorize"):
             problem = f"{kind}: {axis.var} is a reduction axis, so its iterations would race on one total"
             raise ScheduleError(problem, span=here(), hint="`rfactor` gives each iteration its own")
-        self.marks[axis.variable] = Step(lambda s, loop: mark(s, loop, kind), [axis], (), here())
+        self.marks[axis.variable] = Step(
+            lambda s, loop: mark(s, loop, kind), [axis], (), here(), bool(kind_of_tag(kind))
+        )
 
     def _reshape(self, run: Callable[..., Sequence[Var]], old: Sequence[IterVar], new: list[IterVar]) -> None:
         start = self._position(old[0]) if old else 0

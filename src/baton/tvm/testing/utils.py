@@ -13,7 +13,7 @@ import numpy as np
 from baton.base.errors import UnsupportedError
 from baton.base.span import here
 from baton.tvm.error import TVMValueError
-from baton.tvm.runtime.devices import Device, device
+from baton.tvm.runtime.devices import CPU_HINT, Device, device, gpus_mean_cpu
 
 
 def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7) -> None:
@@ -32,8 +32,9 @@ def device_enabled(target: Any) -> bool:
 
 
 def enabled_targets() -> list[tuple[str, Device]]:
-    """Those of `TVM_TEST_TARGETS`, a list with semicolons, that can run here. By default, just `llvm`."""
-    listed = map(str.strip, (os.environ.get("TVM_TEST_TARGETS") or "llvm").split(";"))
+    """Those of `TVM_TEST_TARGETS`, a list with semicolons, that can run here. By default, llvm and CUDA."""
+    usual = "llvm" if gpus_mean_cpu() else "llvm;cuda"
+    listed = map(str.strip, (os.environ.get("TVM_TEST_TARGETS") or usual).split(";"))
     return [(target, device(target)) for target in listed if device_enabled(target)]
 
 
@@ -111,7 +112,7 @@ def parametrize_targets(*targets: Any) -> Any:
 def _skip_without(target: Any) -> Any:
     import pytest
 
-    return pytest.mark.skipif(not device_enabled(target), reason=f"{target} cannot run here")
+    return pytest.mark.skipif(not device_enabled(target), reason=f"{target} cannot run here; {CPU_HINT}")
 
 
 def _requires(target: str) -> Callable[..., Any]:

@@ -11,9 +11,11 @@ from baton.base.dtype import dtype_of
 from baton.base.errors import ShapeError
 from baton.base.span import here
 from baton.loops import Builder, LoopKind, ir
+from baton.loops.binding import bound_where_safe
 from baton.tvm.runtime.ndarray import dtype_name
 from baton.tvm.tir.buffer import Buffer
 from baton.tvm.tir.expr import as_prim, native, native_condition, native_shape, prim
+from baton.tvm.tir.marks import kind_of_tag
 from baton.tvm.tir.op import likely
 from baton.tvm.tir.stmt import Stmt, native_stmt
 
@@ -51,10 +53,11 @@ class IRBuilder:
         self._threads = [ExitStack()]
         """For each open scope, the loops of its `thread_extent`s, which last until it closes."""
         self._bound: set[scalar.Var] = set()
+        self._wishes: dict[scalar.Var, LoopKind] = {}
 
     def get(self) -> Stmt:
         self._threads[0].close()
-        return Stmt(self._builder.finish())
+        return Stmt(bound_where_safe(self._builder.finish(), self._wishes, scalar.Facts()))
 
     def emit(self, stmt: Any) -> None:
         self._builder.emit(native_stmt(stmt))
@@ -101,10 +104,12 @@ class IRBuilder:
         return self._scope(self._builder.scope())
 
     def scope_attr(self, node: Any, attr_key: str, value: Any) -> None:
-        """A GPU's threads run one after another, as a loop. Any other attribute is a hint."""
+        """A thread's extent is a loop to the end of the scope. Any other attribute is a hint."""
         if attr_key in ("thread_extent", "virtual_thread") and (thread := native(node)) not in self._bound:
             threads, counter = self._threads[-1], thread.copy()
             self._bound.add(thread)
+            if wish := kind_of_tag(getattr(node, "thread_tag", "")):
+                self._wishes[counter] = wish
             threads.callback(self._bound.discard, thread)
             threads.enter_context(self._builder.loop(native(value), counter))
             threads.enter_context(self._builder.scope(lambda body: ir.substitute(body, {thread: counter})))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from dataclasses import replace
 from typing import NoReturn
 
-from baton.base.errors import ScheduleError, UnsupportedError
+from baton.base.errors import UnsupportedError
 from baton.base.span import here
+from baton.loops import LoopKind
+from baton.loops.binding import bound_where_safe
 from baton.loops.schedule import Schedule
 from baton.loops.verify import MOST_LANES
 from baton.scalar import Const, Var
@@ -15,7 +17,7 @@ _LANES_OF_A_LONG_LOOP = 64
 
 
 def mark(schedule: Schedule, loop: Var, kind: str) -> None:
-    """`kind` is a primitive or a thread's tag. A GPU's threads are plain loops here, and its blocks tasks."""
+    """`kind` is a primitive or a thread's tag."""
     if kind == "vectorize":
         if isinstance(extent := schedule.extent(loop), Const) and extent.value > MOST_LANES:
             _, loop = schedule.split(loop, _LANES_OF_A_LONG_LOOP)
@@ -24,9 +26,14 @@ def mark(schedule: Schedule, loop: Var, kind: str) -> None:
         schedule.unroll(loop)
     elif kind == "parallel":
         schedule.parallel(loop)
-    elif kind.startswith("blockIdx"):
-        with suppress(ScheduleError):
-            schedule.parallel(loop)
+    elif wish := kind_of_tag(kind):
+        kernel = schedule.kernel
+        schedule.kernel = replace(kernel, body=bound_where_safe(kernel.body, {loop: wish}, kernel.facts))
+
+
+def kind_of_tag(tag: str) -> LoopKind | None:
+    """What a loop that is bound to it becomes, if it cannot race. A virtual thread is a plain loop."""
+    return {"blockIdx": LoopKind.PARALLEL, "threadIdx": LoopKind.THREADS}.get(tag.partition(".")[0])
 
 
 def refuse_tensorize(*_: object, **__: object) -> NoReturn:

@@ -18,6 +18,7 @@ from baton.base.errors import VerifyError
 from baton.base.names import Names
 from baton.base.rewrite import RuleSet
 from baton.loops import Kernel, Stmt, ir
+from baton.loops.verify import verify_launches
 from baton.runtime.program import DeviceCode
 from baton.scalar import Buffer, Expr, Var
 
@@ -38,6 +39,7 @@ class CudaModule:
         self._names = Names()
 
     def write_kernel(self, kernel: Kernel, thorough: bool) -> Written:
+        verify_launches(kernel)
         kernel = guarded(kernel, thorough)
         symbol, faults = self._names.fresh(kernel.name), list[Fault]()
         blocks, scratch = split_into_grids(replace(kernel, body=_without_meanings(kernel.body)))

@@ -83,5 +83,7 @@ def check_grad(
 
 def _total(result: Any) -> float:
     return (
-        float(result.data.sum(dtype="float64")) if isinstance(result, NDArray) else sum(map(_total, result))
+        float(np.asarray(result).sum(dtype="float64"))
+        if isinstance(result, NDArray)
+        else sum(map(_total, result))
     )

@@ -70,7 +70,7 @@ def create_workload(
     for var in mod["main"].params:
         if var.name_hint != "data":
             params[var.name_hint] = value = empty(var.checked_type.concrete_shape, var.checked_type.dtype)
-            fill(var.name_hint, value.data)
+            fill(var.name_hint, np.asarray(value))
     return mod, params
 
 

@@ -1,0 +1,60 @@
+"""Run one hand-written kernel on the GPU, in place."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from baton.base.dtype import Array
+from baton.runtime.abi import HEADER_WORDS, Status
+from baton.runtime.cuda.arrays import DeviceArray, copy
+from baton.runtime.cuda.driver import Memory, device
+from baton.runtime.cuda.segment import FAULT_WORDS, Loaded, require_launchable
+from baton.runtime.program import Segment
+from baton.runtime.segment import NativeSegment
+
+_VECTOR_BYTES = 16
+
+
+class DeviceKernel(NativeSegment):
+    """From the scalars, the host's code works out the bytes of each scratch and the blocks of each launch.
+
+    The launches' words are the buffers, the scratch, the scalars and the blocks.
+    """
+
+    def __init__(self, segment: Segment, library: Any, loaded: Loaded) -> None:
+        super().__init__(segment, library, (), threads=1)
+        self._loaded, self._launches = loaded, segment.steps[0].launches
+
+    def run(
+        self, arrays: Sequence[DeviceArray | Array], scalars: Sequence[Array], written: Collection[int]
+    ) -> None:
+        """An array on the host, or one that is not aligned for vectors, goes through a copy."""
+        self([sizes := np.empty([int(n) for n in self.segment.inputs[0].shape], np.int64), *scalars])
+        split, gpu, fault = len(sizes) - len(self._launches), device(), np.zeros(4, np.int64)
+        require_launchable(blocks := sizes[split:].tolist())
+        with gpu.current():
+            places, scratch = list(map(_in_reach, arrays)), list(map(Memory, sizes[:split].tolist()))
+            reported = _in_reach(fault)
+            bits = [int.from_bytes(x.tobytes(), "little", signed=True) for x in scalars]
+            words = [*(x.address for x in places), *(x.address for x in scratch), *bits, *blocks]
+            for launch in self._launches:
+                self._loaded.launch(launch, words, reported.address, 0)
+            copy(fault, reported)
+            for position in written:
+                if places[position] is not arrays[position]:
+                    copy(arrays[position], places[position])
+            gpu.wait()
+        if fault.any():
+            header = [0] * HEADER_WORDS
+            header[FAULT_WORDS] = fault.tolist()
+            raise self._failure(Status.FAILED_CHECK, header, ())
+
+
+def _in_reach(x: DeviceArray | Array) -> DeviceArray:
+    if isinstance(x, DeviceArray) and x.address % _VECTOR_BYTES == 0:
+        return x
+    copy(place := DeviceArray.empty(x.shape, x.dtype), x)
+    return place

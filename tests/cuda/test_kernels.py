@@ -1,0 +1,69 @@
+"""Hand-written kernels on the device."""
+
+import numpy as np
+import pytest
+
+import baton
+from baton import kernels, script
+from baton.runtime.cuda.arrays import DeviceArray
+
+RANDOM = np.random.default_rng(0)
+
+
+@script.kernel
+def reversed_rows(x):
+    y = script.output(x.shape, x.dtype)
+    for row in script.parallel(x.shape[0]):
+        tile = script.allocate((x.shape[1],), x.dtype)
+        for t in script.threads(x.shape[1]):
+            tile[t] = x[row, t]
+        for t in script.threads(x.shape[1]):
+            y[row, t] = tile[x.shape[1] - 1 - t]
+    return y
+
+
+def reversing(columns):
+    x = kernels.placeholder([kernels.Var("n"), columns])
+    return kernels.lower([x, reversed_rows(x)])
+
+
+def test_threads_share_what_their_block_allocates(gpu, tmp_path):
+    kernels.compile(reversing(96), "cuda").save(tmp_path / "kernel.baton")
+    kernel, x = kernels.load(tmp_path / "kernel.baton"), RANDOM.random((3, 96), "float32")
+    assert "shared_memory" in kernel.cuda_source() and "barrier<" in kernel.cuda_source()
+    kernel(x, on_host := np.empty_like(x))
+    kernel(x, on_device := DeviceArray.empty(x.shape, x.dtype))
+    for y in (on_host, on_device.numpy(), reversed_rows(x)):
+        assert np.array_equal(y, x[:, ::-1])
+    kernel(x[:0], x[:0].copy())
+    with pytest.raises(baton.InputError, match="overlap"):
+        kernel(on_device, on_device)
+    with pytest.raises(baton.InputError, match="must be float32, but is int32"):
+        kernel(x, DeviceArray.of(x.astype("int32")))
+
+
+def test_too_many_threads_are_refused_only_for_a_gpu():
+    with pytest.raises(baton.VerifyError, match="needs 2000 threads in a block; the limit is 1024"):
+        kernels.compile(reversing(2000), kernels.target("cuda -arch=sm_90"))
+    x = RANDOM.random((2, 2000), "float32")
+    kernels.compile(reversing(2000))(x, y := np.empty_like(x))
+    assert np.array_equal(y, x[:, ::-1])
+
+
+def test_scalars_scratch_checks_and_a_view_that_is_not_aligned(gpu):
+    n, scale = kernels.Var("n"), kernels.Var("scale", baton.base.dtype.float32)
+    x, places = kernels.placeholder([n]), kernels.placeholder([4], "int64")
+    scaled = kernels.compute([n], lambda i: x[i] * scale)
+    y = kernels.compute([4], lambda i: scaled[places[i]])
+    schedule = kernels.Schedule(kernels.lower([x, places, scale, y]))
+    blocks, threads = schedule.split(schedule.loops(scaled)[0], 64)
+    schedule.parallel(blocks), schedule.threads(threads), schedule.vectorize(schedule.loops(y)[0])
+    kernel, data = kernels.compile(schedule, "cuda"), np.arange(100, dtype="float32")
+    whole = DeviceArray.of(np.zeros(6, "float32"))
+    view = DeviceArray(whole.address + 4, (4,), whole.dtype, whole)
+    kernel(data, np.array([99, 1, 64, 2]), -1.5, view)
+    assert whole.numpy().tolist() == [0, -148.5, -1.5, -96, -3, 0]
+    with pytest.raises(baton.InputError, match=r"is 100, outside \[0, 100\)"):
+        kernel(data, np.array([0, 100, 0, 0]), 1, view)
+    with pytest.raises(baton.InputError, match="was compiled for a CPU"):
+        kernels.compile(schedule)(data, np.zeros(4, "int64"), 1, view)
