@@ -12,7 +12,7 @@ FUNCTIONS = {
     ops.expm1: (np.expm1, 4),
     ops.tanh: (np.tanh, 3),
     ops.sigmoid: (lambda x: 1 / (1 + np.exp(-np.maximum(x, -87))), 3),
-    ops.erf: (numerics.erf, 7),
+    ops.erf: (numerics.erf, 3),
     ops.log: (np.log, 2),
     ops.log2: (np.log2, 2),
     ops.log1p: (np.log1p, 2),
@@ -57,3 +57,9 @@ def test_results_that_programs_rely_on_are_exact():
     assert (baton.compile(graph.Module.of([x], ops.log2(x)))((2.0**powers).astype("float32")) == powers).all()
     large = np.array([4.5, 5, 1e9, -4.5, -1e30], "float32")
     assert (baton.compile(graph.Module.of([x], ops.erf(x)))(large) == np.sign(large)).all()
+
+
+def test_erf_is_all_but_correctly_rounded_where_gelu_cancels_it():
+    x, points = graph.Var("x", type=graph.f32["n"]), np.linspace(-6, -2, 10_001, dtype="float32")
+    error = baton.compile(graph.Module.of([x], ops.erf(x)))(points) - numerics.erf(points.astype("float64"))
+    assert np.abs(error).max() < 0.75 * 2.0**-24

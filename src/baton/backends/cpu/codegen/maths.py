@@ -15,9 +15,19 @@ _ROUNDER = 1.5 * 2**23
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _TANH_SERIES = (1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925, 21844 / 6081075, -929569 / 638512875)
-# erf(x) / x as a quotient of polynomials in x², fitted for the least relative error on [0, 3.92].
-_ERF_ABOVE = (1.12837915, 0.190406533, 0.0527487361, 0.00376562071, 0.000284882958, 2.05008881e-06)
-_ERF_BELOW = (1.0, 0.502076138, 0.114109143, 0.0149692243, 0.00116253668, 3.80917428e-05)
+# Minimax fits: erf(x) / x in x² below the bend, then the eighth root of 1 - erf(x) in x less the bend.
+_ERF_BEND = 1.125
+_ERF_NEAR = (1.1283791, -0.3761259, 0.11283177, -0.026837103, 0.0051574945, -0.00077484775, 7.021734e-05)
+_ERF_FAR = (
+    0.76026285,
+    -0.27099806,
+    -0.033206455,
+    0.019745035,
+    0.0019744227,
+    -0.0015265818,
+    0.00016625637,
+    4.67834e-07,
+)
 _ROOT_HALF_BITS = 0x3F3504F3
 # pi / 2 in two parts, as for ln 2. The cosine is what a float64 leaves out of it.
 _HALF_PI_HIGH = round(math.pi / 2 * 2**31) / 2**31
@@ -60,10 +70,11 @@ def expm1(x: Expr) -> Expr:
 
 
 def erf(x: Expr) -> Expr:
-    # At the clamp the quotient has passed 1, so from there on the result is exact.
-    x = minimum(maximum(x, -4.5), 4.5)
-    quotient = x * _polynomial(x * x, _ERF_ABOVE) / _polynomial(x * x, _ERF_BELOW)
-    return minimum(maximum(quotient, -1.0), 1.0)
+    """GELU adds 1 to it, so towards -1 it is the distance from there that must be accurate."""
+    root = _polynomial(minimum(abs(x), 4.0) - _ERF_BEND, _ERF_FAR)
+    fourth_power = (root * root) * (root * root)
+    far = _fma(-fourth_power, fourth_power, 1.0)
+    return select(abs(x) < _ERF_BEND, x * _polynomial(x * x, _ERF_NEAR), select(x < 0, -far, far))
 
 
 def _logarithm(x: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
