@@ -109,11 +109,11 @@ def mobilenetv2() -> tuple["Module", str]:
         # Not every mirror of the hub has it. Its speed does not depend on what it has learned.
         torch.manual_seed(0)
         module = MobileNetV2ForImageClassification(MobileNetV2Config(num_labels=1001))
-        _calibrate_batch_norms(module)
+        calibrate_batch_norms(module)
         return module, f"seeded, as {repository} could not be downloaded"
 
 
-def _calibrate_batch_norms(module: "Module") -> None:
+def calibrate_batch_norms(module: "Module") -> None:
     """Give an untrained network statistics that fit it, so its activations neither vanish nor explode."""
     import torch
 
@@ -186,7 +186,7 @@ def exported(name: str, batch: int = 1) -> Path:
         return Path(hf_hub_download(model.repository, model.file, local_dir=EXPORTS / name))
     path = EXPORTS / (f"{name}.onnx" if batch == 1 else f"{name}-batch{batch}.onnx")
     if not path.exists():
-        _export(model, batch, path)
+        export(model, batch, path)
     return path
 
 
@@ -194,7 +194,7 @@ def origin_of_weights(path: Path) -> str:
     return onnx.load(path).doc_string or "as published"
 
 
-def _export(model: SuiteModel, batch: int, path: Path) -> None:
+def export(model: SuiteModel, batch: int, path: Path) -> None:
     import torch
 
     module, origin = model.build()

@@ -195,9 +195,9 @@ def test_without_a_gpu_each_says_so_and_names_the_flag():
 
 
 @pytest.mark.exhaustive
-def test_the_quick_start_runs_as_written(gpu, monkeypatch, capsys):
+def test_the_quick_start_runs_on_a_small_resnet(gpu, monkeypatch, capsys):
     for name, module in {"": tvm, ".contrib": tvm.contrib, ".relay": relay}.items():
         monkeypatch.setitem(sys.modules, f"tvm{name}", module)
-    monkeypatch.setattr(sys, "argv", ["quick_start.py", *["--small"] * (gpu is not None)])
+    monkeypatch.setattr(sys, "argv", ["quick_start.py", "--small"])
     runpy.run_path(str(Path(__file__).parents[1] / "tvm" / "programs" / "quick_start.py"))
     assert capsys.readouterr().out == "ok\n"

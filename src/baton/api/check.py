@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from baton.api.compile import check_options, checked_module, compile, cpu_target
+from baton.backends.cuda.target import CudaTarget
 from baton.base.errors import BatonError, BatonWarning, InputError, did_you_mean
 from baton.base.files import as_path, replacing
 from baton.compiler.interface import signature_of
@@ -23,6 +24,7 @@ from baton.debug.rounding import Licence
 from baton.debug.trials import Compiling, Passing
 from baton.graph import Module
 from baton.runtime.arguments import checked_arrays, in_order
+from baton.runtime.cuda.driver import device
 from baton.runtime.made_up import made_up_inputs
 from baton.runtime.model import thread_count
 from baton.tuning import records
@@ -51,7 +53,10 @@ def check(
     if not isinstance(passes, list) or not all(map(callable, passes)):
         raise BatonError(f"passes must be a list of functions from module to module, not {passes!r}")
     target = str(settings["target"])
-    is_cpu = target != "reference" and not target.startswith("cuda")
+    if is_gpu := CudaTarget.is_named_by(target):
+        CudaTarget.parse(target)
+        device()  # Or a missing GPU would look like a fault of the compiler's.
+    is_cpu = target != "reference" and not is_gpu
     cpu = cpu_target(target, thread_count(settings["threads"])) if is_cpu else None
     compiling = Compiling(
         functools.partial(compile, **options), Licence(settings["precision"], settings["opt_level"] == 3)

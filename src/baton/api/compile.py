@@ -19,8 +19,10 @@ from baton.graph import Module
 from baton.graph.inference import infer_types
 from baton.runtime.model import Model, NativeModel, thread_count
 from baton.tuning import records
+from baton.tuning.backend import Backend
 from baton.tuning.choices import compile_tuned
 from baton.tuning.cpu import CpuBackend, host_name
+from baton.tuning.cuda import CudaBackend, gpu_name
 
 
 def compile(
@@ -78,8 +80,10 @@ def checked_module(
     return module
 
 
-def backend_for(target: str, threads: int | None, opt_level: int, precision: str | None) -> CpuBackend:
-    return CpuBackend(cpu_target(target, thread_count(threads)), int(opt_level), precision, host_name())
+def backend_for(target: str, threads: int | None, opt_level: int, precision: str | None) -> Backend:
+    if isinstance(found := target_of(target, thread_count(threads)), CudaTarget):
+        return CudaBackend(found, int(opt_level), precision, gpu_name(), is_for_host="sm_" not in target)
+    return CpuBackend(found, int(opt_level), precision, host_name())
 
 
 def target_of(text: str, cores: int) -> CpuTarget | CudaTarget:

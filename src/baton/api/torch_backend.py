@@ -20,4 +20,7 @@ def backend(
     known = [name for name in inspect.signature(compile).parameters if name not in ("model", "shapes")]
     for name in set(options or ()).difference(known):
         raise BatonError(f"the backend 'baton' has no option {name!r}", hint=f"it has {', '.join(known)}")
-    return compile_graph(module, examples, functools.partial(compile, **(options or {})))
+    target = "cuda" if any(getattr(x, "is_cuda", False) for x in examples) else "cpu"
+    return compile_graph(
+        module, examples, functools.partial(compile, **{"target": target, **(options or {})})
+    )

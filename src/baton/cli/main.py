@@ -31,6 +31,9 @@ from baton.cli.options import (
     Target,
     Threads,
 )
+from baton.runtime.arguments import checked_arrays, in_order
+from baton.runtime.cuda.arrays import DeviceArray
+from baton.runtime.model import NativeModel
 
 _WARM_UP_SECONDS = 0.2
 _INTERRUPTED = 130
@@ -215,6 +218,13 @@ def tune(
 
 
 def _timed(model: baton.Model, inputs: dict[str, Any], seconds: float) -> dict[str, Any]:
+    """A model for a GPU is timed with its tensors there."""
+    if isinstance(model, NativeModel) and model.program.device:
+        checked = checked_arrays(model.inputs, in_order([spec.name for spec in model.inputs], (), inputs))
+        inputs = {
+            s.name: DeviceArray.of(x) if isinstance(x, np.ndarray) else x
+            for s, x in zip(model.inputs, checked, strict=True)
+        }
     for duration in (min(_WARM_UP_SECONDS, seconds), seconds):
         stamps = [time.perf_counter()]
         while len(stamps) < 2 or stamps[-1] - stamps[0] < duration:

@@ -33,7 +33,9 @@ class NarrowType(enum.Enum):
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model's file, or a saved .baton file.")]
 Inputs = Annotated[Path | None, typer.Option("--inputs", "-i", help="An .npz file by name, or an .npy file.")]
-Target = Annotated[str, typer.Option(help="cpu, reference, or a string such as 'llvm -mcpu=haswell'.")]
+Target = Annotated[
+    str, typer.Option(help="cpu, cuda, reference, or as in 'llvm -mcpu=haswell' and 'cuda -arch=sm_90'.")
+]
 Level = Annotated[
     int, typer.Option("--opt-level", "-O", min=0, max=3, help="0 compiles each operator alone.")
 ]

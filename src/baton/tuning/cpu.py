@@ -11,17 +11,15 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from baton import ops
 from baton.backends.cpu import packing, plans
 from baton.backends.cpu.narrowing import narrowed
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.plans import key_of
-from baton.compiler.options import Observer, Options, SegmentPlan
-from baton.compiler.pipeline import compile_module
-from baton.graph import Call, Function, Module, Node, Var, substitute, walk
-from baton.loops import Kernel
+from baton.compiler.options import Observer, Options
+from baton.graph import Call, Function, Module, Node
 from baton.runtime.program import Program
 from baton.tuning.backend import Conditions, Planner
+from baton.tuning.pipeline import compile_planned, with_blocked_images
 
 
 @functools.cache
@@ -58,61 +56,20 @@ class CpuBackend:
         return key_of(call)
 
     def default_plan(self, call: Call) -> plans.Plan:
-        return plans.default_plan(call, self.target, self._is_exact(call))
+        speed = narrowed(call, self.target, self.precision).dot
+        return plans.default_plan(call, self.target, exact=self.level < 3, speed=speed)
 
     def candidates(self, call: Call) -> Iterable[plans.Plan]:
-        return plans.candidates(call, self.target, self._is_exact(call))
-
-    def _is_exact(self, call: Call) -> bool:
-        return self.level < 3 or narrowed(call, self.target, self.precision).dot > 1
+        return plans.candidates(call, self.target, exact=self.level < 3)
 
     def as_in_a_network(self, function: Function) -> Function:
-        """Between convolutions, channels stay in blocks. The conversions added here cancel the packing's."""
-        convolutions = [n for n in walk(function.body) if n.head is ops.conv]
-        if self.level < 3 or not convolutions:
-            return function
+        def block_of(x: Node) -> int | None:
+            channels = int(x.shape[1])
+            is_few = channels < self.target.lanes(x.dtype)
+            return None if is_few else packing.channel_block(channels, x.dtype, self.target)
 
-        def in_blocks(x: Node) -> Node:
-            is_image = x.rank == convolutions[0].rank and all(x is not n.operands[1] for n in convolutions)
-            if not is_image or not isinstance(x.shape[1], int) or x.shape[1] < self.target.lanes(x.dtype):
-                return x
-            return ops.to_blocks(x, block=packing.channel_block(x.shape[1], x.dtype, self.target))
-
-        params = {x: Var(x.name, type=in_blocks(x).type) for x in function.params}
-        values = {x: new if new.type is x.type else ops.from_blocks(new) for x, new in params.items()}
-        return Function(tuple(params.values()), in_blocks(substitute(function.body, values)))
+        return with_blocked_images(function, block_of) if self.level == 3 else function
 
     def compile(self, module: Module, planner: Planner, observer: Observer | None = None) -> Program:
-        planning = _Planning(planner, observer or Observer())
-        return compile_module(
-            module,
-            Options(
-                self.target, self.level, precision=self.precision, plans=planning.plans, observer=planning
-            ),
-        )
-
-
-class _Planning(Observer):
-    """Fills `plans` just before a segment reads them, when the calls that they must fit are known."""
-
-    def __init__(self, planner: Planner, observer: Observer) -> None:
-        self.plans: dict[str, plans.Plan] = {}
-        self._planner, self._observer = planner, observer
-
-    def before_pass(self, name: str, function: Function) -> None:
-        if name == packing.pack_contractions.__name__:
-            self.plans.clear()
-            self.plans.update(self._planner(function))
-        self._observer.before_pass(name, function)
-
-    def after_pass(self, name: str, function: Function) -> None:
-        self._observer.after_pass(name, function)
-
-    def after_kernel(self, kernel: Kernel, done: int, total: int) -> None:
-        self._observer.after_kernel(kernel, done, total)
-
-    def after_segment(self, plan: SegmentPlan) -> None:
-        self._observer.after_segment(plan)
-
-    def before_machine_code(self, llvm_ir: str) -> None:
-        self._observer.before_machine_code(llvm_ir)
+        options = Options(self.target, self.level, precision=self.precision)
+        return compile_planned(module, options, planner, observer)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
-from baton.base.errors import BatonError
+from baton.base.errors import BatonError, DeviceError
 
 _SECONDS_TO_START = 120
 _LONGEST_IDLE = 600
@@ -23,6 +23,8 @@ _LONGEST_IDLE = 600
 class Failure:
     detail: str
     is_hang: bool = False
+    spoils_process: bool = False
+    """After a fault on the GPU, only a new process can use it."""
 
 
 class Isolated:
@@ -39,14 +41,17 @@ class Isolated:
             self._pipe.send_bytes(job)
             # The first message says that the job is unpickled: imports do not count against its time.
             if self._pipe.poll(_SECONDS_TO_START) and self._pipe.recv() and self._pipe.poll(seconds):
-                return self._pipe.recv()
-            failure = Failure(f"no answer in {seconds:.3g} s", is_hang=True)
+                answer = self._pipe.recv()
+                if not (isinstance(answer, Failure) and answer.spoils_process):
+                    return answer
+            else:
+                answer = Failure(f"no answer in {seconds:.3g} s", is_hang=True)
         except (EOFError, OSError):
             status = process.wait()
-            failure = Failure(signal.strsignal(-status) or "" if status < 0 else f"exit status {status}")
+            answer = Failure(signal.strsignal(-status) or "" if status < 0 else f"exit status {status}")
         self._stop()
         self._pipe.close()
-        return failure
+        return answer
 
     def close(self) -> None:
         self._is_closed = True
@@ -99,6 +104,8 @@ def _answer(pipe: Connection) -> object:
     pipe.send(True)
     try:
         return job()
+    except DeviceError as error:
+        return Failure(str(error), spoils_process=True)
     except Exception as error:  # Whatever a candidate does is its result.
         return Failure(str(error) if isinstance(error, BatonError) else f"{type(error).__name__}: {error}")
 

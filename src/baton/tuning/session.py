@@ -83,7 +83,8 @@ class Session:
                 "a model that calls back into Python cannot be run by another process to tune it"
             )
         compile_seconds, threads = self._elapsed, self._backend.conditions.threads
-        trial = ModelTrial(default, None, inputs, threads, self._limits.seconds * _SHARE_OF_A_MODEL_TRIAL)
+        share = self._limits.seconds * _SHARE_OF_A_MODEL_TRIAL
+        trial = ModelTrial(default, None, inputs, threads, share, self._backend.conditions.precision)
         first = self._measure(trial, _SECONDS_FOR_A_FIRST_RUN)
         if first.seconds is None:
             raise BatonError(f"the untuned model does not run: {first.detail}")

@@ -28,6 +28,7 @@ from baton.tuning.turns import ROUNDS_TO_CONFIRM, Player, Ratio, play, undisturb
 LEAST_GAIN = 0.01
 _HOPELESS = 1.1
 _TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+_ROUNDING = {None: 0, "tf32": 4e-3, "fp16": 4e-3, "bf16": 3e-2}
 _LARGEST_FOOTPRINT = 192 << 20
 _MOST_COPIES = 4096
 _PLACEMENTS = 3
@@ -66,9 +67,9 @@ class KernelTrial:
         players = bench.players([program, *rivals], self.footprint)
         times, *others = play(players, 4, self.patience / 5)
         # Many plans only spell out what the template would have chosen.
-        if program.code == bench.default.code:
+        if _are_alike(program, bench.default):
             return Measured(Outcome.NO_FASTER, statistics.median(times), 1.0)
-        if program.code == rivals[-1].code or any(min(times) > _HOPELESS * min(x) for x in others):
+        if _are_alike(program, rivals[-1]) or any(min(times) > _HOPELESS * min(x) for x in others):
             return Measured(Outcome.NO_FASTER, min(times), min(times) / min(others[0]))
         # Of many tries some win by luck, so the timing that confirms starts afresh.
         for rounds, seconds in [(8, self.patience), (2 * ROUNDS_TO_CONFIRM, 4 * self.patience)]:
@@ -81,6 +82,10 @@ class KernelTrial:
         return Measured(outcome, statistics.median(times), ratios[0].median)
 
 
+def _are_alike(a: Program, b: Program) -> bool:
+    return (a.code, a.device) == (b.code, b.device)
+
+
 @dataclass(frozen=True)
 class ModelTrial:
     default: Program
@@ -89,6 +94,8 @@ class ModelTrial:
     inputs: Mapping[str, Any]
     threads: int
     seconds: float = 0
+    precision: str | None = None
+    """Rounding to it between layers magnifies a change in the order of a sum."""
 
     def __call__(self) -> Measured:
         if self.tuned is None:
@@ -99,10 +106,10 @@ class ModelTrial:
         # A model can be lucky in where its memory lands.
         for placement in range(_PLACEMENTS):
             models = [self._loaded(self.tuned), self._loaded(self.default)]
-            if not placement and (
-                problem := difference(*(list(x.run(self.inputs).values()) for x in models))
-            ):
-                return Measured(Outcome.WRONG, detail=problem)
+            if not placement:
+                actual, expected = (list(x.run(self.inputs).values()) for x in models)
+                if problem := difference(actual, expected, _ROUNDING[self.precision]):
+                    return Measured(Outcome.WRONG, detail=problem)
             players = [functools.partial(self._turn, model) for model in models]
             ours, theirs = play(players, ROUNDS_TO_CONFIRM // _PLACEMENTS, self.seconds / _PLACEMENTS)
             times, others = times + ours, others + theirs
@@ -149,7 +156,8 @@ class _Bench:
     def _player(self, program: Program, footprint: int) -> Player:
         """Each call reads another copy of the weights, so they are as cold as the network leaves them."""
         machine, entry, size = Machine(program, self._threads), program.entries[0], program.weights.size
-        count = min(footprint // max(size, ALIGNMENT) + 1, _MOST_COPIES)
+        # A GPU reads the one copy that was uploaded.
+        count = 1 if program.device else min(footprint // max(size, ALIGNMENT) + 1, _MOST_COPIES)
         copies = aligned_bytes(count * size).reshape(count, size)
         copies[...] = program.weights
         turn, (segment,), arguments = itertools.cycle(copies), machine.segments, list[Array]()
@@ -174,27 +182,27 @@ class _Bench:
 _bench: Callable[..., _Bench] = functools.lru_cache(32)(_Bench)
 
 
-def difference(actual: Sequence[Any], expected: Sequence[Any]) -> str | None:
+def difference(actual: Sequence[Any], expected: Sequence[Any], slack: float = 0) -> str | None:
     """Integers must be equal, and floats close as a fraction of the largest, with NaNs in the same places."""
     if len(actual) != len(expected):
         return f"it gives {len(actual)} tensors, not {len(expected)}"
     for ours, theirs in zip(actual, expected, strict=True):
         if not isinstance(theirs, np.ndarray):
-            problem = difference(ours or (), theirs or ())
+            problem = difference(ours or (), theirs or (), slack)
         elif ours.shape != theirs.shape:
             problem = f"an output has the shape {list(ours.shape)}, not {list(theirs.shape)}"
         else:
-            problem = _difference_of_values(ours, theirs)
+            problem = _difference_of_values(ours, theirs, slack)
         if problem:
             return problem
     return None
 
 
-def _difference_of_values(ours: Array, theirs: Array) -> str | None:
+def _difference_of_values(ours: Array, theirs: Array, slack: float) -> str | None:
     if (tolerance := _TOLERANCES.get(theirs.dtype.name)) is None:
         wrong = ours != theirs
     else:
         ours, theirs = (x.astype(np.promote_types(x.dtype, np.float32)) for x in (ours, theirs))
         largest = np.abs(theirs).max(where=np.isfinite(theirs), initial=0)
-        wrong = ~np.isclose(ours, theirs, rtol=0, atol=tolerance * largest, equal_nan=True)
+        wrong = ~np.isclose(ours, theirs, rtol=0, atol=max(tolerance, slack) * largest, equal_nan=True)
     return f"{wrong.sum()} of {wrong.size} elements differ from the untuned answer" if wrong.any() else None

@@ -19,8 +19,8 @@ enum Result { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INV
               NOT_FOUND = 500, LAUNCH_FAILED = 719 };
 
 struct KernelNode { Function* function; unsigned grid[3], block[3], shared_bytes; void** params; };
-struct Graph { std::vector<Launch> launches; };
 using Clock = std::chrono::steady_clock;
+struct Graph { std::vector<Launch> launches; std::map<size_t, Clock::time_point*> events; };  // An event's launch is empty.
 
 constexpr size_t PAGE = 4096, CAPACITY = 4ull << 30;
 std::recursive_mutex lock;
@@ -149,6 +149,13 @@ Result cuGraphAddKernelNode(size_t* node, Graph* graph, const size_t* earlier, s
   return describe(graph->launches.emplace_back(), *params);
 }
 
+Result cuGraphAddEventRecordNode(size_t* node, Graph* graph, const size_t* earlier, size_t count, Clock::time_point* event) {
+  if ((count ? earlier[0] : 0) != graph->launches.size()) return INVALID_VALUE;
+  graph->events[graph->launches.size()] = event;
+  graph->launches.emplace_back();
+  return *node = graph->launches.size(), OK;
+}
+
 Result cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, unsigned long long) {
   IN_CONTEXT;
   return *executable = new Graph(*graph), OK;
@@ -157,13 +164,13 @@ Result cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, unsigned lo
 Result cuGraphLaunch(Graph* graph, void*) {
   IN_CONTEXT;
   ++graph_launches;
-  for (const Launch& launch : graph->launches)
-    if (!run_grid(launch)) return LAUNCH_FAILED;
+  for (size_t i = 0; i < graph->launches.size(); ++i)
+    if (graph->events.count(i)) *graph->events[i] = Clock::now();
+    else if (!run_grid(graph->launches[i])) return LAUNCH_FAILED;
   return OK;
 }
 
 Result cuEventCreate(Clock::time_point** event, unsigned) { IN_CONTEXT; return *event = new Clock::time_point, OK; }
-Result cuEventRecord(Clock::time_point* event, void*) { return *event = Clock::now(), OK; }
 Result cuEventDestroy(Clock::time_point* event) { return delete event, OK; }
 
 Result cuEventElapsedTime(float* milliseconds, Clock::time_point* start, Clock::time_point* end) {

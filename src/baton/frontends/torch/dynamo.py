@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
@@ -33,10 +34,10 @@ MOST_SNAPSHOTS = 4
 def compile_graph(module: fx.GraphModule, examples: Sequence[Any], compiler: Compiler) -> Callable[..., Any]:
     """PyTorch removes mutation and aliasing from the graph, and restores both around each call."""
     if elsewhere := {
-        str(x.device) for x in examples if isinstance(x, torch.Tensor) and x.device.type != "cpu"
+        str(x.device) for x in examples if isinstance(x, torch.Tensor) and not (x.is_cpu or x.is_cuda)
     }:
         raise InputError(
-            f"the backend 'baton' takes tensors on the CPU, not on {', '.join(sorted(elsewhere))}"
+            f"the backend 'baton' takes tensors on the CPU or CUDA, not on {', '.join(sorted(elsewhere))}"
         )
     context, examples = torch._guards.TracingContext.get(), list(examples)
     trainable = [i for i, x in enumerate(examples) if isinstance(x, torch.Tensor) and x.requires_grad]
@@ -130,15 +131,17 @@ class _CompiledGraph:
         results: list[Any] = []
         for traced, order in zip(self._results, self._orders, strict=True):
             if isinstance(traced, torch.Tensor):
-                result = shared_tensor(next(arrays))
+                result = shared_tensor(next(arrays)).to(traced.device)
                 # Code that follows may take views that only PyTorch's own layout allows.
                 results.append(
-                    torch.empty_permuted(result.shape, order, dtype=result.dtype).copy_(result)
+                    torch.empty_permuted(result.shape, order, dtype=result.dtype, device=result.device).copy_(
+                        result
+                    )
                     if order
                     else result
                 )
             else:
-                results.append(None if traced is None else next(arrays).item())
+                results.append(None if traced is None else np.asarray(next(arrays)).item())
         return results
 
     def _model_for(self, weights: Sequence[torch.Tensor]) -> tuple[Model, list[int]]:

@@ -9,6 +9,7 @@ from baton import graph
 from baton.base.dtype import ELEMENT_TYPES, Array, DType, bfloat16
 from baton.base.errors import UnsupportedError
 from baton.graph import Constant
+from baton.runtime.cuda.arrays import DeviceArray
 from baton.runtime.dlpack import shared_array
 
 _DTYPES = {getattr(torch, dtype.name): dtype for dtype in ELEMENT_TYPES}
@@ -34,8 +35,8 @@ def constant_of(tensor: torch.Tensor) -> Constant:
     return graph.constant(array_of(tensor))
 
 
-def shared_tensor(array: Array) -> torch.Tensor:
+def shared_tensor(array: Array | DeviceArray) -> torch.Tensor:
     """A tensor over the array's own memory."""
-    if array.dtype == bfloat16.numpy:
+    if isinstance(array, np.ndarray) and array.dtype == bfloat16.numpy:
         return torch.from_dlpack(array.view(np.int16)).view(torch.bfloat16)  # type: ignore[attr-defined]
     return torch.from_dlpack(array)  # type: ignore[attr-defined]

@@ -29,7 +29,7 @@ def _stamp(tensor: torch.Tensor) -> object:
     storage = tensor.untyped_storage()
     if not (torch._C._is_cow_tensor(tensor) and storage in _generations):  # type: ignore[attr-defined]
         # Memory that NumPy, a file or another process shares can change behind PyTorch's back.
-        if not storage.resizable() or storage.is_shared():
+        if not storage.resizable() or (tensor.is_cpu and storage.is_shared()):  # A GPU's always says so.
             return object()
         torch._lazy_clone(tensor.detach())
         _generations[storage] = next(_counter)
@@ -55,4 +55,4 @@ class Snapshot:
 
     def _has_bits_of(self, position: int, tensor: torch.Tensor) -> bool:
         bits = f"u{tensor.element_size()}"
-        return np.array_equal(self.arrays[position].view(bits), shared_array(tensor).view(bits))
+        return np.array_equal(self.arrays[position].view(bits), shared_array(tensor.cpu()).view(bits))

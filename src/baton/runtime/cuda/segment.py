@@ -131,11 +131,10 @@ class DeviceSegment(NativeSegment):
         def by_steps(run: _Run) -> None:
             gpu = self._gpu
             events = [gpu.call("cuEventCreate", 0) for _ in range(len(self.segment.steps) + 1)]
-            gpu.call("cuEventRecord", events[0], gpu.stream)
-            for step, event in enumerate(events[1:]):
-                self._launch(run, step)
-                gpu.call("cuEventRecord", event, gpu.stream)
+            # Outside a graph, a short kernel would wait for Python to launch it.
+            gpu.call("cuGraphLaunch", graph := self._graph_of(run, events), gpu.stream)
             gpu.wait()
+            gpu.call("cuGraphExecDestroy", graph)
             for step, pair in enumerate(itertools.pairwise(events)):
                 note(step, gpu.call("cuEventElapsedTime", *pair) / 1e3)
             for event in events:
@@ -201,7 +200,9 @@ class DeviceSegment(NativeSegment):
             for step in range(len(self.segment.steps)):
                 self._launch(run, step)
             return
-        run.graph = run.graph or self._graph_of(run)
+        if run.graph is None:
+            run.graph = self._graph_of(run)
+            self._gpu.release_with(run, "cuGraphExecDestroy", run.graph)
         self._gpu.call("cuGraphLaunch", run.graph, self._gpu.stream)
 
     def _launches(self, run: _Run, step: int) -> list[tuple[Launch, int, Any]]:
@@ -216,12 +217,21 @@ class DeviceSegment(NativeSegment):
         for launch in self.segment.steps[step].launches:
             self._loaded.launch(launch, run.block, run.fault.address, step)
 
-    def _graph_of(self, run: _Run) -> Any:
-        """Built node by node: capturing the stream would also catch other threads' work on it."""
+    def _graph_of(self, run: _Run, events: Sequence[Any] = ()) -> Any:
+        """Built node by node: capturing the stream would also catch other threads' work on it.
+
+        `events` are recorded before each step and after the last.
+        """
         gpu, last = self._gpu, list[Any]()
         graph = gpu.call("cuGraphCreate", 0)
+
+        def add(kind: str, details: Any) -> None:
+            last[:] = [gpu.call(f"cuGraphAdd{kind}Node", graph, last, len(last), details)]
+
         try:
             for step in range(len(self.segment.steps)):
+                if events:
+                    add("EventRecord", events[step])
                 for launch, blocks, table in self._launches(run, step):
                     node = gpu.api.CUDA_KERNEL_NODE_PARAMS()
                     node.func, node.sharedMemBytes = (
@@ -231,9 +241,9 @@ class DeviceSegment(NativeSegment):
                     node.gridDimX, node.gridDimY, node.gridDimZ = blocks, 1, 1
                     node.blockDimX, node.blockDimY, node.blockDimZ = launch.threads, 1, 1
                     node.kernelParams = ctypes.addressof(table)
-                    last = [gpu.call("cuGraphAddKernelNode", graph, last, len(last), node)]
-            executable = gpu.call("cuGraphInstantiate", graph, 0)
+                    add("Kernel", node)
+            if events:
+                add("EventRecord", events[-1])
+            return gpu.call("cuGraphInstantiate", graph, 0)
         finally:
             gpu.call("cuGraphDestroy", graph)
-        gpu.release_with(run, "cuGraphExecDestroy", executable)
-        return executable
