@@ -67,7 +67,8 @@ def main(
             if following % 100 == 0:
                 print(f"seed {following}: {progress.clean} clean in a row", flush=True)
     print(f"seeds {start} to {progress.next_seed - 1}: {failures} failed, {progress.clean} clean in a row")
-    print(*coverage.summary(progress.reached), sep="\n")
+    if kind in (None, "operators"):
+        print(*coverage.summary(progress.reached), sep="\n")
     raise typer.Exit(int(failures > 0))
 
 

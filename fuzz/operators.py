@@ -28,6 +28,7 @@ SAMPLED = {
     and (samples := [x for x in op.samples if x.rejection is None])
 }
 _CORE = [op for op in SAMPLED if op.name.startswith("core.")]
+_REFUSALS = baton.ShapeError, baton.InputError, baton.UnsupportedError
 _LARGEST = 40_000
 _LARGEST_MAGNITUDE = 1e6
 """A reference may compute in float64, and so not overflow where compiled code may."""
@@ -36,7 +37,7 @@ _LARGEST_MAGNITUDE = 1e6
 class RandomProgram(Motifs):
     """Each value is computed as it is added, and a step that the reference refuses is dropped."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, wanted=None):
         self.rng, self.data = random.Random(seed), np.random.default_rng(seed)
         self.dtype, self.has_edges = dtype_of(self.rng.choice(DTYPES)), self.rng.random() < 0.25
         self.sizes, self.inputs, self.known, self.results = {}, {}, {}, []
@@ -63,7 +64,8 @@ class RandomProgram(Motifs):
         motifs = [self.attention, self.separable, self.flattened_linear, self.padded_window, self.siblings]
         motifs += [self.foldable, self.transposes, self.scaled, *[self.identity] * 4, *[self.blocked] * 3]
         motifs += [self.wide_linear] * (self.rng.random() < 0.2)
-        wanted, share = round(FEWEST * (MOST / FEWEST) ** self.rng.random()), self.rng.choice([1, 2, 12])
+        wanted = round(FEWEST * (MOST / FEWEST) ** self.rng.random()) if wanted is None else wanted
+        share = self.rng.choice([1, 2, 12])
         self.attempt(lambda x: self.sampled(x, [*SAMPLED][seed % len(SAMPLED)]))
         while len(self.calls()) < wanted:
             self.attempt(self.rng.choice(self.rng.choice([steps, motifs, motifs, *[[self.sampled]] * share])))
@@ -86,7 +88,7 @@ class RandomProgram(Motifs):
         try:
             y = step(x)
             made = [(part, self.value_of(part)) for part in _tensors(y)] if y else []
-        except (baton.ShapeError, baton.InputError):
+        except _REFUSALS:
             made = []
         if not made or len(self.calls(y)) > MOST:
             self.values = values
@@ -106,6 +108,8 @@ class RandomProgram(Motifs):
             case graph.Call(op, _, attrs):
                 if any(t.is_static and t.bytes > 64 * _LARGEST for t in graph.types.tensors_in(n.type)):
                     raise baton.ShapeError("too large to be quick")
+                if not {extent for x in self.inputs for extent in x.shape}.issuperset(attrs.symbols):
+                    raise baton.ShapeError("no input gives this symbol its value")
                 return apply_operator(op, operands, attrs.with_extents(self.sizes))
             case graph.GetItem(_, position):
                 return operands[0][position]
@@ -135,7 +139,7 @@ class RandomProgram(Motifs):
                 + ways
             )
         for way in ways:
-            with contextlib.suppress(baton.ShapeError, baton.InputError):
+            with contextlib.suppress(*_REFUSALS):
                 self.value_of(call := op(*way(x, op, sample.operands, types), **sample.attrs))
                 return call
         return None
@@ -154,7 +158,7 @@ class RandomProgram(Motifs):
         def other(operand):
             t = type_of_operand(operand)
             if operand is types[0] or (op.fusion is graph.Fusion.ELEMENTWISE and t.dtype is types[0].dtype):
-                alike = [y for y in self.values if y.type is x.type]
+                alike = [y for y in self.values if y.type is x.type] or [x]
                 return self.rng.choice(alike) if self.rng.random() < 0.5 else self.operand(x.shape)
             return self.drawn(x, _retyped(operand, types[0].dtype, x.dtype))
 

@@ -24,6 +24,7 @@ from baton.frontends.onnx import import_model
 from baton.frontends.relay.text import parse
 from baton.graph.inference import infer_types
 from baton.graph.printer import text_of
+from fuzz.definitions import definition
 from fuzz.kernels import random_scheduled_kernel
 from fuzz.mutations import mutated_bytes, mutated_text
 from fuzz.operators import RandomProgram
@@ -128,7 +129,16 @@ def damaged_file(seed, script=False):
 
 KINDS = {
     trial.__name__: trial
-    for trial in (operators, control, onnx_model, schedule, kernel_script, damaged_text, damaged_file)
+    for trial in (
+        operators,
+        definition,
+        control,
+        onnx_model,
+        schedule,
+        kernel_script,
+        damaged_text,
+        damaged_file,
+    )
 }
 
 

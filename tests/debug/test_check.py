@@ -99,7 +99,9 @@ def test_rounding_that_grows_or_crosses_a_step_is_no_fault():
 
 def test_a_tail_that_rounds_to_zero_is_no_fault_even_times_infinity():
     x = graph.Var("x", type=f32[4, 6])
-    assert baton.check(graph.Module.of([x], ops.multiply(ops.gelu(x), np.inf)), X * 4).has_grown
+    assert baton.check(
+        graph.Module.of([x], ops.clip(ops.multiply(ops.gelu(x), np.inf), -1, 6)), X * 4
+    ).has_grown
 
 
 def test_a_fault_is_found_under_rounding_that_would_hide_it():

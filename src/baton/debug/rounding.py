@@ -171,8 +171,11 @@ class _Disturbed:
             error = tolerance * np.nan_to_num(np.abs(wide), posinf=0)
             if is_absolute:
                 error = error + float(error.mean()) + _smallest_normal(x)
-            error = error * self._direction * (2 * self._random.random(x.shape, np.float32) - 1)
-            return np.asarray(np.where(error == 0, wide, wide + error)).astype(x.dtype)
+            noise = 2 * self._random.random(x.shape, np.float32) - 1
+            moved = np.where(error == 0, wide, wide + error * self._direction * noise)
+            # Zero is a step of its own, as in `0 * inf`, and chance would never land on it.
+            vanishes = (np.abs(wide) < error) & (self._direction * noise > 0.5)
+            return np.asarray(np.where(vanishes, 0, moved)).astype(x.dtype)
 
 
 def _spread(x: Any, by_image: bool) -> Any:

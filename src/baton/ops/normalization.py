@@ -102,7 +102,7 @@ def _batch_norm_reference(
         sample(f32["n", 19], f32[19], f32[19], f32[19], between(f32[19], 0, 2), epsilon=0.1, axis=-1),
         sample(f16[1, "c", 2], f16["c"], f16["c"], f16["c"], between(f16["c"], 0.1, 2), epsilon=1e-5),
         sample(f64[0, 2], f64[2], f64[2], f64[2], between(f64[2], 0.1, 2), epsilon=1e-5),
-        sample(f32[4, 1], np.float32([np.inf]), f32[1], np.float32([0.5]), np.float32([1]), epsilon=0.1),
+        sample(f32[4, 1], np.array([np.inf], "float32"), *[between(f32[1], 0.3, 0.5)] * 3, epsilon=0.1),
         rejected(f32[2, 3], f32[3], f32[3], f32[1], f32[3], epsilon=1e-5, match="mean has shape"),
         rejected(f16[2, 3], f32[3], f32[3], f32[3], f32[3], epsilon=1e-5, match="one dtype"),
     ],

@@ -146,7 +146,7 @@ def _variance_reference(data: Array, mean: Array, *, unbiased: bool, **attrs: An
         sample(f32[2, "n"], f32[2, 1], axis=1),
         sample(f16[2, 3, 4], f16[1, 3, 1], axis=(1,), exclude=True, keepdims=True, unbiased=True),
         sample(i32[5], i32[1]),
-        sample(np.int32([1 << 30, -77777]), i32[1]),
+        sample(np.array([1 << 30, -77777], "int32"), i32[1]),
         rejected(f32[3], f32[2, 3], match="does not broadcast"),
     ],
 )
@@ -171,6 +171,10 @@ def variance(
 
 def _moments(name: str, doc: str, *, root: bool, with_mean: bool) -> None:
     def reference(x: Array, axes: tuple[int, ...], *, keepdims: bool, unbiased: bool) -> Any:
+        if not dtype_of(x.dtype).is_float:
+            middle = _like(ops.reduce_mean)(x, axes, True)
+            squares = _variance_reference(x, middle, axis=axes, keepdims=keepdims, unbiased=unbiased)
+            return middle.reshape(squares.shape), squares
         centre = np.mean(x.astype(np.float64), axes, keepdims=keepdims)
         spread = (np.std if root else np.var)(x.astype(np.float64), axes, ddof=unbiased, keepdims=keepdims)
         return (centre.astype(x.dtype), spread.astype(x.dtype)) if with_mean else spread.astype(x.dtype)
@@ -190,6 +194,7 @@ def _moments(name: str, doc: str, *, root: bool, with_mean: bool) -> None:
 
     definition.__doc__ = doc
     samples = [*_samples(), sample(f32[3, 4], axis=0, unbiased=True)]
+    samples += [] if root else [sample(between(tensor_type([3, 4], "uint8"), 0, 256), axis=0)]
     composite(name=name, reference=_over_axes(reference), samples=samples)(definition)
 
 
