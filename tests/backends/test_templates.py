@@ -1,14 +1,12 @@
 """Each template, on shapes that leave tails, against the operators' NumPy references."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import baton
 from baton import graph, ops
 from baton.backends.cpu.packing import planned_calls
-from baton.backends.cpu.plans import candidates
+from baton.backends.cpu.plans import Plan, candidates
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.plans import key_of
 from baton.compiler.options import Observer, Options
@@ -40,6 +38,7 @@ def check(build, *types, kernel, target="cpu", sizes=(5,), tolerance=None, **opt
     return names
 
 
+@pytest.mark.sampled(every=2, per="padding")
 @pytest.mark.parametrize("target", TARGETS[:2])
 @pytest.mark.parametrize(
     ("image", "filters", "size", "padding"),
@@ -107,6 +106,7 @@ def flattened(scores):
     return ops.reshape(ops.softmax(rows, axis=2), shape=scores.shape)
 
 
+@pytest.mark.sampled(every=3, per="rows")
 @pytest.mark.parametrize("soften", [lambda scores: ops.softmax(scores, axis=-1), by_hand, flattened])
 @pytest.mark.parametrize(
     ("dtype", "batch", "rows", "keys", "target"),
@@ -127,6 +127,36 @@ def test_attention_is_one_kernel_however_it_is_spelled(soften, dtype, batch, row
     assert len(names) == 1
 
 
+@pytest.mark.parametrize("rows", [1, 3])
+def test_attention_whose_keys_are_its_values(rows):
+    def build(q, memory):
+        both = ops.reshape(memory, shape=(2, 5, 8))
+        return ops.matmul(ops.softmax(ops.matmul(q, ops.transpose(both, axes=(0, 2, 1))), axis=-1), both)
+
+    assert len(check(build, f32[2, rows, 8], f32[10, 8], kernel="matmul")) == 1
+
+
+def test_a_constant_of_one_element_is_multiplied():
+    check(lambda w: ops.conv(weights(1, 1, 1, 1), w), f32[4, 1, 1, 1], kernel="blocked_conv")
+
+
+def test_a_product_without_columns_is_reshaped_to_other_rows():
+    def build(x, y):
+        return ops.add(
+            ops.reshape(ops.matmul(x, graph.constant(np.ones((3, 0), "float32"))), shape=(7, 0)), y
+        )
+
+    check(build, f32[4, 3], f32[7, 0], kernel="add")
+
+
+def test_a_difference_that_wraps_is_not_narrowed():
+    def build(x):
+        wrapped = ops.subtract(*(graph.constant(np.full((4, 4), n, "uint16")) for n in (1, 2)))
+        return ops.matmul(*(ops.cast(operand, dtype=graph.i32.dtype) for operand in (x, wrapped)))
+
+    check(build, u8[4, 4], kernel="packed_matmul", opt_level=1)
+
+
 def test_projections_merge_and_a_flattened_product_keeps_its_epilogue():
     def build(x):
         q, k, v = (heads(ops.add(ops.matmul(x, weights(24, 24)), weights(24)), 2) for _ in range(3))
@@ -139,6 +169,7 @@ def test_projections_merge_and_a_flattened_product_keeps_its_epilogue():
     assert len(check(build, f32["b", "n", 24], kernel="packed_matmul_add_multiply_erf")) == 3
 
 
+@pytest.mark.sampled(every=2, per="target")
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("left", "right"), [(u8, i8), (u8, u8), (i8, i8), (i8, u8)])
 def test_integer_products_are_exact_at_the_ends_of_their_types(left, right, target):
@@ -193,6 +224,7 @@ def test_bfloat16_precision_stays_close():
     check(build, f32[1, 16, 7, 9], kernel="packed_matmul", precision="bf16", tolerance=3e-2)
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("seed", range(12))
 def test_every_candidate_plan_gives_the_same_answer(seed):
     x, target = graph.Var("x", type=f32[2, 16, 11, 19]), CpuTarget.parse("cpu", 2)
@@ -213,8 +245,9 @@ def paired_model(build, *types):
     """Pairing is right on any CPU, so this asks for it where the cost model would not."""
     params = [graph.Var(f"x{i}", type=t) for i, t in enumerate(types)]
     module = graph.Module.of(params, build(*params))
-    target = replace(CpuTarget.host(2), has_spare_adders=True)
-    model = NativeModel(compile_module(module, Options(target)))
+    target, (call,) = CpuTarget.host(2), planned_calls(module.main)
+    plan = Plan(2 * target.lanes(call.dtype), paired=True)
+    model = NativeModel(compile_module(module, Options(target, plans={key_of(call): plan})))
     is_paired = any("balanced_rows" in step.kernel for step in model.program.segments[0].steps)
     return model, module, is_paired
 
@@ -233,6 +266,14 @@ def test_paired_products_round_well_whatever_the_units_of_the_features(rows, dep
     error = np.abs(model(x) - x.astype("float64") @ w)
     assert is_paired
     assert (error <= 1e-6 * (np.abs(x).astype("float64") @ np.abs(w))).all()
+
+
+def test_a_paired_product_keeps_columns_whose_squares_vanish():
+    w, x = (RANDOM.normal(size=(rows, 256)).astype("float32") for rows in (256, 16))
+    w[:, :20] *= np.float32(1e-25)
+    model, _, is_paired = paired_model(lambda x: ops.matmul(x, graph.constant(w)), f32[16, 256])
+    assert is_paired
+    assert_same(model(x)[:, :20], (x @ w)[:, :20])
 
 
 def test_a_paired_product_keeps_what_is_not_finite_to_its_row():

@@ -11,7 +11,7 @@ from baton.base.node import post_order
 from baton.base.span import Span, located
 from baton.graph import Call, Constant, Function, Fusion, Node, walk
 from baton.graph.operator import requirements_of
-from baton.scalar import Expr, Extent, Op, Prim, Reduce, meaning
+from baton.scalar import Buffer, Expr, Extent, Op, Prim, Reduce, meaning
 from baton.tensor import Compute, Procedure, Tensor
 from baton.tensor.compute import inline, sources, stages
 
@@ -90,15 +90,16 @@ class Group:
         )
 
     def stored(
-        self, results: Sequence[Tensor] = (), given: Collection[Tensor] = ()
+        self, results: Sequence[Tensor] = (), given: Collection[Buffer] = (), views: Collection[Tensor] = ()
     ) -> dict[Tensor, Compute | Procedure]:
         """The tensors that are stored, sources first, each defined in terms of stored ones and inputs.
 
         A template asks for a part of the group: its `results`, from tensors that it supplies as `given`.
+        Its `views` are inlined however often they are read.
         """
         results = results or self.outputs
         order = [x for x in post_order(results, lambda x: () if x in given else sources(x)) if x not in given]
-        readers: dict[Tensor, list[Tensor]] = {x: [] for x in (*order, *given)}
+        readers: dict[Buffer, list[Tensor]] = {x: [] for x in (*order, *given)}
         for reader in order:
             for x in sources(reader):
                 readers[x].append(reader)
@@ -109,7 +110,9 @@ class Group:
             definition = x.definition
             if isinstance(definition, Compute):
                 definition = Compute(definition.axes, inline(definition.body, inlined), definition.span)
-                if not (x in results or _is_worth_storing(x, definition, readers[x], reduced[x])):
+                if x in views or not (
+                    x in results or _is_worth_storing(x, definition, readers[x], reduced[x])
+                ):
                     inlined[x] = definition
                     continue
             if definition is not None:

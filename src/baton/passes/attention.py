@@ -63,9 +63,8 @@ def _keeps_rows(call: Call, x: Node) -> bool:
     if call.op is ops.reshape:
         return call.shape[-2:] == x.shape[-2:] and scalar.volume(call.shape) == scalar.volume(x.shape)
     if call.op.fusion is Fusion.REDUCTION:
-        return bool(call.attrs.get("keepdims")) and axes_of(call.attrs.get("axes") or (), x.rank) == (
-            x.rank - 1,
-        )
+        axes = call.attrs.get("axes") or ()
+        return bool(call.attrs.get("keepdims")) and axes_of(axes, x.rank) == (x.rank - 1,)
     return call.op.fusion is Fusion.ELEMENTWISE and call.shape[:-1] == x.shape[:-1]
 
 

@@ -189,12 +189,13 @@ def _note_anchor(call: Call, group: _Group) -> None:
 
 
 def _outline(members: list[Call], rebuilt: dict[Node, Node]) -> Node:
-    """One-element constants stay inside, where they become immediate operands."""
+    """One-element constants stay inside, where they become immediate operands. Templates need buffers."""
+    multiplied = {x for member in members if member.op.fusion is Fusion.CONTRACTION for x in member.args}
     inner: dict[Node, Node] = {}
     params: dict[Var, Node] = {}
     for member in members:
         for x in member.args:
-            if x not in inner and isinstance(x, Constant) and x.value.size == 1:
+            if x not in inner and isinstance(x, Constant) and x.value.size == 1 and x not in multiplied:
                 inner[x] = x
             elif x not in inner:
                 inner[x] = param = Var(f"p{len(params)}", type=x.type, span=x.span)

@@ -21,16 +21,14 @@ def hoist_reshapes(function: Function) -> Function:
         if old.head is not ops.reshape or old.rank < 2 or old.shape[-1:] != old.operands[0].shape[-1:]:
             return new
         chain = _chain(old.operands[0], new.operands[0], readers)
-        if not chain or not any(
-            isinstance(n, Call) and n.op.fusion is Fusion.ELEMENTWISE for n in readers[old]
-        ):
+        has_epilogue = any(isinstance(n, Call) and n.op.fusion is Fusion.ELEMENTWISE for n in readers[old])
+        # Without columns, a reshape may change the number of rows.
+        if not (chain and has_epilogue) or old.shape[-1] == 0:
             return new
         *steps, product = chain
         with located(product.span):
-            result = product.op(
-                ops.reshape(product.args[0], shape=(*new.shape[:-1], product.args[0].shape[-1])),
-                product.args[1],
-            )
+            a, b = product.args
+            result = ops.matmul(ops.reshape(a, shape=(*new.shape[:-1], a.shape[-1])), b)
         for step, before in zip(reversed(steps), reversed(chain), strict=False):
             result = step.op.call(
                 tuple([result if x is before else x for x in step.args]), step.attrs, step.span

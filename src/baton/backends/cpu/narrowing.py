@@ -46,11 +46,8 @@ def _unsigned_by_signed(a: Node, b: Node) -> Narrowed:
     """An operand of the wrong kind is moved by 128, and the sums of the other put that right."""
 
     def moved(x: Node, dtype: DType) -> Node:
-        return (
-            x
-            if x.dtype is dtype
-            else ops.bitwise_xor(ops.bitcast(x, dtype=dtype), 128 if dtype is uint8 else -128)
-        )
+        top_bit = 128 if dtype is uint8 else -128
+        return x if x.dtype is dtype else ops.bitwise_xor(ops.bitcast(x, dtype=dtype), top_bit)
 
     def sums(x: Node, axis: int) -> Node:
         return ops.multiply(ops.reduce_sum(as_dtype(x, int32), axes=(axis,), keepdims=True), 128)
@@ -65,10 +62,10 @@ def _unsigned_by_signed(a: Node, b: Node) -> Narrowed:
 
 def _fits_int16(x: Node, room: int = 1 << 15) -> bool:
     """Quantised values are bytes less a zero point."""
+    if x.dtype is not int32:
+        return x.dtype in (int8, uint8)
     if isinstance(x, Constant):
         return -room <= int(x.value.min()) and int(x.value.max()) < room
     if x.head is ops.subtract and room > 1 << 12:
         return all(_fits_int16(operand, room // 2) for operand in x.operands)
-    if x.head in (ops.cast, ops.reshape, ops.transpose) and x.dtype is int32:
-        return _fits_int16(x.operands[0], room)
-    return x.dtype in (int8, uint8)
+    return x.head in (ops.cast, ops.reshape, ops.transpose) and _fits_int16(x.operands[0], room)

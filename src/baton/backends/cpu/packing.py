@@ -53,12 +53,11 @@ def pack_contractions(
             plan = (plans or {}).get(key_of(old)) or default_plan(old, target, exact, speed)
             if plan.winograd in winograd_sides(call, target) and not exact:
                 return _winograd(call, plan, target)
+            direct, paired = (_conv, _paired_conv) if call.op is ops.conv else (_matmul, _paired_matmul)
             is_paired = plan.paired and can_be_paired(call) and not exact
-            if is_paired and (
-                result := (_paired_conv if call.op is ops.conv else _paired)(call, plan, target)
-            ):
+            if is_paired and (result := paired(call, plan, target)):
                 return result
-            return (_conv if call.op is ops.conv else _matmul)(call, plan, target, precision)
+            return direct(call, plan, target, precision)
 
     return function.with_body(rebuild(function.body, change))
 
@@ -139,12 +138,8 @@ def _depthwise(call: Call, target: CpuTarget) -> Node:
 
 
 def _conv(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> Node:
-    x, groups, window, narrow = (
-        call.args[0],
-        call.attrs["groups"],
-        _window_of(call),
-        narrowed(call, target, precision),
-    )
+    x, groups, window = call.args[0], call.attrs["groups"], _window_of(call)
+    narrow = narrowed(call, target, precision)
     channels, (filters, depth, *size), dot = int(x.shape[1]), map(int, narrow.right.shape), narrow.dot
     x_block = _input_block(x, target) if dot == 1 else channel_block(channels, x.dtype, target)
     block, blocks = channel_block(filters, x.dtype, target), narrow.left(_as_blocks(x, x_block))
@@ -163,7 +158,7 @@ def _conv(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> N
     )
 
 
-def _paired(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
+def _paired_matmul(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
     x, w = call.args
     if not (isinstance(w, Constant) and (paired := Paired.of(w.value))):
         return None
@@ -179,9 +174,8 @@ def _paired_conv(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
     assert isinstance(w, Constant)
     filters, channels = w.value.shape[:2]
     x_block = _input_block(x, target)
-    matrix = np.moveaxis(w.value.reshape(filters, channels // x_block, x_block, -1), 2, 3).reshape(
-        filters, -1
-    )
+    by_block = w.value.reshape(filters, channels // x_block, x_block, -1)
+    matrix = np.moveaxis(by_block, 2, 3).reshape(filters, -1)
     if not (paired := Paired.of(matrix.T)):
         return None
     rows, *corrections = paired.rows(patches(_as_blocks(x, x_block), **vars(window)))

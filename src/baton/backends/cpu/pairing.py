@@ -25,6 +25,9 @@ _NEGLIGIBLE = 2.0**-6
 _MOST_NEGLIGIBLE = 0.15
 _SAMPLED = 1 << 14
 
+_SEED_OF_SIGNS = 0x5EED_0F51
+"""Not one that people use: an input with these very signs would round worse."""
+
 
 @dataclass(frozen=True)
 class Paired:
@@ -41,10 +44,13 @@ class Paired:
         with np.errstate(all="ignore"):
             sizes = _root_mean_square(matrix, "kj,kj->k")
             # Signs at random keep the sum of `a0 a1` small, even where the a's are all positive.
-            signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), len(matrix))
+            signs = np.random.default_rng(_SEED_OF_SIGNS).choice(np.array([-1, 1], np.float32), len(matrix))
             steps = signs * _power_of_two(np.maximum(sizes / sizes.max(), _SMALLEST_SCALE))
             weights = matrix / steps[:, None]
             sizes_of_columns = _root_mean_square(weights, "kj,kj->j")
+            # Their squares may have vanished in float32.
+            tiny = sizes_of_columns < _SMALLEST_SCALE
+            sizes_of_columns[tiny] = np.sqrt(np.square(weights[:, tiny], dtype=np.float64).mean(axis=0))
             columns = _power_of_two(sizes_of_columns)
             weights /= columns
         if not (np.isfinite(sizes_of_columns).all() and _SMALLEST_SCALE < sizes.max() < 1 / _SMALLEST_SCALE):

@@ -21,6 +21,7 @@ from baton.graph import Call
 from baton.loops import LoopKind, Stmt
 from baton.scalar import Buffer, Expr, Extent, Load
 from baton.tensor import Compute, Procedure, Tensor
+from baton.tensor.compute import stages
 
 
 def attention(group: Group, target: CpuTarget) -> Stmt:
@@ -71,12 +72,8 @@ class _Writer(Attention):
                 first, query = (number * band + position) * height, self._reader(self.scores, 0, head)
                 # Rows past the end repeat the last, so that the tile has nothing undefined in it.
                 with b.loop(height, "row") as r:
-                    row = scalar.minimum(first + r, self.rows - 1)
-                    b.vectors(
-                        self.depth,
-                        target.lanes(self._dtype),
-                        lambda d: b.store(queries[r, d], query(row, d)),
-                    )
+                    row, lanes = scalar.minimum(first + r, self.rows - 1), target.lanes(self._dtype)
+                    b.vectors(self.depth, lanes, lambda d: b.store(queries[r, d], query(row, d)))
                 self._multiply(
                     queries, keys, lambda r, j, total: b.store(scores[r, j], total.cast(scores.dtype))
                 )
@@ -122,8 +119,11 @@ class _Writer(Attention):
             tile(self.b, job, self._target, 0, height, height)
 
     def _stages(self, result: Tensor, given: Collection[Buffer]) -> dict[Tensor, Compute | Procedure]:
-        stored = [*(self.group.tensors[x] for x in (self.scores, self.mix.args[0])), result]
-        return self.group.stored([x for x in stored if x not in given], given)  # type: ignore[arg-type]
+        """Each has a row for each query. The operands do not, even where keys and values are one tensor."""
+        tensors = self.group.tensors
+        stored = [tensors[self.scores], tensors[self.mix.args[0]], result]
+        operands = set(stages([tensors[x] for x in (*self.scores.args, self.mix.args[1])]))
+        return self.group.stored([x for x in stored if x not in given], given, views=operands)
 
     def _room_for_rows(
         self, height: int, result: Tensor, given: dict[Buffer, Buffer]

@@ -25,11 +25,8 @@ TASKS_PER_CORE = 8
 
 def matmul(group: Group, target: CpuTarget) -> Stmt:
     b, (anchor,) = Builder(), group.anchors
-    (x, w), epilogue, dot = (
-        [group.tensors[x] for x in anchor.args],
-        Epilogue.of(group, anchor),
-        anchor.attrs["dot"],
-    )
+    x, w = (group.tensors[operand] for operand in anchor.args)
+    epilogue, dot = Epilogue.of(group, anchor), anchor.attrs["dot"]
     (*batch, height, columns), width = anchor.shape, int(w.shape[-1]) // dot
     # Where one matrix serves the whole batch, the batch is just more rows.
     items, rows = ((), (*batch, height)) if scalar.volume(w.shape[:-3]) == 1 else (batch, (height,))
@@ -92,20 +89,16 @@ def conv_product(
     store: Callable[[Sequence[Expr], Expr], None],
 ) -> Product:
     """Of one image and one group. The rows are output pixels, and the columns filters."""
-    (x, w), attrs, (image, which) = (
-        [group.tensors[x] for x in conv.args],
-        conv.attrs,
-        map(scalar.as_expr, item),
-    )
+    x, w = (group.tensors[operand] for operand in conv.args)
+    attrs, (image, which) = conv.attrs, map(scalar.as_expr, item)
     (_, _, *output, block), (groups, _, runs, *size, steps, words), dot = conv.shape, w.shape, attrs["dot"]
     window, columns = Window.of(size, attrs["strides"], None, attrs["dilation"]), attrs["filters"] // groups
     width = int(words) // dot
 
     def left(row: Expr, step: Sequence[Expr], part: int) -> Expr:
         c = ((which * runs + step[0]) * steps + step[-1]) * dot + part
-        return x[
-            image, c // x.shape[-1], *window.source(scalar.unravel(row, output), step[1:-1]), c % x.shape[-1]
-        ]
+        pixel = window.source(scalar.unravel(row, output), step[1:-1])
+        return x[image, c // x.shape[-1], *pixel, c % x.shape[-1]]
 
     def finish(row: Expr, column: Expr, total: Expr) -> None:
         f = which * columns + panel * width + column

@@ -50,11 +50,8 @@ class _Writer:
 
     def write(self) -> Stmt:
         b, window = self._b, self._window
-        vectors = (
-            int(self._widening[0].args[1].shape[-1]) // self._widening[0].attrs["dot"] // self._lanes
-            if self._widening
-            else 1
-        )
+        widths = [int(conv.args[1].shape[-1]) // conv.attrs["dot"] for conv in self._widening]
+        vectors = widths[0] // self._lanes if widths else 1
         runs, panels = math.ceil(self._columns / self._run), math.ceil(self._vectors / vectors)
         across = int((runs * self._run - 1) * window.strides[1] + window.reach[1])
         across = max(across, int(window.padding[1][0]) + self._width)
@@ -144,20 +141,12 @@ class _Writer:
             tile_height(pixels, pixels if is_even else self._width, job.width, job.dtype, self._target),
             pixels,
         )
-        first, end = (
-            scalar.maximum(top, 0) * self._width,
-            scalar.minimum(top + down, self._height) * self._width,
-        )
+        first = scalar.maximum(top, 0) * self._width
+        end = scalar.minimum(top + down, self._height) * self._width
         with b.loop(scalar.ceildiv(end - first, height), "tile") as position:
             # The image's last tile moves back to fit, and does a few pixels again.
-            tile(
-                b,
-                job,
-                self._target,
-                scalar.minimum(first + position * height, pixels - height),
-                height,
-                height,
-            )
+            start = scalar.minimum(first + position * height, pixels - height)
+            tile(b, job, self._target, start, height, height)
 
     def _slide(
         self, padded: Buffer, vector: Expr, row: Expr, start: Expr, line: Sequence[Expr], lanes: int

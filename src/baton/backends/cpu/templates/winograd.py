@@ -48,10 +48,8 @@ class _Writer:
         bands = scalar.ceildiv(scalar.ceildiv(tiles, self._height), band)
         if by_panel:
             v = self._planes("inputs", tiles, self._channels)
-            with b.grid([self._channels // self._lanes, tiles], ["block", "tile"], LoopKind.PARALLEL) as (
-                block,
-                tile,
-            ):
+            blocks = self._channels // self._lanes
+            with b.grid([blocks, tiles], ["block", "tile"], LoopKind.PARALLEL) as (block, tile):
                 self._transform_input(v, tile, 0, block)
             with b.grid([self._panels, bands], ["panel", "band"], LoopKind.PARALLEL) as (panel, number):
                 self._panel(v, 0, panel, band, number)
@@ -110,6 +108,7 @@ class _Writer:
     def _panel(self, v: Buffer, origin: Extent, panel: Expr, band: int, number: Expr) -> None:
         b, u, width, rows = self.b, self._u, self._width, band * self._height
         products, first = self._planes("products", rows, width), number * rows
+        is_from_memory = scalar.volume(u.shape) * 4 > self._target.l2_bytes
         with b.loop(self._points, "point") as point:
             job = Product(
                 rows=self._tiles,
@@ -121,9 +120,7 @@ class _Writer:
                 finish=lambda tile, column, total: b.store(
                     products[point, (tile - first) * width + column], total
                 ),
-                following=u[panel, point + 1, 0, 0]
-                if scalar.volume(u.shape) * 4 > self._target.l2_bytes
-                else None,
+                following=u[panel, point + 1, 0, 0] if is_from_memory else None,
                 sweep=rows,
             )
             band_of_tiles(b, job, self._target, self._height, band, number)
