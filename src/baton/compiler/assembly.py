@@ -39,6 +39,7 @@ from baton.runtime.program import (
     Step,
     StoredConstant,
 )
+from baton.scalar import Extent
 
 _Value = tuple[Node, int]
 """A parameter, a constant, or one of a step's results. A step's scratch counts down from -1."""
@@ -67,7 +68,7 @@ class Assembler:
         """`fused` is `written` after the pipeline. Returns the segment's number."""
         steps = [n for n in post_order([fused.body], _data_operands) if isinstance(n, Apply)]
         reads = {step: list(map(_value_of, step.args)) for step in steps}
-        sizes = {
+        sizes: dict[_Value, Extent] = {
             (step, i): t.bytes for step in steps if step.type for i, t in enumerate(tensors_in(step.type))
         }
         kernels = [self._kernel_for(_group_of(step), done, len(steps)) for done, step in enumerate(steps, 1)]

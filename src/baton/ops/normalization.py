@@ -118,8 +118,8 @@ def batch_norm(
     wide, scale, bias, mean, variance = wide_floats(x, *vectors)
     # Constants here fold into a convolution's weights. Multiplied out, an infinite slope would give NaN.
     slope = divide(scale, sqrt(add(variance, epsilon)))
-    mean, slope, bias = (_along(vector, axis, rank) for vector in (mean, slope, bias))
-    return as_dtype(add(multiply(subtract(wide, mean), slope), bias), x.dtype)
+    mean, scale, bias = (_along(vector, axis, rank) for vector in (mean, slope, bias))
+    return as_dtype(add(multiply(subtract(wide, mean), scale), bias), x.dtype)
 
 
 def _with_unit_rms(x: Node, axes: tuple[int, ...], epsilon: float) -> Node:
