@@ -86,8 +86,8 @@ class TupleType(Type, metaclass=Interned):
 
     def __post_init__(self) -> None:
         inner = [t for t in self.fields if isinstance(t, TupleType)]
-        self.depth = 1 + max([t.depth for t in inner], default=0)
-        self.size = len(self.fields) + sum([t.size for t in inner])
+        self.depth = 1 + max([t.depth for t in inner], default=0)  # type: ignore[misc]
+        self.size = len(self.fields) + sum([t.size for t in inner])  # type: ignore[misc]
         require_small_tuple(self.size)
         # Compiling holds a program to the limit itself. This only stops inference, which is quadratic in it.
         if self.depth > 6 * DEEPEST_TUPLE:
