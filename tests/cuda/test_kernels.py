@@ -67,3 +67,22 @@ def test_scalars_scratch_checks_and_a_view_that_is_not_aligned(gpu):
         kernel(data, np.array([0, 100, 0, 0]), 1, view)
     with pytest.raises(baton.InputError, match="was compiled for a CPU"):
         kernels.compile(schedule)(data, np.zeros(4, "int64"), 1, view)
+
+
+def test_memory_that_threads_exchange_is_not_restricted():
+    """A row of 400 KB does not fit in shared memory, so it goes through the arena."""
+
+    @script.kernel
+    def ends_swapped(x):
+        y = script.output(x.shape, x.dtype)
+        for row in script.parallel(2):
+            tile = script.allocate((100_000,), x.dtype)
+            for t in script.threads(64):
+                tile[t] = x[row, t]
+            for t in script.threads(64):
+                y[row, t] = tile[63 - t]
+        return y
+
+    x = kernels.placeholder([2, 64], name="x")
+    source = kernels.compile(kernels.lower([x, ends_swapped(x)]), "cuda -arch=sm_90").cuda_source()
+    assert "f32* tile_" in source and "f32* __restrict__ x_" in source

@@ -32,8 +32,12 @@ def function_text(
     faults: list[Fault],
 ) -> str:
     writer, written = _Writer(block, params, shared, registers, faults), ir.written(block.body)
+    # The compiler may move a restricted pointer's accesses across a barrier, as if no other thread had it.
+    has_barriers = any(isinstance(stmt, ir.Barrier) for stmt in ir.walk(block.body))
+    exchanged = written & ir.read(block.body) if has_barriers else set()
+    promise = {x: "" if x in exchanged else " __restrict__" for x in params}
     declared = [
-        f"{'const ' * (x not in written)}{type_name(x.dtype)}* __restrict__ {writer.name(x)}"
+        f"{'const ' * (x not in written)}{type_name(x.dtype)}*{promise[x]} {writer.name(x)}"
         if isinstance(x, Buffer)
         else f"{type_name(x.dtype)} {writer.name(x)}"
         for x in params
