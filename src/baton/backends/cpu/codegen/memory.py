@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
-from baton.base.dtype import DType, bool_, index, uint8
+from baton.base.dtype import DType, bool_, float32, index, uint8
 
 
 class Place(NamedTuple):
@@ -59,7 +59,21 @@ def store(code: FunctionText, place: Place, value: Value, mask: Value | None) ->
             code.do(f"store {code.lane(value, lane)}, ptr {pointer}, {aligned}")
     else:
         name, pointers = _masked(code, place, "store", "scatter")
+        if mask is not None and place.is_contiguous and place.stored is not float32 and place.stored.size < 8:
+            mask = _hidden(code, mask)
         code.call("void", name, value, pointers, mask or literal(1, bool_, place.lanes))
+
+
+def _hidden(code: FunctionText, mask: Value) -> Value:
+    """With AVX-512, LLVM forgets to truncate a narrowed value if it sees that one lane alone stores it."""
+    if mask.lanes > 64:
+        return mask
+    bits = f"i{mask.lanes}"
+    number = code.pure(f"bitcast {mask} to {bits}")
+    number = code.pure(f"zext {bits} {number} to i64") if mask.lanes < 64 else number
+    number = code.pure(f'call i64 asm "", "=r,0"(i64 {number})')
+    number = code.pure(f"trunc i64 {number} to {bits}") if mask.lanes < 64 else number
+    return mask._replace(text=code.pure(f"bitcast {bits} {number} to {mask.type}"))
 
 
 def lane_numbers(lanes: int) -> Value:
