@@ -67,7 +67,8 @@ def _news(record: Record) -> str:
 def summary(report: Report, output: Path) -> list[str]:
     if not report.kernels:
         return ["nothing to tune: only matrix products and convolutions have plans, from level 1 up"]
-    measured = f"measured {report.trials} candidates for {report.kernels} kernels in {report.seconds:.0f} s"
+    kernels = f"{report.kernels} kernel{'s' * (report.kernels != 1)}"
+    measured = f"measured {report.trials} candidates for {kernels} in {report.seconds:.0f} s"
     notes = [f"{report.resumed} were known already"] * bool(report.resumed)
     notes += [f"{report.failed} crashed, hung or were wrong"] * bool(report.failed)
     verdict = (
@@ -75,4 +76,8 @@ def summary(report: Report, output: Path) -> list[str]:
         if report.improved
         else "no plans made the whole model measurably faster, so the defaults stay"
     )
-    return ["; ".join([measured, *notes]), verdict, f"compile with --tuning-records {output}"]
+    return [
+        "; ".join([measured, *notes]),
+        verdict,
+        *[f"compile with --tuning-records {output}"] * bool(report.improved),
+    ]

@@ -14,7 +14,7 @@ from baton.base.dtype import Array, dtype_of
 from baton.graph import Node, f16, f32, f64, i32, rejected, sample
 from baton.ops.binary import multiply
 from baton.ops.core import composite
-from baton.ops.elementwise import NUMBERS
+from baton.ops.elementwise import NUMBERS, as_dtype
 from baton.ops.linear import matmul
 from baton.ops.reduction import reduce_sum
 from baton.ops.shape import broadcast_to, reshape, squeeze, transpose
@@ -133,6 +133,7 @@ def einsum_reference(*operands: Array, equation: str) -> Array:
         sample(i32[3, 2, 3, 3], equation="ijii->ji"),
         sample(f32["n", "n"], equation="ii"),
         sample(f16[3], f16[2], f16[()], equation="b,a,"),
+        sample(*(np.float16([x, x]) for x in (1e3, 1e3, 1e-3)), equation="i,i,i->i"),
         sample(f32[2, 1], f32[3, 4], equation="ij,jk->i"),
         sample(f32[2, 3], equation="...i->i"),
         sample(f32[2, 0], f32[0, 3], equation="ij,jk->ki"),
@@ -147,8 +148,10 @@ def einsum_reference(*operands: Array, equation: str) -> Array:
 def einsum(*operands: Node, equation: str) -> Node:
     """Sum products of elements as NumPy's `einsum` does, taking the operands from left to right."""
     inputs, output = _parse(equation, [x.rank for x in operands])
-    same_dtype(*operands, kinds=NUMBERS)
-    terms = [_Term(*pair).without_repeats() for pair in zip(operands, inputs, strict=True)]
+    dtype = same_dtype(*operands, kinds=NUMBERS)
+    # A product of two may overflow a narrow float where that of all three does not.
+    wide = [as_dtype(x, dtype.accumulator) if len(operands) > 2 else x for x in operands]
+    terms = [_Term(*pair).without_repeats() for pair in zip(wide, inputs, strict=True)]
     extents: dict[Label, Extent] = {}
     for term in terms:
         for label, extent in term.extents.items():
@@ -157,4 +160,4 @@ def einsum(*operands: Node, equation: str) -> Node:
     while pending:
         term, *pending = pending
         total = _contract(total, term, set(output).union(*(later.labels for later in pending)))
-    return total.summed_to(output).arranged(output)
+    return as_dtype(total.summed_to(output).arranged(output), dtype)

@@ -40,7 +40,7 @@ class Metadata:
         self._decoded: dict[int, Any] = {}
         self._symbols: set[str] = set()
         with _reading():
-            self._json: Any = json.JSONDecoder().raw_decode(section.strip())[0] if section.strip() else None
+            self._json: Any = json.JSONDecoder().raw_decode(section.strip() or "{}")[0]
             root = self._json["nodes"][self._json["root"]] if self._json else {}
             places = zip(root.get("keys", ()), root.get("data", ()), strict=True)
             self._tables = {kind: list(self._json["nodes"][place].get("data", ())) for kind, place in places}
