@@ -133,7 +133,7 @@ def einsum_reference(*operands: Array, equation: str) -> Array:
         sample(i32[3, 2, 3, 3], equation="ijii->ji"),
         sample(f32["n", "n"], equation="ii"),
         sample(f16[3], f16[2], f16[()], equation="b,a,"),
-        sample(*(np.float16([x, x]) for x in (1e3, 1e3, 1e-3)), equation="i,i,i->i"),
+        sample(*(np.full(2, x, np.float16) for x in (1e3, 1e3, 1e-3)), equation="i,i,i->i"),
         sample(f32[2, 1], f32[3, 4], equation="ij,jk->i"),
         sample(f32[2, 3], equation="...i->i"),
         sample(f32[2, 0], f32[0, 3], equation="ij,jk->ki"),
