@@ -75,7 +75,9 @@ def lower(stmt: Stmt, facts: Facts, instructions: Instructions) -> Stmt:
         body = ir.substitute(stmt.body, {stmt.var: stmt.value})
         # A quotient that flattening did not cancel may be the same in every lane, which spares a gather.
         return lower(
-            simplify_stmt(body, facts) if _divides(stmt.body, stmt.var) else body, facts, instructions
+            simplify_stmt(body, facts) if _is_in_a_quotient(stmt.body, stmt.var) else body,
+            facts,
+            instructions,
         )
     if selected := instructions.select(stmt):
         return selected
@@ -107,7 +109,7 @@ def _is_quotient(e: Expr) -> bool:
     return e.head in (Op.FLOORDIV, Op.FLOORMOD)
 
 
-def _divides(body: Stmt, var: Var) -> bool:
+def _is_in_a_quotient(body: Stmt, var: Var) -> bool:
     exprs = [e for stmt in ir.walk(body) for e in stmt.exprs if var in e.uses]
     return any(_is_quotient(e) and var in e.uses for e in scalar.walk(*exprs))
 

@@ -25,7 +25,7 @@ def simplify_stmt(stmt: ir.Stmt, facts: Facts) -> ir.Stmt:
         case ir.For(var, Const(value=count), body) if count <= 1:
             return simplify_stmt(ir.substitute(body, {var: 0}), facts) if count == 1 else ir.NOTHING
         case ir.Let(var, value, body) if isinstance(value, Const) or (
-            is_pure_index(value) and not _divides(body, var)
+            is_pure_index(value) and not _is_taken_apart(body, var)
         ):
             # Addresses are analysed as whole sums; a name in the way would hide a stride.
             return simplify_stmt(ir.substitute(body, {var: value}), facts)
@@ -39,7 +39,7 @@ def is_pure_index(value: Expr) -> bool:
     return value.dtype is index and not value.reads_memory
 
 
-def _divides(body: ir.Stmt, var: Var) -> bool:
+def _is_taken_apart(body: ir.Stmt, var: Var) -> bool:
     """A position that is taken apart keeps its name, so that its parts can be seen to add up to it again."""
     parts = scalar.walk(*(e for stmt in ir.walk(body) for e in stmt.exprs))
     return any(e.head is Op.FLOORMOD and e.operands[0] is var for e in parts)

@@ -1,16 +1,9 @@
-"""The loop IR: statements over buffers.
-
-There are no vector types. A `VECTORIZED` loop says that its iterations run as the lanes of one vector,
-so templates, epilogues, the verifier and the evaluator all speak of single elements.
-
-Nor has a GPU a meaning of its own. A parallel loop that contains `THREADS` loops is a grid of blocks. Each of
-those loops ends before the next statement begins, and what a block allocates outside them, its threads share.
-"""
+"""The statements of the loop IR, and the kernel that holds them."""
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import field, replace
 from typing import Any
 
@@ -371,95 +364,3 @@ class Kernel(Displayed):
 def sequence(statements: Iterable[Stmt]) -> Stmt:
     flat = [s for given in statements for s in (given.statements if isinstance(given, Block) else (given,))]
     return NOTHING if not flat else flat[0] if len(flat) == 1 else Block(tuple(flat), span=None)
-
-
-def walk(root: Stmt) -> Iterator[Stmt]:
-    """Every statement, in the order written."""
-    pending = [root]
-    while pending:
-        yield (stmt := pending.pop())
-        pending += reversed(stmt.children)
-
-
-def map_exprs(root: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
-    return root.rebuilt(tuple(map(change, root.exprs)), tuple([map_exprs(c, change) for c in root.children]))
-
-
-def substitute(root: Stmt, values: Mapping[Var, Any]) -> Stmt:
-    """Replace variables, in the shapes of local buffers too."""
-    resized = {
-        old: Buffer(old.name, [scalar.substitute_extent(extent, values) for extent in old.shape], old.dtype)
-        for old in allocated(root)
-        if not values.keys().isdisjoint(scalar.variables(*old.shape))
-    }
-    return map_exprs(
-        replace_buffers(root, resized) if resized else root, lambda e: scalar.substitute(e, values)
-    )
-
-
-def replace_buffers(
-    root: Stmt,
-    new: Mapping[Buffer, Buffer],
-    reindex: Callable[[Buffer, tuple[Expr, ...]], Iterable[Expr]] = lambda old, indices: indices,
-) -> Stmt:
-    """Turn each access `old[i]` into `new[old][reindex(old, i)]`, and allocate the new where the old were."""
-
-    def redirect(e: Expr) -> Expr:
-        if isinstance(e, Load) and e.buffer in new:
-            return new[e.buffer][tuple(reindex(e.buffer, e.indices))]
-        return e
-
-    def within(e: Expr) -> bool:
-        return not new.keys().isdisjoint(e.uses)
-
-    exprs = tuple([scalar.transform(e, redirect, within) for e in root.exprs])
-    if isinstance(root, Prefetch) and root.buffer in new:
-        return Prefetch(new[root.buffer], tuple(reindex(root.buffer, exprs)), span=root.span)
-    if isinstance(root, Call):
-        arguments = tuple([new.get(x, x) if isinstance(x, Buffer) else x for x in root.arguments])
-        root = replace(root, arguments=arguments, outputs=frozenset([new.get(x, x) for x in root.outputs]))
-    if isinstance(root, Allocate):
-        root = replace(root, buffers=tuple([new.get(buffer, buffer) for buffer in root.buffers]))
-    return root.rebuilt(exprs, tuple([replace_buffers(child, new, reindex) for child in root.children]))
-
-
-def allocated(root: Stmt) -> list[Buffer]:
-    return [buffer for stmt in walk(root) if isinstance(stmt, Allocate) for buffer in stmt.buffers]
-
-
-def written(root: Stmt) -> set[Buffer]:
-    stored = {target.buffer for stmt in walk(root) for target in stmt.writes}
-    return stored.union(*(call.outputs for call in calls(root)))
-
-
-def calls(root: Stmt) -> list[Call]:
-    return [stmt for stmt in walk(root) if isinstance(stmt, Call)]
-
-
-def read(root: Stmt) -> set[Buffer]:
-    """The buffers that are read other than by accumulating into them."""
-    reads = [
-        e for s in walk(root) for e in (*s.exprs[len(s.writes) :], *(i for t in s.writes for i in t.indices))
-    ]
-    loaded = {used for e in reads for used in e.uses if isinstance(used, Buffer)}
-    return loaded.union(*(call.buffers for call in calls(root)))
-
-
-def free(root: Stmt) -> list[Var | Buffer]:
-    """The variables and buffers that come from outside, in a reproducible order."""
-    used: dict[Var | Buffer, None] = {}
-    bound: set[Var | Buffer] = set()
-    for stmt in walk(root):
-        if isinstance(stmt, For | Let):
-            bound.add(stmt.var)
-        elif isinstance(stmt, Allocate):
-            bound.update(stmt.buffers)
-            used.update(dict.fromkeys(scalar.variables(*(n for b in stmt.buffers for n in b.shape))))
-        elif isinstance(stmt, Prefetch):
-            used[stmt.buffer] = None
-        elif isinstance(stmt, Call):
-            used.update(dict.fromkeys(stmt.buffers))
-        for e in scalar.walk(*stmt.exprs):
-            if isinstance(e, Var | Load):
-                used[e if isinstance(e, Var) else e.buffer] = None
-    return [thing for thing in used if thing not in bound]
