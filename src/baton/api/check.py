@@ -23,10 +23,11 @@ from baton.debug.reproducer import name_of, script_of
 from baton.debug.rounding import Licence
 from baton.debug.trials import Compiling, Passing
 from baton.graph import Module
-from baton.runtime.arguments import checked_arrays, in_order
+from baton.runtime.arguments import checked_arrays
 from baton.runtime.cuda.driver import device
 from baton.runtime.made_up import made_up_inputs
 from baton.runtime.model import thread_count
+from baton.runtime.seeds import repeatable_inputs
 from baton.tuning import records
 
 _EXTENTS = (7, 1, 32, 224)
@@ -96,12 +97,14 @@ def _checked_settings(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _case_of(module: Module, inputs: Any) -> Case:
-    specs = signature_of(module.main).inputs
+    specs = (signature := signature_of(module.main)).inputs
     names = [spec.name for spec in specs]
     if inputs is not None:
         by_position = inputs if isinstance(inputs, list | tuple) else [inputs]
         values = (
-            in_order(names, (), inputs) if isinstance(inputs, Mapping) else in_order(names, by_position, {})
+            repeatable_inputs(signature, (), inputs)
+            if isinstance(inputs, Mapping)
+            else repeatable_inputs(signature, by_position, {})
         )
         return Case(module, dict(zip(names, checked_arrays(specs, values), strict=True)))
     if any(spec.is_sequence or spec.is_optional for spec in specs):

@@ -14,9 +14,10 @@ from baton.base.errors import BatonError, InputError, UnsupportedError, warn
 from baton.base.files import as_path
 from baton.compiler.interface import signature_of
 from baton.graph import Module
-from baton.runtime.arguments import checked_arrays, in_order
+from baton.runtime.arguments import checked_arrays
 from baton.runtime.made_up import made_up_inputs
-from baton.runtime.program import TensorSpec
+from baton.runtime.program import Signature
+from baton.runtime.seeds import repeatable_inputs
 from baton.tuning import records as record_files
 from baton.tuning.cluster import ClusterRunner
 from baton.tuning.runners import LocalRunner
@@ -52,8 +53,8 @@ def tune(
     here = open_backend()
     history = record_files.read(path) if path.exists() else []
     module = checked_module(model, shapes, passes)
-    specs = signature_of(module.main).inputs
-    arrays = _examples(specs, inputs)
+    specs = (signature := signature_of(module.main)).inputs
+    arrays = _examples(signature, inputs)
     extents = {
         symbol: n
         for spec in specs
@@ -78,13 +79,13 @@ def _limits(seconds: Any, trials: Any, timeout: Any) -> Limits:
     return Limits(float(seconds), None if trials is None else int(trials), float(timeout))
 
 
-def _examples(specs: Sequence[TensorSpec], inputs: Any) -> dict[str, Any]:
-    names = [spec.name for spec in specs]
+def _examples(signature: Signature, inputs: Any) -> dict[str, Any]:
+    specs = signature.inputs
     if inputs is not None:
         by_position = (
             () if isinstance(inputs, Mapping) else inputs if isinstance(inputs, tuple) else (inputs,)
         )
-        values = in_order(names, by_position, inputs if isinstance(inputs, Mapping) else {})
+        values = repeatable_inputs(signature, by_position, inputs if isinstance(inputs, Mapping) else {})
         arrays = checked_arrays(specs, values)
         return {
             s.name: list(x) if s.is_sequence and x is not None else x

@@ -43,8 +43,11 @@ def signature_of(function: Function, routine: int = 0) -> Signature:
     names = function.attrs.get("output_names", ())
     names = names if len(names) == len(types) else [f"output_{i}" for i in range(len(types))]
     outputs = tuple(map(spec_of, names, types))
+    # A pass may have bound the seed, or added an input after it.
+    has_seed = inputs and inputs[-1].name == function.attrs.get("seed")
+    seeds = function.attrs.get("seeds", "fresh") if has_seed else ""
     return Signature(
-        routine, tuple([param.name for param in function.params]), tuple(inputs), outputs, params
+        routine, tuple([param.name for param in function.params]), tuple(inputs), outputs, params, seeds
     )
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from baton import ops, scalar
 from baton.base.dtype import int64
+from baton.frontends.random_keys import RandomKeys
 from baton.graph import Call, Let, Node, Var, items
 from baton.graph.types import naming_unknowns
 from baton.ops.elementwise import as_dtype
@@ -38,6 +39,7 @@ class Bindings:
     def __init__(self) -> None:
         self._regions: list[Region] = []
         self._halves: set[scalar.Var] = set()
+        self.random_keys = RandomKeys()
 
     @contextmanager
     def region(self) -> Iterator[Region]:

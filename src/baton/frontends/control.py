@@ -80,7 +80,7 @@ def repeat(
     # The step is built for the first state's types, and again for wider ones until they hold its results.
     while True:
         params = [Var("state", type=t) for t in types]
-        with bindings.region() as region:
+        with bindings.region() as region, bindings.random_keys.loop() as key:
             results = step(*map(bindings.named, params))
         given = type_of(region.around(Tuple(tuple(results)))).parts
         if len(given) < count:
@@ -98,6 +98,10 @@ def repeat(
     params += [Var("collected", type=sequence_type(t)) for t in elements]
     following = [*results[:count], *map(containers.sequence_insert, params[count:], results[count:])]
     first = [*state, *(sequence_of([], t.dtype) for t in elements)]
+    if key.is_used:
+        params.append(key.current)
+        first.append(bindings.random_keys.new())
+        following.append(key.following)
     finals = graph.items(_after(invariants, _loop(params, first, following, region)))
     return finals[:count], list(map(Collected, finals[count:], elements))
 

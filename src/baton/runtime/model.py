@@ -20,6 +20,7 @@ from baton.runtime.machine import Machine
 from baton.runtime.memory import aligned
 from baton.runtime.pool import MOST_THREADS, available_cores
 from baton.runtime.program import Program, Signature
+from baton.runtime.seeds import SEED_SOURCES
 from baton.runtime.segment import NativeSegment
 
 
@@ -28,13 +29,17 @@ class Model:
 
     def __init__(self, signature: Signature, function: Callable[[Sequence[Any]], Any]) -> None:
         self.inputs, self.outputs = list(signature.inputs), list(signature.outputs)
+        self.seed = self.inputs.pop() if signature.seeds else None
+        """The further input of a model that draws random numbers. A call may give it, by name."""
+        self._next_seed = SEED_SOURCES[signature.seeds]() if signature.seeds else None
+        self._specs = signature.inputs
         self._input_names = [spec.name for spec in self.inputs]
         self._output_names = [spec.name for spec in self.outputs]
         self._params, self._function = signature.params, function
 
     def __call__(self, /, *by_position: Any, **by_name: Any) -> Any:
         """Run on inputs given by position or name. One output comes back bare, several as a tuple."""
-        outputs = self.run_in_order(in_order(self._input_names, by_position, by_name))
+        outputs = self.run_in_order(self._in_order(by_position, by_name))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
@@ -45,13 +50,21 @@ class Model:
         if not isinstance(inputs, (dict, Mapping)):  # The first is far quicker to test for.
             problem = f"run takes a mapping from input names to arrays, not a {type(inputs).__name__}"
             raise InputError(problem, hint="call the model itself to pass inputs by position")
-        values = in_order(self._input_names, (), inputs)
-        outputs = self.run_in_order(values) if out is None else self._run_into(values, out)
+        values = self._in_order((), inputs)
+        outputs = self.run_in_order(values) if out is None else self._run_into(self._seeded(values), out)
         return dict(zip(self._output_names, outputs, strict=False))
 
+    def _in_order(self, by_position: Sequence[Any], by_name: Mapping[str, Any]) -> Sequence[Any]:
+        if self.seed and self.seed.name in by_name:
+            return in_order([*self._input_names, self.seed.name], by_position, by_name)
+        return in_order(self._input_names, by_position, by_name)
+
+    def _seeded(self, values: Sequence[Any]) -> Sequence[Any]:
+        return [*values, self._next_seed()] if self._next_seed and len(values) == len(self.inputs) else values
+
     def run_in_order(self, values: Sequence[Any]) -> list[Array]:
-        """Run on a list of all the inputs, and give a list of all the outputs."""
-        arrays = checked_arrays(self.inputs, values)
+        """Run on a list of all the inputs, which a seed may follow, and give a list of all the outputs."""
+        arrays = checked_arrays(self._specs, self._seeded(values))
         return owned(leaves(self._function(nested(self._params, arrays))), arrays)
 
     def _run_into(self, values: Sequence[Any], out: Mapping[str, Array]) -> list[Array]:
@@ -99,13 +112,15 @@ class NativeModel(Model):
         return self.machine.only_segment(self.program.entries[0])
 
     def run_in_order(self, values: Sequence[Any]) -> list[Array]:
+        if self.seed:
+            values = self._seeded(values)
         if self.program.device and any(map(is_on_device, values)):
             return self._run_on_device(values)
         # For a small model, the virtual machine and the checks would each take longer than the native code.
         if not (segment := self._only_segment):
             return super().run_in_order(values)
-        if forms_of(values) != self._accepted or len(values) != len(self.inputs):
-            values = checked_arrays(self.inputs, values)
+        if forms_of(values) != self._accepted or len(values) != len(self._specs):
+            values = checked_arrays(self._specs, values)
             self._accepted = forms_of(values)
         return segment(values)
 
@@ -113,16 +128,16 @@ class NativeModel(Model):
         if not (segment := self._only_segment):
             return super()._run_into(values, out)
         # An input that is not NumPy's may still share its memory, which only its array shows.
-        arrays = checked_arrays(self.inputs, values)
+        arrays = checked_arrays(self._specs, values)
         destinations = checked_destinations(self.outputs, out, [*values, *arrays])
         return delivered(self.outputs, segment(arrays, destinations), destinations)
 
     def _run_on_device(self, values: Sequence[Any]) -> list[Any]:
         """With an input on the GPU, the outputs are there too. The virtual machine works on the host."""
-        pairs = zip(self.inputs, values, strict=True)
+        pairs = zip(self._specs, values, strict=True)
         arrays = [DeviceArray.shared_with(x, spec.name) if is_on_device(x) else x for spec, x in pairs]
         if segment := self._only_segment:
-            return segment(checked_arrays(self.inputs, arrays, as_they_are=DeviceArray))
+            return segment(checked_arrays(self._specs, arrays, as_they_are=DeviceArray))
         return [DeviceArray.of(x) if isinstance(x, np.ndarray) else x for x in super().run_in_order(arrays)]
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from baton.base.errors import UnsupportedError
-from baton.runtime.arguments import checked_arrays, in_order, nested
+from baton.runtime.arguments import checked_arrays, nested
 from baton.runtime.machine import Machine
 from baton.runtime.model import Model, NativeModel
 from baton.runtime.program import Step
+from baton.runtime.seeds import repeatable_inputs
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def profile(
     if not isinstance(model, NativeModel):
         raise UnsupportedError("a model for the reference target has no kernels to time")
     machine, entry = Machine(model.program, model.threads), model.program.entries[0]
-    arrays = checked_arrays(model.inputs, in_order([spec.name for spec in model.inputs], (), inputs))
+    arrays = checked_arrays(entry.inputs, repeatable_inputs(entry, (), inputs))
     runs: list[dict[tuple[int, int], float]] = []
     calls = Counter[tuple[int, int]]()
 

@@ -135,6 +135,8 @@ class Signature:
     outputs: tuple[TensorSpec, ...]
     params: tuple[Any, ...]
     """For each parameter: a position in `inputs`, a tuple of such descriptions, or else None."""
+    seeds: str = ""
+    """If the last input is a seed, how calls that leave it out get theirs: `fresh` or `counted`."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from baton.base.dtype import dtype_of
 from baton.runtime import containers
 from baton.runtime.abi import ALIGNMENT
 from baton.runtime.program import CallLayout, Program, Routine, Segment
+from baton.runtime.seeds import SEED_SOURCES
 
 INSTRUCTIONS = {
     "nothing": "",
@@ -48,6 +49,8 @@ def validate(program: Program) -> None:
         _require_below([entry.routine], len(program.routines or program.segments), "an entry's routine")
         if program.routines:
             _require_below(_positions(entry.params), len(entry.inputs), "a parameter's input")
+        if entry.seeds and not (entry.seeds in SEED_SOURCES and entry.inputs):
+            raise ValueError(f"an entry cannot have {entry.seeds!r} as its seeds")
     for number, constant in enumerate(program.constants):
         end = constant.offset + math.prod(constant.shape) * dtype_of(constant.dtype).size
         if min((constant.offset, *constant.shape)) < 0 or end > len(program.weights):

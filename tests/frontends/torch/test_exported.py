@@ -240,6 +240,7 @@ def test_random_numbers_follow_a_seed():
     (a, b), (again, _), (other, _) = (model(torch.ones(2000), seed=seed) for seed in (1, 1, 2))
     assert (a == again).all() and (a != b).any() and (a != other).any()
     assert abs(a.mean() - 0.5) < 0.03
+    assert (model(torch.ones(2000))[0] != model(torch.ones(2000))[0]).any()
 
 
 def test_a_negative_token_is_an_error_as_in_pytorch():

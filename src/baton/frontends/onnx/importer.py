@@ -50,7 +50,8 @@ def import_model(
         with importer.bindings.region() as region:
             outputs = importer.convert_graph(body, {x.name: x for x in inputs})
         main = Module.of(inputs, {info.name: x for info, x in zip(body.output, outputs, strict=True)}).main
-        return Module({"main": main.with_body(region.around(main.body))})
+        main = importer.bindings.random_keys.with_seed(main.with_body(region.around(main.body)))
+        return Module({"main": main})
 
 
 def _refuse_unsupported_operators(source: Source) -> None:

@@ -125,8 +125,8 @@ class _CompiledGraph:
         with self._lock:
             model, passed = self._model_for([args[i] for i in self._weights])
         values = [args[i] for i in passed]
-        if len(model.inputs) > len(values):
-            values.append(torch.empty((), dtype=torch.int64).random_())  # The seed.
+        if model.seed:
+            values.append(torch.empty((), dtype=torch.int64).random_())
         arrays = iter(model.run_in_order(values))
         results: list[Any] = []
         for traced, order in zip(self._results, self._orders, strict=True):

@@ -129,9 +129,8 @@ class Importer:
         with self._bindings.region() as region:
             results = self._convert_graph(self._module, conditions, *args)
         main = Module.of(params, {name: results[position] for name, position in outputs.items()}).main
-        body, seed = region.around(main.body), self._context.seed
-        is_random = self._context.draws and seed in graph.walk(body)
-        return Module({"main": graph.Function((*params, *[seed] * is_random), body, attrs=main.attrs)})
+        main = self._bindings.random_keys.with_seed(main.with_body(region.around(main.body)))
+        return Module({"main": main})
 
     def _convert_graph(self, module: fx.GraphModule, conditions: Conditions, *args: Any) -> list[Any]:
         """Its results, as tensors."""

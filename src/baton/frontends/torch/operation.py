@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from baton.frontends.bindings import Bindings
 from baton.frontends.builders import reshape
 from baton.frontends.torch.symbols import Symbols
 from baton.frontends.torch.tensors import element_type
-from baton.graph import Node, Var
+from baton.graph import Node
 from baton.ops.creation import extent_as_value
 from baton.ops.elementwise import as_dtype
 from baton.scalar import Expr, Extent
@@ -31,9 +31,6 @@ class Context:
 
     bindings: Bindings
     symbols: Symbols
-    seed: Var = field(default_factory=lambda: Var("seed", type=graph.i64[()]))
-    """An input of those programs that draw random numbers."""
-    draws: int = 0
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from baton import graph
 from baton.base.dtype import Array
 from baton.base.errors import ShapeError, UnsupportedError
 from baton.frontends.onnx import import_model
+from baton.frontends.random_keys import with_fixed_seed
 from baton.frontends.torch.exported import decomposed, first_line, module_of, weights_of
 from baton.frontends.torch.operation import Converter
 from baton.frontends.torch.tensors import array_of
@@ -42,14 +43,14 @@ def import_script(
     except UnsupportedError:
         if custom or (model := _as_onnx(script, inputs)) is None:
             raise
-        return import_model(model), {}
+        return import_model(model).with_each(with_fixed_seed), {}
     program = decomposed(exported, custom)
     stored = script.state_dict() if isinstance(script, torch.jit.ScriptModule) else {}
     names = {
         _identity(x): name.replace(".", separator) for name, x in stored.items() if x.is_floating_point()
     }
     weights = {key: x for key, x in weights_of(program).items() if _identity(x) in names}
-    main = module_of(program, custom=custom, unfrozen=weights).main
+    main = with_fixed_seed(module_of(program, custom=custom, unfrozen=weights).main)
     traced, params = iter(main.params), []
     values: dict[Var, Node] = {}
     for name, t in inputs.items():
@@ -64,7 +65,7 @@ def import_script(
     renamed = {name: Var(name, type=type_of_array(x)) for name, x in arrays.items()}
     values.update({next(traced): renamed[names[_identity(x)]] for x in weights.values()})
     body = substitute(main.body, values)
-    return Module({"main": Function((*params, *renamed.values(), *traced), body)}), arrays
+    return Module({"main": Function((*params, *renamed.values()), body)}), arrays
 
 
 def _identity(x: torch.Tensor) -> object:

@@ -10,6 +10,7 @@ import numpy as np
 from baton import graph
 from baton.base.errors import UnsupportedError, did_you_mean
 from baton.base.span import here
+from baton.frontends.random_keys import with_fixed_seed
 from baton.frontends.relay.passes.from_core import respell_as_relay
 from baton.graph.expr import substitute
 from baton.graph.types import forgetting, symbols_in
@@ -47,7 +48,7 @@ def from_onnx(
     _declare_shapes(edited.graph, shape or {})
     params = {} if freeze_params else _weights_as_inputs(edited.graph)
     with raised_as(OpNotImplemented, UnsupportedError):
-        main = respell_as_relay(import_model(edited).main)
+        main = respell_as_relay(with_fixed_seed(import_model(edited).main))
     return IRModule.over(typed(graph.Module({"main": _with_any_extents(main)}))), params
 
 

@@ -1,16 +1,9 @@
-"""Random operators.
-
-A compiled program keeps no state, so a node draws the same numbers on every run: those of its `seed`, or
-of its name if it has none.
-"""
+"""Random operators."""
 
 from __future__ import annotations
 
-import hashlib
-
 from baton import graph, ops
-from baton.base.dtype import DType, bool_, float64, uint64
-from baton.base.span import NodeSpan, here
+from baton.base.dtype import DType, bool_, float64
 from baton.frontends.builders import as_float
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
@@ -66,9 +59,8 @@ def dropout(node: Operation) -> list[Node]:
 
 
 def _key(node: Operation) -> Node:
-    seed, span = node.attrs["seed"], here()
-    source = span.node if seed is None and isinstance(span, NodeSpan) else seed
-    return graph.constant(int.from_bytes(hashlib.sha256(repr(source).encode()).digest()[:8]), uint64)
+    keys, seed = node.bindings.random_keys, node.attrs["seed"]
+    return keys.new() if seed is None else keys.seeded(float(seed))
 
 
 def _shape(node: Operation) -> tuple[Extent, ...]:

@@ -1,4 +1,4 @@
-"""Random operators. A compiled program keeps no state, so these draw from a `seed` input."""
+"""Random operators."""
 
 from __future__ import annotations
 
@@ -18,8 +18,7 @@ from baton.scalar import Extent
 
 
 def _key(call: Operation) -> Node:
-    call.context.draws += 1
-    return ops.threefry(as_dtype(call.context.seed, uint64), call.context.draws)
+    return call.context.bindings.random_keys.new()
 
 
 def _uniform(call: Operation, dtype: DType) -> Node:

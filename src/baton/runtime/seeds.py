@@ -1,0 +1,36 @@
+"""The seed of a model that draws random numbers: its last input, which a caller may leave out."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from baton.base.dtype import Array
+from baton.runtime.arguments import in_order
+from baton.runtime.program import Signature
+
+
+def _fresh() -> Callable[[], Array]:
+    """With no generator in the process, there is none for threads to share or for a fork to duplicate."""
+    return lambda: np.frombuffer(os.urandom(8), np.int64).reshape(())
+
+
+def _counted() -> Callable[[], Array]:
+    calls = itertools.count()  # Taking its next number is atomic.
+    return lambda: np.array(next(calls), np.int64)
+
+
+SEED_SOURCES = {"fresh": _fresh, "counted": _counted}
+"""By `Signature.seeds`."""
+
+
+def repeatable_inputs(signature: Signature, by_position: Sequence[Any], by_name: Mapping[str, Any]) -> Any:
+    """A value for each input, for runs that must agree with one another: a seed that is left out is 0."""
+    names = [spec.name for spec in signature.inputs]
+    if signature.seeds and len(by_position) < len(names):
+        by_name = {names[-1]: np.array(0, np.int64), **by_name}
+    return in_order(names, by_position, by_name)
