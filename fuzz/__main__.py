@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ import typer
 
 from baton.base.files import replacing
 from fuzz import coverage, trials
-from fuzz.worker import Worker
+from fuzz.worker import in_order
 
 _PROGRAMS_PER_OTHER_TRIAL = 4
 
@@ -23,6 +24,12 @@ class Progress:
     """Programs in a row, since the last failure of any kind."""
     reached: list[str] = field(default_factory=list)
     """By those."""
+
+    def after(self, outcomes):
+        if any(outcome.problem for outcome in outcomes):
+            return Progress(self.next_seed + 1)
+        reached = set(self.reached).union(*(outcome.reached for outcome in outcomes))
+        return Progress(self.next_seed + 1, self.clean + 1, sorted(reached))
 
 
 def trials_of(seed):
@@ -37,6 +44,7 @@ def main(
     first: Annotated[int | None, typer.Option(min=0, help="Start afresh, from this seed.")] = None,
     kind: Annotated[str | None, typer.Option(help=f"Only one of {', '.join(trials.KINDS)}.")] = None,
     minutes: Annotated[float, typer.Option(min=0, help="Stop after so long.")] = float("inf"),
+    jobs: Annotated[int, typer.Option(min=1, help="How many processes to use.")] = 1,
     folder: Annotated[Path, typer.Option(help="For progress, and the faults' scripts.")] = Path("build/fuzz"),
 ):
     if kind not in (None, *trials.KINDS):
@@ -49,23 +57,25 @@ def main(
         else Progress(first or 0)
     )
     start, deadline, failures = progress.next_seed, time.monotonic() + 60 * minutes, 0
-    with contextlib.closing(Worker()) as worker, contextlib.suppress(KeyboardInterrupt):
-        while progress.next_seed < start + count and time.monotonic() < deadline:
-            reached, failed = set(progress.reached), 0
-            for name, seed in [(kind, progress.next_seed)] if kind else trials_of(progress.next_seed):
-                outcome = worker.outcome(trials.run, name, seed, folder / f"{name}_{seed}.py")
-                reached |= outcome.reached
+
+    def outcomes_of(worker, seed):
+        wanted = [(kind, seed)] if kind else trials_of(seed)
+        return {(name, n): worker.trial(name, n, folder / f"{name}_{n}.py") for name, n in wanted}
+
+    results = in_order(outcomes_of, range(start, start + count), jobs)
+    with contextlib.closing(results), contextlib.suppress(KeyboardInterrupt):
+        for outcomes in results:
+            for (name, seed), outcome in outcomes.items():
                 if outcome.problem:
-                    failed += 1
+                    failures += 1
                     print(f"FAILED --kind {name} --first {seed} --count 1\n{outcome.problem}\n", flush=True)
-            failures, following = failures + failed, progress.next_seed + 1
-            progress = (
-                Progress(following) if failed else Progress(following, progress.clean + 1, sorted(reached))
-            )
+            progress = progress.after(outcomes.values())
             with replacing(state) as file:
                 file.write(json.dumps(asdict(progress)).encode())
-            if following % 100 == 0:
-                print(f"seed {following}: {progress.clean} clean in a row", flush=True)
+            if progress.next_seed % 100 == 0:
+                print(f"seed {progress.next_seed}: {progress.clean} clean in a row", flush=True)
+            if time.monotonic() > deadline:
+                break
     print(f"seeds {start} to {progress.next_seed - 1}: {failures} failed, {progress.clean} clean in a row")
     if kind in (None, "operators"):
         print(*coverage.summary(progress.reached), sep="\n")
@@ -73,4 +83,6 @@ def main(
 
 
 if __name__ == "__main__":
+    # For the workers. NumPy's idle threads spin, and the references' products are too small for them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     typer.run(main)

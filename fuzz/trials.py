@@ -15,9 +15,11 @@ import numpy as np
 import baton
 from baton import loops, scalar, tensor
 from baton.base.dtype import float32, int64
-from baton.base.steps import watching
+from baton.base.steps import Step, watching
 from baton.compiler.kernel import compile_kernel
+from baton.debug import guarded
 from baton.debug.case import Case
+from baton.debug.culprit import Blame
 from baton.debug.rounding import Licence, Oracle
 from baton.debug.trials import SURE
 from baton.frontends.onnx import import_model
@@ -154,3 +156,13 @@ def run(kind, seed, script=False):
         except Exception:
             return Outcome(problem=traceback.format_exc(limit=-6))
     return Outcome(frozenset([*reached, *(f"{step.kind} {step.name}" for step in steps)]))
+
+
+def glance(kind, seed):
+    """The same verdict sooner, in a process that may die: nothing is forked, and no fault is shrunk."""
+    with (
+        mock.patch.object(guarded, "in_child", lambda job, seconds: job()),
+        mock.patch("baton.debug.check.reductions", lambda case, *_: [case]),
+        mock.patch("baton.debug.check.blame", lambda *_: Blame(Step("stage", "not looked for"))),
+    ):
+        return run(kind, seed)

@@ -179,7 +179,7 @@ class _WhileTracing(Span):
     """Stands in for the call's span in a trace, which every call with the same types shares."""
 
 
-@functools.lru_cache(maxsize=8192)
+@functools.lru_cache(maxsize=1 << 15)
 def _typing(op: Operator, types: tuple[Type, ...], attrs: Attrs) -> Typing:
     if op.on_containers:
         return Typing(op.definition(*types, **attrs), (), is_staged=True)
