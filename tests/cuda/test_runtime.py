@@ -16,6 +16,7 @@ import baton
 from baton import graph, ops
 from baton.graph import bf16, f32, i64
 from baton.runtime.cuda.arrays import DeviceArray, _tensor_in
+from baton.runtime.cuda.driver import device
 from baton.runtime.model import NativeModel
 from baton.runtime.profile import profile
 from tests.cuda import emulation
@@ -98,7 +99,7 @@ def test_tensors_on_the_device_go_in_and_come_out_by_dlpack(gpu):
     model = baton.compile(graph.Module.of([x], ops.negative(x)), "cuda")
     given = Foreign(TABLE[:2, :3].astype(x.dtype.numpy))
     result = model(given)
-    assert given.streams == [int(baton.runtime.cuda.driver.device().stream)]
+    assert given.streams == [int(device().stream)]
     assert np.array_equal(result.numpy().astype("float32"), -TABLE[:2, :3])
     described = _tensor_in(capsule := result.__dlpack__())
     assert (described.device_type, described.code, described.bits, described.shape[:2]) == (2, 4, 16, [2, 3])
@@ -107,19 +108,37 @@ def test_tensors_on_the_device_go_in_and_come_out_by_dlpack(gpu):
         model(Foreign(TABLE[:, :3]))
 
 
-def test_memory_is_freed_after_the_stream_that_took_it(emulator):
-    emulator.bytes_in_use.restype = ctypes.c_longlong
-    gc.collect()
-    before, model = emulator.bytes_in_use(), lookup()
-    capsule = model(DeviceArray.of(np.array([1, 2]))).__dlpack__(stream=1234)
-    del model
-    gc.collect()
-    assert emulator.bytes_in_use() == before + 32
-    del capsule
-    assert (emulator.bytes_in_use(), ctypes.c_void_p.in_dll(emulator, "last_freed_on").value) == (
-        before,
-        1234,
+def test_dlpack_copies_when_asked_to_and_stays_on_the_device(gpu):
+    array = DeviceArray.of(TABLE)
+    copied = DeviceArray(
+        _tensor_in(capsule := array.__dlpack__(copy=True)).data, (10, 4), TABLE.dtype, capsule
     )
+    array.assign(0 * TABLE)
+    assert np.array_equal(copied.numpy(), TABLE)
+    with pytest.raises(BufferError, match="numpy"):
+        array.__dlpack__(dl_device=(1, 0))
+
+
+def test_a_warm_call_on_the_device_makes_five_calls_to_the_driver(emulator):
+    x = graph.Var("x", type=f32[10, 4])
+    model, given = baton.compile(graph.Module.of([x], ops.negative(x)), "cuda"), DeviceArray.of(TABLE)
+    kept, _ = model(given), model(DeviceArray.of(2 * TABLE)).numpy()
+    gc.collect()
+    before = (calls := ctypes.c_longlong.in_dll(emulator, "calls")).value
+    for _ in range(10):
+        model(given)
+    # The context, the copy in, the graph, the copy out and the wait.
+    assert calls.value - before == 50
+    model(DeviceArray.of(3 * TABLE))
+    assert np.array_equal(kept.numpy(), -TABLE)
+
+
+def test_another_context_is_current_again_after_a_call(emulator):
+    model, gpu = lookup(), device()
+    gpu.call("cuCtxPushCurrent", 1234)
+    answer, found = model(np.array([1])), int(gpu.call("cuCtxGetCurrent"))
+    gpu.call("cuCtxPopCurrent")
+    assert (answer, found) == (expected([1]), 1234)
 
 
 @pytest.mark.skipif(not IS_REAL, reason="PyTorch needs a real GPU")
@@ -176,4 +195,4 @@ def test_a_missing_driver_or_device_is_named(has_driver, tmp_path):
     said = subprocess.run(command, capture_output=True, text=True, env=os.environ | hidden, check=True).stdout
     # A machine with a real driver has one even where the test gives it none.
     assert said.count("there is no CUDA device" if has_driver else "there is no CUDA d") == 2
-    assert "target='cpu'" in said and "-arch=sm_90" in said
+    assert "target 'cpu'" in said and "-arch=sm_90" in said

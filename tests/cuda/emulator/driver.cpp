@@ -16,7 +16,7 @@
 namespace {
 
 enum Result { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_IMAGE = 200, INVALID_CONTEXT = 201,
-              NOT_FOUND = 500, LAUNCH_FAILED = 719 };
+              NOT_FOUND = 500, LAUNCH_FAILED = 719, NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900 };
 
 struct KernelNode { Function* function; unsigned grid[3], block[3], shared_bytes; void** params; };
 using Clock = std::chrono::steady_clock;
@@ -25,10 +25,33 @@ struct Graph { std::vector<Launch> launches; std::map<size_t, Clock::time_point*
 constexpr size_t PAGE = 4096, CAPACITY = 4ull << 30;
 std::recursive_mutex lock;
 std::map<char*, size_t> allocations;
-thread_local int contexts;
+thread_local std::vector<void*> contexts;
+thread_local int capture_mode;
 int context;
+bool is_lost;
 
-#define IN_CONTEXT std::lock_guard held(lock); if (!contexts) return INVALID_CONTEXT
+}  // namespace
+
+// For the tests to look at, and to set.
+extern "C" {
+long long calls, graph_launches, streams_awaited;
+void* last_freed_on;
+void* captured_stream;  // By another library, in the global mode.
+bool is_capture_spoiled, lacks_pools, faults_are_sticky;
+}
+
+namespace {
+
+#define IN_CONTEXT                                                            \
+  std::lock_guard held(lock);                                                 \
+  ++calls;                                                                    \
+  if (contexts.empty() || contexts.back() != &context) return INVALID_CONTEXT; \
+  if (is_lost) return LAUNCH_FAILED
+
+#define NOT_IN_CAPTURE(is_safe) \
+  if (captured_stream && !(is_safe)) return is_capture_spoiled = true, CAPTURE_UNSUPPORTED
+
+Result run(const Launch& launch) { return run_grid(launch) ? OK : (is_lost = faults_are_sticky, LAUNCH_FAILED); }
 
 size_t round_up(size_t n, size_t unit) { return (n + unit - 1) / unit * unit; }
 
@@ -54,9 +77,6 @@ Result describe(Launch& launch, const KernelNode& node) {
 
 extern "C" {
 
-// For the tests to look at.
-long long graph_launches;
-void* last_freed_on;
 long long bytes_in_use() {
   long long total = 0;
   for (auto [_, bytes] : allocations) total += bytes;
@@ -72,19 +92,28 @@ Result cuGetExportTable(void**, void*) { return NOT_FOUND; }  // NVRTC asks for 
 Result cuDriverGetVersion(int* version) { return *version = 13000, OK; }
 Result cuDeviceGet(int* device, int) { return *device = 0, OK; }
 Result cuDeviceGetName(char* name, int, int) { return strcpy(name, "Emulated GPU"), OK; }
-Result cuDeviceGetAttribute(int* value, int which, int) { return *value = which == 75 ? 9 : which == 16 ? 132 : 0, OK; }
+Result cuDeviceGetAttribute(int* value, int which, int) {
+  return *value = which == 75 ? 9 : which == 16 ? 132 : which == 115 ? !lacks_pools : 0, OK;
+}
+
 Result cuDevicePrimaryCtxRetain(void** handle, int) { return *handle = &context, OK; }
-Result cuCtxPushCurrent(void* handle) { return handle == &context ? (++contexts, OK) : INVALID_CONTEXT; }
-Result cuCtxPopCurrent(void**) { return --contexts, OK; }
+Result cuCtxGetCurrent(void** handle) { return ++calls, *handle = contexts.empty() ? nullptr : contexts.back(), OK; }
+Result cuCtxSetCurrent(void* handle) { return ++calls, contexts.assign(1, handle), OK; }
+Result cuCtxPushCurrent(void* handle) { return ++calls, contexts.push_back(handle), OK; }
+Result cuCtxPopCurrent(void**) { return ++calls, contexts.pop_back(), OK; }
 Result cuCtxSetLimit(int, size_t) { IN_CONTEXT; return OK; }
-Result cuCtxSynchronize() { IN_CONTEXT; return OK; }
+Result cuCtxSynchronize() { IN_CONTEXT; NOT_IN_CAPTURE(false); return OK; }
 Result cuStreamCreate(void** stream, unsigned) { IN_CONTEXT; return *stream = new int, OK; }
-Result cuStreamSynchronize(void*) { IN_CONTEXT; return OK; }
-Result cuDeviceGetDefaultMemPool(void** pool, int) { return *pool = &allocations, OK; }
+Result cuStreamSynchronize(void*) { IN_CONTEXT; NOT_IN_CAPTURE(capture_mode == 2); return OK; }
+Result cuStreamIsCapturing(void* stream, int* status) { IN_CONTEXT; return *status = stream == captured_stream, OK; }
+Result cuStreamWaitEvent(void*, void*, unsigned) { IN_CONTEXT; return ++streams_awaited, OK; }
+Result cuThreadExchangeStreamCaptureMode(int* mode) { return ++calls, std::swap(*mode, capture_mode), OK; }
+Result cuDeviceGetDefaultMemPool(void** pool, int) { return *pool = &allocations, lacks_pools ? NOT_SUPPORTED : OK; }
+Result cuMemPoolGetAttribute(void*, int, unsigned long long* value) { return *value = 0, OK; }
 Result cuMemPoolSetAttribute(void*, int, void*) { return OK; }
 
 // Each allocation starts as NaNs, and ends where a page that cannot be touched begins.
-Result cuMemAllocAsync(char** address, size_t bytes, void*) {
+Result cuMemAlloc(char** address, size_t bytes) {
   IN_CONTEXT;
   if (!bytes) return INVALID_VALUE;
   if (bytes_in_use() + bytes > CAPACITY) return OUT_OF_MEMORY;
@@ -96,11 +125,20 @@ Result cuMemAllocAsync(char** address, size_t bytes, void*) {
   return allocations[*address] = bytes, OK;
 }
 
-Result cuMemFreeAsync(char* address, void* stream) {
-  IN_CONTEXT;
+Result cuMemAllocAsync(char** address, size_t bytes, void*) { return lacks_pools ? NOT_SUPPORTED : cuMemAlloc(address, bytes); }
+
+static Result release(char* address) {
   if (!allocations.count(address)) return INVALID_VALUE;
   munmap(address - size_t(address) % PAGE, round_up(allocations[address], PAGE) + PAGE);
-  return last_freed_on = stream, allocations.erase(address), OK;
+  return allocations.erase(address), OK;
+}
+
+Result cuMemFree(char* address) { IN_CONTEXT; NOT_IN_CAPTURE(false); return release(address); }
+
+Result cuMemFreeAsync(char* address, void* stream) {
+  IN_CONTEXT;
+  NOT_IN_CAPTURE(capture_mode == 2 && stream != captured_stream);
+  return lacks_pools ? NOT_SUPPORTED : (last_freed_on = stream, release(address));
 }
 
 Result cuMemcpyHtoDAsync(void* to, const void* from, size_t bytes, void*) { return copy(to, true, from, false, bytes); }
@@ -117,7 +155,7 @@ Result cuModuleLoadData(void** module, const char* path) {
   return (*module = dlopen(path, RTLD_NOW)) ? OK : INVALID_IMAGE;
 }
 
-Result cuModuleUnload(void* module) { IN_CONTEXT; return dlclose(module), OK; }
+Result cuModuleUnload(void* module) { IN_CONTEXT; NOT_IN_CAPTURE(false); return dlclose(module), OK; }
 
 Result cuModuleGetFunction(Function** function, void* module, const char* name) {
   IN_CONTEXT;
@@ -134,12 +172,12 @@ Result cuLaunchKernel(Function* function, unsigned gx, unsigned gy, unsigned gz,
   IN_CONTEXT;
   Launch launch;
   if (Result refusal = describe(launch, {function, {gx, gy, gz}, {bx, by, bz}, shared_bytes, params})) return refusal;
-  return run_grid(launch) ? OK : LAUNCH_FAILED;
+  return run(launch);
 }
 
 Result cuGraphCreate(Graph** graph, unsigned) { return *graph = new Graph, OK; }
 Result cuGraphDestroy(Graph* graph) { return delete graph, OK; }
-Result cuGraphExecDestroy(Graph* graph) { return delete graph, OK; }
+Result cuGraphExecDestroy(Graph* graph) { NOT_IN_CAPTURE(false); return delete graph, OK; }
 
 // A node is known by its number. Each must depend on the one before, or a GPU could run them together.
 Result cuGraphAddKernelNode(size_t* node, Graph* graph, const size_t* earlier, size_t count, const KernelNode* params) {
@@ -166,11 +204,12 @@ Result cuGraphLaunch(Graph* graph, void*) {
   ++graph_launches;
   for (size_t i = 0; i < graph->launches.size(); ++i)
     if (graph->events.count(i)) *graph->events[i] = Clock::now();
-    else if (!run_grid(graph->launches[i])) return LAUNCH_FAILED;
+    else if (Result failure = run(graph->launches[i])) return failure;
   return OK;
 }
 
 Result cuEventCreate(Clock::time_point** event, unsigned) { IN_CONTEXT; return *event = new Clock::time_point, OK; }
+Result cuEventRecord(Clock::time_point* event, void*) { IN_CONTEXT; return *event = Clock::now(), OK; }
 Result cuEventDestroy(Clock::time_point* event) { return delete event, OK; }
 
 Result cuEventElapsedTime(float* milliseconds, Clock::time_point* start, Clock::time_point* end) {

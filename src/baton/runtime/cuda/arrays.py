@@ -12,7 +12,8 @@ import numpy as np
 from baton.base.dtype import ELEMENT_TYPES, Array, DType, bfloat16, dtype_of
 from baton.base.errors import InputError
 from baton.runtime import memory
-from baton.runtime.cuda.driver import Memory, device
+from baton.runtime.cuda.allocator import Memory
+from baton.runtime.cuda.driver import device
 
 _CUDA, _LEGACY_STREAM = 2, 1
 
@@ -34,9 +35,13 @@ class _Tensor(ctypes.Structure):
     )
 
 
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
 def _tensor_in(capsule: object) -> _Tensor:
-    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return _Tensor.from_address(pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor"))
+    return _Tensor.from_address(_pointer_in(capsule, b"dltensor"))
 
 
 def _type_code(dtype: DType) -> tuple[int, int]:
@@ -115,10 +120,18 @@ class DeviceArray:
     def __dlpack_device__(self) -> tuple[int, int]:
         return _CUDA, 0
 
-    def __dlpack__(self, *, stream: int | None = None, **_: object) -> object:
+    def __dlpack__(
+        self, *, stream: int | None = None, dl_device: Any = None, copy: bool | None = None, **_: object
+    ) -> object:
         """Its contents are complete by the time that anyone has it, so the stream has nothing to wait for."""
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise BufferError("a DeviceArray is on GPU 0; `.numpy()` copies it to the host")
+        if copy:
+            (other := DeviceArray.empty(self.shape, self.dtype)).assign(self)
+            return other.__dlpack__(stream=stream)
         if isinstance(self.owner, Memory):
-            self.owner.used_on(stream if stream and stream > 2 else _LEGACY_STREAM)
+            # 2 is a thread's own default stream, which the legacy one waits for.
+            self.owner.streams.add(stream if stream and stream > 2 else _LEGACY_STREAM)
         # NumPy never reads the memory. It gives a capsule whose deleter is C, which is safe from any thread.
         capsule = np.asarray(_AsIfOnHost(self)).__dlpack__()
         tensor = _tensor_in(capsule)
@@ -146,9 +159,13 @@ def is_on_device(value: Any) -> bool:
 
 def copy(target: DeviceArray | Array, source: DeviceArray | Array) -> None:
     """Queue it on Baton's stream. The context is current, and at least one of the two is on the device."""
-    if source.nbytes:
-        to, start = (
-            ("D", x.address) if isinstance(x, DeviceArray) else ("H", memory.address(x))
-            for x in (target, source)
-        )
-        device().call(f"cuMemcpy{start[0]}to{to[0]}Async", to[1], start[1], source.nbytes, device().stream)
+    if not (size := source.nbytes):
+        return
+    gpu = device()
+    if not isinstance(source, DeviceArray):
+        assert isinstance(target, DeviceArray)
+        gpu.call("cuMemcpyHtoDAsync", target.address, memory.address(source), size, gpu.stream)
+    elif isinstance(target, DeviceArray):
+        gpu.call("cuMemcpyDtoDAsync", target.address, source.address, size, gpu.stream)
+    else:
+        gpu.call("cuMemcpyDtoHAsync", memory.address(target), source.address, size, gpu.stream)

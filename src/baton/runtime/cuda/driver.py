@@ -5,18 +5,24 @@ from __future__ import annotations
 import functools
 import os
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 from baton.base.errors import DeviceError
 
 INSTALL_HINT = "pip install 'baton-compiler[cuda]'"
-_CPU_HINT = "or compile with target='cpu'"
+_CPU_HINT = "or compile for the target 'cpu'"
 
-_KEPT_BYTES = 1 << 30
-"""Freed memory that the driver may keep for the next allocation."""
-
+_CRASHED = (
+    "a kernel crashed on the GPU, and this process cannot use it again",
+    "if the kernel was Baton's, `baton check` with the same model and options finds it",
+)
+_CAPTURING = (
+    "a CUDA stream is being captured",
+    "call the model outside the capture; it replays a graph of its own",
+)
 _EXPLANATIONS = {
     "CUDA_ERROR_NO_DEVICE": (
         "there is no CUDA device",
@@ -31,6 +37,12 @@ _EXPLANATIONS = {
         "the CUDA driver cannot load the model's kernels",
         "they need a driver for CUDA 13",
     ),
+    "CUDA_ERROR_ILLEGAL_ADDRESS": _CRASHED,
+    "CUDA_ERROR_ILLEGAL_INSTRUCTION": _CRASHED,
+    "CUDA_ERROR_MISALIGNED_ADDRESS": _CRASHED,
+    "CUDA_ERROR_LAUNCH_FAILED": _CRASHED,
+    "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED": _CAPTURING,
+    "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED": _CAPTURING,
 }
 
 
@@ -51,34 +63,36 @@ class Device:
                 "there is no CUDA driver", hint=f"install NVIDIA's driver, {_CPU_HINT}"
             ) from None
         _result_of("cuInit", started)
-        handle = self.call("cuDeviceGet", 0)
-        self.name = self.call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode()
-        major, minor, self.processors = (
-            self.call(
-                "cuDeviceGetAttribute",
-                getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"),
-                handle,
-            )
-            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
-        )
-        self.architecture: int = 10 * major + minor
-        self._context = self.call("cuDevicePrimaryCtxRetain", handle)
+        self.handle = self.call("cuDeviceGet", 0)
+        self.name = self.call("cuDeviceGetName", 256, self.handle).partition(b"\0")[0].decode()
+        major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        self.architecture, self.processors = 10 * major + minor, self.attribute("MULTIPROCESSOR_COUNT")
+        self._context = int(self.call("cuDevicePrimaryCtxRetain", self.handle))
+        self.postponed = deque[Callable[[], object]]()
+        """What finalizers have left for `catch_up`. They may run while another library captures a stream."""
         with self.current():
             self.stream = self.call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
-            threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-            pool = self.call("cuDeviceGetDefaultMemPool", handle)
-            self.call("cuMemPoolSetAttribute", pool, threshold, driver.cuuint64_t(_KEPT_BYTES))
+
+    def attribute(self, name: str) -> int:
+        which = getattr(self.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(self.call("cuDeviceGetAttribute", which, self.handle))
 
     def call(self, function: str, *arguments: object) -> Any:
         """The driver's function of that name. Most need the context to be `current`."""
         return _result_of(function, getattr(self.api, function)(*arguments))
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
+    def current(self) -> AbstractContextManager[None]:
+        """A thread that has no context keeps this one afterwards, as it would with CUDA's own runtime."""
         if os.getpid() != self._process:
             raise DeviceError(
                 "CUDA cannot be used after a fork", hint="start processes with the 'spawn' method"
             )
+        if not (found := int(self.call("cuCtxGetCurrent"))):
+            self.call("cuCtxSetCurrent", self._context)
+        return _ALREADY if found in (0, self._context) else self._pushed()
+
+    @contextmanager
+    def _pushed(self) -> Iterator[None]:
         self.call("cuCtxPushCurrent", self._context)
         try:
             yield
@@ -88,21 +102,27 @@ class Device:
     def wait(self) -> None:
         self.call("cuStreamSynchronize", self.stream)
 
-    def release_with(self, owner: object, function: str, *arguments: object) -> weakref.finalize[..., Any]:
-        """Call the driver when `owner` is dropped."""
+    def release_with(self, owner: object, function: str, handle: object) -> None:
+        """Call the driver at the first `catch_up` after `owner` is dropped."""
+        when_dropped(owner, self.postponed.append, functools.partial(self.call, function, handle))
 
-        def release() -> None:
-            with suppress(DeviceError), self.current():
-                self.call(function, *arguments)
+    def catch_up(self) -> None:
+        """The context is current. What is postponed again on the way waits for the next time."""
+        for _ in range(len(self.postponed)):
+            with suppress(IndexError, DeviceError):
+                self.postponed.popleft()()
 
-        finalizer = weakref.finalize(owner, release)
-        finalizer.atexit = False
-        return finalizer
+
+_ALREADY = nullcontext()
+
+
+def when_dropped(owner: object, function: Callable[..., object], *arguments: object) -> None:
+    """Not at exit, when the driver may have gone."""
+    weakref.finalize(owner, function, *arguments).atexit = False
 
 
 def _result_of(function: str, results: tuple[Any, ...]) -> Any:
-    status = results[0]
-    if status.value:
+    if status := results[0]:
         problem, hint = _EXPLANATIONS.get(status.name, ("the CUDA driver reported an error", None))
         raise DeviceError(problem, notes=[f"{function} gave {status.name}"], hint=hint)
     return results[-1]
@@ -111,22 +131,3 @@ def _result_of(function: str, results: tuple[Any, ...]) -> Any:
 @functools.cache
 def device() -> Device:
     return Device()
-
-
-class Memory:
-    """Device memory, which is freed when this is dropped."""
-
-    def __init__(self, size: int) -> None:
-        self.size, gpu = size, device()
-        try:
-            with gpu.current():
-                self.address = int(gpu.call("cuMemAllocAsync", max(size, 1), gpu.stream))
-        except DeviceError as error:
-            error.notes.append(f"{size:,} bytes were asked for")
-            raise
-        self._release = gpu.release_with(self, "cuMemFreeAsync", self.address, gpu.stream)
-
-    def used_on(self, stream: int) -> None:
-        """It must outlast the work that has been queued there by the time that it is dropped."""
-        self._release.detach()
-        self._release = device().release_with(self, "cuMemFreeAsync", self.address, stream)

@@ -9,8 +9,9 @@ import numpy as np
 
 from baton.base.dtype import Array
 from baton.runtime.abi import HEADER_WORDS, Status
+from baton.runtime.cuda.allocator import Memory
 from baton.runtime.cuda.arrays import DeviceArray, copy
-from baton.runtime.cuda.driver import Memory, device
+from baton.runtime.cuda.driver import device
 from baton.runtime.cuda.segment import FAULT_WORDS, Loaded, require_launchable
 from baton.runtime.program import Segment
 from baton.runtime.segment import NativeSegment

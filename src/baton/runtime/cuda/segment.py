@@ -21,8 +21,9 @@ import numpy as np
 from baton.base.errors import DeviceError, InputError
 from baton.runtime import memory
 from baton.runtime.abi import Status, Word
+from baton.runtime.cuda.allocator import Memory
 from baton.runtime.cuda.arrays import DeviceArray, copy
-from baton.runtime.cuda.driver import Memory, device
+from baton.runtime.cuda.driver import device
 from baton.runtime.program import DeviceCode, Launch, Program, Segment
 from baton.runtime.segment import NativeSegment
 
@@ -41,11 +42,12 @@ class Loaded:
         gpu, wanted = device(), code.architecture
         if gpu.architecture // 10 != wanted // 10 or gpu.architecture < wanted:
             problem = f"the model is for sm_{wanted}, but this GPU, {gpu.name}, is sm_{gpu.architecture}"
-            raise DeviceError(problem, hint=f"compile it with target='cuda -arch=sm_{gpu.architecture}'")
+            raise DeviceError(problem, hint=f"compile it for the target 'cuda -arch=sm_{gpu.architecture}'")
         self.weights = DeviceArray.of(program.weights)
         self.offsets = [constant.offset for constant in program.constants]
         self.functions: dict[str, Any] = {}
         with gpu.current():
+            gpu.catch_up()
             if "malloc(" in code.source or "allocate_for_block(" in code.source:
                 with suppress(DeviceError):  # It cannot change once any kernel has used the heap.
                     gpu.call("cuCtxSetLimit", gpu.api.CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE, _HEAP_BYTES)
@@ -113,6 +115,8 @@ class DeviceSegment(NativeSegment):
         self._memory = Memory(0)
         self._runs: dict[tuple[Any, ...], _Run] = {}
         self._may_fail = any(step.checks for step in segment.steps)
+        self._fault, self._is_fault_clear = np.zeros(4, np.int64), False
+        """Every run reports to the first words of `_memory`."""
 
     def use_constants(self, constants: Sequence[Any]) -> None:
         """They stay where they were uploaded."""
@@ -143,23 +147,27 @@ class DeviceSegment(NativeSegment):
         return self._call(inputs, by_steps)
 
     def _call(self, inputs: Sequence[Any], launch: Callable[[_Run], None]) -> list[Any]:
-        gpu, fault = self._gpu, np.zeros(4, np.int64)
-        make: Any = DeviceArray.empty if any(isinstance(x, DeviceArray) for x in inputs) else memory.allocate
+        gpu = self._gpu
+        make: Any = DeviceArray.empty if DeviceArray in map(type, inputs) else memory.allocate
         with self._lock, gpu.current():
             run = self._run_for(inputs)
-            outputs = [make(x.shape, x.dtype) for x in run.outputs]
             for place, x in zip(run.inputs, inputs, strict=True):
                 copy(place, x)
-            gpu.call("cuMemsetD8Async", run.fault.address, 0, run.fault.nbytes, gpu.stream)
+            if not self._is_fault_clear:
+                gpu.call("cuMemsetD8Async", run.fault.address, 0, run.fault.nbytes, gpu.stream)
+            self._is_fault_clear = False
             launch(run)
+            # From here on, Python's time is hidden behind the GPU's.
+            outputs = [make(x.shape, x.dtype) for x in run.outputs]
             for x, place in zip(outputs, run.outputs, strict=True):
                 copy(x, place)
             if self._may_fail:
-                copy(fault, run.fault)
+                copy(self._fault, run.fault)
             gpu.wait()
-            if fault.any():
-                run.block[FAULT_WORDS] = fault.tolist()
+            if any(fault := self._fault.tolist()):
+                run.block[FAULT_WORDS] = fault
                 raise self._failure(Status.FAILED_CHECK, run.block, inputs)
+            self._is_fault_clear = True
         return outputs
 
     def _run_for(self, inputs: Sequence[Any]) -> _Run:
@@ -182,6 +190,7 @@ class DeviceSegment(NativeSegment):
         *offsets, arena = itertools.accumulate(sizes, initial=0)
         if self._memory.size < (needed := arena + block[Word.ARENA_BYTES]):
             self._runs.clear()
+            self._is_fault_clear = False
             self._memory = Memory(0)  # Let go of the old before asking for the new.
             self._memory = Memory(needed)
         start = self._memory.address
@@ -201,6 +210,7 @@ class DeviceSegment(NativeSegment):
                 self._launch(run, step)
             return
         if run.graph is None:
+            self._gpu.catch_up()
             run.graph = self._graph_of(run)
             self._gpu.release_with(run, "cuGraphExecDestroy", run.graph)
         self._gpu.call("cuGraphLaunch", run.graph, self._gpu.stream)
