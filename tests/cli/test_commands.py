@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 import tomllib
@@ -27,6 +28,7 @@ def files(tmp_path, monkeypatch):
     Path("cut.onnx").write_bytes(Path("m.onnx").read_bytes()[:40])
     np.savez("in.npz", x=X)
     np.savez("other.npz", z=X)
+    np.savez("unnamed.npz", X)
     np.save("in.npy", X)
     np.save("wide.npy", X.astype("float64"))
     np.save("objects.npy", np.array([None]))
@@ -40,7 +42,7 @@ def baton(monkeypatch, capsys):
     """Runs the command, requires its exit code, and gives what it printed."""
 
     def run(line, expected=0):
-        monkeypatch.setattr(sys, "argv", ["baton", *line.split()])
+        monkeypatch.setattr(sys, "argv", ["baton", *shlex.split(line)])
         monkeypatch.setattr("warnings.formatwarning", None)
         with pytest.raises(SystemExit) as stopped:
             main()
@@ -55,13 +57,29 @@ def baton(monkeypatch, capsys):
     "arguments", ["m.baton -i in.npz", "m.onnx -i in.npy -O 0", "m.onnx -i in.npz --target reference"]
 )
 def test_run_writes_the_outputs(baton, arguments):
-    assert "input   x: float32[n, 2]" in baton("compile m.onnx")
+    assert "input      x: float32[n, 2]" in baton("compile m.onnx")
     assert "y: float32[2, 2] [0. 2. 3. 0.]" in baton(f"run {arguments} -o out.npz")
     np.testing.assert_equal(dict(np.load("out.npz")), {"y": np.maximum(X, 0), "file": -X})
 
 
+@pytest.mark.parametrize(
+    ("flags", "target", "precision"),
+    [
+        (["--target", "llvm -mtriple=x86_64-linux-gnu -mcpu=haswell"], "linux-gnu with AVX2", "as written"),
+        (["--target", "llvm -mtriple=aarch64-linux-gnu"], "aarch64-linux-gnu with NEON", "as written"),
+        (["--target", "cuda -arch=sm_90", "--precision", "fp16"], "CUDA sm_90", "fp16 products"),
+    ],
+)
+def test_compile_says_what_it_compiled_for(baton, flags, target, precision):
+    assert f"{target}\n  level      1\n  precision  {precision}" in baton(
+        f"compile m.onnx -O 1 {shlex.join(flags)}"
+    )
+
+
 def test_json_is_all_that_is_printed(baton):
-    assert json.loads(baton("compile m.onnx --shapes x:[3,2] -o fixed --json"))["output"] == "fixed"
+    facts = json.loads(baton("compile m.onnx --shapes x:[3,2] -o fixed --json"))
+    assert (facts["output"], facts["inputs"]) == ("fixed", {"x": {"dtype": "float32", "shape": [3, 2]}})
+    assert (facts["opt_level"], facts["precision"]) == (3, None)
     assert json.loads(baton("run fixed --json"))["outputs"]["y"] == {"dtype": "float32", "shape": [3, 2]}
     timing = json.loads(baton("bench fixed --seconds 0 --json"))
     assert timing["runs"] == 1
@@ -78,6 +96,7 @@ def test_a_narrow_output_can_be_read_back_as_an_input(baton):
     assert "[-1 -1]" in baton("run narrow.onnx --fill-mode ones -o y.npz")
     np.save("y.npy", np.load("y.npz")["y"])
     assert "[1 1]" in baton("run narrow.onnx -i y.npy")
+    assert baton("check narrow.onnx -i y.npy").startswith("ok")
 
 
 def test_one_output_may_go_to_an_npy_file(baton):
@@ -94,10 +113,14 @@ def test_one_output_may_go_to_an_npy_file(baton):
         ("compile unknown.onnx", "Frob: 'first'\n  Twiddle: 'second'"),
         ("compile misfit.onnx", "a has 3 columns but b has 4 rows\n  misfit.onnx, node 'product'"),
         ("compile .", "cannot tell what"),
+        ("compile unknown.onnx -o ..", "it is a folder"),  # Found before compiling.
+        ("compile unknown.onnx -f c -o in.npz", "it is not a folder"),
+        ("compile m.onnx --target gpu", "no target 'gpu'\n  hint: did you mean 'cuda'?"),
+        ("run in.npy", "hint: MODEL is what `baton compile` wrote"),
+        ("run m.onnx -i unnamed.npz", "np.savez(file, **{'x': ...})"),
         ("compile m.onnx -o m.onnx", "would overwrite"),
         ("compile m.onnx -o nowhere/m.baton", "there is no folder nowhere"),
         ("compile m.onnx -o two.onnx", "is for a model's source"),
-        ("compile m.onnx --target gpu", "no target 'gpu'"),
         ("compile m.onnx --shapes z:[1]", "shapes names 'z'"),
         ("run empty.baton", "empty"),
         ("run unknown.onnx -i missing.npz", "cannot read missing.npz"),  # Found before compiling.
@@ -125,7 +148,8 @@ def test_a_bad_model_or_input_exits_1(baton, line, complaint):
     [
         *("frobnicate", "compile", "run m.onnx -O 4", "run m.onnx --threads 0", "bench m.onnx --seconds -1"),
         *("run m.onnx --shapes x=1,2", "run m.onnx --shapes x:[-1,2]", "run m.onnx --shapes x:[-1],y:[2]"),
-        *("run m.baton --target reference", "bench m.baton -O 0"),
+        *("run m.baton --target reference", "bench m.baton -O 0", "compile m.baton"),
+        *("compile m.onnx -o m.so", "run m.onnx -o out.json"),
     ],
 )
 def test_wrong_usage_exits_2(baton, line):
@@ -181,12 +205,11 @@ def test_a_source_or_a_saved_model_is_exported_to_c(baton):
     assert "wrote m-c" in baton("compile m.baton --format c")
     assert {x.name for x in Path("m-c").iterdir()} == {"libm.so", "m.h", "m.safetensors", "example.c"}
     assert "only a model compiled for a CPU" in baton("compile m.onnx --format c --target reference", 1)
-    assert "cannot make the folder in.npz" in baton("compile two.onnx --format c -o in.npz", 1)
 
 
 @pytest.mark.parametrize("command", ["", "compile", "run", "bench", "check", "explain", "tune"])
 def test_help_has_an_example(baton, command):
-    assert f"Example: baton {command}" in baton(f"{command} -h")
+    assert f"\n    baton {command}" in baton(f"{command} -h").partition("Example")[2]
 
 
 def test_the_version_is_the_distributions(baton):

@@ -1,6 +1,7 @@
 """`baton check` and `--dump-ir`."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -44,9 +45,20 @@ def test_check_exits_with_0_or_1():
     assert "node 'squash' (Tanh)" in command("check m.onnx --pass passes.py:drop -o fault.py").output
 
 
+def test_a_pass_imports_its_neighbours_and_the_scripts_name_is_quoted(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("mine").mkdir()
+    Path("mine/neighbouring_passes.py").write_text(PASSES)
+    Path("mine/all.py").write_text("from neighbouring_passes import drop")
+    result = CliRunner().invoke(app, ["check", "m.onnx", "--pass", "mine/all.py:drop", "-o", "a fault.py"])
+    assert "to reproduce: python 'a fault.py'" in result.output
+
+
 def test_check_refuses_wrong_usage():
     assert [command(f"check {rest}").exit_code for rest in ("m.baton", "m.onnx --pass drop")] == [2, 2]
     assert "did you mean 'drop'" in str(command("check m.onnx --pass passes.py:dorp").exception)
+    assert "not a function" in str(command("check m.onnx --pass passes.py:ops").exception)
+    assert "there is no file" in str(command("check m.onnx --pass absent.py:drop").exception)
     assert "would overwrite" in str(command("check m.onnx --pass passes.py:drop -o passes.py").exception)
 
 

@@ -3,6 +3,7 @@
 import gc
 import math
 import multiprocessing
+import pickle
 import signal
 import subprocess
 import sys
@@ -138,6 +139,11 @@ def test_the_quota_limits_the_default_threads(monkeypatch):
 def test_a_fresh_process_runs_a_pickled_model():
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         assert_same(pool.apply(baton.compile(PRODUCT), [X]), X @ W.value)
+
+
+def test_the_reference_target_refuses_to_be_pickled():
+    with pytest.raises(baton.UnsupportedError, match="cannot be pickled"):
+        pickle.dumps(baton.compile(PRODUCT, "reference"))
 
 
 def test_the_cluster_example(tmp_path):

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from baton.api.compile import check_options, checked_module, compile, cpu_target
+from baton.api.inputs import given_inputs
 from baton.backends.cuda.target import CudaTarget
 from baton.base.errors import BatonError, BatonWarning, InputError, did_you_mean
 from baton.base.files import as_path, replacing
@@ -23,11 +24,9 @@ from baton.debug.reproducer import name_of, script_of
 from baton.debug.rounding import Licence
 from baton.debug.trials import Compiling, Passing
 from baton.graph import Module
-from baton.runtime.arguments import checked_arrays
 from baton.runtime.cuda.driver import device
 from baton.runtime.made_up import made_up_inputs
 from baton.runtime.model import thread_count
-from baton.runtime.seeds import repeatable_inputs
 from baton.tuning import records
 
 _EXTENTS = (7, 1, 32, 224)
@@ -98,15 +97,8 @@ def _checked_settings(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _case_of(module: Module, inputs: Any) -> Case:
     specs = (signature := signature_of(module.main)).inputs
-    names = [spec.name for spec in specs]
     if inputs is not None:
-        by_position = inputs if isinstance(inputs, list | tuple) else [inputs]
-        values = (
-            repeatable_inputs(signature, (), inputs)
-            if isinstance(inputs, Mapping)
-            else repeatable_inputs(signature, by_position, {})
-        )
-        return Case(module, dict(zip(names, checked_arrays(specs, values), strict=True)))
+        return Case(module, given_inputs(signature, inputs))
     if any(spec.is_sequence or spec.is_optional for spec in specs):
         raise InputError("only tensors can be made up, not sequences or optionals", hint="pass the inputs")
     if all(isinstance(n, int) for spec in specs for n in spec.shape):

@@ -74,7 +74,8 @@ def checked_module(
     for users_pass in passes:
         module = users_pass(module)
         if not isinstance(module, Module):
-            raise BatonError(f"the pass {users_pass!r} must return a module, not {module!r}")
+            name = getattr(users_pass, "__name__", users_pass)
+            raise BatonError(f"the pass {name} must return a module, not {module!r}")
         module = infer_types(module)
     require_tensors(module.main)
     return module
@@ -95,7 +96,7 @@ def cpu_target(text: str, cores: int) -> CpuTarget:
     if kind in ("cpu", "llvm", "c"):
         return CpuTarget.parse(text, cores)
     hint = (
-        did_you_mean(kind, ["cpu", "cuda", "llvm", "reference"])
+        did_you_mean("cuda" if kind == "gpu" else kind, ["cpu", "cuda", "llvm", "reference"])
         or "the targets are 'cpu', 'cuda', 'reference' and 'llvm ...'"
     )
     raise UnsupportedError(f"there is no target {text!r}", hint=hint)

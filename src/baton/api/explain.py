@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from baton.api.compile import compile, target_of
+from baton.api.inputs import given_inputs
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cuda.target import CudaTarget
 from baton.base.errors import BatonError, InputError, UnsupportedError, did_you_mean
@@ -22,7 +23,6 @@ from baton.debug.explain.rendering import page_of
 from baton.debug.explain.report import report_of
 from baton.debug.explain.schedules import counted
 from baton.debug.explain.timing import Timing, measure
-from baton.runtime.arguments import checked_arrays, in_order
 from baton.runtime.made_up import made_up_inputs
 from baton.runtime.model import Model, NativeModel
 from baton.tuning.cpu import host_name
@@ -70,8 +70,6 @@ def _check_arguments(model: Any, path: Path, seconds: float, options: Mapping[st
         raise BatonError(f"there is no option {name!r}", hint=did_you_mean(name, known))
     if not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
         raise BatonError(f"seconds must be a number, 0 or more, not {seconds!r}")
-    if isinstance(model, Model):
-        raise UnsupportedError("a compiled model has forgotten its graph", hint="pass the model's source")
     if options.get("target") == "reference":
         raise UnsupportedError("the reference target has no kernels to explain", hint="use target='cpu'")
     if not path.parent.is_dir():
@@ -80,13 +78,10 @@ def _check_arguments(model: Any, path: Path, seconds: float, options: Mapping[st
         raise BatonError(f"the report would overwrite {path}, which is being read")
 
 
-def _inputs_of(model: Model, inputs: Any) -> dict[str, Any]:
+def _inputs_of(model: NativeModel, inputs: Any) -> dict[str, Any]:
     if inputs is None:
         return made_up_inputs(model.inputs, {}) if _takes_tensors(model) else {}
-    names = [spec.name for spec in model.inputs]
-    by_position = inputs if isinstance(inputs, list | tuple) else [inputs]
-    values = in_order(names, (), inputs) if isinstance(inputs, Mapping) else in_order(names, by_position, {})
-    return dict(zip(names, checked_arrays(model.inputs, values), strict=True))
+    return given_inputs(model.program.entries[0], inputs)
 
 
 def _takes_tensors(model: Model) -> bool:

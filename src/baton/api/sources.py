@@ -12,6 +12,7 @@ from baton.base.errors import FormatError, UnsupportedError
 from baton.graph import Function, Module
 from baton.graph.inference import infer_types
 from baton.passes.fix_shapes import fix_shapes
+from baton.runtime.model import Model
 
 
 def module_of(model: Any, shapes: Mapping[str, Sequence[int]] | None = None) -> Module:
@@ -39,6 +40,8 @@ def module_of(model: Any, shapes: Mapping[str, Sequence[int]] | None = None) -> 
         from baton.frontends.onnx import import_model
 
         return import_model(model, shapes)
+    if isinstance(model, Model):
+        raise UnsupportedError("a compiled model has forgotten its graph", hint="pass the model's source")
     hint = "pass a path, an onnx.ModelProto, a torch.export.ExportedProgram or a graph module"
     if hasattr(model, "state_dict"):
         hint = "pass `torch.export.export(model, inputs)`, or call `torch.compile(model, backend='baton')`"

@@ -10,14 +10,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from baton.api.compile import backend_for, check_options, checked_module
+from baton.api.inputs import given_inputs
 from baton.base.errors import BatonError, InputError, UnsupportedError, warn
 from baton.base.files import as_path
 from baton.compiler.interface import signature_of
 from baton.graph import Module
-from baton.runtime.arguments import checked_arrays
 from baton.runtime.made_up import made_up_inputs
 from baton.runtime.program import Signature
-from baton.runtime.seeds import repeatable_inputs
 from baton.tuning import records as record_files
 from baton.tuning.cluster import ClusterRunner
 from baton.tuning.runners import LocalRunner
@@ -82,15 +81,8 @@ def _limits(seconds: Any, trials: Any, timeout: Any) -> Limits:
 def _examples(signature: Signature, inputs: Any) -> dict[str, Any]:
     specs = signature.inputs
     if inputs is not None:
-        by_position = (
-            () if isinstance(inputs, Mapping) else inputs if isinstance(inputs, tuple) else (inputs,)
-        )
-        values = repeatable_inputs(signature, by_position, inputs if isinstance(inputs, Mapping) else {})
-        arrays = checked_arrays(specs, values)
-        return {
-            s.name: list(x) if s.is_sequence and x is not None else x
-            for s, x in zip(specs, arrays, strict=True)
-        }
+        pairs = zip(specs, given_inputs(signature, inputs).values(), strict=True)
+        return {s.name: list(x) if s.is_sequence and x is not None else x for s, x in pairs}
     for spec in specs:
         if spec.is_sequence:
             raise InputError(f"cannot make up a value for {spec}", hint="pass `inputs`")

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
+import ml_dtypes
 import numpy as np
 
 from baton.base.dtype import Array
@@ -31,10 +32,11 @@ def inputs_for(
         problem = f"an .npy file holds one array, but the model has {len(specs)} inputs"
         raise InputError(problem, hint="use an .npz file")
     arrays = {specs[0].name: stored} if isinstance(stored, np.ndarray) else stored
-    for spec in specs:
-        # NumPy's files have no name for bfloat16, and hold it as plain bytes.
-        if spec.name in arrays and arrays[spec.name].dtype == np.dtype(spec.dtype.str):
-            arrays[spec.name] = arrays[spec.name].view(spec.dtype)
+    if "arr_0" in arrays and all(spec.name != "arr_0" for spec in specs):
+        names = ", ".join(f"{spec.name!r}: ..." for spec in specs)
+        raise InputError(
+            "the file's arrays have no names", hint=f"write it with np.savez(file, **{{{names}}})"
+        )
     return arrays
 
 
@@ -49,15 +51,18 @@ def read(path: Path) -> Stored:
         with open(path, "rb") as file:
             refuse_lfs_pointer(file.peek(), path)
             loaded = np.load(file)
-            return (
-                loaded
-                if isinstance(loaded, np.ndarray)
-                else {name: np.asarray(x) for name, x in loaded.items()}
-            )
+            if isinstance(loaded, np.ndarray):
+                return _typed(loaded)
+            return {name: _typed(np.asarray(x)) for name, x in loaded.items()}
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise FormatError(f"{path} is not an .npz or .npy file of numbers, or is damaged") from None
+
+
+def _typed(array: Array) -> Array:
+    """NumPy's files have no name for bfloat16, and hold it as plain bytes."""
+    return array.view(ml_dtypes.bfloat16) if array.dtype == np.dtype("V2") else array
 
 
 def save(path: Path, arrays: Mapping[str, Array]) -> None:

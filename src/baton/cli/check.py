@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import runpy
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,11 +15,13 @@ from baton.base.errors import did_you_mean
 from baton.cli import arrays, options
 from baton.cli.options import AsJson, Inputs, Level, Precision, Records, Settings, Shapes, Target, Threads
 
-EXAMPLE = "Example: baton check resnet18.onnx --pass my_passes.py:fold_norms"
+EXAMPLES = options.examples(
+    "baton check resnet18.onnx", "baton check resnet18.onnx --pass passes.py:pool_first"
+)
 
 
 def check(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model's source.")],
+    model: options.SourcePath,
     inputs: Inputs = None,
     output: Annotated[
         Path | None,
@@ -37,9 +40,11 @@ def check(
     records: Records = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare a compiled model with the reference; name the step at fault, and shrink the graph."""
-    if model.suffix.lower() == ".baton":
-        raise typer.BadParameter(f"{model} is compiled already; pass its source instead", param_hint="MODEL")
+    """Compare a compiled model with the reference.
+
+    On a fault, name the step to blame, shrink the graph, write a script that shows it, and exit with 1.
+    """
+    options.require_source(model)
     files = [Path(name.rpartition(":")[0]) for name in passes or ()]
     if output:
         options.check_output(output, model, inputs, records, *files)
@@ -57,10 +62,16 @@ def _users_pass(text: str) -> Any:
         raise typer.BadParameter(
             f"expected FILE:NAME, as in passes.py:fold, not {text!r}", param_hint="--pass"
         )
+    if not Path(file).is_file():
+        raise baton.BatonError(f"there is no file {file}")
+    # As for any script, so that it finds its neighbours.
+    sys.path.insert(0, str(Path(file).resolve().parent))
     try:
         names = runpy.run_path(file)
     except Exception as error:
         raise baton.BatonError(f"cannot run {file}: {type(error).__name__}: {error}") from None
     if name not in names:
         raise baton.BatonError(f"{file} does not define {name!r}", hint=did_you_mean(name, names))
+    if not callable(names[name]):
+        raise baton.BatonError(f"{name!r} in {file} is not a function from module to module")
     return names[name]

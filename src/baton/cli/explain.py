@@ -12,11 +12,11 @@ import baton
 from baton.cli import arrays, options
 from baton.cli.options import AsJson, Inputs, Level, Precision, Records, Settings, Shapes, Target, Threads
 
-EXAMPLE = "Example: baton explain resnet18.onnx -o report.html"
+EXAMPLES = options.examples("baton explain resnet18.onnx -o report.html")
 
 
 def explain(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model's source.")],
+    model: options.SourcePath,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="By default, MODEL with the suffix .html.")
     ] = None,
@@ -30,11 +30,13 @@ def explain(
     records: Records = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a page that shows a model's kernels, their times and code, its passes and its memory."""
+    """Write a page that shows where a model's time goes.
+
+    It has the graph, each kernel's time, schedule and code, what each pass changed, and the memory plan.
+    """
     from rich.console import Console
 
-    if model.suffix.lower() == ".baton":
-        raise typer.BadParameter(f"{model} is compiled already; pass its source instead", param_hint="MODEL")
+    options.require_source(model)
     output = output or model.parent / f"{model.stem}.html"
     options.check_output(output, model, inputs, records)
     keywords = Settings(target, opt_level, shapes, threads, precision).keywords

@@ -31,6 +31,7 @@ from baton.cli.options import (
     Target,
     Threads,
 )
+from baton.cli.summary import compiled_summary
 from baton.runtime.arguments import checked_arrays, in_order
 from baton.runtime.cuda.arrays import DeviceArray
 from baton.runtime.model import NativeModel
@@ -44,7 +45,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["--help", "-h"]},
-    epilog="Example: baton run resnet18.onnx --print-time",
+    epilog=options.examples("baton run resnet18.onnx --print-time", "baton compile --help"),
 )
 
 
@@ -64,11 +65,14 @@ def common(
 
 
 @app.command(
-    epilog="Example: baton compile resnet18.onnx --input-shapes 'image:[1,3,224,224]' -o resnet18.baton"
-    "\n\nFor a C program: baton compile resnet18.onnx --format c -o resnet18-c"
+    epilog=options.examples(
+        "baton compile resnet18.onnx -o resnet18.baton",
+        "baton compile resnet18.onnx --input-shapes 'image:[1,3,224,224]'",
+        "baton compile resnet18.onnx --format c -o resnet18-c",
+    )
 )
 def compile(
-    model: ModelPath,
+    model: options.SourcePath,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="By default, MODEL with the suffix .baton, or a folder MODEL-c."),
@@ -86,27 +90,31 @@ def compile(
     dump: DumpFolder = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compile a model and save it."""
+    """Compile a model and save it.
+
+    With --format c, MODEL may also be a saved model.
+    """
     output = output or model.parent / (model.stem + ("-c" if kind is Format.C else ".baton"))
-    options.check_output(output, model, records)
+    if kind is Format.BATON:
+        options.require_source(model)
+        if output.suffix.lower() in (".so", ".dylib", ".dll"):
+            raise typer.BadParameter("for a shared library, use --format c with a folder", param_hint="-o")
+    options.check_output(output, model, records, is_folder=kind is Format.C)
     start = time.perf_counter()
     settings = Settings(target, opt_level, shapes, threads, precision, records, dump)
     if kind is Format.C and shapes and not options.is_source(model):
-        problem = f"{model} is compiled already; pass its source instead"
-        raise typer.BadParameter(problem, param_hint="--input-shapes")
+        raise options.compiled_already(model, "--input-shapes")
     if kind is Format.C:
         baton.export_c(compiled := options.opened(model, settings), output, model.stem)
     else:
         (compiled := options.compiled(model, settings)).save(output)
     seconds = time.perf_counter() - start
-    lines = [f"wrote {output} in {seconds:.1f} s"]
-    lines += [f"  input   {spec}" for spec in compiled.inputs] + [
-        f"  output  {spec}" for spec in compiled.outputs
-    ]
-    _report({"output": str(output), "seconds": seconds}, lines, as_json)
+    facts, lines = compiled_summary(compiled, settings if options.is_source(model) else None)
+    lines.insert(0, f"wrote {output} in {seconds:.1f} s")
+    _report({"output": str(output), "seconds": seconds, **facts}, lines, as_json)
 
 
-@app.command(epilog="Example: baton run resnet18.baton --inputs in.npz -o out.npz")
+@app.command(epilog=options.examples("baton run resnet18.baton --inputs in.npz -o out.npz"))
 def run(
     model: ModelPath,
     inputs: Inputs = None,
@@ -130,6 +138,8 @@ def run(
     """Run a model, compiling it first unless it is a saved one."""
     if output:
         options.check_output(output, model, inputs, records)
+        if output.suffix.lower() not in (".npz", ".npy"):
+            raise typer.BadParameter(f"expected an .npz or .npy file, not {output}", param_hint="-o")
     stored = arrays.read(inputs) if inputs else None
     opened = options.opened(model, Settings(target, opt_level, shapes, threads, precision, records, dump))
     arrays.require_tensors(opened.outputs)
@@ -147,7 +157,9 @@ def run(
     _report(facts, lines, as_json)
 
 
-@app.command(epilog="Example: baton bench resnet18.onnx --threads 2")
+@app.command(
+    epilog=options.examples("baton bench resnet18.onnx --threads 2", "baton bench resnet18.baton --profile")
+)
 def bench(
     model: ModelPath,
     inputs: Inputs = None,
@@ -174,13 +186,13 @@ def bench(
     _report(facts, lines, as_json)
 
 
-app.command(epilog=check.EXAMPLE)(check.check)
-app.command(epilog=explain.EXAMPLE)(explain.explain)
+app.command(epilog=check.EXAMPLES)(check.check)
+app.command(epilog=explain.EXAMPLES)(explain.explain)
 
 
-@app.command(epilog="Example: baton tune resnet18.onnx -o records.jsonl --seconds 300")
+@app.command(epilog=options.examples("baton tune resnet18.onnx -o records.jsonl --seconds 300"))
 def tune(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model's source.")],
+    model: options.SourcePath,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -205,9 +217,8 @@ def tune(
     from baton.cli.tuning import summary, tuning_progress
 
     output = output or model.parent / f"{model.stem}.jsonl"
+    options.require_source(model)
     options.check_output(output, model, inputs)
-    if model.suffix.lower() == ".baton":
-        raise typer.BadParameter(f"{model} is compiled already; pass its source instead", param_hint="MODEL")
     keywords = Settings(target, opt_level, shapes, threads, precision).keywords
     keywords |= {"seconds": seconds, "trials": trials, "timeout": timeout, "scheduler": scheduler}
     stored = arrays.read(inputs) if inputs else None

@@ -31,8 +31,16 @@ class NarrowType(enum.Enum):
     TF32 = "tf32"
 
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model's file, or a saved .baton file.")]
-Inputs = Annotated[Path | None, typer.Option("--inputs", "-i", help="An .npz file by name, or an .npy file.")]
+_SOURCES = "an .onnx, .onnxtxt, .pt2 or .relay file"
+
+SourcePath = Annotated[Path, typer.Argument(metavar="MODEL", help=f"The source: {_SOURCES}.")]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help=f"A saved model, or {_SOURCES}.")]
+Inputs = Annotated[
+    Path | None,
+    typer.Option(
+        "--inputs", "-i", help="An .npz file by name, or an .npy file. By default they are made up."
+    ),
+]
 Target = Annotated[
     str, typer.Option(help="cpu, cuda, reference, or as in 'llvm -mcpu=haswell' and 'cuda -arch=sm_90'.")
 ]
@@ -54,6 +62,11 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON."
 DEFAULT_TARGET, DEFAULT_LEVEL = "cpu", 3
 
 _SHAPE = re.compile(r"[\s,]*([^][]+?)\s*:\s*\[([\d,\s]*)\]\s*")
+
+
+def examples(*lines: str) -> str:
+    """The end of a command's help. The backspace keeps each line whole."""
+    return "\n  ".join([f"\b\nExample{'s' * (len(lines) > 1)}:", *lines])
 
 
 def parse_shapes(text: str | None) -> dict[str, list[int]]:
@@ -103,6 +116,15 @@ def is_source(path: Path) -> bool:
     return path.suffix.lower() in (".onnx", ".onnxtxt", ".pt2", ".relay")
 
 
+def require_source(path: Path) -> None:
+    if path.suffix.lower() == ".baton":
+        raise compiled_already(path, "MODEL")
+
+
+def compiled_already(path: Path, parameter: str) -> typer.BadParameter:
+    return typer.BadParameter(f"{path} is compiled already; pass its source instead", param_hint=parameter)
+
+
 def opened(path: Path, settings: Settings) -> baton.Model:
     if is_source(path):
         return compiled(path, settings)
@@ -113,11 +135,16 @@ def opened(path: Path, settings: Settings) -> baton.Model:
         "--dump-ir": settings.dump,
     }.items():
         if is_given:
-            raise typer.BadParameter(f"{path} is compiled already; pass its source instead", param_hint=name)
-    return baton.load(path, settings.threads)
+            raise compiled_already(path, name)
+    try:
+        return baton.load(path, settings.threads)
+    except baton.FormatError as error:
+        if error.hint and "`baton.load`" in error.hint:  # That advice is for Python.
+            error.hint = f"MODEL is what `baton compile` wrote, or {_SOURCES}"
+        raise
 
 
-def check_output(output: Path, *read: Path | None) -> None:
+def check_output(output: Path, *read: Path | None, is_folder: bool = False) -> None:
     """Before the work starts, so that a slip costs neither a file nor a long compilation."""
     if output.resolve() in [path.resolve() for path in read if path]:
         problem = f"the output would overwrite {output}, which is being read"
@@ -125,6 +152,8 @@ def check_output(output: Path, *read: Path | None) -> None:
         problem = f"cannot write {output}: the suffix {output.suffix} is for a model's source"
     elif not output.parent.is_dir():
         problem = f"cannot write {output}: there is no folder {output.parent}"
+    elif output.exists() and output.is_dir() != is_folder:
+        problem = f"cannot write {output}: it is {'not ' * is_folder}a folder"
     else:
         return
     raise baton.BatonError(problem, hint="choose another with -o")

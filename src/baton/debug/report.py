@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,7 +72,7 @@ class Report(Displayed):
         lines += ["", textwrap.indent("\n".join(shown), "  "), ""]
         places = dict.fromkeys(str(call.span) for call in calls if call.span)
         lines += [f"from {place}" for place in list(places)[:5]]
-        return lines + [f"to reproduce: python {self.reproducer}"] * bool(self.reproducer)
+        return lines + [f"to reproduce: python {shlex.quote(str(self.reproducer))}"] * bool(self.reproducer)
 
 
 def _operators(count: int) -> str:

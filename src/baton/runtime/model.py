@@ -76,6 +76,9 @@ class Model:
             "a model for the reference target has no code to save", hint="use target='cpu'"
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise UnsupportedError("a model for the reference target cannot be pickled", hint="use target='cpu'")
+
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
         return f"<baton.Model ({inputs}) -> ({outputs})>"

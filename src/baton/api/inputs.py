@@ -1,0 +1,20 @@
+"""The inputs that a user gives to `check`, `explain` or `tune`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from baton.runtime.arguments import checked_arrays
+from baton.runtime.program import Signature
+from baton.runtime.seeds import repeatable_inputs
+
+
+def given_inputs(signature: Signature, inputs: Any) -> dict[str, Any]:
+    """From a mapping by name, a list or a tuple by position, or the only input."""
+    if isinstance(inputs, Mapping):
+        values = repeatable_inputs(signature, (), inputs)
+    else:
+        values = repeatable_inputs(signature, inputs if isinstance(inputs, list | tuple) else [inputs], {})
+    arrays = checked_arrays(signature.inputs, values)
+    return {spec.name: x for spec, x in zip(signature.inputs, arrays, strict=True)}
