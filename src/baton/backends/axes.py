@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from baton import scalar
-from baton.scalar import Expr, Extent, Load, Reduce, Var, normal
+from baton.scalar import Const, Expr, Extent, Facts, Load, Reduce, Var, normal
 from baton.tensor import Compute, Tensor
 
 _LONGEST_UNROLLED = 49
@@ -51,6 +51,18 @@ def is_contiguous(values: Iterable[Expr], axis: Var) -> bool:
             if stride is not scalar.as_expr(1) or axis in rest.uses:
                 return False
     return True
+
+
+def step_along(load: Load, axis: Var, run: int, facts: Facts) -> int | None:
+    """How far `load` moves as `axis` steps through an aligned `run`, if that is a constant."""
+    if axis not in load.uses:
+        return 0
+    whole, step = Var("whole"), Var("step")
+    # First a merged axis is put together again, and only then can the runs be seen in it.
+    position = scalar.simplify(scalar.ravel(load.indices, load.buffer.shape), facts)
+    position = scalar.substitute(position, {axis: whole * run + step})
+    stride, rest = normal.take_multiples(scalar.simplify(position, facts.within(step, run)), step)
+    return int(stride) if isinstance(stride, Const) and step not in rest.uses else None
 
 
 def merge_last_axes(

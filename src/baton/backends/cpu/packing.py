@@ -28,6 +28,7 @@ from baton.graph import Call, Constant, Function, Node, constant, walk
 from baton.graph.expr import rebuild
 from baton.ops.windows import Window
 from baton.passes.attention import attention_groups
+from baton.tensor import axis_of
 
 _FEWEST_ROWS_PACKED = 4
 """Packing at run time copies the whole operand, which fewer rows than this would not repay."""
@@ -47,6 +48,8 @@ def pack_contractions(
         if not (isinstance(call, Call) and isinstance(old, Call)):
             return call
         with located(call.span):
+            if call.op is ops.weighted_take and not exact:
+                return _interpolation(call, target)
             if old not in planned:
                 return _depthwise(call, target) if _is_depthwise(call) else call
             speed = narrowed(call, target, precision).dot
@@ -135,6 +138,18 @@ def _depthwise(call: Call, target: CpuTarget) -> Node:
     taps = ops.to_blocks(ops.reshape(w, shape=(1, w.shape[0], *window.size)), block=block)
     geometry = {"strides": window.strides, "padding": window.padding, "dilation": window.dilation}
     return ops.from_blocks(depthwise_conv(ops.to_blocks(x, block=block), taps, **geometry))
+
+
+def _interpolation(call: Call, target: CpuTarget) -> Node:
+    """On blocks a tap is one vector of channels, where on an image it is a gather of pixels."""
+    x, positions, weights = call.args
+    axis = axis_of(call.attrs["axis"], x.rank)
+    if axis < 2 or positions.rank > 3 or not isinstance(channels := x.shape[1], int):
+        return call
+    if channels < target.lanes(x.dtype):
+        return call
+    blocks = ops.to_blocks(x, block=channel_block(channels, x.dtype, target))
+    return ops.from_blocks(ops.weighted_take(blocks, positions, weights, axis=axis))
 
 
 def _conv(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> Node:

@@ -6,6 +6,7 @@ runs under a mask of active lanes, and is skipped when none is: so uniform loads
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections import ChainMap, Counter
@@ -18,6 +19,7 @@ from baton.backends.cpu.codegen.arithmetic import calls_libm, primitive
 from baton.backends.cpu.codegen.dots import Dot, Reloaded, dot
 from baton.backends.cpu.codegen.memory import Place, load
 from baton.backends.cpu.codegen.module import ModuleText
+from baton.backends.cpu.codegen.shuffles import load_shuffled
 from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
 from baton.backends.written import Fault
 from baton.base.dtype import bool_, index, int64, uint32, uint64
@@ -85,8 +87,7 @@ class ExpressionWriter:
                 total, offset = yield self._sum(e, known)
                 result = self._plus(total, literal(offset, index))
             case Load(buffer, (position,)):
-                place = yield self._place(buffer, position, known)
-                result = load(self.code, place, self.mask, unchanging=buffer in self.read_only)
+                result = yield self._load(buffer, position, known)
             case Reloaded(element):
                 result = yield self._reload(element, known)
             case Dot(so_far, left, right):
@@ -108,6 +109,32 @@ class ExpressionWriter:
                 )
         known[e] = result
         return result
+
+    def _load(self, buffer: Buffer, position: Expr, known: _Known) -> Steps[Value]:
+        unchanging = buffer in self.read_only
+        if buffer not in self.varying and (pattern := self._pattern(position)):
+            start, offsets = pattern
+            origin = yield self._place(buffer, start, known)
+            total, constant = yield self._sum(start, known)
+            readable = range(min(offsets), max(offsets) + 1)
+            if total.known == 0 and isinstance(size := buffer.shape[0], int):
+                # Pieces that start where the stores did let LLVM keep a local buffer in registers.
+                readable = range(-constant, size - constant)
+            if min(offsets) in readable and max(offsets) in readable:
+                value = load_shuffled(self.code, origin, offsets, readable, self.mask, unchanging=unchanging)
+                if value is not None:
+                    return value
+        return load(self.code, (yield self._place(buffer, position, known)), self.mask, unchanging=unchanging)
+
+    def _pattern(self, position: Expr) -> tuple[Expr, tuple[int, ...]] | None:
+        """A uniform start and each lane's distance from it, if those are known and not simply in a row."""
+        if self.lane is None:
+            return None
+        terms = {x: weight for x, weight in normal.split(position)[0].items() if x.uses & self.varying}
+        if terms in ({}, {self.lane: 1}) or any(x.uses != {self.lane} or not _is_total(x) for x in terms):
+            return None
+        apart = normal.join(terms)
+        return position - apart, _in_each_lane(apart, self.lane, self.lanes)
 
     def _foreign(self, e: Foreign, values: Sequence[Value]) -> Value:
         foreign.find(e.name, [e.dtype, *(x.dtype for x in values)])
@@ -266,6 +293,16 @@ class ExpressionWriter:
             self.code.call("void", "free", f"ptr {pointer}")
         self.code.do(f"ret i32 {status}")
         self.code.begin(stay)
+
+
+def _is_total(e: Expr) -> bool:
+    """Whether it has a value in every lane, active or not."""
+    return not any(isinstance(part, Checked | Foreign) for part in scalar.walk(e))
+
+
+@functools.lru_cache(maxsize=16)
+def _in_each_lane(e: Expr, lane: Var, lanes: int) -> tuple[int, ...]:
+    return tuple([scalar.evaluate(e, {lane: number}) for number in range(lanes)])
 
 
 def _pending(e: Expr, known: _Known) -> Iterator[Expr]:

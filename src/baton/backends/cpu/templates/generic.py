@@ -12,6 +12,7 @@ from baton import scalar
 from baton.backends.axes import is_contiguous, is_long, is_short, merge_last_axes, row_axes
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates import vectors
+from baton.backends.cpu.templates.transposing import Transposition
 from baton.backends.cpu.templates.vectors import VectorBuilder
 from baton.backends.groups import Group, reductions_in
 from baton.loops import LoopKind, Stmt, ir
@@ -77,6 +78,8 @@ def _nonempty_nest(
         [extent for extent in loops.values() if extent != 1],
         [scalar.substitute(e, single) for e in (target, value)],
     )
+    if len(axes) > 1 and _by_tiles(b, axes, extents, exprs, threaded):
+        return
     lanes = _lanes(b, axes[-1], extents[-1], exprs[1]) if axes else None
 
     def store(*point: Expr) -> None:
@@ -97,6 +100,24 @@ def _nonempty_nest(
         with _tasks(b, extents[:-1], threaded, extents[-1]) as point:
             interior = scalar.substitute(_interior(exprs[1], axes[-1]), dict(zip(axes, point, strict=False)))
             _apart(b, interior, lambda: b.vectors(extents[-1], lanes, lambda i: store(*point, i)))
+
+
+def _by_tiles(
+    b: VectorBuilder, axes: Sequence[Var], extents: Sequence[Extent], exprs: Sequence[Expr], threaded: bool
+) -> bool:
+    """Write the nest as a transposition, if it is one."""
+    if not all(map(is_short, reductions_in(exprs[1]))):
+        return False
+    outer, lengths, (target, value) = merge_last_axes(axes[:-1], extents[:-1], exprs)
+    loops = dict(zip([*outer, axes[-1]], [*lengths, extents[-1]], strict=True))
+    if not (plan := Transposition.of(value, loops, b.lanes_for(value))):
+        return False
+    tiled = (plan.down, plan.across)
+    counts = [scalar.ceildiv(n, plan.lanes) if axis in tiled else n for axis, n in loops.items()]
+    with _tasks(b, counts, threaded) as point:
+        assert isinstance(target, Load)
+        plan.tile(b, target, value, loops, dict(zip(loops, point, strict=True)))
+    return True
 
 
 def _lanes(b: VectorBuilder, axis: Var, extent: Extent, value: Expr) -> int | None:

@@ -1,0 +1,110 @@
+"""Square tiles, for a tensor whose operands lie in memory along another axis than it does.
+
+Vectors are read along the operands' axis, turned in registers, and written along the result's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from baton import scalar
+from baton.backends.axes import step_along
+from baton.backends.cpu.templates.vectors import VectorBuilder
+from baton.base.node import post_order
+from baton.loops import LoopKind, ir
+from baton.scalar import Buffer, Expr, Extent, Facts, Load, Op, Prim, Var
+
+_NEAR = range(-2, 3)
+"""Steps that cost only a shuffle or two."""
+
+
+@dataclass(frozen=True)
+class Transposition:
+    down: Var
+    """The axis that the operands lie along."""
+    across: Var
+    lanes: int
+    turned: Sequence[Expr]
+    """The parts of the value that are computed along `down`."""
+
+    @staticmethod
+    def of(value: Expr, loops: Mapping[Var, Extent], lanes: int) -> Transposition | None:
+        """The result lies along the last of `loops`."""
+        *others, across = loops
+        long = [axis for axis, n in loops.items() if not isinstance(n, int) or 2 * n >= lanes]
+        if across not in long or len(long) == 1:
+            return None
+        facts = Facts()
+        for axis, extent in loops.items():
+            facts = facts.within(axis, extent)
+        loads = [e for e in scalar.walk(value) if isinstance(e, Load)]
+        scattered = {e for e in loads if step_along(e, across, lanes, facts) not in _NEAR}
+        for down in reversed([axis for axis in others if axis in long] if scattered else []):
+            steps = {e: step_along(e, down, lanes, facts) for e in loads}
+            in_a_row = {e for e in scattered if steps[e] == 1}
+            if turned := _largest_parts(value, in_a_row, {e for e in loads if steps[e] not in _NEAR}):
+                return Transposition(down, across, lanes, turned)
+        return None
+
+    def tile(
+        self, b: VectorBuilder, target: Load, value: Expr, loops: Mapping[Var, Extent], at: Mapping[Var, Expr]
+    ) -> None:
+        """`at` counts whole tiles along `down` and `across`, and elements along the other axes."""
+        lanes = self.lanes
+
+        def each_vector(rows: Var, columns: Var, stores: Callable[[Expr, Expr], Mapping[Load, Expr]]) -> None:
+            def body(lane: Expr) -> None:
+                with b.when(at[columns] * lanes + lane < loops[columns]):
+                    point = {**at, rows: position, columns: b.let("position", at[columns] * lanes + lane)}
+                    for place, element in stores(row, lane).items():
+                        b.emit(ir.Store(scalar.substitute(place, point), b.lowered(scalar.substitute(element, point))))
+
+            with b.loop(scalar.minimum(lanes, loops[rows] - at[rows] * lanes), "row") as row:
+                position = b.let("position", at[rows] * lanes + row)
+                b.vector(lanes, body)
+
+        filled = {e: b.allocate("filled", [lanes, lanes], e.dtype) for e in self.turned}
+        each_vector(self.across, self.down, lambda row, lane: {x[row, lane]: e for e, x in filled.items()})
+        turned = {e: _turned(b, x) for e, x in filled.items()}
+        each_vector(
+            self.down,
+            self.across,
+            lambda row, lane: {target: _replaced(value, {e: x[row, lane] for e, x in turned.items()})},
+        )
+
+
+def _turned(b: VectorBuilder, tile: Buffer) -> Buffer:
+    """Exchange the bits of the row with those of the column. Each pair takes one shuffle of two rows."""
+    lanes = int(tile.shape[0])
+    bits = [2] * (lanes.bit_length() - 1)
+    for bit in range(len(bits)):
+        before, tile = tile, b.allocate("turned", tile.shape, tile.dtype)
+        with b.loop(lanes, "row", LoopKind.UNROLLED) as row, b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane:
+            i, j = (list(scalar.unravel(x, bits)) for x in (row, lane))
+            i[bit], j[bit] = j[bit], i[bit]
+            b.store(tile[row, lane], before[scalar.ravel(i, bits), scalar.ravel(j, bits)])
+    return tile
+
+
+def _largest_parts(value: Expr, wanted: set[Load], unwanted: set[Load]) -> list[Expr]:
+    """Those that are evaluated whatever is chosen, and have some `wanted` load in them and no `unwanted` one."""
+    gains, loses = set[Expr](wanted), set[Expr](unwanted)
+    for e in scalar.walk(value):
+        for found in (gains, loses):
+            if not found.isdisjoint(e.operands):
+                found.add(e)
+    good = {e for e in gains - loses if e.dtype.kind != "index"}
+    return [e for e in post_order([value], lambda e: () if e in good else _always_evaluated(e)) if e in good]
+
+
+def _always_evaluated(e: Expr) -> Sequence[Expr]:
+    return () if not isinstance(e, Prim) else e.args[:1] if e.op is Op.SELECT else e.args
+
+
+def _replaced(value: Expr, new: Mapping[Expr, Expr]) -> Expr:
+    done = dict(new)
+    for e in post_order([value], lambda e: () if e in new else e.operands if isinstance(e, Prim) else ()):
+        if e not in new:
+            done[e] = e.with_operands(tuple([done.get(x, x) for x in e.operands])) if isinstance(e, Prim) else e
+    return done[value]
