@@ -15,7 +15,7 @@ def reachable():
     return {
         "operator": {op.name for op in SAMPLED},
         "rule": {x.name for module in modules for x in vars(module).values() if isinstance(x, Rule)},
-        "template": {"generic", *(template.__name__ for template in TEMPLATES.values())},
+        "template": {"generic", "transposing", *(template.__name__ for template in TEMPLATES.values())},
     }
 
 

@@ -14,6 +14,7 @@ from baton.compiler.pipeline import compile_module
 from baton.graph import f16, f32, f64, i8, u8
 from baton.graph.samples import draw
 from baton.graph.types import symbols_in
+from baton.ops.recurrent import in_panels
 from baton.runtime.model import NativeModel
 from tests.support import assert_same, runnable_targets
 
@@ -302,3 +303,20 @@ def test_paired_convolutions(image, size, stride, padding):
     x = draw(image, dict.fromkeys(symbols_in(image), 2), RANDOM)
     assert is_paired
     assert_same(model(x), baton.compile(module, "reference")(x))
+
+
+@pytest.mark.parametrize("batch", [1, 6])
+def test_a_wide_recurrent_layer_shares_out_its_gates(batch):
+    def build(x, h):
+        r = in_panels(weights(3, 200, 200))
+        return ops.gru(x, r, graph.constant([3] * batch, "int64"), h, weights(1, 200))
+
+    check(build, f32[3, batch, 3, 200], f32[batch, 200], kernel="gru")
+
+
+@pytest.mark.parametrize("image", [f32[1, 3, 9, 21], i8["n", 2, "h", 4]])
+def test_a_large_maximum_is_taken_axis_by_axis(image):
+    def build(x):
+        return ops.max_pool(x, size=(5, 6), padding=((6, 2), (3, 4)), dilation=(2, 1))
+
+    assert len(check(build, image, kernel="max_pool")) == 2

@@ -5,6 +5,7 @@ import numpy as np
 from baton import graph
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.groups import members_of
+from baton.compiler.emitters import emitter_for
 from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
 
@@ -38,4 +39,5 @@ def groups(function):
 
 def kernels(*results, level=3):
     """The operators in each kernel, after the whole pipeline."""
-    return groups(optimize(function_of(*results), Options(AVX2, level)))
+    options = Options(AVX2, level)
+    return groups(optimize(function_of(*results), emitter_for(options), options))

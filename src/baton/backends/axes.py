@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from baton import scalar
-from baton.scalar import Const, Expr, Extent, Facts, Load, Reduce, Var, normal
+from baton.base.rewrite import RuleSet
+from baton.scalar import Buffer, Const, Expr, Extent, Facts, Load, Reduce, Var, normal
+from baton.scalar.simplify import facts_of_operand, join_quotient_and_remainder
 from baton.tensor import Compute, Tensor
 
+_JOIN = RuleSet[Expr, Facts]([join_quotient_and_remainder], facts_of_operand)
 _LONGEST_UNROLLED = 49
 _SHORTEST_VECTORIZED = 8
 
@@ -43,11 +46,17 @@ def is_long(e: Reduce) -> bool:
     return not isinstance(length, int) or length >= _SHORTEST_VECTORIZED
 
 
+def flat_position(buffer: Buffer, indices: Sequence[Expr]) -> Expr:
+    """In which an axis that was merged, and so taken apart to index, is whole again."""
+    not_empty = Facts().assuming(*(extent > 0 for extent in buffer.shape))
+    return _JOIN.rewrite(scalar.ravel(indices, buffer.shape), not_empty)
+
+
 def is_contiguous(values: Iterable[Expr], axis: Var) -> bool:
     """Whether each load in `values` reads the same element, or the next, when `axis` steps by one."""
     for e in scalar.walk(*values):
         if isinstance(e, Load) and axis in e.uses:
-            stride, rest = normal.take_multiples(scalar.ravel(e.indices, e.buffer.shape), axis)
+            stride, rest = normal.take_multiples(flat_position(e.buffer, e.indices), axis)
             if stride is not scalar.as_expr(1) or axis in rest.uses:
                 return False
     return True
@@ -58,8 +67,7 @@ def step_along(load: Load, axis: Var, run: int, facts: Facts) -> int | None:
     if axis not in load.uses:
         return 0
     whole, step = Var("whole"), Var("step")
-    # First a merged axis is put together again, and only then can the runs be seen in it.
-    position = scalar.simplify(scalar.ravel(load.indices, load.buffer.shape), facts)
+    position = scalar.simplify(flat_position(load.buffer, load.indices), facts)
     position = scalar.substitute(position, {axis: whole * run + step})
     stride, rest = normal.take_multiples(scalar.simplify(position, facts.within(step, run)), step)
     return int(stride) if isinstance(stride, Const) and step not in rest.uses else None

@@ -83,8 +83,13 @@ class Group:
                 return scalar.volume([*e.extents, 1 + sum(map(count, scalar.walk(*e.values)))])
             return int(isinstance(e, Prim) and e.dtype.kind != "index" and e.op in _ARITHMETIC)
 
+        def each_element(e: Expr) -> Extent:
+            # Of the pieces that a position chooses between, an element is only one.
+            pieces = [x for x in post_order([e], _pieces) if x.head in _ARITHMETIC]
+            return sum(map(count, post_order([e], _outside_reductions))) // max(len(pieces), 1)
+
         return sum(
-            scalar.volume([*x.shape, sum(map(count, post_order([x.definition.body], _outside_reductions)))])
+            scalar.volume([*x.shape, each_element(x.definition.body)])
             for x in stages(self.outputs)
             if isinstance(x.definition, Compute)
         )
@@ -139,6 +144,10 @@ def inlined(stages: Mapping[Tensor, Compute]) -> dict[Tensor, Compute]:
 
 def _outside_reductions(e: Expr) -> Sequence[Expr]:
     return () if isinstance(e, Reduce) else e.operands
+
+
+def _pieces(e: Expr) -> Sequence[Expr]:
+    return e.operands[1:] if e.head is Op.SELECT and not e.operands[0].reads_memory else ()
 
 
 def _is_worth_storing(x: Tensor, definition: Compute, readers: list[Tensor], reductions: int) -> bool:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from baton import scalar
+from baton.backends.axes import flat_position
 from baton.base.errors import VerifyError
-from baton.base.rewrite import RuleSet
 from baton.loops import Builder, Kernel, LoopKind, Stmt, ir, verify
 from baton.loops.bounds import guard_accesses
 from baton.loops.simplify import is_pure_index, simplify, simplify_stmt
 from baton.scalar import Buffer, Expr, Facts, Op, Prim, Var
-from baton.scalar.simplify import facts_of_operand, join_quotient_and_remainder
-
-_JOIN = RuleSet[Expr, Facts]([join_quotient_and_remainder], facts_of_operand)
 
 
 @dataclass(frozen=True)
@@ -61,12 +58,7 @@ def flat(buffer: Buffer) -> Buffer:
 
 
 def flattened(body: Stmt, new: Mapping[Buffer, Buffer]) -> Stmt:
-    return ir.replace_buffers(body, new, _position)
-
-
-def _position(buffer: Buffer, indices: Sequence[Expr]) -> list[Expr]:
-    not_empty = Facts().assuming(*(extent > 0 for extent in buffer.shape))
-    return [_JOIN.rewrite(scalar.ravel(indices, buffer.shape), not_empty)]
+    return ir.replace_buffers(body, new, lambda old, indices: [flat_position(old, indices)])
 
 
 def lower(stmt: Stmt, facts: Facts, instructions: Instructions) -> Stmt:

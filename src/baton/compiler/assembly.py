@@ -17,7 +17,7 @@ from baton.base.node import post_order
 from baton.base.span import Span, located
 from baton.compiler import cache
 from baton.compiler.broadcast_extents import name_broadcast_extents
-from baton.compiler.emitters import emitter_for
+from baton.compiler.emitters import Emitter
 from baton.compiler.interface import signature_of
 from baton.compiler.memory import Slot, plan_memory
 from baton.compiler.options import Options, SegmentPlan
@@ -56,9 +56,8 @@ class _Written:
 
 
 class Assembler:
-    def __init__(self, options: Options) -> None:
-        self._options = options
-        self._emitter = emitter_for(options)
+    def __init__(self, emitter: Emitter, options: Options) -> None:
+        self._emitter, self._options = emitter, options
         self._text = self._emitter.host
         self._kernels: dict[Hashable, _Written] = {}
         self._constants: dict[int, tuple[int, Array]] = {}

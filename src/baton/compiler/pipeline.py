@@ -8,7 +8,7 @@ from functools import partial
 from baton.base.collector import deferring_full_collections
 from baton.base.errors import VerifyError, blaming, internal_error
 from baton.compiler.assembly import Assembler
-from baton.compiler.emitters import Pass, emitter_for
+from baton.compiler.emitters import Emitter, Pass, emitter_for
 from baton.compiler.interface import signature_of
 from baton.compiler.lowering import lower
 from baton.compiler.options import Options
@@ -32,13 +32,14 @@ from baton.runtime.program import Program
 @deferring_full_collections()
 def compile_module(module: Module, options: Options, entries: Sequence[str] = ("main",)) -> Program:
     """`module` is typed. The first of `entries` is the function that a `Model` runs."""
-    assembler = Assembler(options)
+    emitter = emitter_for(options)
+    assembler = Assembler(emitter, options)
 
     with blaming("lowering", module):
         writers = lower(module, entries)
 
     def compile_segment(function: Function) -> int:
-        return assembler.add_segment(function, optimize(function, options))
+        return assembler.add_segment(function, optimize(function, emitter, options))
 
     routines = [writer.finish(compile_segment, assembler.add_constant) for writer in writers]
     return assembler.finish(
@@ -46,9 +47,8 @@ def compile_module(module: Module, options: Options, entries: Sequence[str] = ("
     )
 
 
-def optimize(function: Function, options: Options) -> Function:
+def optimize(function: Function, emitter: Emitter, options: Options) -> Function:
     """A straight-line function as fused groups. Dead code is what no result reaches, so it needs no pass."""
-    emitter = emitter_for(options)
     schedule: list[tuple[int, Pass]] = [
         (0, expand_composites),
         (0, warn_of_zero_divisors),

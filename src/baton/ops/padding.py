@@ -115,6 +115,11 @@ def pad(x: Tensor, value: Tensor, *, padding: Padding, mode: str = "constant") -
         return first + _SOURCES[mode](i - before - first, kept)
 
     def repeated(*point: Expr) -> Expr:
-        return x[[repeated_source(axis, i) for axis, i in enumerate(point)]]
+        source = [repeated_source(axis, i) for axis, i in enumerate(point)]
+        if not source or padding[-1] == (0, 0):
+            return x[source]
+        # Most of a row is a plain copy, which a vector can load whole.
+        last = point[-1] - padding[-1][0]
+        return scalar.select(scalar.in_range([last], x.shape[-1:]), x[*source[:-1], last], x[source])
 
     return compute(shape, filled if mode == "constant" else repeated)

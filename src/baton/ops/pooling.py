@@ -39,6 +39,7 @@ _SAMPLES = [
     sample(np.stack(edge_pairs(float32))[None, None], size=(2,)),
     sample(f32[1, 1, 2], size=(2,), padding=((3, 0),)),  # Some windows hold only padding.
     sample(f32[1, 2, 3, 4], size=(9, 2), strides=(2, 1), padding=((7, 8), (0, 1))),
+    sample(f32[1, 1, 3, 4], size=(5, 5), padding=((2, 2), (2, 2))),
     sample(f32[0, 2, 4], size=(2,)),
     rejected(f32[1, 2, 4], size=(2, 2), match="rank 4 or more"),
     rejected(f32[1, 2, 4], size=(5,), match="window spans"),

@@ -31,6 +31,9 @@ _LANES = 16
 _TOTALS = 8
 """How many vectors of sums a product keeps in registers."""
 
+_FEWEST_THREADED = 192
+"""Hidden units. From about here, one core's cache does not hold the weights of every gate."""
+
 _tile = functools.partial(Grid, LoopKind.UNROLLED)
 
 
@@ -49,7 +52,9 @@ def _multiply(left: Any, r: Any, first_gate: int, end_gate: int, products: Any) 
     together = _TOTALS // rows
     if isinstance(panels, int):
         together = scalar.ceildiv(max(panels, 1), scalar.ceildiv(max(panels, 1), together))
-    for gate in range(first_gate, end_gate):
+    is_large = isinstance(hidden, int) and hidden >= _FEWEST_THREADED
+    for number in (parallel if is_large else range)(end_gate - first_gate):
+        gate = first_gate + number
         for first in range(0, panels, together):
             totals = allocate((rows, together, width), left.dtype)
             for row, n in _tile((rows, together)):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from baton import ops
+from baton import ops, scalar
 from baton.base.rewrite import RuleSet, rule
 from baton.graph import Call, Constant, Function, GetItem, Node, Tuple
+from baton.ops.windows import Window
 from baton.tensor import axes_of
 
 
@@ -101,6 +102,24 @@ def absorb_padding(call: Call, _: None) -> Node | None:
     return call.op(x, *rest, **(call.attrs | {"padding": padding}))
 
 
+_LARGEST_WHOLE_WINDOW = 16
+
+
+@rule(ops.max_pool)
+def pool_axis_by_axis(call: Call, _: None) -> Node | None:
+    """The greatest of each row's greatest: the sum of a window's sides in place of their product."""
+    (x,), window = call.args, Window.of(**call.attrs)
+    is_large = isinstance(taps := scalar.volume(window.size), int) and taps > _LARGEST_WHOLE_WINDOW
+    if not is_large or taps in window.size or set(window.strides) != {1}:
+        return None
+    axes = range(len(window.size))
+    for axis in reversed(axes):
+        size = [window.size[i] if i == axis else 1 for i in axes]
+        padding = [window.padding[i] if i == axis else (0, 0) for i in axes]
+        x = ops.max_pool(x, size=size, padding=padding, dilation=window.dilation)
+    return x
+
+
 RULES = (
     take_known_field,
     drop_change_to_same_type,
@@ -113,6 +132,7 @@ RULES = (
     drop_neutral_operand,
     decide_choice,
     absorb_padding,
+    pool_axis_by_axis,
 )
 _SIMPLIFIER = RuleSet[Node, None](RULES)
 

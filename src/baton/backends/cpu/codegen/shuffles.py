@@ -1,4 +1,4 @@
-"""Lanes that are a few known distances apart, as whole vectors and shuffles. A gather takes a load for each."""
+"""Load lanes that lie near each other as whole vectors and shuffles. A gather takes a load for each."""
 
 from __future__ import annotations
 

@@ -15,6 +15,7 @@ from baton.backends.cpu.templates import vectors
 from baton.backends.cpu.templates.transposing import Transposition
 from baton.backends.cpu.templates.vectors import VectorBuilder
 from baton.backends.groups import Group, reductions_in
+from baton.base.steps import takes
 from baton.loops import LoopKind, Stmt, ir
 from baton.scalar import Buffer, Expr, Extent, Load, Op, Prim, Var, normal
 from baton.tensor import Compute, Procedure, Tensor
@@ -110,7 +111,9 @@ def _by_tiles(
         return False
     outer, lengths, (target, value) = merge_last_axes(axes[:-1], extents[:-1], exprs)
     loops = dict(zip([*outer, axes[-1]], [*lengths, extents[-1]], strict=True))
-    if not (plan := Transposition.of(value, loops, b.lanes_for(value))):
+    if not (
+        (plan := Transposition.of(value, loops, b.lanes_for(value))) and takes("template", "transposing")
+    ):
         return False
     tiled = (plan.down, plan.across)
     counts = [scalar.ceildiv(n, plan.lanes) if axis in tiled else n for axis, n in loops.items()]

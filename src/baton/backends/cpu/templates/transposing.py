@@ -58,7 +58,11 @@ class Transposition:
                 with b.when(at[columns] * lanes + lane < loops[columns]):
                     point = {**at, rows: position, columns: b.let("position", at[columns] * lanes + lane)}
                     for place, element in stores(row, lane).items():
-                        b.emit(ir.Store(scalar.substitute(place, point), b.lowered(scalar.substitute(element, point))))
+                        b.emit(
+                            ir.Store(
+                                scalar.substitute(place, point), b.lowered(scalar.substitute(element, point))
+                            )
+                        )
 
             with b.loop(scalar.minimum(lanes, loops[rows] - at[rows] * lanes), "row") as row:
                 position = b.let("position", at[rows] * lanes + row)
@@ -80,7 +84,10 @@ def _turned(b: VectorBuilder, tile: Buffer) -> Buffer:
     bits = [2] * (lanes.bit_length() - 1)
     for bit in range(len(bits)):
         before, tile = tile, b.allocate("turned", tile.shape, tile.dtype)
-        with b.loop(lanes, "row", LoopKind.UNROLLED) as row, b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane:
+        with (
+            b.loop(lanes, "row", LoopKind.UNROLLED) as row,
+            b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane,
+        ):
             i, j = (list(scalar.unravel(x, bits)) for x in (row, lane))
             i[bit], j[bit] = j[bit], i[bit]
             b.store(tile[row, lane], before[scalar.ravel(i, bits), scalar.ravel(j, bits)])
@@ -88,7 +95,7 @@ def _turned(b: VectorBuilder, tile: Buffer) -> Buffer:
 
 
 def _largest_parts(value: Expr, wanted: set[Load], unwanted: set[Load]) -> list[Expr]:
-    """Those that are evaluated whatever is chosen, and have some `wanted` load in them and no `unwanted` one."""
+    """Those that are always evaluated, and have some `wanted` load in them and no `unwanted` one."""
     gains, loses = set[Expr](wanted), set[Expr](unwanted)
     for e in scalar.walk(value):
         for found in (gains, loses):
@@ -106,5 +113,7 @@ def _replaced(value: Expr, new: Mapping[Expr, Expr]) -> Expr:
     done = dict(new)
     for e in post_order([value], lambda e: () if e in new else e.operands if isinstance(e, Prim) else ()):
         if e not in new:
-            done[e] = e.with_operands(tuple([done.get(x, x) for x in e.operands])) if isinstance(e, Prim) else e
+            done[e] = (
+                e.with_operands(tuple([done.get(x, x) for x in e.operands])) if isinstance(e, Prim) else e
+            )
     return done[value]
