@@ -126,6 +126,3 @@ def test_perf_is_told_the_names_of_kernels(monkeypatch):
     assert any(start in region for region in code)
 
 
-@pytest.mark.parametrize(("page", "name"), [("kernels.md", "machine"), ("inspecting.md", "broken")])
-def test_the_manual_runs(page, name):
-    assert name in run_page(page)

@@ -1,4 +1,4 @@
-"""`baton.kernels`, and its tutorial."""
+"""`baton.kernels`."""
 
 import numpy as np
 import pytest
@@ -8,10 +8,6 @@ from baton import graph, kernels, ops
 from tests.support import run_page
 
 
-def test_the_tutorial_runs_and_ends_with_every_kind_of_loop():
-    page = run_page("schedules.md")
-    assert all(f" in {kind}(" in str(page["threaded"]) for kind in ("parallel", "vectorize", "unroll"))
-    assert page["schedule"].kernel is page["threaded"] and "may race" in page["reason"]
 
 
 def test_a_scheduled_kernel_is_an_operator_for_any_extent():

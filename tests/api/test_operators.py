@@ -8,7 +8,7 @@ from baton.tvm import IRModule, relay, te
 from tests.support import assert_same, run_page
 
 
-def test_the_manual_runs():
+def test_the_gradient_in_the_manual_is_right():
     scaled_sum = run_page("custom-operators.md")["scaled_sum"]
     x = graph.Var("x", type=graph.f32[2])
     _, gradient = baton.compile(differentiate(graph.Module.of([x], scaled_sum(x, x))))(np.ones(2, "float32"))

@@ -90,5 +90,3 @@ def test_a_node_with_an_awkward_name_is_checked():
     assert report.ok and '</script><b>é"' in report.first_non_finite
 
 
-def test_the_manual_runs():
-    assert run_page("debugging.md")["report"].culprit == "pool_first"

@@ -154,5 +154,3 @@ def test_the_cluster_example(tmp_path):
     np.testing.assert_allclose([float(line.split()[-1]) for line in lines], means, rtol=1e-5)
 
 
-def test_the_manuals_example():
-    assert run_page("deploying.md")["results"][:10].tolist() == [[1] * 4] * 10

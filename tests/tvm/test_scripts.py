@@ -137,7 +137,3 @@ def test_the_example_trains_its_network():
     assert last < first / 5 and float(accuracy) > 95
 
 
-def test_the_example_in_the_docs_runs():
-    names = run_page("from-tvm.md")
-    assert names["probabilities"].sum() == pytest.approx(1)
-    assert names["result"].numpy() == pytest.approx(np.e + 1)

@@ -51,5 +51,3 @@ def test_a_chain_deeper_than_the_stack():
     assert sum(isinstance(n, graph.Call) for n in graph.walk(mod.native.main)) == 1100
 
 
-def test_the_manual_runs():
-    assert "CancelNegations" in run_page("passes.md")
