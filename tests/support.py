@@ -21,7 +21,6 @@ from baton.graph.inference import infer_types
 from baton.graph.samples import draw, type_of_operand
 from baton.graph.types import symbols_in
 from baton.runtime.machine import Machine
-from benchmarks.pages import run_page as run_page
 from fuzz.targets import runnable_targets as runnable_targets
 
 

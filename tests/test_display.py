@@ -17,7 +17,6 @@ from baton.graph.verify import verify
 from baton.loops import ir
 from baton.scalar import Buffer, Var
 from baton.tvm import relax, relay, te, tir
-from tests.support import run_page
 
 NAME = "<img src=x>"
 
@@ -124,5 +123,3 @@ def test_perf_is_told_the_names_of_kernels(monkeypatch):
         range(*(int(end, 16) for end in span.split("-"))) for span, rights, *_ in regions if "x" in rights
     ]
     assert any(start in region for region in code)
-
-

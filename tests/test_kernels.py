@@ -5,9 +5,6 @@ import pytest
 
 import baton
 from baton import graph, kernels, ops
-from tests.support import run_page
-
-
 
 
 def test_a_scheduled_kernel_is_an_operator_for_any_extent():

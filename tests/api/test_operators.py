@@ -5,11 +5,13 @@ import baton
 from baton import graph, ops, tensor
 from baton.passes.gradient import differentiate
 from baton.tvm import IRModule, relay, te
-from tests.support import assert_same, run_page
+from benchmarks.pages import DOCS, blocks_of
+from tests.support import assert_same
 
 
 def test_the_gradient_in_the_manual_is_right():
-    scaled_sum = run_page("custom-operators.md")["scaled_sum"]
+    blocks_of(DOCS / "custom-operators.md")[0].execute(names := {})
+    scaled_sum = names["scaled_sum"]
     x = graph.Var("x", type=graph.f32[2])
     _, gradient = baton.compile(differentiate(graph.Module.of([x], scaled_sum(x, x))))(np.ones(2, "float32"))
     assert gradient.tolist() == [3, 3]

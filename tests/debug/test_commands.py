@@ -14,7 +14,7 @@ from baton import script
 from baton.cli.main import app
 from baton.debug import dump
 from tests.frontends.onnx.models import by_runtime, model_of, random_inputs
-from tests.support import assert_same, run_page
+from tests.support import assert_same
 
 WEIGHTS = np.linspace(-1, 1, 96, dtype="float32").reshape(6, 16)
 MODEL = model_of("float[n, 6] x", "a = MatMul(x, w); [squash] y = Tanh(a)", w=WEIGHTS)
@@ -88,5 +88,3 @@ def test_a_node_with_an_awkward_name_is_checked():
     model.graph.node[0].name = '</script><b>é"'
     report = baton.check(model, np.float32([1, -1]))
     assert report.ok and '</script><b>é"' in report.first_non_finite
-
-

@@ -3,7 +3,7 @@
 | language | what is done with it |
 | --- | --- |
 | `python` | run. After `python NAME` it is also saved as the file NAME |
-| `text` | compared with what the block before it printed. After `text avx512`, its numbers only on such a CPU |
+| `text` | compared with what the block before it printed. The numbers in `text avx512` need that CPU |
 | `sh` | each line goes to shell.py |
 | `console` | the same after `$`. The rest is compared with what is printed, but for its numbers |
 | `relay` | compiled |
@@ -32,6 +32,8 @@ from tests.manual import shell
 from tests.manual.stand_ins import write_stand_ins
 from tests.support import require_programs
 
+LANGUAGES = ("python", "text", "sh", "console", "relay", "c")
+
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
@@ -51,7 +53,7 @@ class Reader:
     def read(self, page):
         for block in blocks_of(page):
             try:
-                assert block.language in ("python", "text", "sh", "console", "relay", "c"), "nothing checks it"
+                assert block.language in LANGUAGES, "nothing checks it"
                 with contextlib.chdir(self.home):
                     self.printed = getattr(self, block.language)(block)
             except Exception as error:

@@ -26,7 +26,7 @@ from baton.runtime import cores
 from baton.runtime.segment import NativeSegment
 from tests.frontends.onnx.models import model_of
 from tests.passes.graphs import module_of, var, weights
-from tests.support import assert_same, in_a_child, run_page
+from tests.support import assert_same, in_a_child
 
 X, W = weights(512, 64).value, weights(64, 64)
 PRODUCT = module_of(ops.matmul(var(f32[512, 64]), W))
@@ -152,5 +152,3 @@ def test_the_cluster_example(tmp_path):
     lines = subprocess.check_output([sys.executable, example, path, "--batches", "5"], text=True).splitlines()
     means = [(np.random.default_rng(n).uniform(0, 2, (8, 64)) @ W.value).mean() for n in range(5)]
     np.testing.assert_allclose([float(line.split()[-1]) for line in lines], means, rtol=1e-5)
-
-

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from baton import tvm
-from tests.support import run_page
 
 PROGRAMS = Path(__file__).parent / "programs"
 ROOT = Path(__file__).parents[2]
@@ -135,5 +134,3 @@ def test_the_example_trains_its_network():
     first, *_, last = map(float, re.findall(r"loss ([\d.]+)", done.stdout))
     (accuracy,) = re.findall(r"([\d.]+)%", done.stdout)
     assert last < first / 5 and float(accuracy) > 95
-
-

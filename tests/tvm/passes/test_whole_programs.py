@@ -7,7 +7,6 @@ from baton.tvm import relay
 from baton.tvm.relay import transform
 from baton.tvm.relay.dataflow_pattern import wildcard
 from fuzz.programs import random_program
-from tests.support import run_page
 from tests.tvm.passes.support import assert_same_results, operators_in
 
 NAMES = """SimplifyInference DynamicToStatic FoldConstant FoldScaleAxis FoldExplicitPadding CanonicalizeOps
@@ -49,5 +48,3 @@ def test_a_chain_deeper_than_the_stack():
     for step in PASSES:
         mod = step(mod)
     assert sum(isinstance(n, graph.Call) for n in graph.walk(mod.native.main)) == 1100
-
-
