@@ -5,6 +5,8 @@ import pytest
 
 import baton
 from baton import kernels, script
+from baton.backends.cuda.codegen import storage
+from baton.runtime.cuda import kernel as device_kernel
 from baton.runtime.cuda.arrays import DeviceArray
 
 RANDOM = np.random.default_rng(0)
@@ -86,3 +88,81 @@ def test_memory_that_threads_exchange_is_not_restricted():
     x = kernels.placeholder([2, 64], name="x")
     source = kernels.compile(kernels.lower([x, ends_swapped(x)]), "cuda -arch=sm_90").cuda_source()
     assert "f32* tile_" in source and "f32* __restrict__ x_" in source
+
+
+@script.kernel
+def looked_up_and_exchanged(table, places):
+    """Its threads meet at a shuffle and at a barrier, after a lookup that may fail."""
+    y = script.output(places.shape, table.dtype)
+    for row in script.parallel(places.shape[0]):
+        own, tile = script.allocate((64,), table.dtype), script.allocate((64,), table.dtype)
+        for t in script.threads(64):
+            own[t] = table[places[row, t]]
+        for t in script.threads(64):
+            tile[t] = own[t // 32 * 32 + (t + 1) % 32]
+        for t in script.threads(64):
+            y[row, t] = tile[63 - t]
+    return y
+
+
+def test_a_thread_whose_check_fails_leaves_no_other_waiting(gpu):
+    table, places = kernels.placeholder([10]), kernels.placeholder([3, 64], "int64")
+    kernel = kernels.compile(kernels.lower([table, places, looked_up_and_exchanged(table, places)]), "cuda")
+    assert "shuffle(" in kernel.cuda_source() and "barrier<" in kernel.cuda_source()
+    values, good, y = (
+        RANDOM.random(10, "float32"),
+        RANDOM.integers(0, 10, (3, 64)),
+        np.empty((3, 64), "float32"),
+    )
+    (bad := good.copy())[1, 37] = 10
+    with pytest.raises(baton.InputError, match=r"is 10, outside \[0, 10\)"):
+        kernel(values, bad, y)
+    kernel(values, good, y)
+    assert np.array_equal(y, np.roll(values[good].reshape(3, 2, 32), -1, 2).reshape(3, 64)[:, ::-1])
+
+
+@script.kernel
+def reversed_by_one_thread(x):
+    y = script.output(x.shape, x.dtype)
+    for row in script.parallel(x.shape[0]):
+        held = script.allocate((x.shape[1],), x.dtype)
+        for i in range(x.shape[1]):
+            held[i] = x[row, i]
+        for i in range(x.shape[1]):
+            y[row, i] = held[x.shape[1] - 1 - i]
+    return y
+
+
+@script.kernel
+def reversed_by_a_block(x):
+    y = script.output(x.shape, x.dtype)
+    for row in script.parallel(x.shape[0]):
+        held = script.allocate((x.shape[1],), x.dtype)
+        for i in script.parallel(x.shape[1]):
+            held[i] = x[row, i]
+        for i in script.parallel(x.shape[1]):
+            y[row, i] = held[x.shape[1] - 1 - i]
+    return y
+
+
+@pytest.mark.parametrize(("written", "rows"), [(reversed_by_a_block, 70), (reversed_by_one_thread, 700)])
+def test_scratch_is_bounded_however_many_rows_there_are(written, rows, gpu, monkeypatch):
+    asked, memory = [], device_kernel.Memory
+    monkeypatch.setattr(device_kernel, "Memory", lambda size: asked.append(size) or memory(size))
+    monkeypatch.setattr(storage, "MOST_SCRATCH_BYTES", most := rows * 15)
+    x = kernels.placeholder([kernels.Var("rows"), kernels.Var("columns")])
+    kernel = kernels.compile(kernels.lower([x, written(x)]), "cuda")
+    for shape in ((rows, 5), (1, 4000), (0, 3), (2, 0)):
+        kernel(given := RANDOM.random(shape, "float32"), y := np.empty(shape, "float32"))
+        assert np.array_equal(y, given[:, ::-1])
+    assert most / 3 < asked[0] <= most and asked[1] == 16000
+
+
+def test_a_long_loop_on_one_thread_draws_a_warning(gpu):
+    x = kernels.placeholder([64, 64])
+    schedule = kernels.Schedule(kernels.lower([x, y := kernels.compute(x.shape, lambda i, j: x[i, j] + 1)]))
+    with pytest.warns(baton.BatonWarning, match="loop i of .* will run on one thread") as caught:
+        kernels.compile(schedule, "cuda")
+    assert caught[0].filename == __file__
+    schedule.parallel(schedule.loops(y)[0])
+    kernels.compile(schedule, "cuda")

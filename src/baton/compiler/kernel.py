@@ -12,11 +12,12 @@ from baton.backends.cpu.codegen.module import ModuleText
 from baton.backends.cpu.codegen.prepare import prepare
 from baton.backends.cpu.codegen.statements import write_kernel
 from baton.backends.cpu.target import CpuTarget
+from baton.backends.cuda.codegen.grids import lone_loop
 from baton.backends.cuda.codegen.module import CudaModule
 from baton.backends.cuda.target import CudaTarget
 from baton.backends.written import Fault
 from baton.base.dtype import int64
-from baton.base.errors import ShapeError, blaming
+from baton.base.errors import ShapeError, blaming, warn
 from baton.compiler import cache
 from baton.compiler.compiled_kernel import CompiledKernel, kernels_of, signature_of, spec_of
 from baton.loops import Builder, Kernel, ir
@@ -68,6 +69,9 @@ def _on_device(text: ModuleText, module: CudaModule, kernel: Kernel, entry: str)
     """As `DeviceKernel` runs it. The host's part is a kernel too, which fills `sizes`."""
     with blaming(f"generating code for {kernel.name}", kernel):
         code = module.write_kernel(kernel, thorough=True)
+    if loop := lone_loop(kernel):
+        problem = f"the loop {loop.var.name} of {kernel.name} will run on one thread of the GPU"
+        warn(f"{problem}; make it parallel, or bind it to blocks and threads", loop.span)
     values = [*code.scratch, *(grid.blocks for grid in code.grids)]
     b, sizes = Builder(), Buffer("sizes", [len(values)], int64)
     for position, value in enumerate(values):

@@ -5,7 +5,8 @@
 #define DEVICE static inline
 #define KERNEL(threads) static void
 #define __shared__ static
-#define __syncthreads emulated_barrier
+#define __syncthreads() emulated_barrier(false)
+#define __syncthreads_or emulated_barrier
 #define __popcll __builtin_popcountll
 #define memcpy __builtin_memcpy
 #define malloc __builtin_malloc
@@ -47,7 +48,11 @@ template <class T> DEVICE T __shfl_sync(unsigned, T x, int lane) {
   return of_lane<T>(emulated_exchange(&x, sizeof x), lane % 32);
 }
 
-DEVICE void copy_async(void* to, const void* from) { emulated_copy(to, from); }
+DEVICE void copy_async(void* to, const void* from, bool is_wanted = true) {
+  alignas(16) static const char zeros[16] = {};
+  emulated_copy(to, is_wanted || (unsigned long)from % 16 ? from : zeros);
+}
+
 template <int pending> DEVICE void await_copies() { emulated_await(pending); }
 
 DEVICE void load_matrices(unsigned (&words)[4], const void* row) {

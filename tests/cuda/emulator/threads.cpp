@@ -2,7 +2,7 @@
 //
 // It is as unhelpful as CUDA allows, so that a missing barrier shows. Each warp runs as far ahead as it can,
 // forwards in one block and backwards in the next. An asynchronous copy spoils its target at once and arrives
-// only when it is waited for. Shared memory starts as NaNs.
+// only when it is waited for. Shared memory starts as NaNs. A thread that returns while others wait for it is a fault.
 
 #include "threads.h"
 
@@ -38,6 +38,7 @@ alignas(8) char offers[32][2][32][32];  // By warp, then alternate exchanges, th
 ucontext_t scheduler;
 sigjmp_buf on_failure;
 const Launch* current;
+bool votes, verdict;
 
 [[noreturn]] void fail(int = 0) { siglongjmp(on_failure, 1); }
 
@@ -59,7 +60,7 @@ void run_warp(unsigned first, unsigned end, bool backwards) {
       if (threads[threadIdx.x].state == READY) swapcontext(&scheduler, &threads[threadIdx.x].context);
     }
     auto any = [&](State s) { return std::any_of(threads + first, threads + end, [&](Thread& t) { return t.state == s; }); };
-    if ((again = any(AT_EXCHANGE)) && (any(AT_BARRIER) || end - first < 32)) fail();
+    if ((again = any(AT_EXCHANGE)) && (any(AT_BARRIER) || any(DONE) || end - first < 32)) fail();
     for (unsigned i = first; i < end; ++i)
       if (threads[i].state == AT_EXCHANGE) threads[i].state = READY;
   }
@@ -82,6 +83,8 @@ void run_block(unsigned count, bool backwards) {
     again = false;
     for (Thread* t = threads; t < threads + count; ++t)
       if (t->state == AT_BARRIER) t->state = READY, again = true;
+    if (again && std::any_of(threads, threads + count, [](Thread& t) { return t.state == DONE; })) fail();
+    verdict = votes, votes = false;
   }
   for (int i = 0; i < 64; ++i)
     if (shared_memory[current->shared_bytes + i] != char(0xFF)) fail();
@@ -105,7 +108,11 @@ bool run_grid(const Launch& launch) {
   return !failed;
 }
 
-void emulated_barrier() { suspend(AT_BARRIER); }
+bool emulated_barrier(bool vote) {
+  votes |= vote;
+  suspend(AT_BARRIER);
+  return verdict;
+}
 
 const char* emulated_exchange(const void* mine, int bytes) {
   auto& lanes = offers[threadIdx.x / 32][threads[threadIdx.x].exchanges++ % 2];

@@ -7,7 +7,8 @@ extern "C" {
 extern Index threadIdx, blockIdx;
 extern char shared_memory[];
 
-void emulated_barrier();
+// Gives whether any thread of the block voted.
+bool emulated_barrier(bool vote);
 // Waits for the whole warp, and gives each lane's 32 bytes.
 const char* emulated_exchange(const void* mine, int bytes);
 void emulated_copy(void* to, const void* from);

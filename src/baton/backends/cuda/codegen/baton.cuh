@@ -66,6 +66,12 @@ template <int pending> DEVICE void barrier() {
   __syncthreads();
 }
 
+// Also tells every thread whether any has failed, so that they all leave together.
+template <int pending> DEVICE bool barrier(bool has_failed) {
+  await_copies<pending>();
+  return __syncthreads_or(has_failed);
+}
+
 template <class T> DEVICE T shuffle(T x, int lane) { return T(__shfl_sync(~0u, +x, lane)); }
 
 // A fragment is an array of elements, which the instructions see as 32-bit words.
@@ -97,7 +103,7 @@ MULTIPLY(f16, f16)
 MULTIPLY(bf16, bf16)
 MULTIPLY(tf32, f32)
 
-// A thread whose check fails reports it and returns. A trap would lose the device to the whole process.
+// A thread whose check fails reports it and skips to the next barrier. A trap would lose the device to the whole process.
 
 struct Fault {
   u64 step, site, value, limit;

@@ -174,9 +174,12 @@ class ExpressionWriter:
     def fail_if(self, broken: str, fault: Fault, value: str = "0", limit: str = "0") -> None:
         if fault not in self.faults:
             self.faults.append(fault)
-        self.line(
-            f"if ({broken}) return report(fault, step, {self.faults.index(fault) + 1}, {value}, {limit});"
-        )
+        site = self.faults.index(fault) + 1
+        self.line(f"if ({broken}) {{ report(fault, step, {site}, {value}, {limit}); {self.leave()} }}")
+
+    def leave(self) -> str:
+        """The statements with which a thread gives up."""
+        raise NotImplementedError
 
 
 def _has_effects(sides: Sequence[Expr], known: _Known) -> bool:

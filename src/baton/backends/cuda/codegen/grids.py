@@ -13,6 +13,8 @@ from baton.loops.verify import MOST_THREADS
 from baton.scalar import Buffer, Checked, Const, Expr, Facts, Var
 
 _USUAL_THREADS = 256
+_LONGEST_LONE_LOOP = 1024
+MOST_BLOCKS = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,21 @@ class Block:
     threads: int
     body: Stmt
     facts: Facts
+    tasks: Expr | None = None
+    """If each is a thread of the grid, which has some to spare."""
+    turns: tuple[Var, Expr] | None = None
+    """If only so many blocks may be launched: the number of each of those, and the limit."""
+
+    def taking_turns(self) -> Block:
+        """The blocks that are launched, which do the work of all."""
+        if self.turns is None:
+            return self
+        (slot, limit), turn = self.turns, Var("turn")
+        body = ir.Let(self.number, turn * limit + slot, self.body)
+        loop = ir.For(turn, scalar.ceildiv(self.count - slot, limit), body)
+        # The body relies on there being no more than a grid could have, so more must still be refused.
+        count = scalar.select(self.count > MOST_BLOCKS, self.count, scalar.minimum(self.count, limit))
+        return replace(self, number=slot, count=count, body=loop, turns=None)
 
 
 def split_into_grids(kernel: Kernel) -> tuple[list[Block], list[Buffer]]:
@@ -80,18 +97,35 @@ def _grid(loop: ir.For, condition: Expr, facts: Facts) -> Block:
     body = ir.For(
         thread, scalar.as_expr(threads), ir.Let(loop.var, number * threads + thread, body), LoopKind.THREADS
     )
-    return _block(number, scalar.select(condition, blocks, 0), body, facts)
+    return replace(_block(number, scalar.select(condition, blocks, 0), body, facts), tasks=tasks)
 
 
 def _block(number: Var, count: Expr, body: Stmt, facts: Facts) -> Block:
     # CUDA allows no more blocks than this, which lets the number be a 32-bit index.
-    facts = facts.assuming(number < min(facts.bounds(count)[1], 2**31 - 1))
+    facts = facts.assuming(number < min(facts.bounds(count)[1], MOST_BLOCKS))
     body = _with_threads(body, facts, is_inside=False)
     extents = [stmt.extent for stmt in ir.walk(body) if isinstance(stmt, ir.For) and is_shared_out(stmt)]
     threads = [
         int(n) if isinstance(n, Const) and n.value <= MOST_THREADS else _USUAL_THREADS for n in extents
     ]
     return Block(number, count, max([1, *threads]), body, facts)
+
+
+def lone_loop(kernel: Kernel) -> ir.For | None:
+    """A long loop that the whole GPU would leave to one thread."""
+
+    def iterations(stmt: Stmt) -> float:
+        own = max(kernel.facts.bounds(stmt.extent)[1], 1) if isinstance(stmt, ir.For) else 1
+        return own * max(map(iterations, stmt.children), default=1)
+
+    def search(stmt: Stmt) -> Iterator[ir.For]:
+        if isinstance(stmt, ir.For) and not any(map(is_shared_out, ir.walk(stmt))):
+            yield from [stmt] * (iterations(stmt) > _LONGEST_LONE_LOOP)
+        elif not isinstance(stmt, ir.For | ir.While):
+            for child in stmt.children:
+                yield from search(child)
+
+    return next(search(kernel.body), None)
 
 
 def is_shared_out(stmt: Stmt) -> bool:

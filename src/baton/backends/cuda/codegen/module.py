@@ -77,7 +77,9 @@ class CudaModule:
             first, second = sorted((a, b), key=shared.__getitem__)
             return shared[second] < shared[first] + int(storage.bytes_of(first))
 
-        block, used = replace(block, body=with_barriers(body, overlap)), set(ir.free(body))
+        # Any earlier, lowering would copy the sum that is a block's number into every address.
+        block = replace(block, body=body).taking_turns()
+        block, used = replace(block, body=with_barriers(block.body, overlap)), set(ir.free(block.body))
         taken = {position: y for position, x in enumerate(params) if (y := new.get(x, x)) in used}  # type: ignore[arg-type]
         self.functions[name] = function_text(name, list(taken.values()), block, shared, registers, faults)
         return Grid(name, scalar.as_expr(block.count), block.threads, shared_bytes, list(taken))

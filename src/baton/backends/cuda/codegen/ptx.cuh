@@ -26,12 +26,13 @@ DEVICE unsigned to_tf32(float f) {
 DEVICE unsigned shared_address(const void* pointer) { return (unsigned)__cvta_generic_to_shared(pointer); }
 
 // Sixteen bytes from global to shared memory. They have arrived after a `barrier` that waits for them.
-DEVICE void copy_async(void* to, const void* from) {
+// Unless `is_wanted`, they are zeros and nothing is read.
+DEVICE void copy_async(void* to, const void* from, bool is_wanted = true) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-               :: "r"(shared_address(to)), "l"(__cvta_generic_to_global(from)) : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :: "r"(shared_address(to)), "l"(__cvta_generic_to_global(from)), "r"(is_wanted ? 16 : 0) : "memory");
 #else
-  *(uint4*)to = *(const uint4*)from;
+  *(uint4*)to = is_wanted ? *(const uint4*)from : uint4{};
 #endif
 }
 

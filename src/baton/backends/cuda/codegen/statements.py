@@ -9,13 +9,14 @@ from dataclasses import replace
 from baton import scalar
 from baton.backends.cuda.codegen.barriers import is_collective
 from baton.backends.cuda.codegen.expressions import ExpressionWriter, type_name
+from baton.backends.cuda.codegen.failures import follows_data, has_checks
 from baton.backends.cuda.codegen.grids import Block
-from baton.backends.cuda.codegen.storage import MOST_PRIVATE_BYTES, bytes_of
+from baton.backends.cuda.codegen.storage import bytes_of, is_small
 from baton.backends.written import Fault
 from baton.base.dtype import index
 from baton.base.errors import UnsupportedError
 from baton.loops import LoopKind, Stmt, ir
-from baton.scalar import Buffer, Const, Expr, Facts, Load, Op, Prim, Var, normal
+from baton.scalar import Buffer, Checked, Const, Expr, Facts, Load, Op, Prim, Var, normal
 
 INTRINSICS = ("load_fragment", "multiply_f16", "multiply_bf16", "multiply_tf32")
 """Functions of baton.cuh, which take the address of each operand."""
@@ -43,7 +44,7 @@ def function_text(
         for x in params
     ]
     writer.line(f"const i32 {writer.name(block.number)} = blockIdx.x;")
-    writer.stop_after_a_fault()
+    writer.start()
     writer.write(block.body)
     header = f"KERNEL({block.threads}) {name}({', '.join([*declared, 'Fault* fault', 'i64 step'])}) {{"
     return "\n".join([header, *writer.lines, "}"])
@@ -64,18 +65,41 @@ class _Writer(ExpressionWriter):
         """Whether one thread runs the code being written, rather than the whole block in step."""
         self._written = ir.written(block.body)
         self._read_by_loop: Collection[Buffer] = shared
-        self._follows_data = any(map(_is_bounded_by_data, ir.walk(block.body)))
+        self._follows_data = follows_data(block.body)
+        may_use_heap = not all(x in shared or is_small(x) for x in ir.allocated(block.body))
+        self._may_fail = self._follows_data or may_use_heap or has_checks(block.body)
+        self._way_out: Var | None = None
+        """The label after the statement that one thread is running, while the others may wait for it."""
+        self._is_way_out_used = False
 
-    def stop_after_a_fault(self) -> None:
-        """A thread that failed has left its results unwritten, and a loop that they bound might never end."""
+    def start(self) -> None:
+        if self._may_fail:
+            self.line("bool failed = false;")
         if self._follows_data:
-            self.line("if (has_failed(fault)) return;")
+            self._stop_after_a_fault()
+
+    def leave(self) -> str:
+        """A thread that returned by itself would leave the others at a barrier or a shuffle."""
+        if self._way_out is None:
+            return "return;"
+        self._is_way_out_used = True
+        return f"failed = true; goto {self.name(self._way_out)};"
+
+    def _stop_after_a_fault(self) -> None:
+        if self._is_alone:
+            self.line(f"if (has_failed(fault)) {{ {self.leave()} }}")
+        else:
+            self._barrier(0)
+
+    def _barrier(self, pending: int) -> None:
+        vote = "failed || has_failed(fault)" if self._follows_data else "failed"
+        self.line(f"if (barrier<{pending}>({vote})) return;" if self._may_fail else f"barrier<{pending}>();")
 
     def write(self, stmt: Stmt) -> None:
         if stmt is ir.NOTHING:
             return
         if not self._is_alone and not is_collective(stmt):
-            with self.braces("if (threadIdx.x == 0)"), self._alone():
+            with self._alone(stmt, "if (threadIdx.x == 0)"):
                 self.write(stmt)
             return
         match stmt:
@@ -85,8 +109,7 @@ class _Writer(ExpressionWriter):
             case ir.Assert(condition, complaint):
                 self.fail_if(f"!{self.value(condition)}", Fault(complaint, stmt.span, is_index=False))
             case ir.Barrier(pending):
-                self.line(f"barrier<{pending}>();")
-                self.stop_after_a_fault()
+                self._barrier(pending)
             case ir.Intrinsic(name, operands):
                 places = zip(operands, self.values(*(x.indices[0] for x in operands)), strict=True)
                 self.line(f"{name}({', '.join(f'{self.name(x.buffer)} + {at}' for x, at in places)});")
@@ -111,7 +134,7 @@ class _Writer(ExpressionWriter):
                         self._child(stmt, 1)
             case ir.While(condition):
                 with self.braces("while (true)"):
-                    self.stop_after_a_fault()
+                    self._stop_after_a_fault()
                     self.line(f"if (!{self.value(condition)}) break;")
                     self._child(stmt, 0)
             case ir.Allocate(buffers, body):
@@ -137,10 +160,20 @@ class _Writer(ExpressionWriter):
         self.facts = outer
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
-        outer, self._is_alone = self._is_alone, True
-        yield
-        self._is_alone = outer
+    def _alone(self, stmt: Stmt, header: str) -> Iterator[None]:
+        if self._is_alone:
+            with self.braces(header):
+                yield
+            return
+        label = Var("skipped")
+        self._is_alone, self._way_out, self._is_way_out_used = True, label, False
+        with self.braces(header):
+            if follows_data(stmt):
+                self._stop_after_a_fault()
+            yield
+        if self._is_way_out_used:
+            self.line(f"{self.name(label)}:;")
+        self._is_alone, self._way_out = False, None
 
     def _allocate(self, buffer: Buffer, stmt: Stmt) -> bool:
         """Returns whether it is on the heap."""
@@ -148,7 +181,7 @@ class _Writer(ExpressionWriter):
         is_private = self._is_alone or buffer in self._registers
         if buffer in self._shared:
             self.line(f"{type}* const {name} = ({type}*)(shared_memory + {self._shared[buffer]});")
-        elif is_private and isinstance(size, int) and size <= MOST_PRIVATE_BYTES:
+        elif is_private and is_small(buffer):
             self.line(f"{type} {name}[{max(int(buffer.shape[0]), 1)}];")
         else:
             function, count = (
@@ -172,14 +205,13 @@ class _Writer(ExpressionWriter):
 
     def _share_out(self, loop: ir.For) -> None:
         self._read_by_loop = ir.read(loop)
-        with self._alone():
-            if isinstance(loop.extent, Const) and loop.extent.value <= self._threads:
-                with self.braces(
-                    "" if loop.extent.value == self._threads else f"if (threadIdx.x < {loop.extent})"
-                ):
-                    self.line(f"const i32 {self.name(loop.var)} = threadIdx.x;")
-                    self._child(loop, 0)
-            else:
+        if isinstance(loop.extent, Const) and loop.extent.value <= self._threads:
+            is_whole = loop.extent.value == self._threads
+            with self._alone(loop, "" if is_whole else f"if (threadIdx.x < {loop.extent})"):
+                self.line(f"const i32 {self.name(loop.var)} = threadIdx.x;")
+                self._child(loop, 0)
+        else:
+            with self._alone(loop, ""):
                 self._count(loop, "threadIdx.x", self._threads)
         self._read_by_loop = self._shared
 
@@ -187,6 +219,14 @@ class _Writer(ExpressionWriter):
         """One thread runs the lanes in turn, but moves neighbouring elements together."""
         store, lane = loop.body, loop.var
         match store:
+            case ir.Store(target, Prim(Op.SELECT, (test, Load() as source, otherwise))) if (
+                lane not in test.uses
+                and otherwise is scalar.const(0, source.dtype)
+                and _is_harmless(source.indices[0])
+                and (places := self._asynchronous(target, source, loop))
+            ):
+                # With no branch round it, what is the same in every step leaves the pipeline's loop.
+                self.line(f"copy_async({places}, {self.value(test)});")
             case ir.Store(_, Prim(Op.SELECT, (test, *sides))) if lane not in test.uses:
                 self.write(ir.If(test, *(replace(loop, body=replace(store, value=x)) for x in sides)))
             case ir.Store(target, Load() as source) if places := self._asynchronous(target, source, loop):
@@ -252,13 +292,11 @@ def _vector_type(element: Load, loop: ir.For) -> str:
     return f"Vector<{type_name(element.dtype)}, {loop.extent}>"
 
 
+def _is_harmless(position: Expr) -> bool:
+    """Whether it can be worked out even where its element is not wanted."""
+    return not any(isinstance(e, Load | Checked) for e in scalar.walk(position))
+
+
 def _sure_loads(value: Expr) -> list[Load]:
     """Those that no condition guards."""
     return [e for e in scalar.walk_unconditional(value) if isinstance(e, Load)]
-
-
-def _is_bounded_by_data(stmt: Stmt) -> bool:
-    if isinstance(stmt, ir.For):
-        return stmt.extent.reads_memory
-    is_index = isinstance(stmt, ir.Let) and stmt.var.dtype is index and stmt.value.reads_memory
-    return is_index or isinstance(stmt, ir.While)

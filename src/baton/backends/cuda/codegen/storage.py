@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from baton import scalar
-from baton.backends.cuda.codegen.grids import Block, is_shared_out
+from baton.backends.cuda.codegen.failures import follows_data, has_checks
+from baton.backends.cuda.codegen.grids import MOST_BLOCKS, Block, is_shared_out
 from baton.backends.cuda.target import WARP
 from baton.loops import LoopKind, Stmt, ir
 from baton.loops.dependence import Access, accesses
@@ -19,8 +20,11 @@ from baton.scalar import Buffer, Const, Expr, Extent, Foreign, Load, Op, Var
 SHUFFLE = "shuffle"
 ALIGNMENT = 128
 
-MOST_PRIVATE_BYTES = 4096
+_MOST_PRIVATE_BYTES = 4096
 """What does not fit in registers spills, and the driver reserves that much for every thread of the device."""
+
+MOST_SCRATCH_BYTES = 1 << 30
+"""For one launch, unless a single block needs more. Beyond it, fewer blocks take the tasks in turn."""
 
 
 def bytes_of(buffer: Buffer) -> Extent:
@@ -29,6 +33,11 @@ def bytes_of(buffer: Buffer) -> Extent:
 
 def _fits(size: Extent, room: int) -> bool:
     return isinstance(size, int) and size <= room
+
+
+def is_small(buffer: Buffer) -> bool:
+    """Whether each thread can have one."""
+    return _fits(bytes_of(buffer), _MOST_PRIVATE_BYTES)
 
 
 def with_registers(block: Block) -> tuple[Block, set[Buffer]]:
@@ -41,7 +50,7 @@ def with_registers(block: Block) -> tuple[Block, set[Buffer]]:
         for old, found in uses.items()
         if old.rank and all(_is_in_reach(access, block) for access in found)
     }
-    rows = {old: new for old, new in rows.items() if _fits(bytes_of(new), MOST_PRIVATE_BYTES)}
+    rows = {old: new for old, new in rows.items() if is_small(new)}
 
     def change(stmt: Stmt, thread: Var | None) -> Stmt:
         def own_row(e: Expr) -> Expr:
@@ -80,6 +89,8 @@ def _is_in_reach(access: Access, block: Block) -> bool:
     )
     if access.writes or not is_sure or loop.extent.value % WARP or any(i.uses for i in rest):
         return False
+    if has_checks(loop) or follows_data(loop) or not all(map(is_small, ir.allocated(loop))):
+        return False
     return block.facts.within(loop.var, loop.extent).prove((owner // WARP).eq(loop.var // WARP))
 
 
@@ -104,28 +115,41 @@ def with_scratch(
     block: Block, placed: Collection[Buffer], scalars: Collection[Var]
 ) -> tuple[Block, list[Buffer]]:
     """Move to the arena what is too large for anywhere else, if the host can work out its size."""
+    by_block = set(_allocated_by_block(block.body))
+    sizes = {
+        x: bytes_of(x) * (1 if x in by_block else block.threads)
+        for x in ir.allocated(block.body)
+        if x not in placed
+        and (x in by_block or not is_small(x))
+        and set(scalar.variables(*x.shape)) <= set(scalars)
+    }
+    if not sizes:
+        return block, []
+    room = scalar.maximum(MOST_SCRATCH_BYTES // scalar.maximum(sum(sizes.values()), 1), 1)
+    is_bounded = block.facts.prove(block.count <= room)
+    slot = block.number if is_bounded else Var("slot")
+    count = block.count if is_bounded else scalar.minimum(block.count, room)
+    threads = count * block.threads
+    threads = threads if block.tasks is None else scalar.minimum(threads, block.tasks)
     scratch: list[Buffer] = []
 
-    def move(stmt: Stmt, owners: list[tuple[Expr, Extent]]) -> Stmt:
+    def move(stmt: Stmt, owner: Expr, owners: Expr) -> Stmt:
         if isinstance(stmt, ir.For) and is_shared_out(stmt):
-            owners = [*owners, (stmt.var % block.threads, block.threads)]
-        stmt = stmt.rebuilt(stmt.exprs, tuple([move(child, owners) for child in stmt.children]))
-        if not isinstance(stmt, ir.Allocate):
+            owner, owners = slot * block.threads + stmt.var % block.threads, threads
+        stmt = stmt.rebuilt(stmt.exprs, tuple([move(child, owner, owners) for child in stmt.children]))
+        if not isinstance(stmt, ir.Allocate) or sizes.keys().isdisjoint(stmt.buffers):
             return stmt
-        numbers, counts = zip(*owners, strict=True)
         moved = {
-            old: Buffer(old.name, [*counts, *(scalar.maximum(n, 0) for n in old.shape)], old.dtype)
+            old: Buffer(old.name, [owners, *(scalar.maximum(n, 0) for n in old.shape)], old.dtype)
             for old in stmt.buffers
-            if old not in placed
-            and not (len(owners) > 1 and _fits(bytes_of(old), MOST_PRIVATE_BYTES))
-            and set(scalar.variables(*old.shape)) <= set(scalars)
+            if old in sizes
         }
         scratch.extend(moved.values())
-        body = (
-            ir.replace_buffers(stmt.body, moved, lambda _, indices: (*numbers, *indices))
-            if moved
-            else stmt.body
-        )
+        body = ir.replace_buffers(stmt.body, moved, lambda _, indices: (owner, *indices))
         return replace(stmt, buffers=tuple([x for x in stmt.buffers if x not in moved])).rebuilt((), (body,))
 
-    return replace(block, body=move(block.body, [(block.number, block.count)])), scratch
+    block = replace(block, body=move(block.body, slot, count))
+    if not is_bounded:
+        facts = block.facts.assuming(slot < min(block.facts.bounds(count)[1], MOST_BLOCKS))
+        block = replace(block, facts=facts, turns=(slot, room))
+    return block, scratch

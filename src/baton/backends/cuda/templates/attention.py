@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from baton import scalar
 from baton.backends.attention import Attention
-from baton.backends.cuda.plans import Plan
+from baton.backends.cuda.plans import PADDING_BYTES, Plan
 from baton.backends.cuda.target import CudaTarget
 from baton.backends.cuda.templates.generic import lanes_for
 from baton.backends.cuda.templates.teams import Team, through_rows
@@ -33,7 +33,7 @@ def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
     ):
         first, length = band * height, scalar.ceildiv(parts.keys, 8) * 8
         scores = b.allocate("scores", [height, length + _PADDING], parts.scores.dtype)
-        weights = b.allocate("weights", [height, length], how.operand)
+        weights = b.allocate("weights", [height, length + PADDING_BYTES // how.operand.size], how.operand)
         query, key = (parts.reader(parts.scores, side, head) for side in (0, 1))
         value = parts.reader(parts.mix, 1, head)
 
@@ -42,6 +42,7 @@ def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
             steps=[parts.depth],
             readers=(lambda i, k: query(i, k[0]), lambda j, k: key(k[0], j)),
             finish=lambda i, j, total: b.store(scores[i - first, j], total.cast(scores.dtype)),
+            lanes=min(lanes_for(parts.keys, scores.dtype.size), _PADDING),
         )
         with b.loop(scalar.ceildiv(parts.keys, _PLAN.columns), "tile") as number:
             tile(b, job, how, _PLAN, (first, number * _PLAN.columns))

@@ -6,6 +6,7 @@ rows, so that the stores coalesce and the epilogue is one small loop.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -23,6 +24,9 @@ Reader = Callable[[Expr, Sequence[Expr]], Expr]
 """(row or column of the whole product, position on each axis of the sum)"""
 
 _NARROW = {"fp16": float16, "bf16": bfloat16, "tf32": float32}
+
+_TURNS_TOGETHER = 4
+"""Of the epilogue, so that a thread waits for several loads of a residual at once."""
 
 
 @dataclass(frozen=True)
@@ -67,11 +71,14 @@ def tile(
         with multiplier.each(*multiplier.shape) as (thread, at):
             b.store(results[multiplier.place(thread, at)], totals[thread, *at])
         across = plan.columns // job.lanes
+        turns = -(-plan.rows * across // multiplier.threads)
+        together = math.gcd(turns, _TURNS_TOGETHER)
         with (
             multiplier.each() as (thread, _),
-            b.loop(scalar.ceildiv(plan.rows * across, multiplier.threads), "turn") as turn,
+            b.loop(turns // together, "turn") as turn,
+            b.loop(together, "part", LoopKind.UNROLLED) as part,
         ):
-            i, j = _dealt(thread, turn, multiplier.threads, across)
+            i, j = _dealt(thread, turn * together + part, multiplier.threads, across)
             row, column = corner[0] + i, corner[1] + j * job.lanes
             is_inside = (i < plan.rows) & (row < job.shape[0]) & (column + job.lanes <= job.shape[1])
             with b.when(is_inside), b.loop(job.lanes, "lane", LoopKind.VECTORIZED) as lane:
