@@ -1,10 +1,12 @@
 """More steps for `RandomGraph`: one for each pattern that a pass, a rule or a template looks for."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from baton import graph, ops
+from baton.base.dtype import float32, int8, uint8
 from fuzz.graphs import RandomGraph
 
 
@@ -120,6 +122,24 @@ class Motifs(RandomGraph):
         x = self.image(x)
         x = ops.relu(self.filtered(x, self.rng.choice([32, 40]), 1)) if self.rng.random() < 0.5 else x
         return self.filtered(x, x.shape[1], 3, x.shape[1], strides=[self.rng.randint(1, 2)] * 2)
+
+    def quantized(self, x):
+        """A product of dequantised bytes, which is quantised again."""
+
+        def dequantized(y, scale):
+            kind = self.rng.choice([int8, uint8])
+            y, zero = ops.cast(y, dtype=kind), graph.constant(self.rng.choice([0, 5, 127]), kind)
+            return ops.multiply(
+                ops.subtract(ops.cast(y, dtype=float32), ops.cast(zero, dtype=float32)), scale
+            )
+
+        if self.rng.random() < 0.5:
+            y, side = self.image(x), self.rng.choice([1, 3])
+            shape, op = [20, y.shape[1], side, side], partial(ops.conv, padding=[(1, 0), (0, 1)])
+        else:
+            y, shape, op = self.fitted(x, [3, 12]), [12, 20], ops.matmul
+        y = op(dequantized(y, 0.25), dequantized(self.constant(shape, 50), 2**-6))
+        return ops.cast(ops.rint(ops.divide(ops.add(y, 0.5), 4.0)), dtype=x.dtype)
 
     def padded_window(self, x):
         x = self.fitted(x, [1, 3, 5, 6])

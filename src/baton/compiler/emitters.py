@@ -11,6 +11,7 @@ from baton.backends.cpu.codegen.module import ModuleText
 from baton.backends.cpu.codegen.prepare import prepare
 from baton.backends.cpu.codegen.statements import write_kernel
 from baton.backends.cpu.joining import join_depthwise
+from baton.backends.cpu.quantized import multiply_quantized
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cuda import kernels as cuda_kernels
 from baton.backends.cuda import packing as cuda_packing
@@ -18,6 +19,7 @@ from baton.backends.cuda.codegen.module import CudaModule
 from baton.backends.cuda.target import CudaTarget
 from baton.backends.groups import Group
 from baton.backends.written import Written
+from baton.base.dtype import int16
 from baton.compiler.options import Options
 from baton.graph import Function
 from baton.loops import Kernel
@@ -32,6 +34,7 @@ class CpuEmitter:
     def __init__(self, target: CpuTarget, options: Options) -> None:
         self._target, self._options = target, options
         self.host = ModuleText(target)
+        self.before_folding: list[Pass] = [multiply_quantized] if target.dots(int16, int16) else []
         self.pack: Pass = partial(
             cpu_packing.pack_contractions,
             target=target,
@@ -61,6 +64,7 @@ class CudaEmitter:
         # The host only checks extents, so it asks nothing of the CPU that will run it.
         on_host = CpuEmitter(CpuTarget.parse("llvm -mcpu=generic", 1), options)
         self.host, self.write_prologue = on_host.host, on_host.write
+        self.before_folding: list[Pass] = []
         self.pack: Pass = partial(
             cuda_packing.pack_contractions, target=target, precision=options.precision, plans=options.plans
         )

@@ -52,6 +52,7 @@ def optimize(function: Function, emitter: Emitter, options: Options) -> Function
     schedule: list[tuple[int, Pass]] = [
         (0, expand_composites),
         (0, warn_of_zero_divisors),
+        *((3, step) for step in emitter.before_folding),
         (2, fold_constants),
         (1, simplify),
         (1, eliminate_common_subexpressions),

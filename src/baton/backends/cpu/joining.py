@@ -30,7 +30,7 @@ def join_depthwise(function: Function, target: CpuTarget) -> Function:
             return new
         assert isinstance(source, Apply) and isinstance(source.function, Function)
         groups, _, *steps, _ = conv.args[1].shape
-        if groups != 1 or scalar.volume(steps) > _DEEPEST_REPEATED or conv.dtype is not narrow.dtype:
+        if groups != 1 or scalar.volume(steps) > _DEEPEST_REPEATED or conv.dtype.size != narrow.dtype.size:
             return new
         others = [i for i in range(len(new.args)) if i != position]
         params = (*source.function.params, *(group.params[i] for i in others))

@@ -114,7 +114,7 @@ def _padded_to_multiple(x: Node, axis: int, length: int) -> Node:
 
 def _matmul(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> Node:
     narrow = narrowed(call, target, precision)
-    a, b, dot = narrow.left(call.args[0]), narrow.right, narrow.dot
+    a, b, dot = narrow.converted(narrow.left), narrow.right, narrow.dot
     k = b.rank - 2
     # [..., k / dot, dot, panels, width], to be read panel by panel.
     split = _in_runs(_in_runs(b, k + 1, plan.width), k, dot)
@@ -153,13 +153,13 @@ def _interpolation(call: Call, target: CpuTarget) -> Node:
 
 
 def _conv(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> Node:
-    x, groups, window = call.args[0], call.attrs["groups"], _window_of(call)
     narrow = narrowed(call, target, precision)
+    x, groups, window = narrow.left, call.attrs["groups"], _window_of(call)
     channels, (filters, depth, *size), dot = int(x.shape[1]), map(int, narrow.right.shape), narrow.dot
     x_block = _input_block(x, target) if dot == 1 else channel_block(channels, x.dtype, target)
-    block, blocks = channel_block(filters, x.dtype, target), narrow.left(_as_blocks(x, x_block))
+    block, blocks = channel_block(filters, x.dtype, target), narrow.converted(_as_blocks(x, x_block))
     if set(window.padding) != {(0, 0)}:
-        blocks = ops.pad(blocks, 0, padding=((0, 0), (0, 0), *window.padding, (0, 0)))
+        blocks = ops.pad(blocks, narrow.zero, padding=((0, 0), (0, 0), *window.padding, (0, 0)))
     run = math.gcd(depth, x_block)
     grouped = ops.reshape(
         narrow.right, shape=(groups, filters // groups, depth // run, run // dot, dot, *size)
@@ -168,9 +168,8 @@ def _conv(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> N
     panels = ops.transpose(split, axes=(0, 1, 3, *range(6, split.rank), 4, 2, 5))
     packed = ops.reshape(panels, shape=(*panels.shape[:-2], plan.width * dot))
     geometry = {"filters": filters, "block": block, "strides": window.strides, "dilation": window.dilation}
-    return ops.from_blocks(
-        blocked_conv(blocks, packed, **geometry, dtype=call.dtype, dot=dot, **plan.schedule)
-    )
+    product = blocked_conv(blocks, packed, **geometry, dtype=call.dtype, dot=dot, **plan.schedule)
+    return narrow.corrected(ops.from_blocks(product))
 
 
 def _paired_matmul(call: Call, plan: Plan, target: CpuTarget) -> Node | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
-from baton.base.dtype import DType, bool_, float16, float32
+from baton.base.dtype import DType, bool_, float16, float32, int32
 from baton.scalar import Expr, Op, meaning
 
 _INTEGER = {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul", Op.AND: "and", Op.OR: "or", Op.XOR: "xor"}
@@ -121,8 +121,7 @@ def _cast(code: FunctionText, x: Value, to: DType) -> str:
     if source.is_float and to.is_float:
         return code.pure(f"{'fpext' if to.bits > source.bits else 'fptrunc'} {x} to {target}")
     if source.is_float:
-        name = f"llvm.fpto{'s' if to.is_signed else 'u'}i.sat.{suffix(to, x.lanes)}.{suffix(source, x.lanes)}"
-        return code.call(target, name, x)
+        return _saturated(code, x, to)
     if to.is_float:
         return code.pure(f"{'s' if source.is_signed else 'u'}itofp {x} to {target}")
     if to.bits == source.bits:
@@ -130,3 +129,21 @@ def _cast(code: FunctionText, x: Value, to: DType) -> str:
     return code.pure(
         f"{'trunc' if to.bits < source.bits else 'sext' if source.is_signed else 'zext'} {x} to {target}"
     )
+
+
+def _saturated(code: FunctionText, x: Value, to: DType) -> str:
+    """`llvm.fptosi.sat` means the same, but on x86 it converts one lane at a time."""
+
+    def pick(test: Op, a: Value, b: Value, then: Value, otherwise: Value) -> Value:
+        return primitive(code, Op.SELECT, [primitive(code, test, [a, b], bool_), then, otherwise], then.dtype)
+
+    # The greatest integer may have more bits than the float holds.
+    lost = max(int(to.highest).bit_length() - (24 if x.dtype is float32 else 53), 0)
+    low, high = (literal(bound, x.dtype) for bound in (to.lowest, int(to.highest) >> lost << lost))
+    above = pick(Op.LT, low, x, x, low)
+    inside, wide = pick(Op.LT, above, high, above, high), int32 if to.bits < 32 else to
+    whole = code.pure(f"fpto{'s' if wide.is_signed else 'u'}i {inside} to {type_name(wide, x.lanes)}")
+    result = Value(_cast(code, Value(whole, wide, x.lanes), to), to, x.lanes)
+    if lost:
+        result = pick(Op.LT, high, x, literal(to.highest, to), result)
+    return (pick(Op.NE, x, x, literal(0, to), result) if to.is_signed else result).text
