@@ -20,6 +20,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import baton
+from baton.frontends.torch.complex_values import as_reals
 from baton.frontends.torch.tensors import shared_tensor
 
 # Their answers are random, are whatever was in memory, or are the memory beyond the operand.
@@ -61,8 +62,8 @@ def judge(operator, dtype: torch.dtype, count: int, target: str) -> tuple[str, s
     if not expected:
         return "not exported", "it gives no tensors"
     try:
-        actual = baton.compile(program, target).run_in_order(calls.inputs)[: len(expected)]
-        _assert_close(list(map(shared_tensor, actual)), expected)
+        actual = baton.compile(program, target).run_in_order([*map(as_reals, calls.inputs)])[: len(expected)]
+        _assert_close(list(map(shared_tensor, actual)), [*map(as_reals, expected)])
     except baton.UnsupportedError as error:
         return "refused", error.message
     except Exception as error:
@@ -81,7 +82,7 @@ def main() -> int:
     )
     parser.add_argument("--target", default="cpu")
     parser.add_argument(
-        "--dtype", choices=["float32", "float64", "int64", "int32", "bool"], default="float32"
+        "--dtype", choices=["float32", "float64", "complex64", "int64", "int32", "bool"], default="float32"
     )
     parser.add_argument("--samples", type=int, default=3, help="how many to take for each operator")
     arguments = parser.parse_args()

@@ -79,6 +79,8 @@ def _as_sequence(spec: TensorSpec, value: Any) -> TensorList:
 def _of_dtype(spec: TensorSpec, array: Array) -> Array:
     if array.dtype != spec.dtype and array.dtype.name != spec.dtype.name:
         problem = f"the input {spec.name!r} must be {spec.dtype}, but is {array.dtype}"
+        if array.dtype.kind == "c":
+            raise InputError(problem, hint="give its parts as a last axis of 2, as `torch.view_as_real` does")
         raise InputError(problem, hint=f"convert it with .astype('{spec.dtype}')")
     return array
 

@@ -243,6 +243,25 @@ def test_random_numbers_follow_a_seed():
     assert (model(torch.ones(2000))[0] != model(torch.ones(2000))[0]).any()
 
 
+def test_distributions_have_pytorchs_means_and_deviations():
+    def function(weights):
+        return (
+            torch.multinomial(weights, 2),
+            torch.multinomial(weights, 2, replacement=True),
+            torch.empty_like(weights).exponential_(2),
+            torch.normal(weights, weights / 2),
+            torch.empty_like(weights).bernoulli_(weights / 4),
+            torch.randint_like(weights, 1, 4),
+        )
+
+    weights = torch.tensor([1.0, 0, 3, 2]).repeat(10000, 1)
+    drawn = baton.compile(export(function, weights), "reference")(weights, seed=0)
+    moments = [
+        [torch.std_mean(torch.as_tensor(x).double(), 0) for x in xs] for xs in (drawn, function(weights))
+    ]
+    torch.testing.assert_close(*moments, rtol=0, atol=0.06)
+
+
 def test_a_negative_token_is_an_error_as_in_pytorch():
     model = baton.compile(export(nn.Embedding(5, 2), torch.tensor([1])))
     with pytest.raises(baton.InputError, match="index"):

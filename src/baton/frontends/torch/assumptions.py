@@ -76,7 +76,7 @@ class Assumptions:
         for node in self._program.graph.find_nodes(op="placeholder"):
             if node.name not in inputs or not isinstance(value := node.meta["val"], torch.Tensor):
                 continue
-            for axis, (size, extent) in enumerate(zip(value.shape, inputs[node.name].shape, strict=True)):
+            for axis, (size, extent) in enumerate(zip(value.shape, inputs[node.name].shape, strict=False)):
                 formula = size.node.expr if isinstance(size, torch.SymInt) else None
                 if bounds := self._program.range_constraints.get(formula):
                     rule = f"the program was exported for axis {axis} of {node.name!r}"

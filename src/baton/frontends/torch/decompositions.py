@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch._decomp import get_decompositions
 
+from baton.frontends.torch import converters  # noqa: F401  (importing them fills the registry)
 from baton.frontends.torch.fast_paths import FAST_PATHS
-from baton.frontends.torch.importer import converter_of
+from baton.frontends.torch.operation import COMPLEX_CONVERTERS, converter_of
 
 # PyTorch has decompositions of these too, but leaves them out of its table for Core ATen.
 _BEYOND_THE_DEFAULT = """
@@ -27,7 +28,11 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     """All those to Core ATen, but for the operators that have converters, which stay whole."""
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_THE_DEFAULT.split()])
     table = {**FAST_PATHS, **further, **torch.export.default_decompositions().materialize()}
-    return {op: function for op, function in table.items() if not converter_of(op)}
+    return {
+        op: function
+        for op, function in table.items()
+        if not (converter_of(op) or converter_of(op, COMPLEX_CONVERTERS))
+    }
 
 
 @functools.cache

@@ -16,6 +16,7 @@ from torch.export.exported_program import _override_composite_implicit_decomp
 
 from baton import graph
 from baton.base.errors import InputError, UnsupportedError
+from baton.frontends.torch.complex_values import as_reals
 from baton.frontends.torch.decompositions import decompositions, kept_composites
 from baton.frontends.torch.importer import Importer
 from baton.frontends.torch.inputs import declare_inputs
@@ -124,7 +125,7 @@ class _CompiledGraph:
     def __call__(self, args: list[Any]) -> list[Any]:
         with self._lock:
             model, passed = self._model_for([args[i] for i in self._weights])
-        values = [args[i] for i in passed]
+        values = [as_reals(args[i]) for i in passed]
         if model.seed:
             values.append(torch.empty((), dtype=torch.int64).random_())
         arrays = iter(model.run_in_order(values))
@@ -132,6 +133,7 @@ class _CompiledGraph:
         for traced, order in zip(self._results, self._orders, strict=True):
             if isinstance(traced, torch.Tensor):
                 result = shared_tensor(next(arrays)).to(traced.device)
+                result = torch.view_as_complex(result) if traced.is_complex() else result
                 # Code that follows may take views that only PyTorch's own layout allows.
                 results.append(
                     torch.empty_permuted(result.shape, order, dtype=result.dtype, device=result.device).copy_(

@@ -18,9 +18,9 @@ from baton.base.files import refuse_lfs_pointer
 from baton.frontends.torch.assumptions import Assumptions
 from baton.frontends.torch.converters.recurrent import has_projections
 from baton.frontends.torch.decompositions import decompositions
-from baton.frontends.torch.importer import Importer, calls_in, converter_of
+from baton.frontends.torch.importer import Importer, calls_in
 from baton.frontends.torch.inputs import declare_inputs
-from baton.frontends.torch.operation import Converter
+from baton.frontends.torch.operation import Converter, converter_of
 from baton.frontends.torch.reloaded import mended
 from baton.frontends.torch.symbols import Symbolic
 from baton.frontends.torch.tensors import constant_of

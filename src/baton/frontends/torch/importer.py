@@ -22,7 +22,16 @@ from baton.base.span import NodeSpan, Span, TextSpan, located
 from baton.frontends.bindings import Bindings
 from baton.frontends.builders import provided, reshape
 from baton.frontends.torch import converters  # noqa: F401  (importing them fills the registry)
-from baton.frontends.torch.operation import CONVERTERS, Context, Converter, Operation
+from baton.frontends.torch.complex_values import Complex, involves_complex, is_complex
+from baton.frontends.torch.operation import (
+    COMPLEX_CONVERTERS,
+    CONVERTERS,
+    Context,
+    Converter,
+    Operation,
+    converter_of,
+    name_of,
+)
 from baton.frontends.torch.symbols import Symbolic, Symbols
 from baton.frontends.torch.tensors import constant_of, element_type
 from baton.graph import Module, Node, Var
@@ -47,23 +56,6 @@ _WITHOUT_EFFECT = {
 }
 
 
-def converter_of(target: Any, table: Mapping[str, Converter] = CONVERTERS) -> Converter | None:
-    if isinstance(target, torch._ops.OpOverload):
-        name = target._schema.name
-        return table.get(f"{name}.{target._overloadname}") or table.get(name)
-    return table.get(_name_of(target))
-
-
-def _name_of(target: Any) -> str:
-    if isinstance(target, torch._ops.OpOverload):
-        return target._schema.name
-    return (
-        f"higher_order::{target.name()}"
-        if hasattr(target, "namespace")
-        else getattr(target, "__name__", target)
-    )
-
-
 def calls_in(module: fx.GraphModule) -> Iterator[fx.Node]:
     """Those of its branches and loop bodies too."""
     for inner in module.modules():
@@ -82,7 +74,7 @@ def span_of(node: fx.Node) -> Span:
 
 def _is_only_a_formula(node: fx.Node) -> bool:
     """Whether it works out a number from other numbers and from shapes: see `symbols`."""
-    is_read = node.target is operator.getitem or _name_of(node.target) in (
+    is_read = node.target is operator.getitem or name_of(node.target) in (
         "aten::_local_scalar_dense",
         "aten::item",
     )
@@ -99,15 +91,20 @@ class Importer:
         self._context = Context(self._bindings, self.symbols)
         self._refuse_unsupported_operators()
 
+    def _converter_of(self, node: fx.Node) -> Converter | None:
+        return converter_of(node.target, COMPLEX_CONVERTERS if involves_complex(node) else self._converters)
+
     def _refuse_unsupported_operators(self) -> None:
         places: dict[str, list[Span]] = defaultdict(list)
         for node in calls_in(self._module):
             is_handled = (
                 node.target in (operator.getitem, torch.ops.aten._assert_scalar.default)
-                or _name_of(node.target) in _WITHOUT_EFFECT
+                or name_of(node.target) in _WITHOUT_EFFECT
             )
-            if not (is_handled or _is_only_a_formula(node) or converter_of(node.target, self._converters)):
-                places[str(node.target)].append(span_of(node))
+            if not (is_handled or _is_only_a_formula(node) or self._converter_of(node)):
+                places[str(node.target) + " on complex tensors" * involves_complex(node)].append(
+                    span_of(node)
+                )
         if places:
             raise UnsupportedError(
                 f"the program has operators that Baton does not support: {', '.join(sorted(places))}",
@@ -148,7 +145,7 @@ class Importer:
                         checks.append((self._condition(node.args[0]), node.args[1], span))
                     elif node.op == "placeholder":
                         values[node] = self._conformed(node.meta.get("val"), values[node])
-                    elif not _is_only_a_formula(node) and _name_of(node.target) not in _WITHOUT_EFFECT:
+                    elif not _is_only_a_formula(node) and name_of(node.target) not in _WITHOUT_EFFECT:
                         values[node] = self._conformed(
                             node.meta.get("val"), self._convert(module, node, values)
                         )
@@ -174,7 +171,7 @@ class Importer:
             if position >= len(values[source]) and node.users:
                 raise UnsupportedError(f"Baton does not support result {position} of {source.target}")
             return values[source][position] if node.users else None
-        converter = converter_of(node.target, self._converters)
+        converter = self._converter_of(node)
         assert converter is not None
         if not isinstance(node.target, torch._ops.OpOverload):
             args = [self._argument(x, values, as_tensor=True) for x in node.args]
@@ -206,6 +203,8 @@ class Importer:
 
     def _result(self, x: Any, values: Mapping[fx.Node, Any]) -> Node | None:
         value = self._argument(x, values, as_tensor=True)
+        if isinstance(value, Complex):
+            return value.pairs()
         if isinstance(value, Expr):
             return reshape(ops.extents(values=[value]), ())
         return graph.constant(value, _NUMBER_TYPES[type(value)]) if type(value) in _NUMBER_TYPES else value
@@ -215,12 +214,20 @@ class Importer:
             self.symbols.learn_from_data(expected, value)
         elif isinstance(expected, torch.SymInt) and value is not None:
             self.symbols.learn(expected, value)
-        elif isinstance(expected, torch.Tensor) and isinstance(value, Node) and value.rank == expected.ndim:
-            for size, extent in zip(expected.shape, value.shape, strict=True):
+        elif isinstance(expected, torch.Tensor) and isinstance(value, Node):
+            # A complex input has a further axis, of its parts.
+            fits = value.rank - expected.ndim in (0, expected.is_complex())
+            for size, extent in zip(expected.shape, value.shape if fits else (), strict=False):
                 self.symbols.learn(size, extent)
 
     def _conformed(self, expected: Any, value: Any) -> Any:
         """`value` with the type that PyTorch says it has, whose extents are often simpler than Baton's."""
+        if is_complex(expected) and isinstance(value, Node | Complex):
+            z = Complex.of_pairs(value) if isinstance(value, Node) else value
+            return z.each(functools.partial(self._conformed_part, expected))
+        return self._conformed_part(expected, value)
+
+    def _conformed_part(self, expected: Any, value: Any) -> Any:
         if isinstance(value, Node) and isinstance(value.type, graph.TensorType):
             value = self._bindings.named(value)
         if isinstance(expected, tuple | list):  # A size that one result brings may be read by any call.

@@ -39,4 +39,4 @@ def _type_of(value: Any, names: Mapping[sympy.Symbol, sympy.Symbol]) -> TensorTy
         return graph.tensor_type((), _NUMBER_TYPES[type(value)])
     formulas = [n if isinstance(n, int) else n.node.expr.xreplace(names) for n in value.shape]
     shape = [int(n) if isinstance(n, int) or n.is_Integer else graph.symbol(str(n)) for n in formulas]
-    return graph.tensor_type(shape, element_type(value.dtype))
+    return graph.tensor_type([*shape, *[2] * value.is_complex()], element_type(value.dtype))

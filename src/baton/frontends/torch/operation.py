@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,13 +108,35 @@ Converter = Callable[..., Any]
 """Takes the `Operation`, each positional argument in the schema, and the keyword-only ones that it names."""
 
 CONVERTERS: dict[str, Converter] = {}
+COMPLEX_CONVERTERS: dict[str, Converter] = {}
+"""For the calls that take or give a complex value. To these, `Operation.dtype` is that of a part."""
 
 
-def converts(*names: str) -> Callable[[Converter], Converter]:
+def converts(*names: str, table: dict[str, Converter] = CONVERTERS) -> Callable[[Converter], Converter]:
     """Declare the converter of operators (`add`), of single overloads (`max.dim`), or of `space::name`."""
 
     def register(converter: Converter) -> Converter:
-        CONVERTERS.update({name if "::" in name else f"aten::{name}": converter for name in names})
+        table.update({name if "::" in name else f"aten::{name}": converter for name in names})
         return converter
 
     return register
+
+
+converts_complex = functools.partial(converts, table=COMPLEX_CONVERTERS)
+
+
+def converter_of(target: Any, table: Mapping[str, Converter] = CONVERTERS) -> Converter | None:
+    if isinstance(target, torch._ops.OpOverload):
+        name = target._schema.name
+        return table.get(f"{name}.{target._overloadname}") or table.get(name)
+    return table.get(name_of(target))
+
+
+def name_of(target: Any) -> str:
+    if isinstance(target, torch._ops.OpOverload):
+        return target._schema.name
+    return (
+        f"higher_order::{target.name()}"
+        if hasattr(target, "namespace")
+        else getattr(target, "__name__", target)
+    )

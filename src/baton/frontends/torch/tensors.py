@@ -8,6 +8,7 @@ import torch
 from baton import graph
 from baton.base.dtype import ELEMENT_TYPES, Array, DType, bfloat16
 from baton.base.errors import UnsupportedError
+from baton.frontends.torch.complex_values import as_reals
 from baton.graph import Constant
 from baton.runtime.cuda.arrays import DeviceArray
 from baton.runtime.dlpack import shared_array
@@ -16,7 +17,8 @@ _DTYPES = {getattr(torch, dtype.name): dtype for dtype in ELEMENT_TYPES}
 
 
 def element_type(dtype: torch.dtype) -> DType:
-    if dtype not in _DTYPES:
+    """For a complex type, that of its parts."""
+    if (dtype := dtype.to_real() if dtype.is_complex else dtype) not in _DTYPES:
         raise UnsupportedError(f"Baton does not support tensors of {dtype}")
     return _DTYPES[dtype]
 
@@ -28,7 +30,7 @@ def array_of(tensor: torch.Tensor) -> Array:
         raise UnsupportedError(
             f"a weight must be dense and have data, not be {tensor.layout} on {tensor.device}"
         )
-    return np.array(shared_array(tensor.detach().cpu()), order="C")
+    return np.array(shared_array(as_reals(tensor.detach().cpu())), order="C")
 
 
 def constant_of(tensor: torch.Tensor) -> Constant:

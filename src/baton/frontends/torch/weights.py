@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from baton.frontends.torch.complex_values import as_reals
 from baton.frontends.torch.tensors import array_of
 from baton.runtime.dlpack import shared_array
 
@@ -54,5 +55,6 @@ class Snapshot:
         return True
 
     def _has_bits_of(self, position: int, tensor: torch.Tensor) -> bool:
-        bits = f"u{tensor.element_size()}"
-        return np.array_equal(self.arrays[position].view(bits), shared_array(tensor.cpu()).view(bits))
+        array = self.arrays[position]
+        bits = f"u{array.itemsize}"
+        return np.array_equal(array.view(bits), shared_array(as_reals(tensor.cpu())).view(bits))

@@ -8,6 +8,7 @@ from baton import graph, ops, scalar
 from baton.base.dtype import float64, int64
 from baton.base.errors import ShapeError
 from baton.frontends.builders import item, provided, reshape, zeros
+from baton.frontends.fourier import whole_spectrum, with_length
 from baton.frontends.onnx.converters.axes import LateAxes, axes_in
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
@@ -16,7 +17,6 @@ from baton.graph import Node
 from baton.ops.creation import extent_as_value
 from baton.ops.elementwise import as_dtype
 from baton.ops.masks import positions
-from baton.scalar import Extent
 from baton.tensor import dims, require, require_shape
 
 
@@ -42,15 +42,16 @@ def _transform(node: Operation, real: Node, imaginary: Node, along: int) -> list
         length = 2 * (given - 1) if inverse and onesided else given
     bins = length // 2 + 1
     if inverse and onesided:
-        # Each bin that lacks its mirror image counts twice. Then the real part is the whole answer.
-        k = positions(bins, real.rank - 1 - along)
-        is_lone = ops.equal(ops.floor_mod(ops.multiply(k, 2), extent_as_value(length, int64)), 0)
-        weights = ops.where(is_lone, graph.constant(1, real.dtype), 2)
-        real, imaginary = (ops.multiply(_cut(x, along, bins), weights) for x in (real, imaginary))
+        real, imaginary = (whole_spectrum(x, along, length) for x in (real, imaginary))
     parts = graph.items(
-        ops.dft(_cut(real, along, length), _cut(imaginary, along, length), axis=along, inverse=inverse)
+        ops.dft(
+            with_length(real, along, length),
+            with_length(imaginary, along, length),
+            axis=along,
+            inverse=inverse,
+        )
     )
-    return parts if not onesided else parts[:1] if inverse else [_cut(x, along, bins) for x in parts]
+    return parts if not onesided else parts[:1] if inverse else [with_length(x, along, bins) for x in parts]
 
 
 @converts("STFT")
@@ -73,7 +74,7 @@ def stft(node: Operation) -> Node:
     if window is not None:
         frames = ops.multiply(frames, reshape(window, (length, 1)))
     parts = graph.items(ops.dft(*_parts(frames), axis=2))
-    return _joined([_cut(p, 2, length // 2 + 1) for p in parts] if node.attrs["onesided"] else parts)
+    return _joined([with_length(p, 2, length // 2 + 1) for p in parts] if node.attrs["onesided"] else parts)
 
 
 def _parts(x: Node) -> tuple[Node, Node]:
@@ -85,13 +86,6 @@ def _parts(x: Node) -> tuple[Node, Node]:
 
 def _joined(parts: list[Node]) -> Node:
     return ops.concatenate(*(ops.unsqueeze(x, axes=(-1,)) for x in parts), axis=-1)
-
-
-def _cut(x: Node, axis: int, length: Extent) -> Node:
-    """`x` cut short, or filled out with zeros."""
-    if x.shape[axis] == length:
-        return x
-    return ops.pad(x, 0, padding=[(0, length - n if a == axis else 0) for a, n in enumerate(x.shape)])
 
 
 @converts("HannWindow", "HammingWindow", "BlackmanWindow")

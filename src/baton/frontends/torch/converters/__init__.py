@@ -1,9 +1,11 @@
 """A converter for each ATen operator, by family. Importing this package registers them all."""
 
 from baton.frontends.torch.converters import (  # noqa: F401
+    complex_numbers,
     control,
     creation,
     elementwise,
+    fourier,
     indexing,
     linear,
     normalization,

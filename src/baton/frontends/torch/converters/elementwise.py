@@ -26,7 +26,7 @@ _SAME_NAME = """
 """
 _ARITHMETIC = {
     **{name: getattr(ops, name) for name in _SAME_NAME.split()},
-    "neg": ops.negative,
+    **dict.fromkeys(["neg", "_neg_view"], ops.negative),
     "fmod": ops.trunc_mod,
     "remainder": ops.floor_mod,
     "floor_divide": ops.floor_divide,
@@ -84,6 +84,12 @@ def classify(call: Operation, x: Node) -> Node:
 @converts("abs")
 def abs_(call: Operation, x: Node) -> Node:
     return ops.abs_(x) if x.dtype.is_signed else x
+
+
+@converts("angle")
+def angle(call: Operation, x: Node) -> Node:
+    (x,) = call.wide(x)
+    return ops.where(ops.isnan(x), x, ops.where(ops.less(x, 0), tensor(math.pi, x.dtype), 0))
 
 
 @converts("sign")

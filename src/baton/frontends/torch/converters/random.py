@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from baton import ops
+from baton import graph, ops
 from baton.base.dtype import DType, bool_, float64, int64, uint64
+from baton.frontends.torch.converters.shapes import cut
 from baton.frontends.torch.operation import (
+    Operand,
     Operation,
     converts,
     filled,
@@ -40,14 +43,43 @@ def randn(call: Operation, *_: Any) -> Node:
     return ops.random_normal(_key(call), shape=call.shape, dtype=call.dtype)
 
 
-@converts("normal_functional")
-def normal(call: Operation, x: Node, mean: float, deviation: float) -> Node:
+@converts("normal_functional", "normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor")
+def normal(call: Operation, *args: Operand) -> Node:
+    mean, deviation = (tensor(x, call.dtype) for x in args[-2:])
     return ops.add(ops.multiply(randn(call), deviation), mean)
 
 
-@converts("randint.default", "randint.low")
+@converts("normal.float_float")
+def normal_of_shape(call: Operation, mean: float, deviation: float, _shape: Any) -> Node:
+    return normal(call, mean, deviation)  # type: ignore[no-any-return]
+
+
+def _waiting_times(call: Operation, shape: Sequence[Extent]) -> Node:
+    """Exponential with mean 1. They are never 0, as callers divide by them and take their logarithms."""
+    unit = ops.random_uniform(_key(call), shape=shape, dtype=float64)
+    return ops.negative(ops.log(ops.maximum(unit, 2.0**-54)))
+
+
+@converts("exponential")
+def exponential(call: Operation, x: Node, rate: float) -> Node:
+    return ops.divide(_waiting_times(call, call.shape), rate)
+
+
+@converts("multinomial")
+def multinomial(call: Operation, weights: Node, count: Extent, replacement: bool) -> Node:
+    weights = as_dtype(weights, float64)
+    if not replacement:  # A race, in which each class arrives at a rate of its weight.
+        speeds = ops.divide(weights, _waiting_times(call, weights.shape))
+        return graph.items(ops.top_k(speeds, k=count, axis=-1))[1]
+    bounds = ops.cumulative_sum(weights, axis=-1)
+    total = cut(bounds, bounds.rank - 1, bounds.shape[-1] - 1, 1)
+    return ops.searchsorted(bounds, ops.multiply(_uniform(call, float64), total), right=True)
+
+
+@converts("randint.default", "randint.low", "randint_like.default", "randint_like.low_dtype")
 def randint(call: Operation, *args: Any) -> Node:
-    low, high = (tensor(n, int64) for n in (0, *args)[-3:-1])
+    limits = args[1:] if call.name == "randint_like" else args[:-1]
+    low, high = (tensor(n, int64) for n in (0, *limits)[-2:])
     bits = ops.random_bits(_key(call), shape=call.shape)
     return ops.add(as_dtype(ops.floor_mod(bits, as_dtype(ops.subtract(high, low), uint64)), int64), low)
 
@@ -57,8 +89,8 @@ def randperm(call: Operation, _: Extent) -> Node:
     return ops.argsort(ops.random_bits(_key(call), shape=call.shape), axis=0)
 
 
-@converts("bernoulli.default", "bernoulli.p")
-def bernoulli(call: Operation, x: Node, chance: float | None = None) -> Node:
+@converts("bernoulli.default", "bernoulli.p", "bernoulli.Tensor")
+def bernoulli(call: Operation, x: Node, chance: Operand | None = None) -> Node:
     return ops.less(_uniform(call, float64), tensor(x if chance is None else chance, float64))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from baton import ops, scalar
 from baton.base.dtype import DType, bool_, int64
@@ -99,6 +100,23 @@ def index_put(
     return ops.transpose(
         ops.scatter_nd(moved, how.coordinates, updates, reduction=reduction), axes=_undoing(how.order)
     )
+
+
+@converts("unfold_backward")
+def overlap_and_add(call: Operation, frames: Node, _shape: Any, axis: int, size: int, step: int) -> Node:
+    """As `istft` does. PyTorch's own decomposition may have a call for each frame."""
+    if not (shape := call.shape):
+        return frames
+    axis %= len(shape)
+    count = frames.shape[axis]
+    order = [*range(axis + 1), len(shape), *range(axis + 1, len(shape))]
+    before, after = shape[:axis], shape[axis + 1 :]
+    frames = filled(ops.transpose(frames, axes=order), [*before, count, size, *after], frames.dtype)
+    updates = reshape(frames, [*before, count * size, *after])
+    places = ops.add(ops.multiply(positions(count, 1), step), positions(size))
+    places = filled(reshape(places, [count * size, *[1] * len(after)]), updates.shape, int64)
+    total = zeros(shape, frames.dtype)
+    return ops.scatter_elements(total, places, updates, axis=axis, reduction=_reduction("sum", frames.dtype))
 
 
 @converts("masked_scatter")
