@@ -15,8 +15,8 @@ import baton
 from baton import graph, ops
 from benchmarks.worker import peak_bytes
 
-FLAT = 4 << 20
-"""Bytes by which the process may grow and still count as flat. Garbage waits for full collections."""
+FLAT = 2 << 20
+"""Bytes by which the process may grow and still count as flat."""
 
 
 def layers(widths, seed=0):

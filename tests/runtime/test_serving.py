@@ -69,6 +69,22 @@ def test_a_dropped_model_frees_its_code_and_memory_without_the_collector(tmp_pat
         gc.enable()
 
 
+def test_compiling_leaves_no_ir_for_the_collector():
+    """IR in a cycle would keep its weights until a full collection, which may be hundreds of models away."""
+    body = "p = MatMul(x, w) \n s = Softmax(p) \n y = Concat<axis=1>(s, p)"
+    model = model_of("float[n, 64] x", body, w=W.value)
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        baton.compile(model)
+        gc.collect()
+        left = {type(x) for x in gc.garbage if type(x).__module__.startswith("baton")}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert not left
+
+
 def test_ctrl_c_stops_an_endless_loop(ctrl_c, monkeypatch):
     body = """y = Loop("", yes, x) <body = b (int64 i, bool c, float[2] s) => (d, t) {
         d = Identity(c); t = Neg(s) }>"""

@@ -77,19 +77,8 @@ class Group:
     @property
     def arithmetic(self) -> Extent:
         """The operations of the definitions, whatever algorithm a template uses."""
-
-        def count(e: Expr) -> Extent:
-            if isinstance(e, Reduce):
-                return scalar.volume([*e.extents, 1 + sum(map(count, scalar.walk(*e.values)))])
-            return int(isinstance(e, Prim) and e.dtype.kind != "index" and e.op in _ARITHMETIC)
-
-        def each_element(e: Expr) -> Extent:
-            # Of the pieces that a position chooses between, an element is only one.
-            pieces = [x for x in post_order([e], _pieces) if x.head in _ARITHMETIC]
-            return sum(map(count, post_order([e], _outside_reductions))) // max(len(pieces), 1)
-
         return sum(
-            scalar.volume([*x.shape, each_element(x.definition.body)])
+            scalar.volume([*x.shape, _operations_per_element(x.definition.body)])
             for x in stages(self.outputs)
             if isinstance(x.definition, Compute)
         )
@@ -110,15 +99,15 @@ class Group:
                 readers[x].append(reader)
         reduced = Counter(x for reader in order if _has_reduction(reader.definition) for x in sources(reader))
         stored: dict[Tensor, Compute | Procedure] = {}
-        inlined: dict[Tensor, Compute] = {}
+        unstored: dict[Tensor, Compute] = {}
         for x in order:
             definition = x.definition
             if isinstance(definition, Compute):
-                definition = Compute(definition.axes, inline(definition.body, inlined), definition.span)
+                definition = Compute(definition.axes, inline(definition.body, unstored), definition.span)
                 if x in views or not (
                     x in results or _is_worth_storing(x, definition, readers[x], reduced[x])
                 ):
-                    inlined[x] = definition
+                    unstored[x] = definition
                     continue
             if definition is not None:
                 stored[x] = definition
@@ -140,6 +129,18 @@ def inlined(stages: Mapping[Tensor, Compute]) -> dict[Tensor, Compute]:
     for x, definition in stages.items():
         whole[x] = replace(definition, body=inline(definition.body, whole))
     return whole
+
+
+def _operations_per_element(body: Expr) -> Extent:
+    # Of the pieces that a position chooses between, an element is only one.
+    pieces = [x for x in post_order([body], _pieces) if x.head in _ARITHMETIC]
+    return sum(map(_operations, post_order([body], _outside_reductions))) // max(len(pieces), 1)
+
+
+def _operations(e: Expr) -> Extent:
+    if isinstance(e, Reduce):
+        return scalar.volume([*e.extents, 1 + sum(map(_operations, scalar.walk(*e.values)))])
+    return int(isinstance(e, Prim) and e.dtype.kind != "index" and e.op in _ARITHMETIC)
 
 
 def _outside_reductions(e: Expr) -> Sequence[Expr]:

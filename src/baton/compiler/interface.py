@@ -29,16 +29,7 @@ def spec_of(name: str, t: Type) -> TensorSpec:
 
 def signature_of(function: Function, routine: int = 0) -> Signature:
     inputs: list[TensorSpec] = []
-
-    def describe(name: str, t: Type | None) -> Any:
-        if isinstance(t, _PASSABLE):
-            inputs.append(spec_of(name, t))
-            return len(inputs) - 1
-        if isinstance(t, TupleType):
-            return tuple([describe(f"{name}.{i}", part) for i, part in enumerate(t.fields)])
-        return None
-
-    params = tuple([describe(param.name, param.type) for param in function.params])
+    params = tuple([_describe(param.name, param.type, inputs) for param in function.params])
     types = [t for t in _leaves(function.result or function.body.type) if isinstance(t, _PASSABLE)]
     names = function.attrs.get("output_names", ())
     names = names if len(names) == len(types) else [f"output_{i}" for i in range(len(types))]
@@ -49,6 +40,16 @@ def signature_of(function: Function, routine: int = 0) -> Signature:
     return Signature(
         routine, tuple([param.name for param in function.params]), tuple(inputs), outputs, params, seeds
     )
+
+
+def _describe(name: str, t: Type | None, inputs: list[TensorSpec]) -> Any:
+    """A parameter as `Signature.params` has it. Its tensors are added to `inputs`."""
+    if isinstance(t, _PASSABLE):
+        inputs.append(spec_of(name, t))
+        return len(inputs) - 1
+    if isinstance(t, TupleType):
+        return tuple([_describe(f"{name}.{i}", part, inputs) for i, part in enumerate(t.fields)])
+    return None
 
 
 def require_tensors(function: Function) -> None:

@@ -95,13 +95,12 @@ class RoutineWriter:
             if (symbol := symbols.pop()) not in segment.sources and symbol in self._sources:
                 segment.sources[symbol] = source = self._in_register(self._sources[symbol])
                 symbols += symbols_in(source.tensor_type)
+        return self._exploded(call, segment)
 
-        def exploded(value: Node) -> Node:
-            self._homes[value] = segment
-            fields = items(value)
-            return value if fields == [value] else Tuple(tuple(map(exploded, fields)))
-
-        return exploded(call)
+    def _exploded(self, value: Node, home: Dataflow) -> Node:
+        self._homes[value] = home
+        fields = items(value)
+        return value if fields == [value] else Tuple(tuple([self._exploded(x, home) for x in fields]))
 
     def operand(self, value: Node) -> Node:
         """`value` as the open segment can read it."""

@@ -205,13 +205,13 @@ def map_extents(root: Type, change: Callable[[Extent], Extent]) -> Type:
     """Change every extent. Equal parts are visited once each time that they occur."""
     if isinstance(root, TensorType):
         return TensorType(tuple(map(change, root.shape)), root.dtype)
+    return trampoline(_map_extents(root, change))
 
-    def changed(t: Type) -> Steps[Type]:
-        if isinstance(t, TensorType):
-            return map_extents(t, change)
-        return t.with_parts((yield from each(map(changed, t.parts))))
 
-    return trampoline(changed(root))
+def _map_extents(t: Type, change: Callable[[Extent], Extent]) -> Steps[Type]:
+    if isinstance(t, TensorType):
+        return map_extents(t, change)
+    return t.with_parts((yield from each(_map_extents(part, change) for part in t.parts)))
 
 
 def with_extents(root: Type, values: Mapping[scalar.Var, Any]) -> Type:

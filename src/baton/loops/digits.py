@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 
 from baton import scalar
 from baton.scalar import Expr, Facts, Op, Sum, Var, normal
@@ -16,12 +17,7 @@ from baton.scalar import Expr, Facts, Op, Sum, Var, normal
 def determine(values: Sequence[Expr], wanted: Var, varying: Collection[Var], facts: Facts) -> bool:
     """True only if equal `values` mean an equal `wanted`. Variables that are not `varying` are the same."""
     known = set(values)
-
-    def is_known(e: Expr) -> bool:
-        if e in known:
-            return True
-        return not e.reads_memory and e not in varying and all(map(is_known, e.operands))
-
+    is_known = partial(_follows, known, varying)
     divisions = [e.operands for e in scalar.walk(*values) if e.head in (Op.FLOORDIV, Op.FLOORMOD)]
     digits = {
         (x, d): [scalar.simplify(part, facts) for part in (x // d, x % d)]
@@ -36,6 +32,12 @@ def determine(values: Sequence[Expr], wanted: Var, varying: Collection[Var], fac
             return False
         known |= found
     return True
+
+
+def _follows(known: Collection[Expr], varying: Collection[Var], e: Expr) -> bool:
+    if e in known:
+        return True
+    return not e.reads_memory and e not in varying and all(_follows(known, varying, x) for x in e.operands)
 
 
 def _places(terms: list[tuple[Expr, int]], facts: Facts) -> Iterator[Expr]:

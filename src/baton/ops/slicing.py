@@ -194,11 +194,14 @@ def concatenate(*xs: Tensor, axis: int) -> Tensor:
 
 def pick_piece(position: Expr, starts: Sequence[Extent], read: Callable[[int], Expr]) -> Expr:
     """`read(k)` for the last piece k that starts at or before `position`, found by bisection."""
+    return _bisect(position, starts, read, 0, len(starts))
 
-    def search(low: int, high: int) -> Expr:
-        if high - low == 1:
-            return read(low)
-        middle = (low + high) // 2
-        return scalar.select(position < starts[middle], search(low, middle), search(middle, high))
 
-    return search(0, len(starts))
+def _bisect(
+    position: Expr, starts: Sequence[Extent], read: Callable[[int], Expr], low: int, high: int
+) -> Expr:
+    if high - low == 1:
+        return read(low)
+    middle = (low + high) // 2
+    before, after = (_bisect(position, starts, read, *half) for half in ((low, middle), (middle, high)))
+    return scalar.select(position < starts[middle], before, after)

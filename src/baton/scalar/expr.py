@@ -164,7 +164,12 @@ class Var(Expr):
     serial: int = field(default_factory=itertools.count().__next__, init=False)
 
     def __post_init__(self) -> None:
-        self.uses = frozenset([self])
+        pass
+
+    @property
+    def uses(self) -> frozenset[Var | Buffer]:  # type: ignore[override]
+        # Were it stored, the variable would refer to itself, and wait for a full collection to be freed.
+        return frozenset((self,))
 
     def copy(self) -> Var:
         return Var(self.name, self.dtype, signed=self.signed)

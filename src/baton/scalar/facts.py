@@ -197,21 +197,21 @@ def conjuncts(condition: Expr) -> Iterator[Expr]:
 def without_loads(e: Expr) -> tuple[Expr, list[Expr]]:
     """An index with a fresh variable for each part that reads memory, and what is known of those."""
     known: list[Expr] = []
+    return _abstract(e, known), known
 
-    def abstract(part: Expr) -> Expr:
-        if not part.reads_memory:
-            return part
-        if isinstance(part, Checked):
-            unknown = Var("loaded")
-            known.append(unknown < abstract(part.limit))
-        elif isinstance(part, Prim) and part.op is Op.SELECT:
-            unknown = Var("chosen", signed=True)
-            known.append(unknown.eq(abstract(part.args[1])) | unknown.eq(abstract(part.args[2])))
-        else:
-            return part.with_operands(tuple(map(abstract, part.operands)))
-        return unknown
 
-    return abstract(e), known
+def _abstract(e: Expr, known: list[Expr]) -> Expr:
+    if not e.reads_memory:
+        return e
+    if isinstance(e, Checked):
+        unknown = Var("loaded")
+        known.append(unknown < _abstract(e.limit, known))
+    elif isinstance(e, Prim) and e.op is Op.SELECT:
+        unknown = Var("chosen", signed=True)
+        known.append(unknown.eq(_abstract(e.args[1], known)) | unknown.eq(_abstract(e.args[2], known)))
+    else:
+        return e.with_operands(tuple([_abstract(x, known) for x in e.operands]))
+    return unknown
 
 
 def in_range(indices: Iterable[Extent], shape: Iterable[Extent]) -> Expr:

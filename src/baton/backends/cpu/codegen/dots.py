@@ -45,14 +45,14 @@ class Reloaded(Expr):
         return (self.element,)
 
 
+def _reloading(e: Expr, lane: scalar.Var) -> Expr:
+    if e.head is Op.ADD:
+        return Prim(Op.ADD, tuple([_reloading(x, lane) for x in e.operands]), e.dtype)
+    return Reloaded(e) if isinstance(e, Load) and lane not in e.uses else e
+
+
 def as_paired(loop: ir.For, target: CpuTarget) -> Stmt | None:
     """A step of Winograd's inner product. A broadcast of its own would take a turn from the adders."""
-
-    def operand(e: Expr) -> Expr:
-        if e.head is Op.ADD:
-            return Prim(Op.ADD, tuple(map(operand, e.operands)), e.dtype)
-        return Reloaded(e) if isinstance(e, Load) and loop.var not in e.uses else e
-
     match loop.body:
         case ir.Accumulate(
             (total,),
@@ -63,7 +63,8 @@ def as_paired(loop: ir.For, target: CpuTarget) -> Stmt | None:
         ):
             value: Expr = total
             for factors in (plain, sums):
-                factors = tuple(map(operand, factors)) if "avx512f" in target.features else factors
+                if "avx512f" in target.features:
+                    factors = tuple([_reloading(x, loop.var) for x in factors])
                 value = Prim(Op.FMA, (*factors, value), float32)
             return replace(loop, body=ir.Store(total, value))
     return None
