@@ -11,11 +11,11 @@ from typer.testing import CliRunner
 import baton
 from baton import graph, ops
 from baton.api.compile import backend_for
+from baton.backends.cuda.codegen import nvrtc
 from baton.cli.main import app
 from baton.runtime.cuda.segment import DeviceSegment
 from baton.tuning import records
 from baton.tuning.records import Outcome, Record
-from baton.tuning.runners import LocalRunner
 from tests.tuning.cases import W1, X, calls_of, one_product, weights
 
 
@@ -23,14 +23,13 @@ def command(*words):
     return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
 
 
-def test_compile_run_bench_and_check(gpu, tmp_path, monkeypatch):
+def test_compile_run_and_bench(gpu, tmp_path, monkeypatch):
     text = '<ir_version: 9, opset_import: ["" : 20]> g (float[12, 16] x) => (float[12, 16] y) { y = Neg(x) }'
     onnx.save(onnx.parser.parse_model(text), path := tmp_path / "m.onnx")
     np.save(tmp_path / "x.npy", X)
     command("compile", path, "--target", "cuda")
     command("run", saved := tmp_path / "m.baton", "-i", tmp_path / "x.npy", "-o", tmp_path / "y.npy")
     assert np.array_equal(np.load(tmp_path / "y.npy"), -X)
-    assert baton.check(path, target="cuda").fault is None
     with pytest.raises(baton.UnsupportedError, match="compiled for a CPU can be exported"):
         command("compile", saved, "--format", "c")
     given, call = set(), DeviceSegment.__call__
@@ -70,15 +69,44 @@ def test_a_recorded_plan_is_compiled_in(gpu, tmp_path):
     model = baton.compile(one_product(), f"cuda -arch={backend.conditions.features}", tuning=path)
     assert model.program.segments[0].steps[0].launches[0].shared_bytes >= 64 * 64 * 4
     np.testing.assert_allclose(model(X), np.maximum(X @ W1, 0), atol=1e-5)
-    with pytest.warns(baton.BatonWarning, match="passed over"):
+    with pytest.warns(baton.BatonWarning, match="another processor.*passed over"):
         baton.compile(one_product(), tuning=path)
+    with pytest.warns(baton.BatonWarning, match=r"another GPU or setting \(.*, sm_\d+, level 3\)"):
+        baton.compile(one_product(), "cuda", opt_level=2, tuning=path)
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("module", [one_product, convolution])
-def test_tuning_measures_candidates(module, gpu, tmp_path, monkeypatch):
-    if gpu:  # Another process would not have the emulator.
-        monkeypatch.setattr(LocalRunner, "next_result", lambda self: (job := self._waiting.pop(), job.work()))
-    report = baton.tune(module(), path := tmp_path / "records.jsonl", "cuda", trials=2, seconds=40)
+@pytest.mark.parametrize("module", [one_product, pytest.param(convolution, marks=pytest.mark.exhaustive)])
+def test_tuning_measures_candidates_in_another_process(module, gpu_in_workers, tmp_path):
+    path = tmp_path / "records.jsonl"
+    report = baton.tune(module(), path, "cuda", trials=2, seconds=120, timeout=100)
     assert (report.kernels, report.trials, report.failed) == (1, 2, 0)
-    assert records.read(path)[-1].outcome is Outcome.CHOSEN
+    default, candidate, chosen = records.read(path)
+    assert default.seconds > 0 and candidate.seconds > 0 and chosen.outcome is Outcome.CHOSEN
+
+
+def two_kernels():
+    x = graph.Var("x", type=graph.f32[4, 8])
+    return graph.Module.of([x], ops.sin(ops.reduce_sum(ops.negative(x), axes=(1,))))
+
+
+def test_check_passes_a_right_model_and_refuses_another_architecture(gpu_in_workers):
+    assert baton.check(two_kernels(), target="cuda").ok
+    with pytest.raises(baton.DeviceError, match="is for sm_121"):
+        baton.check(two_kernels(), target="cuda -arch=sm_121")
+
+
+@pytest.mark.parametrize(
+    ("planted", "fault"),
+    [
+        ("((volatile f32*)fault)[1ll << 44] + sinf(", "crashed on the GPU"),
+        pytest.param("cosf(", "", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_check_finds_the_operator_whose_code_is_wrong(planted, fault, gpu_in_workers, monkeypatch):
+    compile_all = nvrtc.compile_all
+    monkeypatch.setattr(
+        nvrtc, "compile_all", lambda texts, sm: compile_all([x.replace("sinf(", planted) for x in texts], sm)
+    )
+    report = baton.check(two_kernels(), target="cuda", script=False)
+    assert fault in report.fault and report.culprit == "code generation"
+    assert [x.op for x in graph.walk(report.reduced.main.body) if isinstance(x, graph.Call)] == [ops.sin]

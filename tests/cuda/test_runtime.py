@@ -16,7 +16,7 @@ import baton
 from baton import graph, ops
 from baton.graph import bf16, f32, i64
 from baton.runtime.cuda.arrays import DeviceArray, _tensor_in
-from baton.runtime.cuda.driver import device
+from baton.runtime.cuda.driver import Device, device
 from baton.runtime.model import NativeModel
 from baton.runtime.profile import profile
 from tests.cuda import emulation
@@ -167,6 +167,13 @@ def test_a_model_for_another_architecture_is_refused(gpu):
     program = lookup().program
     with pytest.raises(baton.DeviceError, match=r"is for sm_60, but this GPU.* is sm_"):
         NativeModel(replace(program, device=replace(program.device, architecture=60)))(np.array([1]))
+
+
+def test_an_old_driver_is_refused(emulator, monkeypatch):
+    device()  # cuda-bindings looks its functions up by the version that it first sees.
+    monkeypatch.setattr(ctypes.c_int.in_dll(emulator, "driver_version"), "value", 12040)
+    with pytest.raises(baton.DeviceError, match=r"is for CUDA 12\.4"):
+        Device()
 
 
 @pytest.mark.parametrize("target", ["cuda -arch=sm_61", "cuda -arch=hopper", "cuda sm_90"])

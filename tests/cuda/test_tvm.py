@@ -194,6 +194,14 @@ def test_without_a_gpu_each_says_so_and_names_the_flag():
     assert said.count("there is no CUDA d") == said.count("baton.tvm --cpu") == 3
 
 
+def test_without_a_gpu_a_script_ends_with_the_message_alone(tmp_path):
+    (path := tmp_path / "script.py").write_text("import tvm\ntvm.nd.array([1], tvm.cuda())")
+    command, hidden = [sys.executable, "-m", "baton.tvm", path], os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(command, capture_output=True, text=True, env=hidden)
+    assert done.returncode == 1 and done.stderr.startswith("error: there is no CUDA d")
+    assert "script.py:2" in done.stderr and "--cpu" in done.stderr and "Traceback" not in done.stderr
+
+
 @pytest.mark.exhaustive
 def test_the_quick_start_runs_on_a_small_resnet(gpu, monkeypatch, capsys):
     for name, module in {"": tvm, ".contrib": tvm.contrib, ".relay": relay}.items():

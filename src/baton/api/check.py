@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
+import pickle
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,15 +21,17 @@ from baton.base.files import as_path, replacing
 from baton.compiler.interface import signature_of
 from baton.debug.case import Case
 from baton.debug.check import check_case
+from baton.debug.guarded import Crash
 from baton.debug.report import Report
 from baton.debug.reproducer import name_of, script_of
 from baton.debug.rounding import Licence
 from baton.debug.trials import Compiling, Passing
 from baton.graph import Module
-from baton.runtime.cuda.driver import device
+from baton.runtime.cuda.segment import require_architecture
 from baton.runtime.made_up import made_up_inputs
-from baton.runtime.model import thread_count
+from baton.runtime.model import Model, thread_count
 from baton.tuning import records
+from baton.tuning.isolation import Failure, Isolated
 
 _EXTENTS = (7, 1, 32, 224)
 """For a symbol that nothing fixes: the first of these that the program accepts."""
@@ -54,19 +58,22 @@ def check(
         raise BatonError(f"passes must be a list of functions from module to module, not {passes!r}")
     target = str(settings["target"])
     if is_gpu := CudaTarget.is_named_by(target):
-        CudaTarget.parse(target)
-        device()  # Or a missing GPU would look like a fault of the compiler's.
+        # Or a missing or unsuitable GPU would look like a fault of the compiler's.
+        require_architecture(CudaTarget.parse(target).architecture)
     is_cpu = target != "reference" and not is_gpu
     cpu = cpu_target(target, thread_count(settings["threads"])) if is_cpu else None
     compiling = Compiling(
         functools.partial(compile, **options), Licence(settings["precision"], settings["opt_level"] == 3)
     )
+    worker = Isolated()
+    if is_gpu:
+        compiling = replace(compiling, run_apart=functools.partial(_run_by, worker))
     trials = [
         (name_of(x), Passing(functools.partial(checked_module, shapes=None, passes=[x]))) for x in passes
     ]
     case = _case_of(checked_module(model, shapes, ()), inputs)
     # The pieces of a model are compiled many times, and would repeat its warnings.
-    with warnings.catch_warnings(action="ignore", category=BatonWarning):
+    with warnings.catch_warnings(action="ignore", category=BatonWarning), contextlib.closing(worker):
         report, guilty = check_case(case, trials, compiling, cpu, seconds)
     if report.reduced is None or script is False:
         return report
@@ -81,6 +88,15 @@ def check(
     with replacing(path) as file:
         file.write(text.encode())
     return replace(report, reproducer=path)
+
+
+def _run_by(worker: Isolated, model: Model, inputs: Sequence[Any], seconds: float) -> list[Any]:
+    """A GPU does not survive a fork, and after one kernel has crashed, every later one would seem to."""
+    answer = worker.run(pickle.dumps(functools.partial(model.run_in_order, inputs), protocol=5), seconds)
+    if isinstance(answer, Failure):
+        raise Crash(answer.detail.partition("\n")[0])
+    assert isinstance(answer, list)
+    return answer
 
 
 def _checked_settings(options: Mapping[str, Any]) -> dict[str, Any]:

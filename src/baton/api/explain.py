@@ -71,7 +71,7 @@ def _check_arguments(model: Any, path: Path, seconds: float, options: Mapping[st
     if not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
         raise BatonError(f"seconds must be a number, 0 or more, not {seconds!r}")
     if options.get("target") == "reference":
-        raise UnsupportedError("the reference target has no kernels to explain", hint="use target='cpu'")
+        raise UnsupportedError("the reference target has no kernels to explain", hint="use the target 'cpu'")
     if not path.parent.is_dir():
         raise BatonError(f"cannot write {path}: there is no folder {path.parent}")
     if isinstance(model, str | os.PathLike) and Path(model).resolve() == path.resolve():

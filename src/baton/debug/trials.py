@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -47,6 +47,8 @@ class Compiling:
     compile: Callable[..., Model]
     """`baton.compile`, with the user's options for defaults."""
     licence: Licence
+    run_apart: Callable[[Model, Sequence[Any], float], list[Any]] = run_guarded
+    """Runs a model on inputs, for at most so many seconds, where a crash harms nothing."""
 
     def __call__(self, case: Case, pairs: int = QUICK) -> Finding:
         start = time.perf_counter()
@@ -59,7 +61,7 @@ class Compiling:
         except Exception as error:  # The reference has run it, so it is not the program that is wrong.
             return _stopped("compiling", error)
         try:
-            actual = tensors_among(run_guarded(model, [*case.inputs.values()], patience))
+            actual = tensors_among(self.run_apart(model, [*case.inputs.values()], patience))
         except UnsupportedError:
             raise
         except BatonError as error:
@@ -68,7 +70,7 @@ class Compiling:
 
     def run(self, case: Case, **options: Any) -> list[Any]:
         model = self.compile(case.module, **options)
-        return tensors_among(run_guarded(model, [*case.inputs.values()], _SECONDS_TO_HANG))
+        return tensors_among(self.run_apart(model, [*case.inputs.values()], _SECONDS_TO_HANG))
 
 
 @dataclass(frozen=True)

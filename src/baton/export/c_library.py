@@ -30,7 +30,7 @@ def export_c(model: Model, folder: str | os.PathLike[str], name: str = "model") 
         raise BatonError(problem)
     if not isinstance(model, NativeModel) or model.program.device:
         raise UnsupportedError(
-            "only a model compiled for a CPU can be exported to C", hint="use target='cpu'"
+            "only a model compiled for a CPU can be exported to C", hint="use the target 'cpu'"
         )
     program, folder, name = model.program, as_path(folder), identifier(name)
     wiring, header = wiring_of(program), c_text.header(program, name)

@@ -35,7 +35,7 @@ def host_triple() -> str:
 
 def require_runnable(code: MachineCode) -> None:
     """Refuse code that would be an illegal instruction on this CPU."""
-    hint = "compile the model on this machine, or for its CPU with target='llvm -mcpu=...'"
+    hint = "compile the model on this machine, or for its CPU with the target 'llvm -mcpu=...'"
     wanted, found = (llvm.get_triple_parts(triple) for triple in (code.triple, host_triple()))
     if (wanted.Arch, wanted.ObjectFormat) != (found.Arch, found.ObjectFormat):
         raise UnsupportedError(f"the model is for {code.triple}, but this is {host_triple()}", hint=hint)

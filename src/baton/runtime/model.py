@@ -73,11 +73,13 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         raise UnsupportedError(
-            "a model for the reference target has no code to save", hint="use target='cpu'"
+            "a model for the reference target has no code to save", hint="use the target 'cpu'"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise UnsupportedError("a model for the reference target cannot be pickled", hint="use target='cpu'")
+        raise UnsupportedError(
+            "a model for the reference target cannot be pickled", hint="use the target 'cpu'"
+        )
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))

@@ -25,10 +25,14 @@ class Conditions:
     precision: str | None
     opt_level: int
 
+    @property
+    def is_gpu(self) -> bool:
+        return self.features.startswith("sm_")
+
     def __str__(self) -> str:
-        threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
+        detail = self.features if self.is_gpu else f"{self.threads} thread{'s' * (self.threads != 1)}"
         precision = f", precision {self.precision}" if self.precision else ""
-        return f"{self.name}, {threads}, level {self.opt_level}{precision}"
+        return f"{self.name}, {detail}, level {self.opt_level}{precision}"
 
 
 class Backend(Protocol):

@@ -38,7 +38,7 @@ class Choices:
         return plans
 
     def complaints(self) -> list[str]:
-        """Of the functions seen so far. A file that also serves other CPUs or models draws none."""
+        """Of the functions seen so far. A file that also serves other machines or models draws none."""
         found, missing, here = [], self._asked - self._chosen.keys(), self._backend.conditions
         relevant = [x for x in self._records if x.kernel in missing]
         if self._unfit:
@@ -50,9 +50,10 @@ class Choices:
             found.append("tuning stopped before it had confirmed its plans; run it again to finish")
         elif relevant:
             there = relevant[-1].cpu
-            other = " with other instructions" * (there.features != here.features)
+            other = " with other instructions" * (there.features != here.features and not there.is_gpu)
+            kind = "processor" if there.is_gpu != here.is_gpu else "GPU" if here.is_gpu else "CPU"
             found.append(
-                f"records for another CPU or setting ({there}{other}) are passed over; this is {here}"
+                f"records for another {kind} or setting ({there}{other}) are passed over; this is {here}"
             )
         elif missing and missing == self._asked:
             found.append("no record is for a kernel of this model; was it tuned with the same shapes?")

@@ -16,6 +16,7 @@ from baton.base.dtype import Array
 from baton.graph import Module
 from baton.runtime.abi import ALIGNMENT
 from baton.runtime.arguments import nested
+from baton.runtime.cuda.arrays import DeviceArray
 from baton.runtime.machine import Machine
 from baton.runtime.memory import aligned_bytes
 from baton.runtime.model import NativeModel
@@ -100,7 +101,7 @@ class ModelTrial:
     def __call__(self) -> Measured:
         if self.tuned is None:
             model = self._loaded(self.default)
-            return Measured(Outcome.DEFAULT, self._turn(model), 1.0)
+            return Measured(Outcome.DEFAULT, self._player(model)(), 1.0)
         times: list[float] = []
         others: list[float] = []
         # A model can be lucky in where its memory lands.
@@ -110,7 +111,7 @@ class ModelTrial:
                 actual, expected = (list(x.run(self.inputs).values()) for x in models)
                 if problem := difference(actual, expected, _ROUNDING[self.precision]):
                     return Measured(Outcome.WRONG, detail=problem)
-            players = [functools.partial(self._turn, model) for model in models]
+            players = list(map(self._player, models))
             ours, theirs = play(players, ROUNDS_TO_CONFIRM // _PLACEMENTS, self.seconds / _PLACEMENTS)
             times, others = times + ours, others + theirs
         ratio = Ratio.of(times, others)
@@ -122,11 +123,20 @@ class ModelTrial:
         weights[...] = program.weights
         return NativeModel(replace(program, weights=weights), self.threads)
 
-    def _turn(self, model: NativeModel) -> float:
-        model.run(self.inputs)  # The rival has just had the caches.
-        start = time.perf_counter()
-        model.run(self.inputs)
-        return time.perf_counter() - start
+    def _player(self, model: NativeModel) -> Player:
+        inputs = self.inputs
+        if model.program.device:
+            # Neither copies from the host nor the making of the CUDA graph are the plans' doing.
+            inputs = {name: DeviceArray.of(x) if type(x) is np.ndarray else x for name, x in inputs.items()}
+            model.run(inputs)
+
+        def take_turn() -> float:
+            model.run(inputs)  # The rival has just had the caches.
+            start = time.perf_counter()
+            model.run(inputs)
+            return time.perf_counter() - start
+
+        return take_turn
 
 
 class _Bench:
@@ -160,11 +170,11 @@ class _Bench:
         count = 1 if program.device else min(footprint // max(size, ALIGNMENT) + 1, _MOST_COPIES)
         copies = aligned_bytes(count * size).reshape(count, size)
         copies[...] = program.weights
-        turn, (segment,), arguments = itertools.cycle(copies), machine.segments, list[Array]()
+        turn, (segment,), arguments = itertools.cycle(copies), machine.segments, list[Any]()
 
         # The segment's operands are whichever of the inputs it reads, in its own order.
         def first_call(values: Sequence[Array]) -> list[Array]:
-            arguments.extend(values)
+            arguments.extend(map(DeviceArray.of, values) if program.device else values)
             return segment(values)
 
         machine.segments = [first_call]  # type: ignore[list-item]

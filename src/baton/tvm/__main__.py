@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from baton.base.errors import DeviceError
 from baton.tvm import install
 from baton.tvm.runtime.devices import use_cpu_for_gpus
 
@@ -28,6 +29,8 @@ def _parse(
     sys.path[0] = str(script.resolve().parent)
     try:
         runpy.run_path(str(script), run_name="__main__")
+    except DeviceError as error:
+        sys.exit(f"error: {error}")  # The script is not at fault, and the message has its line.
     except Exception as error:
         # As Python would report it, from the script's own frames on. Typer would swallow some kinds.
         trace = error.__traceback__ and error.__traceback__.tb_next

@@ -35,6 +35,7 @@ bool is_lost;
 // For the tests to look at, and to set.
 extern "C" {
 long long calls, graph_launches, streams_awaited;
+int driver_version = 13000;
 void* last_freed_on;
 void* captured_stream;  // By another library, in the global mode.
 bool is_capture_spoiled, lacks_pools, faults_are_sticky;
@@ -89,7 +90,7 @@ Result cuInit(unsigned) {
 }
 
 Result cuGetExportTable(void**, void*) { return NOT_FOUND; }  // NVRTC asks for its cache.
-Result cuDriverGetVersion(int* version) { return *version = 13000, OK; }
+Result cuDriverGetVersion(int* version) { return *version = driver_version, OK; }
 Result cuDeviceGet(int* device, int) { return *device = 0, OK; }
 Result cuDeviceGetName(char* name, int, int) { return strcpy(name, "Emulated GPU"), OK; }
 Result cuDeviceGetAttribute(int* value, int which, int) {

@@ -14,10 +14,11 @@ from baton.base.errors import DeviceError
 
 INSTALL_HINT = "pip install 'baton-compiler[cuda]'"
 _CPU_HINT = "or compile for the target 'cpu'"
+_OLDEST_DRIVER = 13000
 
 _CRASHED = (
-    "a kernel crashed on the GPU, and this process cannot use it again",
-    "if the kernel was Baton's, `baton check` with the same model and options finds it",
+    "a kernel crashed on the GPU",
+    "only a new process can use it again. If the kernel was Baton's, `baton check` finds it",
 )
 _CAPTURING = (
     "a CUDA stream is being captured",
@@ -63,6 +64,9 @@ class Device:
                 "there is no CUDA driver", hint=f"install NVIDIA's driver, {_CPU_HINT}"
             ) from None
         _result_of("cuInit", started)
+        if (version := self.call("cuDriverGetVersion")) < _OLDEST_DRIVER:
+            problem = f"the driver is for CUDA {version // 1000}.{version % 1000 // 10}, and Baton needs 13"
+            raise DeviceError(problem, hint=f"install NVIDIA's driver 580 or later, {_CPU_HINT}")
         self.handle = self.call("cuDeviceGet", 0)
         self.name = self.call("cuDeviceGetName", 256, self.handle).partition(b"\0")[0].decode()
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))

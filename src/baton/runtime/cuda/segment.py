@@ -35,14 +35,19 @@ _USUAL_SHARED_BYTES = 47 << 10
 """A function that takes more must ask for it."""
 
 
+def require_architecture(wanted: int) -> None:
+    gpu = device()
+    if gpu.architecture // 10 != wanted // 10 or gpu.architecture < wanted:
+        problem = f"the model is for sm_{wanted}, but this GPU, {gpu.name}, is sm_{gpu.architecture}"
+        raise DeviceError(problem, hint=f"compile it for the target 'cuda -arch=sm_{gpu.architecture}'")
+
+
 class Loaded:
     """A program's kernels and weights, on the device."""
 
     def __init__(self, program: Program, code: DeviceCode) -> None:
-        gpu, wanted = device(), code.architecture
-        if gpu.architecture // 10 != wanted // 10 or gpu.architecture < wanted:
-            problem = f"the model is for sm_{wanted}, but this GPU, {gpu.name}, is sm_{gpu.architecture}"
-            raise DeviceError(problem, hint=f"compile it for the target 'cuda -arch=sm_{gpu.architecture}'")
+        require_architecture(code.architecture)
+        gpu = device()
         self.weights = DeviceArray.of(program.weights)
         self.offsets = [constant.offset for constant in program.constants]
         self.functions: dict[str, Any] = {}
