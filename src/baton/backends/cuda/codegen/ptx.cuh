@@ -19,7 +19,11 @@ DEVICE unsigned short to_half(float f) {
 
 DEVICE unsigned to_tf32(float f) {
   unsigned bits;
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(f));  // One instruction, where the other takes two.
+#else
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(f));
+#endif
   return bits;
 }
 
