@@ -188,6 +188,11 @@ def free_vars(root: Node) -> list[Var]:
     return [n for n in nodes if isinstance(n, Var) and n not in bound]
 
 
+def globals_in(*roots: Node) -> list[str]:
+    """The names of the module's functions that they refer to."""
+    return [n.name for n in walk(*roots) if isinstance(n, Global)]
+
+
 def past_lets(n: Node) -> Node:
     """The node whose value is that of `n`."""
     while isinstance(n, Let):

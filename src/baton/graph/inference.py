@@ -21,6 +21,7 @@ from baton.graph.control import (
     RefCreate,
     RefRead,
     RefWrite,
+    globals_in,
     map_pattern,
 )
 from baton.graph.coverage import require_complete
@@ -38,6 +39,7 @@ from baton.graph.types import (
     boolean,
     forgetting,
     map_type,
+    substitute_types,
     symbols_in,
     tensors_in,
     with_extents,
@@ -73,11 +75,7 @@ class _Inference:
 
     def constrain(self) -> None:
         def callees(name: str) -> list[str]:
-            return [
-                n.name
-                for n in walk(self._module[name])
-                if isinstance(n, Global) and n.name in self._module.functions
-            ]
+            return [each for each in globals_in(self._module[name]) if each in self._module.functions]
 
         # Callees first, so that a generic function's type is whole before it is instantiated.
         for name in post_order(self._module.functions, callees):
@@ -102,9 +100,9 @@ class _Inference:
         generic = self.solver.head(t)
         if not (isinstance(generic, FuncType) and generic.type_params):
             return t
-        fresh: dict[Type, Type] = {p: self.solver.hole((site, p)) for p in generic.type_params}
+        fresh = {p: self.solver.hole((site, p)) for p in generic.type_params}
         plain = self.solver.resolved(FuncType(generic.params, generic.result, ()))
-        return map_type(plain, lambda part: fresh.get(part, part))
+        return substitute_types(plain, fresh)
 
     def _type_of(self, n: Node) -> Steps[Type]:
         match n:

@@ -5,6 +5,7 @@ The interpreter, the compiler, the printer and A-normal form all take their orde
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from baton.base.node import Steps, trampoline
@@ -49,12 +50,16 @@ class Scopes:
             self._place_operands(n)
         trampoline(self._order(root, set()))
 
+    def uses(self, n: Node) -> Iterator[tuple[Node, Scope]]:
+        """Each operand, and the scope that it is used in."""
+        inner, operands = self.inner.get(n, []), n.operands
+        return zip(operands, [self.home[n]] * (len(operands) - len(inner)) + inner, strict=True)
+
     def _place_operands(self, n: Node) -> None:
-        home, operands = self.home[n], n.operands
-        inner = [Scope(body, home, home.depth + 1) for body in bodies_of(n)]
-        if inner:
-            self.inner[n] = inner
-        for operand, scope in zip(operands, [home] * (len(operands) - len(inner)) + inner, strict=True):
+        if bodies := bodies_of(n):
+            home = self.home[n]
+            self.inner[n] = [Scope(body, home, home.depth + 1) for body in bodies]
+        for operand, scope in self.uses(n):
             self.home[operand] = _enclosing(scope, self.home.get(operand, scope))
 
     def _order(self, n: Node, seen: set[Node]) -> Steps[None]:

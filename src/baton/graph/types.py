@@ -201,6 +201,11 @@ def map_type(root: Type, change: Callable[[Type], Type]) -> Type:
     return done[root]
 
 
+def substitute_types(root: Type, values: Mapping[Any, Type]) -> Type:
+    """Replace type variables, all at once."""
+    return map_type(root, lambda t: values.get(t, t))
+
+
 def map_extents(root: Type, change: Callable[[Extent], Extent]) -> Type:
     """Change every extent. Equal parts are visited once each time that they occur."""
     if isinstance(root, TensorType):

@@ -6,7 +6,8 @@ from collections import Counter
 from dataclasses import replace
 
 from baton.base.node import post_order
-from baton.graph import ANY, Global, Let, Module, Node, RefCreate, RefWrite, walk
+from baton.graph import ANY, Let, Module, Node, RefCreate, RefWrite, walk
+from baton.graph.control import globals_in
 from baton.graph.expr import rebuild
 from baton.graph.types import symbols_in
 from baton.passes.effects import Effect, effects_in
@@ -68,8 +69,6 @@ def _may_name_extents(let: Let) -> bool:
 
 
 def remove_unused_functions(module: Module, entries: list[str]) -> Module:
-    def callees(name: str) -> list[str]:
-        return [n.name for n in walk(module[name]) if isinstance(n, Global)]
-
-    used = set(post_order([name for name in entries if name in module.functions], callees))
+    present = [name for name in entries if name in module.functions]
+    used = set(post_order(present, lambda name: globals_in(module[name])))
     return replace(module, functions={name: f for name, f in module.functions.items() if name in used})

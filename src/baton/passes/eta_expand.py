@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from baton.graph import Apply, Function, FuncType, Node, Type, Var, transform
-from baton.graph.types import TypeVar, map_type
+from baton.graph import Apply, Function, FuncType, Node, Var, transform
+from baton.graph.types import TypeVar, substitute_types
 
 
 def eta_expand(function: Function, kinds: tuple[type, ...]) -> Function:
@@ -13,8 +13,7 @@ def eta_expand(function: Function, kinds: tuple[type, ...]) -> Function:
         if not (isinstance(x, kinds) and isinstance(x.type, FuncType)):
             return x
         fresh = {t: TypeVar(t.name) for t in x.type.type_params}
-        renamed = dict[Type, Type](fresh.items())
-        *types, result = (map_type(part, lambda t: renamed.get(t, t)) for part in x.type.parts)
+        *types, result = (substitute_types(part, fresh) for part in x.type.parts)
         params = tuple([Var("eta_expand_param", type=t, span=x.span) for t in types])
         return Function(params, Apply(x, params, span=x.span), result, tuple(fresh.values()), span=x.span)
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from baton.base.node import post_order
-from baton.graph import ANY, Apply, Function, Global, Module, Node, transform, walk
+from baton.graph import ANY, Apply, Function, Global, Module, Node, transform
+from baton.graph.control import globals_in
 from baton.graph.types import symbols_in
 from baton.passes.fuse import is_primitive
 from baton.passes.outline import instance_of
@@ -25,7 +26,7 @@ def defuse(function: Function) -> Function:
 
 def inline_marked_globals(module: Module) -> Module:
     """A recursive function stays as it is. One that was inlined everywhere is dropped."""
-    callees = {name: _globals_in(function) for name, function in module.functions.items()}
+    callees = {name: globals_in(function) for name, function in module.functions.items()}
     marked = {
         name
         for name, function in module.functions.items()
@@ -41,12 +42,8 @@ def inline_marked_globals(module: Module) -> Module:
     for name in post_order(callees, callees.__getitem__):
         functions[name] = functions[name].with_body(transform(functions[name].body, change))
     was_used = {name for names in callees.values() for name in names}
-    dropped = (marked & was_used) - {"main", *_globals_in(*functions.values())}
+    dropped = (marked & was_used) - {"main", *globals_in(*functions.values())}
     return replace(module, functions={name: f for name, f in functions.items() if name not in dropped})
-
-
-def _globals_in(*functions: Function) -> list[str]:
-    return [n.name for n in walk(*functions) if isinstance(n, Global)]
 
 
 def _opened(call: Apply, callee: Function) -> Node:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from baton.base.node import post_order
 from baton.graph import ANY, Apply, Attrs, Call, Function, Global, Let, Module, Node, Var, free_vars, walk
 from baton.graph.analysis import free_type_vars
-from baton.graph.types import Type, TypeVar, map_type, symbols_in
+from baton.graph.types import Type, TypeVar, substitute_types, symbols_in
 from baton.passes.fuse import is_primitive
 from baton.passes.normal_forms import to_basic_block_normal_form
 from baton.passes.outline import instance_of
@@ -60,10 +60,9 @@ def _lifted(function: Function, own_name: Var | None, name: str) -> tuple[Functi
     captured = _captured(function, own_name)
     # The type parameters of the functions round it become the global's own.
     own_types = {t: TypeVar(t.name) for t in free_type_vars(function)}
-    renaming = dict[Type, Type](own_types.items())
 
     def retyped(t: Type) -> Type:
-        return map_type(t, lambda part: renaming.get(part, part))
+        return substitute_types(t, own_types)
 
     def made_from(values: Sequence[Var]) -> Node:
         maker = Global(name)

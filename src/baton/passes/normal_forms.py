@@ -23,17 +23,11 @@ def to_basic_block_normal_form(module: Module) -> Module:
 
     def change(function: Function) -> Node:
         scopes = Scopes(function)
-        shared = {x for n in scopes.home for x, scope in _uses(n, scopes) if scopes.home[x] is not scope}
+        shared = {x for n in scopes.home for x, scope in scopes.uses(n) if scopes.home[x] is not scope}
         named = {n for n in scopes.home if not isinstance(n, Constant) and (n in shared or effects[n])}
         return _Naming(function, named.__contains__).function
 
     return module.with_each(change)
-
-
-def _uses(n: Node, scopes: Scopes) -> list[tuple[Node, Scope]]:
-    """Each operand, and the scope that it is used in."""
-    inner = scopes.inner.get(n, [])
-    return list(zip(n.operands, [scopes.home[n]] * (len(n.operands) - len(inner)) + inner, strict=True))
 
 
 class _Naming:

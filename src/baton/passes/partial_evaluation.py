@@ -43,7 +43,7 @@ from baton.graph.control import Pattern, map_pattern, under_lets
 from baton.graph.expr import users
 from baton.graph.inference import infer_types
 from baton.graph.scopes import Scope, Scopes, inputs_of
-from baton.graph.types import Hole, map_type, symbols_in, with_extents
+from baton.graph.types import Hole, substitute_types, symbols_in, with_extents
 from baton.passes.dead_code import eliminate_dead_code
 from baton.passes.fold_constants import fold
 from baton.passes.fuse import is_primitive
@@ -86,7 +86,7 @@ class _Frame:
     def type(self, t: Type | None) -> Type | None:
         if t is None or getattr(t, "type_params", None):
             return None
-        return with_extents(map_type(t, lambda part: self.types.get(part, part)), self.extents)
+        return with_extents(substitute_types(t, self.types), self.extents)
 
     def declare(self, var: Var) -> Var:
         """A new variable for `var`, which is given its value when the program runs."""

@@ -39,9 +39,8 @@ from baton.graph import (
     Type,
     Var,
     constant,
-    walk,
 )
-from baton.graph.control import Pattern, under_lets
+from baton.graph.control import Pattern, globals_in, under_lets
 from baton.graph.scopes import Scope, Scopes, inputs_of
 from baton.graph.types import map_type
 from baton.passes.gradient.dataflow import gradients_of
@@ -52,7 +51,7 @@ _TAPE = RefType(FuncType((), _NOTHING, ()))
 
 def with_backpropagators(module: Module, name: str) -> Module:
     function, lifter = module[name], _Lifter(module)
-    used = post_order(_callees(function), lambda each: _callees(module[each]))
+    used = post_order(globals_in(function), lambda each: globals_in(module[each]))
     functions = {lifter.name(each): lifter.global_function(module[each]) for each in used}
     types = {lifter.name(data.name): lifter.definition(data) for data in module.types.values()}
     with located(function.span):
@@ -70,10 +69,6 @@ def with_backpropagators(module: Module, name: str) -> Module:
         body = Tuple((_unpaired(code, result, function.body.type), Tuple(tuple(gradients))))
         entry = Function(tuple(params), under_lets(code, body))
     return Module({**module.functions, **functions, name: entry}, {**module.types, **types})
-
-
-def _callees(function: Function) -> list[str]:
-    return [n.name for n in walk(function) if isinstance(n, Global)]
 
 
 class _Code(list[tuple[Var, Node]]):

@@ -12,6 +12,7 @@ from baton.base.errors import UnsupportedError, did_you_mean
 from baton.base.span import here
 from baton.frontends.random_keys import with_fixed_seed
 from baton.frontends.relay.passes.from_core import respell_as_relay
+from baton.graph.control import under_lets
 from baton.graph.expr import substitute
 from baton.graph.types import forgetting, symbols_in
 from baton.tvm.error import OpNotImplemented, TVMTypeError, TVMValueError, raised_as
@@ -155,7 +156,5 @@ def _with_any_extents(main: graph.Function) -> graph.Function:
     if not types:
         return main
     outer = {x: graph.Var(x.name, type=forgetting(t, symbols_in(t)), span=x.span) for x, t in types.items()}
-    body = main.body
-    for inner, param in reversed(outer.items()):
-        body = graph.Let(inner, param, body, span=inner.span)
+    body = under_lets(list(outer.items()), main.body)
     return graph.Function(tuple([outer.get(x, x) for x in main.params]), body, attrs=main.attrs)

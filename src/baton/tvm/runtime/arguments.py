@@ -12,7 +12,7 @@ from baton.base.node import Steps, each, trampoline
 from baton.base.span import here
 from baton.compiler.interface import spec_of
 from baton.graph import Constructor, DataType, Module, RefType, TensorType, TupleType, Type, evaluate
-from baton.graph.types import map_type
+from baton.graph.types import substitute_types
 from baton.runtime.arguments import checked_arrays, in_order, nested
 from baton.runtime.cuda.arrays import DeviceArray
 from baton.runtime.program import Signature
@@ -96,5 +96,5 @@ def constructor_of(value: ADT, t: DataType, module: Module) -> tuple[Constructor
     data = module.definition_of(t.name)
     if value.tag not in range(len(data.constructors)):
         return None
-    constructor, known = data.constructors[value.tag], dict[Type, Type](zip(data.params, t.args, strict=True))
-    return constructor, map_type(TupleType(constructor.fields), lambda part: known.get(part, part)).parts
+    constructor, known = data.constructors[value.tag], dict(zip(data.params, t.args, strict=True))
+    return constructor, substitute_types(TupleType(constructor.fields), known).parts

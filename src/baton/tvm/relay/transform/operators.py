@@ -20,6 +20,7 @@ from baton.frontends.relay.passes.fuse_ops import LARGEST_GROUP, fuse_ops
 from baton.frontends.relay.passes.mixed_precision import to_mixed_precision
 from baton.frontends.relay.passes.simplify_expr import simplify_expr
 from baton.frontends.relay.passes.simplify_inference import simplify_inference
+from baton.graph.control import globals_in
 from baton.graph.expr import rebuild
 from baton.graph.types import tensors_in
 from baton.passes.inline_marked import defuse
@@ -125,9 +126,7 @@ def ToMixedPrecision(mixed_precision_type: Any = "float16", missing_op_mode: int
     def convert(module: graph.Module) -> graph.Module:
         module = bind_effects(module)
         keeps = PassContext.current().config.get("relay.ToMixedPrecision.keep_orig_output_dtype")
-        called = {
-            module[n.name] for n in graph.walk(*module.functions.values()) if isinstance(n, graph.Global)
-        }
+        called = {module[name] for name in globals_in(*module.functions.values())}
         return on_each(lambda f: to_mixed_precision(f, narrow, bool(keeps) or f in called))(module)
 
     return convert
