@@ -13,6 +13,7 @@ from baton.graph import Call, Constant, Function, Fusion, Node, walk
 from baton.graph.operator import requirements_of
 from baton.scalar import Buffer, Expr, Extent, Op, Prim, Reduce, meaning
 from baton.tensor import Compute, Procedure, Tensor
+from baton.tensor.broadcast import copy_of
 from baton.tensor.compute import inline, sources, stages
 
 _LONGEST_NAME = 60
@@ -61,7 +62,7 @@ class Group:
         self.outputs: list[Tensor] = []
         for x in result if isinstance(result, tuple) else [result]:
             is_own = x.definition is not None and x not in self.outputs
-            self.outputs.append(x if is_own else tensor.elementwise(lambda element: element, x))
+            self.outputs.append(x if is_own else copy_of(x))
 
     def _tensor_of(self, n: Node) -> Tensor:
         if isinstance(n, Constant) and n not in self.tensors:

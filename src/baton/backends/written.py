@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from baton.base.span import Span
+from baton.runtime.program import Check
 from baton.scalar import Expr, Extent
 
 
@@ -16,6 +17,10 @@ class Fault:
     what: str
     origin: Span | None
     is_index: bool
+
+    def at(self, span: Span | None) -> Check:
+        """As a program keeps it. Equal groups share a kernel, so each of its calls has a place of its own."""
+        return Check(self.what, self.is_index, tuple(span.excerpt()) if span else ())
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from baton.backends.written import Fault, Grid, Written
 from baton.base.dtype import Array, dtype_of
 from baton.base.errors import blaming
 from baton.base.node import post_order
-from baton.base.span import Span, located
+from baton.base.span import located
 from baton.compiler import cache
 from baton.compiler.broadcast_extents import name_broadcast_extents
 from baton.compiler.emitters import Emitter
@@ -30,7 +30,6 @@ from baton.runtime.abi import ALIGNMENT
 from baton.runtime.memory import aligned_bytes
 from baton.runtime.program import (
     CallLayout,
-    Check,
     Launch,
     Program,
     Routine,
@@ -118,7 +117,7 @@ class Assembler:
                 outputs=outputs,
                 constants=tuple([self.add_constant(x.value) for x in constants]),
                 words=layout.private + len(private_words),
-                checks=tuple([_check(fault, fault.origin) for fault in prologue.code.faults]),
+                checks=tuple([fault.at(fault.origin) for fault in prologue.code.faults]),
                 steps=tuple(map(_step, kernels, steps, launches)),
             )
         )
@@ -208,9 +207,5 @@ def _step(kernel: _Written, step: Apply, launches: tuple[Launch, ...]) -> Step:
     sizes = [t.bytes for x in (step, *step.args) if x.type for t in tensors_in(x.type)]
     moved = sum(size for size in sizes if isinstance(size, int))
     return Step(
-        kernel.name, tuple(map(_check, faults, spans)), str(step.type), kernel.operations, moved, launches
+        kernel.name, tuple(map(Fault.at, faults, spans)), str(step.type), kernel.operations, moved, launches
     )
-
-
-def _check(fault: Fault, span: Span | None) -> Check:
-    return Check(fault.what, fault.is_index, tuple(span.excerpt()) if span else ())

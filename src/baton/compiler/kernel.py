@@ -88,7 +88,7 @@ def _on_device(text: ModuleText, module: CudaModule, kernel: Kernel, entry: str)
 
 
 def _checks(faults: Sequence[Fault]) -> tuple[Check, ...]:
-    return tuple([Check(f.what, f.is_index, tuple(f.origin.excerpt()) if f.origin else ()) for f in faults])
+    return tuple([fault.at(fault.origin) for fault in faults])
 
 
 def _segment(text: ModuleText, kernel: Kernel, entry: str) -> Segment:

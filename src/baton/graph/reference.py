@@ -15,6 +15,7 @@ from baton.graph.attrs import Attrs
 from baton.graph.expr import Var
 from baton.graph.operator import Operator
 from baton.graph.types import TupleType, Type, admits, type_of_array
+from baton.tensor.broadcast import copy_of
 
 Value = Array | tuple[Any, ...]
 Evaluator = Callable[[Operator, Sequence[Value], Attrs, Span | None], Value]
@@ -74,10 +75,7 @@ def apply_definition(op: Operator, values: Sequence[Value], attrs: Attrs) -> Val
         return evaluate(op.expand(params, attrs, None), dict(zip(params, values, strict=True)))  # type: ignore[no-any-return]
     operands = op.placeholders(types)
     result = op.compute(operands, attrs)
-    outputs = [
-        tensor.elementwise(lambda element: element, x)
-        for x in (result if isinstance(result, tuple) else [result])
-    ]
+    outputs = [copy_of(x) for x in (result if isinstance(result, tuple) else [result])]
     arrays = [np.empty([scalar.evaluate(n, {}) for n in x.shape], x.dtype.numpy) for x in outputs]
     loops.run(tensor.lower([*operands, *outputs]), [*values, *arrays])
     return tuple(arrays) if isinstance(result, tuple) else arrays[0]

@@ -35,8 +35,7 @@ class Access:
 
 def accesses(root: ir.Stmt, above: tuple[ir.Stmt, ...] = ()) -> Iterator[Access]:
     path = (*above, root)
-    inputs = [*root.exprs[len(root.writes) :], *(i for target in root.writes for i in target.indices)]
-    yield from (Access(e, root, False, path) for e in scalar.walk(*inputs) if isinstance(e, Load))
+    yield from (Access(e, root, False, path) for e in scalar.walk(*root.inputs) if isinstance(e, Load))
     yield from (Access(target, root, True, path) for target in root.writes)
     if isinstance(root, ir.Call):
         for buffer in root.buffers:

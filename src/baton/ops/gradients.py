@@ -29,7 +29,7 @@ def zeros_like(x: Node, dtype: DType | None = None) -> Node:
 
 def shaped_like(g: Node, x: Node) -> Node:
     """`g` with the extents of `x`, which may be the same ones written in another way."""
-    return g if g.shape == x.shape else ops.reshape(g, shape=x.shape)
+    return _reshaped(g, x.shape)
 
 
 def numbered(shape: Sequence[Extent]) -> Node:

@@ -28,6 +28,7 @@ from baton.graph import (
 )
 from baton.ops.slicing import pick_piece
 from baton.tensor import Compute, Tensor
+from baton.tensor.broadcast import copy_of
 from baton.tensor.compute import companions, inline, sources
 
 Value = Tensor | tuple[Any, ...]
@@ -45,7 +46,7 @@ def as_tensors(root: Node, inputs: Mapping[Var, Value], name: str) -> Any:
     result = _value_of(root, inputs)
     outputs: list[Tensor] = []
     for x in _leaves(result):
-        outputs.append(tensor.elementwise(lambda element: element, x) if x in given or x in outputs else x)
+        outputs.append(copy_of(x) if x in given or x in outputs else x)
     _merge_stages(outputs, given)
     for position, x in enumerate(outputs):
         x.name = name if len(outputs) == 1 else f"{name}_{position}"

@@ -13,7 +13,8 @@ from baton.ops.core import op
 from baton.ops.gradients import moved_back
 from baton.ops.windows import Window
 from baton.scalar import Expr, Extent
-from baton.tensor import Tensor, axes_of, compute, elementwise, require
+from baton.tensor import Tensor, axes_of, compute, require
+from baton.tensor.broadcast import copy_of
 
 
 @op(
@@ -24,7 +25,7 @@ from baton.tensor import Tensor, axes_of, compute, elementwise, require
 )
 def fusion_barrier(x: Tensor) -> Tensor:
     """`x` itself. What computes it and what reads it stay in different kernels."""
-    return elementwise(lambda element: element, x)
+    return copy_of(x)
 
 
 @op(

@@ -75,6 +75,11 @@ def _stride(extent: Expr) -> Expr:
     return scalar.select(extent.eq(1), 0, 1)
 
 
+def copy_of(x: Tensor) -> Tensor:
+    """For a result that would otherwise be an input, or another of the results."""
+    return elementwise(lambda element: element, x)
+
+
 def elementwise(function: Callable[..., Operand], *operands: Tensor) -> Tensor:
     """Apply `function` to the operands' elements, broadcasting them."""
     shape = broadcast_shapes(*(x.shape for x in operands))

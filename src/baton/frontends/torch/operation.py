@@ -11,7 +11,7 @@ import torch
 from torch import fx
 
 from baton import graph, ops, scalar
-from baton.base.dtype import DType, int64
+from baton.base.dtype import DType
 from baton.frontends.bindings import Bindings
 from baton.frontends.builders import reshape
 from baton.frontends.torch.symbols import Symbols
@@ -98,10 +98,6 @@ def filled(x: Operand, shape: Any, dtype: DType) -> Node:
 def with_an_axis(x: Node) -> Node:
     """PyTorch lets axis 0, or -1, of a 0-d tensor be named."""
     return x if x.rank else reshape(x, (1,))
-
-
-def count_of(shape: Any) -> Node:
-    return extent_as_value(scalar.volume(shape), int64)
 
 
 Converter = Callable[..., Any]

@@ -44,6 +44,12 @@ class Stmt(Displayed):
     def writes(self) -> tuple[Load, ...]:
         return ()
 
+    @property
+    def inputs(self) -> tuple[Expr, ...]:
+        """The expressions that it evaluates: of a place that it writes, only the indices."""
+        writes = self.writes
+        return (*self.exprs[len(writes) :], *(i for target in writes for i in target.indices))
+
     def rebuilt(self, exprs: tuple[Any, ...], children: tuple[Stmt, ...]) -> Stmt:
         raise NotImplementedError
 

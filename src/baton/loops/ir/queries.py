@@ -32,10 +32,7 @@ def calls(root: Stmt) -> list[Call]:
 
 def read(root: Stmt) -> set[Buffer]:
     """The buffers that are read other than by accumulating into them."""
-    reads = [
-        e for s in walk(root) for e in (*s.exprs[len(s.writes) :], *(i for t in s.writes for i in t.indices))
-    ]
-    loaded = {used for e in reads for used in e.uses if isinstance(used, Buffer)}
+    loaded = {x for stmt in walk(root) for e in stmt.inputs for x in e.uses if isinstance(x, Buffer)}
     return loaded.union(*(call.buffers for call in calls(root)))
 
 

@@ -15,6 +15,7 @@ from baton.graph.operator import Typing
 from baton.graph.types import admits, forgetting, naming_unknowns, tensors_in
 from baton.loops import Stmt
 from baton.ops.kernel_calls import kernel_operator
+from baton.tensor.broadcast import copy_of
 from baton.tvm.error import TVMTypeError
 from baton.tvm.ir.base import unwrapped
 from baton.tvm.relax.expr import Expr, as_node, shown
@@ -102,7 +103,7 @@ def traced(
     for x in unwrapped(listed(result)):
         if not isinstance(x, tensor.Tensor):
             raise TVMTypeError(f"a te function must return tensors, not {result!r}", span=here())
-        outputs.append(tensor.elementwise(lambda element: element, x) if x in inputs or x in outputs else x)
+        outputs.append(copy_of(x) if x in inputs or x in outputs else x)
 
     tensors = [*inputs, *outputs]
     lowered = tensor.lower(tensors)
