@@ -65,12 +65,10 @@ def lower(stmt: Stmt, facts: Facts, instructions: Instructions) -> Stmt:
     """Buffers are flat. It leaves no folds, no nests of concurrent loops, and only legal expressions."""
     if isinstance(stmt, ir.Let) and is_pure_index(stmt.value) and not _is_quotient(stmt.value):
         body = ir.substitute(stmt.body, {stmt.var: stmt.value})
-        # A quotient that flattening did not cancel may be the same in every lane, which spares a gather.
-        return lower(
-            simplify_stmt(body, facts) if _is_in_a_quotient(stmt.body, stmt.var) else body,
-            facts,
-            instructions,
-        )
+        if _is_in_a_quotient(stmt.body, stmt.var):
+            # A quotient that flattening did not cancel may be the same in every lane, which spares a gather.
+            body = simplify_stmt(body, facts)
+        return lower(body, facts, instructions)
     if selected := instructions.select(stmt):
         return selected
     if isinstance(stmt, ir.Accumulate):

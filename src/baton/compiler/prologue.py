@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from baton import ops, scalar
-from baton.base.dtype import float64, index, int64
+from baton.base.dtype import float64, int64
 from baton.base.errors import ShapeError, UnsupportedError
 from baton.base.span import located
 from baton.compiler.memory import Slot
@@ -88,9 +88,8 @@ def _check_size(b: Builder, n: Node, bound: set[scalar.Var]) -> None:
     if t.is_static and math.prod(max(int(extent), 1) for extent in t.shape) * t.dtype.size > LARGEST_TENSOR:
         raise UnsupportedError(complaint, span=n.span)
     if not t.is_static:
-        _require_bound(
-            scalar.all_of(scalar.as_expr(extent) >= scalar.Const(index, 0) for extent in t.shape), bound, n
-        )
+        for extent in t.shape:
+            _require_bound(scalar.as_expr(extent), bound, n)
         # In floats, since it is here to catch the products that would wrap.
         size = math.prod(
             (scalar.cast(scalar.maximum(extent, 1), float64) for extent in t.shape), start=t.dtype.size

@@ -11,7 +11,7 @@ from baton.loops import ir
 from baton.loops.dependence import Access
 from baton.scalar import Checked, Expr, Extent, Facts, Op, Prim, Sum, Var
 
-Span = tuple[Expr, Expr]
+Range = tuple[Expr, Expr]
 """The first and the last value."""
 
 
@@ -19,28 +19,28 @@ def region(reads: Sequence[Access], shape: Sequence[Extent], facts: Facts) -> li
     """For each axis, a start and a count that cover the reads. Their paths begin inside the iteration."""
     found = []
     for axis, extent in enumerate(shape):
-        spans = [span for read in reads if (span := _reach(read, axis, facts))]
-        if len(spans) < len(reads):
+        ranges = [pair for read in reads if (pair := _reach(read, axis, facts))]
+        if len(ranges) < len(reads):
             found.append((scalar.as_expr(0), scalar.as_expr(extent)))
             continue
-        first = scalar.simplify(functools.reduce(scalar.minimum, [low for low, _ in spans]), facts)
-        last = functools.reduce(scalar.maximum, [high for _, high in spans])
+        first = scalar.simplify(functools.reduce(scalar.minimum, [low for low, _ in ranges]), facts)
+        last = functools.reduce(scalar.maximum, [high for _, high in ranges])
         found.append((first, scalar.simplify(last - first + 1, facts)))
     return found
 
 
-def _reach(read: Access, axis: int, facts: Facts) -> Span | None:
-    varying: dict[Var, Span | None] = {}
+def _reach(read: Access, axis: int, facts: Facts) -> Range | None:
+    varying: dict[Var, Range | None] = {}
     for stmt in read.path[:-1]:
         if isinstance(stmt, ir.For):
-            last = _span(stmt.extent - 1, varying, facts)
+            last = _range(stmt.extent - 1, varying, facts)
             varying[stmt.var] = last and (scalar.as_expr(0), last[1])
         elif isinstance(stmt, ir.Let):
-            varying[stmt.var] = _span(stmt.value, varying, facts) if stmt.var.dtype is index else None
-    return _span(read.element.indices[axis], varying, facts)
+            varying[stmt.var] = _range(stmt.value, varying, facts) if stmt.var.dtype is index else None
+    return _range(read.element.indices[axis], varying, facts)
 
 
-def _span(e: Expr, varying: Mapping[Var, Span | None], facts: Facts) -> Span | None:
+def _range(e: Expr, varying: Mapping[Var, Range | None], facts: Facts) -> Range | None:
     # A check must stay under the conditions that guard it.
     if e.reads_memory or any(isinstance(part, Checked) for part in scalar.walk(e)):
         return None
@@ -50,13 +50,13 @@ def _span(e: Expr, varying: Mapping[Var, Span | None], facts: Facts) -> Span | N
         return varying[e]
     if not isinstance(e, Sum | Prim) or e.head in (Op.SELECT, Op.CAST):
         return None
-    spans = [span for operand in e.operands if (span := _span(operand, varying, facts))]
-    if len(spans) < len(e.operands):
+    ranges = [pair for operand in e.operands if (pair := _range(operand, varying, facts))]
+    if len(ranges) < len(e.operands):
         return None
-    lows, highs = (tuple(ends) for ends in zip(*spans, strict=True))
+    lows, highs = (tuple(ends) for ends in zip(*ranges, strict=True))
     match e:
         case Sum(terms):
-            ends = [span if c > 0 else span[::-1] for span, (_, c) in zip(spans, terms, strict=True)]
+            ends = [pair if c > 0 else pair[::-1] for pair, (_, c) in zip(ranges, terms, strict=True)]
             lows, highs = (tuple(side) for side in zip(*ends, strict=True))
         case Prim(Op.MUL) if not all(facts.prove(low >= 0) for low in lows):
             return None

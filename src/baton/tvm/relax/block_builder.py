@@ -203,10 +203,6 @@ def _is_computed(n: graph.Node) -> bool:
 
 def _eager_operands(n: graph.Node) -> Sequence[graph.Node]:
     """What is in a branch must stay there."""
-    return (
-        n.operands[:1]
-        if isinstance(n, graph.If)
-        else ()
-        if isinstance(n, graph.Let | graph.Function)
-        else n.operands
-    )
+    if isinstance(n, graph.If):
+        return (n.condition,)
+    return () if isinstance(n, graph.Let | graph.Function) else n.operands
