@@ -134,6 +134,20 @@ def test_attention_is_one_launch(dtype, rows, keys, gpu):
     assert len(step.launches) == 1
 
 
+@pytest.mark.parametrize("dtype", [f16, pytest.param(bf16, marks=pytest.mark.exhaustive)])
+def test_attention_that_widens_its_operands_is_one_launch_on_tensor_cores(dtype, gpu):
+    def build(*given):
+        q, k, v = (ops.cast(heads(x, 2), dtype=graph.f32[1].dtype) for x in given)
+        scores = ops.multiply(ops.matmul(q, ops.transpose(k, axes=(0, 1, 3, 2))), 0.25)
+        mixed = ops.cast(ops.matmul(ops.softmax(scores, axis=-1), v), dtype=given[0].dtype)
+        return ops.transpose(mixed, axes=(0, 2, 1, 3))
+
+    types = dtype[2, 40, 48], dtype[2, 77, 48], dtype[2, 77, 48]
+    uses = [f"multiply_{types[0].dtype.short}", "multiply_tf32", "copy_async"]
+    assert [len(step.launches) for step in check(build, *types, uses=uses).segments[0].steps] == [1]
+    assert_right(baton.compile(module := module_of(build, *types)), module)
+
+
 @pytest.mark.parametrize("x", [f32[37, 20], f16[3, 5, 768], f32[2, 5000], f32["n", "length"]])
 def test_softmax_and_norms_are_one_launch_each(x, gpu):
     def build(x):

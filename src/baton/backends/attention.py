@@ -34,15 +34,18 @@ class Attention:
         return lambda i, j: element.at([*item, i, j])
 
     def store(self, b: Builder, head: Sequence[Expr], row: Extent, feature: Expr, value: Expr) -> None:
-        """Follow an element through the rearrangements that end the group."""
+        """Follow an element through the rearrangements and roundings that end the group."""
         point: Sequence[Extent] = [*head, row, feature]
+        value = value.cast(self.mix.dtype)
         for call in self.group.members[self.group.members.index(self.mix) + 1 :]:
-            if call.op is ops.transpose:
+            if call.op is ops.cast:
+                value = value.cast(call.dtype)
+            elif call.op is ops.transpose:
                 point = [point[axis] for axis in axes_of(call.attrs["axes"], call.rank)]
             else:
                 point = _reshaped(point, call.args[0].shape, call.shape)
         with b.when(scalar.all_of([row < self.rows, feature < self.features])):
-            b.store(self.group.outputs[0][point], value.cast(self.mix.dtype))
+            b.store(self.group.outputs[0][point], value)
 
 
 def _reshaped(point: Sequence[Extent], old: Sequence[Extent], new: Sequence[Extent]) -> list[Expr]:

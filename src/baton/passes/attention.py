@@ -6,6 +6,7 @@ So it does not matter how the softmax, the masks or the scales were spelled.
 from __future__ import annotations
 
 from baton import ops, scalar
+from baton.base.dtype import bfloat16, float16
 from baton.graph import Call, Constant, Function, Fusion, Node, walk
 from baton.graph.expr import users
 from baton.tensor import axes_of
@@ -13,6 +14,7 @@ from baton.tensor import axes_of
 _MOST_ROW_STEPS = 40
 _MOST_VIEWS = 8
 _VIEWS = (ops.reshape, ops.transpose, ops.slice_, ops.broadcast_to)
+_NARROW = (float16, bfloat16)
 
 
 def attention_groups(function: Function) -> list[list[Call]]:
@@ -69,15 +71,20 @@ def _keeps_rows(call: Call, x: Node) -> bool:
 
 
 def _rearrangements_after(mix: Call, readers: dict[Node, list[Node]]) -> set[Call]:
-    """Up to the last transpose. A reshape after that is free."""
+    """Up to the last transpose or rounding. A reshape after that is free."""
     chain = [mix]
     while len(chain) < _MOST_VIEWS and len(after := readers[chain[-1]]) == 1:
-        if not (isinstance(after[0], Call) and after[0].op in (ops.reshape, ops.transpose)):
+        step = after[0]
+        if not (isinstance(step, Call) and (step.op in (ops.reshape, ops.transpose) or _rounds(step))):
             break
-        chain.append(after[0])
+        chain.append(step)
     while chain[-1].op is ops.reshape:
         chain.pop()
     return set(chain)
+
+
+def _rounds(call: Call) -> bool:
+    return call.op is ops.cast and call.dtype in _NARROW
 
 
 def _views_before(operands: list[Node], members: set[Call], readers: dict[Node, list[Node]]) -> set[Call]:
@@ -92,6 +99,9 @@ def _views_before(operands: list[Node], members: set[Call], readers: dict[Node, 
 
 def _is_view(call: Call) -> bool:
     tensors = [x for x in call.args if not (isinstance(x, Constant) and x.value.size == 1)]
-    return call.op in _VIEWS or (
-        call.op.fusion is Fusion.ELEMENTWISE and len(tensors) == 1 and tensors[0].head in _VIEWS
+    widens = call.op is ops.cast and call.args[0].dtype in _NARROW
+    return (
+        widens
+        or call.op in _VIEWS
+        or (call.op.fusion is Fusion.ELEMENTWISE and len(tensors) == 1 and tensors[0].head in _VIEWS)
     )

@@ -14,10 +14,12 @@ from baton.backends.cuda.templates.generic import lanes_for
 from baton.backends.cuda.templates.teams import Team, through_rows
 from baton.backends.cuda.templates.tiles import Arithmetic, Product, tile
 from baton.backends.groups import Group
+from baton.base.dtype import bfloat16, float16, float32
 from baton.loops import Builder, LoopKind, Stmt
-from baton.scalar import Expr, Load, Var
+from baton.scalar import Expr, Load, Op, Var
 
 _PLAN = Plan(rows=32, columns=64, depth=128, stages=2)
+_NARROW = (float16, bfloat16)
 
 _PADDING = 4
 """After each row of scores, so that the teams of one warp read different banks."""
@@ -25,8 +27,8 @@ _PADDING = 4
 
 def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
     b, parts = Builder(), Attention(group)
-    dtype, height = parts.mix.dtype, _PLAN.rows
-    how, given = Arithmetic.of(dtype, dtype.accumulator, precision, target), group.tensors[parts.scores]
+    dtype, height, given = group.outputs[0].dtype, _PLAN.rows, group.tensors[parts.scores]
+    scoring, how = _arithmetic(parts, precision, target)
     with (
         b.when(scalar.all_of(n > 0 for n in parts.mix.shape)),
         b.grid([*parts.heads, scalar.ceildiv(parts.rows, height)], kind=LoopKind.PARALLEL) as (*head, band),
@@ -40,12 +42,12 @@ def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
         job = Product(
             shape=(parts.rows, parts.keys),
             steps=[parts.depth],
-            readers=(lambda i, k: query(i, k[0]), lambda j, k: key(k[0], j)),
+            readers=(lambda i, k: _narrow(query(i, k[0])), lambda j, k: _narrow(key(k[0], j))),
             finish=lambda i, j, total: b.store(scores[i - first, j], total.cast(scores.dtype)),
             lanes=min(lanes_for(parts.keys, scores.dtype.size), _PADDING),
         )
         with b.loop(scalar.ceildiv(parts.keys, _PLAN.columns), "tile") as number:
-            tile(b, job, how, _PLAN, (first, number * _PLAN.columns))
+            tile(b, job, scoring, _PLAN, (first, number * _PLAN.columns))
 
         team, j = Team(Var("thread"), how.multiplier.threads, how.multiplier.threads // height), Var("key")
         point = [*parts.head_of(head, parts.mix.args[0].shape), first + team.number, j]
@@ -68,3 +70,26 @@ def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
         with b.loop(scalar.ceildiv(parts.features, _PLAN.columns), "tile") as number:
             tile(b, job, how, _PLAN, (first, number * _PLAN.columns))
     return b.finish()
+
+
+def _arithmetic(parts: Attention, precision: str | None, target: CudaTarget) -> tuple[Arithmetic, Arithmetic]:
+    """For the scores, and for the mixing.
+
+    PyTorch's attention on 16-bit floats widens them and rounds its result. Their products are as exact on
+    tensor cores, and tf32 rounds the weights no more than the result is rounded, and cannot overflow.
+    """
+    dtype = parts.mix.dtype
+    operands = [_narrow(parts.group.element(x).body) for x in (*parts.scores.args, parts.mix.args[1])]
+    narrow, *others = {x.dtype for x in (*operands, parts.group.outputs[0])}
+    if dtype is float32 and narrow in _NARROW and not others and target.has_tensor_cores:
+        return Arithmetic.of(narrow, dtype, None, target), Arithmetic.of(
+            dtype, dtype, precision or "tf32", target
+        )
+    how = Arithmetic.of(dtype, dtype.accumulator, precision, target)
+    return how, how
+
+
+def _narrow(e: Expr) -> Expr:
+    """The same value, as it was before it was widened."""
+    is_widened = e.head is Op.CAST and e.dtype is float32 and e.operands[0].dtype in _NARROW
+    return e.operands[0] if is_widened else e
