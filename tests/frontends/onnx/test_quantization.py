@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import baton
-from baton import ShapeError, UnsupportedError
+from baton import ShapeError
 from tests.frontends.onnx.models import (
     assert_agrees_at,
     at_every_level,
@@ -79,13 +79,6 @@ def test_weights_of_a_few_bits_can_be_dequantized(name, is_external, tmp_path):
     expected = by_reference(model, inputs)
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=is_external, size_threshold=0)
     assert_same(run(tmp_path / "m.onnx", inputs), expected)
-
-
-def test_quantizing_to_a_few_bits_is_refused():
-    with pytest.raises(UnsupportedError, match="'z' is a int4 tensor"):
-        baton.compile(
-            model_of("float[3] x", "y = QuantizeLinear(x, s, z)", s=1.0, z=np.zeros((), ml_dtypes.int4))
-        )
 
 
 @at_every_level

@@ -58,7 +58,19 @@ def test_transforms_of_each_kind_and_scaling():
 def test_arithmetic_with_zeros_and_parts_whose_squares_overflow():
     def function(z, w):
         moved = torch.cat([z[1:], w.real]).sum(0, keepdim=True)
-        return z / w, z.abs(), z.sqrt(), (1j - w).log(), w**2, w**0.5, w.exp(), w == 1j, w @ w, moved
+        return (
+            torch.ones_like(z, dtype=torch.float32),
+            z / w,
+            z.abs(),
+            z.sqrt(),
+            (1j - w).log(),
+            w**2,
+            w**0.5,
+            w.exp(),
+            w == 1j,
+            w @ w,
+            moved,
+        )
 
     z = torch.tensor([3e30 - 4e30j, -4 + 0j, 0, 1e-30 + 2e-30j, -1 - 2j])
     w = torch.tensor([1j, 2 - 1j, -3, 1e-30j, 0])

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 import onnx
 
-from baton import graph
 from baton.base.errors import BatonError, FormatError, UnsupportedError, blaming
 from baton.base.node import post_order
 from baton.base.span import NodeSpan, located
@@ -20,6 +19,7 @@ from baton.frontends.onnx.files import Source, domain_of, opsets_of, read_source
 from baton.frontends.onnx.functions import has_standard_body, instantiated, standard_body
 from baton.frontends.onnx.inputs import declare_inputs
 from baton.frontends.onnx.known import KnownValues
+from baton.frontends.onnx.narrow import NarrowValues
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import CONVERTERS
 from baton.frontends.onnx.schemas import check_arity, checked_inputs, find_schema, formal_at, read_attributes
@@ -46,7 +46,7 @@ def import_model(
         stored = {name for name, _ in initializers(body)}
         given = [info for info in body.input if info.name not in stored]
         inputs = declare_inputs(given, {} if shapes is None else shapes, found.name)
-        importer = _Importer(found, KnownValues(), Bindings(), found.opsets)
+        importer = _Importer(found, KnownValues(), Bindings(), NarrowValues(), found.opsets)
         with importer.bindings.region() as region:
             outputs = importer.convert_graph(body, {x.name: x for x in inputs})
         main = Module.of(inputs, {info.name: x for info, x in zip(body.output, outputs, strict=True)}).main
@@ -100,6 +100,7 @@ class _Importer:
     source: Source
     known: KnownValues
     bindings: Bindings
+    narrow: NarrowValues
     opsets: Mapping[str, int]
     depth: int = 0
     prefix: str = ""
@@ -109,25 +110,28 @@ class _Importer:
 
     def convert_graph(self, body: onnx.GraphProto, visible: Mapping[str, Node]) -> list[Node]:
         """A graph's outputs, given the values that it does not define itself."""
+        outputs = self._convert_nodes(body, visible)
+        for info, value in zip(body.output, outputs, strict=True):
+            with _within(self._span(info.name, "output")):
+                self.narrow.require_ordinary(value, f"the output {info.name!r}")
+        return outputs
+
+    def _convert_nodes(self, body: onnx.GraphProto, visible: Mapping[str, Node]) -> list[Node]:
         if self.depth > _DEEPEST_NESTING:
             raise UnsupportedError(
                 f"graphs and functions nest more than {_DEEPEST_NESTING} deep",
                 hint="is a function recursive?",
             )
         values, nodes = dict(visible), in_order(body, visible, self.source.name)
-        readers: dict[str, set[str]] = defaultdict(set, {info.name: {"output"} for info in body.output})
-        for node in nodes:
-            for name in filter(None, (*node.input, *captured_names(node))):
-                readers[name].add(node.op_type)
+        read = {name for node in nodes for name in (*node.input, *captured_names(node)) if name}
+        read.update(info.name for info in body.output)
         for name, tensor in initializers(body):
-            if name in readers:
-                # What a weight dequantises to does not depend on how few bits it was stored in.
-                may_widen = readers[name] == {"DequantizeLinear"}
+            if name in read:
                 with _within(self._span(name, "initializer")):
-                    values[name] = graph.constant(read_tensor(tensor, self.source.folder, may_widen))
+                    values[name] = self.narrow.constant(read_tensor(tensor, self.source.folder))
         for node in nodes:
             with _within(self._span(name_of(node), node.op_type)):
-                values.update(self._convert_node(node, values, readers))
+                values.update(self._convert_node(node, values, read))
         return [values[info.name] for info in body.output]
 
     def _span(self, name: str, role: str) -> NodeSpan:
@@ -146,7 +150,8 @@ class _Importer:
             raise FormatError(f"the model names no opset for the domain {domain!r} of {node.op_type}")
         schema = find_schema(node.op_type, self.opsets[domain], domain)
         check_arity(node, schema)
-        inputs = checked_inputs(inputs, schema)
+        inputs = checked_inputs(inputs, schema, self.narrow)
+        moved = self.narrow.passed_through(node.op_type, inputs)
         attrs = dict(read_attributes(node, schema, self.source.folder))
         if domain or node.op_type not in CONVERTERS:
             inner = replace(self, expanding=self._span(name_of(node), node.op_type))
@@ -156,7 +161,7 @@ class _Importer:
         for name, value in attrs.items():
             if isinstance(value, onnx.GraphProto):
                 attrs[name] = Subgraph(value, captured, replace(self, depth=self.depth + 1).convert_graph)
-        operation = Operation(schema, inputs, attrs, len(node.output), self.known, self.bindings)
+        operation = Operation(schema, inputs, attrs, len(node.output), self.known, self.bindings, self.narrow)
         converted = CONVERTERS[node.op_type](operation)
         results = [converted] if isinstance(converted, Node) else converted
         for position in range(len(results), len(node.output)):
@@ -164,10 +169,12 @@ class _Importer:
                 output = formal_at(schema.outputs, position).name
                 raise UnsupportedError(f"Baton does not support the output {output!r} of {node.op_type}")
         named = zip(node.output, results, strict=False)
-        return {name: self._settled(x, operation) for name, x in named if name in read}
+        return {
+            name: self.narrow.marked(self._settled(x, operation), moved) for name, x in named if name in read
+        }
 
     def _settled(self, result: Node, operation: Operation) -> Node:
-        if not isinstance(result.type, TensorType):
+        if not isinstance(result.type, TensorType) or self.narrow.type_of(result):
             return result
         return self.bindings.named(self.known.folded(result, operation.operands))
 
@@ -183,7 +190,7 @@ class _Importer:
         args = {name: x for name, x in zip(function.input, inputs, strict=False) if x is not None}
         inner = replace(self, opsets={**self.opsets, **opsets_of(function)}, depth=self.depth + 1)
         return dict(
-            zip(filter(None, call.output), inner.convert_graph(body, {**captured, **args}), strict=True)
+            zip(filter(None, call.output), inner._convert_nodes(body, {**captured, **args}), strict=True)
         )
 
 

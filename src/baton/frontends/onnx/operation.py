@@ -14,6 +14,7 @@ from baton.base.dtype import Array, int64
 from baton.base.errors import FormatError, ShapeError, UnsupportedError
 from baton.frontends.bindings import Bindings
 from baton.frontends.onnx.known import KnownValues, Unknown
+from baton.frontends.onnx.narrow import NarrowValues
 from baton.frontends.onnx.schemas import formal_at
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype
@@ -32,6 +33,7 @@ class Operation:
     output_count: int
     known: KnownValues
     bindings: Bindings
+    narrow: NarrowValues
 
     @property
     def operator(self) -> str:
@@ -58,6 +60,8 @@ class Operation:
     def choice(self, name: str, *allowed: Any) -> Any:
         """An attribute that has one of a few values. Versions that lack it behave as the first."""
         value = self.attrs.get(name, allowed[0])
+        if (name, value) == ("auto_pad", ""):  # Some exporters write that, and ONNX Runtime takes it.
+            value = "NOTSET"
         if value not in allowed:
             raise FormatError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}")
         return value

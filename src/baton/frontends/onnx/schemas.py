@@ -12,6 +12,7 @@ from onnx.defs import OpSchema
 from baton.base.dtype import ELEMENT_TYPES
 from baton.base.errors import FormatError, ShapeError, did_you_mean
 from baton.frontends.onnx.external import Folder
+from baton.frontends.onnx.narrow import NarrowValues
 from baton.frontends.onnx.tensors import onnx_name, read_tensor
 from baton.graph import Node
 from baton.graph.containers import OptionalType, SequenceType
@@ -47,8 +48,10 @@ def check_arity(node: onnx.NodeProto, schema: OpSchema) -> None:
             raise FormatError(f"{node.op_type} needs the input {formal.name!r}, but has {list(node.input)}")
 
 
-def checked_inputs(inputs: Sequence[Node | None], schema: OpSchema) -> list[Node | None]:
-    return [value and _checked(value, schema, position) for position, value in enumerate(inputs)]
+def checked_inputs(
+    inputs: Sequence[Node | None], schema: OpSchema, narrow: NarrowValues
+) -> list[Node | None]:
+    return [x if x is None or narrow.type_of(x) else _checked(x, schema, i) for i, x in enumerate(inputs)]
 
 
 def _checked(value: Node, schema: OpSchema, position: int) -> Node:

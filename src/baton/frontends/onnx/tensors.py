@@ -7,15 +7,13 @@ import math
 import numpy as np
 import onnx
 
-from baton.base.dtype import ELEMENT_TYPES, Array, DType, int8
+from baton.base.dtype import ELEMENT_TYPES, Array, DType
 from baton.base.errors import FormatError, UnsupportedError
 from baton.frontends.onnx.external import Folder
+from baton.frontends.onnx.narrow import NARROW_TYPES
 
 _DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in ELEMENT_TYPES}
 _NAMES = {code: name.lower() for name, code in onnx.TensorProto.DataType.items() if code}
-_PACKED_BITS = {
-    code: int(name[-1]) for code, name in _NAMES.items() if name.removeprefix("u") in ("int2", "int4")
-}
 
 
 def element_type(code: int, owner: str) -> DType:
@@ -25,7 +23,9 @@ def element_type(code: int, owner: str) -> DType:
     if code not in _DTYPES:
         raise UnsupportedError(
             f"{owner} is a {_NAMES[code]} tensor, which Baton does not support",
-            hint=f"the dtypes are {', '.join(map(str, ELEMENT_TYPES))}",
+            hint="it can be only a weight, or a value between nodes"
+            if code in NARROW_TYPES
+            else f"the dtypes are {', '.join(map(str, ELEMENT_TYPES))}",
         )
     return _DTYPES[code]
 
@@ -34,18 +34,17 @@ def onnx_name(dtype: DType) -> str:
     return str(_NAMES[onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)])
 
 
-def read_tensor(
-    tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Folder | None, may_widen: bool = False
-) -> Array:
+def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Folder | None) -> Array:
     """A tensor's elements. Those kept in another file must be inside `folder`.
 
-    With `may_widen`, integers of a few bits, which Baton has no dtype for, come as int8.
+    Narrow types come in the dtypes of `ml_dtypes`.
     """
     if isinstance(tensor, onnx.SparseTensorProto):
         return _read_sparse(tensor, folder)
     owner = repr(tensor.name) if tensor.name else "the value"
-    bits = _PACKED_BITS.get(tensor.data_type) if may_widen else None
-    dtype = int8 if bits else element_type(tensor.data_type, owner)
+    narrow = NARROW_TYPES.get(tensor.data_type)
+    dtype = narrow or element_type(tensor.data_type, owner)
+    bits = int(narrow.limits.bits) if narrow else 8 * dtype.numpy.itemsize
     if min(tensor.dims, default=0) < 0:
         raise FormatError(f"{owner} has the shape {list(tensor.dims)}, with a negative extent")
     place = ""
@@ -59,14 +58,15 @@ def read_tensor(
             )
     try:
         if folder is not None and place:
-            contents = folder.bytes_of(tensor, -(-math.prod(tensor.dims) * (bits or 8 * dtype.size) // 8))
-            if not bits:
+            contents = folder.bytes_of(tensor, -(-math.prod(tensor.dims) * bits // 8))
+            if bits >= 8:
                 return np.frombuffer(contents, dtype.numpy).reshape(tuple(tensor.dims))
             tensor = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(contents))
         return onnx.numpy_helper.to_array(tensor).astype(dtype.numpy, copy=False)
     except (onnx.checker.ValidationError, OSError, RuntimeError, TypeError, ValueError) as error:
+        described = f"{dtype.short if isinstance(dtype, DType) else dtype.name}{list(tensor.dims)}"
         raise FormatError(
-            f"cannot read {owner}, a {dtype.short}{list(tensor.dims)}{',' * bool(place)}{place}",
+            f"cannot read {owner}, a {described}{',' * bool(place)}{place}",
             notes=[str(error)],
             hint="the weights must be a whole, regular file inside the model's folder" if place else None,
         ) from None

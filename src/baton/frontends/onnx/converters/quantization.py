@@ -7,8 +7,9 @@ from dataclasses import replace
 from baton import ops, scalar
 from baton.base.dtype import DType, float32, float64, int32, int64, uint8
 from baton.base.errors import FormatError
-from baton.frontends.builders import per_channel, reshape
+from baton.frontends.builders import as_float, per_channel, reshape
 from baton.frontends.onnx.converters.windows import conv
+from baton.frontends.onnx.narrow import NARROW_TYPES
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.frontends.onnx.tensors import element_type
@@ -23,11 +24,22 @@ from baton.tensor import axis_of, dims, require_shape, same_dtype
 @converts("QuantizeLinear")
 def quantize_linear(node: Operation) -> Node:
     x, scale, zero = node[0], _spread(node, 1), node.optional(2) and _spread(node, 2)
-    dtype = _chosen_dtype(node, "output_dtype", zero.dtype if zero else uint8)
-    if not dtype.is_integer or (zero and zero.dtype is not dtype):
-        raise FormatError(f"output_dtype must be an integer type, and the zero point's, not {dtype}")
+    zeros_type = zero and (node.narrow.type_of(node[2]) or zero.dtype)
+    code = node.attrs.get("output_dtype", 0)
+    to = NARROW_TYPES.get(code) or (
+        _chosen_dtype(node, "output_dtype", uint8) if code else zeros_type or uint8
+    )
+    if (isinstance(to, DType) and not to.is_integer) or zeros_type not in (None, to):
+        raise FormatError(f"output_dtype must be a quantised type, and the zero point's, not {to.name}")
     precision = _chosen_dtype(node, "precision", scale.dtype if scale.dtype.is_float else float64)
-    return _rounded(ops.divide(as_dtype(x, precision), as_dtype(scale, precision)), zero, dtype)
+    steps: Node = ops.divide(as_dtype(x, precision), as_dtype(scale, precision))
+    if isinstance(to, DType):
+        return _rounded(steps, zero, to)
+    if not to.holder.is_float:
+        whole = ops.clip(_rounded(steps, zero, to.holder), int(to.limits.min), int(to.limits.max))
+        return node.narrow.marked(whole, to)
+    steps = ops.add(as_float(steps), as_dtype(zero, precision.accumulator)) if zero else steps
+    return node.narrow.marked(to.rounded(steps, bool(node.attrs.get("saturate", 1))), to)
 
 
 @converts("DequantizeLinear")
@@ -39,7 +51,7 @@ def dequantize_linear(node: Operation) -> Node:
     steps = as_dtype(x, wide)
     if node.optional(2):
         same_dtype(x, node[2])
-        exact = wide if x.dtype.bits <= 16 else int64
+        exact = wide if x.dtype.is_float or x.dtype.bits <= 16 else int64
         steps = as_dtype(ops.subtract(as_dtype(x, exact), as_dtype(_spread(node, 2), exact)), wide)
     return as_dtype(ops.multiply(steps, as_dtype(scale, wide)), dtype)
 

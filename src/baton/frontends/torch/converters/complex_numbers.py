@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from baton import ops
-from baton.base.dtype import DType, bool_
+from baton.base.dtype import DType, bool_, float64
 from baton.frontends.builders import matrix_product, zeros
 from baton.frontends.torch.complex_values import Complex, is_complex
-from baton.frontends.torch.converters.elementwise import copysign, hypot
+from baton.frontends.torch.converters.elementwise import copysign, length_of
 from baton.frontends.torch.operation import (
     Operand,
     Operation,
@@ -56,13 +56,15 @@ def _part(value: Any, which: int) -> Any:
     return zeros(value.shape, value.dtype) if isinstance(value, Node) else 0
 
 
-def _by_parts(positions: tuple[int, ...], call: Operation, *args: Any) -> Complex | list[Complex]:
+def _by_parts(positions: tuple[int, ...], call: Operation, *args: Any) -> Any:
     converter = converter_of(call.node.target)
     assert converter is not None
     real, imaginary = (
         converter(call, *(_part(x, which) if i in positions else x for i, x in enumerate(args)))
         for which in (0, 1)
     )
+    if not is_complex(call.result):  # It asks for a real dtype.
+        return real
     return Complex(real, imaginary) if isinstance(real, Node) else list(map(Complex, real, imaginary))
 
 
@@ -124,8 +126,7 @@ def convert(call: Operation, z: Value, *_: Any) -> Complex | Node:
 
 @converts_complex("copy")
 def copy(call: Operation, z: Value, source: Value, *_: Any) -> Any:
-    result = _by_parts((0, 1), call, z, convert(call, source))
-    return result.real if isinstance(result, Complex) and _is_real(z) else result
+    return _by_parts((0, 1), call, z, convert(call, source))
 
 
 @converts_complex("_conj", "_conj_physical", "conj_physical", "prims::conj", "prims::conj_physical")
@@ -178,7 +179,7 @@ def reciprocal(call: Operation, z: Complex) -> Complex:
 
 @converts_complex("abs")
 def magnitude(call: Operation, z: Complex) -> Node:
-    return hypot(call, *z.parts)  # type: ignore[no-any-return]
+    return length_of(*call.wide(*z.parts))
 
 
 @converts_complex("angle")
@@ -188,7 +189,10 @@ def angle(call: Operation, z: Complex) -> Node:
 
 @converts_complex("exp")
 def exp(call: Operation, z: Complex) -> Complex:
-    z = _wide(call, z)
+    return _exp(_wide(call, z))
+
+
+def _exp(z: Complex) -> Complex:
     result = _from_polar(ops.exp(z.real), z.imaginary)
     # Otherwise a real power that overflows would have infinity times zero for its other part.
     return Complex(result.real, ops.where(ops.equal(z.imaginary, 0), z.imaginary, result.imaginary))
@@ -196,7 +200,11 @@ def exp(call: Operation, z: Complex) -> Complex:
 
 @converts_complex("log")
 def log(call: Operation, z: Complex) -> Complex:
-    return Complex(ops.log(magnitude(call, z)), angle(call, z))
+    return _log(_wide(call, z))
+
+
+def _log(z: Complex) -> Complex:
+    return Complex(ops.log(length_of(*z.parts)), ops.atan2(z.imaginary, z.real))
 
 
 @converts_complex("sqrt")
@@ -213,13 +221,14 @@ def sqrt(call: Operation, z: Complex) -> Complex:
 
 @converts_complex("pow")
 def power(call: Operation, base: Value, exponent: Value) -> Complex:
-    z, w = _wide(call, base), _wide(call, exponent)
     if isinstance(exponent, int | float) and exponent in range(1, _LARGEST_UNROLLED_POWER + 1):
-        return functools.reduce(_product, [z] * int(exponent))
-    result = exp(call, _product(w, log(call, z)))
+        return functools.reduce(_product, [_wide(call, base)] * int(exponent))
+    # The exponential magnifies the rounding of the logarithm.
+    z, w = _as_complex(base, float64), _as_complex(exponent, float64)
+    result = _exp(_product(w, _log(z)))
     # The logarithm of 0 would make NaN of these.
     is_one = ops.bitwise_and(ops.equal(w.real, 0), ops.equal(w.imaginary, 0))
-    is_zero = ops.bitwise_and(ops.equal(magnitude(call, z), 0), ops.greater(w.real, 0))
+    is_zero = ops.bitwise_and(ops.equal(length_of(*z.parts), 0), ops.greater(w.real, 0))
     pairs = zip((as_dtype(is_one, z.real.dtype), 0), result.parts, strict=True)
     return Complex(*(ops.where(ops.bitwise_or(is_one, is_zero), exact, x) for exact, x in pairs))
 

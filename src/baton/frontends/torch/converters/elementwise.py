@@ -162,7 +162,12 @@ def erfc(call: Operation, x: Node) -> Node:
 
 @converts("hypot")
 def hypot(call: Operation, x: Node, y: Node) -> Node:
-    x, y = (ops.abs_(z) for z in call.wide(x, y))
+    return length_of(*call.wide(x, y))
+
+
+def length_of(x: Node, y: Node) -> Node:
+    """With no square that could overflow."""
+    x, y = ops.abs_(x), ops.abs_(y)
     most = ops.maximum(x, y)
     ratio = ops.where(ops.equal(x, y), 1, ops.divide(ops.minimum(x, y), most))
     length = ops.multiply(most, ops.sqrt(ops.add(ops.multiply(ratio, ratio), 1)))
