@@ -14,13 +14,19 @@ import numpy as np
 
 import baton
 from baton import loops, scalar, tensor
+from baton.api.compile import checked_module
+from baton.backends.cpu.target import CpuTarget
 from baton.base.dtype import float32, int64
 from baton.base.steps import Step, watching
+from baton.compiler.emitters import emitter_for
 from baton.compiler.kernel import compile_kernel
+from baton.compiler.options import Options
+from baton.compiler.pipeline import optimize
 from baton.debug import guarded
 from baton.debug.case import Case
 from baton.debug.culprit import Blame
 from baton.debug.rounding import Licence, Oracle
+from baton.debug.segments import Lowered
 from baton.debug.trials import SURE
 from baton.frontends.onnx import import_model
 from baton.frontends.relay.text import parse
@@ -63,6 +69,26 @@ def operators(seed, script):
     program = RandomProgram(seed)
     _check(program.module, [*program.inputs.values()], seed, script)
     return [f"operator {call.op.name}" for call in program.calls()]
+
+
+def passes(seed, script=False):
+    program = RandomProgram(seed)
+    module = checked_module(program.module, None, ())
+    case = Case(module, {x.name: value for x, value in program.inputs.items()})
+    level = random.Random(seed).choice([0, 2, 3])
+    if difference := Oracle(case, Licence(), SURE).difference(_Optimised(case, level).outputs):
+        raise AssertionError(f"at level {level}, {difference.text}\n{module}")
+
+
+class _Optimised(Lowered):
+    """Each segment goes through the passes, all but packing, whose operators have no references."""
+
+    def __init__(self, case, level):
+        self._options = Options(CpuTarget.host(2), level, disabled=["pack_contractions"])
+        super().__init__(case)
+
+    def _segment(self, function):
+        return super()._segment(optimize(function, emitter_for(self._options), self._options))
 
 
 def control(seed, script):
@@ -133,6 +159,7 @@ KINDS = {
     trial.__name__: trial
     for trial in (
         operators,
+        passes,
         definition,
         control,
         onnx_model,

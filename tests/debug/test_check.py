@@ -104,6 +104,23 @@ def test_a_tail_that_rounds_to_zero_is_no_fault_even_times_infinity():
     ).has_grown
 
 
+def test_an_integer_rounded_from_a_tie_is_no_fault():
+    x = graph.Var("x", type=graph.u8[40, 4])
+    resized = ops.resize(x, axes=[1], sizes=[10], mode="linear")
+    report = baton.check(
+        graph.Module.of([x], resized), np.random.default_rng(0).integers(0, 99, (40, 4), "uint8")
+    )
+    assert report.ok and report.has_grown
+
+
+def test_a_fault_is_named_after_several_extents_that_depend_on_data():
+    x, shape = graph.Var("x", type=f32[4, 6]), graph.Var("shape", type=graph.i64[2])
+    y = ops.slice_(ops.exp(x), starts=[3, 0], sizes=[4, 6], steps=[-1, 1])
+    module = graph.Module.of([x, shape], ops.tanh(graph.OPERATORS["dyn.reshape"](y, shape)))
+    with Plant("", "passes.simplify:drop_whole_slice", "<= {1}", "<= {1, -1}").planted():
+        assert baton.check(module, [X, [3, 8]], script=False).culprit == "drop_whole_slice"
+
+
 def test_a_fault_is_found_under_rounding_that_would_hide_it():
     def widen(module):
         def change(n):

@@ -15,9 +15,16 @@ def test_what_is_said_to_be_determined_is():
         rng.shuffle(parts)
         first, second = (x * rng.choice([1, 2, 3, 4, 6, -4]) + y for x, y in (parts[:2], parts[2:]))
         values = rng.choice([[first, second], [first // 5, first % 5, second], [first // 2, second]])
-        if determine(values, t, {t, i}, facts):
+        if determine(values, t, {t, i}, {}, facts):
             said, owners = said + 1, {}
             for point in itertools.product(range(24), range(3)):
                 element = tuple(scalar.evaluate(e, dict(zip((t, i), point, strict=True))) for e in values)
                 assert owners.setdefault(element, point[0]) == point[0], values
     assert said > 30
+
+
+def test_a_name_gives_away_what_it_stands_for():
+    band, i, tile = Var("band"), Var("i"), Var("tile")
+    facts, digits = Facts().within(band, 5).within(i, 8), [tile // 20, tile // 4 % 5, tile % 4 * 4]
+    assert determine(digits, band, {band, i, tile}, {tile: band * 8 + i}, facts)
+    assert not determine(digits, band, {band, i, tile}, {tile: band * 7 + i}, facts)

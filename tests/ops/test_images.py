@@ -26,10 +26,11 @@ def onnx_answer(name, *operands, opset=20, **attrs):
 
 
 def check(expected, op, *operands, **attrs):
-    """Both the reference and the expansion give the answer."""
+    """The reference gives the answer, and so does the expansion, whether or not it sees constants."""
     call = op(*map(graph.constant, operands), **attrs)
     assert_same(graph.evaluate(call), expected)
     assert_same(apply_definition(op, operands, call.attrs), expected)
+    assert_same(graph.evaluate(op.expand(call.args, call.attrs, None)), expected)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -39,6 +40,8 @@ def test_conv_transpose(seed):
     size, strides, dilation = (random.integers(1, end, rank).tolist() for end in (5, 4, 3))
     padding, extra = random.integers(0, 3, (2, rank)), random.integers(0, strides).tolist()
     x, w = normal(2, 4, *(5, 6)[:rank]), normal(4, 3, *size)
+    if seed % 3 == 0:
+        w.flat[[1, -1]] = np.nan, np.inf  # They reach only the pixels that they are laid on.
     shared = {"strides": strides, "output_padding": extra}
     pads = padding.ravel().tolist()
     expected = onnx_answer("ConvTranspose", x, w, dilations=dilation, group=groups, pads=pads, **shared)

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 from baton import ops, scalar
 from baton.base.errors import ShapeError
+from baton.base.names import Names
 from baton.base.node import Steps, trampoline
 from baton.base.span import located
 from baton.compiler.interface import require_shallow_tuples
@@ -71,6 +72,8 @@ class _Lowering:
         """What each symbol of the program stands for."""
         self._sources: ChainMap[scalar.Var, Var] = ChainMap()
         self._recursive: dict[Node, Var] = {}
+        self._names = Names()
+        """Of new symbols. A signature tells symbols apart by their names."""
 
     def routine_of(self, name: str) -> int:
         if name not in self._numbers:
@@ -256,7 +259,8 @@ class _Lowering:
         def extent(n: Extent) -> Extent:
             if (known := self._known(n)) is not None:
                 return known
-            return n if binds and n is not ANY and isinstance(n, scalar.Var) else scalar.Var("any")
+            is_bound = binds and n is not ANY and isinstance(n, scalar.Var)
+            return n if is_bound else scalar.Var(self._names.fresh("any"))
 
         shape = list(map(extent, t.shape))
         var = w.var(name, TensorType(tuple(map(scalar.as_extent, shape)), t.dtype), register)

@@ -21,7 +21,8 @@ from baton.base.errors import BatonError, InputError
 from baton.base.numerics import TOLERANCE
 from baton.base.span import Span
 from baton.debug.case import Case
-from baton.graph import Attrs, Call, Fusion, Operator, Var, walk
+from baton.graph import Attrs, Call, Fusion, Module, Operator, Var, walk
+from baton.graph.interpreter import Interpreter
 from baton.graph.reference import Evaluator, Value, apply_operator, type_of_value
 from baton.graph.types import Type, tensors_in
 
@@ -152,10 +153,24 @@ class _Disturbed:
         if is_product and self._licence.may_spread and self._direction > 0 and values:
             values = [_spread(values[0], by_image=ops.conv in inner), *values[1:]]
         result = self._apply(op, values, attrs, span)
+        if op.is_composite and values and _is_integer(result) and _is_integer(values[0]):
+            return self._rounded_inside(op, values, attrs, result)
         if inner <= _BASIC and _is_float(result) and np.array_equal(result, np.rint(result)):
             return result  # Models compute extents and positions in floats, and those are exact.
         moved: Value = self._moved(result, least, is_absolute=not inner <= _BASIC)
         return moved
+
+    def _rounded_inside(self, op: Operator, values: Sequence[Value], attrs: Attrs, result: Any) -> Array:
+        """Integers that are worked on as floats, as in a resize, may land on either side of a tie."""
+        params = [Var("operand", type=type_of_value(x)) for x in values]
+        expansion, given = op.expand(params, attrs, None), dict[Any, Any](zip(params, values, strict=True))
+        plain, moved = (
+            Interpreter(Module({}), apply).evaluate(expansion, given) for apply in (self._apply, self)
+        )
+        if not plain.shape == moved.shape == result.shape:
+            return np.asarray(moved)
+        # Where the expansion is not in doubt, the reference stands, or a wrong expansion would be excused.
+        return np.where(moved == plain, result, np.where(moved == result, plain, moved))
 
     def _moved(self, x: Any, least: float, is_absolute: bool = False) -> Any:
         """With `is_absolute`, even a small element errs as much as a usual one, and a zero does too."""
@@ -204,6 +219,10 @@ def _rounding_in(op: Operator, types: tuple[Type, ...], attrs: Attrs) -> frozens
 
 def _is_float(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.name in TOLERANCE
+
+
+def _is_integer(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype.kind in "iu"
 
 
 def _smallest_normal(x: Array) -> float:

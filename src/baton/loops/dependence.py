@@ -10,6 +10,7 @@ from baton import scalar
 from baton.base.dtype import index, int64
 from baton.loops import ir
 from baton.loops.digits import determine
+from baton.loops.simplify import is_pure_index
 from baton.scalar import Buffer, Checked, Expr, Facts, Load, Op, Reducer, Var
 from baton.scalar.facts import without_loads
 
@@ -54,7 +55,9 @@ def race(loop: ir.For, facts: Facts) -> tuple[Access, Access] | None:
         for stmt, child in itertools.pairwise(access.path):
             if not isinstance(stmt, ir.If) or stmt.then is not stmt.otherwise:
                 inside = stmt.facts_of_child(stmt.children.index(child), inside)
-        return determine(access.element.indices, loop.var, _fresh_names(loop), inside)
+        lets = [stmt for stmt in access.path if isinstance(stmt, ir.Let) and is_pure_index(stmt.value)]
+        named = {let.var: let.value for let in lets}
+        return determine(access.element.indices, loop.var, _fresh_names(loop), named, inside)
 
     return conflict(
         loop, facts, lambda first, second: first[loop.var] < second[loop.var], is_safe=is_told_apart

@@ -7,18 +7,24 @@ is quick, and which a prover of linear inequalities is bad at.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 
 from baton import scalar
 from baton.scalar import Expr, Facts, Op, Sum, Var, normal
 
 
-def determine(values: Sequence[Expr], wanted: Var, varying: Collection[Var], facts: Facts) -> bool:
-    """True only if equal `values` mean an equal `wanted`. Variables that are not `varying` are the same."""
+def determine(
+    values: Sequence[Expr], wanted: Var, varying: Collection[Var], named: Mapping[Var, Expr], facts: Facts
+) -> bool:
+    """True only if equal `values` mean an equal `wanted`. Variables that are not `varying` are the same.
+
+    `named` has the values of variables that stand for expressions.
+    """
     known = set(values)
     is_known = partial(_follows, known, varying)
-    divisions = [e.operands for e in scalar.walk(*values) if e.head in (Op.FLOORDIV, Op.FLOORMOD)]
+    inner = scalar.walk(*values, *named.values())
+    divisions = [e.operands for e in inner if e.head in (Op.FLOORDIV, Op.FLOORMOD)]
     digits = {
         (x, d): [scalar.simplify(part, facts) for part in (x // d, x % d)]
         for x, d in divisions
@@ -26,6 +32,7 @@ def determine(values: Sequence[Expr], wanted: Var, varying: Collection[Var], fac
     }
     while wanted not in known:
         found = {x for (x, d), parts in digits.items() if is_known(d) and all(map(is_known, parts))}
+        found.update(value for name, value in named.items() if name in known)
         for e in [e for e in known if isinstance(e, Sum)]:
             found.update(_places([term for term in e.terms if not is_known(term[0])], facts))
         if found <= known:

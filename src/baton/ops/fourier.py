@@ -13,11 +13,11 @@ from baton.graph import Node, f16, f32, f64, i32, rejected, sample
 from baton.ops.binary import add, divide, floor_mod, multiply, subtract
 from baton.ops.core import composite
 from baton.ops.creation import extent_as_value
-from baton.ops.elementwise import as_dtype, wide_floats
+from baton.ops.elementwise import as_dtype, where, wide_floats
 from baton.ops.linear import matmul
 from baton.ops.masks import positions
 from baton.ops.shape import reshape, transpose
-from baton.ops.unary import cos, sin
+from baton.ops.unary import cos, isinf, sin
 from baton.scalar import Extent, volume
 from baton.tensor import axis_of, require_shape
 
@@ -71,7 +71,9 @@ def _transform_rows(z: Complex) -> Complex:
 def dft_reference(real: Array, imaginary: Array, *, axis: int = -1, inverse: bool) -> tuple[Array, Array]:
     z = real.astype(np.complex128)
     z.imag = imaginary
+    is_finite = np.isfinite(z).all(axis, keepdims=True)
     z = (np.fft.ifft if inverse else np.fft.fft)(z, axis=axis) if z.size else z
+    z = np.where(is_finite, z, complex(math.nan, math.nan))
     return z.real.astype(real.dtype), z.imag.astype(real.dtype)
 
 
@@ -84,6 +86,7 @@ def dft_reference(real: Array, imaginary: Array, *, axis: int = -1, inverse: boo
         sample(f64[37 * 41], f64[37 * 41]),
         sample(f16["n", "m"], f16["n", "m"], axis=0, inverse=True),
         sample(f32[2, 0], f32[2, 0]),
+        sample(np.array([[1, np.inf], [2, 3], [4, 5]]), np.array([[0, 1], [np.nan, 2], [3, 4]])),
         rejected(f32[3], f32[4], match="imaginary part has shape"),
         rejected(i32[3], i32[3], match="kind float"),
     ],
@@ -92,7 +95,7 @@ def dft(real: Node, imaginary: Node, *, axis: int = -1, inverse: bool = False) -
     """The Fourier transform along `axis`. The `inverse` divides by the length.
 
     A known length is split into its factors. A prime or symbolic length n is a single matrix product,
-    which takes O(n²) time and memory.
+    which takes O(n²) time and memory. One element that is not finite makes its whole transform NaN.
     """
     require_shape(imaginary, real.shape, "the imaginary part")
     axis = axis_of(axis, real.rank)
@@ -101,6 +104,8 @@ def dft(real: Node, imaginary: Node, *, axis: int = -1, inverse: bool = False) -
     a, b = wide_floats(real, imaginary)
     if length == 0:
         return real, imaginary
+    # Which results an infinity would leave infinite depends on how the length is split.
+    a, b = (where(isinf(part), math.nan, part) for part in (a, b))
     # Swapping the two parts before and after turns the transform into its inverse.
     z = _each(transpose, (b, a) if inverse else (a, b), axes=order)
     a, b = _transform_rows(_each(reshape, z, shape=(volume(batch), length)))

@@ -175,12 +175,18 @@ def _bisect(table: Tensor, values: Tensor, right: bool) -> Any:
 
 
 def searchsorted_reference(table: Array, values: Array, *, right: bool) -> Array:
-    found, wide = np.empty(values.shape, np.int64), dtype_of(table.dtype).accumulator.numpy
-    for row in np.ndindex(*table.shape[:-1]):
-        found[row] = (
-            table[row].astype(wide).searchsorted(values[row].astype(wide), "right" if right else "left")
-        )
-    return found
+    """Not NumPy's own, whose answer for a table out of order depends on the values before."""
+    low, high = np.zeros(values.shape, np.int64), np.full(values.shape, table.shape[-1])
+    while (is_open := low < high).any():
+        middle = np.where(is_open, (low + high) // 2, 0)
+        entry = np.take_along_axis(table, middle, -1) if table.ndim > 1 else table[middle]
+        is_later = ~_precedes(values, entry) if right else _precedes(entry, values)
+        low, high = np.where(is_open & is_later, middle + 1, low), np.where(is_open & ~is_later, middle, high)
+    return low
+
+
+def _precedes(a: Array, b: Array) -> Array:
+    return np.asarray((a < b) | ((a == a) & (b != b)))
 
 
 @op(
@@ -191,6 +197,7 @@ def searchsorted_reference(table: Array, values: Array, *, right: bool) -> Array
         sample(np.array([1, 5], np.uint8), u8[2, 3]),
         sample(np.array([0], np.float16), f16[()]),
         sample(f32[0], f32[3]),
+        sample(f32[40], f32[9]),
         rejected(f32[2, 3], f32[3, 3], match="values has shape"),
         rejected(f32[3], i64[3], match="one dtype"),
     ],
@@ -199,6 +206,7 @@ def searchsorted(table: Tensor, values: Tensor, *, right: bool = False) -> Tenso
     """The first int64 position, or with `right` the last, at which each value keeps `table` in order.
 
     A `table` [..., n] has a rising row for each row of `values` [..., m]. A vector serves any shape.
+    In a row that does not rise, it is where bisection ends.
     """
     same_dtype(table, values)
     if batch := dims(table, min_rank=1)[:-1]:

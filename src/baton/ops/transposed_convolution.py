@@ -1,25 +1,29 @@
-"""The transpose of a convolution, as a convolution."""
+"""The transpose of a convolution: as a convolution, or as a product whose terms are then added up."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from baton import scalar
+from baton import ops, scalar
 from baton.base.dtype import Array, dtype_of
-from baton.graph import Node, f16, f32, f64, i32, rejected, sample
+from baton.graph import Call, Constant, Fusion, Node, f16, f32, f64, i32, rejected, sample
 from baton.ops.blocks import depth_to_space, dilate, space_to_depth
 from baton.ops.convolution import SAME, conv
-from baton.ops.core import composite
+from baton.ops.core import composite, op
+from baton.ops.elementwise import as_dtype, cast, wide_floats
+from baton.ops.gradients import shaped_like
+from baton.ops.linear import matmul
 from baton.ops.padding import pad
 from baton.ops.shape import require_one_per_axis, reshape, transpose
-from baton.ops.slicing import flip
+from baton.ops.slicing import flip, slice_
 from baton.ops.windows import Padding, Window
-from baton.scalar import Extent
-from baton.tensor import dims, require, require_equal
+from baton.scalar import Expr, Extent
+from baton.tensor import Tensor, compute, dims, require, require_equal, same_dtype, show, sum_over
 
 
 def _reference(x: Array, w: Array, *, groups: int, padding: Any, output_padding: Any, **steps: Any) -> Array:
@@ -38,6 +42,81 @@ def _reference(x: Array, w: Array, *, groups: int, padding: Any, output_padding:
     added[:, 1] += output_padding or 0
     result = pad.reference(full, 0, padding=[(0, 0), (0, 0), *added], mode="constant")  # type: ignore[misc]
     return np.asarray(result).astype(x.dtype)
+
+
+def _overlap_add_reference(x: Array, *, strides: tuple[int, ...], dilation: tuple[int, ...]) -> Array:
+    size, image = x.shape[2 : 2 + len(strides)], x.shape[2 + len(strides) :]
+    shape = np.subtract(image, 1) * strides + np.subtract(size, 1) * dilation + 1
+    total = np.zeros((*x.shape[:2], *shape), dtype_of(x.dtype).accumulator.numpy)
+    for tap in np.ndindex(*size):
+        axes = zip(tap, dilation, image, strides, strict=True)
+        total[:, :, *(slice(t * d, t * d + n * s, s) for t, d, n, s in axes)] += x[:, :, *tap]
+    return total.astype(x.dtype)
+
+
+def _overlap_add_gradient(
+    g: Node, y: Node, x: Node, *, strides: tuple[int, ...], dilation: tuple[int, ...]
+) -> list[Node]:
+    window, pixels = Window.of(x.shape[2 : g.rank], strides, None, dilation), range(2, g.rank)
+    spans = ops.sliding_window(g, axes=pixels, sizes=window.reach, strides=strides)
+    sizes, steps = (*spans.shape[: g.rank], *window.size), (*[1] * g.rank, *dilation)
+    taps = slice_(spans, starts=[0] * x.rank, sizes=sizes, steps=steps)
+    return [shaped_like(transpose(taps, axes=(0, 1, *range(g.rank, x.rank), *pixels)), x)]
+
+
+@op(
+    fusion=Fusion.REDUCTION,
+    reference=_overlap_add_reference,
+    gradient=_overlap_add_gradient,
+    samples=[
+        sample(f32[1, 2, 3, 2, 4, 9], strides=(2, 1), dilation=(1, 3)),
+        sample(f64["n", 2, 2, "w"], strides=(3,), dilation=(1,)),
+        rejected(f32[1, 2, 3], strides=(1,), dilation=(1,), match="rank"),
+    ],
+)
+def overlap_add(x: Tensor, *, strides: tuple[int, ...], dilation: tuple[int, ...]) -> Tensor:
+    """Lay down the window of each pixel of `x` [n, c, *window, *image], `strides` apart, and add them up."""
+    count, dtype = len(strides), same_dtype(x, kinds="int uint float")
+    batch, channels, *rest = dims(x, rank=2 + 2 * count)
+    window, image = Window.of(rest[:count], strides, None, dilation), rest[count:]
+    require(scalar.all_of(n > 0 for n in image), f"the image {show(image)} has no pixels")
+
+    def element(n: Expr, c: Expr, *output: Expr) -> Expr:
+        def term(*tap: Expr) -> Expr:
+            corner = [(o - t * d, s) for o, t, d, s in zip(output, tap, dilation, strides, strict=True)]
+            pixel = [i // s for i, s in corner]
+            is_there = scalar.all_of((i % s).eq(0) for i, s in corner) & scalar.in_range(pixel, image)
+            return scalar.select(is_there, x[n, c, *tap, *pixel], 0).cast(dtype.accumulator)
+
+        return sum_over(window.size, term).cast(dtype)
+
+    return compute((batch, channels, *_covered(image, window)), element)
+
+
+def _covered(image: Sequence[Extent], window: Window) -> list[Extent]:
+    return [(n - 1) * s + reach for n, s, reach in zip(image, window.strides, window.reach, strict=True)]
+
+
+def _by_product(x: Node, w: Node, groups: int, window: Window, removed: Padding) -> Node:
+    """With just the multiplications that are written."""
+    (batch, channels, *image), depth = x.shape, w.shape[1]
+    pixels, weights = wide_floats(x, w)
+    weights = reshape(weights, shape=(groups, channels // groups, scalar.volume(w.shape[1:])))
+    pixels = reshape(pixels, shape=(batch, groups, channels // groups, scalar.volume(image)))
+    terms = matmul(transpose(weights, axes=(0, 2, 1)), pixels)
+    terms = reshape(terms, shape=(batch, groups * depth, *window.size, *image))
+    y = as_dtype(overlap_add(terms, strides=window.strides, dilation=window.dilation), x.dtype)
+    return pad(y, 0, padding=((0, 0), (0, 0), *((-before, -after) for before, after in removed)))
+
+
+def _is_known_finite(w: Node) -> bool:
+    def keeps_values(n: Call) -> bool:
+        widens = n.op is cast and n.dtype.bits > n.args[0].dtype.bits
+        return widens or (n.op.fusion is Fusion.MOVEMENT and len(n.args) == 1)
+
+    while isinstance(w, Call) and w.dtype.is_float and keeps_values(w):
+        w = w.args[0]
+    return not w.dtype.is_float or (isinstance(w, Constant) and bool(np.isfinite(w.value).all()))
 
 
 @dataclass(frozen=True)
@@ -109,9 +188,17 @@ def conv_transpose(
     window = Window.of(size, strides, None, dilation)
     padding, output_padding = padding or window.padding, output_padding or (0,) * len(size)
     require_one_per_axis(len(size), padding=padding, output_padding=output_padding)
-    geometry = zip(size, window.strides, window.dilation, padding, output_padding, strict=True)
-    axes = [_Axis.of(n, s, d, before, after - extra) for n, s, d, (before, after), extra in geometry]
+    same_dtype(x, w, kinds="int uint float")
+    removed = tuple([(a, b - extra) for (a, b), extra in zip(padding, output_padding, strict=True)])
+    left = [n - a - b for n, (a, b) in zip(_covered(x.shape[2:], window), removed, strict=True)]
+    require(scalar.all_of(n > 0 for n in x.shape[2:]), f"the image {show(x.shape[2:])} has no pixels")
+    require(scalar.all_of(n > 0 for n in left), f"the padding leaves an image of {show(left)}")
+    geometry = zip(size, window.strides, window.dilation, removed, strict=True)
+    axes = [_Axis.of(n, s, d, *ends) for n, s, d, ends in geometry]
 
+    # A convolution is faster, but multiplies the weights by the zeros around and between the pixels.
+    if any(axis.spread > 1 or axis.padding != (0, 0) for axis in axes) and not _is_known_finite(w):
+        return _by_product(x, w, groups, window, removed)
     if any(axis.spread > 1 for axis in axes):
         x = dilate(x, 0, strides=(1, 1, *(axis.spread for axis in axes)))
     phases = tuple([axis.phases for axis in axes])

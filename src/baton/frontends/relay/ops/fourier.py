@@ -38,8 +38,10 @@ def _stft_reference(
     weights[(n_fft - width) // 2 :][:width] = 1 if window is None else window
     starts = range(0, data.shape[1] - n_fft + 1, hop_length or n_fft // 4)
     frames = np.stack([data[:, start : start + n_fft] * weights for start in starts], -1)
-    spectrum = (np.fft.rfft if onesided else np.fft.fft)(frames, axis=1, norm="ortho" if normalized else None)
-    return np.stack([spectrum.real, spectrum.imag], -1)
+    spectrum = np.stack(dft_reference(frames, np.zeros_like(frames), axis=1, inverse=False), -1)
+    return np.asarray(
+        spectrum[:, : n_fft // 2 + 1 if onesided else n_fft] / (n_fft**0.5 if normalized else 1)
+    )
 
 
 @composite(
