@@ -75,9 +75,9 @@ CASES = {
     "triu": (lambda a: (op.triu(a, 1), op.tril(a)), [A], [np.triu(A, 1), np.tril(A)]),
     "full": (lambda a: (op.full((2,), TWO, "int32"), op.ones_like(a)), [A], [np.full(2, 2, "int32"), A**0]),
     "arange": (
-        lambda: (op.arange(5), op.arange(1, 0, -0.3)),
+        lambda: (op.arange(5), op.arange(1, 0, -0.3), op.arange(0, 0.9, 0.3)),
         [],
-        [np.arange(5), np.arange(1, 0, -0.3, "float32")],
+        [np.arange(5), np.arange(1, 0, -0.3, "float32"), np.arange(0, 0.9, 0.3, "float32")],
     ),
     "statistics": (
         lambda a: (op.mean(a, 1), op.variance(a, [0], True), op.std(a)),
@@ -220,6 +220,17 @@ def test_an_extent_that_depends_on_data_can_be_named():
         return op.reshape(builder.emit_te(topi.negative, found), (m, 1))
 
     assert run(module_of(write, var("x", [3], "int64")), np.array([5, 2, 5])).numpy().tolist() == [[-2], [-5]]
+
+
+def test_a_multiple_of_an_unknown_extent_is_unknown():
+    builder, x, y = relax.BlockBuilder(), var("x", ["n"]), var("y", [4])
+    with builder.function("repeated"):
+        repeated = builder.emit_func_output(op.concat([x, x]), params=[x])
+    with builder.function("main", y):
+        result = builder.emit(repeated(builder.emit(op.unique(y))))
+        builder.emit_func_output(result)
+    assert result.struct_info.shape is None
+    assert_same(run(builder.get(), V).numpy(), np.tile(np.unique(V), 2))
 
 
 def test_functions_call_each_other_and_can_be_saved(tmp_path):

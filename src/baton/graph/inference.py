@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from baton import scalar
 from baton.base.collector import deferring_full_collections
 from baton.base.errors import BatonError, ShapeError
 from baton.base.node import Steps, each, post_order, trampoline
@@ -41,8 +40,7 @@ from baton.graph.types import (
     map_type,
     substitute_types,
     symbols_in,
-    tensors_in,
-    with_extents,
+    with_callers_extents,
 )
 from baton.graph.unify import Mismatch, Solver
 from baton.graph.verify import require_well_formed
@@ -245,7 +243,7 @@ class _Inference:
         if not own:
             return t.result
         sources = [t.result, TupleType(t.params), TupleType(tuple(args))]
-        return self._derived(n, sources, _with_callers_extents)
+        return self._derived(n, sources, with_callers_extents)
 
     def _let(self, let: Let) -> Steps[Type]:
         if isinstance(let.var.type, FuncType) and let.var.type.type_params:
@@ -331,16 +329,3 @@ class _Inference:
         t = self.solver.resolved(self._types[original or n], UNIT)
         n = n.with_operands(operands)
         return n if n.type is t else replace(n, type=t)
-
-
-def _with_callers_extents(result: Type, params: Type, args: Type) -> Type:
-    """The symbols of a function's parameters stand for the extents of each call's arguments."""
-    pairs = zip(tensors_in(params), tensors_in(args), strict=False)
-    given = {
-        a: b
-        for ours, theirs in pairs
-        for a, b in zip(ours.shape, theirs.shape, strict=False)
-        if isinstance(a, scalar.Var)
-    }
-    given.pop(ANY, None)
-    return forgetting(with_extents(result, given), [ANY])

@@ -228,6 +228,19 @@ def forgetting(root: Type, symbols: Collection[scalar.Var]) -> Type:
     return map_extents(root, lambda n: n if isinstance(n, int) or n.uses.isdisjoint(symbols) else ANY)
 
 
+def with_callers_extents(result: Type, params: Type, args: Type) -> Type:
+    """The symbols of a function's parameters stand for the extents of each call's arguments."""
+    pairs = zip(tensors_in(params), tensors_in(args), strict=False)
+    given = {
+        a: b
+        for ours, theirs in pairs
+        for a, b in zip(ours.shape, theirs.shape, strict=False)
+        if isinstance(a, scalar.Var)
+    }
+    given.pop(ANY, None)
+    return forgetting(with_extents(result, given), [ANY])
+
+
 def naming_unknowns(root: Type) -> tuple[Type, list[scalar.Var]]:
     """`root` with a fresh symbol for each `ANY`, and those symbols."""
     fresh: list[scalar.Var] = []

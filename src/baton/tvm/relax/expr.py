@@ -13,7 +13,7 @@ from baton.base.display import shortened
 from baton.base.errors import ShapeError
 from baton.base.span import here
 from baton.graph.operator import find_operator
-from baton.graph.types import tensors_in, with_extents
+from baton.graph.types import with_callers_extents
 from baton.tvm.error import TVMTypeError, TVMValueError
 from baton.tvm.ir import expr as relay
 from baton.tvm.ir.attrs import Attrs, native_attrs
@@ -170,14 +170,10 @@ class Call(Expr):
 
 
 def _result_type(function: graph.Node, args: tuple[graph.Node, ...]) -> graph.Type | None:
-    """With the caller's extents for the function's symbols."""
     if not isinstance(function.type, graph.FuncType):
         return None
     declared, given = graph.TupleType(function.type.params), as_type([x.type for x in args])
-    tensors = zip(tensors_in(declared), tensors_in(given), strict=False)
-    pairs = [pair for ours, theirs in tensors for pair in zip(ours.shape, theirs.shape, strict=False)]
-    symbols = graph.types.symbols_in(declared)
-    return with_extents(function.type.result, {a: b for a, b in pairs if a in symbols and a is not graph.ANY})
+    return with_callers_extents(function.type.result, declared, given)
 
 
 class If(Expr):

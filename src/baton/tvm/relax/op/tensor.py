@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -160,7 +161,7 @@ def arange(start: Any, end: Any = None, step: Any = 1, dtype: str | None = None)
     first, last = (0, start) if end is None else (start, end)
     is_real = any(isinstance(x, float) for x in (first, last, step))
     require(step != 0, "the step cannot be 0")
-    count = int(-((first - last) // step)) if is_real else -((first - last) // step)
+    count = math.ceil((last - first) / step) if is_real else -((first - last) // step)
     wide = dtype_of("float64" if is_real else "int64")
     places = ops.iota(extent=scalar.as_extent(scalar.maximum(count, 0)), dtype=wide)
     values = ops.add(ops.multiply(places, step), first)
