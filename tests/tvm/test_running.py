@@ -1,7 +1,9 @@
 """Arrays, executors, saved libraries and parameter files."""
 
+import gc
 import json
 import struct
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -47,6 +49,19 @@ def test_an_array_owns_its_contents():
     assert_same(tvm.nd.empty((2, 3)).copyfrom(X.astype("float64")).copyto(tvm.nd.empty([2, 3])).numpy(), X)
     with pytest.raises(ValueError, match="cannot copy"):
         array.copyfrom(X)
+
+
+@pytest.mark.parametrize("kind", ["debug", "vm"])
+def test_a_call_does_not_keep_its_inputs_until_a_collection(kind):
+    function, x = relay.create_executor(kind, module()).evaluate(), X.copy()
+    watched = weakref.ref(x)
+    gc.disable()
+    try:
+        function(x, W)
+        del x
+        assert watched() is None
+    finally:
+        gc.enable()
 
 
 def test_targets_and_devices():

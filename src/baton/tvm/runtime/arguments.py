@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,22 +30,9 @@ def arguments_for(
     stay_on_device: bool = False,
 ) -> list[Any]:
     """Checked all the way down, since native code trusts them. That takes the `source` module's types."""
-    tensors: list[Any] = []
-
-    def gather(description: Any, value: Any, label: str) -> None:
-        if isinstance(description, int):
-            tensors.append(_plain(value, source))
-        elif description is not None:
-            for part, field in zip(description, _fields(value, len(description), label), strict=True):
-                gather(part, field, label)
-        elif source is None:
-            problem = f"the input {label!r} is not a tensor, and a saved program has no types to check it by"
-            raise InputError(problem, span=here(), hint="run what `relay.vm.compile` gave, without saving it")
-
     values = in_order(signature.names, by_position, by_name)
     given = list(zip(signature.params, values, signature.names, strict=True))
-    for description, value, label in given:
-        gather(description, value, label)
+    tensors = [x for description, value, label in given for x in _tensors(description, value, label, source)]
     if stay_on_device:
         tensors = [x.data if isinstance(x, NDArray) else x for x in tensors]
     arrays = checked_arrays(signature.inputs, tensors, DeviceArray if stay_on_device else None)
@@ -55,6 +42,17 @@ def arguments_for(
         else nested(description, arrays)
         for position, (description, value, label) in enumerate(given)
     ]
+
+
+def _tensors(description: Any, value: Any, label: str, source: Module | None) -> Iterator[Any]:
+    if isinstance(description, int):
+        yield _plain(value, source)
+    elif description is not None:
+        for part, field in zip(description, _fields(value, len(description), label), strict=True):
+            yield from _tensors(part, field, label, source)
+    elif source is None:
+        problem = f"the input {label!r} is not a tensor, and a saved program has no types to check it by"
+        raise InputError(problem, span=here(), hint="run what `relay.vm.compile` gave, without saving it")
 
 
 def _is_tensors(description: Any) -> bool:
