@@ -27,14 +27,14 @@ def rounding_up(window: Window) -> Window:
 
 def first_greatest(x: Node, pooled: Node, numbers: Node, window: Window) -> Node:
     """The least of `numbers` among the places where each window has its maximum, which is in `pooled`."""
-    values, greatest = _taps(x, window, 0), ops.unsqueeze(pooled, axes=range(x.rank, 2 * x.rank - 2))
+    values, greatest = taps_of(x, window, 0), ops.unsqueeze(pooled, axes=range(x.rank, 2 * x.rank - 2))
     is_greatest = ops.bitwise_or(ops.equal(values, greatest), ops.not_equal(values, values))
-    candidates = ops.where(is_greatest, _taps(numbers, window, int64.highest), int64.highest)
+    candidates = ops.where(is_greatest, taps_of(numbers, window, int64.highest), int64.highest)
     return ops.reduce_min(candidates, axes=range(x.rank, candidates.rank))
 
 
-def _taps(x: Node, window: Window, fill: float) -> Node:
-    """What each window reads: [n, c, *windows, *taps]."""
+def taps_of(x: Node, window: Window, fill: float) -> Node:
+    """What each window reads of `x` [n, c, *image], as [n, c, *windows, *taps]."""
     padded = ops.pad(x, fill, padding=[(0, 0), (0, 0), *window.padding])
     spans = ops.sliding_window(padded, axes=range(2, x.rank), sizes=window.reach, strides=window.strides)
     sizes, steps = (*spans.shape[: x.rank], *window.size), (*[1] * x.rank, *window.dilation)

@@ -80,16 +80,8 @@ def placement(window: Window) -> dict[str, Any]:
     return {"strides": window.strides, "padding": window.padding, "dilation": window.dilation}
 
 
-def windows(x: Node, window: Window, fill: float) -> Node:
-    """What a window reads of `x` [n, c, *image], as [n, c, *places, *size]."""
-    padded = ops.pad(x, fill, padding=((0, 0), (0, 0), *window.padding))
-    spans = ops.sliding_window(padded, axes=range(2, x.rank), sizes=window.reach, strides=window.strides)
-    sizes, steps = spans.shape[: x.rank] + window.size, (1,) * x.rank + window.dilation
-    return ops.slice_(spans, starts=(0,) * spans.rank, sizes=sizes, steps=steps)
-
-
 def under_windows(x: Array, window: Any, fill: float) -> Array:
-    """For references: `windows`."""
+    """For references: `taps_of`."""
     x = np.pad(x, [(0, 0), (0, 0), *window.padding], constant_values=np.array(fill, x.dtype))
     views = np.lib.stride_tricks.sliding_window_view(x, window.reach, tuple(range(2, x.ndim)))
     return np.asarray(views[:, :, *(slice(None, None, step) for step in window.strides + window.dilation)])

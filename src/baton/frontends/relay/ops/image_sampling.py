@@ -17,11 +17,11 @@ from baton.frontends.relay.ops.geometry import (
     relayout,
     under_windows,
     window_of,
-    windows,
 )
 from baton.frontends.relay.ops.image_resizing import MODES
 from baton.frontends.relay.ops.nn_operands import in_out_dtype, with_out_dtype
 from baton.frontends.relay.ops.vocabulary import composite
+from baton.frontends.windows import taps_of
 from baton.graph import Node, between, constant, f16, f32, i32, rejected, sample, u8
 from baton.ops.elementwise import as_dtype, in_float64, wide_floats
 from baton.ops.interpolation import Taps, blending_dtype, is_within
@@ -124,7 +124,7 @@ def dilation2d(
         out_dtype, relayout(data, data_layout, "NCHW"), relayout(weight, kernel_layout, "IHW")
     )
     require_shape(w, (x.shape[1], *w.shape[1:]), "weight")
-    under = windows(x, window_of(w.shape[1:], strides, padding, dilations), 0)
+    under = taps_of(x, window_of(w.shape[1:], strides, padding, dilations), 0)
     y = ops.reduce_max(ops.add(under, ops.unsqueeze(w, axes=(1, 2))), axes=(4, 5))
     return relayout(y, "NCHW", data_layout)
 
@@ -251,7 +251,7 @@ def correlation(
         unused = max_displacement - radius * stride2
         margins = [(before - unused, after - unused) for before, after in given.padding]
         inner = ops.pad(relayout(x, layout, "NCHW"), 0, padding=((0, 0), (0, 0), *margins))
-        return windows(inner, window_of((2 * radius + 1,) * 2, 1, 0, stride2), 0)
+        return taps_of(inner, window_of((2 * radius + 1,) * 2, 1, 0, stride2), 0)
 
     a, b = map(displaced, wide_floats(data1, data2), (0, max_displacement // stride2))
     scores: Node = ops.reduce_mean(

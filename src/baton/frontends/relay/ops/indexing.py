@@ -8,8 +8,8 @@ import numpy as np
 
 from baton import ops
 from baton.base.dtype import Array, int64
+from baton.frontends.builders import flattened
 from baton.frontends.relay.ops.arguments import entries
-from baton.frontends.relay.ops.movement import flattened
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, between, f32, i8, i32, i64, items, rejected, sample
 from baton.graph.reference import check_indices

@@ -9,6 +9,7 @@ import numpy as np
 
 from baton import ops, scalar
 from baton.base.dtype import Array
+from baton.frontends.builders import flattened
 from baton.frontends.relay.ops.arguments import Shape, as_tuple
 from baton.frontends.relay.ops.static_forms import dynamic_form
 from baton.frontends.relay.ops.vocabulary import composite
@@ -118,10 +119,6 @@ def repeat(data: Node, *, repeats: Extent, axis: int | None) -> Node:
     before, extent, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
     copies = ops.broadcast_to(ops.unsqueeze(data, axes=(axis + 1,)), shape=(*before, extent, repeats, *after))
     return ops.reshape(copies, shape=(*before, extent * repeats, *after))
-
-
-def flattened(x: Node) -> Node:
-    return ops.reshape(x, shape=(scalar.volume(x.shape),))
 
 
 @composite(reference=np.flip, samples=[sample(f32[2, "n"], axis=-1), sample(boolean[3, 2], axis=0)])

@@ -20,6 +20,7 @@ from baton.ops.contraction import einsum_reference
 from baton.ops.creation import extent_as_value
 from baton.ops.edge_values import edge_pairs
 from baton.ops.elementwise import ANYTHING, NUMBERS, as_dtype, in_float64, wide_floats
+from baton.ops.gradients import sum_to
 from baton.ops.shape import require_broadcast
 from baton.scalar import Extent
 from baton.tensor import axes_of, same_dtype
@@ -231,16 +232,7 @@ def _collapse_reference(data: Array, shape: tuple[int, ...]) -> Array:
 
 def _collapse(data: Node, shape: tuple[Extent, ...]) -> Node:
     require_broadcast(shape, data.shape)
-    # Each axis becomes a part to sum and a part to keep, so it need not be known which extents are 1.
-    parts: list[Extent] = []
-    axes = []
-    for full, kept in zip(data.shape, (1,) * (data.rank - len(shape)) + shape, strict=True):
-        if kept != full:
-            axes.append(len(parts))
-            parts.append(scalar.as_extent(scalar.select(scalar.equal(kept, 1), full, 1)))
-        if kept == full or kept != 1:
-            parts.append(kept)
-    return ops.reshape(ops.reduce_sum(ops.reshape(data, shape=parts), axes=axes), shape=shape)
+    return sum_to(data, shape)
 
 
 @composite(

@@ -9,8 +9,8 @@ import numpy as np
 from baton import ops
 from baton.base import numerics
 from baton.base.dtype import Array, dtype_of
+from baton.frontends.builders import flattened
 from baton.frontends.relay.ops.arguments import dtype_or
-from baton.frontends.relay.ops.movement import flattened
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, Operator, boolean, f32, i8, i32, rejected, sample
 from baton.ops.elementwise import as_dtype
