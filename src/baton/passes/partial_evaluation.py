@@ -221,24 +221,21 @@ class _Evaluator:
         return self._emit(replace(step, type=None).with_operands(atoms))
 
     def _folded(self, call: Call, inputs: list[_Value]) -> _Value | None:
-        def literal(value: _Value) -> Node:
-            return Tuple(tuple(map(literal, value.known))) if isinstance(value.known, tuple) else value.atom
-
-        def known(n: Node) -> _Value:
-            if not isinstance(n, Tuple):
-                return _Value(n)
-            fields = tuple(map(known, n.fields))
-            return self._emit(n.with_operands(tuple([x.atom for x in fields])), fields)
-
         try:
-            result = fold(call := call.op.call(tuple(map(literal, inputs)), call.attrs, call.span))
+            result = fold(call := call.op.call(tuple(map(_literal, inputs)), call.attrs, call.span))
         except ShapeError:
             return None  # Like any failure, it belongs to the run that gets here.
         if isinstance(result, Call):
             return None
         if call.span not in self._warned and warn_before_folding(call):
             self._warned.add(call.span)
-        return known(result)
+        return self._known(result)
+
+    def _known(self, n: Node) -> _Value:
+        if not isinstance(n, Tuple):
+            return _Value(n)
+        fields = tuple(map(self._known, n.fields))
+        return self._emit(n.with_operands(tuple([x.atom for x in fields])), fields)
 
     def _closure(self, function: Function, name: Var | None, frame: _Frame) -> Steps[_Value]:
         var = Var("f", span=function.span)
@@ -331,3 +328,7 @@ def _fits(pattern: Pattern, value: _Value, bind: Callable[[Node, _Value], None])
     fields = value.known.fields if pattern.constructor else value.known
     verdicts = [_fits(part, x, bind) for part, x in zip(pattern.parts, fields, strict=True)]
     return False if False in verdicts else None if None in verdicts else True
+
+
+def _literal(value: _Value) -> Node:
+    return Tuple(tuple(map(_literal, value.known))) if isinstance(value.known, tuple) else value.atom

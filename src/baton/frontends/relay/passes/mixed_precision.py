@@ -31,53 +31,61 @@ _FOLLOWING = (
 
 def to_mixed_precision(function: Function, narrow: DType, keeps_result: bool = False) -> Function:
     """Unless `keeps_result`, a result of `function` that was computed in `narrow` is left in it."""
-    narrowed: dict[Node, Node] = {}
-    """For each cast back to a value's own dtype, the narrow value."""
-    casts: dict[Node, Node] = {}
+    narrowing = _Narrowing(narrow)
+    body = rebuild(function.body, narrowing.change)
+    if keeps_result or (result := narrowing.left_narrow(body)) is body:
+        return function.with_body(body)
+    return replace(function, body=result, result=None, type=None)
 
-    def is_wide(x: Node) -> bool:
-        return isinstance(x.type, TensorType) and x.dtype.is_float and x.dtype.bits > narrow.bits
 
-    def down(x: Node) -> Node:
-        if isinstance(x, Tuple):
-            return Tuple(tuple(map(down, x.fields)))
-        return (narrowed.get(x) or casts.setdefault(x, as_dtype(x, narrow))) if is_wide(x) else x
+class _Narrowing:
+    def __init__(self, narrow: DType) -> None:
+        self._narrow = narrow
+        self._narrowed: dict[Node, Node] = {}
+        """For each cast back to a value's own dtype, the narrow value."""
+        self._casts: dict[Node, Node] = {}
 
-    def up(value: Node, original: Node) -> Node:
-        if not isinstance(original.type, TensorType):
-            return Tuple(tuple(map(up, items(value), items(original))))
-        if (restored := as_dtype(value, original.dtype)) is not value:
-            narrowed[restored] = value
-        return restored
-
-    def follows(n: Call) -> bool:
-        wide = [y for x in n.args for y in items(x) if is_wide(y)]
-        are_spelled_out = all(isinstance(x, Tuple) or isinstance(x.type, TensorType) for x in n.args)
-        return (
-            are_spelled_out
-            and any(y in narrowed for y in wide)
-            and all(y in narrowed or _can_narrow(y, narrow) for y in wide)
-        )
-
-    def change(_: Node, n: Node) -> Node:
+    def change(self, _: Node, n: Node) -> Node:
         if isinstance(n, GetItem) and isinstance(n.tuple, Tuple):
             return n.tuple.fields[n.index]
         with located(n.span):
-            if is_call(n, *_ALWAYS.split()) and is_wide(n) and all(x.dtype.is_float for x in n.args):
-                return up(n.op(*map(down, n.args), **(n.attrs | {"out_dtype": narrow.name})), n)
-            if is_call(n, *_FOLLOWING.split()) and follows(n):
-                return up(n.op(*map(down, n.args), **n.attrs), n)
+            if is_call(n, *_ALWAYS.split()) and self._is_wide(n) and all(x.dtype.is_float for x in n.args):
+                attrs = n.attrs | {"out_dtype": self._narrow.name}
+                return self._up(n.op(*map(self._down, n.args), **attrs), n)
+            if is_call(n, *_FOLLOWING.split()) and self._follows(n):
+                return self._up(n.op(*map(self._down, n.args), **n.attrs), n)
         return n
 
-    def left_narrow(n: Node) -> Node:
-        return (
-            n.with_operands(tuple(map(left_narrow, n.fields))) if isinstance(n, Tuple) else narrowed.get(n, n)
-        )
+    def left_narrow(self, n: Node) -> Node:
+        if isinstance(n, Tuple):
+            return n.with_operands(tuple(map(self.left_narrow, n.fields)))
+        return self._narrowed.get(n, n)
 
-    body = rebuild(function.body, change)
-    if keeps_result or (result := left_narrow(body)) is body:
-        return function.with_body(body)
-    return replace(function, body=result, result=None, type=None)
+    def _is_wide(self, x: Node) -> bool:
+        return isinstance(x.type, TensorType) and x.dtype.is_float and x.dtype.bits > self._narrow.bits
+
+    def _down(self, x: Node) -> Node:
+        if isinstance(x, Tuple):
+            return Tuple(tuple(map(self._down, x.fields)))
+        if not self._is_wide(x):
+            return x
+        return self._narrowed.get(x) or self._casts.setdefault(x, as_dtype(x, self._narrow))
+
+    def _up(self, value: Node, original: Node) -> Node:
+        if not isinstance(original.type, TensorType):
+            return Tuple(tuple(map(self._up, items(value), items(original))))
+        if (restored := as_dtype(value, original.dtype)) is not value:
+            self._narrowed[restored] = value
+        return restored
+
+    def _follows(self, n: Call) -> bool:
+        wide = [y for x in n.args for y in items(x) if self._is_wide(y)]
+        are_spelled_out = all(isinstance(x, Tuple) or isinstance(x.type, TensorType) for x in n.args)
+        return (
+            are_spelled_out
+            and any(y in self._narrowed for y in wide)
+            and all(y in self._narrowed or _can_narrow(y, self._narrow) for y in wide)
+        )
 
 
 def _can_narrow(x: Node, narrow: DType) -> bool:
