@@ -9,6 +9,7 @@ import onnx
 import psutil
 import pytest
 
+import baton
 from baton.cli.main import main
 from baton.frontends.relay import text  # noqa: F401  (or each child would import it)
 from tests.frontends.onnx.models import model_of, text_of
@@ -85,14 +86,18 @@ CASES = {
 }
 
 
+def cap():
+    # On top of what the tests before this one have left in the process.
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 35 * 10**8,) * 2)
+    resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+
+
 @pytest.fixture
 def complaint(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
 
     def run_capped():
-        # On top of what the tests before this one have left in the process.
-        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 35 * 10**8,) * 2)
-        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+        cap()
         with pytest.raises(SystemExit, match=r"^1$"):
             main()
 
@@ -109,6 +114,16 @@ def test_a_bad_model(name, complaint):
     contents, cause = CASES[name]
     Path(name).write_text(contents)
     assert cause in complaint(name)
+
+
+@pytest.mark.parametrize("use", [baton.check, lambda model, x: baton.compile(model, "reference")(x)])
+def test_the_reference_too_runs_out_of_memory_with_batons_error(use):
+    def use_capped():
+        cap()
+        with pytest.raises(baton.InputError, match=f"not enough memory.*{TERABYTE}"):
+            use(model_of("float[1] x", f"{shape(TERABYTE)} y = Expand(x, s)"), np.ones(1, "float32"))
+
+    assert in_a_child(use_capped) == 0
 
 
 def test_bad_files_beside_a_model(complaint):

@@ -16,7 +16,7 @@ from typing import Any
 from baton.api.compile import check_options, checked_module, compile, cpu_target
 from baton.api.inputs import given_inputs
 from baton.backends.cuda.target import CudaTarget
-from baton.base.errors import BatonError, BatonWarning, InputError, did_you_mean
+from baton.base.errors import BatonError, BatonWarning, InputError, did_you_mean, reporting_lack_of_memory
 from baton.base.files import as_path, replacing
 from baton.compiler.interface import signature_of
 from baton.debug.case import Case
@@ -37,6 +37,7 @@ _EXTENTS = (7, 1, 32, 224)
 """For a symbol that nothing fixes: the first of these that the program accepts."""
 
 
+@reporting_lack_of_memory()
 def check(
     model: Any,
     inputs: Any = None,

@@ -14,7 +14,7 @@ from baton.api.compile import compile, target_of
 from baton.api.inputs import given_inputs
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cuda.target import CudaTarget
-from baton.base.errors import BatonError, InputError, UnsupportedError, did_you_mean
+from baton.base.errors import BatonError, InputError, UnsupportedError, did_you_mean, warn
 from baton.base.files import as_path, replacing
 from baton.debug.explain.cpu import CpuView
 from baton.debug.explain.cuda import CudaView
@@ -102,13 +102,18 @@ def _timing(
     except BatonError as error:
         return Timing(f"The model cannot run on this machine: {error.message}.")
     if are_made_up and not _takes_tensors(model):
-        return Timing("Only tensors can be made up, not sequences or optionals. Give real inputs.")
+        return _for_want_of_inputs("Only tensors can be made up, not sequences or optionals")
     try:
         return measure(model, inputs, target, seconds)
     except InputError as error:
         if not are_made_up:
             raise
-        return Timing(f"Made-up inputs do not suit the model: {error.message}. Give real ones.")
+        return _for_want_of_inputs(f"Made-up inputs do not suit the model: {error.message}")
+
+
+def _for_want_of_inputs(reason: str) -> Timing:
+    warn(f"the report has no times. {reason}. Give real inputs", None)
+    return Timing(f"{reason}. Give real inputs.")
 
 
 def _description(target: CpuTarget | CudaTarget, options: Mapping[str, Any]) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 import typer
 
 import baton
+from baton.base.errors import reporting_lack_of_memory
 from baton.base.interrupts import is_work_abandoned
 from baton.cli import arrays, check, explain, kernels, options
 from baton.cli.options import (
@@ -257,12 +258,10 @@ def _report(facts: dict[str, Any], lines: list[str], as_json: bool) -> None:
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
-        app(prog_name="baton")
+        with reporting_lack_of_memory():
+            app(prog_name="baton")
     except baton.BatonError as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
-    except MemoryError as error:
-        print(f"error: there is not enough memory. {error}".rstrip(". "), file=sys.stderr)
         sys.exit(1)
     finally:
         if is_work_abandoned():

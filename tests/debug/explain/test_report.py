@@ -112,7 +112,8 @@ def test_merged_products_go_by_the_first_and_the_other_leads_to_its_pass(explain
 
 def test_unsuitable_inputs_are_an_error_unless_they_were_made_up(explained):
     model = model_of("int64[16] at", "y = Gather(table, at)", table=np.ones((1, 4), "float32"))
-    assert "Made-up inputs do not suit" in explained(model, seconds=0.01).untimed
+    with pytest.warns(baton.BatonWarning, match="the report has no times"):
+        assert "Made-up inputs do not suit" in explained(model, seconds=0.01).untimed
     with pytest.raises(baton.InputError, match="outside"):
         explained(model, seconds=0.01, inputs={"at": np.full(16, 3)})
 
