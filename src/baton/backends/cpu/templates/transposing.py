@@ -15,6 +15,8 @@ from baton.base.node import post_order
 from baton.loops import LoopKind, ir
 from baton.scalar import Buffer, Expr, Extent, Facts, Load, Op, Prim, Var
 
+Point = Mapping[Var, Expr]
+
 _NEAR = range(-2, 3)
 """Steps that cost only a shuffle or two."""
 
@@ -48,34 +50,33 @@ class Transposition:
         return None
 
     def tile(
-        self, b: VectorBuilder, target: Load, value: Expr, loops: Mapping[Var, Extent], at: Mapping[Var, Expr]
+        self, b: VectorBuilder, target: Load, value: Expr, loops: Mapping[Var, Extent], at: Point
     ) -> None:
         """`at` counts whole tiles along `down` and `across`, and elements along the other axes."""
         lanes = self.lanes
 
-        def each_vector(rows: Var, columns: Var, stores: Callable[[Expr, Expr], Mapping[Load, Expr]]) -> None:
-            def body(lane: Expr) -> None:
-                with b.when(at[columns] * lanes + lane < loops[columns]):
-                    point = {**at, rows: position, columns: b.let("position", at[columns] * lanes + lane)}
-                    for place, element in stores(row, lane).items():
-                        b.emit(
-                            ir.Store(
-                                scalar.substitute(place, point), b.lowered(scalar.substitute(element, point))
-                            )
-                        )
+        def each_element(rows: Var, columns: Var, body: Callable[[Expr, Expr, Point], None]) -> None:
+            def masked(lane: Expr) -> None:
+                with b.when((column := at[columns] * lanes + lane) < loops[columns]):
+                    body(row, lane, {**at, rows: position, columns: b.let("position", column)})
 
             with b.loop(scalar.minimum(lanes, loops[rows] - at[rows] * lanes), "row") as row:
                 position = b.let("position", at[rows] * lanes + row)
-                b.vector(lanes, body)
+                b.vector(lanes, masked)
 
-        filled = {e: b.allocate("filled", [lanes, lanes], e.dtype) for e in self.turned}
-        each_vector(self.across, self.down, lambda row, lane: {x[row, lane]: e for e, x in filled.items()})
-        turned = {e: _turned(b, x) for e, x in filled.items()}
-        each_vector(
-            self.down,
-            self.across,
-            lambda row, lane: {target: _replaced(value, {e: x[row, lane] for e, x in turned.items()})},
-        )
+        def fill(row: Expr, lane: Expr, point: Point) -> None:
+            for part, tile in filled.items():
+                b.store(tile[row, lane], scalar.substitute(part, point))
+
+        def finish(row: Expr, lane: Expr, point: Point) -> None:
+            rest = _replaced(value, {part: tile[row, lane] for part, tile in turned.items()})
+            place = target.buffer[[scalar.substitute(i, point) for i in target.indices]]
+            b.store(place, scalar.substitute(rest, point))
+
+        filled = {part: b.allocate("filled", [lanes, lanes], part.dtype) for part in self.turned}
+        each_element(self.across, self.down, fill)
+        turned = {part: _turned(b, tile) for part, tile in filled.items()}
+        each_element(self.down, self.across, finish)
 
 
 def _turned(b: VectorBuilder, tile: Buffer) -> Buffer:
