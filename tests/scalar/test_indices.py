@@ -160,3 +160,11 @@ def test_an_open_question_is_unknown():
 )
 def test_splits_and_fusions_are_undone(before, after):
     assert simplify(before, NEST) is after
+
+
+def test_an_extent_that_is_halved_again_and_again_has_one_division():
+    n = Var("n")
+    halved = n
+    for _ in range(5):
+        halved = (halved + 1) // 2
+    assert halved is (n + 31) // 32

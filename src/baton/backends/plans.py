@@ -16,3 +16,9 @@ def key_of(call: Call) -> str:
 def estimate(extent: Extent) -> int:
     """A guess that only speed depends on."""
     return max(1, scalar.evaluate(extent, dict.fromkeys(scalar.variables(extent), 32)))
+
+
+def estimate_for_images(extent: Extent, batch: Extent) -> int:
+    """Within a convolution, whose symbols are the `batch` or the sides of a network's input."""
+    usual = dict.fromkeys(scalar.variables(extent), 224) | dict.fromkeys(scalar.variables(batch), 1)
+    return max(1, scalar.evaluate(extent, usual))

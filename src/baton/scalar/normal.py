@@ -104,13 +104,12 @@ def floordiv(a: Expr, b: Expr) -> Expr:
     if not terms:
         return whole
     common = math.gcd(b.value, *terms.values())
-    rest, divisor = (
-        join({atom: c // common for atom, c in terms.items()}, offset // common),
-        b.value // common,
-    )
-    if isinstance(rest, Prim) and rest.op is Op.FLOORDIV and isinstance(rest.args[1], Const):
-        return whole + floordiv(rest.args[0], rest.args[1] * divisor)
-    return whole + Prim(Op.FLOORDIV, (rest, integer(divisor)), index)
+    terms, offset, divisor = {x: c // common for x, c in terms.items()}, offset // common, b.value // common
+    match list(terms.items()):
+        case [(Prim(Op.FLOORDIV, (inner, Const() as first)), 1)]:
+            # An image that is halved five times has the extent (n + 31) // 32.
+            return whole + floordiv(inner + first * offset, first * divisor)
+    return whole + Prim(Op.FLOORDIV, (join(terms, offset), integer(divisor)), index)
 
 
 def floormod(a: Expr, b: Expr) -> Expr:

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from baton.base.dtype import index
 from baton.base.errors import InputError
+from baton.base.node import post_order
 from baton.scalar import build
 from baton.scalar.evaluate import evaluate
-from baton.scalar.expr import Buffer, Expr, Var
+from baton.scalar.expr import Buffer, Const, Expr, Op, Var
 
 # How many values the search may try, over all the variables.
 _MOST_TRIES = 60
@@ -32,7 +33,8 @@ def has_witness(conditions: Sequence[Expr], bounds: Callable[[Expr], tuple[float
         due[max(build.variables(condition), key=order.index)].append(condition)
 
     point: dict[Var | Buffer, int] = {}
-    untried = [_candidates(*bounds(var)) for var in order[:1]]
+    units = _units(conditions)
+    untried = [_candidates(*bounds(var), units.get(var, 1)) for var in order[:1]]
     for _ in range(_MOST_TRIES):
         while untried and (value := next(untried[-1], None)) is None:
             untried.pop()
@@ -43,13 +45,24 @@ def has_witness(conditions: Sequence[Expr], bounds: Callable[[Expr], tuple[float
         if all(_holds(condition, point) for condition in due[var]):
             if var is order[-1]:
                 return True
-            untried.append(_candidates(*bounds(order[len(untried)])))
+            following = order[len(untried)]
+            untried.append(_candidates(*bounds(following), units.get(following, 1)))
     return False
 
 
-def _candidates(low: float, high: float) -> Iterator[int]:
+def _units(conditions: Sequence[Expr]) -> dict[Var | Buffer, int]:
+    """An extent that is divided by 32 must grow by so much for anything to change."""
+    units: dict[Var | Buffer, int] = {}
+    for e in post_order(conditions, lambda e: e.operands):
+        if e.head is Op.FLOORDIV and len(e.uses) == 1 and isinstance(divisor := e.operands[1], Const):
+            (var,) = e.uses
+            units[var] = max(units.get(var, 1), int(divisor))
+    return units
+
+
+def _candidates(low: float, high: float, unit: int) -> Iterator[int]:
     start = low if low > -math.inf else min(high, -1)
-    values = [*(start + step for step in _ABOVE_LOWEST), high]
+    values = [*(start + step * unit for step in _ABOVE_LOWEST), high]
     return iter(dict.fromkeys(int(value) for value in values if low <= value <= high and value < math.inf))
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from baton import ops, scalar
 from baton.backends.cpu.packed import PAIRED
 from baton.backends.cpu.target import CpuTarget
-from baton.backends.plans import estimate
+from baton.backends.plans import estimate, estimate_for_images
 from baton.base.dtype import DType, float32
 from baton.graph import Call, Constant
 from baton.scalar import Extent
@@ -121,15 +121,17 @@ def _cost(call: Call, plan: Plan, target: CpuTarget, speed: int) -> float:
     """In multiplications of vectors. Weights come from memory: a network's do not fit in the cache."""
     lanes, columns, w = target.lanes(float32), estimate(_columns(call)), call.args[1]
     depth = estimate(scalar.volume(w.shape[1:]) if call.op is ops.conv else w.shape[-2])
-    rows = estimate(scalar.volume(call.shape)) / columns
+    if call.op is ops.conv:
+        batch, _, *image = (estimate_for_images(n, call.shape[0]) for n in call.shape)
+        rows = batch * math.prod(image) * call.attrs["groups"]
+    else:
+        rows = estimate(scalar.volume(call.shape[:-1]))
     if plan.winograd:
         channels, size = map(estimate, w.shape[1:3])
-        batch = call.shape[0] if isinstance(call.shape[0], int) else 1
-        tiles = batch * math.prod(math.ceil(estimate(n) / plan.winograd) for n in call.shape[2:])
+        tiles = batch * math.prod(math.ceil(n / plan.winograd) for n in image)
         points = (size + plan.winograd - 1) ** 2
         weights = points * channels * columns
-        arithmetic = tiles * (weights + 6 * points * (channels + columns)) / lanes
-        return arithmetic * rows / estimate(scalar.volume([batch, *call.shape[2:]])) + _fetching(weights)
+        return tiles * (weights + 6 * points * (channels + columns)) / lanes + _fetching(weights)
     products = rows * depth * columns / lanes
     if plan.paired:
         return products * 0.7 + rows * (_BALANCING * depth / lanes + 120) + _fetching(depth * columns)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from baton import scalar
 from baton.backends.cpu.packed import PAIRED, blocked_conv, place_in_step
@@ -13,7 +14,7 @@ from baton.backends.cpu.templates.generic import SMALLEST_THREADED
 from baton.backends.cpu.templates.tiles import Product, band_of_tiles, tile_height
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group
-from baton.backends.plans import estimate
+from baton.backends.plans import estimate, estimate_for_images
 from baton.graph import Call
 from baton.loops import Builder, LoopKind, Stmt
 from baton.ops.windows import Window
@@ -135,11 +136,12 @@ def _share_out(
     if job.dot == PAIRED and not attrs["height"] and anchor.op is blocked_conv and isinstance(job.rows, int):
         # A network has many different convolutions, and a last, shorter tile would double the code of each.
         height = next((n for n in range(height, 6, -1) if job.rows % n == 0), height)
-    tiles = scalar.ceildiv(job.rows, height)
-    band = attrs["band"] or _band(tiles, height * row_bytes, scalar.volume([*items, panels]), target)
+    usual = partial(estimate_for_images, batch=items[0]) if anchor.op is blocked_conv else estimate
+    tiles, others = scalar.ceildiv(job.rows, height), scalar.volume([*items, panels])
+    band = attrs["band"] or _band(usual(tiles), usual(height * row_bytes), usual(others), target)
     panel_bytes = estimate(scalar.volume([*job.steps, job.width, job.dot, anchor.args[1].dtype.size]))
     # Threads split the outer loop, so each reads its own share of the larger operand and all of the smaller.
-    by_panel = estimate(job.rows * row_bytes) < panel_bytes * estimate(panels)
+    by_panel = usual(job.rows * row_bytes) < panel_bytes * estimate(panels)
     by_panel = by_panel if attrs["by_panel"] is None else attrs["by_panel"]
     if not by_panel or panel_bytes > target.l2_bytes:
         job = replace(job, following=None)
@@ -151,8 +153,8 @@ def _share_out(
         band_of_tiles(b, job, target, height, band, number)
 
 
-def _band(tiles: Extent, tile_bytes: Extent, others: Extent, target: CpuTarget) -> int:
+def _band(tiles: int, tile_bytes: int, others: int, target: CpuTarget) -> int:
     """How many tiles make a task: their rows stay in the cache while the panels go by."""
-    fitting, count = max(target.l2_bytes // 4 // estimate(tile_bytes), 1), estimate(tiles)
-    bands = max(math.ceil(count / fitting), math.ceil(TASKS_PER_CORE * target.cores / estimate(others)))
-    return math.ceil(count / bands)
+    fitting = max(target.l2_bytes // 4 // tile_bytes, 1)
+    bands = max(math.ceil(tiles / fitting), math.ceil(TASKS_PER_CORE * target.cores / others))
+    return math.ceil(tiles / bands)

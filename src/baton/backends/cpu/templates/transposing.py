@@ -12,7 +12,7 @@ from baton import scalar
 from baton.backends.axes import step_along
 from baton.backends.cpu.templates.vectors import VectorBuilder
 from baton.base.node import post_order
-from baton.loops import LoopKind, ir
+from baton.loops import LoopKind
 from baton.scalar import Buffer, Expr, Extent, Facts, Load, Op, Prim, Var
 
 Point = Mapping[Var, Expr]

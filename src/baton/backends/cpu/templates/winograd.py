@@ -16,6 +16,7 @@ from baton.backends.cpu.templates.tiles import Product, band_of_tiles, tile_heig
 from baton.backends.cpu.toom_cook import Filter
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group
+from baton.backends.plans import estimate_for_images
 from baton.loops import Builder, LoopKind, Stmt
 from baton.scalar import Buffer, Expr, Extent
 
@@ -37,13 +38,14 @@ class _Writer:
         self._output = anchor.shape[2:4]
         self.grid = [anchor.shape[0], *(scalar.ceildiv(n, self._how.side) for n in self._output)]
         self._tiles = scalar.volume(self.grid)
+        self._usual_tiles = estimate_for_images(self._tiles, anchor.shape[0])
         self._height = anchor.attrs["height"] or tile_height(
             self._tiles, self._tiles, self._width, anchor.dtype, target
         )
 
     def write(self) -> None:
         b, by_panel, tiles = self.b, self._attrs["by_panel"], self._tiles
-        by_panel = isinstance(tiles, int) and tiles < self._attrs["filters"] if by_panel is None else by_panel
+        by_panel = self._usual_tiles < self._attrs["filters"] if by_panel is None else by_panel
         band = self._attrs["band"] or self._band(by_panel)
         bands = scalar.ceildiv(scalar.ceildiv(tiles, self._height), band)
         if by_panel:
@@ -69,9 +71,7 @@ class _Writer:
         """In register tiles. What a task writes stays in the cache, and each core gets as many tasks."""
         written = self._points * self._height * 4 * (self._width + (0 if by_panel else self._channels))
         fitting, cores = max(self._target.l2_bytes // 2 // written, 1), self._target.cores
-        if not isinstance(self._tiles, int):
-            return min(fitting, 4)
-        count, others = math.ceil(self._tiles / self._height), self._panels if by_panel else 1
+        count, others = math.ceil(self._usual_tiles / self._height), self._panels if by_panel else 1
 
         def slowest_core(band: int) -> float:
             # Each task reads its weights again, which costs a fraction of a register tile's time.
