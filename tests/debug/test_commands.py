@@ -45,6 +45,12 @@ def test_check_exits_with_0_or_1():
     assert "node 'squash' (Tanh)" in command("check m.onnx --pass passes.py:drop -o fault.py").output
 
 
+@pytest.mark.parametrize(("seconds", "is_said"), [(1e-9, True), (0, False), (1e6, False)])
+def test_check_says_if_shrinking_ran_out_of_time(seconds, is_said):
+    printed = command(f"check m.onnx --pass passes.py:drop -o fault.py --seconds {seconds}").output
+    assert "culprit: the pass drop" in printed and ("ran out" in printed) == is_said
+
+
 def test_a_pass_imports_its_neighbours_and_the_scripts_name_is_quoted(monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     Path("mine").mkdir()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -41,8 +42,8 @@ def check_case(
         return replace(report, largest_error=finding.largest_error, has_grown=not finding.is_close), None
     if not case.is_dataflow:
         case = faulty_segment(case, compiling) or case
-    case, last = _reduced(case, compiling, finding, seconds)
-    return _of_fault(report, finding, case, last, blame(case, compiling, last, cpu)), None
+    case, last, is_cut_short = _reduced(case, compiling, finding, seconds)
+    return _of_fault(report, finding, case, last, is_cut_short, blame(case, compiling, last, cpu)), None
 
 
 def _tried(case: Case, trial: Trial) -> tuple[Case, Finding]:
@@ -54,16 +55,20 @@ def _tried(case: Case, trial: Trial) -> tuple[Case, Finding]:
     return case, finding
 
 
-def _reduced(case: Case, trial: Trial, finding: Finding, seconds: float) -> tuple[Case, Finding]:
-    """The search judges quickly, so its result is judged again."""
+def _reduced(case: Case, trial: Trial, finding: Finding, seconds: float) -> tuple[Case, Finding, bool]:
+    """The search judges quickly, so its result is judged again. The last says whether its time ran out."""
+    start = time.monotonic()
     cases = reductions(case, trial, finding, seconds) if case.is_dataflow and seconds else [case]
+    is_cut_short = 0 < seconds <= time.monotonic() - start
     for smaller in reversed(cases[1:]):
         if (found := trial(smaller, SURE)).fault:
-            return smaller, found
-    return case, finding
+            return smaller, found, is_cut_short
+    return case, finding, is_cut_short
 
 
-def _of_fault(report: Report, finding: Finding, small: Case, last: Finding, found: Blame) -> Report:
+def _of_fault(
+    report: Report, finding: Finding, small: Case, last: Finding, is_cut_short: bool, found: Blame
+) -> Report:
     return replace(
         report,
         fault=finding.fault,
@@ -74,6 +79,7 @@ def _of_fault(report: Report, finding: Finding, small: Case, last: Finding, foun
         reduced=small.module,
         reduced_inputs=small.inputs,
         reduced_fault=last.fault,
+        is_cut_short=is_cut_short,
     )
 
 

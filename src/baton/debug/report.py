@@ -29,6 +29,8 @@ class Report(Displayed):
     reduced: Module | None = None
     reduced_inputs: dict[str, Any] = field(default_factory=dict)
     reduced_fault: str | None = None
+    is_cut_short: bool = False
+    """Whether the time for shrinking ran out."""
     reproducer: Path | None = None
     operators: int = 0
     """In the whole program."""
@@ -65,13 +67,15 @@ class Report(Displayed):
             lines.append(
                 f"reduced from {_operators(self.operators)} to {len(calls)}, where {self.reduced_fault}"
             )
+        if self.is_cut_short:
+            lines.append("the time for shrinking ran out; with more seconds it may get smaller")
         text = str(self.reduced).splitlines()
         shown = text[:_MOST_LINES] + [f"... and {len(text) - _MOST_LINES} more lines"] * (
             len(text) > _MOST_LINES
         )
         lines += ["", textwrap.indent("\n".join(shown), "  "), ""]
         places = dict.fromkeys(str(call.span) for call in calls if call.span)
-        lines += [f"from {place}" for place in list(places)[:5]]
+        lines += [f"from {place}" for place in list(places)[:5] if not place.startswith("<text>")]
         return lines + [f"to reproduce: python {shlex.quote(str(self.reproducer))}"] * bool(self.reproducer)
 
 
