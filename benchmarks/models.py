@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -36,6 +37,14 @@ class Download:
 
     repository: str
     file: str
+    inputs: Callable[..., Inputs]
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """A model of the suite, after ONNX Runtime's static quantisation to the QDQ form."""
+
+    source: str
     inputs: Callable[..., Inputs]
 
 
@@ -170,11 +179,13 @@ SUITE = {
         partial(tokens, 64),
     ),
 }
-MODELS: dict[str, SuiteModel | Download] = {
+MODELS: dict[str, SuiteModel | Download | Quantized] = {
     **SUITE,
     "distilgpt2-decode": SuiteModel(decoding_step, one_more_token),
     "minilm-dynamic": Download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", sentence),
     "minilm-int8": Download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx", sentence),
+    "resnet18-int8": Quantized("resnet18", image),
+    "mobilenetv2-int8": Quantized("mobilenetv2", image),
 }
 
 
@@ -186,12 +197,21 @@ def exported(name: str, batch: int = 1) -> Path:
         return Path(hf_hub_download(model.repository, model.file, local_dir=EXPORTS / name))
     path = EXPORTS / (f"{name}.onnx" if batch == 1 else f"{name}-batch{batch}.onnx")
     if not path.exists():
-        export(model, batch, path)
+        quantize(model, batch, path) if isinstance(model, Quantized) else export(model, batch, path)
     return path
 
 
 def origin_of_weights(path: Path) -> str:
     return onnx.load(path).doc_string or "as published"
+
+
+def quantize(model: Quantized, batch: int, path: Path) -> None:
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    samples = SimpleNamespace(get_next=partial(next, iter([model.inputs(batch)]), None))
+    quantize_static(
+        exported(model.source, batch), path, samples, per_channel=True, activation_type=QuantType.QUInt8
+    )
 
 
 def export(model: SuiteModel, batch: int, path: Path) -> None:
