@@ -10,7 +10,7 @@ import pytest
 
 import baton
 from baton.frontends.onnx import import_model
-from tests.frontends.onnx.models import by_reference, by_runtime, model_of, random_inputs
+from tests.frontends.onnx.models import assert_agrees_at, by_reference, by_runtime, model_of, random_inputs
 from tests.support import assert_same
 
 
@@ -249,3 +249,8 @@ def test_a_spelled_out_log_softmax_keeps_a_small_loss():
     body = "m = ReduceMax(x, a); s = Sub(x, m); e = Exp(s); t = ReduceSum(e, a); l = Log(t); y = Sub(s, l)"
     y = baton.compile(model_of("float[2] x", body, a=[0]))(np.array([30, 0], np.float32))
     np.testing.assert_allclose(y, [-np.exp(-30), -30], rtol=1e-5)
+
+
+def test_an_empty_auto_pad_is_none():
+    body = 'y = MaxPool<kernel_shape=[2], strides=[2], ceil_mode=1, auto_pad="">(x)'
+    assert_agrees_at(3, model_of("float[1, 2, 5] x", body))

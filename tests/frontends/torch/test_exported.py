@@ -219,6 +219,15 @@ def test_a_median_is_the_lower_middle_or_nan():
     assert_agrees(baton.compile(export(function, x), "reference"), function, x)
 
 
+def test_runs_of_equal_elements_and_a_bilinear_layer():
+    def function(tokens, a, w):
+        runs = torch.unique_consecutive(tokens, return_inverse=True, return_counts=True)
+        return runs, F.bilinear(a, a[..., :2], w, w[:, 0, 0])
+
+    args = torch.tensor([0, 0, 3, 1, 1, 1, 0]), torch.randn(2, 5, 3), torch.randn(4, 3, 2)
+    assert_agrees(baton.compile(export(function, *args), "reference"), function, *args)
+
+
 def test_a_changed_input_is_an_output():
     def function(x):
         x[1:].mul_(2)
@@ -252,6 +261,7 @@ def test_distributions_have_pytorchs_means_and_deviations():
             torch.normal(weights, weights / 2),
             torch.empty_like(weights).bernoulli_(weights / 4),
             torch.randint_like(weights, 1, 4),
+            F.scaled_dot_product_attention(*[weights[..., None] / 4] * 3, dropout_p=0.25),
         )
 
     weights = torch.tensor([1.0, 0, 3, 2]).repeat(10000, 1)

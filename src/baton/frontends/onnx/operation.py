@@ -60,8 +60,6 @@ class Operation:
     def choice(self, name: str, *allowed: Any) -> Any:
         """An attribute that has one of a few values. Versions that lack it behave as the first."""
         value = self.attrs.get(name, allowed[0])
-        if (name, value) == ("auto_pad", ""):  # Some exporters write that, and ONNX Runtime takes it.
-            value = "NOTSET"
         if value not in allowed:
             raise FormatError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}")
         return value

@@ -46,7 +46,7 @@ def conv_transpose(node: Operation) -> Node:
     require_shape(w, (*w.shape[:2], *(attrs["kernel_shape"] or size)), "W")
     window, count = Window.of(size, attrs["strides"], None, attrs["dilations"]), len(size)
     extra = require_length(attrs["output_padding"] or [0] * count, count, "output_padding")
-    mode = node.choice("auto_pad", *_AUTO_PADS)
+    mode = _auto_pad(node)
     padding = explicit_padding(attrs["pads"], count) if mode == "NOTSET" else None
     if attrs["output_shape"] or mode.startswith("SAME"):
         wanted = attrs["output_shape"] or [
@@ -165,7 +165,7 @@ def _window(node: Operation, size: Sequence[Extent]) -> Window:
     image = dims(node[0], min_rank=3)[2:]
     count = len(require_length(size, len(image), "kernel_shape"))
     window = Window.of(size, node.attrs["strides"], None, node.attrs.get("dilations"))
-    mode = node.choice("auto_pad", *_AUTO_PADS)
+    mode = _auto_pad(node)
     padding: Padding | None
     if mode.startswith("SAME"):
         axes = zip(image, window.reach, window.strides, strict=True)
@@ -185,6 +185,11 @@ def _same_padding(extent: Extent, reach: Extent, stride: int, odd_one_first: boo
 
 def _pool_window(node: Operation) -> Window:
     window = _window(node, node.attrs["kernel_shape"])
-    if not node.attrs.get("ceil_mode") or node.attrs["auto_pad"] != "NOTSET":
+    if not node.attrs.get("ceil_mode") or _auto_pad(node) != "NOTSET":
         return window
     return rounding_up(window)
+
+
+def _auto_pad(node: Operation) -> str:
+    """Some exporters write an empty one, and ONNX Runtime takes that for none."""
+    return str(node.choice("auto_pad", *_AUTO_PADS)) if node.attrs.get("auto_pad") else "NOTSET"

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from baton import graph, ops
+from baton import graph, ops, scalar
 from baton.base.dtype import bool_, int64, uint8
+from baton.base.errors import UnsupportedError
 from baton.frontends.builders import (
     flattened,
     item,
@@ -123,8 +124,27 @@ def searchsorted(
 @converts("_unique2")
 def unique(call: Operation, x: Node, *_: Any) -> list[Node]:
     distinct, _firsts, groups, counts = graph.items(call.named(ops.unique(flattened(x))))
-    results = zip([distinct, groups, counts], call.node.meta["val"], strict=True)
-    return [zeros((0,), y.dtype) if _is_left_out(traced) else y for y, traced in results]
+    return _as_asked(call, [distinct, groups, counts])
+
+
+@converts("unique_consecutive")
+def unique_consecutive(
+    call: Operation, x: Node, _inverse: bool, _counts: bool, axis: int | None
+) -> list[Node]:
+    if axis is not None and x.rank > 1:
+        raise UnsupportedError("Baton does not support unique_consecutive along an axis of a matrix")
+    row, count = flattened(x), scalar.volume(x.shape)
+    earlier = ops.pad(row, 0, padding=[(1, -1)])
+    is_first = ops.bitwise_or(ops.not_equal(row, earlier), ops.equal(positions(count), 0))
+    starts = flattened(call.named(ops.nonzero(is_first)))
+    groups = ops.subtract(ops.cumulative_sum(as_dtype(is_first, int64), axis=0), 1)
+    lengths = ops.subtract(ops.pad(starts, tensor(count, int64), padding=[(-1, 1)]), starts)
+    return _as_asked(call, [ops.take(row, starts, axis=0), groups, lengths])
+
+
+def _as_asked(call: Operation, results: Sequence[Node]) -> list[Node]:
+    pairs = zip(results, call.node.meta["val"], strict=True)
+    return [zeros((0,), y.dtype) if _is_left_out(traced) else y for y, traced in pairs]
 
 
 def _is_left_out(traced: torch.Tensor) -> bool:

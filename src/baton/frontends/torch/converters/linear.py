@@ -13,6 +13,7 @@ from baton.frontends.builders import (
     matrix_product,
     reshape,
 )
+from baton.frontends.torch.converters import random
 from baton.frontends.torch.converters.elementwise import times
 from baton.frontends.torch.operation import (
     Operand,
@@ -56,6 +57,12 @@ def linear(call: Operation, x: Node, w: Node, bias: Node | None) -> Node:
     return product if bias is None else ops.add(product, as_dtype(bias, call.dtype))
 
 
+@converts("bilinear")
+def bilinear(call: Operation, a: Node, b: Node, w: Node, bias: Node | None) -> Node:
+    product = ops.einsum(ops.einsum(a, w, equation="...i,oij->...oj"), b, equation="...oj,...j->...o")
+    return product if bias is None else ops.add(product, bias)
+
+
 @converts("_grouped_mm", "transformers::grouped_mm_fallback")
 def grouped_mm(call: Operation, x: Node, w: Node, ends: Node | None = None, *_: Any) -> Node:
     """Each run of rows by its own matrix. Every row meets every matrix, and then picks its own product."""
@@ -82,8 +89,6 @@ def attention(
     scale: Operand | None,
     enable_gqa: bool,
 ) -> Node:
-    if dropout:
-        raise UnsupportedError("Baton does not support attention with dropout", hint="call `.eval()` first")
     query, key, value = call.wide(query, key, value)
     if enable_gqa:
         key, value = (_with_heads(x, query.shape[-3]) for x in (key, value))
@@ -97,8 +102,11 @@ def attention(
         scores = ops.where(
             ops.less_equal(positions(key.shape[-2]), positions(query.shape[-2], 1)), scores, -math.inf
         )
-    if mask is None:
-        return ops.matmul(ops.softmax(scores, axis=-1), value)
+    weights = ops.softmax(scores, axis=-1) if mask is None else _masked_softmax(scores, mask)
+    return ops.matmul(random.dropout(call, weights, dropout, True)[0] if dropout else weights, value)
+
+
+def _masked_softmax(scores: Node, mask: Node) -> Node:
     bias = (
         ops.where(mask, tensor(0, scores.dtype), -math.inf)
         if mask.dtype is bool_
@@ -106,7 +114,7 @@ def attention(
     )
     # A query that may see no key gives zeros. Before the product, that is part of the fused kernel.
     sees_nothing = ops.equal(ops.reduce_max(bias, axes=(-1,), keepdims=True), -math.inf)
-    return ops.matmul(ops.where(sees_nothing, 0, ops.softmax(ops.add(scores, bias), axis=-1)), value)
+    return ops.where(sees_nothing, 0, ops.softmax(ops.add(scores, bias), axis=-1))
 
 
 def _with_heads(x: Node, heads: Extent) -> Node:

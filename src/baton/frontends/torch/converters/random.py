@@ -98,7 +98,7 @@ def bernoulli(call: Operation, x: Node, chance: Operand | None = None) -> Node:
 def dropout(call: Operation, x: Node, chance: float, is_training: bool | None) -> list[Node]:
     if is_training is False:
         return [x, filled(True, x.shape, bool_)]
-    kept = bernoulli(call, x, 1 - chance)
+    kept = ops.greater_equal(ops.random_uniform(_key(call), shape=x.shape, dtype=float64), chance)
     return [
         ops.multiply(ops.multiply(x, as_dtype(kept, x.dtype)), 0 if chance == 1 else 1 / (1 - chance)),
         kept,
