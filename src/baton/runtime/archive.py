@@ -89,6 +89,9 @@ def read_from(file: IO[bytes], contents: Any, name: str) -> Program:
     except (*_DAMAGE, *_MISFIT) as error:
         problem = f"{name} is not a saved Baton model, or is damaged ({error})"
         hint = "`baton.load` opens what `Model.save` wrote; a model's source goes to `baton.compile`"
+        # Only a saved model has this for its first member.
+        if bytes(contents[: _LOCAL_HEADER.size + len(_MANIFEST)]).endswith(_MANIFEST.encode()):
+            hint = "copy the file again, or compile the model again"
         raise FormatError(problem, hint=hint) from None
     try:
         return manifest.decode(described["program"], blobs)
