@@ -20,5 +20,5 @@ def estimate(extent: Extent) -> int:
 
 def estimate_for_images(extent: Extent, batch: Extent) -> int:
     """Within a convolution, whose symbols are the `batch` or the sides of a network's input."""
-    usual = dict.fromkeys(scalar.variables(extent), 224) | dict.fromkeys(scalar.variables(batch), 1)
-    return max(1, scalar.evaluate(extent, usual))
+    items = scalar.variables(batch)
+    return max(1, scalar.evaluate(extent, {n: 1 if n in items else 224 for n in scalar.variables(extent)}))

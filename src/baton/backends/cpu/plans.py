@@ -123,7 +123,7 @@ def _cost(call: Call, plan: Plan, target: CpuTarget, speed: int) -> float:
     depth = estimate(scalar.volume(w.shape[1:]) if call.op is ops.conv else w.shape[-2])
     if call.op is ops.conv:
         batch, _, *image = (estimate_for_images(n, call.shape[0]) for n in call.shape)
-        rows = batch * math.prod(image) * call.attrs["groups"]
+        rows = batch * math.prod(image) * int(call.attrs["groups"])
     else:
         rows = estimate(scalar.volume(call.shape[:-1]))
     if plan.winograd:
