@@ -121,6 +121,12 @@ def test_a_thread_whose_check_fails_leaves_no_other_waiting(gpu):
     assert np.array_equal(y, np.roll(values[good].reshape(3, 2, 32), -1, 2).reshape(3, 64)[:, ::-1])
 
 
+def test_nvrtc_compiles_the_way_out_of_a_failed_check():
+    table, places = kernels.placeholder([10]), kernels.placeholder([3, 64], "int64")
+    kernel = kernels.lower([table, places, looked_up_and_exchanged(table, places)])
+    assert "goto" in kernels.compile(kernel, "cuda -arch=sm_90").cuda_source()
+
+
 @script.kernel
 def reversed_by_one_thread(x):
     y = script.output(x.shape, x.dtype)

@@ -38,7 +38,7 @@ class Block:
             return self
         (slot, limit), turn = self.turns, Var("turn")
         body = ir.Let(self.number, turn * limit + slot, self.body)
-        loop = ir.For(turn, scalar.ceildiv(self.count - slot, limit), body)
+        loop = ir.For(turn, scalar.as_expr(scalar.ceildiv(self.count - slot, limit)), body)
         # The body relies on there being no more than a grid could have, so more must still be refused.
         count = scalar.select(self.count > MOST_BLOCKS, self.count, scalar.minimum(self.count, limit))
         return replace(self, number=slot, count=count, body=loop, turns=None)

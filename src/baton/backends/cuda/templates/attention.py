@@ -80,7 +80,7 @@ def _arithmetic(parts: Attention, precision: str | None, target: CudaTarget) -> 
     """
     dtype = parts.mix.dtype
     operands = [_narrow(parts.group.element(x).body) for x in (*parts.scores.args, parts.mix.args[1])]
-    narrow, *others = {x.dtype for x in (*operands, parts.group.outputs[0])}
+    narrow, *others = {parts.group.outputs[0].dtype, *(x.dtype for x in operands)}
     if dtype is float32 and narrow in _NARROW and not others and target.has_tensor_cores:
         return Arithmetic.of(narrow, dtype, None, target), Arithmetic.of(
             dtype, dtype, precision or "tf32", target
