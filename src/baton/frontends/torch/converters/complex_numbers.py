@@ -20,7 +20,6 @@ from baton.frontends.torch.operation import (
     tensor,
 )
 from baton.graph import Node
-from baton.ops.elementwise import as_dtype
 
 Value = Complex | complex | Operand
 
@@ -229,7 +228,7 @@ def power(call: Operation, base: Value, exponent: Value) -> Complex:
     # The logarithm of 0 would make NaN of these.
     is_one = ops.bitwise_and(ops.equal(w.real, 0), ops.equal(w.imaginary, 0))
     is_zero = ops.bitwise_and(ops.equal(length_of(*z.parts), 0), ops.greater(w.real, 0))
-    pairs = zip((as_dtype(is_one, z.real.dtype), 0), result.parts, strict=True)
+    pairs = zip(_as_complex(is_one, float64).parts, result.parts, strict=True)
     return Complex(*(ops.where(ops.bitwise_or(is_one, is_zero), exact, x) for exact, x in pairs))
 
 

@@ -113,7 +113,7 @@ def overlap_and_add(call: Operation, frames: Node, _shape: Any, axis: int, size:
     before, after = shape[:axis], shape[axis + 1 :]
     frames = filled(ops.transpose(frames, axes=order), [*before, count, size, *after], frames.dtype)
     updates = reshape(frames, [*before, count * size, *after])
-    places = ops.add(ops.multiply(positions(count, 1), step), positions(size))
+    places: Node = ops.add(ops.multiply(positions(count, 1), step), positions(size))
     places = filled(reshape(places, [count * size, *[1] * len(after)]), updates.shape, int64)
     total = zeros(shape, frames.dtype)
     return ops.scatter_elements(total, places, updates, axis=axis, reduction=_reduction("sum", frames.dtype))
