@@ -160,7 +160,7 @@ def test_a_progress_bar_shows_only_on_a_terminal(monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
     for is_terminal in (False, True):
         monkeypatch.setenv("TTY_COMPATIBLE", str(int(is_terminal)))
-        options.compiled(Path("m.onnx"), options.Settings("cpu", 3, None, None, None))
+        options.compiled(Path("m.onnx"), options.Settings())
         assert ("generating machine code" in capsys.readouterr().err) == is_terminal
 
 

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -5,7 +8,7 @@ import baton
 from baton import scalar
 from baton.base.dtype import bool_, float16, float32, int8
 from baton.compiler.kernel import compile_kernel
-from baton.loops import Builder, Kernel, LoopKind
+from baton.loops import Builder, Kernel, LoopKind, ir
 from baton.scalar import Buffer, Var
 
 n, a = Var("n"), Var("a", float32)
@@ -103,3 +106,18 @@ def test_the_size_of_a_local_buffer_may_be_any_expression_of_data():
     result = np.zeros(4, "float32")
     compile_kernel(Kernel("sample", (wanted, x, y), b.finish()))(np.array(10, "int8"), floats(5), result)
     assert result.tolist() == [2, 1, 0, 0]
+
+
+def test_a_callback_lives_as_long_as_its_kernel():
+    def double(values):
+        values *= 2
+
+    kernel = compile_kernel(Kernel("twice", (y,), ir.Call.of("double", [y], [y], double)))
+    function = weakref.ref(double)
+    del double
+    gc.collect()
+    kernel(values := floats(3))
+    assert values.tolist() == [0, 2, 4]
+    del kernel
+    gc.collect()
+    assert function() is None

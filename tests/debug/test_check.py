@@ -2,12 +2,15 @@
 
 import pickle
 import runpy
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import baton
 from baton import graph, ops, tensor
+from baton.debug.case import Case
+from baton.debug.reproducer import script_of
 from baton.graph import f32
 from baton.passes import simplify
 from fuzz.plants import Plant
@@ -58,6 +61,17 @@ def test_a_wrong_pass_is_named_and_reduced_to_a_script(shape, tmp_path, capsys):
     assert "culprit: the pass straighten_activations" in capsys.readouterr().out
     report.reproducer.write_text(report.reproducer.read_text().replace("ops.multiply(n.args[0], SLOPE)", "n"))
     assert exit_status(report.reproducer) == 0
+
+
+@pytest.mark.parametrize("value", [np.float32([np.nan, -np.inf]), np.zeros((0, 2)), np.float16(2), -np.inf])
+def test_a_script_copies_the_numbers_that_a_pass_uses(value, tmp_path, monkeypatch):
+    monkeypatch.setitem(globals(), "SLOPE", value)
+    (script := tmp_path / "fault.py").write_text(script_of(Case(chain(1), {"x": X}), "", {}, [straighten]))
+    monkeypatch.setattr(baton, "check", lambda *_, **__: Mock())
+    monkeypatch.setattr("sys.exit", Mock())
+    copied = runpy.run_path(str(script))["SLOPE"]
+    assert type(copied) is type(value)
+    np.testing.assert_array_equal(copied, value, strict=True)
 
 
 def test_a_pass_that_raises_is_reduced_to_what_it_stumbles_on():

@@ -1,10 +1,10 @@
 """Tests generated from the operators' samples: each definition against its NumPy reference."""
 
+import numpy as np
 import pytest
 
 import baton
-import baton.ops
-from baton import graph
+from baton import graph, ops
 from baton.graph.reference import apply_definition, type_of_value
 from baton.graph.types import admits, with_extents
 from tests.support import Case, assert_same, samples_of
@@ -45,3 +45,12 @@ def test_a_wrong_call_is_refused_with_its_line(op, sample):
         Case.of(op, sample)
     assert str(caught.value).startswith(op.short_name)
     assert "support.py" in str(caught.value)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", np.uint8, np.dtype("uint8")])
+def test_a_dtype_may_be_given_by_its_name(dtype):
+    x = graph.constant([1.5], "float32")
+    assert ops.cast(x, dtype=dtype).type is graph.constant([1], "uint8").type
+    with pytest.raises(baton.BatonError, match="cast: there is no dtype 'byte'") as refusal:
+        ops.cast(x, dtype="byte")
+    assert "test_definitions.py" in str(refusal.value)

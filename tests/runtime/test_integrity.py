@@ -15,6 +15,7 @@ import safetensors.numpy
 
 import baton
 from baton import ops
+from baton.base.files import replacing
 from baton.compiler import cache
 from baton.graph import f32
 from baton.runtime import archive, weights_file
@@ -180,3 +181,17 @@ def test_a_bad_cache_entry_is_rebuilt(damaged, tmp_path, monkeypatch):
     entry.write_bytes(damaged(whole := entry.read_bytes(), other.read_bytes()))
     assert_same(baton.compile(negate)(W), -W)
     assert entry.read_bytes() == whole
+
+
+def test_the_cache_is_by_version_and_sweeps_what_a_kill_left(tmp_path, monkeypatch):
+    monkeypatch.setenv("BATON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "_SHORTEST_CACHED", 0)
+    with replacing(tmp_path / "in-progress"):
+        (being_written,) = tmp_path.iterdir()
+        (abandoned := being_written.with_name(".0123456789abcdef.partial")).touch()
+        os.utime(abandoned, (0, 0))
+        for version in ("1", "2", "2"):
+            monkeypatch.setattr(cache, "VERSION", version)
+            baton.compile(module_of(ops.negative(var(f32[3]))))
+        assert list(tmp_path.glob("*.partial")) == [being_written]
+    assert len(list(tmp_path.glob("*.object"))) == 2

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import os
 import pickle
 import tempfile
@@ -13,10 +12,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from baton.api.compile import check_options, checked_module, compile, cpu_target
+from baton.api.compile import (
+    check_options,
+    checked_keywords,
+    checked_module,
+    checked_passes,
+    compile,
+    cpu_target,
+)
 from baton.api.inputs import given_inputs
 from baton.backends.cuda.target import CudaTarget
-from baton.base.errors import BatonError, BatonWarning, InputError, did_you_mean, reporting_lack_of_memory
+from baton.base.errors import BatonWarning, InputError, reporting_lack_of_memory
 from baton.base.files import as_path, replacing
 from baton.compiler.interface import signature_of
 from baton.debug.case import Case
@@ -53,10 +59,7 @@ def check(
     `seconds` limits the shrinking. `script` is where to write one that reproduces a fault: True for a
     temporary file, False for nowhere. The other options are those of `compile`.
     """
-    settings = _checked_settings(options)
-    passes = list(passes) if isinstance(passes, Iterable) else passes
-    if not isinstance(passes, list) or not all(map(callable, passes)):
-        raise BatonError(f"passes must be a list of functions from module to module, not {passes!r}")
+    settings, passes = _checked_settings(options), checked_passes(passes)
     target = str(settings["target"])
     if is_gpu := CudaTarget.is_named_by(target):
         # Or a missing or unsuitable GPU would look like a fault of the compiler's.
@@ -102,10 +105,7 @@ def _run_by(worker: Isolated, model: Model, inputs: Sequence[Any], seconds: floa
 
 def _checked_settings(options: Mapping[str, Any]) -> dict[str, Any]:
     """Before any trial, in which a mistake would look like the compiler's."""
-    defaults = {name: x.default for name, x in inspect.signature(compile).parameters.items()}
-    for name in options.keys() - defaults.keys():
-        raise BatonError(f"there is no option {name!r}", hint=did_you_mean(name, defaults))
-    settings = defaults | dict(options)
+    settings = checked_keywords(options)
     check_options(settings["opt_level"], settings["precision"])
     if settings["tuning"] is not None:
         records.read(as_path(settings["tuning"]))

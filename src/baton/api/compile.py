@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -63,14 +64,28 @@ def check_options(opt_level: int, precision: str | None) -> None:
         raise BatonError(f"precision must be None, 'bf16', 'fp16' or 'tf32', not {precision!r}")
 
 
+def checked_keywords(given: Mapping[str, Any], *besides: str) -> dict[str, Any]:
+    """Those for handing on to `compile`, with its defaults. The caller sets the ones `besides` itself."""
+    parameters = inspect.signature(compile).parameters
+    defaults = {name: x.default for name, x in parameters.items() if name not in ("model", *besides)}
+    for name in given.keys() - defaults.keys():
+        hint = did_you_mean(name, defaults) or f"the options are {', '.join(defaults)}"
+        raise BatonError(f"there is no option {name!r}", hint=hint)
+    return defaults | dict(given)
+
+
+def checked_passes(passes: Iterable[Callable[[Module], Module]]) -> list[Callable[[Module], Module]]:
+    passes = list(passes) if isinstance(passes, Iterable) else passes
+    if not isinstance(passes, list) or not all(map(callable, passes)):
+        raise BatonError(f"passes must be a list of functions from module to module, not {passes!r}")
+    return passes
+
+
 def checked_module(
     model: Any, shapes: Mapping[str, Sequence[int]] | None, passes: Iterable[Callable[[Module], Module]]
 ) -> Module:
     """After the user's passes."""
-    passes = list(passes) if isinstance(passes, Iterable) else passes
-    if not isinstance(passes, list) or not all(map(callable, passes)):
-        raise BatonError(f"passes must be a list of functions from module to module, not {passes!r}")
-    module = module_of(model, shapes)
+    passes, module = checked_passes(passes), module_of(model, shapes)
     for users_pass in passes:
         module = users_pass(module)
         if not isinstance(module, Module):

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from baton.api.compile import compile, target_of
+from baton.api.compile import checked_keywords, checked_passes, compile, target_of
 from baton.api.inputs import given_inputs
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cuda.target import CudaTarget
-from baton.base.errors import BatonError, InputError, UnsupportedError, did_you_mean, warn
+from baton.base.errors import BatonError, InputError, UnsupportedError, warn
 from baton.base.files import as_path, replacing
 from baton.debug.explain.cpu import CpuView
 from baton.debug.explain.cuda import CudaView
@@ -42,9 +41,7 @@ def explain(
     """
     path, recorder = as_path(output), Recorder()
     _check_arguments(model, path, seconds, options)
-    if isinstance(passes := options.get("passes", ()), Iterable):
-        passes = list(passes)
-        options["passes"] = recorder.between(passes) if all(map(callable, passes)) else passes
+    options["passes"] = recorder.between(checked_passes(options.get("passes", ())))
     compiled = compile(model, **options, observer=recorder)
     assert isinstance(compiled, NativeModel)
 
@@ -65,9 +62,7 @@ def explain(
 
 def _check_arguments(model: Any, path: Path, seconds: float, options: Mapping[str, Any]) -> None:
     """Before a long compilation."""
-    known = inspect.signature(compile).parameters.keys() - {"model", "observer"}
-    for name in options.keys() - known:
-        raise BatonError(f"there is no option {name!r}", hint=did_you_mean(name, known))
+    checked_keywords(options, "observer")
     if not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
         raise BatonError(f"seconds must be a number, 0 or more, not {seconds!r}")
     if options.get("target") == "reference":

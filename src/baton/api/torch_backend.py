@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from baton.api.compile import compile
-from baton.base.errors import BatonError
+from baton.api.compile import checked_keywords, compile
 
 
 def backend(
@@ -17,9 +15,7 @@ def backend(
     """`options` are those of `baton.compile`. PyTorch's `mode` makes no difference."""
     from baton.frontends.torch.dynamo import compile_graph
 
-    known = [name for name in inspect.signature(compile).parameters if name not in ("model", "shapes")]
-    for name in set(options or ()).difference(known):
-        raise BatonError(f"the backend 'baton' has no option {name!r}", hint=f"it has {', '.join(known)}")
+    checked_keywords(options or {}, "shapes")
     target = "cuda" if any(getattr(x, "is_cuda", False) for x in examples) else "cpu"
     return compile_graph(
         module, examples, functools.partial(compile, **{"target": target, **(options or {})})

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from baton import scalar, tensor
 from baton.base.node import post_order
 from baton.base.span import Span, located
-from baton.graph import Call, Constant, Function, Fusion, Node, walk
+from baton.base.steps import takes
+from baton.graph import Call, Constant, Function, Fusion, Node, Operator, walk
 from baton.graph.operator import requirements_of
+from baton.loops import Kernel, Stmt
 from baton.scalar import Buffer, Expr, Extent, Op, Prim, Reduce, meaning
 from baton.tensor import Compute, Procedure, Tensor
 from baton.tensor.broadcast import copy_of
@@ -69,6 +71,24 @@ class Group:
             value = scalar.const(n.value.item(), n.dtype)
             self.tensors[n] = tensor.compute(n.shape, lambda *_: value)
         return self.tensors[n]
+
+    @property
+    def contractions(self) -> tuple[Operator, ...]:
+        """What its template is chosen by."""
+        return tuple([call.op for call in self.anchors])
+
+    def kernel(
+        self, template: Callable[..., Stmt | None] | None, generic: Callable[[], Stmt], *settings: object
+    ) -> Kernel:
+        """By `template(self, *settings)`, unless it declines.
+
+        The parameters are the group's, its results, and the symbols in its attributes.
+        """
+        body = template and template(self, *settings)
+        if not (template and body and takes("template", template.__name__)):
+            takes("template", "generic")
+            body = generic()
+        return Kernel(self.name, (*self.inputs, *self.outputs, *self.symbols), body, self.assumes)
 
     @property
     def operations(self) -> int:

@@ -11,6 +11,9 @@ from typing import IO
 
 from baton.base.errors import BatonError, FormatError
 
+PARTIAL_FILES = f".{'?' * 16}.partial"
+"""A pattern for what `replacing` leaves behind if it is killed."""
+
 
 def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):

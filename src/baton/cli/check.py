@@ -13,13 +13,14 @@ import typer
 import baton
 from baton.base.errors import did_you_mean
 from baton.cli import arrays, options
-from baton.cli.options import AsJson, Inputs, Level, Precision, Records, Settings, Shapes, Target, Threads
+from baton.cli.options import AsJson, Inputs, Settings
 
 EXAMPLES = options.examples(
     "baton check resnet18.onnx", "baton check resnet18.onnx --pass passes.py:pool_first"
 )
 
 
+@options.with_settings(but=["dump"])
 def check(
     model: options.SourcePath,
     inputs: Inputs = None,
@@ -32,12 +33,8 @@ def check(
         typer.Option("--pass", metavar="FILE:NAME", help="A pass of your own, to run first."),
     ] = None,
     seconds: Annotated[float, typer.Option(min=0, help="The time to spend on shrinking a fault.")] = 120,
-    target: Target = options.DEFAULT_TARGET,
-    opt_level: Level = options.DEFAULT_LEVEL,
-    shapes: Shapes = None,
-    threads: Threads = None,
-    precision: Precision = None,
-    records: Records = None,
+    *,
+    settings: Settings,
     as_json: AsJson = False,
 ) -> None:
     """Compare a compiled model with the reference.
@@ -47,9 +44,13 @@ def check(
     options.require_source(model)
     files = [Path(name.rpartition(":")[0]) for name in passes or ()]
     if output:
-        options.check_output(output, model, inputs, records, *files)
-    keywords = Settings(target, opt_level, shapes, threads, precision).keywords
-    keywords |= {"tuning": records, "passes": list(map(_users_pass, passes or ())), "seconds": seconds}
+        options.check_output(output, model, inputs, settings.records, *files)
+    keywords = settings.keywords
+    keywords |= {
+        "tuning": settings.records,
+        "passes": list(map(_users_pass, passes or ())),
+        "seconds": seconds,
+    }
     report = baton.check(model, arrays.read(inputs) if inputs else None, script=output or True, **keywords)
     facts = {name: value for name, value in vars(report).items() if name != "reduced_inputs"}
     print(json.dumps({"ok": report.ok, **facts}, default=str) if as_json else report)

@@ -10,11 +10,12 @@ import typer
 
 import baton
 from baton.cli import arrays, options
-from baton.cli.options import AsJson, Inputs, Level, Precision, Records, Settings, Shapes, Target, Threads
+from baton.cli.options import AsJson, Inputs, Settings
 
 EXAMPLES = options.examples("baton explain resnet18.onnx -o report.html")
 
 
+@options.with_settings(but=["dump"])
 def explain(
     model: options.SourcePath,
     output: Annotated[
@@ -22,12 +23,8 @@ def explain(
     ] = None,
     inputs: Inputs = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to measure for; 0 runs nothing.")] = 2.0,
-    target: Target = options.DEFAULT_TARGET,
-    opt_level: Level = options.DEFAULT_LEVEL,
-    shapes: Shapes = None,
-    threads: Threads = None,
-    precision: Precision = None,
-    records: Records = None,
+    *,
+    settings: Settings,
     as_json: AsJson = False,
 ) -> None:
     """Write a page that shows where a model's time goes.
@@ -38,10 +35,10 @@ def explain(
 
     options.require_source(model)
     output = output or model.parent / f"{model.stem}.html"
-    options.check_output(output, model, inputs, records)
-    keywords = Settings(target, opt_level, shapes, threads, precision).keywords
+    options.check_output(output, model, inputs, settings.records)
+    keywords = settings.keywords
     stored = arrays.read(inputs) if inputs else None
     # It is drawn once a second only, so that it does not disturb the times.
     with Console(stderr=True).status("compiling and measuring", refresh_per_second=1):
-        baton.explain(model, output, inputs=stored, seconds=seconds, tuning=records, **keywords)
+        baton.explain(model, output, inputs=stored, seconds=seconds, tuning=settings.records, **keywords)
     print(json.dumps({"output": str(output)}) if as_json else f"wrote {output}")

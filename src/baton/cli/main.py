@@ -19,18 +19,11 @@ from baton.base.interrupts import is_work_abandoned
 from baton.cli import arrays, check, explain, kernels, options
 from baton.cli.options import (
     AsJson,
-    DumpFolder,
     Fill,
     Format,
     Inputs,
-    Level,
     ModelPath,
-    Precision,
-    Records,
     Settings,
-    Shapes,
-    Target,
-    Threads,
 )
 from baton.cli.summary import compiled_summary
 from baton.runtime.arguments import checked_arrays, in_order
@@ -72,6 +65,7 @@ def common(
         "baton compile resnet18.onnx --format c -o resnet18-c",
     )
 )
+@options.with_settings()
 def compile(
     model: options.SourcePath,
     output: Annotated[
@@ -82,13 +76,8 @@ def compile(
         Format,
         typer.Option("--format", "-f", help="c writes a folder: a library, a header, weights, an example."),
     ] = Format.BATON,
-    target: Target = options.DEFAULT_TARGET,
-    opt_level: Level = options.DEFAULT_LEVEL,
-    shapes: Shapes = None,
-    threads: Threads = None,
-    precision: Precision = None,
-    records: Records = None,
-    dump: DumpFolder = None,
+    *,
+    settings: Settings,
     as_json: AsJson = False,
 ) -> None:
     """Compile a model and save it.
@@ -100,10 +89,9 @@ def compile(
         options.require_source(model)
         if output.suffix.lower() in (".so", ".dylib", ".dll"):
             raise typer.BadParameter("for a shared library, use --format c with a folder", param_hint="-o")
-    options.check_output(output, model, records, is_folder=kind is Format.C)
+    options.check_output(output, model, settings.records, is_folder=kind is Format.C)
     start = time.perf_counter()
-    settings = Settings(target, opt_level, shapes, threads, precision, records, dump)
-    if kind is Format.C and shapes and not options.is_source(model):
+    if kind is Format.C and settings.shapes and not options.is_source(model):
         raise options.compiled_already(model, "--input-shapes")
     if kind is Format.C:
         baton.export_c(compiled := options.opened(model, settings), output, model.stem)
@@ -116,6 +104,7 @@ def compile(
 
 
 @app.command(epilog=options.examples("baton run resnet18.baton --inputs in.npz -o out.npz"))
+@options.with_settings()
 def run(
     model: ModelPath,
     inputs: Inputs = None,
@@ -127,24 +116,19 @@ def run(
         Fill, typer.Option("--fill-mode", help="The inputs' values, if no file is given.")
     ] = Fill.RANDOM,
     print_time: Annotated[bool, typer.Option("--print-time", help="Also time the model.")] = False,
-    target: Target = options.DEFAULT_TARGET,
-    opt_level: Level = options.DEFAULT_LEVEL,
-    shapes: Shapes = None,
-    threads: Threads = None,
-    precision: Precision = None,
-    records: Records = None,
-    dump: DumpFolder = None,
+    *,
+    settings: Settings,
     as_json: AsJson = False,
 ) -> None:
     """Run a model, compiling it first unless it is a saved one."""
     if output:
-        options.check_output(output, model, inputs, records)
+        options.check_output(output, model, inputs, settings.records)
         if output.suffix.lower() not in (".npz", ".npy"):
             raise typer.BadParameter(f"expected an .npz or .npy file, not {output}", param_hint="-o")
     stored = arrays.read(inputs) if inputs else None
-    opened = options.opened(model, Settings(target, opt_level, shapes, threads, precision, records, dump))
+    opened = options.opened(model, settings)
     arrays.require_tensors(opened.outputs)
-    given = arrays.inputs_for(opened.inputs, stored, options.parse_shapes(shapes), fill)
+    given = arrays.inputs_for(opened.inputs, stored, options.parse_shapes(settings.shapes), fill)
     results = opened.run(given)
     if output:
         arrays.save(output, results)
@@ -161,24 +145,20 @@ def run(
 @app.command(
     epilog=options.examples("baton bench resnet18.onnx --threads 2", "baton bench resnet18.baton --profile")
 )
+@options.with_settings()
 def bench(
     model: ModelPath,
     inputs: Inputs = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to keep running it.")] = 2.0,
     profile: Annotated[bool, typer.Option("--profile", help="Also rank its kernels by time.")] = False,
-    target: Target = options.DEFAULT_TARGET,
-    opt_level: Level = options.DEFAULT_LEVEL,
-    shapes: Shapes = None,
-    threads: Threads = None,
-    precision: Precision = None,
-    records: Records = None,
-    dump: DumpFolder = None,
+    *,
+    settings: Settings,
     as_json: AsJson = False,
 ) -> None:
     """Measure a model's latency."""
     stored = arrays.read(inputs) if inputs else None
-    opened = options.opened(model, Settings(target, opt_level, shapes, threads, precision, records, dump))
-    given = arrays.inputs_for(opened.inputs, stored, options.parse_shapes(shapes), Fill.RANDOM)
+    opened = options.opened(model, settings)
+    given = arrays.inputs_for(opened.inputs, stored, options.parse_shapes(settings.shapes), Fill.RANDOM)
     facts = _timed(opened, given, seconds)
     lines = [_timing_line(facts)]
     if profile:
@@ -192,6 +172,7 @@ app.command(epilog=explain.EXAMPLES)(explain.explain)
 
 
 @app.command(epilog=options.examples("baton tune resnet18.onnx -o records.jsonl --seconds 300"))
+@options.with_settings(but=["records", "dump"])
 def tune(
     model: options.SourcePath,
     output: Annotated[
@@ -207,11 +188,8 @@ def tune(
         str | None, typer.Option(metavar="ADDRESS", help="Measure on this Dask cluster.")
     ] = None,
     inputs: Inputs = None,
-    target: Target = options.DEFAULT_TARGET,
-    opt_level: Level = options.DEFAULT_LEVEL,
-    shapes: Shapes = None,
-    threads: Threads = None,
-    precision: Precision = None,
+    *,
+    settings: Settings,
     as_json: AsJson = False,
 ) -> None:
     """Measure plans for a model's kernels, for --tuning-records. Run it again to resume."""
@@ -220,7 +198,7 @@ def tune(
     output = output or model.parent / f"{model.stem}.jsonl"
     options.require_source(model)
     options.check_output(output, model, inputs)
-    keywords = Settings(target, opt_level, shapes, threads, precision).keywords
+    keywords = settings.keywords
     keywords |= {"seconds": seconds, "trials": trials, "timeout": timeout, "scheduler": scheduler}
     stored = arrays.read(inputs) if inputs else None
     with tuning_progress(seconds, output) as progress:

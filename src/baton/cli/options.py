@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import enum
+import functools
+import inspect
 import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -41,25 +44,9 @@ Inputs = Annotated[
         "--inputs", "-i", help="An .npz file by name, or an .npy file. By default they are made up."
     ),
 ]
-Target = Annotated[
-    str, typer.Option(help="cpu, cuda, reference, or as in 'llvm -mcpu=haswell' and 'cuda -arch=sm_90'.")
-]
-Level = Annotated[
-    int, typer.Option("--opt-level", "-O", min=0, max=3, help="0 compiles each operator alone.")
-]
-Shapes = Annotated[str | None, typer.Option("--input-shapes", "--shapes", help="As in 'a:[1,3] b:[2]'.")]
-Threads = Annotated[int | None, typer.Option(min=1, max=MOST_THREADS, help="By default, one for each core.")]
-Precision = Annotated[
-    NarrowType | None, typer.Option(help="Let matrix products and convolutions multiply in this type.")
-]
-Records = Annotated[Path | None, typer.Option("--tuning-records", help="A file that `baton tune` wrote.")]
-DumpFolder = Annotated[
-    Path | None,
-    typer.Option("--dump-ir", metavar="DIR", help="Write the IR after every pass to this folder."),
-]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
-DEFAULT_TARGET, DEFAULT_LEVEL = "cpu", 3
+Command = Callable[..., None]
 
 _SHAPE = re.compile(r"[\s,]*([^][]+?)\s*:\s*\[([\d,\s]*)\]\s*")
 
@@ -79,26 +66,60 @@ def parse_shapes(text: str | None) -> dict[str, list[int]]:
 
 @dataclass(frozen=True)
 class Settings:
-    """How to compile a source."""
+    """How to compile a source. Each field is an option of the commands that are `with_settings`."""
 
-    target: str
-    level: int
-    shapes: str | None
-    threads: int | None
-    multiply_in: NarrowType | None
-    records: Path | None = None
-    dump: Path | None = None
+    target: Annotated[
+        str, typer.Option(help="cpu, cuda, reference, or as in 'llvm -mcpu=haswell' and 'cuda -arch=sm_90'.")
+    ] = "cpu"
+    opt_level: Annotated[
+        int, typer.Option("--opt-level", "-O", min=0, max=3, help="0 compiles each operator alone.")
+    ] = 3
+    shapes: Annotated[
+        str | None, typer.Option("--input-shapes", "--shapes", help="As in 'a:[1,3] b:[2]'.")
+    ] = None
+    threads: Annotated[
+        int | None, typer.Option(min=1, max=MOST_THREADS, help="By default, one for each core.")
+    ] = None
+    precision: Annotated[
+        NarrowType | None, typer.Option(help="Let matrix products and convolutions multiply in this type.")
+    ] = None
+    records: Annotated[
+        Path | None, typer.Option("--tuning-records", help="A file that `baton tune` wrote.")
+    ] = None
+    dump: Annotated[
+        Path | None,
+        typer.Option("--dump-ir", metavar="DIR", help="Write the IR after every pass to this folder."),
+    ] = None
 
     @property
     def keywords(self) -> dict[str, Any]:
         """Those that `baton.compile` and `baton.tune` share."""
         return {
             "target": self.target,
-            "opt_level": self.level,
+            "opt_level": self.opt_level,
             "shapes": parse_shapes(self.shapes),
             "threads": self.threads,
-            "precision": self.multiply_in and self.multiply_in.value,
+            "precision": self.precision and self.precision.value,
         }
+
+
+def with_settings(*, but: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Spread a command's parameter `settings` into one for each field, since Typer has no groups."""
+    fields = inspect.signature(Settings, eval_str=True).parameters
+    shared = {name: x.replace(kind=x.KEYWORD_ONLY) for name, x in fields.items() if name not in but}
+
+    def spread(command: Command) -> Command:
+        @functools.wraps(command)
+        def gather(**given: Any) -> None:
+            settings = Settings(**{name: given.pop(name) for name in shared})
+            command(**given, settings=settings)
+
+        own = inspect.signature(command, eval_str=True).parameters
+        parameters = [x for name in own for x in (shared.values() if name == "settings" else [own[name]])]
+        gather.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        return gather
+
+    return spread
 
 
 def compiled(path: Path, settings: Settings) -> baton.Model:
@@ -128,9 +149,10 @@ def compiled_already(path: Path, parameter: str) -> typer.BadParameter:
 def opened(path: Path, settings: Settings) -> baton.Model:
     if is_source(path):
         return compiled(path, settings)
+    is_retargeted = (settings.target, settings.opt_level) != (Settings.target, Settings.opt_level)
     for name, is_given in {
-        "--target or --opt-level": (settings.target, settings.level) != (DEFAULT_TARGET, DEFAULT_LEVEL),
-        "--precision": settings.multiply_in,
+        "--target or --opt-level": is_retargeted,
+        "--precision": settings.precision,
         "--tuning-records": settings.records,
         "--dump-ir": settings.dump,
     }.items():

@@ -18,9 +18,9 @@ def compiled_summary(model: Model, settings: Settings | None) -> tuple[dict[str,
     rows = [("target", facts["target"])]
     if settings:
         narrow = settings.keywords["precision"]
-        facts |= {"opt_level": settings.level, "precision": narrow}
+        facts |= {"opt_level": settings.opt_level, "precision": narrow}
         precision = f"{narrow} products, where the target gains by them" if narrow else "as written"
-        rows += [("level", settings.level), ("precision", precision)]
+        rows += [("level", settings.opt_level), ("precision", precision)]
     for side, specs in (("input", model.inputs), ("output", model.outputs)):
         facts[f"{side}s"] = {spec.name: {"dtype": spec.dtype.name, "shape": spec.shape} for spec in specs}
         rows += [(side, spec) for spec in specs]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import time
 from pathlib import Path
 
 import llvmlite
@@ -12,13 +13,17 @@ import platformdirs
 
 from baton.backends.cpu.codegen.module import ModuleText
 from baton.base.errors import BatonError
-from baton.base.files import replacing
+from baton.base.files import PARTIAL_FILES, replacing
 from baton.base.interrupts import interruptibly
+from baton.base.version import VERSION
 from baton.runtime.program import MachineCode
 
 LARGEST_CACHE = 256 << 20
 _SHORTEST_CACHED = 50_000
 """Characters of LLVM IR. Less compiles in a few hundredths of a second."""
+
+_ABANDONED_AFTER = 3600
+"""Seconds. A partial file so old was left by a process that was killed."""
 
 
 def directory() -> Path:
@@ -27,15 +32,16 @@ def directory() -> Path:
 
 def machine_code(module: ModuleText) -> MachineCode:
     """A cache that is damaged or cannot be written only costs time."""
-    text, triple, features = str(module), module.target.triple, tuple(sorted(module.target.features))
-    if len(text) < _SHORTEST_CACHED:
+    if len(text := str(module)) < _SHORTEST_CACHED:
         return module.machine_code()
-    path = directory() / f"{_digest(f'{llvmlite.__version__} {features} {text}'.encode()).hex()}.object"
+    # Baton's version stands for LLVM's options and the code model, which the text does not show.
+    key = f"{VERSION} {llvmlite.__version__} {sorted(module.target.features)} {text}"
+    path = directory() / f"{_digest(key.encode()).hex()}.object"
     with contextlib.suppress(OSError):
         contents = path.read_bytes()
         if contents[:32] == _digest(path.name.encode() + contents[32:]):
             path.touch()
-            return MachineCode(triple, features, contents[32:])
+            return module.compiled_as(contents[32:])
     code = interruptibly(module.machine_code)
     with contextlib.suppress(OSError, BatonError):
         _store(path, _digest(path.name.encode() + code.object) + code.object)
@@ -50,7 +56,14 @@ def _store(path: Path, contents: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.write(contents)
+    _sweep(path.parent)
+
+
+def _sweep(folder: Path) -> None:
+    for partial in folder.glob(PARTIAL_FILES):
+        if partial.stat().st_mtime < time.time() - _ABANDONED_AFTER:
+            partial.unlink()
     room = LARGEST_CACHE
-    for entry in sorted(path.parent.glob("*.object"), key=os.path.getmtime, reverse=True):
+    for entry in sorted(folder.glob("*.object"), key=os.path.getmtime, reverse=True):
         if (room := room - entry.stat().st_size) < 0:
             entry.unlink()

@@ -7,6 +7,7 @@ import base64
 import contextlib
 import inspect
 import io
+import math
 import os
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -29,15 +30,15 @@ import numpy as np
 
 import baton
 from baton.frontends.relay.text import parse
+
+
+def _array(dtype, text):
+    return np.load(io.BytesIO(base64.b64decode(text))).view(dtype)
+
 {definitions}
 {heading}
 GRAPH = {graph}
 WEIGHTS = {weights!r}
-
-
-def array(dtype, text):
-    return np.load(io.BytesIO(base64.b64decode(text))).view(dtype)
-
 
 INPUTS = {{{inputs}
 }}
@@ -85,7 +86,7 @@ def _literal(value: Any) -> str:
     if not isinstance(value, np.ndarray):
         return "None" if value is None else f"[{', '.join(map(_literal, value))}]"
     np.save(file := io.BytesIO(), value)
-    return f"array({value.dtype.name!r}, {base64.b64encode(file.getvalue()).decode()!r})"
+    return f"_array({value.dtype.name!r}, {base64.b64encode(file.getvalue()).decode()!r})"
 
 
 def _is_batons(thing: Any) -> bool:
@@ -109,7 +110,11 @@ class _Copier:
         if inspect.ismodule(value):
             return f"import {value.__name__} as {name}"
         if isinstance(value, np.ndarray):
-            return f"{name} = np.array({value.tolist()!r}, {value.dtype.name!r})"
+            return f"{name} = {_literal(value)}"
+        if isinstance(value, np.number | np.bool_):
+            return f"{name} = {_literal(np.asarray(value))}[()]"
+        if isinstance(value, float) and not math.isfinite(value):
+            return f"{name} = float('{value}')"
         with contextlib.suppress(ValueError, SyntaxError):
             ast.literal_eval(repr(value))
             return f"{name} = {value!r}"

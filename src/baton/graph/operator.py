@@ -9,6 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from baton.base.dtype import DType, dtype_of
 from baton.base.errors import BatonError, ShapeError, UnsupportedError, did_you_mean
 from baton.base.span import Span, here, located
 from baton.graph.attrs import Attrs
@@ -80,6 +83,11 @@ class Operator:
         """Each attribute's default, or `inspect.Parameter.empty`."""
         return {p.name: p.default for p in self.signature.parameters.values() if p.kind is p.KEYWORD_ONLY}
 
+    @functools.cached_property
+    def _dtype_attributes(self) -> set[str]:
+        spellings = (DType, DType | None, "DType", "DType | None")
+        return {p.name for p in self.signature.parameters.values() if p.annotation in spellings}
+
     def __call__(self, *operands: Node | float, **attrs: Any) -> Call:
         """Call on graph values. A Python number becomes a scalar of the last value's dtype."""
         values = [x for x in operands if isinstance(x, Node)]
@@ -101,7 +109,14 @@ class Operator:
         return Attrs({**self.defaults, **{name: self._as_declared(name, x) for name, x in attrs.items()}})
 
     def _as_declared(self, name: str, value: Any) -> Any:
-        """An integer may be written for a float or a bool."""
+        """An integer may be written for a float or a bool, and a name or NumPy's type for a dtype."""
+        if name in self._dtype_attributes and isinstance(value, str | np.dtype | type):
+            try:
+                return dtype_of(value)
+            except BatonError as error:
+                error.subject = self.short_name
+                error.locate(here())
+                raise
         kind = type(self.defaults.get(name))
         return kind(value) if kind in (bool, float) and type(value) is int else value
 

@@ -7,11 +7,12 @@ number, and for each array its address and then its extents. The numbers mean so
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -30,17 +31,18 @@ class Parameter:
     is_written: bool
 
 
-_registered: list[tuple[Callable[..., object], tuple[Parameter, ...]]] = []
-_registering = threading.Lock()
+class Callback:
+    """Code calls it by its number, for as long as the code's `MachineCode` keeps it alive."""
+
+    def __init__(self, function: Callable[..., object], parameters: Sequence[Parameter]) -> None:
+        self.function, self.parameters, self.number = function, parameters, next(_numbers)
+        _alive[self.number] = self
+
+
+_numbers = itertools.count()
+_alive = WeakValueDictionary[int, Callback]()
 _raised: dict[int, BaseException] = {}
 """By the address of the call block, since the function may have run on any thread."""
-
-
-def register(function: Callable[..., object], parameters: tuple[Parameter, ...]) -> int:
-    with _registering:
-        if (function, parameters) not in _registered:
-            _registered.append((function, parameters))
-        return _registered.index((function, parameters))
 
 
 def is_used_by(object_code: bytes) -> bool:
@@ -62,7 +64,7 @@ def _view(address: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
 
 
 def _run(number: int, words: int) -> None:
-    function, parameters = _registered[number]
+    function, parameters = _alive[number].function, _alive[number].parameters
     views = []
     for parameter in parameters:
         if parameter.rank is None:

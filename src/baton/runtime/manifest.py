@@ -21,11 +21,15 @@ _hints = functools.cache(typing.get_type_hints)
 def encode(value: Any) -> Any:
     """Dataclasses as JSON objects. Bytes are left out: they are members of the archive."""
     if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = {field.name: getattr(value, field.name) for field in _saved_fields(value)}
         return {name: encode(x) for name, x in fields.items() if not isinstance(x, bytes | np.ndarray)}
     if isinstance(value, tuple):
         return list(map(encode, value))
     return value.name if isinstance(value, np.dtype) else value
+
+
+def _saved_fields(record: Any) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(record) if field.metadata.get("is_saved", True)]
 
 
 def decode(value: Any, blobs: Mapping[str, Any]) -> Program:
@@ -55,7 +59,7 @@ def _decode(kind: Any, value: Any, blobs: Mapping[str, Any], field: str) -> Any:
 def _record(kind: Any, value: dict[str, Any], blobs: Mapping[str, Any]) -> Any:
     """A field that is newer than the file takes its default. One newer than Baton may change the meaning."""
     hints = _hints(kind)
-    if unknown := value.keys() - hints.keys():
+    if unknown := value.keys() - {field.name for field in _saved_fields(kind)}:
         raise ValueError(f"it has a field {min(unknown)!r}, which this Baton does not know")
     fields = {name: _decode(hints[name], x, blobs, name) for name, x in value.items()}
     return kind(**fields, **{name: blobs[name] for name in hints if name in blobs})

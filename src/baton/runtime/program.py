@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from baton.base.dtype import Array, dtype_of
 from baton.runtime.abi import HEADER_WORDS
+from baton.runtime.callbacks import Callback
 
 ANY_SHAPE = ("...",)
 
@@ -146,6 +147,8 @@ class MachineCode:
     triple: str
     features: tuple[str, ...]
     object: bytes
+    callbacks: tuple[Callback, ...] = field(default=(), metadata={"is_saved": False})
+    """The Python functions that it calls."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from baton.backends.cpu.templates.depthwise import depthwise
 from baton.backends.cpu.templates.generic import generic
 from baton.backends.cpu.templates.winograd import winograd
 from baton.backends.groups import Group
-from baton.base.steps import takes
 from baton.graph import Operator
 from baton.loops import Kernel, Stmt
 
@@ -32,10 +31,4 @@ TEMPLATES: dict[tuple[Operator, ...], Template] = {
 
 
 def kernel_of(group: Group, target: CpuTarget) -> Kernel:
-    """Its parameters are the group's, its results, and the symbols in its attributes."""
-    template = TEMPLATES.get(tuple([call.op for call in group.anchors]))
-    body = template and template(group, target)
-    if not (template and body and takes("template", template.__name__)):
-        takes("template", generic.__name__)
-        body = generic(group, target)
-    return Kernel(group.name, (*group.inputs, *group.outputs, *group.symbols), body, group.assumes)
+    return group.kernel(TEMPLATES.get(group.contractions), lambda: generic(group, target), target)

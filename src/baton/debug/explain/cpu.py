@@ -50,7 +50,7 @@ class CpuView:
 
     def arithmetic(self, group: Group) -> Extent:
         """Winograd's definition spells its transforms as dense sums, which the template never does."""
-        if [call.op for call in group.anchors] != [packed.winograd_conv]:
+        if group.contractions != (packed.winograd_conv,):
             return group.arithmetic
         (call,) = group.anchors
         (batch, _, *image, _), (_, points, channels, _) = call.shape, call.args[1].shape
@@ -58,7 +58,7 @@ class CpuView:
         return scalar.volume([2, batch, *tiles, points, channels, call.attrs["filters"]])
 
     def schedule(self, symbol: str, group: Group, kernel: Kernel) -> Schedule:
-        template = TEMPLATES.get(tuple([call.op for call in group.anchors]))
+        template = TEMPLATES.get(group.contractions)
         name = template.__name__ if template and template(group, self._target) else GENERIC
         choices = [Choice("Template", name, _TEMPLATES.get(name) or why_generic(group))]
         choices += [self._algorithms[_key(call)] for call in group.anchors if _key(call) in self._algorithms]

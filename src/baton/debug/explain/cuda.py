@@ -51,7 +51,7 @@ class CudaView:
         return group.arithmetic
 
     def schedule(self, symbol: str, group: Group, kernel: Kernel) -> Schedule:
-        template = TEMPLATES.get(tuple([call.op for call in group.anchors]))
+        template = TEMPLATES.get(group.contractions)
         name = template.__name__ if template and template(group, self._target, self._precision) else GENERIC
         choices = [Choice("Template", name, _TEMPLATES.get(name) or why_generic(group))]
         if name == "contraction":

@@ -45,9 +45,8 @@ def _tensor_in(capsule: object) -> _Tensor:
 
 
 def _type_code(dtype: DType) -> tuple[int, int]:
-    return 4 if dtype is bfloat16 else {"int": 0, "uint": 1, "float": 2, "bool": 6}[
-        dtype.kind
-    ], 8 * dtype.size
+    kind = 4 if dtype is bfloat16 else {"int": 0, "uint": 1, "float": 2, "bool": 6}[dtype.kind]
+    return kind, 8 * dtype.size
 
 
 _DTYPES = {_type_code(dtype): dtype for dtype in ELEMENT_TYPES}

@@ -34,7 +34,9 @@ def write_call(writer: ExpressionWriter, call: ir.Call) -> None:
         )
         for x, shape in pairs
     ]
-    number = callbacks.register(call.function, tuple(parameters))
-    status = code.call("i32", callbacks.SYMBOL, "ptr %call", f"i64 {number}", f"ptr {words}", pure=False)
+    writer.module.callbacks.append(callback := callbacks.Callback(call.function, parameters))
+    status = code.call(
+        "i32", callbacks.SYMBOL, "ptr %call", f"i64 {callback.number}", f"ptr {words}", pure=False
+    )
     with writer.leaving_if(code.effect(f"icmp ne i32 {status}, 0"), status):
         pass

@@ -12,6 +12,7 @@ from baton.base.errors import internal_error
 from baton.base.names import Names
 from baton.runtime import jit
 from baton.runtime.abi import Word
+from baton.runtime.callbacks import Callback
 from baton.runtime.program import MachineCode
 from baton.scalar import Expr
 
@@ -42,6 +43,7 @@ class ModuleText:
         self.names = Names()
         self.declarations: dict[str, None] = {}
         self.definitions: list[str] = []
+        self.callbacks: list[Callback] = []
 
     def legalize(self, e: Expr) -> Expr:
         return LEGALIZE.rewrite(e, self.target)
@@ -52,9 +54,11 @@ class ModuleText:
 
     def machine_code(self) -> MachineCode:
         machine, module = self._optimized()
-        return MachineCode(
-            self.target.triple, tuple(sorted(self.target.features)), machine.emit_object(module)
-        )
+        return self.compiled_as(machine.emit_object(module))
+
+    def compiled_as(self, object_code: bytes) -> MachineCode:
+        features = tuple(sorted(self.target.features))
+        return MachineCode(self.target.triple, features, object_code, tuple(self.callbacks))
 
     def assembly(self) -> str:
         machine, module = self._optimized()

@@ -37,38 +37,42 @@ def is_collective(stmt: Stmt) -> bool:
 
 def with_barriers(body: Stmt, overlap: Callable[[Buffer, Buffer], bool]) -> Stmt:
     """`overlap` says whether different threads may reach the same memory through two buffers."""
+    return _Placer(overlap).visit(body, _Effects())[0] if is_collective(body) else body
 
-    def collide(a: _Effects, b: _Effects) -> bool:
+
+@dataclass(frozen=True)
+class _Placer:
+    overlap: Callable[[Buffer, Buffer], bool]
+
+    def _collide(self, a: _Effects, b: _Effects) -> bool:
         sides = [(a.writes, b.reads | b.writes), (b.writes, a.reads)]
-        return any(overlap(x, y) for written, touched in sides for x in written for y in touched)
+        return any(self.overlap(x, y) for written, touched in sides for x in written for y in touched)
 
-    def after(recent: _Effects, own: _Effects) -> tuple[list[Stmt], _Effects]:
-        return ([ir.Barrier()], own) if collide(recent, own) else ([], recent | own)
+    def _after(self, recent: _Effects, own: _Effects) -> tuple[list[Stmt], _Effects]:
+        return ([ir.Barrier()], own) if self._collide(recent, own) else ([], recent | own)
 
-    def visit(stmt: Stmt, recent: _Effects) -> tuple[Stmt, _Effects]:
+    def visit(self, stmt: Stmt, recent: _Effects) -> tuple[Stmt, _Effects]:
         """`recent` is what may have happened since the last barrier."""
         if isinstance(stmt, ir.Barrier):
             return stmt, recent if stmt.pending else _Effects()
         if is_shared_out(stmt) or not is_collective(stmt) or _has_own_barrier(stmt):
-            before, recent = after(recent, _Effects.of(stmt))
+            before, recent = self._after(recent, _Effects.of(stmt))
             return ir.sequence([*before, stmt]), recent
         if isinstance(stmt, ir.Block):
             parts = []
             for child in _with_lone_runs_joined(stmt):
-                part, recent = visit(child, recent)
+                part, recent = self.visit(child, recent)
                 parts.append(part)
             return ir.sequence(parts), recent
         test = _Effects.of_reading(stmt.exprs)
-        before, recent = after(recent, test)
+        before, recent = self._after(recent, test)
         if isinstance(stmt, ir.For | ir.While):
-            body, at_end = visit(stmt.body, recent)
-            if collide(at_end, _Effects.of(stmt)):
+            body, at_end = self.visit(stmt.body, recent)
+            if self._collide(at_end, _Effects.of(stmt)):
                 body, at_end = ir.sequence([body, ir.Barrier()]), _Effects()
             return ir.sequence([*before, replace(stmt, body=body)]), recent | at_end | test
-        children, ends = zip(*[visit(child, recent) for child in stmt.children], strict=True)
+        children, ends = zip(*[self.visit(child, recent) for child in stmt.children], strict=True)
         return ir.sequence([*before, stmt.rebuilt(stmt.exprs, children)]), ends[0] | ends[-1]
-
-    return visit(body, _Effects())[0] if is_collective(body) else body
 
 
 def _has_own_barrier(stmt: Stmt) -> bool:

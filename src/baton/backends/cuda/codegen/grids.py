@@ -47,30 +47,30 @@ class Block:
 def split_into_grids(kernel: Kernel) -> tuple[list[Block], list[Buffer]]:
     """Also gives the temporaries that outlive a launch."""
     temporaries: list[Buffer] = []
+    return list(_split(kernel.body, scalar.TRUE, kernel.facts, temporaries)), temporaries
 
-    def split(stmt: Stmt, condition: Expr) -> Iterator[Block]:
-        facts = kernel.facts.assuming(condition)
-        if not _has_grid(stmt):
-            if stmt is not ir.NOTHING:
-                yield _block(Var("block"), scalar.select(condition, 1, 0), stmt, facts)
-            return
-        match stmt:
-            case ir.For():
-                yield _grid(collapsed(stmt, facts), condition, facts)
-            case ir.Block(statements):
-                for has_grid, run in itertools.groupby(statements, _has_grid):
-                    for part in run if has_grid else [ir.sequence(run)]:
-                        yield from split(part, condition)
-            case ir.If(test, then, otherwise):
-                yield from split(then, condition & test)
-                yield from split(otherwise, condition & ~test)
-            case ir.Let(var, value, body):
-                yield from split(ir.substitute(body, {var: value}), condition)
-            case ir.Allocate(buffers, body):
-                temporaries.extend(buffers)
-                yield from split(body, condition)
 
-    return list(split(kernel.body, scalar.TRUE)), temporaries
+def _split(stmt: Stmt, condition: Expr, assumed: Facts, temporaries: list[Buffer]) -> Iterator[Block]:
+    facts = assumed.assuming(condition)
+    if not _has_grid(stmt):
+        if stmt is not ir.NOTHING:
+            yield _block(Var("block"), scalar.select(condition, 1, 0), stmt, facts)
+        return
+    match stmt:
+        case ir.For():
+            yield _grid(collapsed(stmt, facts), condition, facts)
+        case ir.Block(statements):
+            for has_grid, run in itertools.groupby(statements, _has_grid):
+                for part in run if has_grid else [ir.sequence(run)]:
+                    yield from _split(part, condition, assumed, temporaries)
+        case ir.If(test, then, otherwise):
+            yield from _split(then, condition & test, assumed, temporaries)
+            yield from _split(otherwise, condition & ~test, assumed, temporaries)
+        case ir.Let(var, value, body):
+            yield from _split(ir.substitute(body, {var: value}), condition, assumed, temporaries)
+        case ir.Allocate(buffers, body):
+            temporaries.extend(buffers)
+            yield from _split(body, condition, assumed, temporaries)
 
 
 def _has_grid(stmt: Stmt) -> bool:
@@ -113,19 +113,21 @@ def _block(number: Var, count: Expr, body: Stmt, facts: Facts) -> Block:
 
 def lone_loop(kernel: Kernel) -> ir.For | None:
     """A long loop that the whole GPU would leave to one thread."""
+    return next(_lone_loops(kernel.body, kernel.facts), None)
 
-    def iterations(stmt: Stmt) -> float:
-        own = max(kernel.facts.bounds(stmt.extent)[1], 1) if isinstance(stmt, ir.For) else 1
-        return own * max(map(iterations, stmt.children), default=1)
 
-    def search(stmt: Stmt) -> Iterator[ir.For]:
-        if isinstance(stmt, ir.For) and not any(map(is_shared_out, ir.walk(stmt))):
-            yield from [stmt] * (iterations(stmt) > _LONGEST_LONE_LOOP)
-        elif not isinstance(stmt, ir.For | ir.While):
-            for child in stmt.children:
-                yield from search(child)
+def _lone_loops(stmt: Stmt, facts: Facts) -> Iterator[ir.For]:
+    if isinstance(stmt, ir.For) and not any(map(is_shared_out, ir.walk(stmt))):
+        if _iterations(stmt, facts) > _LONGEST_LONE_LOOP:
+            yield stmt
+    elif not isinstance(stmt, ir.For | ir.While):
+        for child in stmt.children:
+            yield from _lone_loops(child, facts)
 
-    return next(search(kernel.body), None)
+
+def _iterations(stmt: Stmt, facts: Facts) -> float:
+    own = max(facts.bounds(stmt.extent)[1], 1) if isinstance(stmt, ir.For) else 1
+    return own * max((_iterations(child, facts) for child in stmt.children), default=1)
 
 
 def is_shared_out(stmt: Stmt) -> bool:

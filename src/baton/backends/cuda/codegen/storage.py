@@ -6,8 +6,8 @@ Reading the row of another thread of the same warp is then a shuffle.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from baton import scalar
 from baton.backends.cuda.codegen.failures import follows_data, has_checks
@@ -52,20 +52,21 @@ def with_registers(block: Block) -> tuple[Block, set[Buffer]]:
     }
     rows = {old: new for old, new in rows.items() if is_small(new)}
 
-    def change(stmt: Stmt, thread: Var | None) -> Stmt:
-        def own_row(e: Expr) -> Expr:
-            if not (isinstance(e, Load) and e.buffer in rows):
-                return e
-            owner, element = e.indices[0], rows[e.buffer][e.indices[1:]]
-            return element if owner is thread else Foreign(SHUFFLE, (element, owner % WARP), e.dtype)
+    return replace(block, body=_with_own_rows(block.body, rows, None)), set(rows.values())
 
-        if isinstance(stmt, ir.Allocate):
-            stmt = replace(stmt, buffers=tuple([rows.get(buffer, buffer) for buffer in stmt.buffers]))
-        inner = stmt.var if isinstance(stmt, ir.For) and is_shared_out(stmt) else thread
-        exprs = [e if rows.keys().isdisjoint(e.uses) else scalar.transform(e, own_row) for e in stmt.exprs]
-        return stmt.rebuilt(tuple(exprs), tuple([change(child, inner) for child in stmt.children]))
 
-    return replace(block, body=change(block.body, None)), set(rows.values())
+def _with_own_rows(stmt: Stmt, rows: Mapping[Buffer, Buffer], thread: Var | None) -> Stmt:
+    def own_row(e: Expr) -> Expr:
+        if not (isinstance(e, Load) and e.buffer in rows):
+            return e
+        owner, element = e.indices[0], rows[e.buffer][e.indices[1:]]
+        return element if owner is thread else Foreign(SHUFFLE, (element, owner % WARP), e.dtype)
+
+    if isinstance(stmt, ir.Allocate):
+        stmt = replace(stmt, buffers=tuple([rows.get(buffer, buffer) for buffer in stmt.buffers]))
+    inner = stmt.var if isinstance(stmt, ir.For) and is_shared_out(stmt) else thread
+    exprs = [e if rows.keys().isdisjoint(e.uses) else scalar.transform(e, own_row) for e in stmt.exprs]
+    return stmt.rebuilt(tuple(exprs), tuple([_with_own_rows(child, rows, inner) for child in stmt.children]))
 
 
 def _allocated_by_block(stmt: Stmt) -> Iterator[Buffer]:
@@ -100,15 +101,14 @@ def shared_offsets(body: Stmt, registers: Collection[Buffer], room: int) -> tupl
     Inner buffers come first, since they are the busiest. Those that are never alive together overlap.
     """
     offsets: dict[Buffer, int] = {}
-
-    def place(stmt: Stmt) -> int:
-        end = 0 if is_shared_out(stmt) else max(map(place, stmt.children), default=0)
-        for buffer in reversed(stmt.buffers) if isinstance(stmt, ir.Allocate) else ():
-            if buffer not in registers and _fits(size := bytes_of(buffer), room - end):
-                offsets[buffer], end = end, end + int(scalar.ceildiv(size, ALIGNMENT)) * ALIGNMENT
-        return end
-
-    return offsets, place(body)
+    end = 0
+    for child in () if is_shared_out(body) else body.children:
+        inner, size = shared_offsets(child, registers, room)
+        offsets, end = offsets | inner, max(end, size)
+    for buffer in reversed(body.buffers) if isinstance(body, ir.Allocate) else ():
+        if buffer not in registers and _fits(needed := bytes_of(buffer), room - end):
+            offsets[buffer], end = end, end + int(scalar.ceildiv(needed, ALIGNMENT)) * ALIGNMENT
+    return offsets, end
 
 
 def with_scratch(
@@ -131,25 +131,35 @@ def with_scratch(
     count = block.count if is_bounded else scalar.minimum(block.count, room)
     threads = count * block.threads
     threads = threads if block.tasks is None else scalar.minimum(threads, block.tasks)
-    scratch: list[Buffer] = []
+    scratch = _Scratch(sizes, slot * block.threads, block.threads, threads)
+    block = replace(block, body=scratch.move(block.body, slot, count))
+    if not is_bounded:
+        facts = block.facts.assuming(slot < min(block.facts.bounds(count)[1], MOST_BLOCKS))
+        block = replace(block, facts=facts, turns=(slot, room))
+    return block, scratch.buffers
 
-    def move(stmt: Stmt, owner: Expr, owners: Expr) -> Stmt:
+
+@dataclass(frozen=True)
+class _Scratch:
+    """Gives each of the `large` buffers a leading axis, with a row for each block or thread that has one."""
+
+    large: Collection[Buffer]
+    first_thread: Expr
+    threads_per_block: int
+    threads: Expr
+    buffers: list[Buffer] = field(default_factory=list)
+
+    def move(self, stmt: Stmt, owner: Expr, owners: Expr) -> Stmt:
         if isinstance(stmt, ir.For) and is_shared_out(stmt):
-            owner, owners = slot * block.threads + stmt.var % block.threads, threads
-        stmt = stmt.rebuilt(stmt.exprs, tuple([move(child, owner, owners) for child in stmt.children]))
-        if not isinstance(stmt, ir.Allocate) or sizes.keys().isdisjoint(stmt.buffers):
+            owner, owners = self.first_thread + stmt.var % self.threads_per_block, self.threads
+        stmt = stmt.rebuilt(stmt.exprs, tuple([self.move(child, owner, owners) for child in stmt.children]))
+        if not isinstance(stmt, ir.Allocate) or not any(x in self.large for x in stmt.buffers):
             return stmt
         moved = {
             old: Buffer(old.name, [owners, *(scalar.maximum(n, 0) for n in old.shape)], old.dtype)
             for old in stmt.buffers
-            if old in sizes
+            if old in self.large
         }
-        scratch.extend(moved.values())
+        self.buffers.extend(moved.values())
         body = ir.replace_buffers(stmt.body, moved, lambda _, indices: (owner, *indices))
         return replace(stmt, buffers=tuple([x for x in stmt.buffers if x not in moved])).rebuilt((), (body,))
-
-    block = replace(block, body=move(block.body, slot, count))
-    if not is_bounded:
-        facts = block.facts.assuming(slot < min(block.facts.bounds(count)[1], MOST_BLOCKS))
-        block = replace(block, facts=facts, turns=(slot, room))
-    return block, scratch
