@@ -5,9 +5,23 @@ from functools import partial
 
 import numpy as np
 
-from baton import graph, ops
-from baton.base.dtype import float32, int8, uint8
+import baton
+from baton import graph, ops, scalar, tensor
+from baton.base.dtype import float32, int8, int64, uint8, uint32
+from baton.base.numerics import truncating_divide
 from fuzz.graphs import RandomGraph
+
+
+@baton.operator(
+    reference=lambda x: np.where(np.arange(len(x)), truncating_divide(x, np.array(3, x.dtype)), x)
+)
+def thirds_but_first(x):
+    """With what none of Baton's operators has: an index as a truth, and a float's truncated quotient."""
+
+    def element(i):
+        return scalar.select(i.cast("bool"), scalar.apply(scalar.Op.TRUNCDIV, x[i], 3), x[i])
+
+    return tensor.compute(x.shape, element)
 
 
 class Motifs(RandomGraph):
@@ -113,10 +127,33 @@ class Motifs(RandomGraph):
                 lambda: ops.reduce_max(y, axes=[2, 3], keepdims=True),
                 lambda: ops.pad(y, 1, padding=[(0, 0), (0, 0), (1, 0), (0, 2)]),
                 lambda: self.pool(y),
+                lambda: self.resized(y),
                 lambda: self.scale(y, 1),
             ]
         )()
         return self.filtered(y, 16, 1) if self.rng.random() < 0.3 else y
+
+    def resized(self, x):
+        sizes = [self.rng.choice([2 * n, 2 * n, n + 3, n // 2 + 1]) for n in x.shape[2:]]
+        return ops.resize(x, axes=range(2, x.rank), sizes=sizes, mode=self.rng.choice(["nearest", "linear"]))
+
+    def wide_pool(self, x):
+        size = [self.rng.choice([4, 5, 7]), 5]
+        return ops.max_pool(self.image(x), size=size, padding=[(n // 2, n // 2) for n in size])
+
+    def regrouped(self, x):
+        """Two reshapes that divide by a symbol, in one kernel."""
+        n, m = (self.extent(self.rng.randint(1, 9), symbolic=1) for _ in range(2))
+        y = ops.reshape(ops.negative(self.input([n, m])), shape=[n * m])
+        return ops.reshape(ops.flip(y, axes=[0]), shape=self.rng.choice([[n, m], [m, n]]))
+
+    def counted(self, x):
+        """Positions that are computed rather than loaded."""
+        axis, dtype = self.axis(x), self.rng.choice([uint8, uint32, int64])
+        return x.rank and ops.take(x, ops.iota(extent=x.shape[axis % x.rank], dtype=dtype), axis=axis)
+
+    def users_own(self, x):
+        return self.dtype.kind != "bool" and thirds_but_first(self.flat(x))
 
     def separable(self, x):
         x = self.image(x)

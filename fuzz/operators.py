@@ -63,6 +63,7 @@ class RandomProgram(Motifs):
         ] * 2
         motifs = [self.attention, self.separable, self.flattened_linear, self.padded_window, self.siblings]
         motifs += [self.foldable, self.transposes, self.scaled, *[self.identity] * 4, *[self.blocked] * 3]
+        motifs += [self.wide_pool, self.regrouped, self.counted, self.users_own]
         motifs += [self.quantized, *[self.wide_linear] * (self.rng.random() < 0.2)]
         wanted = round(FEWEST * (MOST / FEWEST) ** self.rng.random()) if wanted is None else wanted
         share = self.rng.choice([1, 2, 12])

@@ -127,6 +127,13 @@ def test_an_integer_rounded_from_a_tie_is_no_fault():
     assert report.ok and report.has_grown
 
 
+def test_a_small_weight_on_a_large_pixel_is_no_fault():
+    x, grid = graph.Var("x", type=f32[1, 1, 4]), graph.Var("grid", type=f32[1, 1, 1])
+    sampled = ops.grid_sample(x, grid, mode="cubic", align_corners=True)
+    report = baton.check(graph.Module.of([x, grid], sampled), [[[[0, 1, 0, 6e4]]], [[[-0.33]]]])
+    assert report.ok and report.has_grown
+
+
 def test_a_fault_is_named_after_several_extents_that_depend_on_data():
     x, shape = graph.Var("x", type=f32[4, 6]), graph.Var("shape", type=graph.i64[2])
     y = ops.slice_(ops.exp(x), starts=[3, 0], sizes=[4, 6], steps=[-1, 1])

@@ -147,7 +147,10 @@ class _Disturbed:
         is_product = not inner.isdisjoint((ops.matmul, ops.conv))
         least = _NARROWED[self._licence.precision] if is_product else 0.0
         is_sum = any(each.fusion is not Fusion.ELEMENTWISE for each in inner)
-        if values and (is_sum or op.is_composite):
+        if ops.weighted_take in inner and op.is_composite:
+            # Coordinates round too, and a weight that is all but zero may meet a large pixel.
+            values = [self._moved(x, least) for x in values]
+        elif values and (is_sum or op.is_composite):
             # Only an error in the terms shows how much a sum cancels.
             values = [self._moved(values[0], least), *values[1:]]
         if is_product and self._licence.may_spread and self._direction > 0 and values:

@@ -31,7 +31,7 @@ def apply_operator(op: Operator, values: Sequence[Value], attrs: Attrs, span: Sp
         return _on_containers(op, values, attrs, span)
     types = tuple(map(type_of_value, values))
     try:
-        expected = op.typing(types, attrs, span).result
+        typing = op.typing(types, attrs, span)
     except ShapeError as error:
         # The program was well typed, so it is the extents of this run that do not fit.
         raise InputError(f"{op.short_name}: {error.message}", span=span, notes=error.notes) from None
@@ -41,7 +41,13 @@ def apply_operator(op: Operator, values: Sequence[Value], attrs: Attrs, span: Sp
     except BatonError as error:
         error.locate(span)
         raise
-    if not admits(expected, type_of_value(result)):
+    except (ValueError, IndexError):
+        if op.is_composite and op.reference and typing.is_staged:
+            # No type has vouched for extents that come from data. The expansion says what is wrong with them.
+            with located(span):
+                apply_definition(op, values, attrs)
+        raise
+    if not admits(expected := typing.result, type_of_value(result)):
         problem = f"the reference of {op} gave {type_of_value(result)}, but its definition gives {expected}"
         raise VerifyError(problem, span=span)
     return result

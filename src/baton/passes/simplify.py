@@ -6,7 +6,7 @@ import numpy as np
 
 from baton import ops, scalar
 from baton.base.rewrite import RuleSet, rule
-from baton.graph import Call, Constant, Function, GetItem, Node, Tuple
+from baton.graph import Call, Constant, Function, Node
 from baton.ops.windows import Window
 from baton.tensor import axes_of
 
@@ -17,11 +17,6 @@ def is_filled_with(x: Node, value: float) -> bool:
         return False
     wanted = np.array(value).astype(x.value.dtype).tobytes()
     return x.value.flat[0].tobytes() == wanted and x.value.tobytes() == wanted * x.value.size
-
-
-@rule(GetItem)
-def take_known_field(item: GetItem, _: None) -> Node | None:
-    return item.tuple.fields[item.index] if isinstance(item.tuple, Tuple) else None
 
 
 @rule(ops.reshape, ops.broadcast_to, ops.cast, ops.bitcast, ops.tile)
@@ -121,7 +116,6 @@ def pool_axis_by_axis(call: Call, _: None) -> Node | None:
 
 
 RULES = (
-    take_known_field,
     drop_change_to_same_type,
     drop_whole_slice,
     drop_empty_padding,

@@ -68,3 +68,11 @@ def test_a_wrong_call_is_refused_with_its_line(op, sample):
     with pytest.raises(baton.BatonError, match=sample.rejection) as caught:
         Case.of(op, sample)
     assert "support.py" in str(caught.value)
+
+
+def test_the_reference_refuses_extents_from_data_as_compiled_code_does():
+    x, widths = graph.Var("x", type=graph.f32[0]), graph.Var("widths", type=graph.i64[1, 2])
+    padded = graph.OPERATORS["dyn.nn.pad"](x, widths, graph.constant(0, "float32"), pad_mode="reflect")
+    for target in ("reference", "cpu"):
+        with pytest.raises(baton.InputError, match="no elements"):
+            baton.compile(graph.Module.of([x, widths], padded), target=target)([], [[2, 1]])

@@ -34,16 +34,9 @@ def batch_flatten(data: Node) -> Node:
 
 
 def _pad_reference(x: Array, value: Array, *, pad_width: Any, pad_mode: Any) -> Array:
-    def cropped(y: Array) -> Array:
-        return y[*(slice(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(y.shape, pad_width, strict=True))]
-
-    if x.ndim == 0:
-        return x
-    if pad_mode != "constant":
-        return np.asarray(np.pad(cropped(x), np.maximum(pad_width, 0), pad_mode))
-    return cropped(
-        np.pad(x, np.maximum(pad_width, 0), constant_values=numerics.convert(value, dtype_of(x.dtype)))
-    )
+    assert ops.pad.reference is not None
+    fill = numerics.convert(value, dtype_of(x.dtype))
+    return np.asarray(ops.pad.reference(x, fill, padding=pad_width, mode=pad_mode))
 
 
 @composite(

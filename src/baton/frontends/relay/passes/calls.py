@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, TypeGuard
 
 from baton.base.dtype import DType
-from baton.base.rewrite import Rule, RuleSet
+from baton.base.rewrite import Rule, RuleSet, rule
 from baton.frontends.relay import ops  # noqa: F401  (it registers them)
-from baton.graph import ANY, OPERATORS, Call, Function, Node, Operator, TensorType
+from baton.graph import ANY, OPERATORS, Call, Function, GetItem, Node, Operator, TensorType, Tuple
 
 Pass = Callable[[Function], Function]
 
@@ -42,6 +42,11 @@ def along(vector: Node, axis: int, rank: int) -> Node:
     """`vector`, shaped to broadcast along `axis` of a tensor of this rank."""
     trailing = rank - 1 - axis % rank
     return call("expand_dims", vector, axis=1, num_newaxis=trailing) if trailing else vector
+
+
+@rule(GetItem)
+def take_known_field(item: GetItem, _: None) -> Node | None:
+    return item.tuple.fields[item.index] if isinstance(item.tuple, Tuple) else None
 
 
 def applying(*rules: Rule) -> Pass:

@@ -14,11 +14,12 @@ from baton.frontends.relay.passes.calls import (
     is_call,
     is_static,
     named,
+    take_known_field,
 )
 from baton.frontends.relay.passes.fold_constants import fold
 from baton.frontends.relay.passes.transposes import TRANSPOSE_RULES
 from baton.graph import ANY, Call, Constant, Node, constant
-from baton.passes.simplify import is_filled_with, take_known_field
+from baton.passes.simplify import is_filled_with
 
 _RESHAPES = "reshape contrib_reverse_reshape squeeze expand_dims nn.batch_flatten"
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from baton.base.rewrite import rule
-from baton.frontends.relay.passes.calls import along, applying, as_dtype, call, named
+from baton.frontends.relay.passes.calls import along, applying, as_dtype, call, named, take_known_field
 from baton.graph import Call, Node, Tuple
-from baton.passes.simplify import take_known_field
 
 
 @rule(*named("nn.dropout"))
