@@ -108,6 +108,18 @@ def test_the_size_of_a_local_buffer_may_be_any_expression_of_data():
     assert result.tolist() == [2, 1, 0, 0]
 
 
+def test_no_index_is_inside_a_temporary_of_negative_extent():
+    b, place = Builder(), Var("place")
+    rest = b.allocate("rest", [n - 3], float32)
+    b.store(rest[place], 5)
+    b.store(y[0], rest[place])
+    through = compile_kernel(Kernel("through", (y, place), b.finish()))
+    through(result := floats(5), 1)
+    assert result[0] == 5
+    with pytest.raises(baton.InputError, match=r"of rest is 1, outside \[0, 0\)"):
+        through(floats(2), 1)
+
+
 def test_a_callback_lives_as_long_as_its_kernel():
     def double(values):
         values *= 2

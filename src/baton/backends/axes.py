@@ -89,6 +89,15 @@ def merge_last_axes(
     return [*axes[:first], merged], [*extents[:first], scalar.volume(extents[first:])], values
 
 
+def fewest_axes(
+    loops: Mapping[Var, Extent], values: Sequence[Expr]
+) -> tuple[list[Var], list[Extent], list[Expr]]:
+    """`merge_last_axes`, without the loops of one iteration."""
+    kept = {axis: extent for axis, extent in loops.items() if extent != 1}
+    single = {axis: 0 for axis in loops if axis not in kept}
+    return merge_last_axes([*kept], [*kept.values()], [scalar.substitute(e, single) for e in values])
+
+
 def _are_adjacent(outer: Var, inner: Var, extent: Extent, values: Sequence[Expr]) -> bool:
     def hide(e: Expr) -> Expr:
         if not (isinstance(e, Load) and outer in e.indices and inner in e.indices):

@@ -12,7 +12,7 @@ from baton.base.span import Span, located
 from baton.base.steps import takes
 from baton.graph import Call, Constant, Function, Fusion, Node, Operator, walk
 from baton.graph.operator import requirements_of
-from baton.loops import Kernel, Stmt
+from baton.loops import Kernel, Stmt, ir
 from baton.scalar import Buffer, Expr, Extent, Op, Prim, Reduce, meaning
 from baton.tensor import Compute, Procedure, Tensor
 from baton.tensor.broadcast import copy_of
@@ -133,6 +133,11 @@ class Group:
             if definition is not None:
                 stored[x] = definition
         return stored
+
+    def with_temporaries(self, stored: Mapping[Tensor, Compute | Procedure], body: Stmt) -> Stmt:
+        """`body`, with room for what is `stored` on the way to the outputs."""
+        filled = [y for x, d in stored.items() for y in (d.outputs if isinstance(d, Procedure) else [x])]
+        return ir.Allocate(tuple([x for x in dict.fromkeys(filled) if x not in self.outputs]), body)
 
     def element(self, n: Node, given: Collection[Tensor] = ()) -> Compute:
         """The value of `n` at a point, as one expression of the inputs and of the `given` tensors."""

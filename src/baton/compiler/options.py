@@ -51,6 +51,28 @@ class Observer:
         pass
 
 
+class Forwarding(Observer):
+    """One that tells `inner` of each stage too."""
+
+    def __init__(self, inner: Observer | None) -> None:
+        self._inner = inner or Observer()
+
+    def before_pass(self, name: str, function: Function) -> None:
+        self._inner.before_pass(name, function)
+
+    def after_pass(self, name: str, function: Function) -> None:
+        self._inner.after_pass(name, function)
+
+    def after_kernel(self, kernel: Kernel, done: int, total: int) -> None:
+        self._inner.after_kernel(kernel, done, total)
+
+    def after_segment(self, plan: SegmentPlan) -> None:
+        self._inner.after_segment(plan)
+
+    def before_machine_code(self, llvm_ir: str) -> None:
+        self._inner.before_machine_code(llvm_ir)
+
+
 @dataclass(frozen=True)
 class Options:
     target: CpuTarget | CudaTarget

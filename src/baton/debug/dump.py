@@ -8,7 +8,7 @@ import re
 
 from baton.base.errors import BatonError
 from baton.base.files import as_path
-from baton.compiler.options import Observer, SegmentPlan
+from baton.compiler.options import Forwarding, Observer
 from baton.graph import Constant, Function, Module, walk
 from baton.graph.printer import HEADER, text_of
 from baton.loops import Kernel
@@ -19,11 +19,12 @@ LARGEST_WEIGHTS = 1 << 20
 _OURS = re.compile(r"\d{3,}-\w+\.(relay|loops|ll)")
 
 
-class Dump(Observer):
+class Dump(Forwarding):
     """Files are numbered in the order of writing, and replace those of an earlier dump."""
 
     def __init__(self, folder: str | os.PathLike[str], also: Observer | None = None) -> None:
-        self._folder, self._also = as_path(folder), also or Observer()
+        super().__init__(also)
+        self._folder = as_path(folder)
         self._numbers = itertools.count()
         self._latest: Function | None = None
         try:
@@ -37,22 +38,19 @@ class Dump(Observer):
     def before_pass(self, name: str, function: Function) -> None:
         if function is not self._latest:
             self._write_graph("segment", function)
-        self._also.before_pass(name, function)
+        super().before_pass(name, function)
 
     def after_pass(self, name: str, function: Function) -> None:
         self._write_graph(name, function)
-        self._also.after_pass(name, function)
+        super().after_pass(name, function)
 
     def after_kernel(self, kernel: Kernel, done: int, total: int) -> None:
         self._write(kernel.name, "loops", f"{kernel}\n")
-        self._also.after_kernel(kernel, done, total)
-
-    def after_segment(self, plan: SegmentPlan) -> None:
-        self._also.after_segment(plan)
+        super().after_kernel(kernel, done, total)
 
     def before_machine_code(self, llvm_ir: str) -> None:
         self._write("module", "ll", llvm_ir)
-        self._also.before_machine_code(llvm_ir)
+        super().before_machine_code(llvm_ir)
 
     def _write_graph(self, name: str, function: Function) -> None:
         self._latest, module = function, Module({"main": function})

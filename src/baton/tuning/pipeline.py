@@ -6,16 +6,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from baton import ops
-from baton.compiler.options import Observer, Options, SegmentPlan
+from baton.compiler.options import Forwarding, Observer, Options
 from baton.compiler.pipeline import compile_module
 from baton.graph import Function, Module, Node, Var, substitute, walk
-from baton.loops import Kernel
 from baton.runtime.program import Program
 from baton.tuning.backend import Plan, Planner
 
 
 def compile_planned(module: Module, options: Options, planner: Planner, observer: Observer | None) -> Program:
-    planning = _Planning(planner, observer or Observer())
+    planning = _Planning(planner, observer)
     return compile_module(module, replace(options, plans=planning.plans, observer=planning))
 
 
@@ -34,27 +33,16 @@ def with_blocked_images(function: Function, block_of: Callable[[Node], int | Non
     return Function(tuple(params.values()), in_blocks(substitute(function.body, values)))
 
 
-class _Planning(Observer):
+class _Planning(Forwarding):
     """Fills `plans` just before a segment reads them, when the calls that they must fit are known."""
 
-    def __init__(self, planner: Planner, observer: Observer) -> None:
+    def __init__(self, planner: Planner, observer: Observer | None) -> None:
+        super().__init__(observer)
         self.plans: dict[str, Plan] = {}
-        self._planner, self._observer = planner, observer
+        self._planner = planner
 
     def before_pass(self, name: str, function: Function) -> None:
         if name == "pack_contractions":
             self.plans.clear()
             self.plans.update(self._planner(function))
-        self._observer.before_pass(name, function)
-
-    def after_pass(self, name: str, function: Function) -> None:
-        self._observer.after_pass(name, function)
-
-    def after_kernel(self, kernel: Kernel, done: int, total: int) -> None:
-        self._observer.after_kernel(kernel, done, total)
-
-    def after_segment(self, plan: SegmentPlan) -> None:
-        self._observer.after_segment(plan)
-
-    def before_machine_code(self, llvm_ir: str) -> None:
-        self._observer.before_machine_code(llvm_ir)
+        super().before_pass(name, function)

@@ -159,3 +159,12 @@ def test_optional_output_that_nothing_reads_is_no_obstacle():
 
 def test_real_signal_may_lack_its_last_axis_as_pytorch_exports_it():
     assert_agrees(model_of("float[2, n] x", "y = STFT(x, step, w)", step=2, w=[0.5, 1.0, 1.0, 0.5]), n=9)
+
+
+def test_outputs_with_empty_names_are_left_out():
+    """In this version, it is the outputs after the first that ask for training."""
+    model = model_of(
+        "float[1, 2] x", "y = BatchNormalization<epsilon=0.0>(x, s, s, s, s)", opset=9, s=[4.0, 4.0]
+    )
+    model.graph.node[0].output.extend([""] * 4)
+    assert_same(run(model, {"x": X[None]})[0], (X[None] - 4) / 2 * 4 + 4)

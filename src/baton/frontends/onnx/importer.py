@@ -22,7 +22,14 @@ from baton.frontends.onnx.known import KnownValues
 from baton.frontends.onnx.narrow import NarrowValues
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import CONVERTERS
-from baton.frontends.onnx.schemas import check_arity, checked_inputs, find_schema, formal_at, read_attributes
+from baton.frontends.onnx.schemas import (
+    check_arity,
+    checked_inputs,
+    count_outputs,
+    find_schema,
+    formal_at,
+    read_attributes,
+)
 from baton.frontends.onnx.structure import captured_names, every_graph, in_order, initializers, name_of
 from baton.frontends.onnx.subgraphs import Subgraph
 from baton.frontends.onnx.tensors import read_tensor
@@ -161,7 +168,9 @@ class _Importer:
         for name, value in attrs.items():
             if isinstance(value, onnx.GraphProto):
                 attrs[name] = Subgraph(value, captured, replace(self, depth=self.depth + 1).convert_graph)
-        operation = Operation(schema, inputs, attrs, len(node.output), self.known, self.bindings, self.narrow)
+        operation = Operation(
+            schema, inputs, attrs, count_outputs(node, schema), self.known, self.bindings, self.narrow
+        )
         converted = CONVERTERS[node.op_type](operation)
         results = [converted] if isinstance(converted, Node) else converted
         for position in range(len(results), len(node.output)):

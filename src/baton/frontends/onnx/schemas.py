@@ -48,6 +48,16 @@ def check_arity(node: onnx.NodeProto, schema: OpSchema) -> None:
             raise FormatError(f"{node.op_type} needs the input {formal.name!r}, but has {list(node.input)}")
 
 
+def count_outputs(node: onnx.NodeProto, schema: OpSchema) -> int:
+    """Optional ones at the end are left out by an empty name as much as by no name."""
+    formals, count = schema.outputs, len(node.output)
+    while count > 1 and not node.output[count - 1]:
+        if formal_at(formals, count - 1).option != OpSchema.FormalParameterOption.Optional:
+            break
+        count -= 1
+    return count
+
+
 def checked_inputs(
     inputs: Sequence[Node | None], schema: OpSchema, narrow: NarrowValues
 ) -> list[Node | None]:

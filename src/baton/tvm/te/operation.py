@@ -53,14 +53,14 @@ def compute(
     varargs_names: Sequence[str] | None = None,
 ) -> Any:
     extents, parameters = native_shape(shape), inspect.getfullargspec(fcompute)
-    names = parameters.args[inspect.ismethod(fcompute) :][: len(extents)]
+    taken = parameters.args[inspect.ismethod(fcompute) :]
+    names = taken[: len(extents)]
     if parameters.varargs:
         names += varargs_names or [f"i{axis}" for axis in range(len(names), len(extents))]
-    if len(names) != len(extents) or len(parameters.args) - len(parameters.defaults or ()) > len(names) + (
-        inspect.ismethod(fcompute)
-    ):
-        taken = len(parameters.args)
-        raise ShapeError(f"the shape has {len(extents)} axes, but the function takes {taken}", span=here())
+    if len(names) != len(extents) or len(taken) - len(parameters.defaults or ()) > len(names):
+        raise ShapeError(
+            f"the shape has {len(extents)} axes, but the function takes {len(taken)}", span=here()
+        )
     axes = tuple(map(scalar.Var, names))
     bodies = list(map(native_value, listed(fcompute(*map(prim, axes)))))
     if len(bodies) == 1:

@@ -101,6 +101,5 @@ def _as_matrix(x: graph.Node, summed: Sequence[int]) -> tuple[graph.Node, list[s
     """With the `summed` axes as its columns, and the extents of the others."""
     free = [axis for axis in range(x.rank) if axis not in summed]
     sides = [[x.shape[axis] for axis in axes] for axes in (free, summed)]
-    return ops.reshape(ops.transpose(x, axes=(*free, *summed)), shape=list(map(scalar.volume, sides))), sides[
-        0
-    ]
+    matrix = ops.reshape(ops.transpose(x, axes=(*free, *summed)), shape=list(map(scalar.volume, sides)))
+    return matrix, sides[0]

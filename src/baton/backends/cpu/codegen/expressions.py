@@ -261,6 +261,8 @@ class ExpressionWriter:
 
     def _checked(self, e: Checked, value: Value, limit: Value) -> Value:
         position = primitive(self.code, Op.CAST, [value], index)
+        if self._signs.bounds(e.limit)[0] < 0:  # A temporary of a negative extent is empty.
+            limit = primitive(self.code, Op.MAX, [limit, literal(0, index)], index)
         # As unsigned numbers, negative positions are beyond every limit.
         unsigned = [x._replace(dtype=uint64) for x in (limit, position)]
         outside = primitive(self.code, Op.LE, unsigned, bool_)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from baton import scalar
-from baton.backends.axes import is_contiguous, is_long, is_short, merge_last_axes, row_axes
+from baton.backends.axes import fewest_axes, is_contiguous, is_long, is_short, merge_last_axes, row_axes
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates import vectors
 from baton.backends.cpu.templates.transposing import Transposition
@@ -41,8 +41,7 @@ def generic(group: Group, target: CpuTarget) -> Stmt:
             nest(
                 b, x[definition.axes], definition.body, dict(zip(definition.axes, x.shape, strict=True)), True
             )
-    filled = [y for x, d in stored.items() for y in (d.outputs if isinstance(d, Procedure) else [x])]
-    return ir.Allocate(tuple(x for x in dict.fromkeys(filled) if x not in group.outputs), b.finish())
+    return group.with_temporaries(stored, b.finish())
 
 
 def _by_rows(
@@ -73,12 +72,7 @@ def _nonempty_nest(
     b: VectorBuilder, target: Load, value: Expr, loops: Mapping[Var, Extent], threaded: bool
 ) -> None:
     threaded = threaded and _work(list(loops.values()), value) >= SMALLEST_THREADED
-    single = {axis: 0 for axis, extent in loops.items() if extent == 1}
-    axes, extents, exprs = merge_last_axes(
-        [axis for axis in loops if axis not in single],
-        [extent for extent in loops.values() if extent != 1],
-        [scalar.substitute(e, single) for e in (target, value)],
-    )
+    axes, extents, exprs = fewest_axes(loops, [target, value])
     if len(axes) > 1 and _by_tiles(b, axes, extents, exprs, threaded):
         return
     lanes = _lanes(b, axes[-1], extents[-1], exprs[1]) if axes else None

@@ -27,21 +27,8 @@ _ON_INTEGERS = {Op.MIN: "lesser", Op.MAX: "greater", Op.ABS: "magnitude"}
 _ON_FLOATS = {Op.ABS: "fabs", Op.TRUNCMOD: "fmod"}
 _MATHS = {
     *(op.value for op in meaning.FLOAT_FUNCTIONS if op is not Op.DIV),
-    *[
-        "pow",
-        "fabs",
-        "fmod",
-        "fmin",
-        "fmax",
-        "exp2",
-        "cbrt",
-        "hypot",
-        "erfc",
-        "lgamma",
-        "tgamma",
-        "round",
-        "copysign",
-    ],
+    *("pow", "fabs", "fmod", "fmin", "fmax", "exp2", "cbrt"),
+    *("hypot", "erfc", "lgamma", "tgamma", "round", "copysign"),
 }
 _LONGEST = 72
 """Characters. A longer expression gets a name."""

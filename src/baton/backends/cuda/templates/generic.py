@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from baton import scalar
-from baton.backends.axes import is_contiguous, is_long, merge_last_axes, row_axes
+from baton.backends.axes import fewest_axes, is_contiguous, is_long, row_axes
 from baton.backends.cuda.target import WARP, CudaTarget
 from baton.backends.cuda.templates.teams import Team, through_rows
 from baton.backends.groups import Group, inlined, reductions_in
 from baton.backends.plans import estimate
-from baton.loops import Builder, LoopKind, Stmt, ir
+from baton.loops import Builder, LoopKind, Stmt
 from baton.scalar import Expr, Extent, Load, Var
 from baton.tensor import Compute, Procedure, Tensor
 
@@ -38,18 +38,12 @@ def generic(group: Group, target: CudaTarget) -> Stmt:
             each_element(
                 b, x[definition.axes], definition.body, dict(zip(definition.axes, x.shape, strict=True))
             )
-    filled = [y for x, d in stored.items() for y in (d.outputs if isinstance(d, Procedure) else [x])]
-    return ir.Allocate(tuple(x for x in dict.fromkeys(filled) if x not in group.outputs), b.finish())
+    return group.with_temporaries(stored, b.finish())
 
 
 def each_element(b: Builder, target: Load, value: Expr, loops: Mapping[Var, Extent]) -> None:
     """A thread for each point of `loops`, or for each few neighbours."""
-    single = {axis: 0 for axis, extent in loops.items() if extent == 1}
-    axes, extents, exprs = merge_last_axes(
-        [axis for axis in loops if axis not in single],
-        [extent for extent in loops.values() if extent != 1],
-        [scalar.substitute(e, single) for e in (target, value)],
-    )
+    axes, extents, exprs = fewest_axes(loops, [target, value])
     lanes = lanes_for(extents[-1], target.dtype.size) if axes and not reductions_in(value) else 1
     *outer, last = extents or [1]
     with (
