@@ -173,7 +173,7 @@ class _Disturbed:
         if not plain.shape == moved.shape == result.shape:
             return np.asarray(moved)
         # Where the expansion is not in doubt, the reference stands, or a wrong expansion would be excused.
-        return np.where(moved == plain, result, np.where(moved == result, plain, moved))
+        return np.asarray(np.where(moved == plain, result, np.where(moved == result, plain, moved)))
 
     def _moved(self, x: Any, least: float, is_absolute: bool = False) -> Any:
         """With `is_absolute`, even a small element errs as much as a usual one, and a zero does too."""
