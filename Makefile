@@ -66,6 +66,7 @@ soak: .venv/dev.stamp
 
 # It needs Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
 EMULATED := tests/ops/test_compiled.py tests/backends/test_maths.py tests/backends/test_templates.py \
+	tests/backends/test_rearranging.py tests/backends/test_quantized.py \
 	tests/backends/test_random_kernels.py tests/compiler/test_networks.py
 emulate: .venv/dev.stamp
 	$(BIN)/pytest -q -n auto --all --emulate aarch64 $(EMULATED) $(PYTEST_FLAGS)

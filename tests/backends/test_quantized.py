@@ -5,12 +5,14 @@ import pytest
 
 import baton
 from baton import graph, ops
+from baton.backends.cpu.target import CpuTarget
 from baton.base.dtype import dtype_of, float32, int32
 from baton.base.steps import Step, watching
 from baton.graph import i8, u8
 from tests.support import assert_same, runnable_targets
 
 RANDOM = np.random.default_rng(0)
+IS_X86 = CpuTarget.host(1).is_x86
 
 
 def any_of(dtype, *shape):
@@ -45,10 +47,10 @@ def test_a_convolution_between_quantised_tensors(kind, zero, weight_zero, channe
         return ops.cast(ops.add(ops.rint(ops.divide(y, 8.0)), 3.0), dtype=kind.dtype)
 
     steps = check(build, kind[2, channels, 5, 6], target=target)
-    assert {Step("rule", "multiply_integers"), Step("rule", "divide_the_scale")} <= set(steps)
+    assert ({Step("rule", "multiply_integers"), Step("rule", "divide_the_scale")} <= set(steps)) == IS_X86
 
 
-@pytest.mark.parametrize(("scale_shape", "is_integer"), [((), True), ((7, 1), True), ((1, 12), False)])
+@pytest.mark.parametrize(("scale_shape", "is_integer"), [((), IS_X86), ((7, 1), IS_X86), ((1, 12), False)])
 def test_a_scale_comes_out_of_a_sum_only_if_its_terms_share_it(scale_shape, is_integer):
     def build(x):
         scale = 2.0 ** RANDOM.integers(-3, 0, scale_shape)
