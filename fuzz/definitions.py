@@ -1,6 +1,6 @@
-"""A composite's expansion against its reference. Nothing is compiled, so many operands can be tried."""
+"""An operator's definition against its reference. Nothing is compiled, so many operands can be tried."""
 
-from baton import graph
+from baton import graph, ops
 from baton.base.dtype import ELEMENT_TYPES, FLOATS
 from baton.debug.case import Case
 from baton.debug.rounding import Licence, Oracle
@@ -8,12 +8,13 @@ from baton.debug.trials import SURE
 from baton.graph.reference import apply_definition, apply_operator
 from fuzz.operators import SAMPLED, RandomProgram
 
-COMPOSITES = [op for op in SAMPLED if op.is_composite and op.reference]
+DEFINED = [op for op in SAMPLED if op.reference and not op.on_containers and op is not ops.read_extents]
+"""The executor does the work of the others."""
 _CALLS = 12
 
 
 def definition(seed, script=False):
-    op, maker = COMPOSITES[seed % len(COMPOSITES)], RandomProgram(seed, wanted=0)
+    op, maker = DEFINED[seed % len(DEFINED)], RandomProgram(seed, wanted=0)
 
     def expanding(called, values, attrs, span):
         return (

@@ -147,8 +147,8 @@ class _Disturbed:
         is_product = not inner.isdisjoint((ops.matmul, ops.conv))
         least = _NARROWED[self._licence.precision] if is_product else 0.0
         is_sum = any(each.fusion is not Fusion.ELEMENTWISE for each in inner)
-        if ops.weighted_take in inner and op.is_composite:
-            # Coordinates round too, and a weight that is all but zero may meet a large pixel.
+        if op.is_composite and any(each.fusion is Fusion.CONTRACTION for each in inner):
+            # Any operand may hold terms, as an imaginary part does, or make weights, as coordinates do.
             values = [self._moved(x, least) for x in values]
         elif values and (is_sum or op.is_composite):
             # Only an error in the terms shows how much a sum cancels.

@@ -13,7 +13,7 @@ from baton.base import numerics
 from baton.base.dtype import Array, bool_, dtype_of, float32, int8, int32, int64
 from baton.frontends.relay.ops.arguments import nearest
 from baton.frontends.relay.ops.vocabulary import composite
-from baton.graph import Node, boolean, constant, f16, f32, i32, i64, rejected, sample, tensor_type, u8
+from baton.graph import Node, bf16, boolean, constant, f16, f32, i32, i64, rejected, sample, tensor_type, u8
 from baton.graph.samples import Sample
 from baton.ops.edge_values import edge_pairs, edges
 from baton.ops.elementwise import ANYTHING, BITS, FLOATS, INTEGERS, NUMBERS, as_dtype, in_float64
@@ -129,13 +129,19 @@ _unary("copy", lambda x: x, np.copy, "The same tensor.", ANYTHING)
 _binary("trunc_divide", _truncated_quotient, numerics.truncating_divide, "`a / b` rounded to zero.", NUMBERS)
 
 
+def _clip_reference(a: Array, *, a_min: float, a_max: float) -> Array:
+    bounds = [nearest(x, dtype_of(a.dtype)) for x in (a_min, a_max)]
+    return np.asarray(np.clip(a, *bounds), a.dtype)  # NumPy clips bfloat16 as float32.
+
+
 @composite(
-    reference=lambda a, a_min, a_max: np.clip(a, *(nearest(x, dtype_of(a.dtype)) for x in (a_min, a_max))),
+    reference=_clip_reference,
     samples=[
         sample(edges(float32), a_min=0, a_max=6.0),
         sample(edges(int8), a_min=-1e9, a_max=2.0),
         sample(edges(int64), a_min=-(2**70), a_max=2**62 + 1),
         sample(f16["n"], a_min=0.0, a_max=3.4e38),
+        sample(bf16[5], a_min=-0.5, a_max=0.5),
     ],
 )
 def clip(a: Node, *, a_min: float, a_max: float) -> Node:

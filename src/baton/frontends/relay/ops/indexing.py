@@ -39,8 +39,11 @@ def _take_reference(data: Array, indices: Array, *, axis: int | None, batch_dims
     result = np.empty((*data.shape[:axis], *indices.shape[batch_dims:], *data.shape[axis + 1 :]), data.dtype)
     if result.size and (mode == "fast" or not data.shape[axis]):
         indices, mode = _checked(indices, data.shape[axis], axis), "wrap"
+    indices = indices.astype(np.int64)
+    if result.size and mode == "wrap":  # NumPy would wrap by subtracting the extent over and over.
+        indices = np.asarray(indices % data.shape[axis])
     for item in np.ndindex(*data.shape[:batch_dims]) if result.size else ():
-        result[item] = np.take(data[item], indices[item].astype(np.int64), axis - batch_dims, mode=mode)
+        result[item] = np.take(data[item], indices[item], axis - batch_dims, mode=mode)
     return result
 
 
@@ -49,6 +52,7 @@ def _take_reference(data: Array, indices: Array, *, axis: int | None, batch_dims
     samples=[
         sample(f32[2, 3], i32[4]),
         sample(f32["n", 3], i64[2, 4], axis=0, mode="wrap"),
+        sample(f32[3], np.array([2**63 - 1, -(2**63), -4]), mode="wrap"),
         sample(i32[2, 300], i8[5], axis=-1),
         sample(f32[4, 2], np.array(3), axis=0, mode="fast"),
         sample(f32[2, 3, 4, 2], i32[2, 5, 3], axis=2, batch_dims=1),
