@@ -10,7 +10,7 @@ import numpy as np
 from baton import scalar
 from baton.base.dtype import Array, dtype_of, float64
 from baton.graph import Node, boolean, constant, f16, f32, f64, rejected, sample, symbol, u8
-from baton.ops.binary import add, divide, greater, maximum, multiply, subtract
+from baton.ops.binary import add, divide, greater, maximum, minimum, multiply, subtract
 from baton.ops.core import composite
 from baton.ops.creation import extent_as_value, iota
 from baton.ops.elementwise import FLOATS, as_dtype, where
@@ -69,7 +69,8 @@ def _axis_reference(x: Array, size: int, scale: Any, roi: Any, how: dict[str, An
         up = {"floor": 0, "ceil": fraction > 0, "round_prefer_floor": fraction > 0.5}
         y = x[..., inside_reference(low + up.get(how["rounding"], fraction >= 0.5), n)[0]]
     else:
-        stretch = max(1, n / max(size, 1) if scale is None else 1 / float(scale)) if how["antialias"] else 1
+        ratio = n / max(size, 1) if scale is None else 1 / np.float64(scale)
+        stretch = max(1, min(ratio, int(_widest(n, size)))) if how["antialias"] else 1
         y, total = np.zeros((*x.shape[:-1], size)), np.zeros(size)
         for positions, weights in taps_reference(c, how["mode"], how["cubic_a"], stretch):
             indices, inside = inside_reference(positions, n)
@@ -123,9 +124,13 @@ def _coordinates(kind: str, extent: Extent, size: Extent, scale: Node | None) ->
 def _stretch(extent: Extent, size: Extent, scale: Node | None) -> tuple[Node, Extent]:
     """How much wider a filter must be not to alias, and a bound on that."""
     n, m = extent_as_value(extent, float64), extent_as_value(scalar.maximum(size, 1), float64)
-    # A size is at most half an element more than its scale gives.
-    limit = scalar.ceildiv(2 * extent, scalar.maximum(2 * size - 1, 1))
-    return maximum(divide(1, as_dtype(scale, float64)) if scale else divide(n, m), 1), limit
+    ratio, limit = divide(1, as_dtype(scale, float64)) if scale else divide(n, m), _widest(extent, size)
+    return maximum(minimum(ratio, extent_as_value(limit, float64)), 1), limit
+
+
+def _widest(extent: Extent, size: Extent) -> Extent:
+    """A size is at most half an element more than its scale gives. A smaller scale widens no further."""
+    return scalar.ceildiv(2 * extent, scalar.maximum(2 * size - 1, 1))
 
 
 _IMAGE: dict[str, Any] = {"axes": (2, 3), "sizes": (3, 7)}
@@ -145,6 +150,7 @@ _SCALES, _ROI = np.array([0.6, 1.75], np.float32), np.array([[0.2, -0.2], [0.9, 
         sample(f16["n", "m"], axes=(1, 0), sizes=(2 * symbol("m"), 1), mode="linear"),
         sample(f64[2, "m"], axes=(1,), sizes=(3,), mode="cubic", antialias=True, exclude_outside=True),
         sample(f32[1, 1, 5, 4], _SCALES, **_IMAGE, mode="linear", antialias=True),
+        sample(f32[1, 1, 2, 2], _SCALES, **_IMAGE, mode="linear", antialias=True),
         sample(u8[2, 4], axes=(1,), sizes=(8,), mode="linear"),
         sample(f32[2, 4], axes=(1,), sizes=(0,), mode="linear"),
         rejected(f32[2, 0], axes=(1,), sizes=(3,), match="no elements"),
