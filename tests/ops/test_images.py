@@ -48,6 +48,17 @@ def test_conv_transpose(seed):
     check(expected, ops.conv_transpose, x, w, dilation=dilation, groups=groups, padding=padding.T, **shared)
 
 
+@pytest.mark.parametrize("norm", [2.0, 0.0])
+def test_computed_weights_are_convolved_only_if_they_come_out_finite(norm):
+    x, v = normal(1, 2, 5), normal(2, 3, 4)
+    norms = np.array([1.0, norm], "float32").reshape(2, 1, 1)
+    call = ops.conv_transpose(graph.constant(x), ops.divide(*map(graph.constant, (v, norms))), strides=[2])
+    expansion = call.op.expand(call.args, call.attrs, None)
+    assert any(n.head is ops.conv for n in graph.walk(expansion)) == bool(norm)
+    with np.errstate(divide="ignore"):
+        assert_same(graph.evaluate(expansion), onnx_answer("ConvTranspose", x, v / norms, strides=[2]))
+
+
 _ONNX_NAMES = {
     "coordinates": "coordinate_transformation_mode",
     "rounding": "nearest_mode",

@@ -11,11 +11,27 @@ import numpy as np
 
 from baton import ops, scalar
 from baton.base.dtype import Array, dtype_of
-from baton.graph import Call, Constant, Fusion, Node, f16, f32, f64, i32, rejected, sample
+from baton.base.errors import InputError
+from baton.graph import (
+    Call,
+    Constant,
+    Fusion,
+    Module,
+    Node,
+    TensorType,
+    f16,
+    f32,
+    f64,
+    i32,
+    rejected,
+    sample,
+    walk,
+)
+from baton.graph.interpreter import Interpreter
 from baton.ops.blocks import depth_to_space, dilate, space_to_depth
 from baton.ops.convolution import SAME, conv
 from baton.ops.core import composite, op
-from baton.ops.elementwise import as_dtype, cast, wide_floats
+from baton.ops.elementwise import as_dtype, wide_floats
 from baton.ops.gradients import shaped_like
 from baton.ops.linear import matmul
 from baton.ops.padding import pad
@@ -24,6 +40,9 @@ from baton.ops.slicing import flip, slice_
 from baton.ops.windows import Padding, Window
 from baton.scalar import Expr, Extent
 from baton.tensor import Tensor, compute, dims, require, require_equal, same_dtype, show, sum_over
+
+_MOST_GROWTH = 16
+"""From weights of two bits to float32."""
 
 
 def _reference(x: Array, w: Array, *, groups: int, padding: Any, output_padding: Any, **steps: Any) -> Array:
@@ -110,13 +129,23 @@ def _by_product(x: Node, w: Node, groups: int, window: Window, removed: Padding)
 
 
 def _is_known_finite(w: Node) -> bool:
-    def keeps_values(n: Call) -> bool:
-        widens = n.op is cast and n.dtype.bits > n.args[0].dtype.bits
-        return widens or (n.op.fusion is Fusion.MOVEMENT and len(n.args) == 1)
+    """Weights that are normalised or dequantised from constants are worked out, if that is quick."""
+    if not w.dtype.is_float:
+        return True
+    nodes = list(walk(w))
+    room = _MOST_GROWTH * sum(n.value.nbytes for n in nodes if isinstance(n, Constant))
+    if not all(isinstance(n, Constant) or _is_quick(n, room) for n in nodes):
+        return False
+    try:
+        return bool(np.isfinite(Interpreter(Module({})).evaluate(w, {})).all())
+    except InputError:
+        return False
 
-    while isinstance(w, Call) and w.dtype.is_float and keeps_values(w):
-        w = w.args[0]
-    return not w.dtype.is_float or (isinstance(w, Constant) and bool(np.isfinite(w.value).all()))
+
+def _is_quick(n: Node, room: int) -> bool:
+    if not (isinstance(n, Call) and isinstance(n.type, TensorType) and n.op.reference) or n.attrs.symbols:
+        return False
+    return isinstance(n.type.bytes, int) and n.type.bytes <= room
 
 
 @dataclass(frozen=True)
