@@ -96,7 +96,10 @@ def compiling_cost(widths):
 def more_layers():
     lines, passed = [], True
     for kind, widths in {"equal": [128] * 2000, "different": range(101, 201)}.items():
-        few, many = (in_a_fresh_process(compiling_cost, widths[::step]) for step in (10, 1))
+        # All ten tenths, round the whole: they have the same layers, and meet the same drift of the machine.
+        tenths = np.reshape(widths, (10, -1)).tolist()
+        costs = [in_a_fresh_process(compiling_cost, each) for each in (*tenths[:5], widths, *tenths[5:])]
+        many, few = costs.pop(5), np.mean(costs, axis=0)
         time_ratio, memory_ratio = np.divide(many, few)
         passed &= max(time_ratio, memory_ratio) <= 12
         lines.append(
