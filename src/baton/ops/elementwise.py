@@ -18,6 +18,7 @@ from baton.base.dtype import (
     float16,
     float32,
     float64,
+    index,
     int8,
     int32,
     int64,
@@ -154,7 +155,7 @@ _AROUND_INTEGER_LIMITS = np.array(
         sample(edges(bfloat16), dtype=int8),
         sample(f32["n", 0], dtype=int32),
         sample(i64[()], dtype=float64),
-        rejected(f32[3], dtype="int32", match="element types"),
+        rejected(f32[3], dtype=index, match="element types"),
     ],
 )
 def cast(x: Tensor, *, dtype: DType) -> Tensor:
