@@ -58,6 +58,12 @@ def test_winograd(image, filters, size, padding, target):
     check(build, image, kernel="winograd_conv_add_maximum", target=target, sizes=(1, 6))
 
 
+def test_an_infinite_weight_is_convolved_as_written():
+    w = RANDOM.normal(size=(32, 32, 3, 3)).astype("float32")
+    w[8, 0, 1, 1] = -np.inf
+    check(lambda x: ops.conv(x, graph.constant(w)), f32[1, 32, 18, 18], kernel="blocked_conv")
+
+
 def test_winograd_is_for_level_three_and_keeps_a_batch_apart():
     x = graph.Var("x", type=f32[2, 32, 10, 10])
     module = graph.Module.of([x], ops.conv(x, weights(32, 32, 3, 3), padding=((1, 1),) * 2))
