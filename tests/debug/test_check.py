@@ -9,8 +9,11 @@ import pytest
 
 import baton
 from baton import graph, ops, tensor
+from baton.api.compile import checked_module
+from baton.base.dtype import dtype_of
 from baton.debug.case import Case
 from baton.debug.reproducer import script_of
+from baton.debug.rounding import Licence, Oracle
 from baton.graph import f32
 from baton.passes import simplify
 from fuzz.plants import Plant
@@ -116,6 +119,17 @@ def test_a_tail_that_rounds_to_zero_is_no_fault_even_times_infinity():
     assert baton.check(
         graph.Module.of([x], ops.clip(ops.multiply(ops.gelu(x), np.inf), -1, 6)), X * 4
     ).has_grown
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16"])
+def test_the_bits_of_a_nan_are_no_fault_and_those_of_a_number_are(dtype):
+    x = graph.Var("x", type=graph.tensor_type([2], dtype))
+    bits = ops.bitcast(ops.negative(x), dtype=dtype_of(f"uint{x.dtype.bits}"))
+    case = Case(checked_module(graph.Module.of([x], bits), None, ()), {"x": np.array([np.nan, 1], dtype)})
+    oracle = Oracle(case, Licence(), pairs=1)
+    (expected,), sign = oracle.expected, 1 << x.dtype.bits - 1
+    assert not oracle.difference([expected ^ np.array([sign, 0], expected.dtype)])
+    assert oracle.difference([expected ^ np.array([0, sign], expected.dtype)])
 
 
 def test_an_integer_rounded_from_a_tie_is_no_fault():

@@ -142,7 +142,10 @@ class _Disturbed:
         self._licence, self._apply = licence, apply
 
     def __call__(self, op: Operator, values: Sequence[Value], attrs: Attrs, span: Span | None) -> Value:
-        if op.on_containers or not (inner := _rounding_in(op, tuple(map(type_of_value, values)), attrs)):
+        if op.on_containers:
+            return self._apply(op, values, attrs, span)
+        values = list(map(self._with_other_nans, values))
+        if not (inner := _rounding_in(op, tuple(map(type_of_value, values)), attrs)):
             return self._apply(op, values, attrs, span)
         is_product = not inner.isdisjoint((ops.matmul, ops.conv))
         least = _NARROWED[self._licence.precision] if is_product else 0.0
@@ -162,6 +165,15 @@ class _Disturbed:
             return result  # Models compute extents and positions in floats, and those are exact.
         moved: Value = self._moved(result, least, is_absolute=not inner <= _BASIC)
         return moved
+
+    def _with_other_nans(self, x: Any) -> Any:
+        """The sign and the payload of a NaN are not defined, and a bitcast would show them."""
+        if not _is_float(x) or not (is_nan := np.isnan(_as_float64(x))).any():
+            return x
+        bits = np.dtype(f"u{x.itemsize}")
+        noise = self._random.integers(0, 1 << 8 * x.itemsize, x.shape, bits)
+        quiet = np.abs(np.array(np.nan, x.dtype)).view(bits)
+        return np.where(is_nan, noise | quiet, x.view(bits)).view(x.dtype)
 
     def _rounded_inside(self, op: Operator, values: Sequence[Value], attrs: Attrs, result: Any) -> Array:
         """Integers that are worked on as floats, as in a resize, may land on either side of a tie."""
