@@ -17,8 +17,8 @@ from baton.base.dtype import DType, float32
 from baton.graph import Call, Constant
 from baton.scalar import Extent
 
-_BYTES_PER_PRODUCT = 8
-"""What memory delivers to a core in the time that it multiplies two vectors."""
+_FETCHING = 8
+"""How many multiplications of vectors a core does while memory delivers one vector to it."""
 
 _BALANCING = 24
 """What it takes to prepare one vector of a row for pairing, in the same units."""
@@ -86,7 +86,7 @@ def panel_width(columns: Extent, dtype: DType, target: CpuTarget) -> int:
         return 2 * lanes
     needed = math.ceil(columns / lanes)
     # A narrower tile loads more for each multiplication, which costs about this much.
-    return lanes * min(range(most, 0, -1), key=lambda v: math.ceil(needed / v) * v * (1 + 0.25 / v**2))
+    return lanes * min(range(most, 0, -1), key=lambda v: math.ceil(needed / v) * v * (1 + 0.25 / v**3))
 
 
 def most_rows(vectors: int, target: CpuTarget, dot: int = 1) -> int:
@@ -135,12 +135,8 @@ def _cost(call: Call, plan: Plan, target: CpuTarget, speed: int) -> float:
         tiles = batch * math.prod(math.ceil(n / plan.winograd) for n in image)
         points = (size + plan.winograd - 1) ** 2
         weights = points * channels * columns
-        return tiles * (weights + 6 * points * (channels + columns)) / lanes + _fetching(weights)
-    products = rows * depth * columns / lanes
+        return (tiles * (weights + 6 * points * (channels + columns)) + _FETCHING * weights) / lanes
+    products, fetching = (n * depth * columns / lanes for n in (rows, _FETCHING))
     if plan.paired:
-        return products * 0.7 + rows * (_BALANCING * depth / lanes + 120) + _fetching(depth * columns)
-    return (products + _fetching(depth * columns)) / speed
-
-
-def _fetching(weights: int) -> float:
-    return weights * float32.size / _BYTES_PER_PRODUCT
+        return products * 0.7 + rows * (_BALANCING * depth / lanes + 120) + fetching
+    return (products + fetching) / speed

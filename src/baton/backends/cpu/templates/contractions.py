@@ -11,17 +11,20 @@ from baton import scalar
 from baton.backends.cpu.packed import PAIRED, blocked_conv, place_in_step
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.generic import SMALLEST_THREADED
-from baton.backends.cpu.templates.tiles import Product, band_of_tiles, tile_height
+from baton.backends.cpu.templates.tiles import CACHE_LINE, Product, band_of_tiles, tile_height
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group
 from baton.backends.plans import estimate, estimate_for_images
 from baton.graph import Call
 from baton.loops import Builder, LoopKind, Stmt
 from baton.ops.windows import Window
-from baton.scalar import Expr, Extent
+from baton.scalar import Expr, Extent, Load
 from baton.tensor import broadcast_indices
 
 TASKS_PER_CORE = 8
+
+_MOST_FOLLOWED_BLOCKS = 4
+"""Each block of channels is a stream of its own, and the hardware fetches ahead in only a few."""
 
 
 def matmul(group: Group, target: CpuTarget) -> Stmt:
@@ -96,10 +99,15 @@ def conv_product(
     window, columns = Window.of(size, attrs["strides"], None, attrs["dilation"]), attrs["filters"] // groups
     width = int(words) // dot
 
-    def left(row: Expr, step: Sequence[Expr], part: int) -> Expr:
+    def left(row: Extent, step: Sequence[Extent], part: int) -> Load:
         c = ((which * runs + step[0]) * steps + step[-1]) * dot + part
         pixel = window.source(scalar.unravel(row, output), step[1:-1])
         return x[image, c // x.shape[-1], *pixel, c % x.shape[-1]]
+
+    def lines(first: Extent, height: int, run: Expr) -> list[Load]:
+        apart = max(CACHE_LINE // (window.strides[-1] * int(x.shape[-1]) * x.dtype.size), 1)
+        rows = range(0, height, apart) if int(runs) > _MOST_FOLLOWED_BLOCKS else ()
+        return [left(first + r, [run, *[0] * len(size), 0], 0) for r in rows]
 
     def finish(row: Expr, column: Expr, total: Expr) -> None:
         f = which * columns + panel * width + column
@@ -116,6 +124,7 @@ def conv_product(
         finish=finish,
         dot=dot,
         following=w[which, panel + 1, *[0] * (w.rank - 2)],
+        lines=lines,
     )
 
 

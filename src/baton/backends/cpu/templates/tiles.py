@@ -26,7 +26,7 @@ _MOST_SCATTERED_ROWS = 8
 _LONG_SUM = 256
 """Steps. After so many, an epilogue that is a loop is as quick as an unrolled one, and far less code."""
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 _USUAL_ROWS = 64
 
 
@@ -52,6 +52,8 @@ class Product:
     """The start of the panel that comes next, if it will have to come from memory."""
     sweep: int | None = None
     """How many rows pass over a panel before the next is needed, if that is not all of them."""
+    lines: Callable[[Extent, int, Expr], list[Load]] = lambda *_: []
+    """(first row, height, outermost step): the cache lines of those rows, if they need fetching."""
 
 
 def tile_height(
@@ -124,9 +126,13 @@ def tile(
     with b.scope():
         results = totals = b.allocate("totals", (*shape, lanes), job.dtype)
         each_total(lambda row, column, at: b.store(totals[at], 0))
-        with b.grid(job.steps, "k" * len(job.steps)) as step:
-            _fetch_ahead(b, job, start // usual, usual, step)
-            each_total(multiply)
+        with b.loop(job.steps[0], "k") as run:
+            for element in job.lines(start + height, height, run):
+                b.prefetch(element)
+            with b.grid(job.steps[1:], "k" * len(job.steps[1:])) as rest:
+                step = (run, *rest)
+                _fetch_ahead(b, job, start // usual, usual, step)
+                each_total(multiply)
         if job.is_costly or estimate(scalar.volume(job.steps)) * job.dot >= _LONG_SUM:
             results = b.allocate("results", totals.shape, job.dtype)
             each_total(lambda row, column, at: b.store(results[at], totals[at]))
@@ -139,7 +145,7 @@ def _fetch_ahead(b: Builder, job: Product, number: Extent, height: int, step: Se
     tiles = math.ceil(min(rows, job.sweep or rows) / height)
     if job.following is None or tiles == 1:
         return
-    share, line = math.ceil(job.width * job.dot / tiles), _CACHE_LINE // job.following.dtype.size
+    share, line = math.ceil(job.width * job.dot / tiles), CACHE_LINE // job.following.dtype.size
     offset = (number % tiles * scalar.volume(job.steps) + scalar.ravel(step, job.steps)) * share
     *leading, last = job.following.indices
     for ahead in range(0, share, line):
