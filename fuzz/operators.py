@@ -169,7 +169,9 @@ class RandomProgram(Motifs):
         t = type_of_operand(operand)
         if operand is t and t.is_static and math.prod(t.shape) and self.rng.random() < 0.5:
             source = self.fitted(x, t.shape)
-            return source if source.dtype is t.dtype else ops.cast(source, dtype=t.dtype)
+            source = source if source.dtype is t.dtype else ops.cast(source, dtype=t.dtype)
+            if _is_moderate(source, self.value_of(source)):
+                return source
         value = np.array(draw(operand, self.sizes, self.data), order="C")
         if t.is_static and self.rng.random() < 0.25:
             return graph.constant(value)
@@ -200,8 +202,16 @@ def _is_usable(x, value):
     """As an operand of later steps. A tensor that is mostly NaN would hide their faults."""
     if graph.ANY in symbols_in(x.type):
         return False
+    size = _magnitudes(value)
+    return _is_moderate(x, value) and 2 * np.isfinite(size).sum() >= size.size
+
+
+def _is_moderate(x, value):
+    size = _magnitudes(value)
+    return not x.dtype.is_float or size[np.isfinite(size)].max(initial=0) < _LARGEST_MAGNITUDE
+
+
+def _magnitudes(value):
     with np.errstate(invalid="ignore"):
         (size,) = (np.abs(part.astype("float64")) for part in tensors_among(value))
-    is_finite = np.isfinite(size)
-    is_moderate = not x.dtype.is_float or size[is_finite].max(initial=0) < _LARGEST_MAGNITUDE
-    return is_moderate and 2 * is_finite.sum() >= size.size
+    return size
