@@ -14,6 +14,7 @@ from baton.base.dtype import dtype_of
 from baton.debug.case import Case
 from baton.debug.reproducer import script_of
 from baton.debug.rounding import Licence, Oracle
+from baton.debug.trials import SURE
 from baton.graph import f32
 from baton.passes import simplify
 from fuzz.plants import Plant
@@ -133,12 +134,22 @@ def test_the_bits_of_a_nan_are_no_fault_and_those_of_a_number_are(dtype):
 
 
 def test_an_integer_rounded_from_a_tie_is_no_fault():
-    x = graph.Var("x", type=graph.u8[40, 4])
-    resized = ops.resize(x, axes=[1], sizes=[10], mode="linear")
-    report = baton.check(
-        graph.Module.of([x], resized), np.random.default_rng(0).integers(0, 99, (40, 4), "uint8")
+    x, grid = graph.Var("x", type=graph.u8[1, 40, 4]), graph.constant(np.full((1, 1, 1), 1 / 3, "float32"))
+    module = checked_module(graph.Module.of([x], ops.grid_sample(x, grid, align_corners=False)), None, ())
+    # The point is a sixth of the way from the third pixel to the fourth.
+    pixels = np.zeros((1, 40, 4), "uint8")
+    pixels[..., 3] = 3
+    oracle = Oracle(Case(module, {"x": pixels}), Licence(), pairs=2)
+    assert not oracle.difference([1 - oracle.expected[0]])
+
+
+def test_an_exponent_that_rounds_to_a_whole_number_is_no_fault():
+    x = graph.Var("x", type=f32[1])
+    module = checked_module(
+        graph.Module.of([x], ops.power(graph.constant(-2, "float32"), ops.exp(x))), None, ()
     )
-    assert report.ok and report.has_grown
+    oracle = Oracle(Case(module, {"x": np.log([3.000001], dtype="float32")}), Licence(), SURE)
+    assert np.isnan(oracle.expected[0]) and not oracle.difference([np.float32([-8])])
 
 
 def test_a_small_weight_on_a_large_pixel_is_no_fault():

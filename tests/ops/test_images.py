@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import baton
 from baton import graph, ops
 from baton.graph.reference import apply_definition
 from baton.ops.interpolation import MODES
@@ -157,3 +158,19 @@ def test_adaptive_bins_overlap():
     x = np.array([[[1.0, 5.0, 2.0, 8.0, 3.0]]])  # The bins are [0, 2), [1, 4) and [3, 5).
     check(np.array([[[3.0, 5.0, 5.5]]]), ops.adaptive_average_pool, x, sizes=(3,))
     check(np.array([[[5.0, 8.0, 8.0]]]), ops.adaptive_max_pool, x, sizes=(3,))
+
+
+@pytest.mark.parametrize("level", [0, 3])
+def test_a_tie_between_integer_pixels_goes_to_the_even_one(level):
+    image = np.random.default_rng(0).integers(-128, 128, (50, 16, 3), "int8")
+    x = graph.Var("x", type=graph.i8[image.shape])
+    module = graph.Module.of([x], ops.resize(x, axes=(1, 2), sizes=(9, 6), mode="linear"))
+
+    def weights(n, size):
+        """Whole numbers, that sum to `2 * size`."""
+        centres = np.clip((2 * np.arange(size) + 1) * n - size, 0, 2 * size * (n - 1))
+        return np.maximum(2 * size - abs(centres[:, None] - 2 * size * np.arange(n)), 0)
+
+    expected = np.rint(weights(16, 9) @ image.astype(int) @ weights(3, 6).T / (18 * 12))
+    for target in ("cpu", "reference"):
+        np.testing.assert_array_equal(baton.compile(module, target, opt_level=level)(image), expected)

@@ -29,6 +29,9 @@ from baton.graph.types import Type, tensors_in
 _MARGIN = 4
 """A few random runs do not find the farthest that an element can move."""
 
+_PATIENCE = 4
+"""An element crosses a step or does not, and no margin helps. An output with steps gets more runs instead."""
+
 _NARROWED = {
     None: 0.0,
     "bf16": TOLERANCE["bfloat16"],
@@ -60,9 +63,10 @@ class Difference:
 
 class Oracle:
     def __init__(self, case: Case, licence: Licence, pairs: int, apply: Evaluator = apply_operator) -> None:
-        """It makes up to `pairs` pairs of disturbed runs, as they are needed."""
+        """It makes `pairs` pairs of disturbed runs, as they are needed."""
         self.expected = case.outputs(apply)
-        self._case, self._licence, self._apply, self._seeds = case, licence, apply, list(range(pairs))
+        self._case, self._licence, self._apply = case, licence, apply
+        self._pairs, self._pairs_made = pairs, 0
         self._reach: list[Array | float] = [0.0] * len(self.expected)
 
     def is_close(self, actual: Sequence[Array]) -> bool:
@@ -71,12 +75,17 @@ class Oracle:
 
     def difference(self, actual: Sequence[Array]) -> Difference | None:
         """The first that rounding does not explain."""
-        while (found := _first_difference(actual, self.expected, self._reach)) and self._seeds:
-            seed = self._seeds.pop()
+        while found := _first_difference(actual, self.expected, self._reach):
+            has_steps = found.output < len(self._reach) and np.isinf(self._reach[found.output]).any()
+            if self._pairs_made >= self._pairs * (_PATIENCE if has_steps else 1):
+                break
             for direction in (1, -1):
                 with contextlib.suppress(InputError):
-                    moved = self._case.outputs(_Disturbed(seed, direction, self._licence, self._apply))
+                    moved = self._case.outputs(
+                        _Disturbed(self._pairs_made, direction, self._licence, self._apply)
+                    )
                     self._reach = list(map(_widened, self._reach, moved, self.expected)) or self._reach
+            self._pairs_made += 1
         return found
 
 
@@ -203,9 +212,10 @@ class _Disturbed:
                 error = error + float(error.mean()) + _smallest_normal(x)
             noise = 2 * self._random.random(x.shape, np.float32) - 1
             moved = np.where(error == 0, wide, wide + error * self._direction * noise)
-            # Zero is a step of its own, as in `0 * inf`, and chance would never land on it.
-            vanishes = (np.abs(wide) < error) & (self._direction * noise > 0.5)
-            return np.asarray(np.where(vanishes, 0, moved)).astype(x.dtype)
+            # A whole number is a step of its own, as in `0 * inf` or `(-2) ** 3`. Chance never lands on one.
+            whole = np.rint(wide) + 0
+            lands = (np.abs(wide - whole) < error) & (self._direction * noise > 0.5)
+            return np.asarray(np.where(lands, whole, moved)).astype(x.dtype)
 
 
 def _spread(x: Any, by_image: bool) -> Any:

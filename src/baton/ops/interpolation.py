@@ -6,14 +6,14 @@ Positions and weights are small tables in the graph, so they fold to constants w
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from baton import ops, scalar
 from baton.base import numerics
-from baton.base.dtype import Array, DType, float32, float64, int64
+from baton.base.dtype import Array, DType, dtype_of, float64, int64
 from baton.graph import Fusion, Node, between, f32, f64, i32, i64, rejected, sample
 from baton.graph.reference import check_indices
 from baton.ops.activations import clip
@@ -30,6 +30,7 @@ from baton.tensor import Tensor, axis_of, compute, dims, require, require_shape,
 
 _RADIUS = {"linear": 1, "cubic": 2}
 MODES = ("nearest", *_RADIUS)
+_GRID = 2.0**20
 
 
 def weighted(values: Array, weights: Array) -> Array:
@@ -105,15 +106,20 @@ def weighted_take(x: Tensor, positions: Tensor, weights: Tensor, *, axis: int) -
 
 def blending_dtype(dtype: DType) -> DType:
     """The float type to interpolate in."""
-    return dtype.accumulator if dtype.is_float else float32 if dtype.size < 4 else float64
+    return dtype.accumulator if dtype.is_float else float64
 
 
-def rounded_to(x: Node, dtype: DType) -> Node:
-    return as_dtype(rint(x) if x.dtype.is_float and not dtype.is_float else x, dtype)
+def rounded_to(x: Node, dtype: DType, rounding: Callable[[Node], Node] = rint) -> Node:
+    """Ties are common between integer pixels. A fine grid comes first, so that no stray bit decides one."""
+    if x.dtype.is_float and not dtype.is_float:
+        x = rounding(multiply(rint(multiply(as_dtype(x, float64), _GRID)), 1 / _GRID))
+    return as_dtype(x, dtype)
 
 
-def rounded_reference(x: Array, dtype: DType) -> Array:
-    return numerics.convert(x if dtype.is_float else np.rint(x), dtype)
+def rounded_reference(x: Array, dtype: DType, rounding: Callable[[Array], Array] = np.rint) -> Array:
+    if dtype_of(x.dtype).is_float and not dtype.is_float:
+        x = rounding(np.rint(x.astype(np.float64) * _GRID) / _GRID)
+    return numerics.convert(np.asarray(x), dtype)
 
 
 def is_within(positions: Node, extent: Extent) -> Node:

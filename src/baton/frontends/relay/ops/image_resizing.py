@@ -15,7 +15,7 @@ from baton.frontends.relay.ops.static_forms import dynamic_form
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, Operator, constant, f16, f32, i32, rejected, sample, u8
 from baton.ops.elementwise import as_dtype
-from baton.ops.interpolation import blending_dtype
+from baton.ops.interpolation import blending_dtype, rounded_reference, rounded_to
 from baton.ops.resizing import COORDINATES, CROP, ROUNDINGS, resize_reference
 from baton.scalar import Extent
 from baton.tensor import require_one_of, require_shape
@@ -71,7 +71,7 @@ def resized(
     if roi and attrs["coordinates"] == CROP:
         require_shape(roi, [2 * rank], "roi")
         region = [constant(np.ones(rank)), ops.reshape(as_dtype(roi, float64), shape=(2, rank))]
-    return relayout(as_dtype(ops.resize(x, *region, **attrs), dtype), plain(rank), layout)
+    return relayout(rounded_to(ops.resize(x, *region, **attrs), dtype, ops.trunc), plain(rank), layout)
 
 
 def resized_reference(
@@ -82,7 +82,8 @@ def resized_reference(
     x = relaid(x, layout, plain(rank))
     x = numerics.convert(x, dtype if attrs["mode"] == "nearest" else blending_dtype(dtype_of(x.dtype)))
     region = np.reshape(roi or [0.0] * 2 * rank, (2, rank)) if attrs["coordinates"] == CROP else None
-    return relaid(numerics.convert(resize_reference(x, None, region, **attrs), dtype), plain(rank), layout)
+    y = rounded_reference(resize_reference(x, None, region, **attrs), dtype, np.trunc)
+    return relaid(y, plain(rank), layout)
 
 
 def _define_resize(rank: int) -> Operator:

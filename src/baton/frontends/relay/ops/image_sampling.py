@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from baton import ops
-from baton.base import numerics
 from baton.base.dtype import Array, dtype_of
 from baton.frontends.relay.ops.geometry import (
     Ints,
@@ -24,7 +23,7 @@ from baton.frontends.relay.ops.vocabulary import composite
 from baton.frontends.windows import taps_of
 from baton.graph import Node, between, constant, f16, f32, i32, rejected, sample, u8
 from baton.ops.elementwise import as_dtype, in_float64, wide_floats
-from baton.ops.interpolation import Taps, blending_dtype, is_within
+from baton.ops.interpolation import Taps, blending_dtype, is_within, rounded_reference, rounded_to
 from baton.ops.resizing import CROP, crop_coordinates, resize_reference
 from baton.tensor import dims, require, require_one_of, require_shape
 
@@ -46,7 +45,7 @@ def _crop_reference(x: Array, boxes: Array, indices: Array, *, layout: str, **at
     crops = np.empty((len(boxes), x.shape[1], *sizes), images.dtype)
     for crop, image, box in zip(crops, images, boxes, strict=True):
         crop[...] = resize_reference(image, None, box.reshape(2, 2), **how)
-    return relaid(numerics.convert(crops, dtype), "NCHW", layout)
+    return relaid(rounded_reference(crops, dtype, np.trunc), "NCHW", layout)
 
 
 _BOXES = between(f32[3, 4], -0.2, 1.2), between(i32[3], 0, 2)
@@ -87,7 +86,7 @@ def crop_and_resize(
         inside = ops.bitwise_and(inside, ops.unsqueeze(is_within(source, extent), axes=(1, 3 - k)))
         y = Taps.around(source if method == "bilinear" else ops.round_away(source), "linear").blend(y, 2 + k)
     y = ops.where(inside, y, extrapolation_value)
-    return relayout(as_dtype(y, dtype_of(out_dtype or data.dtype)), "NCHW", layout)
+    return relayout(rounded_to(y, dtype_of(out_dtype or data.dtype), ops.trunc), "NCHW", layout)
 
 
 @with_out_dtype
