@@ -102,6 +102,12 @@ def test_an_operator_that_disagrees_with_its_reference_is_named(tmp_path, capsys
     del graph.OPERATORS["user.upside_down"]
 
 
+def oracle_of(y, inputs):
+    module = checked_module(graph.Module.of([*inputs], y), None, ())
+    values = {x.name: np.array(value, x.dtype.numpy) for x, value in inputs.items()}
+    return Oracle(Case(module, values), Licence(), SURE)
+
+
 def chaotic(y):
     for _ in range(12):
         y = ops.sin(ops.multiply(ops.exp(y), 20))
@@ -126,8 +132,7 @@ def test_a_tail_that_rounds_to_zero_is_no_fault_even_times_infinity():
 def test_the_bits_of_a_nan_are_no_fault_and_those_of_a_number_are(dtype):
     x = graph.Var("x", type=graph.tensor_type([2], dtype))
     bits = ops.bitcast(ops.negative(x), dtype=dtype_of(f"uint{x.dtype.bits}"))
-    case = Case(checked_module(graph.Module.of([x], bits), None, ()), {"x": np.array([np.nan, 1], dtype)})
-    oracle = Oracle(case, Licence(), pairs=1)
+    oracle = oracle_of(bits, {x: [np.nan, 1]})
     (expected,), sign = oracle.expected, 1 << x.dtype.bits - 1
     assert not oracle.difference([expected ^ np.array([sign, 0], expected.dtype)])
     assert oracle.difference([expected ^ np.array([0, sign], expected.dtype)])
@@ -135,21 +140,24 @@ def test_the_bits_of_a_nan_are_no_fault_and_those_of_a_number_are(dtype):
 
 def test_an_integer_rounded_from_a_tie_is_no_fault():
     x, grid = graph.Var("x", type=graph.u8[1, 40, 4]), graph.constant(np.full((1, 1, 1), 1 / 3, "float32"))
-    module = checked_module(graph.Module.of([x], ops.grid_sample(x, grid, align_corners=False)), None, ())
     # The point is a sixth of the way from the third pixel to the fourth.
     pixels = np.zeros((1, 40, 4), "uint8")
     pixels[..., 3] = 3
-    oracle = Oracle(Case(module, {"x": pixels}), Licence(), pairs=2)
+    oracle = oracle_of(ops.grid_sample(x, grid), {x: pixels})
     assert not oracle.difference([1 - oracle.expected[0]])
 
 
 def test_an_exponent_that_rounds_to_a_whole_number_is_no_fault():
     x = graph.Var("x", type=f32[1])
-    module = checked_module(
-        graph.Module.of([x], ops.power(graph.constant(-2, "float32"), ops.exp(x))), None, ()
-    )
-    oracle = Oracle(Case(module, {"x": np.log([3.000001], dtype="float32")}), Licence(), SURE)
+    oracle = oracle_of(ops.power(graph.constant(-2, "float32"), ops.exp(x)), {x: np.log([3.000001])})
     assert np.isnan(oracle.expected[0]) and not oracle.difference([np.float32([-8])])
+
+
+def test_a_sample_on_the_very_edge_of_an_image_may_count_or_not():
+    x, boxes = graph.Var("x", type=f32[1, 1, 2, 2]), graph.Var("boxes", type=f32[1, 4])
+    y = ops.roi_align(x, boxes, graph.constant([0]), size=(1, 1), samples=1)
+    oracle = oracle_of(y, {x: np.ones((1, 1, 2, 2)), boxes: [[1, 0, 3, 1]]})
+    assert oracle.expected[0] == 1 and not oracle.difference([0 * oracle.expected[0]])
 
 
 def test_a_small_weight_on_a_large_pixel_is_no_fault():

@@ -158,11 +158,11 @@ class _Disturbed:
             return self._apply(op, values, attrs, span)
         is_product = not inner.isdisjoint((ops.matmul, ops.conv))
         least = _NARROWED[self._licence.precision] if is_product else 0.0
-        is_sum = any(each.fusion is not Fusion.ELEMENTWISE for each in inner)
-        if op.is_composite and any(each.fusion is Fusion.CONTRACTION for each in inner):
+        kinds = {each.fusion for each in inner}
+        if Fusion.OPAQUE in kinds or (op.is_composite and Fusion.CONTRACTION in kinds):
             # Any operand may hold terms, as an imaginary part does, or make weights, as coordinates do.
             values = [self._moved(x, least) for x in values]
-        elif values and (is_sum or op.is_composite):
+        elif values and (kinds != {Fusion.ELEMENTWISE} or op.is_composite):
             # Only an error in the terms shows how much a sum cancels.
             values = [self._moved(values[0], least), *values[1:]]
         if is_product and self._licence.may_spread and self._direction > 0 and values:
