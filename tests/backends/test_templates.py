@@ -6,7 +6,7 @@ import pytest
 import baton
 from baton import graph, ops
 from baton.backends.cpu.packing import planned_calls
-from baton.backends.cpu.plans import Plan, candidates
+from baton.backends.cpu.plans import Plan, candidates, default_plan
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.plans import key_of
 from baton.compiler.options import Observer, Options
@@ -209,6 +209,25 @@ def test_dot_product_instructions_are_used_where_they_exist(cpu, t, instruction)
     module = graph.Module.of([x], product(x, weights(32, 64, dtype="int8" if t is u8 else "float32")))
     baton.compile(module, f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu}", precision="bf16", observer=seen)
     assert instruction in seen.text
+
+
+@pytest.mark.parametrize("cpu", ["haswell", "cascadelake"])
+@pytest.mark.parametrize(("channels", "side", "tile"), [(64, 56, 4), (512, 7, 2)])
+def test_winograd_tiles_shrink_where_fetching_the_weights_costs_most(cpu, channels, side, tile):
+    x = graph.Var("x", type=f32[1, channels, side, side])
+    y = ops.conv(x, weights(channels, channels, 3, 3), padding=((1, 1),) * 2)
+    (call,) = planned_calls(graph.Module.of([x], y).main)
+    target = CpuTarget.parse(f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu}", 2)
+    assert default_plan(call, target, exact=False).winograd == tile
+
+
+@pytest.mark.parametrize(("channels", "fetches"), [(16, False), (256, True)])
+def test_rows_are_fetched_ahead_where_their_blocks_are_many(channels, fetches):
+    x, seen = graph.Var("x", type=f32[1, channels, 9, 11]), LlvmText()
+    # The weights are one panel, so none of those is fetched ahead.
+    module = graph.Module.of([x], ops.conv(x, weights(16, channels, 1, 1)))
+    baton.compile(module, "llvm -mtriple=x86_64-linux-gnu -mcpu=haswell", observer=seen)
+    assert ("llvm.prefetch" in seen.text) == fetches
 
 
 def test_a_quantised_convolution_is_exact():
