@@ -153,6 +153,14 @@ def test_an_exponent_that_rounds_to_a_whole_number_is_no_fault():
     assert np.isnan(oracle.expected[0]) and not oracle.difference([np.float32([-8])])
 
 
+def test_close_values_that_round_to_one_are_no_fault():
+    x = graph.Var("x", type=f32[2])
+    first, second = (ops.take(ops.exp(x), graph.constant(i), axis=0) for i in (0, 1))
+    oracle = oracle_of(ops.equal(first, second), {x: [0.7, 0.7000002]})
+    assert not oracle.expected[0] and not oracle.difference([np.array(True)])
+    assert oracle_of(ops.equal(first, second), {x: [0.7, 0.701]}).difference([np.array(True)])
+
+
 def test_a_sample_on_the_very_edge_of_an_image_may_count_or_not():
     x, boxes = graph.Var("x", type=f32[1, 1, 2, 2]), graph.Var("boxes", type=f32[1, 4])
     y = ops.roi_align(x, boxes, graph.constant([0]), size=(1, 1), samples=1)

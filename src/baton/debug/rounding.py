@@ -148,7 +148,7 @@ class _Disturbed:
 
     def __init__(self, seed: int, direction: int, licence: Licence, apply: Evaluator) -> None:
         self._random, self._direction = np.random.default_rng(seed), direction
-        self._licence, self._apply = licence, apply
+        self._licence, self._apply, self._is_coarse = licence, apply, seed % 4 == 2
 
     def __call__(self, op: Operator, values: Sequence[Value], attrs: Attrs, span: Span | None) -> Value:
         if op.on_containers:
@@ -210,12 +210,19 @@ class _Disturbed:
             error = tolerance * np.nan_to_num(np.abs(wide), posinf=0)
             if is_absolute:
                 error = error + float(error.mean()) + _smallest_normal(x)
-            noise = 2 * self._random.random(x.shape, np.float32) - 1
-            moved = np.where(error == 0, wide, wide + error * self._direction * noise)
-            # A whole number is a step of its own, as in `0 * inf` or `(-2) ** 3`. Chance never lands on one.
-            whole = np.rint(wide) + 0
-            lands = (np.abs(wide - whole) < error) & (self._direction * noise > 0.5)
-            return np.asarray(np.where(lands, whole, moved)).astype(x.dtype)
+            moved = self._coarsened(wide, error) if self._is_coarse else self._scattered(wide, error)
+            return np.where(error == 0, wide, moved).astype(x.dtype)
+
+    def _scattered(self, x: Array, error: Array) -> Array:
+        noise = self._direction * (2 * self._random.random(x.shape, np.float32) - 1)
+        # A whole number is a step of its own, as in `0 * inf` or `(-2) ** 3`, and chance never lands on one.
+        whole = np.rint(x) + 0
+        return np.where((np.abs(x - whole) < error) & (noise > 0.5), whole, x + error * noise)
+
+    def _coarsened(self, x: Array, error: Array) -> Array:
+        """Rounding may also make close values equal, which `unique` or a difference would show."""
+        grid = np.exp2(np.floor(np.log2(error)) + (self._direction > 0))
+        return np.asarray(np.rint(x / grid) * grid)
 
 
 def _spread(x: Any, by_image: bool) -> Any:
