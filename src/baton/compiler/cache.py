@@ -11,7 +11,7 @@ from pathlib import Path
 import llvmlite
 import platformdirs
 
-from baton.backends.cpu.codegen.module import ModuleText
+from baton.backends.cpu.codegen.module import LLVM_OPTIONS, ModuleText
 from baton.base.errors import BatonError
 from baton.base.files import PARTIAL_FILES, replacing
 from baton.base.interrupts import interruptibly
@@ -34,8 +34,8 @@ def machine_code(module: ModuleText) -> MachineCode:
     """A cache that is damaged or cannot be written only costs time."""
     if len(text := str(module)) < _SHORTEST_CACHED:
         return module.machine_code()
-    # Baton's version stands for LLVM's options and the code model, which the text does not show.
-    key = f"{VERSION} {llvmlite.__version__} {sorted(module.target.features)} {text}"
+    # Baton's version stands for LLVM's passes and the code model, which the text does not show.
+    key = f"{VERSION} {llvmlite.__version__} {LLVM_OPTIONS} {sorted(module.target.features)} {text}"
     path = directory() / f"{_digest(key.encode()).hex()}.object"
     with contextlib.suppress(OSError):
         contents = path.read_bytes()

@@ -16,6 +16,13 @@ from baton.runtime.callbacks import Callback
 from baton.runtime.program import MachineCode
 from baton.scalar import Expr
 
+LLVM_OPTIONS = (
+    # The instruction scheduler hoists a tile's loads until its accumulators spill, halving the speed.
+    "-enable-misched=false",
+    # This pass folds a masked load into its user, and a later one may take it out again without its mask.
+    "-disable-peephole",
+)
+
 # Several threads may fail at once. The first to claim the site gives the whole report.
 _REPORT_FAULT = f"""
 define internal void @baton.fault(ptr %call, i64 %site, i64 %value, i64 %limit) cold noinline {{
@@ -97,5 +104,5 @@ class ModuleText:
 @functools.cache
 def _configure_llvm() -> None:
     jit.initialize_llvm()
-    # The instruction scheduler hoists a tile's loads until its accumulators spill, halving the speed.
-    llvm.set_option("baton", "-enable-misched=false")
+    for option in LLVM_OPTIONS:
+        llvm.set_option("baton", option)
