@@ -82,6 +82,7 @@ def crop_and_resize(
     inside: Node = constant(True)
     for k, size in enumerate(per_axis("crop_size", crop_size, 2)):
         extent, edges = y.shape[2 + k], [ops.take(boxes, constant([column]), axis=1) for column in (k, 2 + k)]
+        require(extent > 0, "the images have no pixels")
         source = ops.reshape(crop_coordinates(extent, size, *edges), shape=(count, size))
         inside = ops.bitwise_and(inside, ops.unsqueeze(is_within(source, extent), axes=(1, 3 - k)))
         y = Taps.around(source if method == "bilinear" else ops.round_away(source), "linear").blend(y, 2 + k)

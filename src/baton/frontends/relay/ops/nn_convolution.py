@@ -98,7 +98,9 @@ def _columns(x: Array, window: Any, groups: int) -> tuple[Array, tuple[int, ...]
 
 def _conv_reference(x: Array, w: Array, window: Any, *, groups: int, **_: Any) -> Array:
     columns, places = _columns(x, window, groups)
-    products = w.reshape(groups, -1, columns.shape[2]) @ columns
+    # Depthwise weights may be [channels, multiplier, ...].
+    filters = w.size // (groups * columns.shape[2]) if w.size else len(w) // groups
+    products = w.reshape(groups, filters, columns.shape[2]) @ columns
     return np.asarray(products.reshape(len(x), groups * products.shape[2], *places))
 
 
@@ -254,7 +256,7 @@ def _backward_weight_reference(grad: Array, data: Array, *, groups: int, **attrs
     columns, _ = _columns(x, window_of(size, attrs["strides"], attrs["padding"], attrs["dilation"]), groups)
     rows = grad.reshape(len(x), groups, grad.shape[1] // groups, columns.shape[3])
     total = (rows @ columns.swapaxes(2, 3)).sum(0)
-    return relaid(total.reshape(grad.shape[1], -1, *size), "OIHW", attrs["kernel_layout"])
+    return relaid(total.reshape(grad.shape[1], x.shape[1] // groups, *size), "OIHW", attrs["kernel_layout"])
 
 
 @composite(

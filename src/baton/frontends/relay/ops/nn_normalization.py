@@ -107,7 +107,7 @@ def _group_norm_reference(
     x: Array, *affine: Array, epsilon: float, num_groups: int = 0, **attrs: Any
 ) -> Array:
     moved = np.moveaxis(x, attrs["axis"], 1)
-    groups = np.stack(np.split(moved, num_groups or moved.shape[1], 1), 1)
+    groups = np.stack(np.split(moved, num_groups, 1), 1) if num_groups else moved
     standard = _standardized(groups, tuple(range(2, groups.ndim)), epsilon).reshape(moved.shape)
     return _affine_reference(np.moveaxis(standard, 1, attrs["axis"]), *affine, **attrs)
 

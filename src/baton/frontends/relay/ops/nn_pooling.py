@@ -71,7 +71,10 @@ class Pool:
     def _always_meets_image(self) -> bool:
         axes = zip(self.image, self.window.padding, self.window.reach, self.window.dilation, strict=True)
         condition = scalar.all_of(
-            (before < reach) & (after < reach) & (step == 1 or (before, after) == (0, 0) or n >= step)
+            (before < reach)
+            & (after < reach)
+            & ((n > 0) | (before + after < reach))
+            & (step == 1 or (before, after) == (0, 0) or n >= step)
             for n, (before, after), reach, step in axes
         )
         return Facts().decide(condition) is True

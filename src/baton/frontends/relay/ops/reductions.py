@@ -132,7 +132,7 @@ _position(ops.argmin, np.argmin, "least")
 def _variance_reference(data: Array, mean: Array, *, unbiased: bool, **attrs: Any) -> Array:
     def fold(squares: Array, axes: tuple[int, ...], keepdims: bool) -> Any:
         total = squares.sum(axes, squares.dtype, keepdims=keepdims)
-        count = np.asarray(math.prod(data.shape[a] for a in axes) - bool(unbiased)).astype(total.dtype)
+        count = np.asarray(max(math.prod(data.shape[a] for a in axes) - unbiased, 0)).astype(total.dtype)
         return apply_operator(ops.divide, [np.asarray(total), count], NO_ATTRS)
 
     # Integers wrap, so only floats are widened.
@@ -166,7 +166,7 @@ def variance(
     centre = ops.broadcast_to(as_dtype(mean, wide), shape=data.shape)
     distance = ops.subtract(as_dtype(data, wide), centre)
     total = ops.reduce_sum(ops.multiply(distance, distance), axes=axes, keepdims=bool(keepdims))
-    count = scalar.volume(data.shape[a] for a in axes) - int(unbiased)
+    count = scalar.maximum(scalar.volume(data.shape[a] for a in axes) - int(unbiased), 0)
     return as_dtype(ops.divide(total, extent_as_value(count, wide)), data.dtype)
 
 

@@ -222,5 +222,14 @@ def dyn_squeeze(data: Node, axes: Node, *, axis: object = None) -> Node:
     gone = ops.reduce_sum(as_dtype(ops.less_equal(removed, positions(data.rank, 1)), int64), axes=(1,))
     earlier = ops.less(ops.subtract(every, gone), positions(data.rank - count, 1))
     kept = ops.reduce_sum(as_dtype(earlier, int64), axes=(1,))
-    extents = ops.take(ops.shape_of(data), kept, axis=0)
-    return ops.with_extents(extents, lambda *shape: ops.reshape(data, shape=shape))
+
+    def squeezed(*extents: Extent) -> Node:
+        require(
+            scalar.all_of(scalar.as_expr(n).eq(1) for n in extents[:count]),
+            "only extents of 1 can be removed",
+        )
+        return ops.reshape(data, shape=extents[count:])
+
+    return ops.with_extents(
+        ops.take(ops.shape_of(data), ops.concatenate(removed, kept, axis=0), axis=0), squeezed
+    )

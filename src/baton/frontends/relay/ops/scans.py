@@ -20,8 +20,9 @@ def _running(name: str, scan: Operator, fold: np.ufunc, doc: str) -> Operator:
     def reference(data: Array, *, axis: int | None, dtype: str | None, exclusive: Any) -> Array:
         x = numerics.convert(data, dtype_or(dtype, dtype_of(data.dtype)))
         x, axis = (x.ravel(), 0) if axis is None else (x, axis)
-        totals = fold.accumulate(np.insert(x, 0, fold.identity, axis), axis, x.dtype)
-        return np.delete(totals, -1 if exclusive else 0, axis)
+        wide = dtype_of(x.dtype).accumulator.numpy
+        totals = fold.accumulate(np.insert(x, 0, fold.identity, axis), axis, wide)
+        return np.delete(totals, -1 if exclusive else 0, axis).astype(x.dtype)
 
     def definition(
         data: Node, *, axis: int | None = None, dtype: str | None = None, exclusive: bool | None = None
@@ -36,6 +37,7 @@ def _running(name: str, scan: Operator, fold: np.ufunc, doc: str) -> Operator:
         sample(i8[2, 9], axis=-1, dtype="int64"),
         sample(boolean[5], dtype="int32"),
         sample(f32[()]),
+        sample(np.array([6e4, 6e4, -6e4, 1e-6], np.float16)),  # A total past float16 may come back.
         rejected(f32[2], axis=1, match="no axis 1"),
     ]
     return composite(name=name, reference=reference, samples=samples)(definition)
