@@ -74,6 +74,7 @@ class RandomProgram(Motifs):
         outputs = [y for y in self.results if y not in read or self.rng.random() < 0.1]
         used = set(graph.walk(*outputs))
         self.inputs = {x: value for x, value in self.inputs.items() if x in used or symbols_in(x.type)}
+        self.values = [x for x in self.values if x in used]
         self.module = graph.Module.of(self.inputs, outputs)
 
     def calls(self, *more):

@@ -161,6 +161,12 @@ def test_close_values_that_round_to_one_are_no_fault():
     assert oracle_of(ops.equal(first, second), {x: [0.7, 0.701]}).difference([np.array(True)])
 
 
+def test_a_real_part_is_no_more_exact_than_its_imaginary_part():
+    real, imaginary = graph.Var("real", type=f32[2]), graph.Var("imaginary", type=f32[2])
+    oracle = oracle_of(ops.dft(real, imaginary), {real: [0, 0], imaginary: [1e4, 0]})
+    assert not oracle.difference([np.float32([0, 1e-3]), oracle.expected[1]])
+
+
 def test_a_sample_on_the_very_edge_of_an_image_may_count_or_not():
     x, boxes = graph.Var("x", type=f32[1, 1, 2, 2]), graph.Var("boxes", type=f32[1, 4])
     y = ops.roi_align(x, boxes, graph.constant([0]), size=(1, 1), samples=1)

@@ -236,6 +236,16 @@ def test_inline_removes_the_buffer():
     assert_computes(s, stencil_reference)
 
 
+def test_inline_keeps_to_the_part_that_was_computed():
+    x = ints(4)
+    t = compute([4], lambda i: x[i] * 2, "t")
+    y = compute([4], lambda i: t[i] + scalar.select(i < 3, t[i + 1], 0))
+    s = schedule(x, y)
+    s.compute_at(t, s.loops(y)[0])
+    s.inline(s.cache_write(t))
+    assert_computes(s, lambda x: 2 * x + 2 * np.append(x[1:], 0))
+
+
 def test_only_a_plain_temporary_is_inlined():
     x = ints(3, 4)
     total = compute([3], lambda i: sum_over(4, lambda r: x[i, r]), "total")

@@ -120,7 +120,7 @@ def _first_difference(
 def _allowed(expected: Array) -> Any:
     if not _is_float(expected):
         return 0.0
-    size = np.nan_to_num(np.abs(_as_float64(expected)), posinf=0)
+    size = _sizes(expected)
     return TOLERANCE[expected.dtype.name] * (
         size + min(size.max(initial=0), 1e3) + _smallest_normal(expected)
     )
@@ -172,7 +172,7 @@ class _Disturbed:
             return self._rounded_inside(op, values, attrs, result)
         if inner <= _BASIC and _is_float(result) and np.array_equal(result, np.rint(result)):
             return result  # Models compute extents and positions in floats, and those are exact.
-        moved: Value = self._moved(result, least, is_absolute=not inner <= _BASIC)
+        moved: Value = self._moved(result, least, None if inner <= _BASIC else _usual_size(result))
         return moved
 
     def _with_other_nans(self, x: Any) -> Any:
@@ -196,10 +196,10 @@ class _Disturbed:
         # Where the expansion is not in doubt, the reference stands, or a wrong expansion would be excused.
         return np.asarray(np.where(moved == plain, result, np.where(moved == result, plain, moved)))
 
-    def _moved(self, x: Any, least: float, is_absolute: bool = False) -> Any:
-        """With `is_absolute`, even a small element errs as much as a usual one, and a zero does too."""
+    def _moved(self, x: Any, least: float, usual: float | None = None) -> Any:
+        """Even a small element errs as much as one of the `usual` size, if that is given."""
         if isinstance(x, tuple):
-            return tuple([self._moved(part, least, is_absolute) for part in x])
+            return tuple([self._moved(part, least, usual) for part in x])
         if not _is_float(x) or not x.size:
             return x
         with np.errstate(all="ignore"):
@@ -208,8 +208,8 @@ class _Disturbed:
                 max(TOLERANCE[x.dtype.name], least),
             )
             error = tolerance * np.nan_to_num(np.abs(wide), posinf=0)
-            if is_absolute:
-                error = error + float(error.mean()) + _smallest_normal(x)
+            if usual is not None:
+                error = error + tolerance * usual + _smallest_normal(x)
             moved = self._coarsened(wide, error) if self._is_coarse else self._scattered(wide, error)
             return np.where(error == 0, wide, moved).astype(x.dtype)
 
@@ -223,6 +223,13 @@ class _Disturbed:
         """Rounding may also make close values equal, which `unique` or a difference would show."""
         grid = np.exp2(np.floor(np.log2(error)) + (self._direction > 0))
         return np.asarray(np.rint(x / grid) * grid)
+
+
+def _usual_size(x: Any) -> float:
+    """The parts of a tuple share one, as a real part is no more exact than its imaginary part."""
+    if isinstance(x, tuple):
+        return max(map(_usual_size, x), default=0.0)
+    return float((_sizes(x) / x.size).sum()) if _is_float(x) else 0.0
 
 
 def _spread(x: Any, by_image: bool) -> Any:
@@ -267,5 +274,10 @@ def _as_float64(x: Array) -> Array:
         return x.astype(np.float64)
 
 
+def _sizes(x: Array) -> Array:
+    """0 for what is not finite."""
+    return np.asarray(np.nan_to_num(np.abs(_as_float64(x)), posinf=0))
+
+
 def _largest(x: Array) -> float:
-    return float(np.nan_to_num(np.abs(_as_float64(x)), posinf=0).max(initial=0))
+    return float(_sizes(x).max(initial=0))

@@ -44,9 +44,15 @@ def inline(kernel: Kernel, buffer: Buffer) -> Kernel:
             f"{buffer.name} does not have one loop for each axis", hint="inline before splitting"
         )
 
+    # A copy may read elements that were never written, and for those the formula may be out of bounds.
+    extents = dict(zip(axes, map(scalar.as_expr, buffer.shape), strict=True))
+    short = [loop.var < loop.extent for loop in nest.loops if loop.extent is not extents[loop.var]]
+    is_written = scalar.all_of([*short, *nest.guards])
+
     def expand(e: Expr) -> Expr:
         if isinstance(e, Load) and e.buffer in stores:
-            return scalar.substitute(stores[e.buffer].value, dict(zip(axes, e.indices, strict=True)))
+            value = scalar.select(is_written, stores[e.buffer].value, scalar.const(0, e.dtype))
+            return scalar.substitute(value, dict(zip(axes, e.indices, strict=True)))
         return e
 
     readers = [ir.map_exprs(stmt, lambda e: scalar.transform(e, expand)) for stmt in stage.after]
