@@ -13,6 +13,7 @@ from baton.api.compile import checked_module
 from baton.base.dtype import dtype_of
 from baton.debug.case import Case
 from baton.debug.reproducer import script_of
+from baton.debug.retracing import retraced
 from baton.debug.rounding import Licence, Oracle
 from baton.debug.trials import SURE
 from baton.graph import f32
@@ -159,6 +160,27 @@ def test_close_values_that_round_to_one_are_no_fault():
     oracle = oracle_of(ops.equal(first, second), {x: [0.7, 0.7000002]})
     assert not oracle.expected[0] and not oracle.difference([np.array(True)])
     assert oracle_of(ops.equal(first, second), {x: [0.7, 0.701]}).difference([np.array(True)])
+
+
+def test_a_result_that_rounds_to_the_very_number_it_is_compared_with_is_no_fault():
+    @baton.operator(reference=lambda x: np.nextafter(x, np.float32(9)))
+    def nudged(x):
+        return tensor.compute(x.shape, lambda i: x[i])
+
+    x = graph.Var("x", type=f32[4096])
+    module = graph.Module.of([x], ops.equal(nudged(x), x))
+    report = baton.check(module, np.linspace(1, 2, 4096, dtype="float32"), script=False)
+    del graph.OPERATORS["user.nudged"]
+    assert report.ok and report.has_grown
+
+
+def test_following_compiled_code_excuses_only_rounding():
+    x = graph.Var("x", type=f32[4])
+    product = ops.multiply(x, 0.3)
+    case = Case(graph.Module.of([x], [product, ops.negative(product)]), {"x": np.float32([1, 1, -0.0, 1])})
+    seen = np.float32([0.3000001, 0.301, 0.0, np.nan])
+    followed, negated = retraced(case, lambda _: [seen, np.float32([-0.3000002, -0.3, 0.0, -0.3])])
+    assert followed.tobytes() == (-negated).tobytes() == np.float32([0.3000001, 0.3, -0.0, 0.3]).tobytes()
 
 
 def test_a_real_part_is_no_more_exact_than_its_imaginary_part():

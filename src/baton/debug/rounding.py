@@ -81,12 +81,14 @@ class Oracle:
                 break
             for direction in (1, -1):
                 with contextlib.suppress(InputError):
-                    moved = self._case.outputs(
-                        _Disturbed(self._pairs_made, direction, self._licence, self._apply)
-                    )
-                    self._reach = list(map(_widened, self._reach, moved, self.expected)) or self._reach
+                    disturbed = _Disturbed(self._pairs_made, direction, self._licence, self._apply)
+                    self.allow(self._case.outputs(disturbed))
             self._pairs_made += 1
         return found
+
+    def allow(self, moved: Sequence[Array]) -> None:
+        """Outputs that rounding is known to lead to."""
+        self._reach = list(map(_widened, self._reach, moved, self.expected)) or self._reach
 
 
 def largest_error(actual: Sequence[Array], expected: Sequence[Array]) -> float:
@@ -96,6 +98,21 @@ def largest_error(actual: Sequence[Array], expected: Sequence[Array]) -> float:
         if _is_float(e) and a.shape == e.shape and (scale := _largest(e)):
             errors.append(_largest(_distance(a, e)) / scale)
     return max(errors)
+
+
+def may_round(op: Operator, values: Sequence[Value], attrs: Attrs, result: Value) -> bool:
+    inner = _rounding_in(op, tuple(map(type_of_value, values)), attrs)
+    # Models compute extents and positions in floats, and those are exact.
+    is_whole = inner <= _BASIC and _is_float(result) and np.array_equal(result, np.rint(result))
+    return bool(inner) and not is_whole
+
+
+def rounded_towards(expected: Array, actual: Array) -> Array:
+    """`actual` where it is within the tolerance of one operator. The sign of a zero is no rounding."""
+    if not _is_float(expected) or (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return expected
+    distance = _distance(actual, expected)
+    return np.where((distance > 0) & (distance <= _allowed(expected)), actual, expected)
 
 
 def _first_difference(
@@ -170,8 +187,8 @@ class _Disturbed:
         result = self._apply(op, values, attrs, span)
         if op.is_composite and values and _is_integer(result) and _is_integer(values[0]):
             return self._rounded_inside(op, values, attrs, result)
-        if inner <= _BASIC and _is_float(result) and np.array_equal(result, np.rint(result)):
-            return result  # Models compute extents and positions in floats, and those are exact.
+        if not may_round(op, values, attrs, result):
+            return result
         moved: Value = self._moved(result, least, None if inner <= _BASIC else _usual_size(result))
         return moved
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from baton.base.errors import BatonError, UnsupportedError
 from baton.compiler.interface import signature_of
 from baton.debug.case import Case, tensors_among
 from baton.debug.guarded import run_guarded
+from baton.debug.retracing import retraced
 from baton.debug.rounding import Licence, Oracle, largest_error
 from baton.graph import Module
 from baton.runtime.model import Model
@@ -66,7 +68,12 @@ class Compiling:
             raise
         except BatonError as error:
             return Finding(error.message)
-        return _compared(oracle, actual)
+        found = _compared(oracle, actual)
+        if found.fault and pairs == SURE and case.is_dataflow and case.calls:
+            with contextlib.suppress(BatonError):
+                oracle.allow(retraced(case, self.run))
+                return _compared(oracle, actual)
+        return found
 
     def run(self, case: Case, **options: Any) -> list[Any]:
         model = self.compile(case.module, **options)
