@@ -1,5 +1,6 @@
 import json
 import shlex
+import signal
 import subprocess
 import sys
 import tomllib
@@ -219,3 +220,14 @@ def test_the_version_is_the_distributions(baton):
 
 def test_print_time(baton):
     assert json.loads(baton("run m.onnx --target reference --print-time --json"))["median_ms"] > 0
+
+
+def test_ctrl_c_while_the_command_starts_prints_nothing():
+    script = """
+import runpy, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda event, args: event == "import" and args[0] == "numpy" and signal.raise_signal(2))
+runpy.run_module("baton", run_name="__main__")
+"""
+    done = subprocess.run([sys.executable, "-c", script, "--version"], capture_output=True, check=False)
+    assert (done.returncode, done.stdout, done.stderr) == (-signal.SIGINT, b"", b"")
