@@ -1,25 +1,27 @@
 """Run the reference with the roundings that compiled code makes.
 
-Random errors seldom land on one exact value, as `sinh(x) == x` needs. So before a difference is called a
-fault, the program is compiled with every value as an output, and the reference follows those values wherever
-they are within an operator's tolerance. What it then gives is a right answer, whatever the compiler did.
+Random errors seldom land on one exact value, as `sinh(x) == x` needs, nor spread a NaN just as far as a tile
+does. So before a difference is called a fault, the program is compiled with every value as an output, and the
+reference follows those values wherever an operator may give them. So its answer is still a right one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from baton.base.dtype import Array
+import numpy as np
+
+from baton.base.dtype import Array, dtype_of
 from baton.compiler.results import leaves
 from baton.debug.case import Case, tensors_among
 from baton.debug.cutting import Cutter
-from baton.debug.rounding import may_round, rounded_towards
-from baton.graph import Call, Constant, GetItem, Node, Tuple, walk
-from baton.graph.reference import apply_operator
+from baton.debug.rounding import Licence, is_rounding, may_round, with_spread_nans
+from baton.graph import Attrs, Call, Constant, GetItem, Node, Operator, Tuple, walk
+from baton.graph.reference import Value, apply_operator
 
 
-def retraced(case: Case, run: Callable[[Case], Sequence[Array]]) -> list[Array]:
+def retraced(case: Case, licence: Licence, run: Callable[[Case], Sequence[Array]]) -> list[Array]:
     """The outputs of a dataflow program. `run` compiles and runs one."""
     main = case.module.main
     compiled = iter(run(Cutter(case).program([x for call in case.calls for x in leaves(call)])))
@@ -36,13 +38,28 @@ def retraced(case: Case, run: Callable[[Case], Sequence[Array]]) -> list[Array]:
                 values[n] = operands[0][n.index]
             case Call():
                 attrs = n.attrs.with_extents(case.extents)
-                values[n] = apply_operator(n.op, operands, attrs, n.span)
-                if may_round(n.op, operands, attrs, values[n]):
-                    values[n] = _following(values[n], iter(seen[n]))
+                values[n] = _following(n.op, operands, attrs, seen[n], licence)
     return tensors_among(values[main.body])
 
 
-def _following(value: Any, seen: Iterator[Array]) -> Any:
-    if isinstance(value, tuple):
-        return tuple([_following(part, seen) for part in value])
-    return rounded_towards(value, next(seen))
+def _following(
+    op: Operator, operands: Sequence[Value], attrs: Attrs, seen: Sequence[Array], licence: Licence
+) -> Any:
+    expected = worst = apply_operator(op, operands, attrs)
+    if not may_round(op, operands, attrs, expected):
+        return expected
+    if licence.may_spread and (spread := with_spread_nans(op, operands, attrs)) is not operands:
+        worst = apply_operator(op, spread, attrs)
+    parts = iter(seen)
+
+    def merged(right: Any, worst: Any) -> Any:
+        if isinstance(right, tuple):
+            return tuple(map(merged, right, worst))
+        actual = next(parts)
+        if not (actual.shape == right.shape == worst.shape and dtype_of(right.dtype).is_float):
+            return right
+        with np.errstate(invalid="ignore"):
+            has_spread = np.isnan(worst) & ~np.isnan(right) & ~np.isfinite(actual)
+        return np.where(is_rounding(actual, right) | has_spread, actual, right)
+
+    return merged(expected, worst)

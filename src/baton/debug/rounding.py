@@ -44,6 +44,7 @@ _EXACT = {
     *(ops.reduce_max, ops.reduce_min, ops.max_pool, ops.fusion_barrier),
 }
 _BASIC = {ops.add, ops.subtract, ops.multiply, ops.divide}
+_PRODUCTS = {ops.matmul, ops.conv}
 
 
 @dataclass(frozen=True)
@@ -107,12 +108,20 @@ def may_round(op: Operator, values: Sequence[Value], attrs: Attrs, result: Value
     return bool(inner) and not is_whole
 
 
-def rounded_towards(expected: Array, actual: Array) -> Array:
-    """`actual` where it is within the tolerance of one operator. The sign of a zero is no rounding."""
-    if not _is_float(expected) or (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-        return expected
+def is_rounding(actual: Array, expected: Array) -> Array:
+    """Where they differ, by no more than the tolerance of one operator."""
     distance = _distance(actual, expected)
-    return np.where((distance > 0) & (distance <= _allowed(expected)), actual, expected)
+    return np.asarray((distance > 0) & (distance <= _allowed(expected)))
+
+
+def with_spread_nans(op: Operator, values: Sequence[Value], attrs: Attrs) -> Sequence[Value]:
+    """The operands of a product, with NaN in all of an image or a row that is not all finite."""
+    inner = _rounding_in(op, tuple(map(type_of_value, values)), attrs)
+    x: Any = next(iter(values), None)
+    if inner.isdisjoint(_PRODUCTS) or not _is_float(x) or x.dtype != np.float32 or not x.ndim:
+        return values
+    axes = tuple(range(1, x.ndim)) if ops.conv in inner else -1
+    return [np.where(np.isfinite(x).all(axes, keepdims=True), x, np.float32("nan")), *values[1:]]
 
 
 def _first_difference(
@@ -173,8 +182,7 @@ class _Disturbed:
         values = list(map(self._with_other_nans, values))
         if not (inner := _rounding_in(op, tuple(map(type_of_value, values)), attrs)):
             return self._apply(op, values, attrs, span)
-        is_product = not inner.isdisjoint((ops.matmul, ops.conv))
-        least = _NARROWED[self._licence.precision] if is_product else 0.0
+        least = 0.0 if inner.isdisjoint(_PRODUCTS) else _NARROWED[self._licence.precision]
         kinds = {each.fusion for each in inner}
         if Fusion.OPAQUE in kinds or (op.is_composite and Fusion.CONTRACTION in kinds):
             # Any operand may hold terms, as an imaginary part does, or make weights, as coordinates do.
@@ -182,8 +190,8 @@ class _Disturbed:
         elif values and (kinds != {Fusion.ELEMENTWISE} or op.is_composite):
             # Only an error in the terms shows how much a sum cancels.
             values = [self._moved(values[0], least), *values[1:]]
-        if is_product and self._licence.may_spread and self._direction > 0 and values:
-            values = [_spread(values[0], by_image=ops.conv in inner), *values[1:]]
+        if self._licence.may_spread and self._direction > 0:
+            values = with_spread_nans(op, values, attrs)
         result = self._apply(op, values, attrs, span)
         if op.is_composite and values and _is_integer(result) and _is_integer(values[0]):
             return self._rounded_inside(op, values, attrs, result)
@@ -247,13 +255,6 @@ def _usual_size(x: Any) -> float:
     if isinstance(x, tuple):
         return max(map(_usual_size, x), default=0.0)
     return float((_sizes(x) / x.size).sum()) if _is_float(x) else 0.0
-
-
-def _spread(x: Any, by_image: bool) -> Any:
-    if not _is_float(x) or x.dtype != np.float32 or not x.ndim:
-        return x
-    axes = tuple(range(1, x.ndim)) if by_image else -1
-    return np.where(np.isfinite(x).all(axes, keepdims=True), x, np.float32("nan"))
 
 
 @functools.lru_cache(maxsize=4096)

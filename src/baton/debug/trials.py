@@ -71,7 +71,7 @@ class Compiling:
         found = _compared(oracle, actual)
         if found.fault and pairs == SURE and case.is_dataflow and case.calls:
             with contextlib.suppress(BatonError):
-                oracle.allow(retraced(case, self.run))
+                oracle.allow(retraced(case, self.licence, self.run))
                 return _compared(oracle, actual)
         return found
 
