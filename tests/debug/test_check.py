@@ -139,6 +139,13 @@ def test_the_bits_of_a_nan_are_no_fault_and_those_of_a_number_are(dtype):
     assert oracle.difference([expected ^ np.array([0, sign], expected.dtype)])
 
 
+@pytest.mark.parametrize(("zeros", "is_fault"), [([0.0, -0.0], False), ([0.0, 0.0], True)])
+def test_either_zero_may_be_the_largest(zeros, is_fault):
+    x = graph.Var("x", type=f32[2])
+    oracle = oracle_of(ops.divide(1, ops.reduce_max(x, axes=[0])), {x: zeros})
+    assert bool(oracle.difference([-oracle.expected[0]])) == is_fault
+
+
 def test_an_integer_rounded_from_a_tie_is_no_fault():
     x, grid = graph.Var("x", type=graph.u8[1, 40, 4]), graph.constant(np.full((1, 1, 1), 1 / 3, "float32"))
     # The point is a sixth of the way from the third pixel to the fourth.

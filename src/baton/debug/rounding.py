@@ -38,10 +38,11 @@ _NARROWED = {
     "fp16": TOLERANCE["float16"],
     "tf32": TOLERANCE["float16"],
 }
+_EXTREMES = {ops.reduce_max, ops.reduce_min, ops.max_pool}
 _EXACT = {
     *(ops.where, ops.bitcast, ops.maximum, ops.minimum, ops.negative, ops.abs_, ops.sign),
-    *(ops.floor, ops.ceil, ops.trunc, ops.rint, ops.round_away, ops.cast),
-    *(ops.reduce_max, ops.reduce_min, ops.max_pool, ops.fusion_barrier),
+    *(ops.floor, ops.ceil, ops.trunc, ops.rint, ops.round_away, ops.cast, ops.fusion_barrier),
+    *_EXTREMES,
 }
 _BASIC = {ops.add, ops.subtract, ops.multiply, ops.divide}
 _PRODUCTS = {ops.matmul, ops.conv}
@@ -102,7 +103,7 @@ def largest_error(actual: Sequence[Array], expected: Sequence[Array]) -> float:
 
 
 def may_round(op: Operator, values: Sequence[Value], attrs: Attrs, result: Value) -> bool:
-    inner = _rounding_in(op, tuple(map(type_of_value, values)), attrs)
+    inner = _rounding_in(op, values, attrs)
     # Models compute extents and positions in floats, and those are exact.
     is_whole = inner <= _BASIC and _is_float(result) and np.array_equal(result, np.rint(result))
     return bool(inner) and not is_whole
@@ -116,7 +117,7 @@ def is_rounding(actual: Array, expected: Array) -> Array:
 
 def with_spread_nans(op: Operator, values: Sequence[Value], attrs: Attrs) -> Sequence[Value]:
     """The operands of a product, with NaN in all of an image or a row that is not all finite."""
-    inner = _rounding_in(op, tuple(map(type_of_value, values)), attrs)
+    inner = _rounding_in(op, values, attrs)
     x: Any = next(iter(values), None)
     if inner.isdisjoint(_PRODUCTS) or not _is_float(x) or x.dtype != np.float32 or not x.ndim:
         return values
@@ -180,7 +181,9 @@ class _Disturbed:
         if op.on_containers:
             return self._apply(op, values, attrs, span)
         values = list(map(self._with_other_nans, values))
-        if not (inner := _rounding_in(op, tuple(map(type_of_value, values)), attrs)):
+        if _EXTREMES & _giving_floats(op, tuple(map(type_of_value, values)), attrs):
+            values = list(map(self._with_one_zero, values))
+        if not (inner := _rounding_in(op, values, attrs)):
             return self._apply(op, values, attrs, span)
         least = 0.0 if inner.isdisjoint(_PRODUCTS) else _NARROWED[self._licence.precision]
         kinds = {each.fusion for each in inner}
@@ -208,6 +211,12 @@ class _Disturbed:
         noise = self._random.integers(0, 1 << 8 * x.itemsize, x.shape, bits)
         quiet = np.abs(np.array(np.nan, x.dtype)).view(bits)
         return np.where(is_nan, noise | quiet, x.view(bits)).view(x.dtype)
+
+    def _with_one_zero(self, x: Any) -> Any:
+        """Which of +0 and -0 is the largest of many depends on their order."""
+        if not _is_float(x) or len(np.unique(np.signbit(x[x == 0]))) < 2:
+            return x
+        return np.where(x == 0, np.array(self._direction * 0.0, x.dtype), x)
 
     def _rounded_inside(self, op: Operator, values: Sequence[Value], attrs: Attrs, result: Any) -> Array:
         """Integers that are worked on as floats, as in a resize, may land on either side of a tie."""
@@ -257,20 +266,28 @@ def _usual_size(x: Any) -> float:
     return float((_sizes(x) / x.size).sum()) if _is_float(x) else 0.0
 
 
+def _rounding_in(op: Operator, values: Sequence[Value], attrs: Attrs) -> set[Operator]:
+    """The primitives of a call that may round."""
+    return {
+        each
+        for each in _giving_floats(op, tuple(map(type_of_value, values)), attrs) - _EXACT
+        if not (each.fusion is Fusion.MOVEMENT and each.name.startswith("core."))
+    }
+
+
 @functools.lru_cache(maxsize=4096)
-def _rounding_in(op: Operator, types: tuple[Type, ...], attrs: Attrs) -> frozenset[Operator]:
-    """The primitives of a call that give floats, and may round them."""
+def _giving_floats(op: Operator, types: tuple[Type, ...], attrs: Attrs) -> frozenset[Operator]:
+    """The primitives of a call that do."""
     try:
         if not op.is_composite:
             gives_floats = any(t.dtype.is_float for t in tensors_in(op.typing(types, attrs).result))
-            is_exact = op in _EXACT or (op.fusion is Fusion.MOVEMENT and op.name.startswith("core."))
-            return frozenset([op] if gives_floats and not is_exact else [])
+            return frozenset([op] if gives_floats else [])
         expansion = op.expand([Var("operand", type=t) for t in types], attrs, None)
     except BatonError:
         return frozenset([op])
     calls = [n for n in walk(expansion) if isinstance(n, Call)]
     return frozenset().union(
-        *(_rounding_in(n.op, tuple([x.type for x in n.args if x.type]), n.attrs) for n in calls)
+        *(_giving_floats(n.op, tuple([x.type for x in n.args if x.type]), n.attrs) for n in calls)
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -112,15 +113,32 @@ def _contract(a: _Term, b: _Term, kept: set[Label]) -> _Term:
 
 
 def einsum_reference(*operands: Array, equation: str) -> Array:
+    """In pairs, with each label summed as soon as it can be. The order decides what an infinity becomes."""
     inputs, output = _parse(equation, [x.ndim for x in operands])
-    # Labels are passed as numbers, since NumPy's own notation cannot sum over an ellipsis.
-    numbers = {x: i for i, x in enumerate({x for labels in inputs for x in labels})}
-    wide = dtype_of(operands[0].dtype).accumulator.numpy
-    terms = [
-        (x.astype(wide), [numbers[a] for a in labels]) for x, labels in zip(operands, inputs, strict=True)
-    ]
-    result = np.einsum(*(part for term in terms for part in term), [numbers[x] for x in output])
-    return np.array(result).astype(operands[0].dtype)
+    # Every term gets an axis for each label, those of the result first.
+    order = list(dict.fromkeys([*output, *(x for labels in inputs for x in labels)]))
+    every, wide = list(range(len(order))), dtype_of(operands[0].dtype).accumulator.numpy
+    terms = []
+    for x, labels in zip(operands, inputs, strict=True):
+        own = list(map(order.index, labels))
+        terms.append(np.expand_dims(np.einsum(x.astype(wide), own, sorted({*own})), [*{*every} - {*own}]))
+
+    def finished(*later: Array) -> set[int]:
+        return {axis for axis in every[len(output) :] if all(x.shape[axis] == 1 for x in later)}
+
+    def summed(axes: set[int], *factors: Array) -> Array:
+        if not any(x.shape[axis] != 1 for x in factors for axis in axes):
+            return functools.reduce(np.multiply, factors)
+        total = np.einsum(*(part for x in factors for part in (x, every)), sorted({*every} - axes))
+        return np.expand_dims(total, [*axes])
+
+    total, *pending = terms
+    while pending:
+        term, *pending = pending
+        pair = summed(finished(term, *pending), total), summed(finished(total, *pending), term)
+        total = summed(finished(*pending), *pair)
+    total = summed(finished(), total)
+    return np.array(total).reshape(total.shape[: len(output)]).astype(operands[0].dtype)
 
 
 @composite(

@@ -113,7 +113,9 @@ def roi_align_reference(
         """Pixels and weights, each [bins, samples, 2]."""
         length = (end - start if half_pixel else np.maximum(end - start, 1)) / bins
         count = samples or int(np.clip(np.nan_to_num(np.ceil(length)), 0, _MOST_SAMPLES))
-        places = start + (np.arange(bins)[:, None] + (np.arange(count) + 0.5) / max(count, 1)) * length
+        # No wider than the boxes: a place that is whole has a weight of 0, which an infinity would show.
+        firsts, steps = (np.arange(n, dtype=start.dtype) for n in (bins, count))
+        places = start + (firsts[:, None] + (steps + 0.5) / max(count, 1)) * length
         low, share = np.divmod(np.clip(np.nan_to_num(places), 0, extent - 1), 1)
         is_near = (places >= -1) & (places <= extent)
         pixels = np.minimum(low[..., None] + [0, 1], extent - 1).astype(np.int64)

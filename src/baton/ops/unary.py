@@ -22,6 +22,11 @@ _WITHIN_ONE = [sample(between(f32[19], -1, 1))]
 _NO_FRACTION_BITS = [sample(np.array([2**23 - 0.5, 2**23 + 1, -(2**23) - 1, 2**31, -1e30], np.float32))]
 
 
+def _sign_reference(x: Array) -> Array:
+    """Adding 0 makes that of -0 the +0 that NumPy gives in all but bfloat16."""
+    return np.asarray(np.sign(x) + np.zeros_like(x))
+
+
 def _sign(x: Expr) -> Expr:
     difference = (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
     return scalar.select(x.ne(x), x, difference) if x.dtype.is_float else difference
@@ -68,7 +73,7 @@ abs_ = unary(
     NUMBERS,
     gradient=lambda g, y, x: multiply(g, sign(x)),
 )
-sign = unary("sign", _sign, np.sign, "-1, 0 or 1; NaN for NaN.", NUMBERS, gradient=_flat)
+sign = unary("sign", _sign, _sign_reference, "-1, 0 or 1; NaN for NaN.", NUMBERS, gradient=_flat)
 bitwise_not = unary("bitwise_not", Op.NOT, np.invert, "`~x`; of a boolean, its opposite.", BITS)
 isnan = unary("isnan", lambda x: x.ne(x), np.isnan, "Whether `x` is NaN.")
 isinf = unary("isinf", lambda x: abs(x).eq(math.inf), np.isinf, "Whether `x` is infinite, of either sign.")

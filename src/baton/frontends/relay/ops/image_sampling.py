@@ -132,7 +132,8 @@ def dilation2d(
 @in_float64
 def _affine_grid_reference(theta: Array, *, target_shape: Ints) -> Array:
     y, x = np.meshgrid(*(np.linspace(-1, 1, n) for n in per_axis("", target_shape, 2)), indexing="ij")
-    return np.tensordot(theta, np.stack([x, y, np.ones_like(x)]), 1)
+    by_x, by_y, shift = np.moveaxis(theta, -1, 0)[..., None, None]
+    return np.asarray(by_x * x + by_y * y + shift)
 
 
 @composite(

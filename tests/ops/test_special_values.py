@@ -1,0 +1,44 @@
+"""The reference and compiled code agree on what a tolerance does not see, or an order of steps decides."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import baton
+from baton import graph, ops
+from baton.frontends.relay.ops.image_sampling import affine_grid
+
+INF = np.inf
+CASES = {
+    "a product that nothing sums keeps the sign of its zero": (
+        lambda a, b: ops.einsum(a, b, equation="i,j"),
+        [np.float32([0]), np.float32([-1, 1])],
+        [[-0.0, 0.0]],
+    ),
+    "einsum sums the first two operands before it meets the third": (
+        lambda *x: ops.einsum(*x, equation="ij,jk,k->i"),
+        [np.float32([[1, 2]]), np.float32([[1], [-1]]), np.float32([INF])],
+        [-INF],
+    ),
+    "einsum sums a label of one operand before it multiplies": (
+        lambda *x: ops.einsum(*x, equation="i,j->"),
+        [np.float32([INF]), np.float32([2, -1])],
+        INF,
+    ),
+    "the sign of a zero is +0 in bfloat16 too": (ops.sign, [np.array([-0.0], ml_dtypes.bfloat16)], [0.0]),
+    "a grid of negative zeros": (
+        lambda theta: affine_grid(theta, target_shape=(1, 1)),
+        [np.float32([[[0, 0, -0.0], [0, 0, 0]]])],
+        [[[[-0.0]], [[0.0]]]],
+    ),
+}
+
+
+@pytest.mark.parametrize("target", ["reference", "cpu"])
+@pytest.mark.parametrize(("build", "operands", "expected"), CASES.values(), ids=CASES)
+def test_the_bits_are_those_of_ieee_arithmetic(build, operands, expected, target):
+    params = [
+        graph.Var(f"x{i}", type=graph.tensor_type(x.shape, x.dtype.name)) for i, x in enumerate(operands)
+    ]
+    actual = baton.compile(graph.Module.of(params, build(*params)), target=target)(*operands)
+    assert repr(actual.astype("float64").tolist()) == repr(expected)
