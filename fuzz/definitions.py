@@ -51,12 +51,14 @@ def definition(seed, script=False):
         if call := maker.sampled(x, op):
             used = set(graph.walk(call))
             params = tuple([x for x in maker.inputs if x in used or not x.type.is_static])
-            case = Case.of(graph.Function(params, _with_signs(call)), [maker.inputs[x] for x in params])
+            case = Case.of(
+                graph.Function(params, with_signs_of_zeros(call)), [maker.inputs[x] for x in params]
+            )
             if difference := Oracle(case, Licence(), SURE).difference(case.outputs(expanding)):
                 raise AssertionError(f"{difference.text}\n{case.module}\n{case.inputs}")
 
 
-def _with_signs(call):
+def with_signs_of_zeros(call):
     """The two zeros compare equal, and their reciprocals do not."""
     results = leaves(call)
     signs = [ops.where(ops.equal(y, 0), ops.divide(1, y), 0) for y in results if y.dtype.is_float]

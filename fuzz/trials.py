@@ -32,6 +32,7 @@ from baton.frontends.onnx import import_model
 from baton.frontends.relay.text import parse
 from baton.graph.inference import infer_types
 from baton.graph.printer import text_of
+from fuzz.chains import random_chains
 from fuzz.definitions import definition
 from fuzz.kernels import random_scheduled_kernel
 from fuzz.mutations import mutated_bytes, mutated_text
@@ -89,6 +90,10 @@ class _Optimised(Lowered):
 
     def _segment(self, function):
         return super()._segment(optimize(function, emitter_for(self._options), self._options))
+
+
+def chains(seed, script):
+    _check(*random_chains(seed), seed, script)
 
 
 def control(seed, script):
@@ -161,6 +166,7 @@ KINDS = {
         operators,
         passes,
         definition,
+        chains,
         control,
         onnx_model,
         schedule,

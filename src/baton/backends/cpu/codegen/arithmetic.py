@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
-from baton.base.dtype import DType, bool_, float16, float32, int32
+from baton.base.dtype import DType, bool_, float16, float32, float64, int32
 from baton.scalar import Expr, Op, meaning
 
 _INTEGER = {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul", Op.AND: "and", Op.OR: "or", Op.XOR: "xor"}
@@ -28,7 +28,7 @@ def primitive(code: FunctionText, op: Op, args: list[Value], result: DType) -> V
     lanes = max(arg.lanes for arg in args)
     args = [code.splat(arg, lanes) for arg in args]
     if op is Op.SELECT:
-        text = code.pure(f"select {', '.join(map(str, args))}")
+        text = _select(code, *args)
     elif op is Op.CAST:
         text = _cast(code, args[0], result)
     elif op is Op.BITCAST:
@@ -36,6 +36,18 @@ def primitive(code: FunctionText, op: Op, args: list[Value], result: DType) -> V
     else:
         text = _on_floats(code, op, args) if args[0].dtype.is_float else _on_integers(code, op, args)
     return Value(text, result, lanes)
+
+
+def _select(code: FunctionText, test: Value, a: Value, b: Value) -> str:
+    """LLVM takes a choice between a float and a constant for a maximum or a minimum.
+
+    It then drops the second of two, though one may pass on a NaN or a -0 that the other replaces. The fence
+    keeps them apart, and is no instruction.
+    """
+    chosen = a._replace(text=code.pure(f"select {test}, {a}, {b}"))
+    if a.dtype not in (float32, float64) or (a.text.startswith("%") and b.text.startswith("%")):
+        return chosen.text
+    return code.call(a.type, f"llvm.arithmetic.fence.{suffix(a.dtype, a.lanes)}", chosen)
 
 
 def _on_floats(code: FunctionText, op: Op, args: list[Value]) -> str:
