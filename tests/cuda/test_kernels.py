@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import baton
-from baton import kernels, script
-from baton.backends.cuda.codegen import storage
+from baton import kernels, scalar, script
+from baton.backends.cuda.codegen import nvrtc, storage
 from baton.runtime.cuda import kernel as device_kernel
 from baton.runtime.cuda.arrays import DeviceArray
 
@@ -125,6 +125,17 @@ def test_nvrtc_compiles_the_way_out_of_a_failed_check():
     table, places = kernels.placeholder([10]), kernels.placeholder([3, 64], "int64")
     kernel = kernels.lower([table, places, looked_up_and_exchanged(table, places)])
     assert "goto" in kernels.compile(kernel, "cuda -arch=sm_90").cuda_source()
+
+
+def test_nvrtc_keeps_a_choice_that_only_replaces_nan():
+    def cubin(last):
+        x = kernels.placeholder([32])
+        y = kernels.compute([32], lambda i: last(scalar.maximum(x[i], 0)), name="y")
+        return nvrtc.compile_all(
+            [kernels.compile(kernels.lower([x, y]), "cuda -arch=sm_90").cuda_source()], 90
+        )
+
+    assert cubin(lambda y: y) == cubin(lambda y: y) != cubin(lambda y: scalar.select(y > 0, y, 0))
 
 
 @script.kernel

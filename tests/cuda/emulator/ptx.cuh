@@ -24,6 +24,8 @@ double fma(double, double, double) noexcept;
 float fmaf(float, float, float) noexcept;
 }
 
+template <class Float> DEVICE Float fenced(Float x) { return x; }
+
 template <class To, class From> DEVICE To bits_as(From x) {
   To result;
   memcpy(&result, &x, sizeof result);

@@ -12,7 +12,7 @@ import numpy as np
 from baton import scalar
 from baton.backends.cuda.codegen.storage import SHUFFLE
 from baton.backends.written import Fault
-from baton.base.dtype import DType, bool_, float16, float32, index
+from baton.base.dtype import DType, bool_, float16, float32, float64, index
 from baton.base.errors import UnsupportedError
 from baton.base.names import Names
 from baton.base.node import Steps, each, post_order, trampoline
@@ -99,6 +99,8 @@ class ExpressionWriter:
             return self.name(e)
         if isinstance(e, Prim) and e.op is Op.SELECT:
             text = yield self._choose(e, known)
+            if e.dtype in (float32, float64) and any(isinstance(side, Const) for side in e.args[1:]):
+                text = f"fenced({text})"
         else:
             text = self._combined(e, list((yield from each(self._value(x, known) for x in e.operands))))
         is_named = not text.isidentifier() and (self._uses[e] > 1 or len(text) > _LONGEST)

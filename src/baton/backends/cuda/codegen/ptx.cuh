@@ -5,6 +5,19 @@
 
 extern __shared__ __align__(128) char shared_memory[];
 
+// No instruction, but the compiler cannot see through it. It takes a choice between a float and a constant for a
+// maximum or a minimum, and drops the second of two, though one may pass on a NaN or a -0 that the other replaces.
+
+DEVICE float fenced(float x) {
+  asm("" : "+f"(x));
+  return x;
+}
+
+DEVICE double fenced(double x) {
+  asm("" : "+d"(x));
+  return x;
+}
+
 DEVICE float from_half(unsigned short h) {
   float f;
   asm("cvt.f32.f16 %0, %1;" : "=f"(f) : "h"(h));
