@@ -26,6 +26,11 @@ CASES = {
         INF,
     ),
     "the sign of a zero is +0 in bfloat16 too": (ops.sign, [np.array([-0.0], ml_dtypes.bfloat16)], [0.0]),
+    "no part of a product overflows, in any order": (
+        lambda x: ops.reduce_product(x, axes=[0]),
+        [np.float32([2**20] * 9 + [2**-20] * 9 + [2**20, 2**-20] * 23)],
+        1.0,
+    ),
     "a grid of negative zeros": (
         lambda theta: affine_grid(theta, target_shape=(1, 1)),
         [np.float32([[[0, 0, -0.0], [0, 0, 0]]])],

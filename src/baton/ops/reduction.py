@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from baton import ops, scalar
-from baton.base.dtype import Array, DType, dtype_of, float32, int8, int32, int64, uint8, uint64
+from baton.base.dtype import Array, DType, dtype_of, float32, float64, int8, int32, int64, uint8, uint64
 from baton.graph import Fusion, Node, between, bf16, boolean, f16, f32, f64, i32, i64, rejected, sample, u8
 from baton.ops.binary import divide, divide_reference, equal, multiply
 from baton.ops.core import composite, op
@@ -58,13 +58,18 @@ def _fold_axes(x: Tensor, axes: Sequence[int], keepdims: bool, fold: Callable[..
     return compute(kept if keepdims else _without(kept, folded), element)
 
 
-def _accumulating(fold: Callable[..., Expr], dtype: DType) -> Callable[..., Expr]:
-    return lambda extents, read: fold(extents, lambda *r: read(*r).cast(dtype.accumulator)).cast(dtype)
+def _for_products(dtype: DType) -> DType:
+    """A float32 product of some of the factors easily overflows where that of all does not."""
+    return float64 if dtype.is_float else dtype.accumulator
 
 
-def _accumulating_reference(fold: np.ufunc) -> Callable[..., Array]:
+def _accumulating(fold: Callable[..., Expr], dtype: DType, wide: DType) -> Callable[..., Expr]:
+    return lambda extents, read: fold(extents, lambda *r: read(*r).cast(wide)).cast(dtype)
+
+
+def _accumulating_reference(fold: np.ufunc, widened: Callable[[DType], DType]) -> Callable[..., Array]:
     def reference(x: Array, *, axes: tuple[int, ...], keepdims: bool) -> Array:
-        wide = dtype_of(x.dtype).accumulator.numpy
+        wide = widened(dtype_of(x.dtype)).numpy
         return np.asarray(fold.reduce(x, axes, wide, keepdims=keepdims)).astype(x.dtype) if axes else x
 
     return reference
@@ -121,24 +126,26 @@ _LONG_HALVES = sample(np.ones(2100, np.float16), axes=(0,))
 
 @op(
     fusion=Fusion.REDUCTION,
-    reference=_accumulating_reference(np.add),
+    reference=_accumulating_reference(np.add, lambda dtype: dtype.accumulator),
     gradient=lambda g, y, x, axes, keepdims: [_unfolded(g, x, axes)],
     samples=[*_SAMPLES, _LONG_HALVES, rejected(boolean[3], axes=(0,), match="not bool")],
 )
 def reduce_sum(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> Tensor:
     """The sum over `axes`, which with `keepdims` remain with extent 1. Of no elements it is 0."""
-    return _fold_axes(x, axes, keepdims, _accumulating(sum_over, same_dtype(x, kinds=NUMBERS)))
+    dtype = same_dtype(x, kinds=NUMBERS)
+    return _fold_axes(x, axes, keepdims, _accumulating(sum_over, dtype, dtype.accumulator))
 
 
 @op(
     fusion=Fusion.REDUCTION,
-    reference=_accumulating_reference(np.multiply),
+    reference=_accumulating_reference(np.multiply, _for_products),
     gradient=_product_gradient,
     samples=[*_SAMPLES, sample(np.array([1e3, 1e3, 1e-3], np.float16), axes=(0,))],
 )
 def reduce_product(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> Tensor:
     """The product over `axes`, which with `keepdims` remain with extent 1. Of no elements it is 1."""
-    return _fold_axes(x, axes, keepdims, _accumulating(product_over, same_dtype(x, kinds=NUMBERS)))
+    dtype = same_dtype(x, kinds=NUMBERS)
+    return _fold_axes(x, axes, keepdims, _accumulating(product_over, dtype, _for_products(dtype)))
 
 
 @op(
