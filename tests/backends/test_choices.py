@@ -8,6 +8,7 @@ import pytest
 import baton
 from baton import graph, ops
 from baton.base.dtype import dtype_of
+from tests.emulation.emulator import CPUS, emulate
 
 VALUES = [np.nan, -0.0, 0.0, -1, 1, 0.5, 2, np.inf, -np.inf]
 CHOICES = {
@@ -17,6 +18,12 @@ CHOICES = {
     "if above": (lambda y, c: ops.where(ops.less(c, y), y, c), lambda y, c: np.where(c < y, y, c)),
     "if below": (lambda y, c: ops.where(ops.less(y, c), y, c), lambda y, c: np.where(y < c, y, c)),
 }
+
+
+@pytest.fixture(autouse=True, params=["host", "aarch64"])
+def cpu(request, monkeypatch):
+    if request.param in CPUS:
+        emulate(CPUS[request.param], monkeypatch)
 
 
 @pytest.mark.parametrize("length", [1, 37])
@@ -41,3 +48,10 @@ def test_a_rectified_nan_is_cast_to_zero(dtype):
     x = graph.Var("x", type=graph.f32[2])
     model = baton.compile(graph.Module.of([x], ops.cast(ops.relu(x), dtype=dtype_of(dtype))))
     assert model(np.float32([np.nan, 3])).tolist() == [0, 3]
+
+
+def test_a_signalling_nan_is_replaced_like_any_other():
+    x = graph.Var("x", type=graph.f32[1])
+    outputs = [CHOICES["if above"][0](x, 2.0), ops.cast(x, dtype=dtype_of("uint8"))]
+    model = baton.compile(graph.Module.of([x], outputs))
+    assert [y.item() for y in model(np.uint32([0x7FA00000]).view("float32"))] == [2, 0]

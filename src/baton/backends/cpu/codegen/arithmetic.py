@@ -41,13 +41,22 @@ def primitive(code: FunctionText, op: Op, args: list[Value], result: DType) -> V
 def _select(code: FunctionText, test: Value, a: Value, b: Value) -> str:
     """LLVM takes a choice between a float and a constant for a maximum or a minimum.
 
-    It then drops the second of two, though one may pass on a NaN or a -0 that the other replaces. The fence
-    keeps them apart, and is no instruction.
+    It then drops the second of two, though one may pass on a NaN or a -0 that the other replaces, so the
+    result is fenced. Arm's instructions differ from even one choice, on -0 and on a signalling NaN, so there
+    the operands are.
     """
+    is_float = a.dtype in (float32, float64)
+    if is_float and not code.target.is_x86:
+        return code.pure(f"select {test}, {_fenced(code, a)}, {_fenced(code, b)}")
     chosen = a._replace(text=code.pure(f"select {test}, {a}, {b}"))
-    if a.dtype not in (float32, float64) or (a.text.startswith("%") and b.text.startswith("%")):
-        return chosen.text
-    return code.call(a.type, f"llvm.arithmetic.fence.{suffix(a.dtype, a.lanes)}", chosen)
+    return (_fenced(code, chosen) if is_float and (a.is_literal or b.is_literal) else chosen).text
+
+
+def _fenced(code: FunctionText, x: Value) -> Value:
+    """The same value, at no instruction, but LLVM's patterns do not see through it."""
+    if x.is_literal:
+        return x
+    return x._replace(text=code.call(x.type, f"llvm.arithmetic.fence.{suffix(x.dtype, x.lanes)}", x))
 
 
 def _on_floats(code: FunctionText, op: Op, args: list[Value]) -> str:

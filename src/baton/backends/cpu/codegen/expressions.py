@@ -47,7 +47,7 @@ _Known = ChainMap[Expr, Value]
 
 class ExpressionWriter:
     def __init__(self, module: ModuleText, faults: list[Fault], read_only: set[Buffer]) -> None:
-        self.module, self.code = module, FunctionText(module.declarations)
+        self.module, self.code = module, FunctionText(module.target, module.declarations)
         self.faults, self.read_only = faults, read_only
         self.values: dict[Var, Value] = {}
         self.pointers: dict[Buffer, str] = {}

@@ -35,7 +35,7 @@ def write_kernel(module: ModuleText, kernel: Kernel) -> tuple[str, list[Fault]]:
     writer.write(kernel.body)
     body = writer.finish(params)
 
-    code, arguments = FunctionText(module.declarations), []
+    code, arguments = FunctionText(module.target, module.declarations), []
     for position, param in enumerate(kernel.params):
         number = code.effect(
             f"load i32, ptr {code.effect(f'getelementptr i32, ptr %operands, i64 {position}')}"
@@ -223,7 +223,8 @@ class _Writer(ExpressionWriter):
             "%call",
             *(self.pointers[x] if isinstance(x, Buffer) else self.values[x].text for x in captured),
         ]
-        closure, unpack, arguments = self.code.stack(f"[{len(types)} x i64]"), FunctionText({}), []
+        closure, arguments = self.code.stack(f"[{len(types)} x i64]"), []
+        unpack = FunctionText(self.code.target, {})
         for position, (type, value) in enumerate(zip(types, held, strict=True)):
             slot = self.code.pure(f"getelementptr i64, ptr {closure}, i64 {position}")
             self.code.do(f"store {type} {value}, ptr {slot}")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from baton.backends.cpu.target import CpuTarget
 from baton.base.dtype import DType, bool_, float32, float64
 
 
@@ -19,6 +20,10 @@ class Value(NamedTuple):
     @property
     def type(self) -> str:
         return type_name(self.dtype, self.lanes)
+
+    @property
+    def is_literal(self) -> bool:
+        return not self.text.startswith("%")
 
     @property
     def known(self) -> int | None:
@@ -54,7 +59,8 @@ def literal(value: float, dtype: DType, lanes: int = 1) -> Value:
 class FunctionText:
     """The body of one function. An instruction without effects is written once wherever it dominates."""
 
-    def __init__(self, declarations: dict[str, None]) -> None:
+    def __init__(self, target: CpuTarget, declarations: dict[str, None]) -> None:
+        self.target = target
         self._declarations = declarations
         self._entry: list[str] = []
         self._lines: list[str] = ["start:"]
@@ -149,7 +155,7 @@ class FunctionText:
     def splat(self, value: Value, lanes: int) -> Value:
         if value.lanes == lanes:
             return value
-        if not value.text.startswith("%"):
+        if value.is_literal:
             return Value(f"splat ({value})", value.dtype, lanes)
         vector = type_name(value.dtype, lanes)
         first = self.pure(f"insertelement {vector} poison, {value}, i64 0")
