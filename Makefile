@@ -71,6 +71,7 @@ EMULATED := tests/ops/test_compiled.py tests/backends/test_maths.py tests/backen
 emulate: .venv/dev.stamp
 	$(BIN)/pytest -q -n auto --all --emulate aarch64 $(EMULATED) $(PYTEST_FLAGS)
 	$(BIN)/pytest -q -n auto --all --emulate avx2 $(EMULATED) $(PYTEST_FLAGS)
+	$(BIN)/pytest -q -n auto --all tests/emulation/test_fuzzed.py $(PYTEST_FLAGS)
 
 c-library: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.c_library
