@@ -46,3 +46,12 @@ def test_below_level_3_each_convolution_converts():
 def test_a_slice_through_a_block_leaves_the_layout():
     cut = ops.slice_(conv(image), starts=[0, 4, 0, 0], sizes=[2, 8, 6, 6], steps=[1, 1, 1, 1])
     assert conversions(conv(cut)) == ["to_blocks", "from_blocks"] * 2
+
+
+@pytest.mark.parametrize(("block", "size"), [(0, 0), ("b", 0), ("b", 3)])
+def test_a_programs_own_blocks_may_be_empty_or_symbolic(block, size):
+    y = ops.from_blocks(x := graph.Var("x", type=f32[2, 2, 3, block]))
+    second = ops.slice_(y, starts=[1, 0, 0], sizes=[1, *y.shape[1:]], steps=[1, 1, 1])
+    module = graph.Module.of([x], [ops.add(y, ops.exp(y)), ops.concatenate(y, y, axis=1), second])
+    given = weights(2, 2, 3, 3).value[..., :size]
+    assert_same(baton.compile(module)(given), baton.compile(module, "reference")(given))

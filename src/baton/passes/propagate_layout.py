@@ -13,7 +13,11 @@ from baton.tensor import axes_of, axis_of
 
 
 def _blocks_of(x: Node) -> Node | None:
-    return x.operands[0] if x.head is ops.from_blocks else None
+    """Only if `to_blocks` could have made them. A program's own may be empty, or of a symbolic size."""
+    if x.head is not ops.from_blocks:
+        return None
+    blocks = x.operands[0]
+    return blocks if isinstance(size := blocks.shape[-1], int) and size > 0 else None
 
 
 @rule(ops.to_blocks)
