@@ -55,3 +55,12 @@ def test_a_signalling_nan_is_replaced_like_any_other():
     outputs = [CHOICES["if above"][0](x, 2.0), ops.cast(x, dtype=dtype_of("uint8"))]
     model = baton.compile(graph.Module.of([x], outputs))
     assert [y.item() for y in model(np.uint32([0x7FA00000]).view("float32"))] == [2, 0]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
+def test_a_choice_in_another_float_passes_nan_on_to_a_cast(dtype):
+    x = graph.Var("x", type=graph.TensorType((1,), dtype_of(dtype)))
+    raised = [ops.where(ops.less(x, bound), bound, x) for bound in (0.0, 1.0, 255.0)]
+    for y in raised:
+        model = baton.compile(graph.Module.of([x], ops.cast(y, dtype=dtype_of("uint8"))))
+        assert model(np.array([np.nan], x.dtype.numpy)).tolist() == [0]

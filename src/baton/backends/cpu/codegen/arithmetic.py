@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
-from baton.base.dtype import DType, bool_, float16, float32, float64, int32
+from baton.base.dtype import DType, bool_, float16, float32, int32
 from baton.scalar import Expr, Op, meaning
 
 _INTEGER = {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul", Op.AND: "and", Op.OR: "or", Op.XOR: "xor"}
@@ -39,24 +39,19 @@ def primitive(code: FunctionText, op: Op, args: list[Value], result: DType) -> V
 
 
 def _select(code: FunctionText, test: Value, a: Value, b: Value) -> str:
-    """LLVM takes a choice between a float and a constant for a maximum or a minimum.
+    """x86's maximum is exactly a choice between the two floats compared, so there LLVM may see that."""
+    if code.target.is_x86:
+        a, b = code.as_fenced(a), code.as_fenced(b)
+    return code.pure(f"select {test}, {a}, {b}")
 
-    It then drops the second of two, though one may pass on a NaN or a -0 that the other replaces, so the
-    result is fenced. Arm's instructions differ from even one choice, on -0 and on a signalling NaN, so there
-    the operands are.
+
+def _compare_floats(code: FunctionText, op: Op, a: Value, b: Value) -> str:
+    """LLVM takes a comparison and a choice for a maximum, careless of NaN and -0.
+
+    It then drops the second of two, or uses Arm's instruction, which differs on those. So it is not told
+    where the floats come from.
     """
-    is_float = a.dtype in (float32, float64)
-    if is_float and not code.target.is_x86:
-        return code.pure(f"select {test}, {_fenced(code, a)}, {_fenced(code, b)}")
-    chosen = a._replace(text=code.pure(f"select {test}, {a}, {b}"))
-    return (_fenced(code, chosen) if is_float and (a.is_literal or b.is_literal) else chosen).text
-
-
-def _fenced(code: FunctionText, x: Value) -> Value:
-    """The same value, at no instruction, but LLVM's patterns do not see through it."""
-    if x.is_literal:
-        return x
-    return x._replace(text=code.call(x.type, f"llvm.arithmetic.fence.{suffix(x.dtype, x.lanes)}", x))
+    return code.pure(f"fcmp {_FLOAT_TESTS[op]} {code.fence(a)}, {code.fence(b).text}")
 
 
 def _on_floats(code: FunctionText, op: Op, args: list[Value]) -> str:
@@ -64,7 +59,7 @@ def _on_floats(code: FunctionText, op: Op, args: list[Value]) -> str:
     if op in _FLOAT:
         return code.pure(f"{_FLOAT[op]} {a}, {b.text}")
     if op in _FLOAT_TESTS:
-        return code.pure(f"fcmp {_FLOAT_TESTS[op]} {a}, {b.text}")
+        return _compare_floats(code, op, a, b)
     if op is Op.NEG:
         return code.pure(f"fneg {a}")
     if op in _FLOAT_INTRINSICS:

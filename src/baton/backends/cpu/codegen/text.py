@@ -56,6 +56,10 @@ def literal(value: float, dtype: DType, lanes: int = 1) -> Value:
     return Value(text if lanes == 1 else f"splat ({type_name(dtype)} {text})", dtype, lanes)
 
 
+def _fence_of(x: Value) -> str:
+    return f"call {x.type} @llvm.arithmetic.fence.{suffix(x.dtype, x.lanes)}({x})"
+
+
 class FunctionText:
     """The body of one function. An instruction without effects is written once wherever it dominates."""
 
@@ -98,6 +102,14 @@ class FunctionText:
             self.do(instruction)
             return ""
         return self.pure(instruction) if pure else self.effect(instruction)
+
+    def fence(self, x: Value) -> Value:
+        """The same float, at no instruction, but LLVM's patterns do not see through it."""
+        return x if x.is_literal else x._replace(text=self.pure(_fence_of(x)))
+
+    def as_fenced(self, x: Value) -> Value:
+        """What `fence` gave for it, if that dominates this place. Otherwise itself."""
+        return x._replace(text=self._available.get(_fence_of(x), x.text))
 
     def stack(self, type: str) -> str:
         """Stack space, reserved once however many loops enclose this place."""
