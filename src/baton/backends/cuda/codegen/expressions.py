@@ -99,8 +99,6 @@ class ExpressionWriter:
             return self.name(e)
         if isinstance(e, Prim) and e.op is Op.SELECT:
             text = yield self._choose(e, known)
-            if e.dtype in (float32, float64) and any(isinstance(side, Const) for side in e.args[1:]):
-                text = f"fenced({text})"
         else:
             text = self._combined(e, list((yield from each(self._value(x, known) for x in e.operands))))
         is_named = not text.isidentifier() and (self._uses[e] > 1 or len(text) > _LONGEST)
@@ -209,6 +207,8 @@ def _primitive(e: Prim, args: list[str]) -> str:
     op, source = e.op, e.args[0].dtype
     if op is Op.NOT:
         return f"!{args[0]}" if source is bool_ else f"{source.short}(~{args[0]})"
+    if e.dtype is bool_ and source in (float32, float64):
+        args = [x if isinstance(arg, Const) else f"fenced({x})" for x, arg in zip(args, e.args, strict=True)]
     if op in _INFIX and (source.is_float or op not in (Op.ADD, Op.SUB, Op.MUL)):
         text = f"({args[0]} {_INFIX[op]} {args[1]})"
         return type_name(e.dtype) + text if op in meaning.BIT_FUNCTIONS else text

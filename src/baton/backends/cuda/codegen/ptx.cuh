@@ -5,7 +5,7 @@
 
 extern __shared__ __align__(128) char shared_memory[];
 
-// No instruction, but the compiler cannot see through it. It takes a choice between a float and a constant for a
+// No instruction, but the compiler cannot see through it. It takes a comparison of floats and a choice for a
 // maximum or a minimum, and drops the second of two, though one may pass on a NaN or a -0 that the other replaces.
 
 DEVICE float fenced(float x) {
