@@ -31,6 +31,16 @@ CASES = {
         [np.float32([2**20] * 9 + [2**-20] * 9 + [2**20, 2**-20] * 23)],
         1.0,
     ),
+    "a float16 quotient of 14.997 is rounded down before it is narrowed": (
+        ops.floor_divide,
+        [np.float16([0.2666015625]), np.float16([0.0177764892578125])],
+        [14.0],
+    ),
+    "and truncated likewise": (
+        graph.OPERATORS["trunc_divide"],
+        [np.float16([-0.2666015625]), np.float16([0.0177764892578125])],
+        [-14.0],
+    ),
     "a grid of negative zeros": (
         lambda theta: affine_grid(theta, target_shape=(1, 1)),
         [np.float32([[[0, 0, -0.0], [0, 0, 0]]])],

@@ -37,14 +37,21 @@ def minimum(a: Array, b: Array) -> Array:
 
 
 def floor_divide(a: Array, b: Array) -> Array:
-    result: Array = np.floor(a / b) if dtype_of(a.dtype).is_float else a // b
+    result: Array = _whole_quotient(np.floor, a, b) if dtype_of(a.dtype).is_float else a // b
     return result
 
 
 def truncating_divide(a: Array, b: Array) -> Array:
     """Round the quotient towards zero, as C does."""
-    result: Array = np.trunc(a / b) if dtype_of(a.dtype).is_float else (a - np.fmod(a, b)) // b
-    return result
+    if dtype_of(a.dtype).is_float:
+        return _whole_quotient(np.trunc, a, b)
+    return np.asarray((a - np.fmod(a, b)) // b)
+
+
+def _whole_quotient(to_whole: np.ufunc, a: Array, b: Array) -> Array:
+    """A 16-bit float would first round 14.997 up to 15."""
+    wide = dtype_of(a.dtype).accumulator.numpy
+    return np.asarray(to_whole(a.astype(wide) / b.astype(wide))).astype(a.dtype)
 
 
 def power(base: Array, exponent: Array) -> Array:

@@ -10,12 +10,19 @@ from baton import ops
 from baton.base import numerics
 from baton.base.dtype import Array, DType, dtype_of
 from baton.base.errors import ShapeError
-from baton.graph import Node, constant
+from baton.graph import Node, TupleType, constant, items
 from baton.ops.masks import as_positions
 from baton.scalar import Extent
 from baton.tensor import dims
 
 Shape: TypeAlias = "Extent | tuple[Extent, ...]"
+
+
+def fields_of(data: Node) -> list[Node]:
+    """An operand that must be a tuple, even of one tensor."""
+    if not isinstance(data.type, TupleType):
+        raise ShapeError(f"the operand must be a tuple of tensors, not {data.type}")
+    return items(data)
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

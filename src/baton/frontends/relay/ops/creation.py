@@ -15,6 +15,7 @@ from baton.frontends.relay.ops.arguments import (
     as_scalar,
     as_tuple,
     dtype_or,
+    fields_of,
     nearest,
     vector_of,
 )
@@ -30,7 +31,6 @@ from baton.graph import (
     f32,
     i32,
     i64,
-    items,
     rejected,
     sample,
     tensor_type,
@@ -256,7 +256,7 @@ def dyn_one_hot(
 def meshgrid(data: Node, *, indexing: str = "ij") -> tuple[Node, ...]:
     """Broadcast each vector of a tuple along an axis of its own. "xy" swaps the first two axes."""
     require_one_of("indexing", indexing, ("ij", "xy"))
-    vectors = items(data)
+    vectors = fields_of(data)
     require(all(x.rank <= 1 for x in vectors), "each operand must be a scalar or a vector")
     order = list(range(len(vectors)))
     if indexing == "xy":

@@ -119,7 +119,10 @@ def _is_finite(x: Node) -> Node:
 
 
 def _truncated_quotient(a: Node, b: Node) -> Node:
-    return ops.trunc(ops.divide(a, b)) if a.dtype.is_float else ops.divide(a, b)
+    dtype = same_dtype(a, b)
+    if not dtype.is_float:
+        return ops.divide(a, b)
+    return as_dtype(ops.trunc(ops.divide(*(as_dtype(x, dtype.accumulator) for x in (a, b)))), dtype)
 
 
 _unary("isnan", lambda x: ops.not_equal(x, x), np.isnan, "Whether an element is NaN.", ANYTHING)

@@ -10,10 +10,10 @@ import numpy as np
 from baton import ops, scalar
 from baton.base.dtype import Array
 from baton.frontends.builders import flattened
-from baton.frontends.relay.ops.arguments import Shape, as_tuple
+from baton.frontends.relay.ops.arguments import Shape, as_tuple, fields_of
 from baton.frontends.relay.ops.static_forms import dynamic_form
 from baton.frontends.relay.ops.vocabulary import composite
-from baton.graph import Node, boolean, constant, f32, i32, items, rejected, sample, symbol
+from baton.graph import Node, boolean, constant, f32, i32, rejected, sample, symbol
 from baton.graph.types import require_small_tuple
 from baton.scalar import Extent
 from baton.tensor import axis_of, dims, require, require_equal, require_shape
@@ -38,11 +38,12 @@ def transpose(data: Node, *, axes: tuple[int, ...] | None = None) -> Node:
         sample((f32["n", 2], f32[1, 2], f32[3, 2])),
         sample((i32[2, 3], i32[2, 1]), axis=-1),
         rejected((f32[2], i32[2]), match="one dtype"),
+        rejected(f32[2, 3], match="must be a tuple"),
     ],
 )
 def concatenate(data: Node, *, axis: int = 0) -> Node:
     """Join a tuple of tensors along `axis`."""
-    return ops.concatenate(*items(data), axis=axis)
+    return ops.concatenate(*fields_of(data), axis=axis)
 
 
 @composite(
@@ -51,11 +52,12 @@ def concatenate(data: Node, *, axis: int = 0) -> Node:
         sample((f32[()], f32[()])),
         sample((i32["n", 3], i32["n", 3]), axis=-1),
         rejected((f32[2], f32[3]), match="has shape"),
+        rejected(f32[2, 3], match="must be a tuple"),
     ],
 )
 def stack(data: Node, *, axis: int = 0) -> Node:
     """Join a tuple of tensors of one shape along a new `axis`."""
-    parts = items(data)
+    parts = fields_of(data)
     for x in parts:
         require_shape(x, parts[0].shape, "a later tensor")
     return ops.concatenate(*(ops.unsqueeze(x, axes=(axis,)) for x in parts), axis=axis)

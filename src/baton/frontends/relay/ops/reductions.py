@@ -10,9 +10,9 @@ import numpy as np
 
 from baton import ops, scalar
 from baton.base.dtype import Array, dtype_of, float32, int32
-from baton.frontends.relay.ops.arguments import as_tuple
+from baton.frontends.relay.ops.arguments import as_tuple, fields_of
 from baton.frontends.relay.ops.vocabulary import composite
-from baton.graph import Node, Operator, between, boolean, f16, f32, i32, items, rejected, sample, tensor_type
+from baton.graph import Node, Operator, between, boolean, f16, f32, i32, rejected, sample, tensor_type
 from baton.graph.attrs import NO_ATTRS
 from baton.graph.reference import apply_operator
 from baton.graph.samples import Sample
@@ -266,4 +266,4 @@ def collapse_sum_like(data: Node, collapse_type: Node) -> Node:
 )
 def einsum(data: Node, *, equation: str) -> Node:
     """Einstein summation over a tuple of tensors."""
-    return ops.einsum(*items(data), equation=equation)
+    return ops.einsum(*fields_of(data), equation=equation)
