@@ -33,7 +33,7 @@ def _updated(data: Array, updates: Iterable[tuple[Iterable[Any], Any]], mode: st
     for coordinates, value in updates:
         place = tuple(map(int, coordinates))
         for axis, (i, extent) in enumerate(zip(place, data.shape, strict=False)):
-            check_indices(np.array([] if -extent <= i < 0 else [i], int), extent, f"the index on axis {axis}")
+            check_indices(np.array([] if -extent <= i < 0 else [i]), extent, f"the index on axis {axis}")
         result[place] = _JOIN[mode](result[place], value)
     return result
 
