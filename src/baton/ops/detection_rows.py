@@ -114,6 +114,7 @@ def _suppress_reference(
     return_indices: bool,
     invalid_to_bottom: bool,
 ) -> Any:
+    counts = counts.astype(np.int64)
     rows, found = np.full_like(data, -1), np.full(data.shape[:2], -1, np.int32)
     sizes = np.zeros((len(data), 1), np.int32)
     bar = np.where(bar > 0, bar, np.inf).astype(data.dtype)

@@ -53,7 +53,7 @@ def one_hot(indices: Node, on: Node, off: Node, *, depth: Extent, axis: int = -1
 
 def _trilu_reference(x: Array, k: Array, *, upper: bool) -> Array:
     reach = sum(x.shape[-2:])
-    diagonal = max(-reach, min(int(k), reach))
+    diagonal = max(-reach, min(int(k.astype(np.int64)), reach))
     return np.triu(x, diagonal) if upper else np.tril(x, diagonal)
 
 

@@ -167,7 +167,8 @@ def _reference(make_cell: Callable[..., Cell], state_count: int) -> Callable[...
         states, constants = others[:state_count], [row for array in others[state_count:] for row in array]
         y = np.zeros((len(x), *states[0].shape), wide)
         for t in range(len(x))[:: -1 if reverse else 1]:
-            given, products, runs = x[t].swapaxes(0, 1), states[0] @ r, (t < lengths)[:, None]
+            given, products = x[t].swapaxes(0, 1), states[0] @ r
+            runs = (t < lengths.astype(np.int64))[:, None]
             if cell.last_gates_input:
                 products[-1] = cell.last_gates_input(given, products, states[0]) @ r[-1]
             following = cell.advance(given, products, states, constants)

@@ -21,7 +21,7 @@ _WRONG_RANK = "a shape that is an operand must give as many extents as it has en
 
 
 def _reference(data: Array, codes: Array, *, newshape: object, allowzero: bool) -> Array:
-    attrs = Attrs({"newshape": codes.tolist(), "allowzero": allowzero})
+    attrs = Attrs({"newshape": codes.astype(np.int64).tolist(), "allowzero": allowzero})
     result = np.asarray(apply_operator(reshape, [data], attrs))
     if result.ndim != len(codes):
         raise InputError(f"dyn.reshape: {_WRONG_RANK}")

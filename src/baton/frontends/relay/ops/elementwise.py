@@ -197,8 +197,9 @@ def reinterpret(data: Node, *, dtype: str) -> Node:
 
 
 def _fixed_point_reference(data: Array, *, multiplier: int, shift: int) -> Array:
-    scale = multiplier * Fraction(2) ** (shift - 31)
-    exact = [math.floor(x * scale + Fraction(1, 2)) % 2**64 for x in data.ravel().tolist()]
+    """The product wraps as an int64 does."""
+    products, scale = data.ravel().astype(np.int64) * multiplier, Fraction(2) ** (shift - 31)
+    exact = [math.floor(x * scale + Fraction(1, 2)) % 2**64 for x in products.tolist()]
     return np.array(exact, np.uint64).astype(data.dtype).reshape(data.shape)
 
 

@@ -21,9 +21,8 @@ from baton.tensor import axis_of, broadcast_shapes, dims, require, require_equal
 
 def _checked(indices: Array, extent: int, axis: int) -> Array:
     """For references. Relay leaves a negative index undefined; here it counts from the end."""
-    wide = indices.astype(np.int64)
-    check_indices(wide[(wide < -extent) | (wide >= extent)], extent, f"the index on axis {axis}")
-    return wide
+    check_indices(indices[(indices < -extent) | (indices >= extent)], extent, f"the index on axis {axis}")
+    return indices.astype(np.int64)
 
 
 def _moved(x: Node, source: range, destination: int) -> Node:
@@ -129,7 +128,7 @@ def gather_nd(data: Node, indices: Node, *, batch_dims: int = 0, index_rank: int
 
 
 @composite(
-    reference=lambda inputs: _index_reference(inputs[0], inputs[1:]),
+    reference=lambda inputs: _index_reference(inputs[0], [x.astype(np.int64) for x in inputs[1:]]),
     samples=[
         sample((f32[3, 4, 2], between(i64["n", 1], 0, 3), between(i32[2], 0, 4))),
         sample((i32[3, 2], np.array(1))),
@@ -147,10 +146,9 @@ def adv_index(inputs: Node) -> Node:
 
 
 def _unravel_reference(indices: Array, shape: Array) -> Array:
+    flat, shape = indices.astype(np.int64), shape.astype(np.int64)
     strides = np.cumprod([1, *shape[:0:-1]])[::-1]
-    return np.array([indices // step % n for step, n in zip(strides, shape, strict=True)]).astype(
-        indices.dtype
-    )
+    return np.array([flat // step % n for step, n in zip(strides, shape, strict=True)]).astype(indices.dtype)
 
 
 @composite(

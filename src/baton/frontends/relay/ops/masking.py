@@ -8,14 +8,17 @@ from baton import ops, scalar
 from baton.base.dtype import Array, dtype_of, int64
 from baton.frontends.relay.ops.arguments import as_scalar, nearest
 from baton.frontends.relay.ops.vocabulary import composite
-from baton.graph import Node, between, constant, f32, i32, rejected, sample
+from baton.graph import Attrs, Node, between, constant, f32, i32, rejected, sample
+from baton.graph.reference import apply_operator
 from baton.ops.creation import extent_as_value
 from baton.ops.masks import as_positions, positions
 from baton.tensor import axes_of, dims, require, require_one_of, require_shape, same_dtype
 
 
 @composite(
-    reference=lambda data, k, upper: (np.triu if upper else np.tril)(data, k.item()),
+    reference=lambda data, k, upper: apply_operator(
+        ops.trilu, [data, k.reshape(())], Attrs({"upper": upper})
+    ),
     samples=[sample(f32[2, 3, "n"], np.array(1, np.int32)), sample(i32[4, 3], np.array([-1]), upper=0)],
 )
 def trilu(data: Node, k: Node, *, upper: bool = True) -> Node:
@@ -96,7 +99,7 @@ def _steps_and_lengths(data: Node, lengths: Node, time: int, batch: int) -> tupl
 def _reverse_reference(data: Array, seq_lengths: Array, *, seq_axis: int, batch_axis: int) -> Array:
     result = data.copy()
     sequences = np.moveaxis(result, (batch_axis, seq_axis), (0, 1))
-    for sequence, length in zip(sequences, np.maximum(seq_lengths, 0), strict=True):
+    for sequence, length in zip(sequences, np.maximum(seq_lengths.astype(np.int64), 0), strict=True):
         sequence[:length] = sequence[:length][::-1]
     return result
 
@@ -121,7 +124,7 @@ def reverse_sequence(data: Node, seq_lengths: Node, *, seq_axis: int = 1, batch_
 
 def _mask_reference(data: Array, valid_length: Array, *, mask_value: float, axis: int) -> Array:
     result = data.copy()
-    for sequence, length in zip(np.moveaxis(result, axis, 1), valid_length, strict=True):
+    for sequence, length in zip(np.moveaxis(result, axis, 1), valid_length.astype(np.int64), strict=True):
         sequence[max(int(length), 0) :] = nearest(mask_value, dtype_of(data.dtype))
     return result
 

@@ -20,7 +20,7 @@ from baton.frontends.relay.ops.static_forms import dynamic_form
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, f32, i32, i64, rejected, sample, symbol
 from baton.ops.elementwise import as_dtype
-from baton.ops.masks import positions
+from baton.ops.masks import as_positions, positions
 from baton.scalar import Extent
 from baton.tensor import axis_of, require, require_equal, show
 
@@ -175,7 +175,7 @@ def expand_dims(data: Node, *, axis: int, num_newaxis: int = 1) -> Node:
 def dyn_expand_dims(data: Node, position: Node, *, num_newaxis: int = 1) -> Node:
     """`expand_dims`, with the axis as an operand."""
     # Taking it from the possible axes counts a negative one from the end, and checks it.
-    axis = ops.take(positions(data.rank + 1), as_scalar(position), axis=0)
+    axis = ops.take(positions(data.rank + 1), as_positions(as_scalar(position)), axis=0)
     axes, ones = positions(data.rank + num_newaxis), [1] * num_newaxis
     before, after = ops.extents(values=(*data.shape, *ones)), ops.extents(values=(*ones, *data.shape))
     moved = ops.where(ops.less(axes, ops.add(axis, num_newaxis)), 1, after)
@@ -217,7 +217,7 @@ def dyn_squeeze(data: Node, axes: Node, *, axis: object = None) -> Node:
     count = length_of(axes, "the axes")
     require(count <= data.rank, f"cannot remove {count} axes from {data.rank}")
     every = positions(data.rank)
-    removed = ops.take(every, axes, axis=0)
+    removed = ops.take(every, as_positions(axes), axis=0)
     # The j-th axis that stays comes after every axis up to which no more than j stay.
     gone = ops.reduce_sum(as_dtype(ops.less_equal(removed, positions(data.rank, 1)), int64), axes=(1,))
     earlier = ops.less(ops.subtract(every, gone), positions(data.rank - count, 1))

@@ -117,7 +117,7 @@ def invert_permutation(data: Node) -> Node:
 def _segment_sum_reference(data: Array, segment_ids: Array, *, num_segments: int | None) -> Array:
     count = segment_ids.astype(np.int64).max(initial=-1) + 1 if num_segments is None else num_segments
     zeros = np.zeros((count, *data.shape[1:]), data.dtype)
-    return _updated(zeros, zip(segment_ids[:, None], data, strict=True), "add")
+    return _updated(zeros, zip(segment_ids.astype(np.int64)[:, None], data, strict=True), "add")
 
 
 @composite(

@@ -167,7 +167,8 @@ def dyn_strided_slice(
 
 
 def _set_reference(data: Array, v: Array, begin: Array, end: Array, strides: Array | None = None) -> Array:
-    steps = [] if strides is None else strides.tolist()
+    steps = [] if strides is None else strides.astype(np.int64).tolist()
+    begin, end = begin.astype(np.int64), end.astype(np.int64)
     if 0 in steps:
         raise InputError("a step cannot be 0")
     result, bounds = data.copy(), _by_axis(data.ndim, None, begin.tolist(), end.tolist(), steps)

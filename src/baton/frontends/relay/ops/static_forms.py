@@ -32,6 +32,7 @@ def dynamic_form(
 
     def static_attrs(values: Sequence[Array], attrs: Mapping[str, Any]) -> Attrs:
         shared = {name: attrs.get(name, default) for name, default in static.defaults.items()}
+        values = [x.astype(np.int64) if x.dtype == np.uint64 else x for x in values]
         return Attrs(shared | dict(zip(names, map(read, values), strict=True)))
 
     def by_static_form(*operands: Array, **attrs: Any) -> Value:
