@@ -41,6 +41,11 @@ CASES = {
         [np.float16([-0.2666015625]), np.float16([0.0177764892578125])],
         [-14.0],
     ),
+    "a tap of weight 0 is not read": (
+        lambda *x: ops.weighted_take(*x, axis=0),
+        [np.float32([INF, 2]), np.int32([[0, 7, 1]]), np.float32([[0, 0, 1]])],
+        [2.0],
+    ),
     "a grid of negative zeros": (
         lambda theta: affine_grid(theta, target_shape=(1, 1)),
         [np.float32([[[0, 0, -0.0], [0, 0, 0]]])],

@@ -15,7 +15,7 @@ from baton.graph.operator import requirements_of
 from baton.graph.types import symbols_in, tensors_in
 from baton.loops import Builder, Kernel
 from baton.runtime.abi import Word
-from baton.runtime.limits import LARGEST_ARENA, LARGEST_TENSOR
+from baton.runtime.limits import LARGEST_ARENA, LARGEST_TENSOR, too_large
 from baton.runtime.program import CallLayout
 from baton.scalar import Buffer, Expr
 
@@ -84,7 +84,7 @@ def _check_requirements(b: Builder, nodes: Iterable[Node], bound: set[scalar.Var
 
 def _check_size(b: Builder, n: Node, bound: set[scalar.Var]) -> None:
     t = n.tensor_type
-    complaint = f"a tensor of type {t} is larger than the limit of {LARGEST_TENSOR} bytes"
+    complaint = too_large(t)
     if t.is_static and math.prod(max(int(extent), 1) for extent in t.shape) * t.dtype.size > LARGEST_TENSOR:
         raise UnsupportedError(complaint, span=n.span)
     if not t.is_static:

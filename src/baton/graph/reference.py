@@ -14,7 +14,8 @@ from baton.base.span import Span, located
 from baton.graph.attrs import Attrs
 from baton.graph.expr import Var
 from baton.graph.operator import Operator
-from baton.graph.types import TupleType, Type, admits, type_of_array
+from baton.graph.types import TupleType, Type, admits, tensors_in, type_of_array
+from baton.runtime.limits import LARGEST_TENSOR, too_large
 from baton.tensor.broadcast import copy_of
 
 Value = Array | tuple[Any, ...]
@@ -35,6 +36,9 @@ def apply_operator(op: Operator, values: Sequence[Value], attrs: Attrs, span: Sp
     except ShapeError as error:
         # The program was well typed, so it is the extents of this run that do not fit.
         raise InputError(f"{op.short_name}: {error.message}", span=span, notes=error.notes) from None
+    for t in tensors_in(typing.result):
+        if t.is_static and t.bytes > LARGEST_TENSOR:
+            raise InputError(too_large(t), span=span)
     try:
         with np.errstate(all="ignore"), located(span):
             result = _as_value((op.reference or _by_definition(op, attrs))(*values, **attrs))

@@ -44,8 +44,11 @@ def _weighted_take_reference(x: Array, positions: Array, weights: Array, *, axis
     total = np.zeros((*x.shape[:axis], count, *x.shape[axis + 1 :]), x.dtype)
     table = (*batch, *[1] * (axis - len(batch)), count, *[1] * (x.ndim - 1 - axis))
     for tap in range(taps if total.size else 0):
-        check_indices(positions[..., tap], x.shape[axis], "the position")
-        values = np.take_along_axis(x, positions[..., tap].reshape(table), axis)
+        is_read = weights[..., tap] != 0
+        check_indices(positions[..., tap][is_read], x.shape[axis], "the position")
+        if not is_read.any():
+            continue
+        values = np.take_along_axis(x, np.where(is_read, positions[..., tap], 0).reshape(table), axis)
         total += weighted(values, weights[..., tap].reshape(table))
     return total
 
@@ -83,7 +86,7 @@ def _weighted_take_gradient(
 def weighted_take(x: Tensor, positions: Tensor, weights: Tensor, *, axis: int) -> Tensor:
     """Weighted sums of the slices of `x` along `axis`, by the tables [*batch, results, taps].
 
-    The batch axes run with the first axes of `x`. A tap of weight 0 adds nothing, even if it reads NaN.
+    The batch axes run with the first axes of `x`. A tap of weight 0 is not read, and adds nothing.
     """
     same_dtype(positions, kinds=INTEGERS)
     same_dtype(x, weights, kinds=FLOATS)

@@ -20,3 +20,7 @@ LARGEST_TUPLE = 1 << 16
 
 MOST_NODES = 1_000_000
 """Of an ONNX model, with each call of a function written out."""
+
+
+def too_large(tensor_type: object) -> str:
+    return f"a tensor of type {tensor_type} is larger than the limit of {LARGEST_TENSOR} bytes"

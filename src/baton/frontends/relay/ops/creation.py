@@ -22,6 +22,7 @@ from baton.frontends.relay.ops.arguments import (
 from baton.frontends.relay.ops.static_forms import STATIC_FORMS, dynamic_form
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import (
+    Attrs,
     Call,
     Constant,
     Node,
@@ -35,6 +36,7 @@ from baton.graph import (
     sample,
     tensor_type,
 )
+from baton.graph.reference import apply_operator
 from baton.ops.creation import extent_as_value
 from baton.ops.elementwise import NUMBERS, as_dtype
 from baton.ops.masks import as_positions
@@ -126,11 +128,15 @@ def _range_length(start: Any, stop: Any, step: Any) -> int:
     return int(min(length, int64.highest)) if length > 0 else 0
 
 
-def _arange_reference(first: Array, limit: Array, delta: Array, **_: object) -> Array:
-    if delta == 0:
+def _arange_reference(first: Array, limit: Array, delta: Array, *, dtype: str, **known: Any) -> Array:
+    bounds = [known["start"], known["stop"], known["step"]]
+    given = (first, limit, delta) if None in bounds else (nearest(x, dtype_of(dtype)) for x in bounds)
+    start, stop, step = (x.item() for x in given)
+    if step == 0:
         raise InputError(_ZERO_STEP)
-    start, stop, step = first.item(), limit.item(), delta.item()
-    return np.array([start + i * step for i in range(_range_length(start, stop, step))], first.dtype)
+    wide = float64 if isinstance(step, float) else int64
+    counts = apply_operator(ops.iota, [], Attrs({"extent": _range_length(start, stop, step), "dtype": wide}))
+    return np.asarray(first.astype(wide.numpy) + delta.astype(wide.numpy) * counts).astype(first.dtype)
 
 
 def _range_sample(start: float, stop: float, step: float, dtype: str, *, known: bool = False) -> Any:
@@ -249,6 +255,7 @@ def dyn_one_hot(
         sample((f32[2], f32["n"], f32[()])),
         sample((i32[2], i32[3], i32[4]), indexing="xy"),
         sample((f32[3],), indexing="xy"),
+        rejected(f32[2], match="must be a tuple"),
         rejected((f32[2, 2],), match="scalar or a vector"),
         rejected((f32[2],), indexing="yx", match="indexing must be"),
     ],

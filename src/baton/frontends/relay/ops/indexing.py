@@ -146,9 +146,11 @@ def adv_index(inputs: Node) -> Node:
 
 
 def _unravel_reference(indices: Array, shape: Array) -> Array:
-    flat, shape = indices.astype(np.int64), shape.astype(np.int64)
-    strides = np.cumprod([1, *shape[:0:-1]])[::-1]
-    return np.array([flat // step % n for step, n in zip(strides, shape, strict=True)]).astype(indices.dtype)
+    rest, rows = indices.astype(np.int64), []
+    for extent in shape.astype(np.int64)[::-1]:
+        rest, row = np.divmod(rest, extent)
+        rows.append(row)
+    return np.array(rows[::-1]).astype(indices.dtype)
 
 
 @composite(

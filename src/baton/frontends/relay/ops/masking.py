@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from baton import ops, scalar
+from baton.base import numerics
 from baton.base.dtype import Array, dtype_of, int64
 from baton.frontends.relay.ops.arguments import as_scalar, nearest
 from baton.frontends.relay.ops.vocabulary import composite
@@ -123,8 +124,8 @@ def reverse_sequence(data: Node, seq_lengths: Node, *, seq_axis: int = 1, batch_
 
 
 def _mask_reference(data: Array, valid_length: Array, *, mask_value: float, axis: int) -> Array:
-    result = data.copy()
-    for sequence, length in zip(np.moveaxis(result, axis, 1), valid_length.astype(np.int64), strict=True):
+    result, lengths = data.copy(), numerics.convert(valid_length, int64)
+    for sequence, length in zip(np.moveaxis(result, axis, 1), lengths, strict=True):
         sequence[max(int(length), 0) :] = nearest(mask_value, dtype_of(data.dtype))
     return result
 

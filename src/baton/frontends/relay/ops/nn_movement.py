@@ -14,7 +14,8 @@ from baton.base.dtype import Array, dtype_of, int64
 from baton.frontends.relay.ops.geometry import checked_pairs, relaid, relayout
 from baton.frontends.relay.ops.static_forms import STATIC_FORMS
 from baton.frontends.relay.ops.vocabulary import composite
-from baton.graph import Call, Constant, Node, f16, f32, i32, rejected, sample
+from baton.graph import Attrs, Call, Constant, Node, f16, f32, i32, rejected, sample
+from baton.graph.reference import apply_operator
 from baton.ops.elementwise import INTEGERS, as_dtype
 from baton.ops.shape import require_one_per_axis
 from baton.ops.windows import Padding
@@ -34,9 +35,8 @@ def batch_flatten(data: Node) -> Node:
 
 
 def _pad_reference(x: Array, value: Array, *, pad_width: Any, pad_mode: Any) -> Array:
-    assert ops.pad.reference is not None
-    fill = numerics.convert(value, dtype_of(x.dtype))
-    return np.asarray(ops.pad.reference(x, fill, padding=pad_width, mode=pad_mode))
+    fill = np.asarray(numerics.convert(value, dtype_of(x.dtype)))
+    return np.asarray(apply_operator(ops.pad, [x, fill], Attrs({"padding": pad_width, "mode": pad_mode})))
 
 
 @composite(
@@ -64,7 +64,7 @@ def pad(data: Node, pad_value: Node, *, pad_width: Padding, pad_mode: str = "con
 @composite(
     name="dyn.nn.pad",
     reference=lambda x, widths, value, /, pad_mode, **_: _pad_reference(
-        x, value, pad_width=widths.astype(np.int64), pad_mode=pad_mode
+        x, value, pad_width=widths.astype(np.int64).tolist(), pad_mode=pad_mode
     ),
     samples=[
         sample(f32["n", 3], np.array([[1, 0], [2, -1]]), f32[()]),
@@ -77,7 +77,8 @@ def dyn_pad(data: Node, pad_width: Node, pad_value: Node, /, *, pad_mode: str = 
     same_dtype(pad_width, kinds=INTEGERS)
     require_shape(pad_width, (data.rank, 2), "pad_width")
     count = 2 * data.rank
-    amounts = ops.reshape(as_dtype(pad_width, int64), shape=(count,))
+    # The lowest int64 is its own negative.
+    amounts = ops.maximum(ops.reshape(as_dtype(pad_width, int64), shape=(count,)), -int64.highest)
 
     def build(*parts: Extent) -> Node:
         signed = [added - removed for added, removed in zip(parts[:count], parts[count:], strict=True)]

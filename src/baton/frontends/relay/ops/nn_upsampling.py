@@ -20,10 +20,12 @@ from baton.ops.interpolation import blending_dtype
 from baton.scalar import Extent
 from baton.tensor import require
 
+_NOT_POSITIVE = "the scales must be positive"
+
 
 def _scaled(image: Sequence[Extent], scales: Sequence[float]) -> list[Extent]:
     """The products, with halves rounded up. Symbolic extents can only be scaled by fractions."""
-    require(all(0 < scale < np.inf for scale in scales), f"the scales must be positive, not {list(scales)}")
+    require(all(0 < scale < np.inf for scale in scales), f"{_NOT_POSITIVE}, not {list(scales)}")
     ratios = [Fraction(scale).limit_denominator(1 << 14).as_integer_ratio() for scale in scales]
     return [scalar.as_extent((2 * n * p + q) // (2 * q)) for n, (p, q) in zip(image, ratios, strict=True)]
 
@@ -38,7 +40,15 @@ def _dyn_upsampled(data: Node, scales: Sequence[Node], layout: str, *how: str) -
     given = ops.concatenate(*(ops.reshape(scale, shape=(1,)) for scale in scales), axis=0)
     factors = as_dtype(given, blending_dtype(given.dtype))
     sizes = ops.round_away(ops.multiply(as_dtype(ops.extents(values=image), factors.dtype), factors))
-    return ops.with_extents(as_dtype(sizes, int64), lambda *sizes: resized(data, sizes, layout, *how))
+    is_valid = ops.bitwise_and(ops.greater(factors, 0), ops.less(factors, np.inf))
+    valid = ops.reduce_sum(as_dtype(is_valid, int64), axes=(0,), keepdims=True)
+
+    def build(valid: Extent, *sizes: Extent) -> Node:
+        require(valid >= len(scales), _NOT_POSITIVE)
+        return resized(data, sizes, layout, *how)
+
+    whole = as_dtype(ops.where(is_valid, sizes, 0), int64)
+    return ops.with_extents(ops.concatenate(valid, whole, axis=0), build)
 
 
 def _corners(align_corners: bool) -> str:

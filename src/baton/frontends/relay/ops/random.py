@@ -151,7 +151,8 @@ def normal(key: Node, mean: Node, scale: Node, *, shape: Shape, dtype: str = "fl
 def _multinomial_reference(key: Array, probs: Array, *, num_samples: int) -> tuple[Array, Array]:
     totals = np.maximum(probs.astype(np.float64), 0).cumsum(-1)
     draws = uniform_reference(seed_reference(key), shape=(*probs.shape[:-1], num_samples), dtype=float64)
-    passed = totals[..., None, :-1] <= (draws * totals[..., -1:])[..., None]
+    marks = (draws * totals[..., -1:])[..., None]
+    passed = (totals[..., None, :-1] <= marks) | np.isnan(marks)  # NaN sorts last.
     return next_key_reference(key), passed.sum(-1, np.int32)
 
 

@@ -262,7 +262,11 @@ def collapse_sum_like(data: Node, collapse_type: Node) -> Node:
 
 @composite(
     reference=lambda data, equation: einsum_reference(*data, equation=equation),
-    samples=[sample((f32[2, "n", 3], f32[3, 4]), equation="...j,jk"), sample((i32[3, 3],), equation="ii->i")],
+    samples=[
+        sample((f32[2, "n", 3], f32[3, 4]), equation="...j,jk"),
+        sample((i32[3, 3],), equation="ii->i"),
+        rejected(f32[3], equation="i", match="must be a tuple"),
+    ],
 )
 def einsum(data: Node, *, equation: str) -> Node:
     """Einstein summation over a tuple of tensors."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from baton import ops
+from baton.base import numerics
 from baton.base.dtype import Array, int64
 from baton.frontends.relay.ops.arguments import as_scalar, as_tuple
 from baton.frontends.relay.ops.vocabulary import composite
@@ -69,7 +70,7 @@ def _over_regions(pool: Operator, data: Node, rois: Node, layout: str, **attrs: 
 def _regions_reference(pool: Callable[..., Array], settings: Callable[..., Any]) -> Callable[..., Array]:
     def reference(data: Array, rois: Array, *, layout: str, **attrs: Any) -> Any:
         axis, boxes = layout.index("C"), rois[:, 1:].astype(data.dtype)
-        y = pool(np.moveaxis(data, axis, 1), boxes, rois[:, 0].astype(np.int64), **settings(**attrs))
+        y = pool(np.moveaxis(data, axis, 1), boxes, numerics.convert(rois[:, 0], int64), **settings(**attrs))
         return np.moveaxis(y, 1, axis)
 
     return reference
