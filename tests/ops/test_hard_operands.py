@@ -32,9 +32,10 @@ def operands_that(is_wanted, operators=DEFINED):
 
 def assert_agreed_on(places, hard_values, dtype=None):
     for (case, changed), hard in itertools.product(places, hard_values):
-        array = np.array(case.inputs[changed], order="C").astype(dtype or changed.dtype.numpy)
-        array.flat[array.size // 2] = hard
-        assert_refused_or_alike(case, {**case.inputs, changed: array})
+        for position in {0, np.size(case.inputs[changed]) // 2}:
+            array = np.array(case.inputs[changed], order="C").astype(dtype or changed.dtype.numpy)
+            array.flat[position] = hard
+            assert_refused_or_alike(case, {**case.inputs, changed: array})
 
 
 @pytest.mark.parametrize("places", list(operands_that(is_small_integer)))
@@ -53,3 +54,16 @@ _WITH_SETTINGS = [op for op in DEFINED if op.fusion is not graph.Fusion.ELEMENTW
 @pytest.mark.parametrize("places", list(operands_that(is_float_setting, _WITH_SETTINGS)))
 def test_and_a_setting_that_is_not_a_positive_number(places):
     assert_agreed_on(places, [0, -3, np.nan, np.inf])
+
+
+@pytest.mark.parametrize("name", ["vision.roi_align", "vision.roi_pool"])
+def test_and_a_region_whose_image_is_nan(name):
+    case = cases_of(graph.OPERATORS[name])[0]
+    rois = np.array(case.inputs[changed := case.call.args[1]])
+    rois[0, 0] = np.nan
+    assert_refused_or_alike(case, {**case.inputs, changed: rois})
+
+
+def test_and_a_range_whose_operands_contradict_its_attributes():
+    case = next(c for c in cases_of(graph.OPERATORS["arange"]) if c.call.attrs["stop"] is not None)
+    assert_agreed_on([(case, x) for x in case.inputs], [-3, 7])
