@@ -8,10 +8,9 @@ import os
 import time
 from pathlib import Path
 
-import llvmlite
 import platformdirs
 
-from baton.backends.cpu.codegen.module import LLVM_OPTIONS, ModuleText
+from baton.backends.cpu.codegen.module import ModuleText
 from baton.base.errors import BatonError
 from baton.base.files import PARTIAL_FILES, replacing
 from baton.base.interrupts import interruptibly
@@ -21,6 +20,9 @@ from baton.runtime.program import MachineCode
 LARGEST_CACHE = 256 << 20
 _SHORTEST_CACHED = 50_000
 """Characters of LLVM IR. Less compiles in a few hundredths of a second."""
+
+_ENTRIES = f"{'[0-9a-f]' * 64}.object"
+"""A pattern for the cache's own files. The folder may be one that the user keeps other things in."""
 
 _ABANDONED_AFTER = 3600
 """Seconds. A partial file so old was left by a process that was killed."""
@@ -34,13 +36,13 @@ def machine_code(module: ModuleText) -> MachineCode:
     """A cache that is damaged or cannot be written only costs time."""
     if len(text := str(module)) < _SHORTEST_CACHED:
         return module.machine_code()
-    # Baton's version stands for LLVM's passes and the code model, which the text does not show.
-    key = f"{VERSION} {llvmlite.__version__} {LLVM_OPTIONS} {sorted(module.target.features)} {text}"
+    key = f"{VERSION} {module.setup()} {text}"
     path = directory() / f"{_digest(key.encode()).hex()}.object"
     with contextlib.suppress(OSError):
         contents = path.read_bytes()
         if contents[:32] == _digest(path.name.encode() + contents[32:]):
-            path.touch()
+            with contextlib.suppress(OSError):  # A cache that is read-only still serves.
+                path.touch()
             return module.compiled_as(contents[32:])
     code = interruptibly(module.machine_code)
     with contextlib.suppress(OSError, BatonError):
@@ -64,6 +66,6 @@ def _sweep(folder: Path) -> None:
         if partial.stat().st_mtime < time.time() - _ABANDONED_AFTER:
             partial.unlink()
     room = LARGEST_CACHE
-    for entry in sorted(folder.glob("*.object"), key=os.path.getmtime, reverse=True):
+    for entry in sorted(folder.glob(_ENTRIES), key=os.path.getmtime, reverse=True):
         if (room := room - entry.stat().st_size) < 0:
             entry.unlink()

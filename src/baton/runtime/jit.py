@@ -12,6 +12,9 @@ from baton.base.errors import FormatError, UnsupportedError
 from baton.runtime import callbacks, perf_map
 from baton.runtime.program import MachineCode
 
+LLVM_LOCK: Any = llvm.ffi.lib._lock
+"""The re-entrant lock that llvmlite takes for each call into LLVM, whichever library makes the call."""
+
 
 @functools.cache
 def initialize_llvm() -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from baton.backends.cpu.codegen.legalize import LEGALIZE
@@ -16,12 +18,27 @@ from baton.runtime.callbacks import Callback
 from baton.runtime.program import MachineCode
 from baton.scalar import Expr
 
-LLVM_OPTIONS = (
+# Every setting that shapes the object code is in these tables, because `ModuleText.setup` reads them to
+# key the cache.
+
+_OPTIONS = {
     # The instruction scheduler hoists a tile's loads until its accumulators spill, halving the speed.
-    "-enable-misched=false",
+    "-enable-misched=false": "-enable-misched=true",
     # This pass folds a masked load into its user, and a later one may take it out again without its mask.
-    "-disable-peephole",
-)
+    "-disable-peephole=true": "-disable-peephole=false",
+}
+"""LLVM's command-line options, each with the one that restores LLVM's default."""
+
+# The small code model aborts at random, when the sections land more than 2 GB apart.
+_MACHINE = {"opt": 2, "reloc": "pic", "codemodel": "large"}
+
+# Vectorising and unrolling were decided by the schedule; LLVM only cleans up.
+_PIPELINE = {
+    "speed_level": 1,
+    "loop_unrolling": False,
+    "loop_vectorization": False,
+    "loop_interleaving": False,
+}
 
 # Several threads may fail at once. The first to claim the site gives the whole report.
 _REPORT_FAULT = f"""
@@ -59,9 +76,15 @@ class ModuleText:
         header = f'target triple = "{self.target.triple}"'
         return "\n\n".join([header, *self.definitions, "\n".join(self.declarations), _REPORT_FAULT])
 
+    def setup(self) -> str:
+        """Describe everything besides the text that the object code depends on."""
+        versions = llvmlite.__version__, llvm.llvm_version_info
+        return repr((versions, list(_OPTIONS), self._machine_settings(), _PIPELINE))
+
     def machine_code(self) -> MachineCode:
         machine, module = self._optimized()
-        return self.compiled_as(machine.emit_object(module))
+        with _own_options():
+            return self.compiled_as(machine.emit_object(module))
 
     def compiled_as(self, object_code: bytes) -> MachineCode:
         features = tuple(sorted(self.target.features))
@@ -69,17 +92,20 @@ class ModuleText:
 
     def assembly(self) -> str:
         machine, module = self._optimized()
-        return str(machine.emit_assembly(module))
+        with _own_options():
+            return str(machine.emit_assembly(module))
+
+    def _machine_settings(self) -> dict[str, object]:
+        return {
+            "cpu": "x86-64" if self.target.is_x86 else "generic",
+            "features": ",".join(f"+{feature}" for feature in sorted(self.target.features)),
+            **_MACHINE,
+        }
 
     def _optimized(self) -> tuple[llvm.TargetMachine, llvm.ModuleRef]:
-        _configure_llvm()
-        # The small code model aborts at random, when the sections land more than 2 GB apart.
+        jit.initialize_llvm()
         machine = llvm.Target.from_triple(self.target.triple).create_target_machine(
-            cpu="x86-64" if self.target.is_x86 else "generic",
-            features=",".join(f"+{feature}" for feature in sorted(self.target.features)),
-            opt=2,
-            reloc="pic",
-            codemodel="large",
+            **self._machine_settings()
         )
         try:
             module = llvm.parse_assembly(str(self), llvm.create_context())
@@ -87,9 +113,9 @@ class ModuleText:
             module.verify()
         except RuntimeError as error:
             raise internal_error("generating LLVM IR", str(error)) from None
-        # Vectorising and unrolling were decided by the schedule; LLVM only cleans up.
-        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-        tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
+        tuning = llvm.create_pipeline_tuning_options()
+        for name, value in _PIPELINE.items():
+            setattr(tuning, name, value)
         builder = llvm.create_pass_builder(machine, tuning)
         manager = builder.getModulePassManager()
         try:
@@ -101,8 +127,18 @@ class ModuleText:
         return machine, module
 
 
-@functools.cache
-def _configure_llvm() -> None:
-    jit.initialize_llvm()
-    for option in LLVM_OPTIONS:
-        llvm.set_option("baton", option)
+@contextmanager
+def _own_options() -> Iterator[None]:
+    """Apply Baton's options to the code that is emitted within the block, and to no other.
+
+    LLVM keeps its options for the whole process, which Baton may share with numba or another user of
+    llvmlite. Holding llvmlite's lock keeps their threads out of LLVM until the defaults are back.
+    """
+    with jit.LLVM_LOCK:
+        try:
+            for option in _OPTIONS:
+                llvm.set_option("baton", option)
+            yield
+        finally:
+            for default in _OPTIONS.values():
+                llvm.set_option("baton", default)
