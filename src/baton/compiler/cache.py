@@ -8,7 +8,6 @@ import os
 import time
 from pathlib import Path
 
-import platformdirs
 
 from baton.backends.cpu.codegen.module import ModuleText
 from baton.base.errors import BatonError
@@ -29,7 +28,11 @@ _ABANDONED_AFTER = 3600
 
 
 def directory() -> Path:
-    return Path(os.environ.get("BATON_CACHE_DIR") or platformdirs.user_cache_dir("baton"))
+    if named := os.environ.get("BATON_CACHE_DIR"):
+        return Path(named)
+    import platformdirs
+
+    return Path(platformdirs.user_cache_dir("baton"))
 
 
 def machine_code(module: ModuleText) -> MachineCode:

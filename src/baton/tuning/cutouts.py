@@ -16,7 +16,6 @@ from baton.graph import Call, Constant, Function, Fusion, Module, Node, Var, con
 from baton.graph.expr import users
 from baton.graph.inference import infer_types
 from baton.graph.printer import text_of
-from baton.graph.text.parser import Parsed
 from baton.graph.types import symbols_in, tensor_type
 
 _USUAL_EXTENT = 32
@@ -47,6 +46,8 @@ class Cutout:
 
     def function(self) -> Function:
         """With seeded weights."""
+        from baton.graph.text.parser import Parsed  # Every compile imports this module, and few need lark.
+
         written, random = infer_types(Parsed(self.text).module).main, np.random.default_rng(0)
         weights = {
             written.params[i]: constant(_random(written.params[i], {}, low, high, random))

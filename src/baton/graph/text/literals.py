@@ -10,7 +10,7 @@ import numpy as np
 
 from baton.base.dtype import Array, DType, dtype_of, float32, int32, int64
 from baton.base.errors import FormatError
-from baton.graph.text.lexer import RAW_NAME
+from baton.graph.text.words import RAW_NAME
 
 _SUFFIXES = {"int16": "i16", "int32": "", "int64": "i64", "float16": "f16", "float32": "f", "float64": "f64"}
 _NUMBER = re.compile(r"(-?inf|-?nan|.*?)(?:([iuf])(\d*))?")

@@ -15,9 +15,10 @@ from baton.base.errors import BatonError, FormatError, warn
 from baton.graph.control import free_vars
 from baton.graph.expr import Function, Node
 from baton.graph.module import Module
-from baton.graph.text.lexer import FIXED, Source
+from baton.graph.text.lexer import Source
 from baton.graph.text.metadata import Metadata
 from baton.graph.text.reader import Reader, Repair
+from baton.graph.text.words import FIXED
 from baton.graph.types import Type
 
 VERSION = "0.0.5"

@@ -11,8 +11,8 @@ from baton.base.names import Names
 from baton.base.node import post_order
 from baton.graph.attrs import Attrs
 from baton.graph.containers import OptionalType, SequenceType
-from baton.graph.text.lexer import FIXED
 from baton.graph.text.literals import quoted
+from baton.graph.text.words import FIXED
 from baton.graph.types import ANY, DataType, FuncType, RefType, TensorType, TupleType, Type, TypeVar
 from baton.scalar.printer import Printer
 

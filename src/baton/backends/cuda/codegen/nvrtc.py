@@ -22,6 +22,11 @@ def compile_all(sources: Sequence[str], architecture: int) -> list[bytes]:
         return list(threads.map(functools.partial(_cubin, architecture=architecture), sources))
 
 
+def version() -> tuple[int, int]:
+    _, major, minor = _library().nvrtcVersion()
+    return major, minor
+
+
 @functools.cache
 def _library() -> Any:
     try:
