@@ -49,17 +49,13 @@ bench-relay: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.relay $(BENCH_FLAGS)
 
 # On a machine that has its own PyTorch for CUDA, `make test-gpu BIN=/its/bin` installs nothing.
-GPU_PYTHON = PYTHONPATH=$(CURDIR)/src $(BIN)/python
 GPU_SETUP = $(if $(filter .venv/bin,$(BIN)),.venv/bench.stamp)
-GPU_JOBS ?= 8
 
-# A fault loses the GPU to its whole process, so `--lf` in PYTEST_FLAGS tells the failures from their wake.
 test-gpu: $(GPU_SETUP)
-	$(GPU_PYTHON) -m baton.tvm tests/tvm/programs/quick_start.py
-	BATON_TEST_GPU=1 $(GPU_PYTHON) -m pytest -q -n $(GPU_JOBS) --dist worksteal --all tests/cuda $(PYTEST_FLAGS)
+	$(BIN)/python -m gpu_checks --skip benchmarks $(GPU_FLAGS)
 
 bench-gpu: $(GPU_SETUP)
-	$(GPU_PYTHON) -m benchmarks.gpu $(BENCH_FLAGS)
+	$(BIN)/python -m gpu_checks benchmarks $(GPU_FLAGS)
 
 soak: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.soak

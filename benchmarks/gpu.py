@@ -1,6 +1,7 @@
 """Time Baton on a GPU beside `torch.compile` with Inductor's freezing, replayed as a CUDA graph.
 
-Both get the same float16 model and an input on the device. A call lasts until its result is complete.
+Both get the same float16 model. A call takes a PyTorch tensor on the device and lasts until its result is a
+complete one, so Baton's time includes crossing DLPack both ways.
 Without a GPU, `--compile-for 'cuda -arch=sm_90'` does all that comes before running.
 """
 
@@ -10,9 +11,10 @@ import multiprocessing
 import os
 import sys
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -22,7 +24,6 @@ import torch
 import torch._inductor.config
 
 import baton
-from baton.runtime.cuda.arrays import DeviceArray
 from baton.runtime.cuda.driver import device
 from benchmarks.agreement import relative_error
 from benchmarks.models import MODELS
@@ -82,6 +83,9 @@ class Case:
                 self.result = self.compiled(self.slot)
         return time.perf_counter() - start
 
+    def run_ours(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.from_dlpack(self.model(x))
+
     def run_theirs(self, x: torch.Tensor) -> torch.Tensor:
         self.slot.copy_(x)
         self.graph.replay()
@@ -93,14 +97,14 @@ class Case:
         torch.backends.cudnn.allow_tf32 = False
         x = self.x.float() if self.x.is_floating_point() else self.x
         expected = copy.deepcopy(self.module).cuda().float()(x).cpu().numpy()
-        self.model(self.x)  # The next call is a replay, as those that are timed are.
-        results = torch.from_dlpack(self.model(self.x)), self.run_theirs(self.x)
+        self.run_ours(self.x)  # The next call is a replay, as those that are timed are.
+        results = self.run_ours(self.x), self.run_theirs(self.x)
         return [relative_error([y.float().cpu().numpy()], [expected]) for y in results]
 
     def times(self) -> tuple[float, float, float]:
         """Baton's seconds, PyTorch's, and the paired speed-up."""
-        calls = [(self.model, DeviceArray.shared_with(self.x, "x")), (self.run_theirs, self.x)]
-        ours, theirs = zip(*play_rounds([partial(time_calls, *call) for call in calls], _ROUNDS), strict=True)
+        turns = [partial(time_calls, run, self.x) for run in (self.run_ours, self.run_theirs)]
+        ours, theirs = zip(*play_rounds(turns, _ROUNDS), strict=True)
         return median(ours), median(theirs), paired_ratio(theirs, ours)
 
 
@@ -119,6 +123,32 @@ def _ask(method: Callable[..., Any], *arguments: Any) -> Any:
     return method(_case, *arguments)
 
 
+class _Cases:
+    """The cases' processes. One that fails, even by losing the GPU, leaves the others to go on."""
+
+    def __init__(self, labels: list[str], stack: ExitStack) -> None:
+        spawn = multiprocessing.get_context("spawn")
+        folders = {x: stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)) for x in labels}
+        self._workers = {x: stack.enter_context(ProcessPoolExecutor(1, spawn)) for x in labels}
+        for label, opening in {x: self._workers[x].submit(_open, x, folders[x]) for x in labels}.items():
+            with self.dropping_if_it_fails(label):
+                opening.result()
+
+    def left(self) -> list[str]:
+        return list(self._workers)
+
+    def ask(self, label: str, method: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        return self._workers[label].submit(_ask, method, *arguments)
+
+    @contextmanager
+    def dropping_if_it_fails(self, label: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            print(f"{label:<12} FAILED\n{traceback.format_exc()}", flush=True)
+            self._workers.pop(label).shutdown()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="MODEL:BATCH", help=f"any of {', '.join(GOALS)}")
@@ -129,45 +159,37 @@ def main() -> None:
     if not options.compile_for:
         print(f"{device().name}, PyTorch {torch.__version__}", flush=True)
         if not torch.cuda.is_available():
-            sys.exit("This PyTorch cannot use the GPU. Name another environment: make bench-gpu BIN=.../bin")
+            sys.exit("This PyTorch cannot use the GPU. Run this with a Python that has a PyTorch for CUDA.")
 
     with ExitStack() as stack:
-        spawn, caches = (
-            multiprocessing.get_context("spawn"),
-            partial(TemporaryDirectory, ignore_cleanup_errors=True),
-        )
-        folders = {label: stack.enter_context(caches()) for label in options.cases or GOALS}
-        workers = {label: stack.enter_context(ProcessPoolExecutor(1, spawn)) for label in folders}
-        for opening in [worker.submit(_open, label, folders[label]) for label, worker in workers.items()]:
-            opening.result()
-
-        def ask(label: str, *request: Any) -> Any:
-            return workers[label].submit(_ask, *request).result()
-
-        for label in workers:
-            seconds = ask(label, Case.compile_ours, options.compile_for or "cuda")
-            print(f"{label:<12} Baton's cold compile {seconds:5.1f} s", flush=True)
-        if options.compile_for:
-            return
-        # One after another, these alone would take five minutes.
-        for label, compiling in {
-            x: worker.submit(_ask, Case.compile_theirs) for x, worker in workers.items()
-        }.items():
-            print(
-                f"{label:<12} PyTorch's cold compile {compiling.result():5.1f} s, beside the others",
-                flush=True,
-            )
-        if not all([_report(label, partial(ask, label)) for label in workers]):  # noqa: C419
-            sys.exit("An output is wrong.")
+        cases = _Cases(labels := list(dict.fromkeys(options.cases or GOALS)), stack)
+        for label in cases.left():
+            with cases.dropping_if_it_fails(label):
+                seconds = cases.ask(label, Case.compile_ours, options.compile_for or "cuda").result()
+                print(f"{label:<12} Baton's cold compile {seconds:5.1f} s", flush=True)
+        is_right = True
+        if not options.compile_for:
+            # One after another, these alone would take five minutes.
+            for label, compiling in {x: cases.ask(x, Case.compile_theirs) for x in cases.left()}.items():
+                with cases.dropping_if_it_fails(label):
+                    seconds = compiling.result()
+                    print(
+                        f"{label:<12} PyTorch's cold compile {seconds:5.1f} s, beside the others", flush=True
+                    )
+            for label in cases.left():
+                with cases.dropping_if_it_fails(label):
+                    is_right &= _report(label, partial(cases.ask, label))
+        if not is_right or cases.left() != labels:
+            sys.exit("A case failed, or its output is wrong.")
 
 
-def _report(label: str, ask: Callable[..., Any]) -> bool:
-    error, their_error = ask(Case.errors)
+def _report(label: str, ask: Callable[..., Future[Any]]) -> bool:
+    error, their_error = ask(Case.errors).result()
     line = f"{label:<12} error {error:.1e} (PyTorch's {their_error:.1e})"
     if not error <= max(_TOLERANCE, 3 * their_error):
         print(f"{line}  WRONG, so not timed", flush=True)
         return False
-    ours, theirs, speedup = ask(Case.times)
+    ours, theirs, speedup = ask(Case.times).result()
     line += f"  Baton {ours * 1e3:.3f} ms  PyTorch {theirs * 1e3:.3f} ms  speed-up {speedup:.2f}"
     print(f"{line}  ({'meets' if speedup >= GOALS[label] else 'MISSES'} {GOALS[label]})", flush=True)
     return True

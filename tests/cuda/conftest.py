@@ -8,7 +8,7 @@ from tests.cuda import emulation
 from tests.support import require_programs
 
 IS_REAL = os.environ.get("BATON_TEST_GPU") == "1"
-"""`make test-gpu` sets it. Otherwise the device is the emulator, even where there is a real one."""
+"""`python -m gpu_checks` sets it. Otherwise the device is the emulator, even where there is a real one."""
 
 _START = """
 import ctypes
@@ -35,6 +35,13 @@ def emulator(gpu):
     if gpu is None:
         pytest.skip("it is about the emulated driver")
     return gpu
+
+
+@pytest.fixture
+def real_gpu(gpu):
+    """For tests that the emulator is too slow for, or that need another library to use the device."""
+    if gpu is not None:
+        pytest.skip("it needs a real GPU")
 
 
 @pytest.fixture

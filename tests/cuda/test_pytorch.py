@@ -1,32 +1,13 @@
-"""What the emulator is too slow for, or what needs a PyTorch for CUDA. `make test-gpu` runs these."""
+"""PyTorch's tensors on the GPU, and `torch.compile` for them. The emulator cannot stand in for PyTorch."""
 
 import numpy as np
 import pytest
 
 import baton
-from benchmarks.agreement import TOLERANCE, relative_error
-from benchmarks.engines import OnnxRuntime
-from benchmarks.models import EXPORTS, SUITE, SuiteModel, export
-from tests.cuda.conftest import IS_REAL
-
-pytestmark = pytest.mark.skipif(not IS_REAL, reason="it needs a real GPU")
+from baton import graph, ops
 
 
-@pytest.mark.parametrize("name", SUITE)
-def test_the_suite_agrees_with_onnx_runtime(name, tmp_path):
-    from benchmarks.seeded import seeded
-
-    inputs = SUITE[name].inputs()
-    if not (path := EXPORTS / f"{name}.onnx").exists():
-        export(
-            SuiteModel(lambda: (seeded(name), "seeded"), SUITE[name].inputs), 1, path := tmp_path / path.name
-        )
-    model, expected = baton.compile(path, "cuda"), OnnxRuntime(2).load(path)(inputs)
-    for _ in ("launched", "replayed"):
-        assert relative_error(list(model.run(inputs).values()), expected) < TOLERANCE
-
-
-def test_torch_compile_follows_its_tensors_to_the_gpu():
+def test_torch_compile_follows_its_tensors_to_the_gpu(real_gpu):
     import torch
 
     from baton.api.torch_backend import backend
@@ -40,7 +21,7 @@ def test_torch_compile_follows_its_tensors_to_the_gpu():
             module[0].weight.data.mul_(2)
 
 
-def test_kernels_write_pytorchs_tensors_in_place():
+def test_kernels_write_pytorchs_tensors_in_place(real_gpu):
     import torch
 
     from tests.cuda.test_kernels import reversing
@@ -50,3 +31,15 @@ def test_kernels_write_pytorchs_tensors_in_place():
     assert np.array_equal(y.cpu(), x.flip(1).cpu())
     with pytest.raises(baton.InputError, match="so it must be contiguous"):
         kernel(x, torch.empty(96, 3, device="cuda").T)
+
+
+def test_pytorch_shares_tensors_in_the_order_of_its_stream(real_gpu):
+    import torch
+
+    x = graph.Var("x", type=graph.f32["n"])
+    model = baton.compile(graph.Module.of([x], ops.add(x, 1)), "cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        given = torch.zeros(1 << 24, device="cuda")
+        for _ in range(200):
+            given += 1
+        assert torch.from_dlpack(model(given)).unique().tolist() == [201]

@@ -21,7 +21,6 @@ from baton.runtime.model import NativeModel
 from baton.runtime.profile import profile
 from tests.cuda import emulation
 from tests.cuda.conftest import IS_REAL
-from tests.support import require_programs
 
 TABLE = np.arange(40, dtype="float32").reshape(10, 4)
 
@@ -141,19 +140,6 @@ def test_another_context_is_current_again_after_a_call(emulator):
     assert (answer, found) == (expected([1]), 1234)
 
 
-@pytest.mark.skipif(not IS_REAL, reason="PyTorch needs a real GPU")
-def test_pytorch_shares_tensors_in_the_order_of_its_stream(gpu):
-    import torch
-
-    x = graph.Var("x", type=f32["n"])
-    model = baton.compile(graph.Module.of([x], ops.add(x, 1)), "cuda")
-    with torch.cuda.stream(torch.cuda.Stream()):
-        given = torch.zeros(1 << 24, device="cuda")
-        for _ in range(200):
-            given += 1
-        assert torch.from_dlpack(model(given)).unique().tolist() == [201]
-
-
 def test_running_out_of_memory_says_so_and_harms_nothing(gpu):
     x = graph.Var("x", type=f32["n"])
     outer = ops.add(ops.reshape(x, shape=(x.shape[0], 1)), x)
@@ -194,8 +180,7 @@ for attempt in (lambda: baton.load(sys.argv[1]), lambda: baton.compile("unread.o
 
 
 @pytest.mark.parametrize("has_driver", [False, True])
-def test_a_missing_driver_or_device_is_named(has_driver, tmp_path):
-    require_programs("g++")
+def test_a_missing_driver_or_device_is_named(has_driver, gpu, tmp_path):
     lookup("cuda -arch=sm_90").save(path := tmp_path / "model.baton")
     driver = [emulation.driver_path()] if has_driver and not IS_REAL else []
     command, hidden = [sys.executable, "-c", WITHOUT_A_GPU, path, *driver], {"CUDA_VISIBLE_DEVICES": ""}

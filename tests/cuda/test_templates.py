@@ -178,11 +178,12 @@ def test_nvrtc_compiles_the_templates(architecture):
     assert ("multiply_f16" in code.source) == (architecture >= 80)
 
 
-def test_a_kernel_with_barriers_and_intrinsics_parses_back(gpu):
+def test_a_kernel_with_barriers_and_intrinsics_parses_back():
     class Keeper(Observer):
         def after_kernel(self, kernel, done, total):
             self.kernel = kernel
 
-    baton.compile(module_of(ops.matmul, f16[8, 16], f16[16, 8]), "cuda", observer=(keeper := Keeper()))
+    module = module_of(ops.matmul, f16[8, 16], f16[16, 8])
+    baton.compile(module, "cuda -arch=sm_90", observer=(keeper := Keeper()))
     assert "intrinsic('multiply_f16'" in (text := str(keeper.kernel))
     assert same_program(parser.parse(text), keeper.kernel)

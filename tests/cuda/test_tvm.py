@@ -209,3 +209,8 @@ def test_the_quick_start_runs_on_a_small_resnet(gpu, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["quick_start.py", "--small"])
     runpy.run_path(str(Path(__file__).parents[1] / "tvm" / "programs" / "quick_start.py"))
     assert capsys.readouterr().out == "ok\n"
+
+
+def test_the_quick_start_runs_on_resnet_18(real_gpu):
+    script = Path(__file__).parents[1] / "tvm" / "programs" / "quick_start.py"
+    assert subprocess.check_output([sys.executable, "-m", "baton.tvm", script], text=True) == "ok\n"
