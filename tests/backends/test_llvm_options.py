@@ -25,11 +25,11 @@ steps = "".join(
 )
 text = f"define float @f(ptr %p, float %x, float %s0) {{ {steps} ret float %s12 }}"
 text += """
-define i32 @g(i32 %a, i32 %b) {
-  %d = shl i32 %a, 3
-  %zero = icmp eq i32 %d, 0
-  %r = select i1 %zero, i32 %b, i32 %d
-  ret i32 %r
+define i64 @g(i64 %a, i64 %b) {
+  %d = and i64 %a, %b
+  %zero = icmp eq i64 %d, 0
+  %r = select i1 %zero, i64 %a, i64 %d
+  ret i64 %r
 }"""
 
 def emit(triple):
