@@ -40,6 +40,8 @@ from fuzz.operators import RandomProgram
 from fuzz.programs import random_program
 from fuzz.scripts import random_script
 from fuzz.targets import runnable_targets
+from fuzz.tvm_scopes import GLOBALS, random_scoped_script
+from fuzz.tvm_threads import random_threaded_script
 
 _MUTANTS = 30
 
@@ -131,6 +133,26 @@ def kernel_script(seed, script=False):
         np.testing.assert_array_equal(a, e, err_msg=source)
 
 
+def _check_tvmscript(text, in_python, arguments, seed):
+    """Every other program is printed and parsed again before it is built."""
+    from baton import tvm
+
+    function = tvm.script.from_source(text, GLOBALS)
+    function = tvm.script.from_source(function.script()) if seed % 2 else function
+    actual = [tvm.nd.array(array) for array in arguments]
+    tvm.build(function, target="llvm")(*actual)
+    in_python(*arguments)
+    np.testing.assert_equal([array.numpy() for array in actual], arguments, text)
+
+
+def tvm_scopes(seed, script=False):
+    _check_tvmscript(*random_scoped_script(seed), seed)
+
+
+def tvm_threads(seed, script=False):
+    _check_tvmscript(*random_threaded_script(seed), seed)
+
+
 @contextlib.contextmanager
 def _refusal_allowed(what):
     try:
@@ -171,6 +193,8 @@ KINDS = {
         onnx_model,
         schedule,
         kernel_script,
+        tvm_scopes,
+        tvm_threads,
         damaged_text,
         damaged_file,
     )

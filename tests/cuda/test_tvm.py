@@ -17,6 +17,7 @@ from baton.tvm import relax, relay, te, tir
 from baton.tvm.contrib import graph_executor
 from baton.tvm.script import from_source
 from baton.tvm.script import tir as T
+from tests.tvm import threaded
 
 X = np.random.default_rng(0).random((6, 40), "float32")
 
@@ -104,6 +105,16 @@ def test_bound_kernels_run_on_arrays_on_the_device(gpu, tmp_path):
     assert len(built.time_evaluator("by_te", tvm.cuda(), number=1, repeat=2)(x, y).results) == 2
     built["by_te"](x, x)
     assert np.array_equal(x.numpy(), X * 2)
+
+
+def test_threads_get_what_the_others_wrote(gpu):
+    programs = {program.__name__: program() for program in threaded.PROGRAMS}
+    built = tvm.build(tvm.IRModule({name: f for name, (f, _) in programs.items()}), target="cuda")
+    for name, (_, expected) in programs.items():
+        built[name](
+            tvm.nd.array(threaded.X, tvm.cuda()), y := tvm.nd.empty(expected.shape, device=tvm.cuda())
+        )
+        np.testing.assert_array_equal(y.numpy(), expected, name)
 
 
 def test_a_reduction_across_threads_stays_serial_and_right(gpu):

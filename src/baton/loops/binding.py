@@ -11,6 +11,11 @@ from baton.loops.verify import loop_problem
 from baton.scalar import Facts, Var
 
 
+def kind_of_tag(tag: str) -> LoopKind | None:
+    """Return the kind of a loop that is bound to `tag` and cannot race. A virtual thread has none."""
+    return {"blockIdx": LoopKind.PARALLEL, "threadIdx": LoopKind.THREADS}.get(tag.partition(".")[0])
+
+
 def bound_where_safe(stmt: Stmt, kinds: Mapping[Var, LoopKind], facts: Facts) -> Stmt:
     """Each serial loop in `kinds` takes its kind, unless it may race or calls out."""
     if not (kinds and any(isinstance(x, ir.For) and x.var in kinds for x in ir.walk(stmt))):

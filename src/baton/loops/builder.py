@@ -22,7 +22,7 @@ class Builder:
         self._scopes: list[list[Stmt]] = [[]]
 
     def finish(self) -> Stmt:
-        return _close(self._scopes[0])
+        return closed(self._scopes[0])
 
     def emit(self, stmt: Stmt) -> None:
         self._scopes[-1].append(stmt)
@@ -42,7 +42,7 @@ class Builder:
         """Collect statements, then emit `wrap` of them."""
         with self.collecting() as body:
             yield
-        self.emit(wrap(_close(body)))
+        self.emit(wrap(closed(body)))
 
     @contextmanager
     def loop(self, extent: Extent, var: str | Var = "i", kind: LoopKind = LoopKind.SERIAL) -> Iterator[Var]:
@@ -167,7 +167,8 @@ class Builder:
         return done[e]
 
 
-def _close(statements: list[Stmt]) -> Stmt:
+def closed(statements: list[Stmt]) -> Stmt:
+    """Join what a builder has collected. Each `Let` and `Allocate` takes what follows it as its body."""
     rest: list[Stmt] = []
     for stmt in reversed(statements):
         if isinstance(stmt, ir.Let) and stmt.body is ir.NOTHING:

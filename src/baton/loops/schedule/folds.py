@@ -10,7 +10,7 @@ from baton import scalar
 from baton.loops import ir
 from baton.loops.equality import without_sites
 from baton.loops.ir import Stmt
-from baton.loops.schedule.places import Nest, guarded
+from baton.loops.schedule.places import Nest, guarded, statements_of
 from baton.scalar import Load, Op, Prim, Var, reducers
 
 _FOLDS = {Op.ADD: "sum", Op.MUL: "product", Op.MAX: "max", Op.MIN: "min"}
@@ -39,9 +39,10 @@ def with_reductions(stmt: Stmt, inits: set[Stmt]) -> Stmt:
 
 def _init_and_update(nest: Nest, inits: set[Stmt]) -> tuple[Stmt, Stmt] | None:
     """Two nests for one, if each point of the spatial loops reduces into elements of its own."""
-    if not (isinstance(nest.body, ir.Block) and (first := nest.body.statements[0]) in inits):
+    first, *rest = statements_of(nest.body) or [ir.NOTHING]
+    if first not in inits or not rest:
         return None
-    start, update = first.children[0], ir.sequence(nest.body.statements[1:])
+    start, update = first.children[0], ir.sequence(rest)
     reducing = scalar.variables(*first.exprs)
     spatial = [loop for loop in nest.loops if loop.var not in reducing]
     places = [target for stmt in ir.walk(start) for target in stmt.writes]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -89,7 +90,8 @@ def compute_at(kernel: Kernel, buffer: Buffer, var: Var) -> Kernel:
     return _localized(scope, outputs, parts, (producer, *scope.statements), stage.writers)
 
 
-def shrink(kernel: Kernel, buffer: Buffer) -> Kernel:
+def shrink(kernel: Kernel, buffer: Buffer, owners: Collection[Var] = ()) -> Kernel:
+    """The iterations of a loop among `owners` are known to have a buffer each, so that needs no proof."""
     stage = Stage.of(kernel, buffer)
     require_elementwise_use(kernel.body, buffer)
     if buffer not in stage.scope.buffers:
@@ -97,8 +99,11 @@ def shrink(kernel: Kernel, buffer: Buffer) -> Kernel:
     paths = [a.path for a in accesses(stage.scope.place.stmt) if a.element.buffer is buffer]
     shared = [level[0] for level in zip(*paths, strict=False) if len(set(level)) == 1]
     home = None
-    for place in (find_loop(kernel, stmt.var) for stmt in shared if isinstance(stmt, ir.For)):
-        if place.loop.kind is LoopKind.VECTORIZED or shares_between_iterations(place, buffer):
+    # One turn of a `while` may leave values for the next.
+    outside = itertools.takewhile(lambda stmt: not isinstance(stmt, ir.While), shared)
+    for place in (find_loop(kernel, stmt.var) for stmt in outside if isinstance(stmt, ir.For)):
+        is_shared = place.loop.var not in owners and shares_between_iterations(place, buffer)
+        if is_shared or place.loop.kind is LoopKind.VECTORIZED:
             break
         home = place.child(place.loop.body)
     if home is None:

@@ -105,7 +105,7 @@ class Bindings(Evaluator):
     @contextmanager
     def _inside(self, kind: str) -> Iterator[None]:
         variables = self._variables
-        self._variables = [] if kind == "loop" else variables
+        self._variables = variables if kind == "branch" else []
         self._trace.depth += 1
         before = dict(self._names)
         self._opened_at.append(self._reads)
@@ -120,10 +120,10 @@ class Bindings(Evaluator):
             if (
                 earlier
                 and earlier.ended_with == "branch"
-                and (kind == "loop" or binding.ended_with == "loop")
+                and (kind != "branch" or binding.ended_with not in (None, "branch"))
             ):
                 self._names[name] = earlier  # If it is read later, it is the earlier one that needs storage.
-            elif binding.ended_with != "loop":
+            elif binding.ended_with in (None, "branch"):
                 binding.ended_with = kind
 
     def _assign_name(self, name: str, site: Hashable, value: Any, afresh: bool) -> None:

@@ -14,8 +14,7 @@ import numpy as np
 from baton.base.errors import ShapeError
 from baton.base.span import here
 from baton.loops import ir
-from baton.loops.binding import bound_where_safe
-from baton.scalar import Buffer, Facts
+from baton.scalar import Buffer
 from baton.tensor.compute import Procedure
 from baton.tensor.script.bindings import traced
 from baton.tensor.script.intrinsics import tracing
@@ -78,7 +77,7 @@ class Script:
             )
             raise ShapeError(problem, span=self.source.span(self.source.tree.body[-1]))
         unreturned = tuple([x for x in trace.outputs if x not in returned])
-        body = bound_where_safe(trace.builder.finish(), trace.wishes, Facts())
+        body = trace.gpu.lowered(trace.builder.finish())
         axes = tuple([stmt.var for stmt in ir.walk(body) if isinstance(stmt, ir.For)])
         body = ir.Allocate(unreturned, body) if unreturned else body
         if self._dialect.starts_zeroed:

@@ -18,6 +18,7 @@ from baton.base.dtype import ELEMENT_TYPES, DType, bool_, dtype_of, float32, ind
 from baton.base.errors import ShapeError
 from baton.base.span import here
 from baton.loops import Builder, LoopKind
+from baton.loops.gpu_program import GpuProgram
 from baton.scalar import Buffer, Expr, Op, Prim, Var, meaning
 from baton.tensor.compute import Tensor
 
@@ -35,7 +36,7 @@ class Trace:
     """The storage of names."""
     unnamed: set[Buffer | Var] = field(default_factory=set)
     """Each takes the name that it is first assigned to."""
-    wishes: dict[Var, LoopKind] = field(default_factory=dict)
+    gpu: GpuProgram = field(default_factory=GpuProgram)
     depth: int = 0
     """How many loops and branches are open."""
     calls: int = 0
@@ -44,8 +45,8 @@ class Trace:
 tracing: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
-def allocate(shape: Sequence[Any], dtype: Any = float32, scope: str = "local") -> Any:
-    """A buffer that lives to the end of the enclosing block."""
+def allocate(shape: Sequence[Any], dtype: Any = float32, scope: str = "global") -> Any:
+    """A buffer that lives to the end of the enclosing block. `scope` is for TVM's bound loops."""
     if (trace := tracing.get()) is None:
         return np.zeros(shape, dtype_of(dtype).numpy)
     b = trace.builder
@@ -55,6 +56,7 @@ def allocate(shape: Sequence[Any], dtype: Any = float32, scope: str = "local") -
     ]
     trace.writable.add(buffer := b.allocate("local", extents, dtype_of(dtype)))
     trace.unnamed.add(buffer)
+    trace.gpu.set_scope(buffer, scope)
     return buffer
 
 
@@ -101,8 +103,8 @@ class Loop:
     start: Any
     stop: Any
     step: int = 1
-    wish: LoopKind | None = None
-    """A kind that it takes only if that proves safe."""
+    tag: str = ""
+    """The axis of a GPU's launch that it is bound to, such as `threadIdx.x`."""
 
     @staticmethod
     def of(kind: LoopKind, *bounds: Any) -> Loop:

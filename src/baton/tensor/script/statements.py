@@ -162,8 +162,8 @@ class Tracer(Bindings):
             for loop, name in zip(loops, names, strict=False):
                 counter = stack.enter_context(self._b.loop(_count(loop), name, _kind(loop)))
                 point.append(loop.start + counter * loop.step)
-                if loop.wish:
-                    self._trace.wishes[counter] = loop.wish
+                if loop.tag:
+                    self._trace.gpu.tags[counter] = loop.tag
             with self._inside("loop"):
                 self._assign(target, tuple(point) if isinstance(sequence, Grid) else point[0], afresh=True)
                 self._block(body)

@@ -18,6 +18,7 @@ from baton.tvm.relax.block_builder import BlockBuilder
 from baton.tvm.relax.expr import shown
 from baton.tvm.relax.kernels import CALL_TIR, traced
 from baton.tvm.relay.build_module import bind_params_by_name
+from baton.tvm.tir.function import Block
 from baton.tvm.transform import ModulePass, Pass, PassInfo, Sequential
 
 
@@ -57,7 +58,7 @@ def _as_kernel_call(builder: BlockBuilder, call: graph.Call) -> graph.Node:
         lambda *args: apply_to_tensors(call.op, *unwrapped(args), **call.attrs), shown(call.args), {}
     )
     name = call.op.name.rpartition(".")[2]
-    kernel.origin, kernel.blocks = call, {name: kernel.native.buffers[-1]}
+    kernel.origin, kernel.blocks = call, {name: Block(kernel.native.buffers[-1])}
     result: graph.Node = calling(builder.add_func(kernel, name)).native
     return result
 

@@ -13,8 +13,17 @@ from baton.base.errors import InputError
 from baton.base.span import here
 from baton.compiler.compiled_kernel import CompiledKernel
 from baton.runtime.cuda.arrays import DeviceArray
+from baton.scalar import Buffer, Var
 from baton.tvm.runtime.module import DeviceSource, Module
 from baton.tvm.runtime.ndarray import NDArray
+
+RESULT, RETURNED = "tvm_result", "tvm_returned"
+"""The last two parameters of a kernel that returns a scalar: its value, and whether there is one."""
+
+
+def without_result(params: Sequence[Buffer | Var]) -> Sequence[Buffer | Var]:
+    """Return the parameters that a caller passes."""
+    return params[:-2] if [param.name for param in params[-2:]] == [RESULT, RETURNED] else params
 
 
 class KernelModule(Module):
@@ -53,7 +62,14 @@ class KernelModule(Module):
     save = export_library
 
 
-def _call(kernel: CompiledKernel, *args: Any) -> None:
+def _call(kernel: CompiledKernel, *args: Any) -> Any:
+    passed = without_result(kernel.params)
+    cells = [np.zeros((), param.dtype.numpy) for param in kernel.params[len(passed) :]]
+    if len(args) != len(passed):
+        names = ", ".join(param.name for param in passed)
+        raise InputError(
+            f"{kernel.name} takes {len(passed)} arguments ({names}), but got {len(args)}", span=here()
+        )
     values = [x.data if isinstance(x, NDArray) else getattr(x, "value", x) for x in args]
     written = [x for param, x in zip(kernel.params, values, strict=False) if param in kernel.written]
     for position, (param, x) in enumerate(zip(kernel.params, values, strict=False)):
@@ -62,7 +78,8 @@ def _call(kernel: CompiledKernel, *args: Any) -> None:
         if is_array and param not in kernel.written and any(x is y for y in written):
             values[position] = np.array(x)
     try:
-        kernel(*values)
+        kernel(*values, *cells)
     except InputError as error:
         error.locate(here())
         raise
+    return cells[0].item() if cells and cells[1] else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from baton import scalar
@@ -13,7 +13,6 @@ from baton.base.dtype import DType, dtype_of, index
 from baton.base.errors import ShapeError, UnsupportedError
 from baton.base.span import here
 from baton.loops import Kernel, Stmt, ir
-from baton.loops.binding import bound_where_safe
 from baton.loops.schedule.folds import with_reductions
 from baton.loops.views import resolve_views
 from baton.scalar import Buffer, Facts, Var
@@ -21,16 +20,18 @@ from baton.scalar.parser import parse_extent
 from baton.tensor.script.bindings import traced
 from baton.tensor.script.intrinsics import Trace, allocate, as_index, tracing
 from baton.tensor.script.source import Dialect, Source
-from baton.tensor.script.statements import Tracer
 from baton.tvm.error import DiagnosticError, raised_as
 from baton.tvm.runtime.ndarray import dtype_name
 from baton.tvm.script.annotations import annotations_of
 from baton.tvm.script.blocks import Draft, draft, drafting
+from baton.tvm.script.returns import Returns
+from baton.tvm.script.scopes import ScopedTracer
 from baton.tvm.te.hybrid import adopt
 from baton.tvm.tir.function import PrimFunc
 from baton.tvm.tir.reduction import listed
+from baton.tvm.tir.stmt import native_stmt
 
-_HINTS = ("reads", "writes", "block_attr")
+_REGIONS = ("reads", "writes")
 """Baton works these out from the accesses. They hold slices, so they are not even evaluated."""
 
 
@@ -58,19 +59,58 @@ class ScalarType:
 class BufferType:
     """`T.Buffer`: a parameter's type, or with `data=` a view of another buffer."""
 
-    def __new__(cls, *args: Any, **named: Any) -> Any:
-        return super().__new__(cls) if named.get("data") is None else decl_buffer(*args, **named)
+    def __new__(cls, shape: Any, dtype: Any = "float32", data: Any = None, *args: Any, **named: Any) -> Any:
+        return super().__new__(cls) if data is None else decl_buffer(shape, dtype, data, *args, **named)
 
-    def __init__(self, shape: Any, dtype: Any = "float32", *layout: Any, **named: Any) -> None:
+    def __init__(
+        self,
+        shape: Any,
+        dtype: Any = "float32",
+        data: Any = None,
+        strides: Any = None,
+        elem_offset: Any = None,
+        scope: str = "global",
+        align: int = 0,
+        offset_factor: int = 0,
+        buffer_type: str = "",
+        axis_separators: Any = None,
+    ) -> None:
+        if buffer_type not in ("", "default"):
+            problem = f"TVMScript's buffers cannot have the buffer_type {buffer_type!r}"
+            raise UnsupportedError(problem, span=here(), hint="`tvm.build` takes such a buffer in `binds`")
         self.shape, self.dtype = adopt(listed(shape)), dtype_of(dtype_name(getattr(dtype, "dtype", dtype)))
+        self.strides, self.offset = (
+            adopt(list(strides or ())),
+            0 if elem_offset is None else adopt(elem_offset),
+        )
+        self.scope = scope
 
     def __class_getitem__(cls, given: Any) -> BufferType:
         return cls(*given) if isinstance(given, tuple) and isinstance(given[-1], str) else cls(given)
 
+    @property
+    def is_dense(self) -> bool:
+        return not self.strides and self.offset == 0
+
     def buffer(self, name: str) -> Buffer:
-        extents = [parse_extent(n, draft().symbol) if isinstance(n, str) else as_index(n) for n in self.shape]
-        draft().trace.writable.add(buffer := Buffer(name, extents, self.dtype))
+        draft().trace.writable.add(buffer := Buffer(name, map(_extent, self.shape), self.dtype))
         return buffer
+
+    def parameter(self, name: str) -> Buffer:
+        """Arrays are dense and start at their first element, which gives `strides` and `elem_offset`."""
+        function, buffer = draft(), self.buffer(name)
+        dense = [scalar.volume(buffer.shape[axis + 1 :]) for axis in range(buffer.rank) if self.strides]
+        function.known.update(scalar.variables(*buffer.shape))
+        for declared, actual in zip(map(_extent, [*self.strides, self.offset]), [*dense, 0], strict=True):
+            if isinstance(declared, Var) and declared not in function.known:
+                function.known.add(function.builder.let(declared, actual))
+            elif (test := scalar.equal(declared, actual)) is not scalar.TRUE:
+                function.builder.check(test, f"the array is dense, so `{declared}` must be {actual}")
+        return buffer
+
+
+def _extent(given: Any) -> Any:
+    return parse_extent(given, draft().symbol) if isinstance(given, str) else as_index(given)
 
 
 class Handle:
@@ -81,49 +121,28 @@ class Handle:
 
 
 def match_buffer(
-    param: Any,
-    shape: Any,
-    dtype: Any = "float32",
-    data: Any = None,
-    strides: Any = None,
-    elem_offset: Any = None,
-    **_: object,
+    param: Any, shape: Any, dtype: Any = "float32", data: Any = None, *args: Any, **named: Any
 ) -> Buffer:
-    """Arrays are dense and start at their first element, which is what gives `strides` and `elem_offset`."""
+    """The other arguments are those of `T.Buffer`."""
     if not isinstance(param, Handle) or param.buffer is not None:
         raise ShapeError("`match_buffer` takes a `T.handle` parameter, once", span=here())
-    function = draft()
-    function.trace.unnamed.add(buffer := BufferType(shape, dtype).buffer("buffer"))
-    dense = [scalar.volume(buffer.shape[axis + 1 :]) for axis in range(buffer.rank)] if strides else []
-    function.known.update(scalar.variables(*buffer.shape))
-    layout = [*(strides or ()), 0 if elem_offset is None else elem_offset]
-    for declared, actual in zip(layout, [*dense, 0], strict=True):
-        if isinstance(declared, Var) and declared not in function.known:
-            function.known.add(function.builder.let(declared, actual))
-        elif (test := scalar.equal(declared, actual)) is not scalar.TRUE:
-            function.builder.check(test, f"the array is dense, so `{declared}` must be {actual}")
-    param.buffer = buffer
-    return buffer
+    param.buffer = BufferType(shape, dtype, None, *args, **named).parameter("buffer")
+    draft().trace.unnamed.add(param.buffer)
+    return param.buffer
 
 
-def decl_buffer(
-    shape: Any,
-    dtype: Any = "float32",
-    data: Any = None,
-    strides: Any = None,
-    elem_offset: Any = None,
-    **_: object,
-) -> Any:
-    """New storage, or another shape for that of `data`."""
-    kind = BufferType(shape, dtype)
+def decl_buffer(shape: Any, dtype: Any = "float32", data: Any = None, *args: Any, **named: Any) -> Any:
+    """New storage, or another shape for that of `data`. The other arguments are those of `T.Buffer`."""
+    function, kind = draft(), BufferType(shape, dtype, None, *args, **named)
     if data is None:
-        return allocate(kind.shape, kind.dtype)
-    function = draft()
+        buffer = allocate(kind.shape, kind.dtype, kind.scope)
+        function.strided.update([] if kind.is_dense else [buffer])
+        return buffer
     if (
         not isinstance(data, Buffer)
         or data.dtype is not kind.dtype
-        or strides
-        or elem_offset not in (None, 0)
+        or not kind.is_dense
+        or data in function.strided
     ):
         raise ShapeError(
             "`data` must be that of a buffer of the same dtype, with no strides or offset", span=here()
@@ -136,17 +155,34 @@ def decl_buffer(
     return view
 
 
-class _Tracer(Tracer):
+def evaluate(value: Any) -> None:
+    """An expression has no effect, unless it calls a C function."""
+    if isinstance(value, scalar.Foreign):
+        draft().builder.emit(native_stmt(value))
+
+
+def ret(value: Any) -> None:
+    draft().returns.emit(draft().builder, value)
+
+
+class _Tracer(ScopedTracer):
     counts_from_the_end = False
 
-    def __init__(self, source: Source, trace: Trace) -> None:
+    def __init__(self, source: Source, trace: Trace, is_macro: bool = False) -> None:
         super().__init__(source, trace)
+        self._is_macro = is_macro
         self._parts: dict[str, Any] = {}
 
     def _statement(self, node: ast.stmt) -> Any:
         match node:
-            case ast.Expr(ast.Call(ast.Attribute(_, name))) if name in _HINTS:
+            case ast.Expr(ast.Call(ast.Attribute(_, name))) if name in _REGIONS:
                 return None
+            case ast.Expr(value):
+                return evaluate(self.value(value))
+            case ast.Return(ast.expr() as value) if (
+                not self._is_macro and (result := self.value(value)) is not None
+            ):
+                return ret(result)
             case ast.AnnAssign(ast.Name(name) as target, annotation, ast.expr() as value):
                 e, declared = scalar.as_expr(self.value(value)), self.value(annotation)
                 e = scalar.as_expr(declared(e)) if isinstance(declared, ScalarType) else e
@@ -167,6 +203,8 @@ class _Tracer(Tracer):
     def _define(self, name: str, site: Hashable, value: Any) -> None:
         if isinstance(value, Var) and value in self._trace.unnamed and value.dtype is index:
             value = draft().symbols.get(name, value)  # A shape in the signature may have named it.
+        if isinstance(value, scalar.Expr) and any(isinstance(x, scalar.Foreign) for x in scalar.walk(value)):
+            value = self._b.let(name, value)  # A C function may give something else each time.
         super()._define(name, site, value)
 
     def parameters(self, annotations: dict[str, Any]) -> dict[str, Any]:
@@ -178,8 +216,7 @@ class _Tracer(Tracer):
             name, kind = arg.arg, annotations.get(arg.arg)
             with self.at(arg):
                 if isinstance(kind, BufferType):
-                    params[name] = kind.buffer(name)
-                    draft().known.update(scalar.variables(*params[name].shape))
+                    params[name] = kind.parameter(name)
                 elif isinstance(kind, ScalarType):
                     params[name] = Var(name, kind.of_variables, signed=name not in in_shapes)
                     draft().known.add(params[name])
@@ -205,7 +242,7 @@ def macro(func: Callable[..., Any] | None = None, *, hygienic: bool = True) -> A
 
     def expand(*args: Any, **named: Any) -> Any:
         (bound := inspect.signature(func).bind(*args, **named)).apply_defaults()
-        return _Tracer(source, draft().trace).call(bound.arguments)
+        return _Tracer(source, draft().trace, is_macro=True).call(bound.arguments)
 
     return expand
 
@@ -216,9 +253,10 @@ def prim_func(
     if func is None:
         return lambda function: prim_func(function, private)
     annotations = annotations_of(func)
+    result_type = getattr(annotations.get("return"), "dtype", None)
 
     def write(trace: Trace) -> PrimFunc:
-        token = drafting.set(function := Draft(trace))
+        token = drafting.set(function := Draft(trace, Returns(result_type)))
         try:
             tracer = _Tracer(source, trace)
             tracer.run(params := tracer.parameters(annotations))
@@ -229,16 +267,17 @@ def prim_func(
                 problem = f"the handle {name} is never given to `T.match_buffer`"
                 raise ShapeError(problem, span=source.span(source.tree))
         buffers: Any = tuple([p.buffer if isinstance(p, Handle) else p for p in params.values()])
-        facts = Facts().assuming(*function.assumes)
-        body = with_reductions(resolve_views(trace.builder.finish(), function.views, facts), function.inits)
+        assumes = tuple(function.assumes)
+        body = resolve_views(trace.builder.finish(), function.views, Facts().assuming(*assumes))
+        body = with_reductions(body, function.inits)
         # The nest that starts a total has copies of its loops, which are bound alike.
-        wishes = {x.span: trace.wishes[x.var] for x in _loops_in(body) if x.var in trace.wishes}
-        body = bound_where_safe(
-            body, {x.var: wishes[x.span] for x in _loops_in(body) if x.span in wishes}, facts
-        )
+        tags = {id(x.span): trace.gpu.tags[x.var] for x in _loops_in(body) if x.var in trace.gpu.tags}
+        trace.gpu.tags.update({x.var: tags[id(x.span)] for x in _loops_in(body) if id(x.span) in tags})
+        kernel = function.returns.added_to(Kernel(source.tree.name, buffers, body, assumes), trace.gpu.tags)
+        kernel = replace(kernel, body=trace.gpu.lowered(kernel.body, assumes))
         attrs = {**({} if private else {"global_symbol": source.tree.name}), **function.attrs}
-        blocks = {name: function.views.get(x, x) for name, x in function.blocks.items()}
-        return PrimFunc.over(Kernel(source.tree.name, buffers, body, tuple(function.assumes)), attrs, blocks)
+        blocks = {name: found for name, x in function.blocks.items() if (found := x.found_in(kernel.body))}
+        return PrimFunc.over(kernel, attrs, blocks)
 
     with raised_as(DiagnosticError):
         source = Source(func, Dialect(adopt=adopt))

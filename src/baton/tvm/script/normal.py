@@ -68,7 +68,7 @@ class Normalised:
                 if len(places) > 1:
                     results = [b.let(how.name, e) for e in results]
                 for place, e in zip(places, results, strict=True):
-                    b.emit(as_accumulation(ir.Store(place, e)))
+                    b.emit(as_accumulation(ir.Store(place, e, span=stmt.span)))
             case ir.Prefetch() | ir.Call():
                 passed = {x: self._new.get(x, x) for x in ir.free(stmt) if isinstance(x, Buffer)}
                 b.emit(ir.replace_buffers(stmt.rebuilt(exprs, ()), passed))

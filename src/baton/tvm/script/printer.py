@@ -20,7 +20,10 @@ from baton.scalar import Buffer, Checked, Const, Expr, Load, Op, Prim, Var
 from baton.scalar.printer import ATOM, INFIX, Text
 from baton.tensor import Compute
 from baton.tensor.script.intrinsics import as_index
+from baton.tvm.runtime.kernels import without_result
 from baton.tvm.script.normal import Normalised
+from baton.tvm.script.returns import without_guards
+from baton.tvm.tir.blocks import unused_name
 from baton.tvm.tir.function import PrimFunc
 
 _LOOPS = dict(
@@ -30,29 +33,38 @@ _FUNCTIONS = {Op.SELECT: "if_then_else", Op.RINT: "nearbyint"}
 
 
 def script_of(function: PrimFunc) -> str:
+    kernel, returns = function.native, len(function.params) < len(function.native.params)
     try:
-        normal = Normalised(function.native)
+        normal = Normalised(without_guards(kernel) if returns else kernel)
     except ShapeError:  # It is too broken to rebuild, but Baton's own text can show it.
-        return str(function.native)
-    named = {buffer: name for name, buffer in function.blocks.items()}
-    blocks = {
-        new: named.get(old, old.name)
-        for new, old in normal.original.items()
-        if old in named or isinstance(getattr(old, "definition", None), Compute)
-    }
-    return "\n".join(_Printer(normal.kernel, blocks).function(function.attrs))
+        return str(kernel)
+    return "\n".join(_Printer(normal.kernel, _block_names(function, normal)).function(function.attrs))
+
+
+def _block_names(function: PrimFunc, normal: Normalised) -> dict[ir.Stmt, str]:
+    """Name the stores that print as blocks. A block that contains others does not print."""
+    parents = {block.parent for block in function.blocks.values()}
+    leaves = {name: block for name, block in function.blocks.items() if name not in parents}
+    by_span = {id(x.written_at): name for name, x in leaves.items() if x.written_at and not x.is_initial}
+    by_buffer = {block.buffer: name for name, block in leaves.items()}
+    innermost = [stmt.children[0] for stmt in ir.walk(normal.kernel.body) if isinstance(stmt, ir.For | ir.If)]
+    stores = {x: normal.original.get(x.writes[0].buffer, x.writes[0].buffer) for x in innermost if x.writes}
+    last = {buffer: stmt for stmt, buffer in stores.items()}
+    names: dict[ir.Stmt, str] = {}
+    for stmt, buffer in stores.items():
+        if buffer in by_buffer or isinstance(getattr(buffer, "definition", None), Compute):
+            name = by_buffer.get(buffer, buffer.name)
+            name = name if stmt is last[buffer] else f"{name.removesuffix('_update')}_init"
+            names[stmt] = unused_name(by_span.get(id(stmt.span), name), names.values())
+    return names
 
 
 class _Printer(LoopPrinter):
-    def __init__(self, kernel: Kernel, blocks: Mapping[Buffer, str]) -> None:
+    def __init__(self, kernel: Kernel, blocks: Mapping[ir.Stmt, str]) -> None:
         super().__init__(faults(kernel), reserved=["T", "range"])
-        self._kernel = kernel
-        innermost = [stmt.children[0] for stmt in ir.walk(kernel.body) if isinstance(stmt, ir.For | ir.If)]
-        writes = [stmt for stmt in innermost if stmt.writes and stmt.writes[0].buffer in blocks]
-        last = {stmt.writes[0].buffer: stmt for stmt in writes}
-        starting = {buffer: f"{name.removesuffix('_update')}_init" for buffer, name in blocks.items()}
-        self._blocks = {stmt: starting[stmt.writes[0].buffer] for stmt in writes}
-        self._blocks.update({stmt: blocks[buffer] for buffer, stmt in last.items()})
+        self._kernel, self._blocks = kernel, blocks
+        self._passed = without_result(kernel.params)
+        self._result = next(iter(kernel.params[len(self._passed) :]), None)
 
     def function(self, attrs: Mapping[str, Any]) -> Iterator[str]:
         kernel = self._kernel
@@ -62,9 +74,10 @@ class _Printer(LoopPrinter):
         handles = {
             x: self._names.fresh(f"var_{self.name(x)}") for x in kernel.buffers if scalar.variables(*x.shape)
         }
-        params = [f"{handles[x]}: T.handle" if x in handles else self._parameter(x) for x in kernel.params]
+        params = [f"{handles[x]}: T.handle" if x in handles else self._parameter(x) for x in self._passed]
         yield "@T.prim_func" + ("" if "global_symbol" in attrs else "(private=True)")
-        yield f"def {name}({', '.join(params)}):"
+        arrow = f" -> {_type(self._result.dtype)}" if self._result else ""
+        yield f"def {name}({', '.join(params)}){arrow}:"
         if shown := {key: value for key, value in attrs.items() if (key, value) != ("global_symbol", name)}:
             yield f"    T.func_attr({_literal(shown)})"
         yield from (
@@ -89,6 +102,8 @@ class _Printer(LoopPrinter):
 
     def statement(self, stmt: ir.Stmt) -> Iterator[str]:
         match stmt:
+            case ir.Store(target, value) if target.buffer is self._result:
+                yield f"return {self.expr(value)}"
             case ir.Store(target, Const(dtype) as value) if dtype in (int32, int64):
                 yield f"{self.expr(target)} = {value.value}"
             case ir.Accumulate((target,)):
@@ -165,15 +180,20 @@ class _Printer(LoopPrinter):
 
 
 def _thread_tag(loop: ir.For) -> str | None:
-    """The innermost of the blocks, and of the threads, is x."""
-    if not loop.kind.is_concurrent or not any(
-        isinstance(x, ir.For) and x.kind is LoopKind.THREADS for x in ir.walk(loop)
-    ):
+    """The innermost of the blocks, and of the threads, is x. Nested loops of one tag would be one loop."""
+    has_threads = any(isinstance(x, ir.For) and x.kind is LoopKind.THREADS for x in ir.walk(loop))
+    if loop.kind not in (LoopKind.PARALLEL, LoopKind.THREADS) or not has_threads:
         return None
-    depth, inner = 0, loop.body
-    while isinstance(inner, ir.For) and inner.kind is loop.kind:
-        depth, inner = depth + 1, inner.body
-    return f"{'thread' if loop.kind is LoopKind.THREADS else 'block'}Idx.{'xyz'[min(depth, 2)]}"
+    depth = _depth(loop.body, loop.kind)
+    return (
+        f"{'thread' if loop.kind is LoopKind.THREADS else 'block'}Idx.{'xyz'[depth] if depth < 3 else depth}"
+    )
+
+
+def _depth(stmt: ir.Stmt, kind: LoopKind) -> int:
+    """How deeply loops of this kind nest in `stmt`."""
+    own = isinstance(stmt, ir.For) and stmt.kind is kind
+    return own + max((_depth(child, kind) for child in stmt.children), default=0)
 
 
 def _is_implied(position: Expr, extent: scalar.Extent) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -20,10 +20,11 @@ from baton.tvm.runtime.ndarray import dtype_name
 from baton.tvm.script.blocks import axis, block, draft, init, where
 from baton.tvm.script.kernels import BufferType as Buffer
 from baton.tvm.script.kernels import Handle as handle
-from baton.tvm.script.kernels import ScalarType, decl_buffer, macro, match_buffer, prim_func
+from baton.tvm.script.kernels import ScalarType, decl_buffer, evaluate, macro, match_buffer, prim_func, ret
 from baton.tvm.te.hybrid import adopt, bound_loop
 from baton.tvm.tir import calls, op, reduction
 from baton.tvm.tir.buffer import Buffer as BufferFace
+from baton.tvm.tir.hints import require_only_hints
 from baton.tvm.tir.stmt import Stmt
 
 __all__ = [
@@ -31,11 +32,13 @@ __all__ = [
     "axis",
     "block",
     "decl_buffer",
+    "evaluate",
     "handle",
     "init",
     "macro",
     "match_buffer",
     "prim_func",
+    "ret",
     "where",
 ]
 
@@ -78,7 +81,8 @@ def if_then_else(cond: Any, t: Any, f: Any, span: object = None, dtype: object =
 Select = if_then_else
 
 
-def _loop(kind: LoopKind, start: Any, stop: Any = None, *, annotations: object = None) -> Loop:
+def _loop(kind: LoopKind, start: Any, stop: Any = None, *, annotations: Iterable[str] | None = None) -> Loop:
+    require_only_hints(annotations or ())
     return Loop.of(kind, start) if stop is None else Loop.of(kind, start, stop)
 
 
@@ -87,7 +91,10 @@ serial, parallel, vectorized, unroll = (
 )
 
 
-def thread_binding(start: Any, stop: Any = None, thread: str | None = None, **_: object) -> Loop:
+def thread_binding(
+    start: Any, stop: Any = None, thread: str | None = None, *, annotations: Iterable[str] | None = None
+) -> Loop:
+    require_only_hints(annotations or ())
     if isinstance(stop, str):
         stop, thread = None, stop
     return bound_loop(thread or "", start, *([] if stop is None else [stop]))
@@ -97,11 +104,22 @@ def grid(*extents: Any) -> Any:
     return language.grid(extents) if len(extents) != 1 else serial(*extents)
 
 
-def alloc_buffer(shape: Any, dtype: Any = "float32", *layout: Any, **named: Any) -> Any:
-    return language.allocate(shape, dtype_name(dtype))
+alloc_buffer = decl_buffer
 
 
-allocate = alloc_buffer
+def allocate(
+    extents: Any,
+    dtype: Any = "float32",
+    scope: str = "global",
+    condition: Any = None,
+    annotations: Any = None,
+) -> Any:
+    """Where `condition` is false TVM allocates nothing, so a program cannot tell that Baton does."""
+    return decl_buffer(extents, dtype, scope=scope)
+
+
+def block_attr(attrs: Iterable[str]) -> None:
+    require_only_hints(attrs)
 
 
 def meta_var(value: Any) -> Any:
@@ -110,7 +128,7 @@ def meta_var(value: Any) -> Any:
 
 
 def attr(node: Any, attr_key: str, value: Any) -> AbstractContextManager[None]:
-    """A hint, which changes no result."""
+    require_only_hints([attr_key])
     if attr_key in ("thread_extent", "virtual_thread"):
         raise UnsupportedError(f"{attr_key!r} is not a loop here", span=here(), hint="use `T.thread_binding`")
     return nullcontext()
@@ -120,10 +138,6 @@ def func_attr(attrs: Mapping[str, Any]) -> None:
     draft().attrs.update(
         {key: _PYTHON_TRUTH.get(x, x) if isinstance(x, scalar.Const) else x for key, x in attrs.items()}
     )
-
-
-def evaluate(value: Any) -> None:
-    """An expression has no effect, and a call has had its own."""
 
 
 def _calling(call: Callable[..., Any]) -> Callable[..., Any]:
@@ -137,7 +151,7 @@ def _calling(call: Callable[..., Any]) -> Callable[..., Any]:
 
 
 call_packed, call_extern = _calling(calls.call_packed), _calling(calls.call_extern)
-call_pure_extern = call_extern
+call_pure_extern, tvm_storage_sync = call_extern, _calling(calls.tvm_storage_sync)
 
 
 def assume(cond: Any) -> None:

@@ -22,11 +22,10 @@ from baton.tensor.script.source import Dialect
 from baton.tvm.error import raised_as
 from baton.tvm.te.tensor import Tensor, labels
 from baton.tvm.tir.expr import PrimExpr
-from baton.tvm.tir.marks import kind_of_tag
 
 
 def bound_loop(tag: str, *bounds: Any) -> Loop:
-    return replace(Loop.of(LoopKind.SERIAL, *bounds), wish=kind_of_tag(tag))
+    return replace(Loop.of(LoopKind.SERIAL, *bounds), tag=tag)
 
 
 def adopt(value: Any) -> Any:

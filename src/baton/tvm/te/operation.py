@@ -23,7 +23,7 @@ from baton.tvm.runtime.ndarray import dtype_name
 from baton.tvm.te.tensor import Tensor, labels
 from baton.tvm.tir.buffer import Buffer, bind_layouts
 from baton.tvm.tir.expr import native_shape, native_value, prim
-from baton.tvm.tir.function import PrimFunc, native_param
+from baton.tvm.tir.function import Block, PrimFunc, native_param
 from baton.tvm.tir.reduction import listed
 from baton.tvm.tir.stmt import native_stmt
 
@@ -148,7 +148,7 @@ def create_prim_func(ops: Sequence[Any], index_dtype_override: Any = None) -> Pr
     )
     computed = [group[0] for group in groups(p for p in kernel.params if isinstance(p, tensor.Tensor))]
     names = Names()
-    blocks = {names.fresh(Tensor(x).op.name): x for x in computed if x.definition}
+    blocks = {names.fresh(Tensor(x).op.name): Block(x) for x in computed if x.definition}
     return PrimFunc.over(kernel, {"global_symbol": "main", "tir.noalias": True}, blocks)
 
 

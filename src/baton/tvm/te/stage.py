@@ -12,9 +12,10 @@ from typing import Any, NoReturn
 from baton.base.errors import ScheduleError
 from baton.base.span import Span, here, located
 from baton.loops import schedule as engine
+from baton.loops.binding import kind_of_tag
 from baton.scalar import Buffer, Var
 from baton.tvm.te.tensor import Operation
-from baton.tvm.tir.marks import kind_of_tag, mark, refuse_tensorize
+from baton.tvm.tir.marks import mark, refuse_tensorize
 from baton.tvm.tir.reduction import IterVar
 
 

@@ -3,7 +3,7 @@
 from baton.base.errors import ScheduleError
 from baton.tvm.tir import buffer, expr, function, ir_builder, op, schedule, stmt, stmt_functor
 from baton.tvm.tir.buffer import Buffer, decl_buffer
-from baton.tvm.tir.calls import call_extern, call_intrin, call_packed, call_pure_extern
+from baton.tvm.tir.calls import call_extern, call_intrin, call_packed, call_pure_extern, tvm_storage_sync
 from baton.tvm.tir.expr import Any_ as Any
 from baton.tvm.tir.expr import FloatImm, IntImm, PrimExpr, SizeVar, Var, const
 from baton.tvm.tir.function import PrimFunc

@@ -46,9 +46,19 @@ call_pure_extern = call_extern
 
 
 def call_intrin(dtype: Any, func_name: str, *args: Any, span: object = None) -> Any:
-    if (name := func_name.removeprefix("tir.").replace("fabs", "abs")) not in op.__all__:
+    if (name := func_name.removeprefix("tir.").replace("fabs", "abs")) == "tvm_storage_sync":
+        return tvm_storage_sync(*args)
+    if name not in op.__all__:
         raise UnsupportedError(f"Baton does not have the intrinsic {func_name!r}", span=here())
     return getattr(op, name)(*args).astype(dtype)
+
+
+def tvm_storage_sync(storage_scope: str) -> Stmt:
+    """Make the threads of a block wait for each other."""
+    if storage_scope == "global":
+        problem = "Baton has no barrier for all the blocks of a launch"
+        raise UnsupportedError(problem, span=here(), hint="end the loop over the blocks, and begin another")
+    return Stmt(ir.Barrier())
 
 
 def _argument(value: Any) -> scalar.Expr | scalar.Buffer:

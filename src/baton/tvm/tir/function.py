@@ -4,24 +4,39 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from baton import scalar
 from baton.base.display import Displayed
 from baton.base.errors import ShapeError
-from baton.base.span import here
+from baton.base.span import Span, here
 from baton.loops import Kernel
+from baton.tvm.runtime.kernels import without_result
 from baton.tvm.tir.buffer import Buffer, bind_layouts
 from baton.tvm.tir.expr import prim
 from baton.tvm.tir.stmt import Stmt, native_stmt
 
 
+@dataclass(frozen=True)
+class Block:
+    """Where one of TVM's blocks is to be found in loops, which have none."""
+
+    buffer: scalar.Buffer
+    """What it computes."""
+    written_at: Span | None = None
+    """The span of its last store, which tells it from other blocks that write the buffer."""
+    parent: str | None = None
+    inner_loops: frozenset[scalar.Var] = frozenset()
+    is_initial: bool = False
+    """Whether it is the start of a reduction, and so the buffer's first store."""
+
+
 class PrimFunc(Displayed):
     native: Kernel
     attrs: dict[str, Any]
-    blocks: Mapping[str, scalar.Buffer]
-    """For `tir.Schedule`, the buffer that each named block computes. Any buffer's name is a block's too."""
+    blocks: Mapping[str, Block]
+    """The named blocks, for `tir.Schedule`. Any other buffer's name is a block's too."""
 
     def __init__(
         self,
@@ -43,7 +58,7 @@ class PrimFunc(Displayed):
         cls,
         native: Kernel,
         attrs: Mapping[str, Any] | None = None,
-        blocks: Mapping[str, scalar.Buffer] | None = None,
+        blocks: Mapping[str, Block] | None = None,
     ) -> Self:
         face = object.__new__(cls)
         face.native, face.attrs, face.blocks = native, dict(attrs or {}), dict(blocks or {})
@@ -55,7 +70,9 @@ class PrimFunc(Displayed):
     @property
     def params(self) -> list[Any]:
         """A buffer is its own handle."""
-        return [Buffer(p) if isinstance(p, scalar.Buffer) else prim(p) for p in self.native.params]
+        return [
+            Buffer(p) if isinstance(p, scalar.Buffer) else prim(p) for p in without_result(self.native.params)
+        ]
 
     @property
     def buffer_map(self) -> dict[Buffer, Buffer]:

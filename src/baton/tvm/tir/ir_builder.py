@@ -11,11 +11,11 @@ from baton.base.dtype import dtype_of
 from baton.base.errors import ShapeError
 from baton.base.span import here
 from baton.loops import Builder, LoopKind, ir
-from baton.loops.binding import bound_where_safe
+from baton.loops.gpu_program import GpuProgram
 from baton.tvm.runtime.ndarray import dtype_name
 from baton.tvm.tir.buffer import Buffer
 from baton.tvm.tir.expr import as_prim, native, native_condition, native_shape, prim
-from baton.tvm.tir.marks import kind_of_tag
+from baton.tvm.tir.hints import require_only_hints
 from baton.tvm.tir.op import likely
 from baton.tvm.tir.stmt import Stmt, native_stmt
 
@@ -53,11 +53,11 @@ class IRBuilder:
         self._threads = [ExitStack()]
         """For each open scope, the loops of its `thread_extent`s, which last until it closes."""
         self._bound: set[scalar.Var] = set()
-        self._wishes: dict[scalar.Var, LoopKind] = {}
+        self._gpu = GpuProgram()
 
     def get(self) -> Stmt:
         self._threads[0].close()
-        return Stmt(bound_where_safe(self._builder.finish(), self._wishes, scalar.Facts()))
+        return Stmt(self._gpu.lowered(self._builder.finish()))
 
     def emit(self, stmt: Any) -> None:
         self._builder.emit(native_stmt(stmt))
@@ -105,11 +105,11 @@ class IRBuilder:
 
     def scope_attr(self, node: Any, attr_key: str, value: Any) -> None:
         """A thread's extent is a loop to the end of the scope. Any other attribute is a hint."""
+        require_only_hints([attr_key])
         if attr_key in ("thread_extent", "virtual_thread") and (thread := native(node)) not in self._bound:
-            threads, counter = self._threads[-1], thread.copy()
+            threads, counter = self._threads[-1], scalar.Var(thread.name)
             self._bound.add(thread)
-            if wish := kind_of_tag(getattr(node, "thread_tag", "")):
-                self._wishes[counter] = wish
+            self._gpu.tags[counter] = getattr(node, "thread_tag", "") or "vthread"
             threads.callback(self._bound.discard, thread)
             threads.enter_context(self._builder.loop(native(value), counter))
             threads.enter_context(self._builder.scope(lambda body: ir.substitute(body, {thread: counter})))
@@ -121,6 +121,7 @@ class IRBuilder:
         self, dtype: Any, shape: Any, name: str = "buf", axis_separators: Any = None, scope: str = ""
     ) -> Any:
         made = self._builder.allocate(name, native_shape(shape), dtype_of(dtype_name(dtype)))
+        self._gpu.set_scope(made, scope)
         return BufferVar(self, Buffer(made))
 
     def buffer_ptr(self, buf: Any) -> BufferVar:

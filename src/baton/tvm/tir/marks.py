@@ -7,8 +7,7 @@ from typing import NoReturn
 
 from baton.base.errors import UnsupportedError
 from baton.base.span import here
-from baton.loops import LoopKind
-from baton.loops.binding import bound_where_safe
+from baton.loops.binding import bound_where_safe, kind_of_tag
 from baton.loops.schedule import Schedule
 from baton.loops.verify import MOST_LANES
 from baton.scalar import Const, Var
@@ -29,11 +28,6 @@ def mark(schedule: Schedule, loop: Var, kind: str) -> None:
     elif wish := kind_of_tag(kind):
         kernel = schedule.kernel
         schedule.kernel = replace(kernel, body=bound_where_safe(kernel.body, {loop: wish}, kernel.facts))
-
-
-def kind_of_tag(tag: str) -> LoopKind | None:
-    """What a loop that is bound to it becomes, if it cannot race. A virtual thread is a plain loop."""
-    return {"blockIdx": LoopKind.PARALLEL, "threadIdx": LoopKind.THREADS}.get(tag.partition(".")[0])
 
 
 def refuse_tensorize(*_: object, **__: object) -> NoReturn:

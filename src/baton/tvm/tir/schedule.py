@@ -7,6 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from baton import scalar
@@ -18,8 +19,9 @@ from baton.loops.schedule.places import find_loop
 from baton.scalar import Buffer, Var
 from baton.tvm.importing import refusing
 from baton.tvm.tir.blocks import ROOT, Blocks
-from baton.tvm.tir.function import PrimFunc
+from baton.tvm.tir.function import Block, PrimFunc
 from baton.tvm.tir.handles import BlockRV, LoopRV, Trace, name_of, var_of
+from baton.tvm.tir.hints import require_only_hints
 from baton.tvm.tir.marks import mark, refuse_tensorize
 
 _P = ParamSpec("_P")
@@ -45,7 +47,16 @@ def _primitive(method: Callable[Concatenate[Schedule, _P], _R]) -> Callable[Conc
 
 
 class Schedule(Blocks, Displayed):
-    def __init__(self, mod: Any, **_: object) -> None:
+    def __init__(
+        self,
+        mod: Any,
+        *,
+        seed: int | None = None,
+        debug_mask: str | int = "none",
+        error_render_level: str = "detail",
+        enable_check: bool = True,
+    ) -> None:
+        """Nothing is sampled, and every step is checked, so the options change nothing."""
         from baton.tvm.ir.module import IRModule  # `tvm.ir` is built on this package.
 
         self._module = IRModule({"main": mod}) if isinstance(mod, PrimFunc) else mod
@@ -74,10 +85,10 @@ class Schedule(Blocks, Displayed):
             for loop, tag in self._threads.items():
                 mark(done, loop, tag)
             for finish in (done.initialize_at, done.shrink):
-                for buffer in dict.fromkeys(self._blocks.values()):
+                for buffer in dict.fromkeys(block.buffer for block in self._blocks.values()):
                     with suppress(ScheduleError):
                         finish(buffer)
-        blocks = {name: done.current(buffer) for name, buffer in self._blocks.items()}
+        blocks = {name: replace(x, buffer=done.current(x.buffer)) for name, x in self._blocks.items()}
         module[self._name] = PrimFunc.over(done.kernel, module[self._name].attrs, blocks)
         return module
 
@@ -128,7 +139,7 @@ class Schedule(Blocks, Displayed):
         for parts in sizes[:free]:
             made, var = self._engine.split(var, parts=parts)
             outer.append(made)
-        return list(map(LoopRV, [*outer, var, *inner]))
+        return self._succeed(loop.var, [*outer, var, *inner])
 
     @_primitive
     def fuse(self, *loops: LoopRV, preserve_unit_iters: bool = True) -> LoopRV:
@@ -137,7 +148,8 @@ class Schedule(Blocks, Displayed):
         around = [stmt.var for stmt in path if isinstance(stmt, ir.For)]
         spanned = around[around.index(given[0]) :] if given and given[0] in around else []
         is_adjacent = [var for var in spanned if var not in self._hidden] == given
-        return LoopRV(self._engine.fuse(*(spanned if is_adjacent else given)))
+        fused = self._engine.fuse(*(spanned if is_adjacent else given))
+        return self._succeed(given[0], [fused])[0]
 
     @_primitive
     def reorder(self, *ordered_loops: LoopRV) -> None:
@@ -207,15 +219,17 @@ class Schedule(Blocks, Displayed):
         same = [name for name in self._blocks if self._buffer(name) is buffer]
         copying = self._add_block(f"{buffer.name}_{storage_scope}", self._engine.cache_write(buffer))
         # The old block goes on computing, now into the cache, and the new one copies.
-        self._blocks.update(dict.fromkeys(same, self._buffer(copying)) | {copying.name: buffer})
+        self._blocks.update(
+            {name: replace(self._blocks[name], buffer=self._buffer(copying)) for name in same}
+        )
+        self._blocks[copying.name] = Block(buffer)
         return copying
 
     @_primitive
     def decompose_reduction(self, block: Any, loop: LoopRV) -> BlockRV:
-        self._engine.initialize_at(buffer := self._buffer(block), var_of(loop))
-        name = name_of(block)
-        self._blocks.update({f"{name}_init": buffer, f"{name}_update": buffer})
-        self._initial |= {f"{name}_init"}
+        self._engine.initialize_at(self._buffer(block), var_of(loop))
+        name, whole = name_of(block), self._block(block)
+        self._blocks.update({f"{name}_init": replace(whole, is_initial=True), f"{name}_update": whole})
         return BlockRV(f"{name}_init")
 
     @_primitive
@@ -225,9 +239,11 @@ class Schedule(Blocks, Displayed):
 
     @_primitive
     def annotate(self, block_or_loop: Any, ann_key: str, ann_val: Any = None) -> None:
-        """A hint, which changes no result and nothing on a CPU."""
+        require_only_hints([ann_key])
 
-    unannotate = annotate
+    @_primitive
+    def unannotate(self, block_or_loop: Any, ann_key: str) -> None:
+        """No annotation is kept, so there is none to remove."""
 
     @_primitive
     def set_scope(self, block: Any, buffer_index: Any, storage_scope: str) -> None:
