@@ -34,7 +34,7 @@ def pytest_runtest_teardown(item):
     """After a kernel crashes, every call to the driver fails, and so would every later test of the worker."""
     try:
         with (gpu := device()).current():
-            gpu.call("cuCtxSynchronize")
+            gpu.wait_for_all_streams()
     except DeviceError as error:
         with item.config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
             print(f"\n{item.nodeid} lost the GPU, so its process ends: {error}", file=sys.stderr, flush=True)

@@ -33,9 +33,9 @@ STAGES = {
     stage.name: stage
     for stage in [
         Stage("smoke", ("smoke",)),
-        Stage("operators", ("operators",)),
+        Stage("operators", ("maths", "operators")),
         Stage("templates", ("templates", "kernels")),
-        Stage("runtime", ("runtime", "memory")),
+        Stage("runtime", ("runtime", "memory", "sharing", "heap", "architectures", "forking")),
         Stage("networks", ("networks",), ("onnxruntime",)),
         Stage("torch", ("pytorch",), ("torch",)),
         Stage("suite", ("suite",), ("onnxruntime", "onnxscript", "torch", "transformers")),

@@ -6,12 +6,13 @@ import hashlib
 import re
 import subprocess
 import tempfile
-from importlib import resources
 from pathlib import Path
 
 from baton.backends.cuda.codegen import nvrtc
 
 EMULATOR = Path(__file__).parent / "emulator"
+_HEADERS = Path(nvrtc.__file__).parent
+"""Baton's own. The emulator's ptx.cuh is found before the one there."""
 
 _FLAGS = ["-std=c++17", "-shared", "-fPIC", "-w", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-builtin"]
 _TRAPS = [
@@ -23,7 +24,7 @@ _folder = tempfile.TemporaryDirectory()
 
 def _build(name, *arguments, source=None):
     path = Path(_folder.name) / name
-    command = ["g++", *_FLAGS, f"-I{EMULATOR}", "-o", path, *arguments]
+    command = ["g++", *_FLAGS, f"-I{EMULATOR}", f"-I{_HEADERS}", "-o", path, *arguments]
     done = subprocess.run(command, input=source, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return path
@@ -31,9 +32,9 @@ def _build(name, *arguments, source=None):
 
 @functools.cache
 def driver_path():
-    return _build(
-        "libcuda.so.1", "-Wl,-soname,libcuda.so.1", EMULATOR / "driver.cpp", EMULATOR / "threads.cpp"
-    )
+    """Its parts are compiled as one file, so that the standard headers are parsed only once."""
+    source = "".join(f'#include "{name}.cpp"\n' for name in ("driver", "threads", "heap"))
+    return _build("libcuda.so.1", "-Wl,-soname,libcuda.so.1", "-xc++", "-", source=source)
 
 
 @functools.cache
@@ -46,10 +47,15 @@ def compile_all(sources, architecture, optimization="-O0"):
     """In place of `nvrtc.compile_all`. Starting the compiler is slow, so all the sources make one library."""
     text = "\n".join(source.removeprefix('#include "baton.cuh"') for source in sources)
     exports = [f"EXPORT({name})" for name in re.findall(r"^KERNEL\(\d+\) (\w+)", text, re.MULTILINE)]
-    whole = "\n".join([resources.files(nvrtc.__package__).joinpath("baton.cuh").read_text(), text, *exports])
+    whole = "\n".join([(_HEADERS / "baton.cuh").read_text(), text, *exports])
     name = f"{hashlib.sha256(whole.encode()).hexdigest()}.so"
     return (
         [bytes(_build(name, optimization, *_TRAPS, "-xc++", "-", source=whole)) + b"\0"] * len(sources)
         if sources
         else []
     )
+
+
+def variable(name, type=ctypes.c_longlong):
+    """One of the emulated driver's, to read or to set by its `value`."""
+    return type.in_dll(driver(), name)

@@ -62,7 +62,7 @@ def test_scalars_scratch_checks_and_a_view_that_is_not_aligned(gpu):
     schedule.parallel(blocks), schedule.threads(threads), schedule.vectorize(schedule.loops(y)[0])
     kernel, data = kernels.compile(schedule, "cuda"), np.arange(100, dtype="float32")
     whole = DeviceArray.of(np.zeros(6, "float32"))
-    view = DeviceArray(whole.address + 4, (4,), whole.dtype, whole)
+    view = DeviceArray(whole.address + 4, (4,), whole.dtype, whole.owner)
     kernel(data, np.array([99, 1, 64, 2]), -1.5, view)
     assert whole.numpy().tolist() == [0, -148.5, -1.5, -96, -3, 0]
     with pytest.raises(baton.InputError, match=r"is 100, outside \[0, 100\)"):

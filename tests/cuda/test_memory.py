@@ -10,7 +10,9 @@ import pytest
 import baton
 from baton.runtime.cuda.allocator import allocator
 from baton.runtime.cuda.arrays import DeviceArray
+from tests.cuda.emulation import variable
 from tests.cuda.test_runtime import expected, lookup
+from tests.cuda.test_sharing import Library
 
 LARGE = np.zeros(2 << 20, "uint8")
 
@@ -35,35 +37,40 @@ def capturing(emulator, stream):
         captured.value = None
 
 
-def test_memory_is_freed_after_the_streams_that_took_it(emulator, in_use):
-    capsule = DeviceArray.of(LARGE).__dlpack__(stream=1234)
+def test_memory_lent_on_the_default_stream_is_freed_when_it_comes_back(in_use):
+    capsule = DeviceArray.of(LARGE).__dlpack__(stream=1)
     assert in_use() == 1
     del capsule
-    assert (in_use(), ctypes.c_void_p.in_dll(emulator, "last_freed_on").value) == (0, 1234)
-    before = (awaited := ctypes.c_longlong.in_dll(emulator, "streams_awaited")).value
-    array = DeviceArray.of(LARGE)
-    array.__dlpack__(stream=1234), array.__dlpack__(stream=5678)
-    del array
-    assert (in_use(), awaited.value - before) == (0, 2)
+    assert in_use() == 0
 
 
-def test_only_a_few_small_blocks_are_kept_and_none_that_another_stream_has(emulator, in_use):
-    taken = DeviceArray.of(LARGE[:777])
-    taken.__dlpack__(stream=4321)
-    del taken
-    assert ctypes.c_void_p.in_dll(emulator, "last_freed_on").value == 4321
+def test_a_borrowers_stream_may_be_destroyed_before_the_array_is_dropped(in_use):
+    before, library, model = variable("stale_handles").value, Library(has_own_stream=True), lookup()
+    library.clear(library.take(array := DeviceArray.of(LARGE)))
+    library.call("cuStreamDestroy", library.stream)
+    array.numpy()
+    del array, library
+    model(np.array([1]))
+    assert (in_use(), variable("stale_handles").value) == (0, before)
+
+
+def test_only_a_few_small_blocks_are_kept(in_use):
     for size in range(100):
         DeviceArray.of(LARGE[: LARGE.size // 16 + size])
     assert in_use() <= 1
 
 
-def test_dropping_things_does_not_spoil_another_librarys_capture(emulator, in_use):
-    model, things = lookup(), [DeviceArray.of(LARGE), DeviceArray.of(LARGE).__dlpack__(stream=1234)]
+@pytest.mark.parametrize("has_own_stream", [False, True])
+def test_dropping_things_does_not_spoil_another_librarys_capture(has_own_stream, emulator, in_use):
+    stream = Library(has_own_stream).stream
+    model, things = lookup(), [DeviceArray.of(LARGE), DeviceArray.of(LARGE).__dlpack__(stream=stream)]
     model(np.array([1])), model(np.array([1]))
-    with capturing(emulator, 1234) as is_spoiled:
+    with capturing(emulator, stream) as is_spoiled:
         del model, things
         gc.collect()
         assert (is_spoiled.value, in_use()) == (False, 1)
+        with pytest.raises(baton.DeviceError):  # What this could not free must not be forgotten.
+            DeviceArray.of(LARGE)
     DeviceArray.of(LARGE)
     assert in_use() == 0
 

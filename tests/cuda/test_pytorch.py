@@ -43,3 +43,16 @@ def test_pytorch_shares_tensors_in_the_order_of_its_stream(real_gpu):
         for _ in range(200):
             given += 1
         assert torch.from_dlpack(model(given)).unique().tolist() == [201]
+
+
+def test_an_output_that_pytorch_changes_is_read_after_the_change(real_gpu):
+    import torch
+
+    x = graph.Var("x", type=graph.f32["n"])
+    model = baton.compile(graph.Module.of([x], ops.add(x, 1)), "cuda")
+    for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):
+        with torch.cuda.stream(stream):
+            shared = torch.from_dlpack(y := model(torch.zeros(1 << 24, device="cuda")))
+            for _ in range(200):
+                shared += 1
+            assert np.unique(model(y).numpy()).tolist() == [202]

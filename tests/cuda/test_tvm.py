@@ -17,6 +17,7 @@ from baton.tvm import relax, relay, te, tir
 from baton.tvm.contrib import graph_executor
 from baton.tvm.script import from_source
 from baton.tvm.script import tir as T
+from tests.cuda.test_sharing import Library
 from tests.tvm import threaded
 
 X = np.random.default_rng(0).random((6, 40), "float32")
@@ -162,6 +163,20 @@ def test_arrays_live_on_the_device(gpu):
     assert shared.device == tvm.cuda() and shared.numpy()[0].tolist() == [7] * 6
     assert np.array_equal(copied.copyto(tvm.cpu()).numpy(), X.T)
     assert x.copyfrom(np.ones(x.shape, "int64")).numpy().sum() == X.size
+
+
+def test_a_tensor_taken_by_dlpack_waits_for_its_own_library(gpu):
+
+    class Tensor:
+        """It is the library's, so Baton knows nothing of its memory."""
+
+        memory = DeviceArray.of(np.ones((4, 96), "float32"))
+        view = DeviceArray(memory.address, memory.shape, memory.dtype, None)
+        __dlpack__, __dlpack_device__ = view.__dlpack__, view.__dlpack_device__
+
+    kept = tvm.nd.from_dlpack(Tensor())
+    Library(has_own_stream=False).clear(Tensor.memory.address)
+    assert not kept.numpy().any()
 
 
 def test_every_executor_gives_results_on_the_device(gpu, tmp_path):

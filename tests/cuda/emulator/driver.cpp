@@ -1,26 +1,32 @@
 // As much of libcuda.so.1 as Baton calls, so that the real cuda-bindings and the real runtime are what is tested.
-// Work runs as it is queued. A "cubin" is the path of a shared library.
+// Work runs only when it is waited for. A "cubin" is the path of a shared library.
 
 #include <dlfcn.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <list>
 #include <map>
 #include <mutex>
 #include <string>
-#include <chrono>
 
+#include "heap.h"
 #include "launch.h"
+#include "streams.h"
 
 namespace {
 
-enum Result { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_IMAGE = 200, INVALID_CONTEXT = 201,
-              NOT_FOUND = 500, LAUNCH_FAILED = 719, NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900 };
+enum Result { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_IMAGE = 200,
+              INVALID_CONTEXT = 201, INVALID_HANDLE = 400, NOT_FOUND = 500, LAUNCH_FAILED = 719, NOT_SUPPORTED = 801,
+              CAPTURE_UNSUPPORTED = 900 };
 
 struct KernelNode { Function* function; unsigned grid[3], block[3], shared_bytes; void** params; };
 using Clock = std::chrono::steady_clock;
-struct Graph { std::vector<Launch> launches; std::map<size_t, Clock::time_point*> events; };  // An event's launch is empty.
+struct Event { Clock::time_point time; Stream* stream; size_t position; };
+struct Graph { std::vector<Launch> launches; std::map<size_t, Event*> events; };  // An event's launch is empty.
 
 constexpr size_t PAGE = 4096, CAPACITY = 4ull << 30;
 std::recursive_mutex lock;
@@ -28,31 +34,59 @@ std::map<char*, size_t> allocations;
 thread_local std::vector<void*> contexts;
 thread_local int capture_mode;
 int context;
-bool is_lost;
+std::list<Stream> streams(1);  // The first is the legacy stream. No other waits for it, as all are non-blocking.
+bool has_faulted;
 
 }  // namespace
 
 // For the tests to look at, and to set.
 extern "C" {
-long long calls, graph_launches, streams_awaited;
-int driver_version = 13000;
-void* last_freed_on;
+long long calls, graph_launches, stale_handles;
+int driver_version = 13000, architecture = 90;
+pid_t started_by;  // The process that called cuInit. No child that it forks afterwards can use CUDA.
 void* captured_stream;  // By another library, in the global mode.
 bool is_capture_spoiled, lacks_pools, faults_are_sticky;
 }
 
 namespace {
 
-#define IN_CONTEXT                                                            \
-  std::lock_guard held(lock);                                                 \
-  ++calls;                                                                    \
+#define IN_CONTEXT                                                             \
+  std::lock_guard held(lock);                                                  \
+  ++calls;                                                                     \
+  if (started_by != getpid()) return NOT_INITIALIZED;                          \
   if (contexts.empty() || contexts.back() != &context) return INVALID_CONTEXT; \
-  if (is_lost) return LAUNCH_FAILED
+  if (has_faulted && faults_are_sticky) return LAUNCH_FAILED
+
+// A real driver may crash on the handle of a stream that has been destroyed.
+#define ON_STREAM(handle)                                                      \
+  IN_CONTEXT;                                                                  \
+  Stream& stream = size_t(handle) <= 2 ? streams.front() : *(Stream*)handle;   \
+  if (stream.is_destroyed) return ++stale_handles, INVALID_HANDLE
 
 #define NOT_IN_CAPTURE(is_safe) \
   if (captured_stream && !(is_safe)) return is_capture_spoiled = true, CAPTURE_UNSUPPORTED
 
-Result run(const Launch& launch) { return run_grid(launch) ? OK : (is_lost = faults_are_sticky, LAUNCH_FAILED); }
+// A fault is reported by the next call that waits.
+Result after_waiting() { return has_faulted ? (has_faulted = faults_are_sticky, LAUNCH_FAILED) : OK; }
+
+void finish_all() {
+  for (Stream& stream : streams) stream.finish();
+}
+
+void queue(Stream& stream, const Launch& launch) {
+  stream.work.push_back([launch] { has_faulted = has_faulted || !run_grid(launch); });
+}
+
+void record(Stream& stream, Event* event) {
+  stream.work.push_back([event] { event->time = Clock::now(); });
+  event->stream = &stream, event->position = stream.end();
+}
+
+// From the table of compute capabilities in the CUDA programming guide: what one block can ask for.
+int most_shared_bytes() {
+  const int major = architecture / 10;
+  return (major == 7 ? 64 : architecture == 80 || architecture == 87 ? 163 : major == 8 || major == 12 ? 99 : 227) << 10;
+}
 
 size_t round_up(size_t n, size_t unit) { return (n + unit - 1) / unit * unit; }
 
@@ -61,10 +95,13 @@ bool is_on_device(const void* address, size_t bytes) {
   return after != allocations.begin() && (char*)address + bytes <= std::prev(after)->first + std::prev(after)->second;
 }
 
-Result copy(void* to, bool to_device, const void* from, bool from_device, size_t bytes) {
-  IN_CONTEXT;
-  if (is_on_device(to, bytes) != to_device || is_on_device(from, bytes) != from_device) return INVALID_VALUE;
-  return memcpy(to, from, bytes), OK;
+// Memory that is unmapped by the time that the work runs was freed too soon.
+void queue_on(Stream& stream, const void* address, std::function<void()> work) {
+  stream.work.push_back([=] {
+    unsigned char is_resident;
+    if (mincore((char*)address - size_t(address) % PAGE, 1, &is_resident)) has_faulted = true;
+    else work();
+  });
 }
 
 Result describe(Launch& launch, const KernelNode& node) {
@@ -86,15 +123,21 @@ long long bytes_in_use() {
 
 Result cuInit(unsigned) {
   const char* visible = getenv("CUDA_VISIBLE_DEVICES");
-  return visible && !*visible ? NO_DEVICE : OK;
+  if (visible && !*visible) return NO_DEVICE;
+  if (!started_by) started_by = getpid();
+  return started_by == getpid() ? OK : NOT_INITIALIZED;
 }
 
 Result cuGetExportTable(void**, void*) { return NOT_FOUND; }  // NVRTC asks for its cache.
 Result cuDriverGetVersion(int* version) { return *version = driver_version, OK; }
 Result cuDeviceGet(int* device, int) { return *device = 0, OK; }
 Result cuDeviceGetName(char* name, int, int) { return strcpy(name, "Emulated GPU"), OK; }
+
 Result cuDeviceGetAttribute(int* value, int which, int) {
-  return *value = which == 75 ? 9 : which == 16 ? 132 : which == 115 ? !lacks_pools : 0, OK;
+  enum { PROCESSORS = 16, MAJOR = 75, MINOR = 76, SHARED_BYTES = 97, HAS_POOLS = 115 };
+  const std::map<int, int> known = {{PROCESSORS, 132}, {MAJOR, architecture / 10}, {MINOR, architecture % 10},
+                                    {SHARED_BYTES, most_shared_bytes()}, {HAS_POOLS, !lacks_pools}};
+  return known.count(which) ? (*value = known.at(which), OK) : INVALID_VALUE;
 }
 
 Result cuDevicePrimaryCtxRetain(void** handle, int) { return *handle = &context, OK; }
@@ -102,12 +145,35 @@ Result cuCtxGetCurrent(void** handle) { return ++calls, *handle = contexts.empty
 Result cuCtxSetCurrent(void* handle) { return ++calls, contexts.assign(1, handle), OK; }
 Result cuCtxPushCurrent(void* handle) { return ++calls, contexts.push_back(handle), OK; }
 Result cuCtxPopCurrent(void**) { return ++calls, contexts.pop_back(), OK; }
-Result cuCtxSetLimit(int, size_t) { IN_CONTEXT; return OK; }
-Result cuCtxSynchronize() { IN_CONTEXT; NOT_IN_CAPTURE(false); return OK; }
-Result cuStreamCreate(void** stream, unsigned) { IN_CONTEXT; return *stream = new int, OK; }
-Result cuStreamSynchronize(void*) { IN_CONTEXT; NOT_IN_CAPTURE(capture_mode == 2); return OK; }
-Result cuStreamIsCapturing(void* stream, int* status) { IN_CONTEXT; return *status = stream == captured_stream, OK; }
-Result cuStreamWaitEvent(void*, void*, unsigned) { IN_CONTEXT; return ++streams_awaited, OK; }
+Result cuCtxSynchronize() { IN_CONTEXT; NOT_IN_CAPTURE(false); return finish_all(), after_waiting(); }
+
+// The only limit is 2, the size of the heap.
+Result cuCtxGetLimit(size_t* bytes, int which) { IN_CONTEXT; return which == 2 ? (*bytes = heap_limit, OK) : INVALID_VALUE; }
+Result cuCtxSetLimit(int which, size_t bytes) {
+  IN_CONTEXT;
+  return which == 2 && !is_heap_fixed ? (heap_limit = bytes, OK) : INVALID_VALUE;
+}
+
+Result cuStreamCreate(Stream** stream, unsigned flags) {
+  IN_CONTEXT;
+  return flags == 1 ? (*stream = &streams.emplace_back(), OK) : NOT_SUPPORTED;
+}
+
+Result cuStreamDestroy(void* handle) { ON_STREAM(handle); return stream.is_destroyed = true, OK; }
+Result cuStreamIsCapturing(void* handle, int* status) { ON_STREAM(handle); return *status = handle == captured_stream, OK; }
+
+Result cuStreamSynchronize(void* handle) {
+  ON_STREAM(handle);
+  NOT_IN_CAPTURE(capture_mode == 2);
+  return stream.finish(), after_waiting();
+}
+
+Result cuStreamWaitEvent(void* handle, Event* event, unsigned) {
+  ON_STREAM(handle);
+  if (event->stream) stream.work.push_back([recorded = *event] { recorded.stream->run_until(recorded.position); });
+  return OK;
+}
+
 Result cuThreadExchangeStreamCaptureMode(int* mode) { return ++calls, std::swap(*mode, capture_mode), OK; }
 Result cuDeviceGetDefaultMemPool(void** pool, int) { return *pool = &allocations, lacks_pools ? NOT_SUPPORTED : OK; }
 Result cuMemPoolGetAttribute(void*, int, unsigned long long* value) { return *value = 0, OK; }
@@ -128,27 +194,51 @@ Result cuMemAlloc(char** address, size_t bytes) {
 
 Result cuMemAllocAsync(char** address, size_t bytes, void*) { return lacks_pools ? NOT_SUPPORTED : cuMemAlloc(address, bytes); }
 
-static Result release(char* address) {
+// It stops counting as in use at once, but stays mapped until the stream gets that far.
+static Result release(char* address, Stream& stream) {
   if (!allocations.count(address)) return INVALID_VALUE;
-  munmap(address - size_t(address) % PAGE, round_up(allocations[address], PAGE) + PAGE);
+  const size_t bytes = round_up(allocations[address], PAGE) + PAGE;
+  stream.work.push_back([=] { munmap(address - size_t(address) % PAGE, bytes); });
   return allocations.erase(address), OK;
 }
 
-Result cuMemFree(char* address) { IN_CONTEXT; NOT_IN_CAPTURE(false); return release(address); }
-
-Result cuMemFreeAsync(char* address, void* stream) {
+Result cuMemFree(char* address) {
   IN_CONTEXT;
-  NOT_IN_CAPTURE(capture_mode == 2 && stream != captured_stream);
-  return lacks_pools ? NOT_SUPPORTED : (last_freed_on = stream, release(address));
+  NOT_IN_CAPTURE(false);
+  Stream at_once;
+  const Result result = release(address, at_once);
+  return at_once.finish(), result;
 }
 
-Result cuMemcpyHtoDAsync(void* to, const void* from, size_t bytes, void*) { return copy(to, true, from, false, bytes); }
-Result cuMemcpyDtoHAsync(void* to, const void* from, size_t bytes, void*) { return copy(to, false, from, true, bytes); }
-Result cuMemcpyDtoDAsync(void* to, const void* from, size_t bytes, void*) { return copy(to, true, from, true, bytes); }
+Result cuMemFreeAsync(char* address, void* handle) {
+  ON_STREAM(handle);
+  NOT_IN_CAPTURE(capture_mode == 2 && handle != captured_stream);
+  return lacks_pools ? NOT_SUPPORTED : release(address, stream);
+}
 
-Result cuMemsetD8Async(void* to, unsigned char value, size_t bytes, void*) {
-  IN_CONTEXT;
-  return is_on_device(to, bytes) ? (memset(to, value, bytes), OK) : INVALID_VALUE;
+// The host's memory is pageable, so it is read or written before the call returns.
+Result cuMemcpyHtoDAsync(void* to, const char* from, size_t bytes, void* handle) {
+  ON_STREAM(handle);
+  if (!is_on_device(to, bytes) || is_on_device(from, bytes)) return INVALID_VALUE;
+  return queue_on(stream, to, [to, staged = std::string(from, bytes)] { staged.copy((char*)to, staged.size()); }), OK;
+}
+
+Result cuMemcpyDtoHAsync(void* to, const void* from, size_t bytes, void* handle) {
+  ON_STREAM(handle);
+  if (is_on_device(to, bytes) || !is_on_device(from, bytes)) return INVALID_VALUE;
+  return stream.finish(), memcpy(to, from, bytes), after_waiting();
+}
+
+Result cuMemcpyDtoDAsync(void* to, const void* from, size_t bytes, void* handle) {
+  ON_STREAM(handle);
+  if (!is_on_device(to, bytes) || !is_on_device(from, bytes)) return INVALID_VALUE;
+  queue_on(stream, from, [] {});
+  return queue_on(stream, to, [=] { has_faulted || memcpy(to, from, bytes); }), OK;
+}
+
+Result cuMemsetD8Async(void* to, unsigned char value, size_t bytes, void* handle) {
+  ON_STREAM(handle);
+  return is_on_device(to, bytes) ? (queue_on(stream, to, [=] { memset(to, value, bytes); }), OK) : INVALID_VALUE;
 }
 
 Result cuModuleLoadData(void** module, const char* path) {
@@ -156,7 +246,7 @@ Result cuModuleLoadData(void** module, const char* path) {
   return (*module = dlopen(path, RTLD_NOW)) ? OK : INVALID_IMAGE;
 }
 
-Result cuModuleUnload(void* module) { IN_CONTEXT; NOT_IN_CAPTURE(false); return dlclose(module), OK; }
+Result cuModuleUnload(void* module) { IN_CONTEXT; NOT_IN_CAPTURE(false); return finish_all(), dlclose(module), OK; }
 
 Result cuModuleGetFunction(Function** function, void* module, const char* name) {
   IN_CONTEXT;
@@ -165,15 +255,15 @@ Result cuModuleGetFunction(Function** function, void* module, const char* name) 
 }
 
 Result cuFuncSetAttribute(Function* function, int which, int bytes) {
-  return which == 8 && bytes <= 227 << 10 ? (function->most_shared_bytes = bytes, OK) : INVALID_VALUE;
+  return which == 8 && bytes <= most_shared_bytes() ? (function->most_shared_bytes = bytes, OK) : INVALID_VALUE;
 }
 
 Result cuLaunchKernel(Function* function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
-                      unsigned shared_bytes, void*, void** params, void**) {
-  IN_CONTEXT;
+                      unsigned shared_bytes, void* handle, void** params, void**) {
+  ON_STREAM(handle);
   Launch launch;
   if (Result refusal = describe(launch, {function, {gx, gy, gz}, {bx, by, bz}, shared_bytes, params})) return refusal;
-  return run(launch);
+  return queue(stream, launch), OK;
 }
 
 Result cuGraphCreate(Graph** graph, unsigned) { return *graph = new Graph, OK; }
@@ -188,7 +278,7 @@ Result cuGraphAddKernelNode(size_t* node, Graph* graph, const size_t* earlier, s
   return describe(graph->launches.emplace_back(), *params);
 }
 
-Result cuGraphAddEventRecordNode(size_t* node, Graph* graph, const size_t* earlier, size_t count, Clock::time_point* event) {
+Result cuGraphAddEventRecordNode(size_t* node, Graph* graph, const size_t* earlier, size_t count, Event* event) {
   if ((count ? earlier[0] : 0) != graph->launches.size()) return INVALID_VALUE;
   graph->events[graph->launches.size()] = event;
   graph->launches.emplace_back();
@@ -200,21 +290,20 @@ Result cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, unsigned lo
   return *executable = new Graph(*graph), OK;
 }
 
-Result cuGraphLaunch(Graph* graph, void*) {
-  IN_CONTEXT;
+Result cuGraphLaunch(Graph* graph, void* handle) {
+  ON_STREAM(handle);
   ++graph_launches;
   for (size_t i = 0; i < graph->launches.size(); ++i)
-    if (graph->events.count(i)) *graph->events[i] = Clock::now();
-    else if (Result failure = run(graph->launches[i])) return failure;
+    graph->events.count(i) ? record(stream, graph->events[i]) : queue(stream, graph->launches[i]);
   return OK;
 }
 
-Result cuEventCreate(Clock::time_point** event, unsigned) { IN_CONTEXT; return *event = new Clock::time_point, OK; }
-Result cuEventRecord(Clock::time_point* event, void*) { IN_CONTEXT; return *event = Clock::now(), OK; }
-Result cuEventDestroy(Clock::time_point* event) { return delete event, OK; }
+Result cuEventCreate(Event** event, unsigned) { IN_CONTEXT; return *event = new Event{}, OK; }
+Result cuEventRecord(Event* event, void* handle) { ON_STREAM(handle); return record(stream, event), OK; }
+Result cuEventDestroy(Event*) { return OK; }  // It is never deleted, since work that records it may be queued.
 
-Result cuEventElapsedTime(float* milliseconds, Clock::time_point* start, Clock::time_point* end) {
-  return *milliseconds = std::chrono::duration<float, std::milli>(*end - *start).count(), OK;
+Result cuEventElapsedTime(float* milliseconds, Event* start, Event* end) {
+  return *milliseconds = std::chrono::duration<float, std::milli>(end->time - start->time).count(), OK;
 }
 
 Result cuGetProcAddress_v2(const char* name, void** function, int, unsigned long long, int*) {

@@ -3,26 +3,15 @@
 #include "threads.h"
 
 #define DEVICE static inline
+#define METHOD inline
 #define KERNEL(threads) static void
 #define __shared__ static
 #define __syncthreads() emulated_barrier(false)
 #define __syncthreads_or emulated_barrier
 #define __popcll __builtin_popcountll
 #define memcpy __builtin_memcpy
-#define malloc __builtin_malloc
-#define free __builtin_free
-
-// Declared here because parsing <cmath> would take longer than the kernels do.
-#define ONE(name) double name(double) noexcept; float name##f(float) noexcept;
-#define TWO(name) double name(double, double) noexcept; float name##f(float, float) noexcept;
-extern "C" {
-ONE(floor) ONE(ceil) ONE(trunc) ONE(rint) ONE(sqrt) ONE(exp) ONE(expm1) ONE(log) ONE(log1p) ONE(log2) ONE(log10)
-ONE(erf) ONE(sin) ONE(cos) ONE(tan) ONE(asin) ONE(acos) ONE(atan) ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh)
-ONE(acosh) ONE(atanh) ONE(fabs) ONE(exp2) ONE(cbrt) ONE(erfc) ONE(lgamma) ONE(tgamma) ONE(round)
-TWO(atan2) TWO(pow) TWO(fmod) TWO(fmin) TWO(fmax) TWO(hypot) TWO(copysign)
-double fma(double, double, double) noexcept;
-float fmaf(float, float, float) noexcept;
-}
+#define malloc emulated_malloc
+#define free emulated_free
 
 template <class Float> DEVICE Float fenced(Float x) { return x; }
 
@@ -31,6 +20,32 @@ template <class To, class From> DEVICE To bits_as(From x) {
   memcpy(&result, &x, sizeof result);
   return result;
 }
+
+// CUDA rounds these correctly, as the host's libm does. They are declared here because parsing <cmath> would
+// take longer than the kernels do.
+#define ONE(name) double name(double) noexcept; float name##f(float) noexcept;
+#define TWO(name) double name(double, double) noexcept; float name##f(float, float) noexcept;
+extern "C" {
+ONE(floor) ONE(ceil) ONE(trunc) ONE(rint) ONE(round) ONE(sqrt) ONE(fabs)
+TWO(fmod) TWO(fmin) TWO(fmax) TWO(copysign)
+double fma(double, double, double) noexcept;
+float fmaf(float, float, float) noexcept;
+}
+
+// CUDA's other functions may be off by a unit in the last place or more, even where the true result is a whole
+// number. Here they always are, towards zero, which truncation shows. The special values 0, 1, infinity and NaN stay.
+template <class Bits, class Float> DEVICE Float spoiled(Float x) {
+  const bool is_special = x == 0 || x == 1 || x == -1 || x - x != 0;
+  return is_special ? x : bits_as<Float>(bits_as<Bits>(x) - 1);
+}
+
+#define INEXACT(name)                                                                                              \
+  template <class... T> DEVICE double name(T... x) { return spoiled<long long>(__builtin_##name(x...)); }          \
+  template <class... T> DEVICE float name##f(T... x) { return spoiled<int>(__builtin_##name##f(x...)); }
+INEXACT(exp) INEXACT(exp2) INEXACT(expm1) INEXACT(log) INEXACT(log1p) INEXACT(log2) INEXACT(log10) INEXACT(pow)
+INEXACT(sin) INEXACT(cos) INEXACT(tan) INEXACT(asin) INEXACT(acos) INEXACT(atan) INEXACT(atan2)
+INEXACT(sinh) INEXACT(cosh) INEXACT(tanh) INEXACT(asinh) INEXACT(acosh) INEXACT(atanh)
+INEXACT(erf) INEXACT(erfc) INEXACT(cbrt) INEXACT(hypot) INEXACT(lgamma) INEXACT(tgamma)
 
 DEVICE float from_half(unsigned short h) { return bits_as<_Float16>(h); }
 DEVICE unsigned short to_half(float f) { return bits_as<unsigned short>(_Float16(f)); }

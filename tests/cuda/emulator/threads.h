@@ -14,4 +14,6 @@ const char* emulated_exchange(const void* mine, int bytes);
 void emulated_copy(void* to, const void* from);
 void emulated_await(int pending);
 void emulated_check_shared(const void* address, int bytes);
+void* emulated_malloc(unsigned long bytes);
+void emulated_free(void* pointer);
 }

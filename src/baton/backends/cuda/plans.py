@@ -81,7 +81,7 @@ def _cost(plan: Plan, problem: Problem, target: CudaTarget) -> float:
     each = math.ceil(blocks / target.processors)
     together = min(
         each,
-        max(target.shared_bytes // plan.shared_bytes(problem.total), 1),
+        max(target.processor_shared_bytes // plan.shared_bytes(problem.total), 1),
         (1 << 15) // (plan.rows * plan.columns),
     )
     multiplying, copying = (

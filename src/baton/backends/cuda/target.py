@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from baton.base.errors import DeviceError, UnsupportedError
-from baton.runtime.cuda.driver import device
+from baton.runtime.cuda.driver import can_run, device
 
 WARP = 32
 
@@ -16,10 +16,12 @@ _ARCHITECTURES = {
     80: (163, 108),
     86: (99, 82),
     87: (163, 16),
+    88: (99, 16),
     89: (99, 128),
     90: (227, 132),
     100: (227, 148),
     103: (227, 148),
+    110: (227, 20),
     120: (99, 170),
     121: (99, 48),
 }
@@ -30,8 +32,11 @@ class CudaTarget:
     architecture: int
     """90 for sm_90."""
     shared_bytes: int
+    """The most that a block may take on every GPU that runs this architecture's code."""
     processors: int
     """How many the work is shaped for. The code runs on any number."""
+    processor_shared_bytes: int
+    """What the blocks on one processor of this very architecture have between them."""
 
     converts_float16 = True
 
@@ -52,7 +57,9 @@ class CudaTarget:
         except DeviceError as error:
             error.notes.append("to compile here for another machine, name its GPU: 'cuda -arch=sm_90'")
             raise
-        return _known(gpu.architecture, f"sm_{gpu.architecture}", gpu.processors)
+        # A GPU that is newer than the table runs the code of the latest in its family.
+        runnable = [number for number in _ARCHITECTURES if can_run(gpu.architecture, number)]
+        return _known(max(runnable, default=0), f"sm_{gpu.architecture}", gpu.processors)
 
     @property
     def has_tensor_cores(self) -> bool:
@@ -65,4 +72,6 @@ def _known(architecture: int, name: str, processors: int | None) -> CudaTarget:
         hint = f"the architectures are {', '.join(f'sm_{number}' for number in _ARCHITECTURES)}"
         raise UnsupportedError(f"cannot compile for the GPU architecture {name!r}", hint=hint)
     shared, usual = _ARCHITECTURES[architecture]
-    return CudaTarget(architecture, shared << 10, processors or usual)
+    # A model for sm_80 may be loaded on sm_86, where a block has less.
+    least = min(size for number, (size, _) in _ARCHITECTURES.items() if can_run(number, architecture))
+    return CudaTarget(architecture, least << 10, processors or usual, shared << 10)

@@ -10,6 +10,9 @@ from contextlib import suppress
 from baton.base.errors import DeviceError
 from baton.runtime.cuda.driver import Device, device, when_dropped
 
+LEGACY_STREAM = 1
+"""CUDA's default stream, which is PyTorch's too. Unlike any other, it lasts as long as the process."""
+
 _KEPT_BYTES = 1 << 30
 """Freed memory that the driver may keep for the next allocation."""
 
@@ -24,7 +27,7 @@ class Memory:
         source = allocator()
         self.size, self.address = size, source.allocate(size)
         self.streams: set[int] = set()
-        """Of other libraries. It outlasts the work that is queued on them by the time that it is dropped."""
+        """Those that it has been lent on. It outlasts the work that is queued on them when it is dropped."""
         when_dropped(self, source.release, size, self.address, self.streams)
 
 
@@ -64,40 +67,33 @@ class Allocator:
             if len(self._spares) <= _MOST_SPARES:
                 return
             _, address = self._spares.popleft()
-        if self._has_pools:
+        # Another library's own stream may have been destroyed by now, so its handle must not be used.
+        if self._has_pools and all(stream == LEGACY_STREAM for stream in streams):
             with suppress(DeviceError), self._gpu.current():
-                self._free_in_order(address, streams)
+                self._free_in_order(address, is_lent=bool(streams))
         else:
             self._gpu.postponed.append(functools.partial(self._free_when_idle, address))
 
     def _free_when_idle(self, address: int) -> None:
-        self._gpu.call("cuCtxSynchronize")
-        self._gpu.call("cuMemFree", address)
+        self._gpu.wait_for_all_streams()
+        if self._has_pools:
+            self._free_in_order(address, is_lent=False)
+        else:
+            self._gpu.call("cuMemFree", address)
 
-    def _free_in_order(self, address: int, streams: Collection[int]) -> None:
+    def _free_in_order(self, address: int, is_lent: bool) -> None:
         gpu = self._gpu
-        # A free on a stream that is being captured would become part of its graph. For the legacy stream,
-        # the answer is an error if a stream that it waits for is being captured.
-        if any(any(gpu.api.cuStreamIsCapturing(stream)) for stream in streams):
-            gpu.postponed.append(functools.partial(self._free_in_order, address, streams))
+        # The answer is an error while a stream that the legacy one waits for is being captured.
+        if is_lent and any(gpu.api.cuStreamIsCapturing(LEGACY_STREAM)):
+            gpu.postponed.append(functools.partial(self._free_in_order, address, is_lent))
             return
         # In any other mode, a free on any stream spoils a capture.
         relaxed = gpu.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         mode = gpu.call("cuThreadExchangeStreamCaptureMode", relaxed)
         try:
-            if len(streams) > 1:
-                self._wait_for(streams)
-            gpu.call("cuMemFreeAsync", address, next(iter(streams)) if len(streams) == 1 else gpu.stream)
+            gpu.call("cuMemFreeAsync", address, LEGACY_STREAM if is_lent else gpu.stream)
         finally:
             gpu.call("cuThreadExchangeStreamCaptureMode", mode)
-
-    def _wait_for(self, streams: Collection[int]) -> None:
-        gpu = self._gpu
-        event = gpu.call("cuEventCreate", gpu.api.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
-        for stream in streams:
-            gpu.call("cuEventRecord", event, stream)
-            gpu.call("cuStreamWaitEvent", gpu.stream, event, 0)
-        gpu.call("cuEventDestroy", event)
 
 
 @functools.cache

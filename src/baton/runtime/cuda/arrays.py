@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,12 @@ import numpy as np
 from baton.base.dtype import ELEMENT_TYPES, Array, DType, bfloat16, dtype_of
 from baton.base.errors import InputError
 from baton.runtime import memory
-from baton.runtime.cuda.allocator import Memory
+from baton.runtime.cuda.allocator import LEGACY_STREAM, Memory
 from baton.runtime.cuda.driver import device
 
-_CUDA, _LEGACY_STREAM = 2, 1
+_CUDA = 2
+_DEFAULT_STREAMS = (0, LEGACY_STREAM, 2)
+"""How DLPack's users name them. 2 is a thread's own, which the legacy one waits for."""
 
 
 class _Tensor(ctypes.Structure):
@@ -52,6 +54,13 @@ def _type_code(dtype: DType) -> tuple[int, int]:
 _DTYPES = {_type_code(dtype): dtype for dtype in ELEMENT_TYPES}
 
 
+@dataclass(frozen=True)
+class _Borrowed:
+    """The owner of another library's tensor, which that library may go on using."""
+
+    capsule: object
+
+
 @dataclass(frozen=True, eq=False)
 class DeviceArray:
     """A contiguous tensor on the GPU. `torch.from_dlpack` shares it, and `numpy()` copies it to the host."""
@@ -78,9 +87,30 @@ class DeviceArray:
             copy(self, source if isinstance(source, DeviceArray) else np.asarray(source, order="C"))
             gpu.wait()
 
+    def copy(self) -> DeviceArray:
+        (result := DeviceArray.empty(self.shape, self.dtype)).assign(self)
+        return result
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> DeviceArray:
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its elements are pickled, since its address would mean nothing once its memory was freed."""
+        return DeviceArray.of, (self.numpy(),)
+
+    @staticmethod
+    def borrowed(tensor: Any, name: str) -> DeviceArray:
+        """Share `tensor` for as long as the result is kept. Each use waits for its library's work."""
+        if hasattr(tensor, "is_contiguous") and not tensor.is_contiguous():
+            raise InputError(f"{name!r} is to be shared, so it must be contiguous")
+        shared = DeviceArray.shared_with(tensor, name)
+        return shared if shared is tensor else replace(shared, owner=_Borrowed(shared.owner))
+
     @staticmethod
     def shared_with(tensor: Any, name: str) -> DeviceArray:
-        """Baton's stream waits for whatever its library has queued to write `tensor`."""
+        """Share `tensor` for one call. Baton's stream waits for whatever its library has queued so far."""
         if isinstance(tensor, DeviceArray):
             return tensor
         if (number := tensor.__dlpack_device__()[1]) != 0:
@@ -106,6 +136,14 @@ class DeviceArray:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def wait_for_other_users(self, on_legacy_stream: bool = False) -> None:
+        """Call this before each use. A library that shares the memory may have queued work on it since."""
+        streams = self.owner.streams if isinstance(self.owner, Memory) else set()
+        is_in_order = not streams or (on_legacy_stream and streams == {LEGACY_STREAM})
+        if isinstance(self.owner, _Borrowed) or not is_in_order:
+            with (gpu := device()).current():
+                gpu.wait_for_all_streams()
+
     def numpy(self) -> Array:
         result, gpu = memory.allocate(self.shape, self.dtype), device()
         with gpu.current():
@@ -122,15 +160,15 @@ class DeviceArray:
     def __dlpack__(
         self, *, stream: int | None = None, dl_device: Any = None, copy: bool | None = None, **_: object
     ) -> object:
-        """Its contents are complete by the time that anyone has it, so the stream has nothing to wait for."""
+        """Baton's own work on it is complete by now, but an earlier borrower's may not be."""
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             raise BufferError("a DeviceArray is on GPU 0; `.numpy()` copies it to the host")
         if copy:
-            (other := DeviceArray.empty(self.shape, self.dtype)).assign(self)
-            return other.__dlpack__(stream=stream)
+            return self.copy().__dlpack__(stream=stream)
+        stream = LEGACY_STREAM if stream is None or stream in _DEFAULT_STREAMS else stream
+        self.wait_for_other_users(on_legacy_stream=stream == LEGACY_STREAM)
         if isinstance(self.owner, Memory):
-            # 2 is a thread's own default stream, which the legacy one waits for.
-            self.owner.streams.add(stream if stream and stream > 2 else _LEGACY_STREAM)
+            self.owner.streams.add(stream)
         # NumPy never reads the memory. It gives a capsule whose deleter is C, which is safe from any thread.
         capsule = np.asarray(_AsIfOnHost(self)).__dlpack__()
         tensor = _tensor_in(capsule)
@@ -160,6 +198,9 @@ def copy(target: DeviceArray | Array, source: DeviceArray | Array) -> None:
     """Queue it on Baton's stream. The context is current, and at least one of the two is on the device."""
     if not (size := source.nbytes):
         return
+    for x in (target, source):
+        if isinstance(x, DeviceArray):
+            x.wait_for_other_users()
     gpu = device()
     if not isinstance(source, DeviceArray):
         assert isinstance(target, DeviceArray)

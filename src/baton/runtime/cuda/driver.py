@@ -7,7 +7,7 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from baton.base.errors import DeviceError
@@ -24,7 +24,12 @@ _CAPTURING = (
     "a CUDA stream is being captured",
     "call the model outside the capture; it replays a graph of its own",
 )
+_FORKED = (
+    "CUDA cannot be used in a process that was forked after CUDA started",
+    "start processes with the 'spawn' method",
+)
 _EXPLANATIONS = {
+    "CUDA_ERROR_NOT_INITIALIZED": _FORKED,
     "CUDA_ERROR_NO_DEVICE": (
         "there is no CUDA device",
         f"check `nvidia-smi` and CUDA_VISIBLE_DEVICES, {_CPU_HINT}",
@@ -37,6 +42,10 @@ _EXPLANATIONS = {
     "CUDA_ERROR_INVALID_IMAGE": (
         "the CUDA driver cannot load the model's kernels",
         "they need a driver for CUDA 13",
+    ),
+    "CUDA_ERROR_NO_BINARY_FOR_GPU": (
+        "the model's kernels are not for this GPU",
+        "compile it on this machine, for the target 'cuda'",
     ),
     "CUDA_ERROR_ILLEGAL_ADDRESS": _CRASHED,
     "CUDA_ERROR_ILLEGAL_INSTRUCTION": _CRASHED,
@@ -56,7 +65,7 @@ class Device:
         except ImportError:
             raise DeviceError("running on a GPU needs cuda-bindings", hint=INSTALL_HINT) from None
         self.api: Any = driver
-        self._process = os.getpid()
+        self.process = os.getpid()
         try:
             started = driver.cuInit(0)
         except RuntimeError:
@@ -87,10 +96,8 @@ class Device:
 
     def current(self) -> AbstractContextManager[None]:
         """A thread that has no context keeps this one afterwards, as it would with CUDA's own runtime."""
-        if os.getpid() != self._process:
-            raise DeviceError(
-                "CUDA cannot be used after a fork", hint="start processes with the 'spawn' method"
-            )
+        if os.getpid() != self.process:
+            raise DeviceError(_FORKED[0], hint=_FORKED[1])
         if not (found := int(self.call("cuCtxGetCurrent"))):
             self.call("cuCtxSetCurrent", self._context)
         return _ALREADY if found in (0, self._context) else self._pushed()
@@ -106,15 +113,23 @@ class Device:
     def wait(self) -> None:
         self.call("cuStreamSynchronize", self.stream)
 
+    def wait_for_all_streams(self) -> None:
+        """Wait for other libraries' work too. It needs no stream's handle, which its owner may destroy."""
+        self.call("cuCtxSynchronize")
+
     def release_with(self, owner: object, function: str, handle: object) -> None:
         """Call the driver at the first `catch_up` after `owner` is dropped."""
         when_dropped(owner, self.postponed.append, functools.partial(self.call, function, handle))
 
     def catch_up(self) -> None:
-        """The context is current. What is postponed again on the way waits for the next time."""
+        """The context is current. What fails, or is postponed again on the way, waits for the next time."""
         for _ in range(len(self.postponed)):
-            with suppress(IndexError, DeviceError):
-                self.postponed.popleft()()
+            try:
+                (work := self.postponed.popleft())()
+            except IndexError:  # Another thread has done the rest.
+                return
+            except DeviceError:
+                self.postponed.append(work)
 
 
 _ALREADY = nullcontext()
@@ -135,3 +150,13 @@ def _result_of(function: str, results: tuple[Any, ...]) -> Any:
 @functools.cache
 def device() -> Device:
     return Device()
+
+
+def has_started() -> bool:
+    """Whether Baton has started CUDA, after which no process that this one forks can use it."""
+    return device.cache_info().currsize > 0 and device().process == os.getpid()
+
+
+def can_run(architecture: int, compiled_for: int) -> bool:
+    """A cubin runs on its own architecture, and on later ones of the same major version."""
+    return architecture // 10 == compiled_for // 10 and architecture >= compiled_for

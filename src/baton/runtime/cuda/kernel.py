@@ -9,6 +9,7 @@ import numpy as np
 
 from baton.base.dtype import Array
 from baton.runtime.abi import HEADER_WORDS, Status
+from baton.runtime.cuda import heap
 from baton.runtime.cuda.allocator import Memory
 from baton.runtime.cuda.arrays import DeviceArray, copy
 from baton.runtime.cuda.driver import device
@@ -33,7 +34,8 @@ class DeviceKernel(NativeSegment):
         self, arrays: Sequence[DeviceArray | Array], scalars: Sequence[Array], written: Collection[int]
     ) -> None:
         """An array on the host, or one that is not aligned for vectors, goes through a copy."""
-        self([sizes := np.empty([int(n) for n in self.segment.inputs[0].shape], np.int64), *scalars])
+        sizes = np.empty([int(n) for n in self.segment.inputs[0].shape], np.int64)
+        self(inputs := [sizes, *scalars])
         split, gpu, fault = len(sizes) - len(self._launches), device(), np.zeros(4, np.int64)
         require_launchable(blocks := sizes[split:].tolist())
         with gpu.current():
@@ -51,11 +53,12 @@ class DeviceKernel(NativeSegment):
         if fault.any():
             header = [0] * HEADER_WORDS
             header[FAULT_WORDS] = fault.tolist()
-            raise self._failure(Status.FAILED_CHECK, header, ())
+            raise heap.explained(self._failure(Status.FAILED_CHECK, header, inputs))
 
 
 def _in_reach(x: DeviceArray | Array) -> DeviceArray:
     if isinstance(x, DeviceArray) and x.address % _VECTOR_BYTES == 0:
+        x.wait_for_other_users()
         return x
     copy(place := DeviceArray.empty(x.shape, x.dtype), x)
     return place

@@ -12,7 +12,6 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,24 +20,31 @@ import numpy as np
 from baton.base.errors import DeviceError, InputError
 from baton.runtime import memory
 from baton.runtime.abi import Status, Word
+from baton.runtime.cuda import heap
 from baton.runtime.cuda.allocator import Memory
 from baton.runtime.cuda.arrays import DeviceArray, copy
-from baton.runtime.cuda.driver import device
+from baton.runtime.cuda.driver import can_run, device
 from baton.runtime.program import DeviceCode, Launch, Program, Segment
 from baton.runtime.segment import NativeSegment
 
 _ALIGNMENT = 256
 FAULT_WORDS = slice(Word.FAULT_STEP, Word.FAULT_LIMIT + 1)
 _MOST_GRAPHS = 32
-_HEAP_BYTES = 256 << 20
 _USUAL_SHARED_BYTES = 47 << 10
 """A function that takes more must ask for it."""
 
 
 def require_architecture(wanted: int) -> None:
     gpu = device()
-    if gpu.architecture // 10 != wanted // 10 or gpu.architecture < wanted:
+    if not can_run(gpu.architecture, wanted):
         problem = f"the model is for sm_{wanted}, but this GPU, {gpu.name}, is sm_{gpu.architecture}"
+        raise DeviceError(problem, hint=f"compile it for the target 'cuda -arch=sm_{gpu.architecture}'")
+
+
+def _require_shared_memory(needed: int) -> None:
+    gpu = device()
+    if needed > (most := gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")):
+        problem = f"a kernel needs {needed:,} bytes of shared memory, but this GPU, {gpu.name}, has {most:,}"
         raise DeviceError(problem, hint=f"compile it for the target 'cuda -arch=sm_{gpu.architecture}'")
 
 
@@ -47,15 +53,15 @@ class Loaded:
 
     def __init__(self, program: Program, code: DeviceCode) -> None:
         require_architecture(code.architecture)
+        launches = [x for segment in program.segments for step in segment.steps for x in step.launches]
+        _require_shared_memory(max((launch.shared_bytes for launch in launches), default=0))
         gpu = device()
         self.weights = DeviceArray.of(program.weights)
         self.offsets = [constant.offset for constant in program.constants]
         self.functions: dict[str, Any] = {}
         with gpu.current():
             gpu.catch_up()
-            if "malloc(" in code.source or "allocate_for_block(" in code.source:
-                with suppress(DeviceError):  # It cannot change once any kernel has used the heap.
-                    gpu.call("cuCtxSetLimit", gpu.api.CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE, _HEAP_BYTES)
+            heap.reserve_for(code.source)
             for names, end, size in zip(
                 code.modules, itertools.accumulate(code.sizes), code.sizes, strict=True
             ):
@@ -65,16 +71,9 @@ class Loaded:
                     name: gpu.call("cuModuleGetFunction", module, name.encode()) for name in names
                 }
             most_shared = gpu.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            for launch in [
-                x for segment in program.segments for step in segment.steps for x in step.launches
-            ]:
-                if launch.shared_bytes > _USUAL_SHARED_BYTES:
-                    gpu.call(
-                        "cuFuncSetAttribute",
-                        self.functions[launch.function],
-                        most_shared,
-                        launch.shared_bytes,
-                    )
+            for launch in launches:
+                if (size := launch.shared_bytes) > _USUAL_SHARED_BYTES:
+                    gpu.call("cuFuncSetAttribute", self.functions[launch.function], most_shared, size)
 
     def launch(self, launch: Launch, words: Sequence[int], fault: int, step: int) -> None:
         if (blocks := words[launch.blocks]) > 0:
@@ -154,7 +153,9 @@ class DeviceSegment(NativeSegment):
     def _call(self, inputs: Sequence[Any], launch: Callable[[_Run], None]) -> list[Any]:
         gpu = self._gpu
         make: Any = DeviceArray.empty if DeviceArray in map(type, inputs) else memory.allocate
-        with self._lock, gpu.current():
+        # In this order a forked child is refused, rather than left waiting for a lock that no thread holds.
+        with gpu.current(), self._lock:
+            gpu.catch_up()
             run = self._run_for(inputs)
             for place, x in zip(run.inputs, inputs, strict=True):
                 copy(place, x)
@@ -171,7 +172,7 @@ class DeviceSegment(NativeSegment):
             gpu.wait()
             if any(fault := self._fault.tolist()):
                 run.block[FAULT_WORDS] = fault
-                raise self._failure(Status.FAILED_CHECK, run.block, inputs)
+                raise heap.explained(self._failure(Status.FAILED_CHECK, run.block, inputs))
             self._is_fault_clear = True
         return outputs
 
@@ -215,7 +216,6 @@ class DeviceSegment(NativeSegment):
                 self._launch(run, step)
             return
         if run.graph is None:
-            self._gpu.catch_up()
             run.graph = self._graph_of(run)
             self._gpu.release_with(run, "cuGraphExecDestroy", run.graph)
         self._gpu.call("cuGraphLaunch", run.graph, self._gpu.stream)

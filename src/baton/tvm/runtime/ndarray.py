@@ -107,6 +107,4 @@ def empty(
 
 
 def from_dlpack(tensor: Any) -> NDArray:
-    return NDArray(
-        DeviceArray.shared_with(tensor, "tensor") if is_on_device(tensor) else np.from_dlpack(tensor)
-    )
+    return NDArray(DeviceArray.borrowed(tensor, "tensor") if is_on_device(tensor) else np.from_dlpack(tensor))

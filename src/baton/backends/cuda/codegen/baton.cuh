@@ -47,6 +47,8 @@ template <class T, class Float> DEVICE T saturate(Float x) {
   return x != x ? T(0) : x >= Float(highest) ? T(highest) : x <= Float(lowest) ? lowest : T(x);
 }
 
+#include "maths.cuh"
+
 // Indices round down. Where the signs are known, the code divides unsigned numbers instead.
 
 template <class T> DEVICE bool overshoots(T a, T b) { return truncmod(a, b) != 0 && (a < 0) != (b < 0); }
@@ -125,7 +127,17 @@ DEVICE void* allocate_for_block(i64 bytes) {
   return pointer;
 }
 
-DEVICE void free_for_block(void* pointer) {
-  __syncthreads();
-  if (threadIdx.x == 0) free(pointer);
-}
+// Each frees its memory however its scope is left, so a failed check leaks nothing. A block's threads all leave together.
+
+struct OwnedByThread {
+  void* pointer;
+  METHOD ~OwnedByThread() { free(pointer); }
+};
+
+struct OwnedByBlock {
+  void* pointer;
+  METHOD ~OwnedByBlock() {
+    __syncthreads();
+    if (threadIdx.x == 0) free(pointer);
+  }
+};

@@ -30,6 +30,9 @@ _MATHS = {
     *("pow", "fabs", "fmod", "fmin", "fmax", "exp2", "cbrt"),
     *("hypot", "erfc", "lgamma", "tgamma", "round", "copysign"),
 }
+_MADE_EXACT = {"pow", "exp2", "log2", "log10", "cbrt", "hypot", "tgamma"}
+"""maths.cuh has versions of these that are exact wherever the result can be represented."""
+
 _LONGEST = 72
 """Characters. A longer expression gets a name."""
 
@@ -117,7 +120,7 @@ class ExpressionWriter:
                 self.fail_if(f"u64({position}) >= u64(greater<i64>({args[1]}, 0))", fault, position, args[1])
                 return f"{self.index_type(e)}({position})"
             case Foreign(name) if name == SHUFFLE or name in _MATHS or name.removesuffix("f") in _MATHS:
-                return f"{name}({', '.join(args)})"
+                return _call(name, args)
             case Foreign(name):
                 raise UnsupportedError(f"a GPU has no C function {name!r}")
         assert isinstance(e, Prim)
@@ -216,4 +219,9 @@ def _primitive(e: Prim, args: list[str]) -> str:
         return f"{_ON_INTEGERS.get(op, op.value)}<{source.short}>({', '.join(args)})"
     if op is Op.NEG:
         return f"(- {args[0]})"
-    return f"{_ON_FLOATS.get(op, op.value)}{'f' * (source is float32)}({', '.join(args)})"
+    return _call(_ON_FLOATS.get(op, op.value) + "f" * (source is float32), args)
+
+
+def _call(function: str, args: list[str]) -> str:
+    prefix = "exact_" if function.removesuffix("f") in _MADE_EXACT else ""
+    return f"{prefix}{function}({', '.join(args)})"

@@ -9,14 +9,14 @@ from importlib import resources
 from typing import Any
 
 from baton.base.errors import UnsupportedError, internal_error
-from baton.runtime.cuda.driver import INSTALL_HINT
+from baton.runtime.cuda.driver import INSTALL_HINT, has_started
 from baton.runtime.pool import available_cores
 
-_HEADERS = ("baton.cuh", "ptx.cuh")
+_HEADERS = ("baton.cuh", "maths.cuh", "ptx.cuh")
 
 
 def compile_all(sources: Sequence[str], architecture: int) -> list[bytes]:
-    """A cubin for each. NVRTC releases the GIL, and keeps a cache of its own where there is a driver."""
+    """A cubin for each. NVRTC releases the GIL."""
     _library()
     with ThreadPoolExecutor(available_cores()) as threads:
         return list(threads.map(functools.partial(_cubin, architecture=architecture), sources))
@@ -44,6 +44,9 @@ def _cubin(source: str, architecture: int) -> bytes:
     headers = [resources.files(__package__).joinpath(name).read_bytes() for name in _HEADERS]
     # Only sums fuse their multiplications, and they say so.
     options = [f"--gpu-architecture=sm_{architecture}".encode(), b"--std=c++17", b"--fmad=false"]
+    if not has_started():
+        # NVRTC would start CUDA to reach its cache, and then no process that this one forks could use a GPU.
+        options.append(b"--no-cache")
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", len(names), headers, names)
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)

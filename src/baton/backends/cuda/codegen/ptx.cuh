@@ -1,6 +1,7 @@
 // The instructions that CUDA C has no spelling for. The tests' emulator has its own version of this file.
 
 #define DEVICE static __device__ __forceinline__
+#define METHOD __device__ __forceinline__
 #define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
 
 extern __shared__ __align__(128) char shared_memory[];

@@ -16,6 +16,7 @@ from baton.backends.written import Fault
 from baton.base.dtype import index
 from baton.base.errors import UnsupportedError
 from baton.loops import LoopKind, Stmt, ir
+from baton.runtime.cuda import heap
 from baton.scalar import Buffer, Checked, Const, Expr, Facts, Load, Op, Prim, Var, normal
 
 INTRINSICS = ("load_fragment", "multiply_f16", "multiply_bf16", "multiply_tf32")
@@ -138,10 +139,9 @@ class _Writer(ExpressionWriter):
                     self.line(f"if (!{self.value(condition)}) break;")
                     self._child(stmt, 0)
             case ir.Allocate(buffers, body):
-                on_heap = [buffer for buffer in buffers if self._allocate(buffer, stmt)]
+                for buffer in buffers:
+                    self._allocate(buffer, stmt)
                 self.write(body)
-                for buffer in on_heap:
-                    self.line(f"{'free' if self._is_alone else 'free_for_block'}({self.name(buffer)});")
             case ir.For(kind=LoopKind.THREADS):
                 self._share_out(stmt)
             case ir.For(kind=LoopKind.VECTORIZED):
@@ -175,8 +175,7 @@ class _Writer(ExpressionWriter):
             self.line(f"{self.name(label)}:;")
         self._is_alone, self._way_out = False, None
 
-    def _allocate(self, buffer: Buffer, stmt: Stmt) -> bool:
-        """Returns whether it is on the heap."""
+    def _allocate(self, buffer: Buffer, stmt: Stmt) -> None:
         type, name, size = type_name(buffer.dtype), self.name(buffer), bytes_of(buffer)
         is_private = self._is_alone or buffer in self._registers
         if buffer in self._shared:
@@ -184,16 +183,11 @@ class _Writer(ExpressionWriter):
         elif is_private and is_small(buffer):
             self.line(f"{type} {name}[{max(int(buffer.shape[0]), 1)}];")
         else:
-            function, count = (
-                "malloc" if is_private else "allocate_for_block",
-                self.value(size + scalar.as_expr(1)),
-            )
-            self.line(f"{type}* const {name} = ({type}*){function}({count});")
-            self.fail_if(
-                f"!{name}", Fault(f"the device's heap has no room for {buffer.name}", stmt.span, False)
-            )
-            return True
-        return False
+            holder, function = ("Thread", "malloc") if is_private else ("Block", "allocate_for_block")
+            owner, count = self.name(Var("owner")), self.value(size + scalar.as_expr(1))
+            self.line(f"const OwnedBy{holder} {owner}{{{function}({count})}};")
+            self.line(f"{type}* const {name} = ({type}*){owner}.pointer;")
+            self.fail_if(f"!{name}", Fault(f"{heap.IS_FULL} {buffer.name}", stmt.span, is_index=False))
 
     def _count(self, loop: ir.For, start: str = "0", step: int = 1) -> None:
         var, stop, type = self.name(loop.var), self.value(loop.extent), self.index_type(loop.extent)
