@@ -79,22 +79,30 @@ DEVICE void load_matrices(unsigned (&words)[4], const void* row) {
   for (int i = 0; i < 4; ++i) words[i] = of_lane<const unsigned*>(rows, 8 * i + lane / 4)[lane % 4];
 }
 
+// The manual leaves the rounding of a tensor core's sum open. Towards zero is the way in which errors pile up.
+DEVICE float truncated(double x) {
+  const float nearest = x;
+  return fabs(nearest) > fabs(x) && nearest - nearest == 0 ? bits_as<float>(bits_as<int>(nearest) - 1) : nearest;
+}
+
 // With g = lane / 4 and t = lane % 4, in words: a[0..3] are (g, t), (g + 8, t), (g, t + 4) and (g + 8, t + 4);
 // b[0..1] are (t, g) and (t + 4, g); and c[0..3] are (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1).
-DEVICE void mma(float* c, const unsigned (&a)[4], const unsigned (&b)[2], float (*product)(unsigned, unsigned)) {
+DEVICE void mma(float* c, const unsigned (&a)[4], const unsigned (&b)[2], double (*product)(unsigned, unsigned)) {
   const unsigned mine[6] = {a[0], a[1], a[2], a[3], b[0], b[1]};
   const unsigned* all = (const unsigned*)emulated_exchange(mine, sizeof mine);
   const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
   for (int i = 0; i < 4; ++i) {
     const int column = 2 * t + i % 2;
+    double total = c[i];
     for (int k = 0; k < 8; ++k)
-      c[i] += product(all[8 * (4 * g + k % 4) + i / 2 + k / 4 * 2], all[8 * (4 * column + k % 4) + 4 + k / 4]);
+      total += product(all[8 * (4 * g + k % 4) + i / 2 + k / 4 * 2], all[8 * (4 * column + k % 4) + 4 + k / 4]);
+    c[i] = truncated(total);
   }
 }
 
-DEVICE float of_f16(unsigned a, unsigned b) { return from_half(a) * from_half(b) + from_half(a >> 16) * from_half(b >> 16); }
-DEVICE float of_tf32(unsigned a, unsigned b) { return bits_as<float>(a & ~0x1FFFu) * bits_as<float>(b & ~0x1FFFu); }
-DEVICE float of_bf16(unsigned a, unsigned b) { return of_tf32(a << 16, b << 16) + of_tf32(a & ~0xFFFFu, b & ~0xFFFFu); }
+DEVICE double of_f16(unsigned a, unsigned b) { return from_half(a) * from_half(b) + from_half(a >> 16) * from_half(b >> 16); }
+DEVICE double of_tf32(unsigned a, unsigned b) { return bits_as<float>(a & ~0x1FFFu) * bits_as<float>(b & ~0x1FFFu); }
+DEVICE double of_bf16(unsigned a, unsigned b) { return of_tf32(a << 16, b << 16) + of_tf32(a & ~0xFFFFu, b & ~0xFFFFu); }
 
 #define MMA(type) \
   DEVICE void mma_##type(float* c, const unsigned (&a)[4], const unsigned (&b)[2]) { mma(c, a, b, of_##type); }

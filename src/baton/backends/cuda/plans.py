@@ -13,6 +13,12 @@ from baton.base.dtype import DType
 PADDING_BYTES = 16
 """After each row of a tile in shared memory, so that eight rows lie in eight different groups of banks."""
 
+MOST_PLAIN_ADDITIONS = 512
+"""A longer sum is compensated. That doubles the registers of the totals, so the usual layers go without."""
+
+TENSOR_CORE_DEPTH = 32
+"""The bytes of each row that one of their instructions sums."""
+
 _TILES = ((128, 128), (128, 64), (64, 128), (64, 64), (64, 32), (32, 64), (32, 32))
 _FEWEST_STEPS_SPLIT = 4
 
@@ -45,6 +51,7 @@ class Problem:
     """In bytes."""
     total: DType
     is_static: bool
+    is_depth_static: bool
 
 
 def default_plan(problem: Problem, target: CudaTarget) -> Plan:
@@ -64,7 +71,10 @@ def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:
         ]
         for count in (1, *splits):
             plan = Plan(rows, columns, depth, stages, count)
-            fits_registers = rows * columns * problem.total.size <= 1 << 16
+            # The largest tiles have no registers to spare for compensating a long sum on tensor cores.
+            additions = math.ceil(steps / count) * depth // TENSOR_CORE_DEPTH
+            is_long = not problem.is_depth_static or additions > MOST_PLAIN_ADDITIONS
+            fits_registers = rows * columns * problem.total.size <= (1 << 15 if is_long else 1 << 16)
             if fits_registers and plan.shared_bytes(problem.total) < target.shared_bytes - 1024:
                 yield plan
 

@@ -99,7 +99,8 @@ class Matrices:
             scalar.volume([*self.steps.values(), how.operand.size]),
         ]
         items, rows, columns, depth = (n if isinstance(n, int) else 4 * estimate(n) for n in sizes)
-        return Problem(items, rows, columns, depth, how.total, all(isinstance(n, int) for n in sizes))
+        are_static = [isinstance(n, int) for n in sizes]
+        return Problem(items, rows, columns, depth, how.total, all(are_static), are_static[-1])
 
 
 def _group_size(body: Expr, axis: Var, extent: Extent) -> int | None:

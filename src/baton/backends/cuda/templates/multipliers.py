@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from baton.backends.cuda.plans import TENSOR_CORE_DEPTH
 from baton.backends.cuda.target import WARP
 from baton.base.dtype import DType, float32
 from baton.loops import Builder, LoopKind
@@ -21,6 +22,11 @@ class Multiplier:
 
     def __init__(self, b: Builder, rows: int, columns: int, operand: DType, total: DType) -> None:
         self._b, self._rows, self._columns, self._operand, self._total = b, rows, columns, operand, total
+
+    @property
+    def terms_per_addition(self) -> int:
+        """How many products are summed before a total is rounded again."""
+        return 1
 
     def place(self, thread: Expr, at: Sequence[Expr]) -> tuple[Expr, Expr]:
         """The row and the column of one of a thread's totals."""
@@ -83,6 +89,10 @@ class TensorCores(Multiplier):
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
         return self._rows // 32, self._columns // 32, 2, 2, 2
+
+    @property
+    def terms_per_addition(self) -> int:
+        return TENSOR_CORE_DEPTH // self._operand.size
 
     def place(self, thread: Expr, at: Sequence[Expr]) -> tuple[Expr, Expr]:
         (i, j, half, lower, second), lane = at, thread % WARP

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from baton import scalar
 from baton.backends.axes import is_long
 from baton.backends.cuda.target import WARP
+from baton.backends.cuda.templates.compensation import carry, needs_compensation
 from baton.loops import Builder, LoopKind
-from baton.scalar import Expr, Extent, Load, Reduce, Var
+from baton.scalar import Expr, Extent, Load, Reduce, Var, reducers
 
 _MOST_UNROLLED = 32
+_MOST_PLAIN_ADDITIONS = 32
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,20 @@ def _shared_out(b: Builder, team: Team, loops: Mapping[Var, Extent]) -> Iterator
             yield dict(zip(loops, scalar.unravel(position, list(loops.values())), strict=True))
 
 
+def _fold_share(b: Builder, team: Team, fold: Reduce, totals: Sequence[Load]) -> None:
+    """Fold one thread's share of the points into `totals`."""
+    loops = dict(zip(fold.axes, map(scalar.as_extent, fold.extents), strict=True))
+    turns = scalar.ceildiv(scalar.volume(loops.values()), team.size)
+    is_sum = fold.reducer.name == "sum" and reducers.is_standard(fold.reducer)
+    # The thread is waiting for memory, so it has the time to compensate every addition.
+    is_compensated = is_sum and needs_compensation(fold.dtype, turns, _MOST_PLAIN_ADDITIONS)
+    recent = [b.variable("recent", *fold.reducer.identity)] if is_compensated else totals
+    with _shared_out(b, team, loops) as point:
+        b.accumulate(recent, [scalar.substitute(x, point) for x in fold.values], fold.reducer)
+        if is_compensated:
+            carry(b, recent[0], totals[0])
+
+
 def _fold(b: Builder, team: Team, has_row: Expr, fold: Reduce) -> list[Expr]:
     t, how, lanes = team.thread, fold.reducer, min(team.size, WARP)
     own, others, totals = (
@@ -92,13 +108,8 @@ def _fold(b: Builder, team: Team, has_row: Expr, fold: Reduce) -> list[Expr]:
 
     with _each_thread(b, team):
         copy(mine(own), how.identity)
-        with (
-            b.when(has_row),
-            _shared_out(
-                b, team, dict(zip(fold.axes, map(scalar.as_extent, fold.extents), strict=True))
-            ) as point,
-        ):
-            b.accumulate(mine(own), [scalar.substitute(x, point) for x in fold.values], how)
+        with b.when(has_row):
+            _fold_share(b, team, fold, mine(own))
     for step in reversed(range(lanes.bit_length() - 1)):
         with _each_thread(b, team):
             copy(mine(others), mine(own, t // lanes * lanes + (t + (1 << step)) % lanes))

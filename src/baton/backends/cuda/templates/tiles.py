@@ -12,8 +12,9 @@ from dataclasses import dataclass
 
 from baton import scalar
 from baton.backends.axes import is_contiguous
-from baton.backends.cuda.plans import PADDING_BYTES, Plan
+from baton.backends.cuda.plans import MOST_PLAIN_ADDITIONS, PADDING_BYTES, Plan
 from baton.backends.cuda.target import CudaTarget
+from baton.backends.cuda.templates.compensation import carry, needs_compensation
 from baton.backends.cuda.templates.generic import VECTOR_BYTES
 from baton.backends.cuda.templates.multipliers import Multiplier, TensorCores, Threads
 from baton.base.dtype import DType, bfloat16, float16, float32
@@ -27,6 +28,8 @@ _NARROW = {"fp16": float16, "bf16": bfloat16, "tf32": float32}
 
 _TURNS_TOGETHER = 4
 """Of the epilogue, so that a thread waits for several loads of a residual at once."""
+
+_ADDITIONS_PER_CARRY = 128
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,11 @@ def _sum(
         b.allocate(name, [slots, rows, depth + PADDING_BYTES // dtype.size], dtype)
         for name, rows in (("left", plan.rows), ("right", plan.columns))
     ]
+    additions = depth // multiplier.terms_per_addition
+    if is_compensated := needs_compensation(totals.dtype, steps * additions, MOST_PLAIN_ADDITIONS):
+        carried = b.allocate("carried", totals.shape, totals.dtype)
+        with multiplier.each(*multiplier.shape) as (thread, at):
+            b.store(carried[thread, *at], 0)
     with b.loop(steps + lead, "step") as step:
         # It says both that the oldest copy has arrived, and that the slot of the next one is free.
         b.emit(ir.Barrier(pending=lead - 1))
@@ -120,6 +128,13 @@ def _sum(
             multiplier.add_product(
                 totals, lambda i, k: left[slot, i, k], lambda j, k: right[slot, j, k], depth
             )
+        if is_compensated:
+            is_due = ((step + 1) % max(_ADDITIONS_PER_CARRY // additions, 1)).eq(0)
+            with b.when(is_due), multiplier.each(*multiplier.shape) as (thread, at):
+                carry(b, totals[thread, *at], carried[thread, *at])
+    if is_compensated:
+        with multiplier.each(*multiplier.shape) as (thread, at):
+            b.add_to(totals[thread, *at], carried[thread, *at])
 
 
 def _copy(
