@@ -14,33 +14,59 @@ import pytest
 import baton
 from baton import graph, ops
 from baton.api.compile import target_of
-from baton.base.numerics import TOLERANCE
+from baton.base.accuracy import TOLERANCE, Accuracy, allowed_error, as_float64, distance
+from baton.base.dtype import float32
 from baton.compiler.options import Options
 from baton.compiler.pipeline import compile_module
+from baton.debug.rounding import may_give_either_zero
+from baton.graph.accuracy import accuracy_of
 from baton.graph.inference import infer_types
+from baton.graph.reference import apply_definition
 from baton.graph.samples import draw, type_of_operand
 from baton.graph.types import symbols_in
 from baton.runtime.machine import Machine
 from fuzz.targets import runnable_targets as runnable_targets
 
 
-def assert_same(actual, expected, tolerance=None):
-    """Equal dtypes and shapes; equal integers, NaNs and infinities; other floats within the tolerance."""
+def assert_same(actual, expected, tolerance=None, accuracy=Accuracy.COMPOUND):
+    """Require equal dtypes, shapes, integers, NaNs and infinities, and other floats within `accuracy`.
+
+    The default suits a program of several operators. For one call, `assert_call_gives` is stricter.
+    """
     if isinstance(expected, tuple | list):
-        assert len(actual) == len(expected)
+        assert len(actual) == len(expected), f"there are {len(actual)} results instead of {len(expected)}"
         for a, e in zip(actual, expected, strict=True):
-            assert_same(a, e, tolerance)
+            assert_same(a, e, tolerance, accuracy)
         return
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    found, wanted = (f"{x.dtype}{list(x.shape)}" for x in (actual, expected))
+    assert found == wanted, f"the result is {found} instead of {wanted}"
     if expected.dtype.name not in TOLERANCE:
         np.testing.assert_array_equal(actual, expected)
         return
-    tolerance = tolerance or TOLERANCE[expected.dtype.name]
-    with np.errstate(invalid="ignore"):
-        actual, expected = actual.astype("float64"), expected.astype("float64")
-    # One huge element must not excuse errors in the ordinary ones.
-    scale = min(np.abs(expected[np.isfinite(expected)]).max(initial=0), 1e3)
-    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * scale)
+    wrong = distance(actual, expected) > allowed_error(expected, accuracy, tolerance)
+    _assert_nowhere(wrong, actual, expected, f"are beyond the {accuracy.name.lower()} bound")
+
+
+def assert_call_gives(call, actual, expected):
+    """Hold the result of one call to the accuracy that its operator's definition promises."""
+    accuracy = accuracy_of(call)
+    assert_same(actual, expected, accuracy=accuracy)
+    types = tuple(x.type for x in call.args)
+    if accuracy <= Accuracy.RELATIVE and not may_give_either_zero(call.op, types, call.attrs):
+        for a, e in zip(flatten(actual), flatten(expected), strict=True):
+            if e.dtype.name in TOLERANCE:
+                a, e = as_float64(a), as_float64(e)
+                _assert_nowhere(
+                    (a == 0) & (e == 0) & (np.signbit(a) != np.signbit(e)), a, e, "are the other zero"
+                )
+
+
+def _assert_nowhere(wrong, actual, expected, problem):
+    places = [tuple(place) for place in np.argwhere(wrong)[:5].tolist()]
+    examples = "; ".join(f"{list(at)} is {actual[at]!s} instead of {expected[at]!s}" for at in places)
+    assert not places, (
+        f"{np.count_nonzero(wrong)} of {expected.size} {expected.dtype} elements {problem}: {examples}"
+    )
 
 
 def flatten(value):
@@ -113,6 +139,23 @@ class Case:
         inputs = {params[old]: x for old, x in self.inputs.items()}
         return Case(graph.substitute(self.call, params), inputs, self.extents)
 
+    def in_dtype(self, dtype):
+        """Return the same call with `dtype` in place of float32, or None if the operator refuses that."""
+        params = {
+            x: graph.Var(x.name, type=graph.tensor_type(x.shape, dtype)) if x.dtype is float32 else x
+            for x in self.inputs
+        }
+        with np.errstate(over="ignore"), contextlib.suppress(baton.BatonError):
+            inputs = {params[x]: value.astype(params[x].dtype.numpy) for x, value in self.inputs.items()}
+            return Case(graph.substitute(self.call, params), inputs, self.extents)
+        return None
+
+    @property
+    def by_definition(self):
+        """The answer of the operator's expansion, or of its loops on the evaluator."""
+        operands = [graph.evaluate(arg, self.inputs | self.extents) for arg in self.call.args]
+        return apply_definition(self.call.op, operands, self.call.attrs.with_extents(self.extents))
+
     @property
     def expansion(self):
         def expand(operands):
@@ -128,6 +171,10 @@ class Case:
     def expected(self):
         return graph.evaluate(self.call, self.inputs | self.extents)
 
+    def assert_gives(self, actual):
+        """Require `actual` to be the reference's answer, to the accuracy of the operator."""
+        assert_call_gives(self.call, flatten(actual), flatten(self.expected))
+
 
 def program_of(cases, target, **options):
     functions = {f"sample_{number}": case.module.main for number, case in enumerate(cases)}
@@ -142,7 +189,7 @@ def assert_compiled_alike(cases, target="cpu", **options):
     machine = Machine(program_of(cases, target, **options), 2)
     for name, case in zip(functions, cases, strict=True):
         actual = machine.call(machine.entry(name), [np.asarray(x, order="C") for x in case.inputs.values()])
-        assert_same(flatten(actual), flatten(case.expected))
+        case.assert_gives(actual)
 
 
 def require_programs(*names):

@@ -2,7 +2,7 @@
 
 import baton
 from baton.graph.reference import apply_definition, apply_operator, type_of_value
-from tests.support import assert_same
+from tests.support import assert_call_gives
 
 
 def _outcome(apply, op, operands, attrs):
@@ -20,4 +20,4 @@ def assert_refused_or_alike(case, values):
     expected, actual = (_outcome(f, op, operands, attrs) for f in (apply_operator, apply_definition))
     assert (expected is None) == (actual is None), operands
     if expected is not None:
-        assert_same(actual, expected)
+        assert_call_gives(case.call, actual, expected)

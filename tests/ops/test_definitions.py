@@ -5,9 +5,9 @@ import pytest
 
 import baton
 from baton import graph, ops
-from baton.graph.reference import apply_definition, type_of_value
+from baton.graph.reference import type_of_value
 from baton.graph.types import admits, with_extents
-from tests.support import Case, assert_same, samples_of
+from tests.support import Case, samples_of
 
 
 def is_core(name):
@@ -34,9 +34,8 @@ PRIMITIVES = set(filter(is_core, graph.OPERATORS)) - COMPOSITES - {"core.read_ex
 )
 def test_the_definition_gives_the_reference_answer(op, sample):
     case = Case.of(op, sample)
-    operands = [graph.evaluate(arg, case.inputs | case.extents) for arg in case.call.args]
     assert admits(with_extents(case.call.type, case.extents), type_of_value(case.expected))
-    assert_same(apply_definition(op, operands, case.call.attrs.with_extents(case.extents)), case.expected)
+    case.assert_gives(case.by_definition)
 
 
 @pytest.mark.parametrize(("op", "sample"), samples_of(is_core, rejected=True))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from baton.backends.cpu.target import CpuTarget
-from baton.base.numerics import TOLERANCE
+from baton.base.accuracy import TOLERANCE
 from baton.base.span import Span
 from baton.base.steps import Step
 from baton.debug.case import Case, tensors_among

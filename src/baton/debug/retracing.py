@@ -16,7 +16,7 @@ from baton.base.dtype import Array, dtype_of
 from baton.compiler.results import leaves
 from baton.debug.case import Case, tensors_among
 from baton.debug.cutting import Cutter
-from baton.debug.rounding import Licence, is_rounding, may_round, with_spread_nans
+from baton.debug.rounding import Licence, accuracy_on, is_rounding, may_round, with_spread_nans
 from baton.graph import Attrs, Call, Constant, GetItem, Node, Operator, Tuple, walk
 from baton.graph.reference import Value, apply_operator
 
@@ -50,7 +50,7 @@ def _following(
         return expected
     if licence.may_spread and (spread := with_spread_nans(op, operands, attrs)) is not operands:
         worst = apply_operator(op, spread, attrs)
-    parts = iter(seen)
+    parts, accuracy = iter(seen), accuracy_on(op, operands, attrs)
 
     def merged(right: Any, worst: Any) -> Any:
         if isinstance(right, tuple):
@@ -60,6 +60,6 @@ def _following(
             return right
         with np.errstate(invalid="ignore"):
             has_spread = np.isnan(worst) & ~np.isnan(right) & ~np.isfinite(actual)
-        return np.where(is_rounding(actual, right) | has_spread, actual, right)
+        return np.where(is_rounding(actual, right, accuracy) | has_spread, actual, right)
 
     return merged(expected, worst)

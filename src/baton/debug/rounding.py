@@ -1,8 +1,9 @@
 """Tell a wrong answer from rounding.
 
-Outputs within the stated tolerance agree. Beyond that, the reference is run again with each operator that
-rounds made to err by its tolerance, in a random direction and then in the opposite one. How far that moves an
-element is how far rounding could, through any depth, any cancellation and any step such as argmax or floor.
+Outputs agree if they are within the error that their operators allow. Beyond that, the reference is run again
+with each operator that rounds made to err by its tolerance, in a random direction and then in the opposite
+one. How far that moves an element is how far rounding could, through any depth, any cancellation and any step
+such as argmax or floor.
 """
 
 from __future__ import annotations
@@ -16,12 +17,22 @@ from typing import Any
 import numpy as np
 
 from baton import ops
+from baton.base.accuracy import (
+    TOLERANCE,
+    Accuracy,
+    allowed_error,
+    as_float64,
+    distance,
+    magnitudes,
+    smallest_normal,
+)
 from baton.base.dtype import Array, dtype_of
 from baton.base.errors import BatonError, InputError
-from baton.base.numerics import TOLERANCE
 from baton.base.span import Span
+from baton.compiler.results import leaves
 from baton.debug.case import Case
 from baton.graph import Attrs, Call, Fusion, Module, Operator, Var, walk
+from baton.graph.accuracy import accuracy_of, accuracy_of_call
 from baton.graph.interpreter import Interpreter
 from baton.graph.reference import Evaluator, Value, apply_operator, type_of_value
 from baton.graph.types import Type, tensors_in
@@ -39,11 +50,6 @@ _NARROWED = {
     "tf32": TOLERANCE["float16"],
 }
 _EXTREMES = {ops.reduce_max, ops.reduce_min, ops.max_pool}
-_EXACT = {
-    *(ops.where, ops.bitcast, ops.maximum, ops.minimum, ops.negative, ops.abs_, ops.sign),
-    *(ops.floor, ops.ceil, ops.trunc, ops.rint, ops.round_away, ops.cast, ops.fusion_barrier),
-    *_EXTREMES,
-}
 _BASIC = {ops.add, ops.subtract, ops.multiply, ops.divide}
 _PRODUCTS = {ops.matmul, ops.conv}
 
@@ -69,15 +75,16 @@ class Oracle:
         self.expected = case.outputs(apply)
         self._case, self._licence, self._apply = case, licence, apply
         self._pairs, self._pairs_made = pairs, 0
+        self._allowed = list(map(allowed_error, self.expected, _accuracies(case, len(self.expected))))
         self._reach: list[Array | float] = [0.0] * len(self.expected)
 
     def is_close(self, actual: Sequence[Array]) -> bool:
         """Within the tolerance of one operator."""
-        return _first_difference(actual, self.expected, [0.0] * len(actual)) is None
+        return _first_difference(actual, self.expected, self._allowed, [0.0] * len(actual)) is None
 
     def difference(self, actual: Sequence[Array]) -> Difference | None:
         """The first that rounding does not explain."""
-        while found := _first_difference(actual, self.expected, self._reach):
+        while found := _first_difference(actual, self.expected, self._allowed, self._reach):
             has_steps = found.output < len(self._reach) and np.isinf(self._reach[found.output]).any()
             if self._pairs_made >= self._pairs * (_PATIENCE if has_steps else 1):
                 break
@@ -98,7 +105,7 @@ def largest_error(actual: Sequence[Array], expected: Sequence[Array]) -> float:
     errors = [0.0]
     for a, e in zip(actual, expected, strict=False):
         if _is_float(e) and a.shape == e.shape and (scale := _largest(e)):
-            errors.append(_largest(_distance(a, e)) / scale)
+            errors.append(_largest(distance(a, e)) / scale)
     return max(errors)
 
 
@@ -109,10 +116,32 @@ def may_round(op: Operator, values: Sequence[Value], attrs: Attrs, result: Value
     return bool(inner) and not is_whole
 
 
-def is_rounding(actual: Array, expected: Array) -> Array:
-    """Where they differ, by no more than the tolerance of one operator."""
-    distance = _distance(actual, expected)
-    return np.asarray((distance > 0) & (distance <= _allowed(expected)))
+def may_give_either_zero(op: Operator, types: tuple[Type, ...], attrs: Attrs) -> bool:
+    """Return whether a call takes the greatest or least of many floats, among which +0 and -0 tie."""
+    return not _EXTREMES.isdisjoint(_giving_floats(op, types, attrs))
+
+
+def is_rounding(actual: Array, expected: Array, accuracy: Accuracy) -> Array:
+    """Return where two results of one operator differ, but by no more than its accuracy allows."""
+    error = distance(actual, expected)
+    return np.asarray((error > 0) & (error <= allowed_error(expected, _in_a_program(accuracy))))
+
+
+def accuracy_on(op: Operator, values: Sequence[Value], attrs: Attrs) -> Accuracy:
+    """Return what `op` promises on these operands."""
+    return accuracy_of_call(op, tuple(map(type_of_value, values)), attrs)
+
+
+def _accuracies(case: Case, count: int) -> list[Accuracy]:
+    """Return the accuracy of each of a program's `count` outputs."""
+    if not case.is_dataflow:
+        return [Accuracy.COMPOUND] * count
+    return [_in_a_program(accuracy_of(output)) for output in leaves(case.module.main.body)]
+
+
+def _in_a_program(accuracy: Accuracy) -> Accuracy:
+    """The terms of a sum in a program were rounded by the operators before it, or by `precision`."""
+    return accuracy if accuracy <= Accuracy.RELATIVE else Accuracy.COMPOUND
 
 
 def with_spread_nans(op: Operator, values: Sequence[Value], attrs: Attrs) -> Sequence[Value]:
@@ -126,48 +155,32 @@ def with_spread_nans(op: Operator, values: Sequence[Value], attrs: Attrs) -> Seq
 
 
 def _first_difference(
-    actual: Sequence[Array], expected: Sequence[Array], reach: Sequence[Array | float]
+    actual: Sequence[Array],
+    expected: Sequence[Array],
+    allowed: Sequence[Array],
+    reach: Sequence[Array | float],
 ) -> Difference | None:
     if len(actual) != len(expected):
         return Difference(0, f"there are {len(actual)} outputs instead of {len(expected)}")
-    for number, (a, e, slack) in enumerate(zip(actual, expected, reach, strict=False)):
+    for number, (a, e, bound, slack) in enumerate(zip(actual, expected, allowed, reach, strict=False)):
         if a.dtype != e.dtype or (a.shape != e.shape and not (isinstance(slack, float) and slack)):
             found, wanted = (f"{x.dtype}{list(x.shape)}" for x in (a, e))
             return Difference(number, f"output {number} is {found} instead of {wanted}")
         if a.shape != e.shape:
             continue
-        distance = _distance(a, e)
-        if (wrong := distance > _allowed(e) + _MARGIN * slack).any():
-            at = np.unravel_index(np.argmax(np.where(wrong, distance, -1)), e.shape)
+        error = distance(a, e)
+        if (wrong := error > bound + _MARGIN * slack).any():
+            at = np.unravel_index(np.argmax(np.where(wrong, error, -1)), e.shape)
             where = f"output {number} differs in {np.count_nonzero(wrong)} of {e.size} elements"
             return Difference(number, f"{where}: {list(map(int, at))} is {a[at]!s} instead of {e[at]!s}")
     return None
-
-
-def _allowed(expected: Array) -> Any:
-    if not _is_float(expected):
-        return 0.0
-    size = _sizes(expected)
-    return TOLERANCE[expected.dtype.name] * (
-        size + min(size.max(initial=0), 1e3) + _smallest_normal(expected)
-    )
-
-
-def _distance(a: Array, e: Array) -> Array:
-    """Infinite between different integers, and between different values of which one is not finite."""
-    if not _is_float(e):
-        return np.where(a == e, 0.0, np.inf)
-    a, e = _as_float64(a), _as_float64(e)
-    with np.errstate(all="ignore"):
-        apart = np.nan_to_num(np.abs(a - e), nan=np.inf, posinf=np.inf)
-    return np.where((a == e) | (np.isnan(a) & np.isnan(e)), 0.0, apart)
 
 
 def _widened(reach: Array | float, moved: Array, expected: Array) -> Array | float:
     """A plain infinity says that even the shape depends on rounding."""
     if moved.shape != expected.shape or (isinstance(reach, float) and reach):
         return float("inf")
-    return np.asarray(np.maximum(reach, _distance(moved, expected)))
+    return np.asarray(np.maximum(reach, distance(moved, expected)))
 
 
 class _Disturbed:
@@ -181,7 +194,7 @@ class _Disturbed:
         if op.on_containers:
             return self._apply(op, values, attrs, span)
         values = list(map(self._with_other_nans, values))
-        if _EXTREMES & _giving_floats(op, tuple(map(type_of_value, values)), attrs):
+        if may_give_either_zero(op, tuple(map(type_of_value, values)), attrs):
             values = list(map(self._with_one_zero, values))
         if not (inner := _rounding_in(op, values, attrs)):
             return self._apply(op, values, attrs, span)
@@ -200,12 +213,13 @@ class _Disturbed:
             return self._rounded_inside(op, values, attrs, result)
         if not may_round(op, values, attrs, result):
             return result
-        moved: Value = self._moved(result, least, None if inner <= _BASIC else _usual_size(result))
+        usual = None if inner <= _BASIC else _usual_size(result, accuracy_on(op, values, attrs))
+        moved: Value = self._moved(result, least, usual)
         return moved
 
     def _with_other_nans(self, x: Any) -> Any:
         """The sign and the payload of a NaN are not defined, and a bitcast would show them."""
-        if not _is_float(x) or not (is_nan := np.isnan(_as_float64(x))).any():
+        if not _is_float(x) or not (is_nan := np.isnan(as_float64(x))).any():
             return x
         bits = np.dtype(f"u{x.itemsize}")
         noise = self._random.integers(0, 1 << 8 * x.itemsize, x.shape, bits)
@@ -243,7 +257,7 @@ class _Disturbed:
             )
             error = tolerance * np.nan_to_num(np.abs(wide), posinf=0)
             if usual is not None:
-                error = error + tolerance * usual + _smallest_normal(x)
+                error = error + tolerance * usual + smallest_normal(x)
             moved = self._coarsened(wide, error) if self._is_coarse else self._scattered(wide, error)
             return np.where(error == 0, wide, moved).astype(x.dtype)
 
@@ -259,20 +273,20 @@ class _Disturbed:
         return np.asarray(np.rint(x / grid) * grid)
 
 
-def _usual_size(x: Any) -> float:
-    """The parts of a tuple share one, as a real part is no more exact than its imaginary part."""
+def _usual_size(x: Any, accuracy: Accuracy) -> float:
+    """Return the magnitude that even the smallest elements of a result err in proportion to."""
+    if accuracy <= Accuracy.MIXED:
+        return 1.0 if accuracy is Accuracy.MIXED else 0.0
     if isinstance(x, tuple):
-        return max(map(_usual_size, x), default=0.0)
-    return float((_sizes(x) / x.size).sum()) if _is_float(x) else 0.0
+        # The parts share one, as a real part is no more exact than its imaginary part.
+        return max((_usual_size(part, accuracy) for part in x), default=0.0)
+    return float((magnitudes(x) / x.size).sum()) if _is_float(x) else 0.0
 
 
 def _rounding_in(op: Operator, values: Sequence[Value], attrs: Attrs) -> set[Operator]:
     """The primitives of a call that may round."""
-    return {
-        each
-        for each in _giving_floats(op, tuple(map(type_of_value, values)), attrs) - _EXACT
-        if not (each.fusion is Fusion.MOVEMENT and each.name.startswith("core."))
-    }
+    primitives = _giving_floats(op, tuple(map(type_of_value, values)), attrs)
+    return {each for each in primitives if each.accuracy is not Accuracy.EXACT}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -299,20 +313,5 @@ def _is_integer(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.kind in "iu"
 
 
-def _smallest_normal(x: Array) -> float:
-    # bfloat16 has the range of float32.
-    return float(np.finfo(np.float32 if x.dtype.name == "bfloat16" else x.dtype).smallest_normal)
-
-
-def _as_float64(x: Array) -> Array:
-    with np.errstate(invalid="ignore"):  # A signalling NaN.
-        return x.astype(np.float64)
-
-
-def _sizes(x: Array) -> Array:
-    """0 for what is not finite."""
-    return np.asarray(np.nan_to_num(np.abs(_as_float64(x)), posinf=0))
-
-
 def _largest(x: Array) -> float:
-    return float(_sizes(x).max(initial=0))
+    return float(magnitudes(x).max(initial=0))

@@ -1,5 +1,6 @@
 """The graph IR: types, nodes, operators, text and the interpreter."""
 
+from baton.base.accuracy import Accuracy
 from baton.graph.attrs import Attrs
 from baton.graph.control import (
     Constructor,
@@ -61,6 +62,7 @@ from baton.graph.types import (
 __all__ = [
     "ANY",
     "OPERATORS",
+    "Accuracy",
     "Apply",
     "Attrs",
     "Call",

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from baton.base.accuracy import Accuracy
 from baton.base.dtype import DType, dtype_of
 from baton.base.errors import BatonError, ShapeError, UnsupportedError, did_you_mean
 from baton.base.span import Span, here, located
@@ -58,6 +59,11 @@ class Operator:
     fusion: Fusion = Fusion.OPAQUE
     reference: Callable[..., Any] | None = None
     """The same function on NumPy arrays. Where there is one, it defines the operator's meaning."""
+    accuracy: Accuracy | Callable[..., Accuracy] | None = None
+    """How close its floats are to the reference's, or a function of the attributes that says so.
+
+    A composite that declares none promises what the weakest operator in its expansion does.
+    """
     samples: Sequence[Sample] = ()
     infer: Callable[..., Sequence[Type | None]] | None = None
     """Given operand types of which some are None, and the attributes, what those must be."""
@@ -259,6 +265,9 @@ def find_operator(name: str) -> Operator:
     return OPERATORS[name]
 
 
+_USUAL_ACCURACY = {Fusion.MOVEMENT: Accuracy.EXACT, Fusion.ELEMENTWISE: Accuracy.RELATIVE}
+
+
 @dataclass(frozen=True)
 class Vocabulary:
     """Decorators that define operators whose names in text share a prefix."""
@@ -269,6 +278,7 @@ class Vocabulary:
         self, *, fusion: Fusion = Fusion.OPAQUE, name: str | None = None, **parts: Any
     ) -> Callable[[Callable[..., Any]], Operator]:
         """Define a primitive from its compute definition. `parts` are the other fields of `Operator`."""
+        parts.setdefault("accuracy", _USUAL_ACCURACY.get(fusion, Accuracy.NORMWISE))
         return lambda definition: self._register(name, definition, fusion=fusion, **parts)
 
     def composite(self, *, name: str | None = None, **parts: Any) -> Callable[[Callable[..., Any]], Operator]:

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from baton.base import numerics
+from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array, float16, float32, float64, int32
 from baton.graph import Node, bf16, f16, f32, i32, rejected, sample, u8
 from baton.graph.samples import Sample
@@ -109,6 +110,7 @@ def elu(x: Node, *, alpha: float) -> Node:
 
 
 @composite(
+    accuracy=Accuracy.MIXED,
     reference=in_float64(lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1)),
     samples=_float_samples(alpha=0.2, beta=0.5),
 )
@@ -144,7 +146,11 @@ def _gelu_reference(x: Array, *, approximate: bool) -> Array:
     return np.asarray(x * (1 + step) / 2)
 
 
-@composite(reference=in_float64(_gelu_reference), samples=_float_samples() + _float_samples(approximate=True))
+@composite(
+    accuracy=Accuracy.MIXED,
+    reference=in_float64(_gelu_reference),
+    samples=_float_samples() + _float_samples(approximate=True),
+)
 def gelu(x: Node, *, approximate: bool = False) -> Node:
     """`x` times the normal distribution function of `x`, or with `approximate` its estimate by `tanh`."""
     (wide,) = wide_floats(x)

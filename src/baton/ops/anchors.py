@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from baton import ops
+from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array, dtype_of, float32, int32
 from baton.graph import Node, between, constant, f16, f32, f64, rejected, sample
 from baton.ops.core import composite, op
@@ -40,6 +41,7 @@ def _prior_reference(
 
 
 @composite(
+    accuracy=Accuracy.NORMWISE,
     reference=_prior_reference,
     samples=[
         sample(f32[1, 3, 2, 3], sizes=(0.5, 0.25), ratios=(1, 2, 0.5)),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from baton import ops
+from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array, float32, int32, int64
 from baton.graph import Node, Tuple, between, constant, f16, f32, f64, i32, items, rejected, sample
 from baton.ops.anchors import VARIANCES, Floats, multibox_transform_loc, transform_reference
@@ -57,6 +58,7 @@ def _require_columns(data: Any, **first_and_last: tuple[int, int]) -> None:
 
 
 @op(
+    accuracy=Accuracy.EXACT,
     reference=valid_reference,
     samples=[
         sample(f32[2, 9, 6], np.array(0, np.float32)),

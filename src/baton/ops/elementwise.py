@@ -9,6 +9,7 @@ import numpy as np
 
 from baton import scalar
 from baton.base import numerics
+from baton.base.accuracy import Accuracy
 from baton.base.dtype import (
     ELEMENT_TYPES,
     Array,
@@ -37,7 +38,12 @@ from baton.tensor import Tensor, elementwise, require, same_dtype
 FLOATS, INTEGERS = "float", "int uint"
 NUMBERS, BITS, ANYTHING = "int uint float", "bool int uint", "bool int uint float"
 
-_SAMPLED = {"float": [float32, float64, float16], "int": [int32, int64], "uint": [uint8], "bool": [bool_]}
+_SAMPLED = {
+    "float": [float32, float64, float16, bfloat16],
+    "int": [int32, int64],
+    "uint": [uint8],
+    "bool": [bool_],
+}
 _elementwise_op = functools.partial(op, fusion=Fusion.ELEMENTWISE)
 
 
@@ -49,6 +55,7 @@ def unary(
     kinds: str = FLOATS,
     samples: Sequence[Sample] = (),
     gradient: Callable[[Node, Node, Node], Node | None] | None = None,
+    accuracy: Accuracy = Accuracy.RELATIVE,
 ) -> Operator:
     """Define the operator that applies `element` to each element of a tensor of one of the `kinds`."""
 
@@ -60,12 +67,15 @@ def unary(
     usual, *_, unusual = dtypes = _sampled_dtypes(kinds)
     samples = [
         *(sample(edges(dtype)) for dtype in dtypes),
-        sample(tensor_type([2, "n"], bfloat16 if usual.is_float else unusual)),
+        sample(tensor_type([2, "n"], usual if usual.is_float else unusual)),
         *samples,
         *_refusals(kinds, operands=1),
     ]
     listed = (lambda g, y, x: [gradient(g, y, x)]) if gradient else None
-    return _elementwise_op(name=name, reference=reference, gradient=listed, samples=samples)(definition)
+    define = _elementwise_op(
+        name=name, reference=reference, accuracy=accuracy, gradient=listed, samples=samples
+    )
+    return define(definition)
 
 
 def binary(
@@ -76,6 +86,7 @@ def binary(
     kinds: str = NUMBERS,
     samples: Sequence[Sample] = (),
     gradient: Gradient | None = None,
+    accuracy: Accuracy = Accuracy.RELATIVE,
 ) -> Operator:
     """Define the operator that broadcasts two tensors of one dtype and applies `element` to each pair."""
 
@@ -92,7 +103,10 @@ def binary(
         *_refusals(kinds, operands=2),
     ]
     summed = gradient and broadcasting(gradient)
-    return _elementwise_op(name=name, reference=reference, gradient=summed, samples=samples)(definition)
+    define = _elementwise_op(
+        name=name, reference=reference, accuracy=accuracy, gradient=summed, samples=samples
+    )
+    return define(definition)
 
 
 def _as_function(element: Op | Callable[..., Expr]) -> Callable[..., Expr]:
@@ -110,6 +124,7 @@ def _refusals(kinds: str, operands: int) -> list[Sample]:
 
 @op(
     fusion=Fusion.ELEMENTWISE,
+    accuracy=Accuracy.EXACT,
     reference=np.where,
     gradient=broadcasting(lambda g, _, test, x, y: [None, where(test, g, 0), where(test, 0, g)]),
     samples=[
@@ -140,6 +155,7 @@ _AROUND_INTEGER_LIMITS = np.array(
 
 @op(
     fusion=Fusion.ELEMENTWISE,
+    accuracy=Accuracy.EXACT,
     reference=lambda x, dtype: numerics.convert(x, dtype),
     gradient=lambda g, y, x, dtype: [as_dtype(g, x.dtype) if x.dtype.is_float and dtype.is_float else None],
     samples=[
@@ -166,6 +182,7 @@ def cast(x: Tensor, *, dtype: DType) -> Tensor:
 
 @op(
     fusion=Fusion.ELEMENTWISE,
+    accuracy=Accuracy.EXACT,
     reference=lambda x, dtype: x.view(dtype.numpy),
     gradient=no_gradient,
     samples=[

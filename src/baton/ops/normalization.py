@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from baton import scalar
+from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array, float32
 from baton.graph import Node, between, bf16, f16, f32, f64, i32, rejected, sample
 from baton.ops.activations import rsqrt
@@ -96,6 +97,7 @@ def _batch_norm_reference(
 
 
 @composite(
+    accuracy=Accuracy.NORMWISE,
     reference=in_float64(_batch_norm_reference),
     samples=[
         sample(f32[2, 3, 2, 5], f32[3], f32[3], f32[3], between(f32[3], 0.1, 2), epsilon=1e-5),

@@ -10,6 +10,7 @@ import numpy as np
 
 from baton import ops, scalar
 from baton.base import numerics
+from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array, DType, dtype_of, float32, int8
 from baton.graph import Fusion, Node, between, constant, f16, f32, f64, i32, rejected, sample, u8
 from baton.ops.binary import add, divide, divide_reference
@@ -114,7 +115,13 @@ def _every(x: Node, sizes: Sequence[Extent], steps: Sequence[int]) -> Node:
     return ops.slice_(x, starts=[0] * x.rank, sizes=sizes, steps=steps)
 
 
-@op(fusion=Fusion.CONTRACTION, reference=_max_pool_reference, gradient=_max_pool_gradient, samples=_SAMPLES)
+@op(
+    fusion=Fusion.CONTRACTION,
+    accuracy=Accuracy.EXACT,
+    reference=_max_pool_reference,
+    gradient=_max_pool_gradient,
+    samples=_SAMPLES,
+)
 def max_pool(
     x: Tensor,
     *,

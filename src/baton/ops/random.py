@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from baton import scalar
+from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array, DType, bfloat16, float16, float32, float64, int32, uint32, uint64
 from baton.graph import Fusion, Node, rejected, sample, u32, u64
 from baton.ops.binary import multiply, right_shift, subtract
@@ -96,7 +97,7 @@ _FLOAT_SAMPLES = [
 ]
 
 
-@composite(reference=uniform_reference, samples=_FLOAT_SAMPLES)
+@composite(accuracy=Accuracy.NORMWISE, reference=uniform_reference, samples=_FLOAT_SAMPLES)
 def random_uniform(key: Node, *, shape: tuple[Extent, ...], dtype: DType) -> Node:
     """Floats drawn evenly from [0, 1)."""
     bits = _precision(dtype)  # With any more, a value could round up to 1.
@@ -111,7 +112,7 @@ def normal_reference(key: Array, *, shape: tuple[int, ...], dtype: DType) -> Arr
     return np.asarray(np.sqrt(-2 * np.log1p(-u)) * np.cos(math.tau * v)).astype(dtype.numpy)
 
 
-@composite(reference=normal_reference, samples=_FLOAT_SAMPLES)
+@composite(accuracy=Accuracy.NORMWISE, reference=normal_reference, samples=_FLOAT_SAMPLES)
 def random_normal(key: Node, *, shape: tuple[Extent, ...], dtype: DType) -> Node:
     """Floats of mean 0 and variance 1, by Box and Muller's method."""
     u, v = (random_uniform(threefry(key, stream), shape=shape, dtype=dtype.accumulator) for stream in (0, 1))

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from baton import ops, scalar
+from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array, DType, dtype_of, float32, float64, int8, int32, int64, uint8, uint64
 from baton.graph import Fusion, Node, between, bf16, boolean, f16, f32, f64, i32, i64, rejected, sample, u8
 from baton.ops.binary import divide, divide_reference, equal, multiply
@@ -138,6 +139,7 @@ def reduce_sum(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> T
 
 @op(
     fusion=Fusion.REDUCTION,
+    accuracy=Accuracy.RELATIVE,
     reference=_accumulating_reference(np.multiply, _for_products),
     gradient=_product_gradient,
     samples=[*_SAMPLES, sample(np.array([1e3, 1e3, 1e-3], np.float16), axes=(0,))],
@@ -150,6 +152,7 @@ def reduce_product(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) 
 
 @op(
     fusion=Fusion.REDUCTION,
+    accuracy=Accuracy.EXACT,
     reference=lambda x, axes, keepdims: x.max(axes, keepdims=keepdims, initial=dtype_of(x.dtype).lowest),
     gradient=_extreme_gradient,
     samples=[*_SAMPLES, *_BOOLEANS],
@@ -161,6 +164,7 @@ def reduce_max(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> T
 
 @op(
     fusion=Fusion.REDUCTION,
+    accuracy=Accuracy.EXACT,
     reference=lambda x, axes, keepdims: x.min(axes, keepdims=keepdims, initial=dtype_of(x.dtype).highest),
     gradient=_extreme_gradient,
     samples=[*_SAMPLES, *_BOOLEANS],

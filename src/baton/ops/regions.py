@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from baton import scalar
+from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array, dtype_of, int64
 from baton.graph import between, f16, f32, f64, i32, i64, rejected, sample
 from baton.graph.reference import check_indices
@@ -228,6 +229,7 @@ def roi_pool_reference(x: Array, boxes: Array, images: Array, *, size: Any, scal
 
 
 @op(
+    accuracy=Accuracy.EXACT,
     reference=roi_pool_reference,
     samples=[
         sample(f32[2, 2, 5, 6], _BOXES, _IMAGES, size=(2, 3)),

@@ -13,7 +13,8 @@ import numpy as np
 
 from baton import scalar
 from baton.base import numerics
-from baton.base.dtype import Array, float32, int64
+from baton.base.accuracy import Accuracy
+from baton.base.dtype import Array, DType, dtype_of, float32, int64
 from baton.graph import Call, Node, Operator, between, boolean, f16, f32, i8, i32, i64, rejected, sample, u8
 from baton.ops.binary import divide, equal, multiply, subtract
 from baton.ops.core import op
@@ -21,7 +22,7 @@ from baton.ops.edge_values import edge_pairs
 from baton.ops.elementwise import ANYTHING, NUMBERS, as_dtype, where
 from baton.ops.gradients import Gradient, numbered, shaped_like, zeros_like
 from baton.ops.indexing import gather_nd, take_along
-from baton.tensor import Tensor, axis_of, require_one_of, require_shape, same_dtype
+from baton.tensor import Tensor, axis_of, elementwise, require_one_of, require_shape, same_dtype
 from baton.tensor.script import grid, output, parallel_grid, script
 
 # How each reduction joins an old element and an update: as an expression, and in NumPy.
@@ -35,16 +36,16 @@ _REDUCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
 
 
 @script
-def _write(x: Tensor, updates: Tensor, apart: int, read: Any, join: Any) -> Any:
+def _write(x: Tensor, updates: Tensor, wide: DType, apart: int, read: Any, join: Any) -> Any:
     """Each update goes where `read` finds an element of `x`. The first `apart` axes never meet."""
-    y = output(x.shape, x.dtype)
+    y = output(x.shape, wide)
     for row in parallel_grid(x.shape[:-1]):
         for column in grid(x.shape[-1:]):
-            y[*row, *column] = x[*row, *column]
+            y[*row, *column] = x[*row, *column].cast(wide)
     for outer in parallel_grid(updates.shape[:apart]):
         for inner in grid(updates.shape[apart:]):
             place = read((*outer, *inner)).indices
-            y[place] = join(y[place], updates[*outer, *inner])
+            y[place] = join(y[place], updates[*outer, *inner].cast(wide))
     return y
 
 
@@ -53,8 +54,18 @@ def _scatter(x: Tensor, updates: Tensor, gathered: Any, apart: int, reduction: s
     require_one_of("reduction", reduction, _REDUCTIONS)
     same_dtype(x, updates, kinds=NUMBERS if reduction in ("add", "mul") else ANYTHING)
     require_shape(updates, gathered.shape, "updates")
-    y: Tensor = _write(x, updates, apart, gathered.definition.at, _REDUCTIONS[reduction][0])
-    return y
+    wide = joining_dtype(x.dtype, reduction)
+    y: Tensor = _write(x, updates, wide, apart, gathered.definition.at, _REDUCTIONS[reduction][0])
+    return y if wide is x.dtype else elementwise(lambda element: element.cast(x.dtype), y)
+
+
+def joining_dtype(dtype: DType, reduction: str) -> DType:
+    """Return the dtype in which updates join the result. A float16 sum would stop growing at 2048."""
+    return dtype.accumulator if reduction in ("add", "mul") else dtype
+
+
+def _accuracy(*, reduction: str, **_: Any) -> Accuracy:
+    return {"add": Accuracy.NORMWISE, "mul": Accuracy.RELATIVE}.get(reduction, Accuracy.EXACT)
 
 
 def _scatter_reference(gather: Any) -> Callable[..., Array]:
@@ -62,13 +73,14 @@ def _scatter_reference(gather: Any) -> Callable[..., Array]:
 
     def reference(x: Array, indices: Array, updates: Array, *, reduction: str, **attrs: Any) -> Array:
         places = gather.reference(np.arange(x.size).reshape(x.shape), indices, **attrs).ravel()
-        y, join = x.flatten(), _REDUCTIONS[reduction][1]
+        wide = joining_dtype(dtype_of(x.dtype), reduction).numpy
+        y, updates, join = x.flatten().astype(wide), updates.astype(wide), _REDUCTIONS[reduction][1]
         if isinstance(join, np.ufunc):
             join.at(y, places, updates.ravel())
         else:
             for place, update in zip(places, updates.flat, strict=True):
                 y[place] = join(y[place], update)
-        return y.reshape(x.shape)
+        return y.reshape(x.shape).astype(x.dtype)
 
     return reference
 
@@ -118,6 +130,7 @@ def _gradient_of(gather: Operator) -> Gradient:
 
 
 @op(
+    accuracy=_accuracy,
     reference=_scatter_reference(take_along),
     gradient=_gradient_of(take_along),
     samples=[
@@ -125,6 +138,7 @@ def _gradient_of(gather: Operator) -> Gradient:
         sample(edge_pairs(float32)[0], np.arange(100), edge_pairs(float32)[1], axis=0, reduction="max"),
         sample(i32[3, 4], between(i8[5, 2], -3, 3), i32[5, 2], axis=0, reduction="add"),
         sample(f16["n", "m"], between(u8["n", 3], 0, 5), f16["n", 3], axis=1),
+        sample(np.full(1, 2048, "f2"), np.zeros(4, "i1"), np.ones(4, "f2"), axis=0, reduction="add"),
         sample(boolean[3, 2], i64[0, 2], boolean[0, 2], axis=0),
         rejected(f32[3], i64[2], f32[3], axis=0, match="updates has shape"),
         rejected(f32[3], i64[2], f32[2], axis=0, reduction="mean", match="reduction must be"),
@@ -140,6 +154,7 @@ def scatter_elements(
 
 
 @op(
+    accuracy=_accuracy,
     reference=_scatter_reference(gather_nd),
     gradient=_gradient_of(gather_nd),
     samples=[

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
 
 from baton import scalar
 from baton.base import numerics
+from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array
 from baton.graph import Node, between, f32, sample
 from baton.ops.binary import add, divide, multiply, subtract
@@ -63,6 +65,7 @@ negative = unary(
     "`-x`. Integers wrap.",
     NUMBERS,
     _SHAPES,
+    accuracy=Accuracy.EXACT,
     gradient=lambda g, y, x: negative(g),
 )
 abs_ = unary(
@@ -71,31 +74,29 @@ abs_ = unary(
     np.abs,
     "The magnitude. That of the lowest integer wraps to itself.",
     NUMBERS,
+    accuracy=Accuracy.EXACT,
     gradient=lambda g, y, x: multiply(g, sign(x)),
 )
-sign = unary("sign", _sign, _sign_reference, "-1, 0 or 1; NaN for NaN.", NUMBERS, gradient=_flat)
+sign = unary(
+    "sign",
+    _sign,
+    _sign_reference,
+    "-1, 0 or 1; NaN for NaN.",
+    NUMBERS,
+    accuracy=Accuracy.EXACT,
+    gradient=_flat,
+)
 bitwise_not = unary("bitwise_not", Op.NOT, np.invert, "`~x`; of a boolean, its opposite.", BITS)
 isnan = unary("isnan", lambda x: x.ne(x), np.isnan, "Whether `x` is NaN.")
 isinf = unary("isinf", lambda x: abs(x).eq(math.inf), np.isinf, "Whether `x` is infinite, of either sign.")
 
-floor = unary("floor", Op.FLOOR, np.floor, "Round down.", samples=_NO_FRACTION_BITS, gradient=_flat)
-ceil = unary("ceil", Op.CEIL, np.ceil, "Round up.", samples=_NO_FRACTION_BITS, gradient=_flat)
-trunc = unary("trunc", Op.TRUNC, np.trunc, "Round towards zero.", samples=_NO_FRACTION_BITS, gradient=_flat)
-rint = unary(
-    "rint",
-    Op.RINT,
-    np.rint,
-    "Round to nearest, and halves to even.",
-    samples=_NO_FRACTION_BITS,
-    gradient=_flat,
-)
-round_away = unary(
-    "round_away",
-    _round_away,
-    _round_away_reference,
-    "Round to nearest, and halves away from zero.",
-    samples=_NO_FRACTION_BITS,
-    gradient=_flat,
+_whole = functools.partial(unary, samples=_NO_FRACTION_BITS, gradient=_flat, accuracy=Accuracy.EXACT)
+floor = _whole("floor", Op.FLOOR, np.floor, "Round down.")
+ceil = _whole("ceil", Op.CEIL, np.ceil, "Round up.")
+trunc = _whole("trunc", Op.TRUNC, np.trunc, "Round towards zero.")
+rint = _whole("rint", Op.RINT, np.rint, "Round to nearest, and halves to even.")
+round_away = _whole(
+    "round_away", _round_away, _round_away_reference, "Round to nearest, and halves away from zero."
 )
 
 sqrt = unary(

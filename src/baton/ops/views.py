@@ -7,6 +7,7 @@ import functools
 import numpy as np
 
 from baton import scalar
+from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array
 from baton.graph import Fusion, boolean, f16, f32, i64, rejected, sample
 from baton.ops.core import op
@@ -18,6 +19,7 @@ from baton.tensor.broadcast import copy_of
 
 
 @op(
+    accuracy=Accuracy.EXACT,
     reference=np.copy,
     fusion=Fusion.OPAQUE,
     gradient=lambda g, y, x: [fusion_barrier(g)],

@@ -5,8 +5,7 @@ import pytest
 import baton
 import baton.frontends.relay.ops
 from baton import graph
-from baton.graph.reference import apply_definition
-from tests.support import Case, assert_compiled_alike, assert_same, cases_of, sample_count, samples_of
+from tests.support import Case, assert_compiled_alike, cases_of, sample_count, samples_of
 
 RELAY = {
     name
@@ -26,15 +25,14 @@ def test_every_operator_is_complete(name):
 @pytest.mark.parametrize(("op", "sample"), samples_of(RELAY.__contains__))
 def test_the_expansion_gives_the_reference_answer(op, sample):
     case = Case.of(op, sample)
-    operands = [graph.evaluate(arg, case.inputs | case.extents) for arg in case.call.args]
-    assert_same(apply_definition(op, operands, case.call.attrs.with_extents(case.extents)), case.expected)
+    case.assert_gives(case.by_definition)
 
 
 @pytest.mark.sampled(every=8, per="op")
 @pytest.mark.parametrize(("op", "sample"), samples_of(RELAY.__contains__))
 def test_extents_may_be_unknown(op, sample):
     case = Case.of(op, sample).with_unknown_extents()
-    assert_same(graph.evaluate(case.expansion, case.inputs | case.extents), case.expected)
+    case.assert_gives(graph.evaluate(case.expansion, case.inputs | case.extents))
 
 
 @pytest.mark.parametrize("name", sorted(RELAY))

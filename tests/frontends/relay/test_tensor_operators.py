@@ -152,7 +152,7 @@ def test_constant_operands_give_a_static_form(op, sample):
     known = graph.substitute(case.call, {var: graph.constant(x) for var, x in case.inputs.items()})
     static = STATIC_FORMS[op](known) or known
     assert all(item.type.is_static for item in graph.items(static))
-    assert_same(expanded(static), case.expected)
+    case.assert_gives(expanded(static))
 
 
 def test_stop_fusion_is_a_barrier():

@@ -8,6 +8,7 @@ import numpy as np
 
 from baton import ops, scalar
 from baton.base import numerics
+from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array, DType, dtype_of, float64, int64
 from baton.base.errors import InputError
 from baton.frontends.relay.ops.arguments import (
@@ -145,6 +146,7 @@ def _range_sample(start: float, stop: float, step: float, dtype: str, *, known: 
 
 
 @composite(
+    accuracy=Accuracy.NORMWISE,
     reference=_arange_reference,
     infer=lambda *_, dtype, **__: [tensor_type((), dtype)] * 3,
     samples=[

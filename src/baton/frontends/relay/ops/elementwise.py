@@ -10,7 +10,8 @@ import numpy as np
 
 from baton import ops
 from baton.base import numerics
-from baton.base.dtype import Array, bool_, dtype_of, float32, int8, int32, int64
+from baton.base.accuracy import Accuracy
+from baton.base.dtype import Array, bool_, dtype_of, float16, float32, int8, int32, int64
 from baton.frontends.relay.ops.arguments import nearest
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, bf16, boolean, constant, f16, f32, i32, i64, rejected, sample, tensor_type, u8
@@ -19,15 +20,15 @@ from baton.ops.edge_values import edge_pairs, edges
 from baton.ops.elementwise import ANYTHING, BITS, FLOATS, INTEGERS, NUMBERS, as_dtype, in_float64
 from baton.tensor import same_dtype
 
-_KINDS = {"float": float32, "int": int32, "bool": bool_}
+_DTYPES = [float32, float16, int32, bool_]
 
 
 def _samples(kinds: str, count: int) -> list[Sample]:
     return [
         sample(*(edge_pairs(dtype) if count == 2 else [edges(dtype)]))
-        if kind in kinds.split()
+        if dtype.kind in kinds.split()
         else rejected(*[tensor_type([3], dtype)] * count, match=f"not {dtype}")
-        for kind, dtype in _KINDS.items()
+        for dtype in _DTYPES
     ]
 
 
@@ -43,7 +44,12 @@ def _unary(
 
 
 def _binary(
-    name: str, build: Callable[..., Node], reference: Callable[..., Array], doc: str | None, kinds: str
+    name: str,
+    build: Callable[..., Node],
+    reference: Callable[..., Array],
+    doc: str | None,
+    kinds: str,
+    accuracy: Accuracy | None = None,
 ) -> None:
     def definition(lhs: Node, rhs: Node) -> Node:
         same_dtype(lhs, rhs, kinds=kinds)
@@ -51,7 +57,7 @@ def _binary(
 
     definition.__doc__ = doc
     samples = [*_samples(kinds, 2), rejected(f32[3], i32[3], match="one dtype")]
-    composite(name=name, reference=reference, samples=samples)(definition)
+    composite(name=name, reference=reference, accuracy=accuracy, samples=samples)(definition)
 
 
 # These mean what the core operator means, so they share its reference and its description.
@@ -129,7 +135,14 @@ _unary("isnan", lambda x: ops.not_equal(x, x), np.isnan, "Whether an element is 
 _unary("isinf", _is_infinite, np.isinf, "Whether an element is infinite.", ANYTHING)
 _unary("isfinite", _is_finite, np.isfinite, "Whether an element is neither infinite nor NaN.", ANYTHING)
 _unary("copy", lambda x: x, np.copy, "The same tensor.", ANYTHING)
-_binary("trunc_divide", _truncated_quotient, numerics.truncating_divide, "`a / b` rounded to zero.", NUMBERS)
+_binary(
+    "trunc_divide",
+    _truncated_quotient,
+    numerics.truncating_divide,
+    "`a / b` rounded to zero.",
+    NUMBERS,
+    Accuracy.EXACT,
+)
 
 
 def _clip_reference(a: Array, *, a_min: float, a_max: float) -> Array:

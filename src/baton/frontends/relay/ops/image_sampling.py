@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from baton import ops
+from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array, dtype_of
 from baton.frontends.relay.ops.geometry import (
     Ints,
@@ -137,6 +138,7 @@ def _affine_grid_reference(theta: Array, *, target_shape: Ints) -> Array:
 
 
 @composite(
+    accuracy=Accuracy.NORMWISE,
     name="image.affine_grid",
     reference=_affine_grid_reference,
     samples=[

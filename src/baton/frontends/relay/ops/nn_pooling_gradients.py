@@ -12,6 +12,7 @@ from baton.frontends.relay.ops.geometry import Ints, placement, relayout, under_
 from baton.frontends.relay.ops.nn_pooling import Pool, in_plain_layout
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, Operator, f32, rejected, sample
+from baton.ops.elementwise import as_dtype, wide_floats
 from baton.ops.pooling import tap_counts
 from baton.ops.shape import of_shape
 from baton.ops.windows import Window
@@ -111,6 +112,7 @@ def avg_pool2d_grad(
     grad, x = relayout(out_grad, layout, "NCHW"), relayout(data, layout, "NCHW")
     pool = Pool.of(x.shape, pool_size, strides, padding, 1, ceil_mode, count_include_pad)
     grad = _checked_gradient(pool, grad, x)
+    grad, x = wide_floats(grad, x)
     counts = tap_counts(x.shape, pool.window, pool.counted or ((0, 0), (0, 0)), grad.dtype)
-    share = ops.divide(grad, counts)
-    return relayout(_returned(ops.sum_pool, pool.window, share, x), "NCHW", out_layout or layout)
+    returned = _returned(ops.sum_pool, pool.window, ops.divide(grad, counts), x)
+    return relayout(as_dtype(returned, data.dtype), "NCHW", out_layout or layout)

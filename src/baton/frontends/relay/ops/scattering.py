@@ -13,10 +13,12 @@ from baton.base.dtype import Array, dtype_of
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, between, constant, f32, f64, i32, i64, rejected, sample
 from baton.graph.reference import check_indices
+from baton.ops.elementwise import as_dtype
 from baton.ops.gradients import zeros_like
 from baton.ops.masks import as_positions
+from baton.ops.scattering import joining_dtype
 from baton.scalar import Extent
-from baton.tensor import dims, require_one_of, require_shape
+from baton.tensor import dims, require_one_of, require_shape, same_dtype
 
 _JOIN: dict[str, Any] = {
     "update": lambda _, new: new,
@@ -29,13 +31,13 @@ _JOIN: dict[str, Any] = {
 
 def _updated(data: Array, updates: Iterable[tuple[Iterable[Any], Any]], mode: str) -> Array:
     """For references: apply each (place, value) in turn."""
-    result = data.copy()
+    result = data.astype(joining_dtype(dtype_of(data.dtype), mode).numpy)
     for coordinates, value in updates:
         place = tuple(map(int, coordinates))
         for axis, (i, extent) in enumerate(zip(place, data.shape, strict=False)):
             check_indices(np.array([] if -extent <= i < 0 else [i]), extent, f"the index on axis {axis}")
-        result[place] = _JOIN[mode](result[place], value)
-    return result
+        result[place] = _JOIN[mode](result[place], np.asarray(value, result.dtype))
+    return result.astype(data.dtype)
 
 
 def _scatter_nd_reference(data: Array, indices: Array, updates: Array, *, mode: str) -> Array:
@@ -70,11 +72,9 @@ def _elements_reference(data: Array, indices: Array, updates: Array, *, axis: in
 
     if reduction != "mean":
         return scattered(data, updates, reduction)
-    totals, counts = (
-        scattered(data, updates, "add"),
-        scattered(np.ones_like(data), np.ones_like(updates), "add"),
-    )
-    return totals / counts if dtype_of(data.dtype).is_float else totals // counts
+    old, new = (x.astype(dtype_of(x.dtype).accumulator.numpy) for x in (data, updates))
+    totals, counts = scattered(old, new, "add"), scattered(np.ones_like(old), np.ones_like(new), "add")
+    return (totals / counts if dtype_of(data.dtype).is_float else totals // counts).astype(data.dtype)
 
 
 @composite(
@@ -92,12 +92,13 @@ def scatter_elements(
     require_one_of("reduction", reduction, (*_JOIN, "mean"))
     if reduction != "mean":
         return ops.scatter_elements(data, indices, updates, axis=axis, reduction=reduction)
-    ones = [ops.broadcast_to(constant(1, x.dtype), shape=x.shape) for x in (data, updates)]
+    wide = same_dtype(data, updates).accumulator
+    values = [as_dtype(x, wide) for x in (data, updates)]
+    ones = [ops.broadcast_to(constant(1, wide), shape=x.shape) for x in values]
     totals, counts = (
-        ops.scatter_elements(old, indices, new, axis=axis, reduction="add")
-        for old, new in [(data, updates), ones]
+        ops.scatter_elements(old, indices, new, axis=axis, reduction="add") for old, new in (values, ones)
     )
-    return (ops.divide if data.dtype.is_float else ops.floor_divide)(totals, counts)
+    return as_dtype((ops.divide if wide.is_float else ops.floor_divide)(totals, counts), data.dtype)
 
 
 @composite(
