@@ -25,6 +25,11 @@ CASES = {
         [np.float32([INF]), np.float32([2, -1])],
         INF,
     ),
+    "einsum repeats an operand of extent 1 before it sums": (
+        lambda *x: ops.einsum(*x, equation="i,i->"),
+        [np.float32([INF]), np.float32([2, -1])],
+        np.nan,
+    ),
     "the sign of a zero is +0 in bfloat16 too": (ops.sign, [np.array([-0.0], ml_dtypes.bfloat16)], [0.0]),
     "no part of a product overflows, in any order": (
         lambda x: ops.reduce_product(x, axes=[0]),
@@ -36,7 +41,7 @@ CASES = {
         [np.float16([0.2666015625]), np.float16([0.0177764892578125])],
         [14.0],
     ),
-    "and truncated likewise": (
+    "a float16 quotient of -14.997 is truncated before it is narrowed": (
         graph.OPERATORS["trunc_divide"],
         [np.float16([-0.2666015625]), np.float16([0.0177764892578125])],
         [-14.0],
@@ -54,11 +59,12 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("target", ["reference", "cpu"])
+@pytest.mark.parametrize(("target", "is_symbolic"), [("reference", False), ("cpu", False), ("cpu", True)])
 @pytest.mark.parametrize(("build", "operands", "expected"), CASES.values(), ids=CASES)
-def test_the_bits_are_those_of_ieee_arithmetic(build, operands, expected, target):
+def test_the_bits_are_those_of_ieee_arithmetic(build, operands, expected, target, is_symbolic):
+    shapes = [[f"n{i}", *x.shape[1:]] if is_symbolic else x.shape for i, x in enumerate(operands)]
     params = [
-        graph.Var(f"x{i}", type=graph.tensor_type(x.shape, x.dtype.name)) for i, x in enumerate(operands)
+        graph.Var(f"x{i}", type=graph.tensor_type(shapes[i], x.dtype.name)) for i, x in enumerate(operands)
     ]
     actual = baton.compile(graph.Module.of(params, build(*params)), target=target)(*operands)
     assert repr(actual.astype("float64").tolist()) == repr(expected)

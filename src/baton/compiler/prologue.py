@@ -85,7 +85,7 @@ def _check_requirements(b: Builder, nodes: Iterable[Node], bound: set[scalar.Var
 def _check_size(b: Builder, n: Node, bound: set[scalar.Var]) -> None:
     t = n.tensor_type
     complaint = too_large(t)
-    if t.is_static and math.prod(max(int(extent), 1) for extent in t.shape) * t.dtype.size > LARGEST_TENSOR:
+    if t.is_too_large:
         raise UnsupportedError(complaint, span=n.span)
     if not t.is_static:
         for extent in t.shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +15,7 @@ from baton.base.dtype import Array, DType, dtype_of
 from baton.base.errors import ShapeError, UnsupportedError
 from baton.base.node import Interned, Steps, Weak, each, node, post_order, trampoline
 from baton.base.span import here
-from baton.runtime.limits import DEEPEST_TUPLE, HIGHEST_RANK, LARGEST_TUPLE
+from baton.runtime.limits import DEEPEST_TUPLE, HIGHEST_RANK, LARGEST_TENSOR, LARGEST_TUPLE
 from baton.scalar import Extent
 
 ANY = scalar.Var("?")
@@ -72,6 +73,14 @@ class TensorType(Type, metaclass=Interned):
     @property
     def bytes(self) -> Extent:
         return scalar.volume([*self.shape, self.dtype.size])
+
+    @property
+    def is_too_large(self) -> bool:
+        """Whether it is static and beyond the limit. An empty axis counts as 1, as it does for strides."""
+        return (
+            self.is_static
+            and math.prod(max(int(n), 1) for n in self.shape) * self.dtype.size > LARGEST_TENSOR
+        )
 
     def __repr__(self) -> str:
         return f"{self.dtype.short}[{', '.join('?' if n is ANY else str(n) for n in self.shape)}]"

@@ -75,9 +75,14 @@ class _Term:
             labels = [*(x for axis, x in enumerate(labels) if axis not in (first, second)), label]
         return _Term(value, labels)
 
-    def broadcast(self, extents: dict[Label, Extent]) -> _Term:
-        """An axis known to be broadcast is dropped, since the term does not depend on its label."""
-        dropped = [axis for axis, (x, n) in enumerate(self.extents.items()) if n == 1 and extents[x] != 1]
+    def broadcast(self, extents: dict[Label, Extent], output: Collection[Label]) -> _Term:
+        """Give each label its full extent, or drop a label of the result that is known to be broadcast.
+
+        Dropping one that is summed would change the order of the sum, which must be the same whether the
+        extent is known to be 1 or only turns out to be.
+        """
+        places = enumerate(self.extents.items())
+        dropped = [axis for axis, (x, n) in places if n == 1 and extents[x] != 1 and x in output]
         labels = [x for axis, x in enumerate(self.labels) if axis not in dropped]
         value = squeeze(self.value, axes=dropped) if dropped else self.value
         shape = tuple([extents[x] for x in labels])
@@ -112,33 +117,46 @@ def _contract(a: _Term, b: _Term, kept: set[Label]) -> _Term:
     return _Term(reshape(product, shape=[(a.extents | b.extents)[x] for x in labels]), labels)
 
 
+_Factor = tuple[Array, set[int]]
+"""For the reference: a term's values, and the positions of the labels that it has."""
+
+
 def einsum_reference(*operands: Array, equation: str) -> Array:
-    """In pairs, with each label summed as soon as it can be. The order decides what an infinity becomes."""
+    """Multiply in pairs, and sum each label as soon as no later operand has it.
+
+    The order decides what an infinity becomes. It follows from the equation alone, and not from the extents.
+    """
     inputs, output = _parse(equation, [x.ndim for x in operands])
     # Every term gets an axis for each label, those of the result first.
     order = list(dict.fromkeys([*output, *(x for labels in inputs for x in labels)]))
     every, wide = list(range(len(order))), dtype_of(operands[0].dtype).accumulator.numpy
-    terms = []
-    for x, labels in zip(operands, inputs, strict=True):
-        own = list(map(order.index, labels))
-        terms.append(np.expand_dims(np.einsum(x.astype(wide), own, sorted({*own})), [*{*every} - {*own}]))
+    owned = [list(map(order.index, labels)) for labels in inputs]
+    values = [
+        np.expand_dims(np.einsum(x.astype(wide), own, sorted({*own})), [*{*every} - {*own}])
+        for x, own in zip(operands, owned, strict=True)
+    ]
+    extents = np.broadcast_shapes(*(x.shape for x in values))
 
-    def finished(*later: Array) -> set[int]:
-        return {axis for axis in every[len(output) :] if all(x.shape[axis] == 1 for x in later)}
+    def summed(*factors: _Factor, later: Sequence[_Factor]) -> _Factor:
+        """Multiply the factors, and sum each of their labels that neither the result nor `later` has."""
+        own = {axis for _, axes in factors for axis in axes}
+        finished = own.difference(every[: len(output)], *(axes for _, axes in later))
+        if not finished:
+            return functools.reduce(np.multiply, [x for x, _ in factors]), own
+        total = np.einsum(*(part for x, _ in factors for part in (x, every)), sorted({*every} - finished))
+        return np.expand_dims(total, [*finished]), own - finished
 
-    def summed(axes: set[int], *factors: Array) -> Array:
-        if not any(x.shape[axis] != 1 for x in factors for axis in axes):
-            return functools.reduce(np.multiply, factors)
-        total = np.einsum(*(part for x in factors for part in (x, every)), sorted({*every} - axes))
-        return np.expand_dims(total, [*axes])
-
-    total, *pending = terms
+    # They are copies, since NumPy takes a factor of stride 0 out of the sum.
+    total, *pending = [
+        (np.broadcast_to(x, [n if axis in own else 1 for axis, n in enumerate(extents)]).copy(), {*own})
+        for x, own in zip(values, owned, strict=True)
+    ]
     while pending:
         term, *pending = pending
-        pair = summed(finished(term, *pending), total), summed(finished(total, *pending), term)
-        total = summed(finished(*pending), *pair)
-    total = summed(finished(), total)
-    return np.array(total).reshape(total.shape[: len(output)]).astype(operands[0].dtype)
+        pair = summed(total, later=[term, *pending]), summed(term, later=[total, *pending])
+        total = summed(*pair, later=pending)
+    result, _ = summed(total, later=[])
+    return np.array(result).reshape(extents[: len(output)]).astype(operands[0].dtype)
 
 
 @composite(
@@ -174,7 +192,7 @@ def einsum(*operands: Node, equation: str) -> Node:
     for term in terms:
         for label, extent in term.extents.items():
             (extents[label],) = broadcast_shapes([extents.get(label, 1)], [extent])
-    total, *pending = [term.broadcast(extents) for term in terms]
+    total, *pending = [term.broadcast(extents, output) for term in terms]
     while pending:
         term, *pending = pending
         total = _contract(total, term, set(output).union(*(later.labels for later in pending)))

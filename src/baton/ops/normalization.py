@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from baton import scalar
 from baton.base.accuracy import Accuracy
-from baton.base.dtype import Array, float32
+from baton.base.dtype import Array, DType, dtype_of, float32
 from baton.graph import Node, between, bf16, f16, f32, f64, i32, rejected, sample
 from baton.ops.activations import rsqrt
 from baton.ops.binary import add, divide, equal, multiply, power, subtract
@@ -89,6 +90,20 @@ def _along(vector: Node, axis: int, rank: int) -> Node:
     return reshape(vector, shape=vector.shape + (1,) * (rank - 1 - axis))
 
 
+def norm_reference(formula: Callable[..., Array]) -> Callable[..., Array]:
+    """For references: evaluate `formula` in float64, on the `epsilon` that compiled code adds."""
+
+    def reference(x: Array, *rest: Array, epsilon: float, **attrs: object) -> Array:
+        return in_float64(formula)(x, *rest, epsilon=added_epsilon(epsilon, dtype_of(x.dtype)), **attrs)
+
+    return reference
+
+
+def added_epsilon(epsilon: float, dtype: DType) -> float:
+    """Round `epsilon` as it is when added to a variance. That decides whether the sum is exactly 0."""
+    return float(np.array(epsilon, dtype.accumulator.numpy))
+
+
 def _batch_norm_reference(
     x: Array, scale: Array, bias: Array, mean: Array, variance: Array, *, epsilon: float, axis: int
 ) -> Array:
@@ -98,13 +113,15 @@ def _batch_norm_reference(
 
 @composite(
     accuracy=Accuracy.NORMWISE,
-    reference=in_float64(_batch_norm_reference),
+    reference=norm_reference(_batch_norm_reference),
     samples=[
         sample(f32[2, 3, 2, 5], f32[3], f32[3], f32[3], between(f32[3], 0.1, 2), epsilon=1e-5),
         sample(f32["n", 19], f32[19], f32[19], f32[19], between(f32[19], 0, 2), epsilon=0.1, axis=-1),
         sample(f16[1, "c", 2], f16["c"], f16["c"], f16["c"], between(f16["c"], 0.1, 2), epsilon=1e-5),
         sample(f64[0, 2], f64[2], f64[2], f64[2], between(f64[2], 0.1, 2), epsilon=1e-5),
         sample(f32[4, 1], np.array([np.inf], "float32"), *[between(f32[1], 0.3, 0.5)] * 3, epsilon=0.1),
+        # The variance and epsilon add up to exactly 0.
+        sample(f32[4, 2], f32[2], f32[2], f32[2], np.full(2, -0.1, np.float32), epsilon=0.1),
         rejected(f32[2, 3], f32[3], f32[3], f32[1], f32[3], epsilon=1e-5, match="mean has shape"),
         rejected(f16[2, 3], f32[3], f32[3], f32[3], f32[3], epsilon=1e-5, match="one dtype"),
     ],
@@ -133,12 +150,15 @@ def _standardized(x: Node, axes: tuple[int, ...], epsilon: float) -> Node:
     return _with_unit_rms(subtract(x, reduce_mean(x, axes=axes, keepdims=True)), axes, epsilon)
 
 
-def _standardized_reference(x: Array, axes: tuple[int, ...], epsilon: float) -> Array:
+def standardized_reference(x: Array, axes: int | tuple[int, ...], epsilon: float) -> Array:
+    """For references: `x` with mean 0 and variance 1 over `axes`."""
     return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon) if x.size else x
 
 
 @composite(
-    reference=in_float64(lambda x, scale, bias, **attrs: _standardized_reference(x, **attrs) * scale + bias),
+    reference=norm_reference(
+        lambda x, scale, bias, **attrs: standardized_reference(x, **attrs) * scale + bias
+    ),
     samples=[
         sample(f32[2, 37], f32[37], f32[37], axes=(-1,), epsilon=1e-5),
         sample(f32["n", 2, "m"], f32[2, "m"], f32[()], axes=(1, 2), epsilon=1e-5),
@@ -162,7 +182,7 @@ def _rms_norm_reference(x: Array, scale: Array, *, axes: tuple[int, ...], epsilo
 
 
 @composite(
-    reference=in_float64(_rms_norm_reference),
+    reference=norm_reference(_rms_norm_reference),
     samples=[
         sample(f32[2, 37], f32[37], axes=(-1,), epsilon=1e-6),
         sample(f64["n", 2, "m"], f64["m"], axes=(1, 2), epsilon=0.1),
@@ -180,12 +200,12 @@ def rms_norm(x: Node, scale: Node, *, axes: tuple[int, ...], epsilon: float) -> 
 
 def _group_norm_reference(x: Array, scale: Array, bias: Array, *, groups: int, epsilon: float) -> Array:
     rows = x.reshape(len(x) * groups, math.prod(x.shape[1:]) // groups)
-    channels_last = np.moveaxis(_standardized_reference(rows, (1,), epsilon).reshape(x.shape), 1, -1)
+    channels_last = np.moveaxis(standardized_reference(rows, (1,), epsilon).reshape(x.shape), 1, -1)
     return np.asarray(np.moveaxis(channels_last * scale + bias, -1, 1))
 
 
 @composite(
-    reference=in_float64(_group_norm_reference),
+    reference=norm_reference(_group_norm_reference),
     samples=[
         sample(f32[1, 4, 19], f32[4], f32[4], groups=2, epsilon=1e-5),
         sample(f32["n", 2, 2, "w"], f32[2], f32[2], groups=2, epsilon=1e-5),

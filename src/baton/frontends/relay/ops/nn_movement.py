@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from baton.base.dtype import Array, dtype_of, int64
 from baton.frontends.relay.ops.geometry import checked_pairs, relaid, relayout
 from baton.frontends.relay.ops.static_forms import STATIC_FORMS
 from baton.frontends.relay.ops.vocabulary import composite
-from baton.graph import Attrs, Call, Constant, Node, f16, f32, i32, rejected, sample
+from baton.graph import Attrs, Call, Constant, Node, constant, f16, f32, i32, rejected, sample
 from baton.graph.reference import apply_operator
 from baton.ops.elementwise import INTEGERS, as_dtype
 from baton.ops.shape import require_one_per_axis
@@ -76,19 +77,24 @@ def dyn_pad(data: Node, pad_width: Node, pad_value: Node, /, *, pad_mode: str = 
     """`nn.pad` by amounts that a tensor holds."""
     same_dtype(pad_width, kinds=INTEGERS)
     require_shape(pad_width, (data.rank, 2), "pad_width")
-    count = 2 * data.rank
     # The lowest int64 is its own negative.
-    amounts = ops.maximum(ops.reshape(as_dtype(pad_width, int64), shape=(count,)), -int64.highest)
+    amounts = ops.maximum(as_dtype(pad_width, int64), -int64.highest)
+    leading = ops.take(amounts, constant(0, int64), axis=1)
+    # An extent is never negative, so each leading amount is the difference of two.
+    parts = ops.relu(ops.concatenate(leading, ops.negative(leading), axis=0))
 
-    def build(*parts: Extent) -> Node:
-        signed = [added - removed for added, removed in zip(parts[:count], parts[count:], strict=True)]
-        return pad(
-            data, pad_value, pad_width=list(zip(signed[::2], signed[1::2], strict=True)), pad_mode=pad_mode
-        )
+    def build(shape: Sequence[Extent], *parts: Extent) -> Node:
+        before = [
+            added - removed for added, removed in zip(parts[: data.rank], parts[data.rank :], strict=True)
+        ]
+        pairs = [
+            (first, new - old - first) for first, old, new in zip(before, data.shape, shape, strict=True)
+        ]
+        return pad(data, pad_value, pad_width=pairs, pad_mode=pad_mode)
 
-    # An extent is never negative, so each amount is the difference of two.
-    parts = ops.relu(ops.concatenate(amounts, ops.negative(amounts), axis=0))
-    return ops.with_extents(parts, build)
+    # The result's shape is read by itself, so that if too much is removed the error shows it in numbers.
+    padded = ops.add(ops.extents(values=data.shape), ops.reduce_sum(amounts, axes=(1,)))
+    return ops.with_extents(padded, lambda *shape: ops.with_extents(parts, functools.partial(build, shape)))
 
 
 def _static_pad(call: Call) -> Node | None:

@@ -13,6 +13,7 @@ from baton.frontends.relay.ops.nn_operands import vectors_along_axis
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, between, f16, f32, f64, rejected, sample
 from baton.ops.elementwise import as_dtype, in_float64, wide_floats
+from baton.ops.normalization import norm_reference, standardized_reference
 from baton.tensor import axis_of, require, require_shape
 
 
@@ -28,7 +29,7 @@ def _affine_reference(x: Array, gamma: Array, beta: Array, *, axis: int, center:
     return x + along_reference(x, axis, beta) if center else x
 
 
-@in_float64
+@norm_reference
 def _batch_norm_reference(
     x: Array, gamma: Array, beta: Array, *moments: Array, epsilon: float, **attrs: Any
 ) -> Array:
@@ -47,6 +48,7 @@ _STATISTICS = (f32[3], f32[3], f32[3], between(f32[3], 0.1, 2))
         sample(f32["n", 3, 2, 2], *_STATISTICS),
         sample(f32[2, 2, 3], *_STATISTICS, axis=-1, epsilon=0.1, scale=False),
         sample(f32[2, 3], *_STATISTICS, center=0),
+        sample(f32[2, 3], *_STATISTICS[:3], np.full(3, -1e-5, np.float32)),  # With epsilon it is exactly 0.
         rejected(f32[3, 2], *_STATISTICS, match="gamma has shape"),
     ],
 )
@@ -68,13 +70,9 @@ def batch_norm(
     return result, moving_mean, moving_var
 
 
-def _standardized(x: Array, axes: int | tuple[int, ...], epsilon: float) -> Array:
-    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon) if x.size else x
-
-
-@in_float64
+@norm_reference
 def _layer_norm_reference(x: Array, *affine: Array, epsilon: float, **attrs: Any) -> Array:
-    return _affine_reference(_standardized(x, attrs["axis"], epsilon), *affine, **attrs)
+    return _affine_reference(standardized_reference(x, attrs["axis"], epsilon), *affine, **attrs)
 
 
 @composite(
@@ -102,13 +100,13 @@ def layer_norm(
     return ops.layer_norm(data, *affine, axes=(axis,), epsilon=epsilon)
 
 
-@in_float64
+@norm_reference
 def _group_norm_reference(
     x: Array, *affine: Array, epsilon: float, num_groups: int = 0, **attrs: Any
 ) -> Array:
     moved = np.moveaxis(x, attrs["axis"], 1)
     groups = np.stack(np.split(moved, num_groups, 1), 1) if num_groups else moved
-    standard = _standardized(groups, tuple(range(2, groups.ndim)), epsilon).reshape(moved.shape)
+    standard = standardized_reference(groups, tuple(range(2, groups.ndim)), epsilon).reshape(moved.shape)
     return _affine_reference(np.moveaxis(standard, 1, attrs["axis"]), *affine, **attrs)
 
 

@@ -26,6 +26,7 @@ _NOT_POSITIVE = "the scales must be positive"
 def _scaled(image: Sequence[Extent], scales: Sequence[float]) -> list[Extent]:
     """The products, with halves rounded up. Symbolic extents can only be scaled by fractions."""
     require(all(0 < scale < np.inf for scale in scales), f"{_NOT_POSITIVE}, not {list(scales)}")
+    require(max(scales) < scalar.LARGEST_EXTENT or 0 in image, f"the scales {list(scales)} are too large")
     ratios = [Fraction(scale).limit_denominator(1 << 14).as_integer_ratio() for scale in scales]
     return [scalar.as_extent((2 * n * p + q) // (2 * q)) for n, (p, q) in zip(image, ratios, strict=True)]
 

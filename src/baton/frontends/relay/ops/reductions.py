@@ -188,13 +188,20 @@ def _moments(name: str, doc: str, *, root: bool, with_mean: bool) -> None:
         exclude: bool = False,
         unbiased: bool = False,
     ) -> Node | tuple[Node, Node]:
-        centre = mean(data, axis=axis, keepdims=True, exclude=exclude)
-        spread = variance(data, centre, axis=axis, keepdims=keepdims, exclude=exclude, unbiased=unbiased)
-        spread = ops.sqrt(spread) if root else spread
-        return (ops.reshape(centre, shape=spread.shape), spread) if with_mean else spread
+        wide = as_dtype(data, data.dtype.accumulator)
+        centre = mean(wide, axis=axis, keepdims=True, exclude=exclude)
+        spread: Node = variance(
+            wide, centre, axis=axis, keepdims=keepdims, exclude=exclude, unbiased=unbiased
+        )
+        spread = as_dtype(ops.sqrt(spread) if root else spread, data.dtype)
+        return (
+            (as_dtype(ops.reshape(centre, shape=spread.shape), data.dtype), spread) if with_mean else spread
+        )
 
     definition.__doc__ = doc
     samples = [*_samples(), sample(f32[3, 4], axis=0, unbiased=True)]
+    # In float16, the first row's variance is beyond the range, and the second row's mean is far from exact.
+    samples += [sample(np.array([[0, 600], [2048, 2050]], np.float16), axis=1)]
     samples += [] if root else [sample(between(tensor_type([3, 4], "uint8"), 0, 256), axis=0)]
     composite(name=name, reference=_over_axes(reference), samples=samples)(definition)
 
