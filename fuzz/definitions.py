@@ -11,8 +11,8 @@ from baton.debug.trials import SURE
 from baton.graph.reference import apply_definition, apply_operator
 from fuzz.operators import SAMPLED, RandomProgram
 
-DEFINED = [op for op in SAMPLED if op.reference and not op.on_containers and op is not ops.read_extents]
-"""The executor does the work of the others."""
+DEFINED = [op for op in SAMPLED if op.reference and op is not ops.read_extents]
+"""The executor does the work of that one."""
 _CALLS = 12
 _SPECIAL = [0.0, 0.0, -0.0, -0.0, 1, -1, 0.5, 2, np.inf, -np.inf, np.nan]
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import baton
 import baton.frontends.relay.ops
+import baton.tvm.relax
 from baton import graph, ops
 from baton.base.dtype import ELEMENT_TYPES, dtype_of
 from baton.base.node import post_order
@@ -25,6 +26,8 @@ SAMPLED = {
     op: samples
     for _, op in sorted(graph.OPERATORS.items())
     if op.definition.__module__.startswith("baton.")
+    # Programs here are of tensors, and only a back end's own passes call its operators.
+    and not op.name.startswith(("container.", "cpu.", "cuda."))
     and (samples := [x for x in op.samples if x.rejection is None])
 }
 _CORE = [op for op in SAMPLED if op.name.startswith("core.")]

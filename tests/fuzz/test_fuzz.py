@@ -38,7 +38,7 @@ def test_programs_have_the_stated_size_and_depend_only_on_their_seed():
     for seed in range(5):
         assert FEWEST <= len((program := RandomProgram(seed)).calls()) <= MOST
         assert str(RandomProgram(seed).module) == str(program.module)
-    assert len(SAMPLED) > 400
+    assert len(SAMPLED) > 500 and graph.OPERATORS["relax.nn.batch_norm"] in SAMPLED
 
 
 def transposed_twice(x):

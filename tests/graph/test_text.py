@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import baton
+import baton.tvm.relax
 from baton import graph, ops
 from baton.frontends.relay.library import standard_module
 from baton.frontends.relay.params import decode_params, encode_params
@@ -63,7 +64,9 @@ def test_text_prints_as_it_was_written():
 
 
 @pytest.mark.sampled(every=8, per="op")
-@pytest.mark.parametrize(("op", "sample"), samples_of(lambda name: not name.startswith("cpu.")))
+@pytest.mark.parametrize(
+    ("op", "sample"), samples_of(lambda name: not name.startswith(("container.", "cpu.", "cuda.")))
+)
 def test_every_operator_survives_text(op, sample):
     assert_round_trip(Case.of(op, sample).module)
 

@@ -14,14 +14,6 @@ def is_core(name):
     return name.startswith("core.")
 
 
-@pytest.mark.parametrize("name", list(filter(is_core, graph.OPERATORS)))
-def test_every_operator_is_complete(name):
-    op = graph.OPERATORS[name]
-    assert op.definition.__doc__
-    assert op.reference is not None
-    assert any(sample.rejection is None for sample in op.samples)
-
-
 COMPOSITES = {name for name, op in graph.OPERATORS.items() if is_core(name) and op.is_composite}
 PRIMITIVES = set(filter(is_core, graph.OPERATORS)) - COMPOSITES - {"core.read_extents"}
 

@@ -44,7 +44,7 @@ def test_an_unsigned_that_no_int64_holds_means_one_thing(places):
 
 
 @pytest.mark.parametrize("places", list(operands_that(is_small_integer)))
-def test_so_does_a_very_negative_integer(places):
+def test_a_very_negative_integer_means_one_thing(places):
     assert_agreed_on(places, [-128], "int8")
 
 
@@ -52,18 +52,18 @@ _WITH_SETTINGS = [op for op in DEFINED if op.fusion is not graph.Fusion.ELEMENTW
 
 
 @pytest.mark.parametrize("places", list(operands_that(is_float_setting, _WITH_SETTINGS)))
-def test_and_a_setting_that_is_not_a_positive_number(places):
+def test_a_setting_that_is_not_a_positive_number_means_one_thing(places):
     assert_agreed_on(places, [0, -3, np.nan, np.inf])
 
 
 @pytest.mark.parametrize("name", ["vision.roi_align", "vision.roi_pool"])
-def test_and_a_region_whose_image_is_nan(name):
+def test_a_region_whose_image_is_nan_means_one_thing(name):
     case = cases_of(graph.OPERATORS[name])[0]
     rois = np.array(case.inputs[changed := case.call.args[1]])
     rois[0, 0] = np.nan
     assert_refused_or_alike(case, {**case.inputs, changed: rois})
 
 
-def test_and_a_range_whose_operands_contradict_its_attributes():
+def test_a_range_whose_operands_contradict_its_attributes_means_one_thing():
     case = next(c for c in cases_of(graph.OPERATORS["arange"]) if c.call.attrs["stop"] is not None)
     assert_agreed_on([(case, x) for x in case.inputs], [-3, 7])

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import baton
+import baton.tvm.relax
 from baton import graph
 from baton.frontends.relay.library import standard_module
 from baton.frontends.relay.text import parse
@@ -85,9 +86,12 @@ def test_a_first_order_gradient_refuses_a_branch_on_data():
 
 @pytest.mark.sampled(every=8, per="op")
 @pytest.mark.parametrize(
-    ("op", "sample"), samples_of(lambda name: not name.startswith(("core.", "cpu.", "user.", "vision.")))
+    ("op", "sample"),
+    samples_of(
+        lambda name: not name.startswith(("container.", "core.", "cpu.", "cuda.", "user.", "vision."))
+    ),
 )
-def test_every_relay_operator_can_be_differentiated(op, sample):
+def test_every_relay_and_relax_operator_can_be_differentiated(op, sample):
     """Its rules are those of the core operators that it expands to, which have their own tests."""
     case = Case.of(op, sample)
     gradients = differentiate(infer_types(case.module)).main.body.type.fields[1]

@@ -9,7 +9,7 @@ import numpy as np
 
 from baton import scalar
 from baton.base.dtype import Array, bool_
-from baton.graph.types import TensorType, type_of_array
+from baton.graph.types import TensorType, Type, type_of_array
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,15 @@ class Between:
     high: float
 
 
-Operand = TensorType | Between | Array
+@dataclass(frozen=True)
+class Holding:
+    """An operand that is a sequence or an optional, with the value that it has."""
+
+    type: Type
+    value: Any
+
+
+Operand = TensorType | Between | Holding | Array
 
 
 @dataclass(frozen=True)
@@ -45,17 +53,19 @@ def between(type: TensorType, low: float, high: float) -> Between:
     return Between(type, low, high)
 
 
-def type_of_operand(operand: Operand) -> TensorType:
+def type_of_operand(operand: Operand) -> Type:
     if isinstance(operand, np.ndarray):
         return type_of_array(operand)
-    return operand.type if isinstance(operand, Between) else operand
+    return operand.type if isinstance(operand, Between | Holding) else operand
 
 
-def draw(operand: Operand, extents: dict[scalar.Var, int], random: np.random.Generator) -> Array:
+def draw(operand: Operand, extents: dict[scalar.Var, int], random: np.random.Generator) -> Any:
     """Values for an operand, given the values of its symbolic extents."""
     if isinstance(operand, np.ndarray):
         return operand
-    t = type_of_operand(operand)
+    if isinstance(operand, Holding):
+        return operand.value
+    t = operand.type if isinstance(operand, Between) else operand
     shape = [scalar.evaluate(extent, extents) for extent in t.shape]  # type: ignore[arg-type]
     if isinstance(operand, Between):
         values = random.uniform(operand.low, operand.high, shape)

@@ -8,21 +8,35 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from baton.base.dtype import float32
 from baton.base.errors import ShapeError, UnsupportedError
-from baton.graph import ANY, Operator, TensorType, Type, Vocabulary, boolean, i64
-from baton.graph.containers import OptionalType, SequenceType, common_type, sequence_type
+from baton.graph import ANY, Operator, TensorType, Type, Vocabulary, boolean, f32, i32, i64, rejected, sample
+from baton.graph.containers import OptionalType, SequenceType, common_type, optional_type, sequence_type
+from baton.graph.samples import Holding, Sample
 from baton.ops.elementwise import INTEGERS
-from baton.runtime.containers import FUNCTIONS
+from baton.runtime.containers import FUNCTIONS, TensorList
 from baton.tensor import axis_of, dims, require, same_dtype
 
 
-def _op(definition: Callable[..., Type]) -> Operator:
-    function = FUNCTIONS[definition.__name__]
+def _op(*samples: Sample) -> Callable[[Callable[..., Type]], Operator]:
+    def define(definition: Callable[..., Type]) -> Operator:
+        function = FUNCTIONS[definition.__name__]
 
-    def reference(*values: Any, type: Type | None = None, **attrs: Any) -> Any:
-        return function(*values, **attrs)
+        def reference(*values: Any, type: Type | None = None, **attrs: Any) -> Any:
+            return function(*values, **attrs)
 
-    return Vocabulary("container.").op(on_containers=True, reference=reference)(definition)
+        return Vocabulary("container.").op(on_containers=True, reference=reference, samples=samples)(
+            definition
+        )
+
+    return define
+
+
+_ROW, _LAST = np.array([1, 2], np.float32), np.array(-1)
+_ROWS = Holding(sequence_type(f32[2]), TensorList([_ROW, -_ROW, 3 * _ROW]))
+_PRESENT, _ABSENT = (Holding(optional_type(f32[2]), value) for value in (_ROW, None))
 
 
 def _element(sequence: Type) -> TensorType:
@@ -49,7 +63,10 @@ def _require_position(position: TensorType) -> None:
     dims(position, rank=0)
 
 
-@_op
+@_op(
+    sample(f32[2], f32[3], type=SequenceType(float32, None, True)),
+    rejected(i32[2], type=_ROWS.type, match="cannot hold"),
+)
 def sequence_of(*tensors: Type, type: SequenceType) -> Type:
     """A sequence of the operands. `type` is that of the empty sequence which they are added to."""
     result: Type = type
@@ -58,21 +75,21 @@ def sequence_of(*tensors: Type, type: SequenceType) -> Type:
     return result
 
 
-@_op
+@_op(sample(_ROWS), rejected(f32[2], match="expected a sequence"))
 def sequence_length(sequence: Type) -> Type:
     """How many tensors there are."""
     _sequence(sequence)
     return i64[()]
 
 
-@_op
+@_op(sample(_ROWS, _LAST), rejected(_ROWS, i64[1], match="rank 0"))
 def sequence_at(sequence: Type, position: TensorType) -> Type:
     """One tensor. A negative position counts from the end."""
     _require_position(position)
     return _element(sequence)
 
 
-@_op
+@_op(sample(_ROWS, f32[5]), sample(_ROWS, f32[2], _LAST), rejected(_ROWS, i32[2], match="cannot hold"))
 def sequence_insert(sequence: Type, tensor: Type, position: TensorType | None = None) -> Type:
     """The sequence with one more tensor, which by default is the last."""
     if position is not None:
@@ -80,14 +97,14 @@ def sequence_insert(sequence: Type, tensor: Type, position: TensorType | None = 
     return _holding(_sequence(sequence), tensor)
 
 
-@_op
+@_op(sample(_ROWS, _LAST), rejected(_ROWS, f32[()], match="kind int or uint"))
 def sequence_erase(sequence: Type, position: TensorType) -> Type:
     """The sequence without one of its tensors."""
     _require_position(position)
     return _sequence(sequence)
 
 
-@_op
+@_op(sample(_ROWS, axis=0, new_axis=False), sample(_ROWS, axis=1, new_axis=True))
 def sequence_join(sequence: Type, if_empty: TensorType | None = None, *, axis: int, new_axis: bool) -> Type:
     """The tensors end to end along `axis`, or stacked along a new one. `axis` is not negative."""
     element = _element(sequence)
@@ -95,7 +112,7 @@ def sequence_join(sequence: Type, if_empty: TensorType | None = None, *, axis: i
     return TensorType((*element.shape[:axis], ANY, *element.shape[axis + (not new_axis) :]), element.dtype)
 
 
-@_op
+@_op(sample(f32[2, 3], axis=1, keepdims=False), sample(f32[5, 2], np.array([1, 4]), axis=0, keepdims=True))
 def sequence_split(x: TensorType, sizes: TensorType | None = None, *, axis: int, keepdims: bool) -> Type:
     """Parts of `x` with the given sizes, or all but the last of one size. `axis` is not negative.
 
@@ -110,19 +127,19 @@ def sequence_split(x: TensorType, sizes: TensorType | None = None, *, axis: int,
     return sequence_type(TensorType((*x.shape[:axis], *kept, *x.shape[axis + 1 :]), x.dtype))
 
 
-@_op
+@_op(sample(type=_ABSENT.type))
 def no_value(*, type: OptionalType) -> Type:
     """The empty optional."""
     return type
 
 
-@_op
+@_op(sample(_PRESENT), sample(_ABSENT))
 def has_value(optional: Type) -> Type:
     """Whether an optional holds a value."""
     return boolean[()]
 
 
-@_op
+@_op(sample(_PRESENT), rejected(f32[2], match="expected an optional"))
 def value_of(optional: Type) -> Type:
     """What an optional holds. It is an error if that is nothing."""
     if not isinstance(optional, OptionalType):
@@ -130,7 +147,11 @@ def value_of(optional: Type) -> Type:
     return optional.value
 
 
-@_op
+@_op(
+    sample(f32[2], type=_PRESENT.type),
+    sample(_ROWS, type=sequence_type(f32["n"])),
+    rejected(i32[2], type=_PRESENT.type, match="is not a"),
+)
 def widen(value: Type, *, type: Type) -> Type:
     """The same value, as one of a container type that says less about it."""
     require(common_type(value, type) is type, f"a {value} is not a {type}")

@@ -11,16 +11,22 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from baton import scalar
 from baton.backends.cpu.toom_cook import Filter
 from baton.base.dtype import DType, float32, float64, uint64
-from baton.graph import Fusion, Vocabulary
+from baton.graph import Fusion, Vocabulary, f32, sample
 from baton.ops.slicing import pick_piece
 from baton.ops.windows import Padding, Window
 from baton.scalar import Expr, Extent, Op
 from baton.tensor import Tensor, broadcast_indices, broadcast_shapes, compute, sum_over
 
 op = Vocabulary("cpu.").op
+
+_ANY_PLAN = {"height": 0, "band": 0, "by_panel": None}
+_WINDOW = {"strides": (1, 2), "dilation": (1, 1)}
+_PADDING = ((1, 0), (0, 1))
 
 PAIRED = 3
 """The `dot` of a step that `pairing` describes. Its weights lie in three rows, not side by side."""
@@ -39,7 +45,10 @@ def step_of_sum(factors: Sequence[tuple[Expr, Expr]], dtype: DType) -> Expr:
     return functools.reduce(Expr.__add__, [x * y for x, y in terms])
 
 
-@op(fusion=Fusion.CONTRACTION)
+@op(
+    fusion=Fusion.CONTRACTION,
+    samples=[sample(f32[3, 5], f32[2, 5, 16], columns=19, dtype=float32, dot=1, **_ANY_PLAN)],
+)
 def packed_matmul(
     a: Tensor, b: Tensor, *, columns: Extent, dtype: DType, dot: int = 1, **_schedule: object
 ) -> Tensor:
@@ -61,7 +70,20 @@ def packed_matmul(
     return compute((*batch, rows, columns), element)
 
 
-@op(fusion=Fusion.CONTRACTION)
+@op(
+    fusion=Fusion.CONTRACTION,
+    samples=[
+        sample(
+            f32[1, 1, 2, 4, 4],
+            f32[1, 1, 1, 2, 2, 4, 16],
+            filters=16,
+            block=16,
+            dtype=float32,
+            **_WINDOW,
+            **_ANY_PLAN,
+        )
+    ],
+)
 def blocked_conv(
     x: Tensor,
     w: Tensor,
@@ -96,7 +118,7 @@ def blocked_conv(
     return compute((batch, filters // block, *window.output_shape(image), block), element)
 
 
-@op(fusion=Fusion.MOVEMENT)
+@op(fusion=Fusion.MOVEMENT, samples=[sample(f32[1, 2, 2, 3, 4], size=(2, 2), padding=_PADDING, **_WINDOW)])
 def patches(
     x: Tensor, *, size: tuple[int, ...], strides: tuple[int, ...], padding: Padding, dilation: tuple[int, ...]
 ) -> Tensor:
@@ -112,7 +134,7 @@ def patches(
     return compute((batch, 1, *window.output_shape(image), scalar.volume(steps)), element)
 
 
-@op(fusion=Fusion.REDUCTION)
+@op(fusion=Fusion.REDUCTION, samples=[sample(f32[3, 6], f32[6], np.array([1, 0, 0, 1, 0, 0], np.float32))])
 def balanced_rows(x: Tensor, steps: Tensor, starts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The rows of `x * steps`, each divided by a power of two to be of about 1; for each, the sum of the
     products of the neighbours that `starts` marks; and each one's power of two.
@@ -148,7 +170,10 @@ def _squared(x: Expr) -> Expr:
     return x.cast(float64) * x.cast(float64)
 
 
-@op(fusion=Fusion.CONTRACTION)
+@op(
+    fusion=Fusion.CONTRACTION,
+    samples=[sample(f32[1, 1, 3, 4, 16], f32[1, 1, 3, 3, 16], padding=_PADDING, **_WINDOW)],
+)
 def depthwise_conv(
     x: Tensor, w: Tensor, *, strides: tuple[int, ...], padding: Padding, dilation: tuple[int, ...]
 ) -> Tensor:
@@ -167,7 +192,12 @@ def depthwise_conv(
     return compute((batch, blocks, *window.output_shape(image), block), element)
 
 
-@op(fusion=Fusion.CONTRACTION)
+@op(
+    fusion=Fusion.CONTRACTION,
+    samples=[
+        sample(f32[1, 1, 3, 4, 16], f32[1, 16, 16, 16], filters=16, side=2, padding=_PADDING, **_ANY_PLAN)
+    ],
+)
 def winograd_conv(
     x: Tensor, u: Tensor, *, filters: int, side: int, padding: Padding, **_schedule: object
 ) -> Tensor:

@@ -14,9 +14,9 @@ from baton.backends.cuda.target import CudaTarget
 from baton.backends.cuda.templates.generic import VECTOR_BYTES
 from baton.backends.cuda.templates.tiles import Arithmetic
 from baton.backends.plans import key_of
-from baton.base.dtype import DType
+from baton.base.dtype import DType, float32
 from baton.base.span import located
-from baton.graph import Call, Constant, Function, Fusion, Node, Vocabulary, walk
+from baton.graph import Call, Constant, Function, Fusion, Node, Vocabulary, f32, sample, walk
 from baton.graph.expr import rebuild
 from baton.ops.elementwise import as_dtype
 from baton.ops.windows import Padding, Window
@@ -26,7 +26,7 @@ from baton.tensor import Tensor, compute, sum_over
 op = Vocabulary("cuda.").op
 
 
-@op(fusion=Fusion.CONTRACTION)
+@op(fusion=Fusion.CONTRACTION, samples=[sample(f32[2, 3, 8], f32[7, 8], dtype=float32, plan=None)])
 def row_products(a: Tensor, b: Tensor, *, dtype: DType, plan: tuple[int, ...] | None) -> Tensor:
     """`a` [..., m, k] times the transpose of `b` [n, k]."""
     wide = dtype.accumulator
@@ -38,7 +38,21 @@ def row_products(a: Tensor, b: Tensor, *, dtype: DType, plan: tuple[int, ...] | 
     return compute((*a.shape[:-1], b.shape[0]), element)
 
 
-@op(fusion=Fusion.CONTRACTION)
+@op(
+    fusion=Fusion.CONTRACTION,
+    samples=[
+        sample(
+            f32[1, 1, 5, 8],
+            f32[6, 1, 2, 4],
+            strides=(2,),
+            padding=((1, 0),),
+            dilation=(1,),
+            groups=2,
+            dtype=float32,
+            plan=None,
+        )
+    ],
+)
 def channels_last_conv(
     x: Tensor,
     w: Tensor,

@@ -17,6 +17,7 @@ from baton.tvm.ir.module import IRModule
 from baton.tvm.relax.block_builder import BlockBuilder
 from baton.tvm.relax.expr import shown
 from baton.tvm.relax.kernels import CALL_TIR, traced
+from baton.tvm.relax.op.normalization import decomposed_batch_norm
 from baton.tvm.relay.build_module import bind_params_by_name
 from baton.tvm.tir.function import Block
 from baton.tvm.transform import ModulePass, Pass, PassInfo, Sequential
@@ -89,9 +90,34 @@ def BindParams(func_name: str, params: Mapping[Any, Any]) -> Pass:
     return _module_pass("BindParams", bind)
 
 
+def DecomposeOpsForInference(func_name: str | None = None) -> Pass:
+    """Write each `nn.batch_norm` as arithmetic on its moving statistics, in one function or in all."""
+    return _decomposing("DecomposeOpsForInference", func_name, training=False)
+
+
+def DecomposeOpsForTraining(func_name: str | None = None) -> Pass:
+    """Write each `nn.batch_norm` as arithmetic on the batch's statistics, in one function or in all."""
+    return _decomposing("DecomposeOpsForTraining", func_name, training=True)
+
+
+def _decomposing(name: str, func_name: str | None, training: bool) -> Pass:
+    def decompose(n: graph.Node) -> graph.Node:
+        if not (isinstance(n, graph.Call) and n.op.name == "relax.nn.batch_norm"):
+            return n
+        with located(n.span):
+            return decomposed_batch_norm(*n.args, **{**n.attrs, "training": training})
+
+    def decompose_module(mod: IRModule) -> IRModule:
+        for each in list(mod.native.functions) if func_name is None else [func_name]:
+            mod[each] = shown(graph.transform(mod[each].native, decompose))
+        return mod
+
+    return _module_pass(name, decompose_module)
+
+
 _LEFT_TO_BUILD = """
     AnnotateTIROpPattern AttachGlobalSymbol CallTIRRewrite CanonicalizeBindings ConvertToDataflow
-    DecomposeOpsForInference EliminateCommonSubexpr FoldConstant FuseOps FuseTIR LambdaLift Normalize
+    EliminateCommonSubexpr FoldConstant FuseOps FuseTIR LambdaLift Normalize
     RemovePurityChecking RewriteDataflowReshape StaticPlanBlockMemory ToNonDataflow
 """.split()  # noqa: SIM905
 """`relax.build` does the work of these on any module, so they give theirs back as it is."""
@@ -104,9 +130,17 @@ def _left_to_build(name: str) -> Callable[..., Pass]:
 globals().update({name: _left_to_build(name) for name in _LEFT_TO_BUILD})
 
 
+_PIPELINES = ("zero", "default", "default_build", "static_shape_tuning")
+
+
 def get_pipeline(name: str = "zero", **_: object) -> Pass:
-    if name not in ("zero", "default_build"):
-        raise UnsupportedError(
-            f"there is no pipeline {name!r}", span=here(), hint='use "zero", or none at all'
-        )
-    return Sequential([LegalizeOps()], name=name)
+    """Return one of TVM's pipelines. Their options are for warnings and tuning, which change no value."""
+    return Sequential([*meaning_of_pipeline(name), LegalizeOps()], name=name)
+
+
+def meaning_of_pipeline(name: str) -> list[Pass]:
+    """Return those of a pipeline's passes that change values. `build` does the work of the rest."""
+    if name not in _PIPELINES:
+        hint = f"the pipelines are {', '.join(map(repr, _PIPELINES))}"
+        raise UnsupportedError(f"there is no pipeline {name!r}", span=here(), hint=hint)
+    return [DecomposeOpsForInference()] if name == "static_shape_tuning" else []

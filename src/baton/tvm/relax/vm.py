@@ -10,6 +10,7 @@ from baton.base.span import here
 from baton.tvm.error import TVMValueError
 from baton.tvm.ir.module import IRModule
 from baton.tvm.relax.kernels import linked
+from baton.tvm.relax.transform import meaning_of_pipeline
 from baton.tvm.relay.build_module import library_of, prepared
 from baton.tvm.runtime import vm
 
@@ -30,9 +31,10 @@ def build(
     exec_mode: str = "bytecode",
     system_lib: object = None,
 ) -> Executable:
-    """Every function can be called. There is one pipeline and one `exec_mode`, whatever their names."""
+    """Every function can be called. There is one `exec_mode`, whatever its name."""
     mod = mod if isinstance(mod, IRModule) else IRModule.from_expr(mod)
-    mod = pipeline(mod) if callable(pipeline) else mod
+    for each in [pipeline] if callable(pipeline) else meaning_of_pipeline(pipeline or "default"):
+        mod = each(mod)
     if not mod.native.functions:
         raise TVMValueError(
             "there is no Relax function to build", span=here(), hint="PrimFuncs go to `tvm.build`"

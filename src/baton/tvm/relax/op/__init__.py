@@ -1,42 +1,27 @@
 """`relax.op`."""
 
 from baton.tvm.relax.kernels import call_tir
-from baton.tvm.relax.op import elementwise, nn, tensor
+from baton.tvm.relax.op import elementwise, nn, statistics
 from baton.tvm.relax.op.callbacks import call_dps_packed
+from baton.tvm.relax.op.creation import arange, full, full_like, ones, ones_like, zeros, zeros_like
 from baton.tvm.relax.op.elementwise import astype, clip, ewise_fma, square, where
-from baton.tvm.relax.op.tensor import (
-    arange,
-    argsort,
+from baton.tvm.relax.op.indexing import strided_slice, take, tril, triu
+from baton.tvm.relax.op.linear_algebra import einsum, linear, matmul
+from baton.tvm.relax.op.manipulation import (
     broadcast_to,
     concat,
-    cumprod,
-    cumsum,
-    einsum,
     expand_dims,
     flatten,
     flip,
-    full,
-    full_like,
-    linear,
-    matmul,
-    ones,
-    ones_like,
     permute_dims,
     repeat,
     reshape,
-    sort,
     split,
     squeeze,
     stack,
-    strided_slice,
-    take,
     tile,
-    topk,
-    tril,
-    triu,
-    unique,
-    zeros,
-    zeros_like,
 )
+from baton.tvm.relax.op.sorting import argsort, sort, topk, unique
+from baton.tvm.relax.op.statistics import argmax, argmin, cumprod, cumsum, std, variance
 
-globals().update(elementwise.AS_IN_RELAY | tensor.REDUCTIONS)
+globals().update(elementwise.AS_IN_RELAY | statistics.REDUCTIONS)

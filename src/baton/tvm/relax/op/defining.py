@@ -5,27 +5,35 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from baton import graph
 from baton.base.span import here
 from baton.graph.operator import find_operator
+from baton.graph.samples import Sample
 from baton.tvm.error import TVMTypeError
 from baton.tvm.ir.attrs import native_attr
-from baton.tvm.relax.expr import as_node, shown
+from baton.tvm.relax.expr import Constant, as_node, shown
 from baton.tvm.relax.struct_info import ShapeExpr
 
 _composite = graph.Vocabulary("relax.").composite
 
+Function = Callable[..., Any]
 
-def operator(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Decorates an expansion that has Relax's signature, and gives the function that Relax's users call.
 
-    The parameters that are declared as `Node` are the operands, and the rest are the attributes.
+def operator(
+    name: str, *, reference: Function, samples: Sequence[Sample], doc: str | None = None, **parts: Any
+) -> Callable[[Function], Function]:
+    """Decorate an expansion that has Relax's signature, and give the function that Relax's users call.
+
+    The parameters that are declared as `Node` are the operands, and the rest are the attributes. As in every
+    vocabulary, the reference and the samples have the operands first and the attributes by name. `doc`
+    stands for the docstring of an expansion that serves several operators.
     """
 
-    def define(expansion: Callable[..., Any]) -> Callable[..., Any]:
+    def define(expansion: Function) -> Function:
+        expansion.__doc__ = doc or expansion.__doc__
         signature = inspect.signature(expansion)
         operands = [key for key, p in signature.parameters.items() if p.annotation == "Node"]
 
@@ -37,11 +45,12 @@ def operator(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
             for key, p in signature.parameters.items()
         ]
         leading = list(itertools.takewhile(operands.__contains__, signature.parameters))
+        definition.__doc__ = expansion.__doc__
         vars(definition).update(
             __signature__=inspect.Signature(sorted(parameters, key=lambda p: p.kind)),
             operands_by_name=operands[len(leading) :],
         )
-        op = _composite(name=name)(definition)
+        op = _composite(name=name, reference=reference, samples=samples, **parts)(definition)
 
         @functools.wraps(expansion)
         def function(*args: Any, **kwargs: Any) -> Any:
@@ -51,7 +60,7 @@ def operator(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
                 hint = f"it is called as {name}({', '.join(signature.parameters)})"
                 raise TVMTypeError(f"{name}: {error}", span=here(), hint=hint) from None
             values = [as_node(given.pop(key)) for key in operands]
-            return shown(op(*values, **{key: _attribute(x) for key, x in given.items()}))
+            return shown(op(*values, **{key: _attribute(key, x) for key, x in given.items()}))
 
         function.__name__ = function.__qualname__ = name.rpartition(".")[2]
         return function
@@ -59,10 +68,23 @@ def operator(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return define
 
 
-def _attribute(value: Any) -> Any:
-    return value.extents if isinstance(value, ShapeExpr) else native_attr(value)
+def _attribute(name: str, value: Any) -> Any:
+    """Return an argument as the graph keeps it."""
+    if isinstance(value, ShapeExpr):
+        return value.extents
+    if isinstance(value, Constant) and isinstance(number := value.native, graph.Constant) and not number.rank:
+        return number.value.item()
+    # TVMScript prints a dtype that was left out as "void".
+    return None if name.endswith("dtype") and value == "void" else native_attr(value)
 
 
-def relay(name: str, /, *operands: graph.Node | float, **attrs: Any) -> graph.Node:
-    """A call of Relay's operator."""
+def call(name: str, /, *operands: graph.Node | float, **attrs: Any) -> graph.Node:
+    """Call an operator by its name in text, in which Relay's have no prefix."""
     return find_operator(name)(*operands, **attrs)
+
+
+def reference_of(name: str) -> Function:
+    """Return another operator's reference, with that operator's defaults for the attributes left out."""
+    op = find_operator(name)
+    assert op.reference is not None
+    return functools.partial(op.reference, **op.defaults)

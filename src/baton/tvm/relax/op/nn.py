@@ -1,201 +1,143 @@
-"""`relax.op.nn`."""
+"""`relax.op.nn`: activations and padding, with the layers that other modules define."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
 from typing import Any
 
+import numpy as np
+
 from baton import ops
-from baton.frontends.relay.ops.arguments import as_tuple
-from baton.graph import Node, constant
-from baton.tensor import axes_of, require
-from baton.tvm.relax.op.defining import operator, relay
+from baton.base.dtype import Array, dtype_of, float16, float32
+from baton.frontends.relay.ops.arguments import nearest
+from baton.graph import Node, constant, f16, f32, i32, rejected, sample
+from baton.ops.edge_values import edges
+from baton.ops.elementwise import as_dtype, in_float64, wide_floats
+from baton.tensor import require, require_one_of
+from baton.tvm.relax.op.defining import call, operator, reference_of
+from baton.tvm.relax.op.normalization import batch_norm as batch_norm
+from baton.tvm.relax.op.normalization import group_norm as group_norm
+from baton.tvm.relax.op.normalization import layer_norm as layer_norm
+from baton.tvm.relax.op.normalization import rms_norm as rms_norm
+from baton.tvm.relax.op.windows import CONVOLUTIONS_AND_POOLS
+
+globals().update(CONVOLUTIONS_AND_POOLS)
+
+_FLOATS = [
+    sample(edges(float32)),
+    sample(edges(float16)),
+    sample(f32[2, "n"]),
+    rejected(i32[3], match="kind float"),
+]
 
 
-@operator("nn.relu")
+@operator(
+    "nn.relu", reference=reference_of("core.relu"), samples=[sample(edges(float32)), sample(i32[2, "n"])]
+)
 def relu(data: Node) -> Node:
+    """Replace each negative element by 0."""
     return ops.relu(data)
 
 
-@operator("nn.leakyrelu")
+@operator(
+    "nn.leakyrelu",
+    reference=reference_of("core.leaky_relu"),
+    samples=[*_FLOATS, sample(f32[19], alpha=2.0)],
+)
 def leakyrelu(data: Node, alpha: float = 0.01) -> Node:
+    """Multiply each negative element by `alpha`."""
     return ops.leaky_relu(data, alpha=alpha)
 
 
-@operator("nn.gelu")
+@operator("nn.gelu", reference=reference_of("core.gelu"), samples=_FLOATS)
 def gelu(data: Node) -> Node:
+    """Multiply each element by the normal distribution function of it."""
     return ops.gelu(data)
 
 
-@operator("nn.gelu_tanh")
+@operator(
+    "nn.gelu_tanh", reference=functools.partial(reference_of("core.gelu"), approximate=True), samples=_FLOATS
+)
 def gelu_tanh(data: Node) -> Node:
+    """Compute `gelu` with its estimate by `tanh`."""
     return ops.gelu(data, approximate=True)
 
 
-@operator("nn.silu")
+@operator("nn.silu", reference=in_float64(lambda x: x / (1 + np.exp(-x))), samples=_FLOATS)
 def silu(data: Node) -> Node:
-    return ops.multiply(data, ops.sigmoid(data))
+    """Multiply each element by its sigmoid."""
+    (wide,) = wide_floats(data)
+    return as_dtype(ops.multiply(wide, ops.sigmoid(wide)), data.dtype)
 
 
-@operator("nn.softmax")
+_ROWS = [sample(f32["n", 19]), sample(f16[3, 2, 2], axis=0), rejected(f32[3], axis=1, match="no axis 1")]
+
+
+@operator("nn.softmax", reference=reference_of("core.softmax"), samples=_ROWS)
 def softmax(data: Node, axis: int = -1) -> Node:
+    """Divide `exp(data)` by its sum along `axis`."""
     return ops.softmax(data, axis=axis)
 
 
-@operator("nn.log_softmax")
+@operator("nn.log_softmax", reference=reference_of("core.log_softmax"), samples=_ROWS)
 def log_softmax(data: Node, axis: int = -1) -> Node:
+    """Take the logarithm of `softmax`."""
     return ops.log_softmax(data, axis=axis)
 
 
-@operator("nn.dropout")
+@operator(
+    "nn.dropout",
+    reference=reference_of("nn.dropout"),
+    samples=[sample(f32[2, "n"]), sample(f16[3], rate=0.9)],
+)
 def dropout(data: Node, rate: float = 0.5) -> Node:
-    return relay("nn.dropout", data, rate=rate)
+    """Give `data` and a mask of ones. As in TVM, nothing is dropped at any rate."""
+    return call("nn.dropout", data, rate=rate)
 
 
-@operator("nn.pad")
-def pad(data: Node, pad_width: Any, pad_value: float = 0.0, pad_mode: str = "constant") -> Node:
-    """The widths are before and after the first axis, then the second, and so on."""
+_PAD_MODES = {
+    "constant": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "edge": "edge",
+    "circular": "wrap",
+}
+"""The core's name for each of Relax's modes, which is also NumPy's."""
+
+
+def _pad_reference(x: Array, *, pad_width: Any, pad_value: float, pad_mode: str) -> Array:
+    pairs, value = np.reshape(pad_width, (-1, 2)).tolist(), nearest(pad_value, dtype_of(x.dtype))
+    return np.asarray(reference_of("core.pad")(x, value, padding=pairs, mode=_PAD_MODES[pad_mode]))
+
+
+@operator(
+    "nn.pad",
+    reference=_pad_reference,
+    samples=[
+        sample(f32["n", 3], pad_width=(1, 0, 2, 3)),
+        sample(i32[2, 4], pad_width=(0, 1, -1, 2), pad_value=7),
+        *(
+            sample(f16[3, 4], pad_width=(2, 1, 0, 3), pad_mode=mode)
+            for mode in ("reflect", "replicate", "circular")
+        ),
+        rejected(f32[2, 3], pad_width=(1, 1), match="needs 4 entries"),
+        rejected(f32[3], pad_width=(1, 1), pad_mode="mirror", match="pad_mode must be"),
+    ],
+)
+def _pad(data: Node, pad_width: Any, pad_value: float = 0.0, pad_mode: str = "constant") -> Node:
+    """Add elements before and after the first axis, then the second, and so on."""
+    require_one_of("pad_mode", pad_mode, _PAD_MODES)
+    count = 2 * data.rank
+    require(
+        len(pad_width) == count, f"pad_width needs {count} entries, two for each axis, not {len(pad_width)}"
+    )
     pairs = list(zip(pad_width[::2], pad_width[1::2], strict=True))
-    return relay("nn.pad", data, pad_value, pad_width=pairs, pad_mode=pad_mode)
+    return ops.pad(data, constant(nearest(pad_value, data.dtype)), padding=pairs, mode=_PAD_MODES[pad_mode])
 
 
-def _spread(parameter: Node, data: Node, axes: Any) -> Node:
-    """A parameter for `axes`, shaped to broadcast against `data`."""
-    own = axes_of(as_tuple(axes), data.rank)
-    require(parameter.rank == len(own), f"{len(own)} axes need parameters of that rank, not {parameter.rank}")
-    in_order = ops.transpose(parameter, axes=sorted(range(len(own)), key=own.__getitem__))
-    return ops.unsqueeze(in_order, axes=[axis for axis in range(data.rank) if axis not in own])
-
-
-@operator("nn.layer_norm")
-def layer_norm(
-    data: Node,
-    gamma: Node,
-    beta: Node,
-    axes: Any,
-    epsilon: float = 1e-5,
-    center: bool = True,
-    scale: bool = True,
-) -> Node:
-    factor = _spread(gamma, data, axes) if scale else constant(1, data.dtype)
-    shift = _spread(beta, data, axes) if center else constant(0, data.dtype)
-    return ops.layer_norm(data, factor, shift, axes=as_tuple(axes), epsilon=epsilon)
-
-
-@operator("nn.rms_norm")
-def rms_norm(data: Node, weight: Node, axes: Any = -1, epsilon: float = 1e-5) -> Node:
-    return ops.rms_norm(data, _spread(weight, data, axes), axes=as_tuple(axes), epsilon=epsilon)
-
-
-@operator("nn.batch_norm")
-def batch_norm(
-    data: Node,
-    gamma: Node,
-    beta: Node,
-    moving_mean: Node,
-    moving_var: Node,
-    axis: int,
-    epsilon: float = 1e-5,
-    center: bool = True,
-    scale: bool = True,
-    momentum: float = 0.1,
-) -> Node:
-    """For inference: it normalises by the moving statistics, and gives them back."""
-    operands = data, gamma, beta, moving_mean, moving_var
-    return relay("nn.batch_norm", *operands, axis=axis, epsilon=epsilon, center=center, scale=scale)
-
-
-@operator("nn.group_norm")
-def group_norm(
-    data: Node,
-    gamma: Node,
-    beta: Node,
-    num_groups: int,
-    channel_axis: int,
-    axes: Any,
-    epsilon: float = 1e-5,
-    center: bool = True,
-    scale: bool = True,
-) -> Node:
-    covered = sorted(axes_of([0, channel_axis, *as_tuple(axes)], data.rank))
-    require(covered == list(range(data.rank)), "axes must be all but those of the batch and the channels")
-    options = {"epsilon": epsilon, "center": center, "scale": scale}
-    return relay("nn.group_norm", data, gamma, beta, num_groups=num_groups, axis=channel_axis, **options)
-
-
-def _windowed(space: str) -> dict[str, Callable[..., Any]]:
-    """The convolutions and pools over the spatial axes that have these letters."""
-    rank, usual = len(space), f"NC{space}"
-
-    @operator(f"nn.conv{rank}d")
-    def conv(
-        data: Node,
-        weight: Node,
-        strides: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
-        groups: int = 1,
-        data_layout: str = usual,
-        kernel_layout: str = f"OI{space}",
-        out_layout: str | None = None,
-        out_dtype: str | None = None,
-    ) -> Node:
-        window = {"strides": strides, "padding": padding, "dilation": dilation, "groups": groups}
-        layouts = {"data_layout": data_layout, "kernel_layout": kernel_layout, "out_layout": out_layout or ""}
-        return relay(f"nn.conv{rank}d", data, weight, **window, **layouts, out_dtype=out_dtype)
-
-    @operator(f"nn.conv{rank}d_transpose")
-    def conv_transpose(
-        data: Node,
-        weight: Node,
-        strides: Any = 1,
-        padding: Any = 0,
-        output_padding: Any = 0,
-        dilation: Any = 1,
-        groups: int = 1,
-        data_layout: str = usual,
-        kernel_layout: str = f"IO{space}",
-        out_layout: str | None = None,
-        out_dtype: str | None = None,
-    ) -> Node:
-        window = {"strides": strides, "padding": padding, "dilation": dilation, "groups": groups}
-        layouts = {"data_layout": data_layout, "kernel_layout": kernel_layout, "out_layout": out_layout or ""}
-        name = f"nn.conv{rank}d_transpose"
-        return relay(
-            name, data, weight, **window, **layouts, output_padding=output_padding, out_dtype=out_dtype
-        )
-
-    def pooling(name: str) -> Callable[..., Any]:
-        @operator(name)
-        def pool(
-            data: Node,
-            pool_size: Any = 1,
-            strides: Any = 1,
-            padding: Any = 0,
-            dilation: Any = 1,
-            ceil_mode: bool = False,
-            count_include_pad: bool = False,
-            layout: str = usual,
-            out_layout: str | None = None,
-        ) -> Node:
-            window = {"pool_size": pool_size, "strides": strides, "padding": padding, "dilation": dilation}
-            window |= {"count_include_pad": count_include_pad} if "avg" in name else {}
-            return relay(
-                name, data, **window, ceil_mode=ceil_mode, layout=layout, out_layout=out_layout or ""
-            )
-
-        return pool
-
-    @operator(f"nn.adaptive_avg_pool{rank}d")
-    def adaptive(
-        data: Node, output_size: Any = None, layout: str = usual, out_layout: str | None = None
-    ) -> Node:
-        name = f"nn.adaptive_avg_pool{rank}d"
-        return relay(name, data, output_size=output_size, layout=layout, out_layout=out_layout or "")
-
-    pools = [pooling(f"nn.{kind}_pool{rank}d") for kind in ("max", "avg")]
-    return {f.__name__: f for f in (conv, conv_transpose, adaptive, *pools)}
-
-
-for _space in ("W", "HW", "DHW"):
-    globals().update(_windowed(_space))
+@functools.wraps(_pad)
+def pad(*args: Any, **kwargs: Any) -> Any:
+    # TVM 0.19 takes the value before the mode, and later versions take the mode first.
+    if len(args) in (3, 4) and isinstance(args[2], str):
+        return _pad(*args[:2], *args[3:], pad_mode=args[2], **kwargs)
+    return _pad(*args, **kwargs)

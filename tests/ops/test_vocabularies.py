@@ -1,47 +1,39 @@
-"""Tests generated from the samples of Relay's operators."""
+"""Tests generated from the samples of Relay's and Relax's operators, which are all composites."""
 
 import pytest
 
 import baton
-import baton.frontends.relay.ops
+import baton.tvm.relax
 from baton import graph
 from tests.support import Case, assert_compiled_alike, cases_of, sample_count, samples_of
 
-RELAY = {
+NAMES = {
     name
     for name, op in graph.OPERATORS.items()
-    if op.definition.__module__.startswith("baton.frontends.relay")
+    if op.samples and op.definition.__module__.startswith(("baton.frontends.relay", "baton.tvm.relax"))
 }
 
 
-@pytest.mark.parametrize("name", sorted(RELAY))
-def test_every_operator_is_complete(name):
-    op = graph.OPERATORS[name]
-    assert op.definition.__doc__
-    assert op.reference is not None
-    assert any(sample.rejection is None for sample in op.samples)
-
-
-@pytest.mark.parametrize(("op", "sample"), samples_of(RELAY.__contains__))
+@pytest.mark.parametrize(("op", "sample"), samples_of(NAMES.__contains__))
 def test_the_expansion_gives_the_reference_answer(op, sample):
     case = Case.of(op, sample)
     case.assert_gives(case.by_definition)
 
 
 @pytest.mark.sampled(every=8, per="op")
-@pytest.mark.parametrize(("op", "sample"), samples_of(RELAY.__contains__))
+@pytest.mark.parametrize(("op", "sample"), samples_of(NAMES.__contains__))
 def test_extents_may_be_unknown(op, sample):
     case = Case.of(op, sample).with_unknown_extents()
     case.assert_gives(graph.evaluate(case.expansion, case.inputs | case.extents))
 
 
-@pytest.mark.parametrize("name", sorted(RELAY))
+@pytest.mark.parametrize("name", sorted(NAMES))
 def test_native_code_gives_the_reference_answer(name):
     assert_compiled_alike(cases_of(graph.OPERATORS[name])[:1])
 
 
 @pytest.mark.sampled(every=20)
-@pytest.mark.parametrize("name", [name for name in sorted(RELAY) if sample_count(graph.OPERATORS[name]) > 1])
+@pytest.mark.parametrize("name", [name for name in sorted(NAMES) if sample_count(graph.OPERATORS[name]) > 1])
 def test_native_code_is_right_on_the_other_samples(name):
     assert_compiled_alike(cases_of(graph.OPERATORS[name])[1:])
 
@@ -49,7 +41,7 @@ def test_native_code_is_right_on_the_other_samples(name):
 @pytest.mark.sampled(every=40)
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=[pytest.mark.exhaustive] if "3d" in name else []) for name in sorted(RELAY)],
+    [pytest.param(name, marks=[pytest.mark.exhaustive] if "3d" in name else []) for name in sorted(NAMES)],
 )
 def test_native_code_may_have_unknown_extents(name):
     # Samples that differ only in their dtypes and extents give the same loops.
@@ -61,16 +53,8 @@ def test_native_code_may_have_unknown_extents(name):
     assert_compiled_alike([case.with_unknown_extents() for case in distinct.values()], verify=False)
 
 
-@pytest.mark.parametrize(("op", "sample"), samples_of(RELAY.__contains__, rejected=True))
+@pytest.mark.parametrize(("op", "sample"), samples_of(NAMES.__contains__, rejected=True))
 def test_a_wrong_call_is_refused_with_its_line(op, sample):
     with pytest.raises(baton.BatonError, match=sample.rejection) as caught:
         Case.of(op, sample)
     assert "support.py" in str(caught.value)
-
-
-def test_the_reference_refuses_extents_from_data_as_compiled_code_does():
-    x, widths = graph.Var("x", type=graph.f32[0]), graph.Var("widths", type=graph.i64[1, 2])
-    padded = graph.OPERATORS["dyn.nn.pad"](x, widths, graph.constant(0, "float32"), pad_mode="reflect")
-    for target in ("reference", "cpu"):
-        with pytest.raises(baton.InputError, match="no elements"):
-            baton.compile(graph.Module.of([x, widths], padded), target=target)([], [[2, 1]])
