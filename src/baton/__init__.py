@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from baton.base.errors import (
     BatonError,
     BatonWarning,
+    BoundsError,
     DeviceError,
     FormatError,
     InputError,
@@ -48,6 +49,7 @@ _LAZY = {
 __all__ = [
     "BatonError",
     "BatonWarning",
+    "BoundsError",
     "DeviceError",
     "FormatError",
     "InputError",

@@ -64,10 +64,14 @@ def check_options(opt_level: int, precision: str | None) -> None:
         raise BatonError(f"precision must be None, 'bf16', 'fp16' or 'tf32', not {precision!r}")
 
 
-def checked_keywords(given: Mapping[str, Any], *besides: str) -> dict[str, Any]:
-    """Those for handing on to `compile`, with its defaults. The caller sets the ones `besides` itself."""
+def checked_keywords(given: Mapping[str, Any], *besides: str, **further: Any) -> dict[str, Any]:
+    """Return the keywords to hand on to `compile`, with its defaults filled in.
+
+    The caller sets the ones `besides` itself, and takes the `further` ones, which come with their defaults.
+    """
     parameters = inspect.signature(compile).parameters
     defaults = {name: x.default for name, x in parameters.items() if name not in ("model", *besides)}
+    defaults |= further
     for name in given.keys() - defaults.keys():
         hint = did_you_mean(name, defaults) or f"the options are {', '.join(defaults)}"
         raise BatonError(f"there is no option {name!r}", hint=hint)

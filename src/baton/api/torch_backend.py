@@ -7,16 +7,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from baton.api.compile import checked_keywords, compile
+from baton.base.errors import BatonError
 
 
 def backend(
     module: Any, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
-    """`options` are those of `baton.compile`. PyTorch's `mode` makes no difference."""
+    """`options` are `freeze` and those of `baton.compile`. PyTorch's `mode` makes no difference."""
     from baton.frontends.torch.dynamo import compile_graph
 
-    checked_keywords(options or {}, "shapes")
     target = "cuda" if any(getattr(x, "is_cuda", False) for x in examples) else "cpu"
-    return compile_graph(
-        module, examples, functools.partial(compile, **{"target": target, **(options or {})})
-    )
+    keywords = checked_keywords({"target": target, **(options or {})}, "shapes", freeze=False)
+    if not isinstance(freeze := keywords.pop("freeze"), bool):
+        raise BatonError(f"the option 'freeze' must be True or False, not {freeze!r}")
+    return compile_graph(module, examples, functools.partial(compile, **keywords), freeze)

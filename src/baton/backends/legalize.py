@@ -91,7 +91,7 @@ def floor_by_truncating(e: Prim, target: Target) -> Expr | None:
     if e.dtype is index:
         return None
     if e.dtype.is_float and e.op is Op.FLOORDIV:
-        return apply(Op.FLOOR, a / b)
+        return _floor_of_exact_quotient(a, b)
     remainder = apply(Op.TRUNCMOD, a, b)
     overshot = remainder.ne(0) & (remainder < 0).ne(b < 0)
     if e.op is Op.FLOORDIV:
@@ -99,6 +99,21 @@ def floor_by_truncating(e: Prim, target: Target) -> Expr | None:
     if e.dtype.is_float:
         remainder = select(remainder.eq(0), select(b < 0, _of(-0.0, e.dtype), 0.0), remainder)
     return select(overshot, remainder + b, remainder)
+
+
+def _floor_of_exact_quotient(a: Expr, b: Expr) -> Expr:
+    """Python's `a // b`. A quotient that has been rounded may have reached the next whole number."""
+    remainder = apply(Op.TRUNCMOD, a, b)
+    nearly_whole = (a - remainder) / b - (remainder.ne(0) & (remainder < 0).ne(b < 0)).cast(a.dtype)
+    floor = apply(Op.FLOOR, nearly_whole)
+    whole = select(nearly_whole - floor > 0.5, floor + 1, floor)
+    exact = select(b.eq(0), a / b, select(nearly_whole.eq(0), a / b * 0, whole))
+    if a.dtype is not float32:
+        return exact
+    # The remainder is a slow call. In float64, a small quotient of float32s never rounds to a whole number.
+    quotient = a.cast(float64) / b.cast(float64)
+    is_ordinary = (abs(quotient) < 2.0**21) & (abs(b) < math.inf)
+    return select(is_ordinary, apply(Op.FLOOR, quotient).cast(float32), exact)
 
 
 @rule(Op.TRUNCDIV)

@@ -50,6 +50,12 @@ class InputError(BatonError):
     __module__ = "baton"
 
 
+class BoundsError(InputError, IndexError):
+    """An index that was read from data is out of range. PyTorch's and NumPy's users catch `IndexError`."""
+
+    __module__ = "baton"
+
+
 class FormatError(BatonError):
     """A file is missing, damaged, or not what its name says."""
 

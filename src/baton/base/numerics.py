@@ -37,21 +37,18 @@ def minimum(a: Array, b: Array) -> Array:
 
 
 def floor_divide(a: Array, b: Array) -> Array:
-    result: Array = _whole_quotient(np.floor, a, b) if dtype_of(a.dtype).is_float else a // b
-    return result
+    """Python's `//`, which rounds the exact quotient down: `1 // 0.1` is 9, although `1 / 0.1` is 10."""
+    wide = dtype_of(a.dtype).accumulator.numpy
+    return np.asarray(a.astype(wide) // b.astype(wide)).astype(a.dtype)
 
 
 def truncating_divide(a: Array, b: Array) -> Array:
     """Round the quotient towards zero, as C does."""
-    if dtype_of(a.dtype).is_float:
-        return _whole_quotient(np.trunc, a, b)
-    return np.asarray((a - np.fmod(a, b)) // b)
-
-
-def _whole_quotient(to_whole: np.ufunc, a: Array, b: Array) -> Array:
-    """A 16-bit float would first round 14.997 up to 15."""
+    if not dtype_of(a.dtype).is_float:
+        return np.asarray((a - np.fmod(a, b)) // b)
+    # A 16-bit float would first round 14.997 up to 15.
     wide = dtype_of(a.dtype).accumulator.numpy
-    return np.asarray(to_whole(a.astype(wide) / b.astype(wide))).astype(a.dtype)
+    return np.asarray(np.trunc(a.astype(wide) / b.astype(wide))).astype(a.dtype)
 
 
 def power(base: Array, exponent: Array) -> Array:

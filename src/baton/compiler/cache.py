@@ -8,7 +8,6 @@ import os
 import time
 from pathlib import Path
 
-
 from baton.backends.cpu.codegen.module import ModuleText
 from baton.base.errors import BatonError
 from baton.base.files import PARTIAL_FILES, replacing

@@ -9,7 +9,7 @@ import numpy as np
 
 from baton import loops, scalar, tensor
 from baton.base.dtype import Array
-from baton.base.errors import BatonError, InputError, ShapeError, VerifyError
+from baton.base.errors import BatonError, BoundsError, InputError, ShapeError, VerifyError
 from baton.base.span import Span, located
 from baton.graph.attrs import Attrs
 from baton.graph.expr import Var
@@ -95,4 +95,4 @@ def check_indices(indices: Array, limit: int, what: str) -> None:
     """For references: fail as `scalar.checked` does in compiled code."""
     outside = indices[(indices < 0) | (indices >= limit)]
     if outside.size:
-        raise InputError(f"{what} is {outside.flat[0]}, outside [0, {limit})")
+        raise BoundsError(f"{what} is {outside.flat[0]}, outside [0, {limit})")

@@ -41,6 +41,7 @@ from baton.ops.binary import (
     trunc_mod,
 )
 from baton.ops.blocks import depth_to_space, dilate, space_to_depth
+from baton.ops.checks import assertion, in_bounds
 from baton.ops.class_suppression import all_class_non_max_suppression, regular_non_max_suppression
 from baton.ops.contraction import einsum
 from baton.ops.convolution import conv
@@ -138,6 +139,7 @@ __all__ = [
     "argsort",
     "asin",
     "asinh",
+    "assertion",
     "atan",
     "atan2",
     "atanh",
@@ -192,6 +194,7 @@ __all__ = [
     "gru",
     "hard_sigmoid",
     "hard_swish",
+    "in_bounds",
     "integer_matmul",
     "iota",
     "isinf",

@@ -99,8 +99,11 @@ floor_divide = binary(
     "floor_divide",
     Op.FLOORDIV,
     numerics.floor_divide,
-    "`a / b` rounded down. An integer quotient is 0 if `b` is.",
-    samples=_OTHER_INTEGERS,
+    "The exact `a / b` rounded down, as in Python. An integer quotient is 0 if `b` is.",
+    samples=[
+        *_OTHER_INTEGERS,
+        *(sample(np.array([0.5, 1, -2, 20, 3e6], x), np.array(0.1, x)) for x in (np.float32, np.float64)),
+    ],
     gradient=no_gradient,
 )
 floor_mod = binary(

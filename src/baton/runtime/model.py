@@ -71,6 +71,9 @@ class Model:
         destinations = checked_destinations(self.outputs, out, values)
         return delivered(self.outputs, self.run_in_order(values), destinations)
 
+    def allocate_outputs_with(self, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]) -> None:
+        """Take the memory of outputs from `allocate(shape, dtype)`, where that spares the caller a copy."""
+
     def save(self, path: str | os.PathLike[str]) -> None:
         raise UnsupportedError(
             "a model for the reference target has no code to save", hint="use the target 'cpu'"
@@ -136,6 +139,10 @@ class NativeModel(Model):
         arrays = checked_arrays(self._specs, values)
         destinations = checked_destinations(self.outputs, out, [*values, *arrays])
         return delivered(self.outputs, segment(arrays, destinations), destinations)
+
+    def allocate_outputs_with(self, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]) -> None:
+        if not self.program.device and (segment := self._only_segment):
+            segment.new_output = allocate
 
     def _run_on_device(self, values: Sequence[Any]) -> list[Any]:
         """With an input on the GPU, the outputs are there too. The virtual machine works on the host."""

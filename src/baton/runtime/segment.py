@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from baton.base.dtype import Array
-from baton.base.errors import FormatError, InputError
+from baton.base.errors import BoundsError, FormatError, InputError
 from baton.runtime import abi, callbacks
 from baton.runtime.abi import Status, Word
 from baton.runtime.destinations import place_for
@@ -47,7 +47,8 @@ class NativeSegment:
         self._dtypes = [spec.dtype for spec in segment.outputs]
         self._addresses = slice(self._layout.inputs, self._layout.constants)
         self._idle: list[_Workspace] = []
-        self.new_output, self.new_arena = allocate, aligned_bytes
+        self.new_output: Callable[[tuple[int, ...], np.dtype[Any]], Array] = allocate
+        self.new_arena = aligned_bytes
 
         block: Any = (ctypes.c_int64 * segment.words)()
         self._blank = block
@@ -141,7 +142,7 @@ class NativeSegment:
         check = (step or self.segment).checks[block[Word.FAULT_SITE] - 1]
         if check.is_index:
             value, limit = block[Word.FAULT_VALUE], block[Word.FAULT_LIMIT]
-            return InputError(f"{check.what} is {value}, outside [0, {limit})", notes=check.place)
+            return BoundsError(f"{check.what} is {value}, outside [0, {limit})", notes=check.place)
         given = zip(self.segment.inputs, inputs, strict=True)
         shapes = [f"{spec} was given {list(x.shape)}" for spec, x in given if spec.shape != x.shape]
         return InputError(check.what, notes=[*check.place, *shapes])

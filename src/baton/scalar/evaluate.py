@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from baton.base.errors import InputError, VerifyError
+from baton.base.errors import BoundsError, InputError, VerifyError
 from baton.base.node import Steps, trampoline
 from baton.scalar import foreign, meaning
 from baton.scalar.expr import Buffer, Checked, Const, Expr, Extent, Foreign, Load, Op, Prim, Site, Sum, Var
@@ -67,4 +67,4 @@ def check_position(buffer: Buffer, position: Sequence[int], shape: tuple[int, ..
 
 
 def out_of_range(site: Site, value: int, limit: int) -> InputError:
-    return InputError(f"{site.what} is {value}, outside [0, {limit})", span=site.origin)
+    return BoundsError(f"{site.what} is {value}, outside [0, {limit})", span=site.origin)

@@ -4,7 +4,8 @@ import torch
 from torch import nn
 
 import baton
-from baton.frontends.torch.dynamo import MOST_SNAPSHOTS
+from baton.frontends.torch.compiled_graph import MOST_DISCARDED
+from baton.frontends.torch.fast_paths import FAST_PATHS
 from baton.frontends.torch.tensors import shared_tensor
 from baton.runtime.dlpack import shared_array
 
@@ -15,17 +16,21 @@ def fresh():
     torch.compiler.reset()
 
 
-def compiled(function, target="reference", **settings):
-    """And the list of modules that Baton has been given."""
+def compiled(function, target="reference", freeze=False, **settings):
+    """Return the compiled function, and the list of modules that Baton has been given."""
     modules = []
-    options = {"target": target, "passes": [lambda module: modules.append(module) or module]}
+    options = {
+        "target": target,
+        "freeze": freeze,
+        "passes": [lambda module: modules.append(module) or module],
+    }
     return torch.compile(function, backend="baton", fullgraph=True, options=options, **settings), modules
 
 
 @torch.no_grad()
 def test_one_compile_serves_every_shape_with_the_weights_built_in():
     net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Flatten(2), nn.AdaptiveAvgPool1d(1)).eval()
-    fast, modules = compiled(net, "cpu", dynamic=True)
+    fast, modules = compiled(net, "cpu", freeze=True, dynamic=True)
     for shape in [(2, 3, 8, 9), (5, 3, 6, 11)]:
         torch.testing.assert_close(fast(x := torch.randn(shape)), net(x))
     assert len(modules) == 1
@@ -66,25 +71,24 @@ def set_data(w):
 
 
 CHANGES = {
-    "in place": lambda w: w.mul_(2),
-    "through data": lambda w: w.data[0].add_(1),
-    "through numpy": lambda w: w.detach().numpy().__imul__(2),
-    "new storage": set_data,
+    "in place": lambda w, _: w.mul_(2),
+    "through data": lambda w, _: w.data[0].add_(1),
+    "through numpy": lambda w, _: w.detach().numpy().__imul__(2),
+    "through an earlier DLPack view": lambda _, view: view.add_(1),
+    "new storage": lambda w, _: set_data(w),
 }
 
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
-@pytest.mark.sampled(every=2)
 @torch.no_grad()
-def test_a_changed_weight_is_never_stale(change):
-    layer = nn.Linear(3, 2)
-    fast, modules = compiled(layer, dynamic=False)
-    inputs = torch.randn(2, 3), torch.randn(4, 3)  # Two graphs watch the one weight.
-    for _ in range(2):
-        for x in inputs * 2:
-            torch.testing.assert_close(fast(x), layer(x))
-        change(layer.weight)
-    assert len(modules) == 4
+def test_a_changed_weight_is_read_without_compiling_again(change):
+    layer, x = nn.Linear(3, 2), torch.randn(2, 3)
+    view = torch.from_dlpack(layer.weight.detach())
+    fast, modules = compiled(layer)
+    for _ in range(3):
+        torch.testing.assert_close(fast(x), layer(x))
+        change(layer.weight, view)
+    assert len(modules) == 1
 
 
 @torch.no_grad()
@@ -97,13 +101,58 @@ def test_a_weight_that_numpy_owns_is_never_stale():
         array += 1
 
 
+@pytest.mark.parametrize("freeze", [False, True])
 @torch.no_grad()
-def test_many_instances_share_a_graph_but_not_their_weights():
-    fast, modules = compiled(lambda layer, x: layer(x))
-    layers, x = [nn.Linear(3, 2) for _ in range(MOST_SNAPSHOTS + 3)], torch.randn(2, 3)
-    for layer in layers[:2] * 2 + layers:
+def test_weights_inputs_and_results_can_still_be_resized(freeze):
+    layer, x = nn.Linear(3, 2), torch.randn(2, 3)
+    y = compiled(layer, "cpu", freeze)[0](x)
+    for tensor in (layer.weight.data, x, y):
+        before = tensor.flatten().clone()
+        torch.testing.assert_close(tensor.resize_(1000)[: len(before)], before)
+
+
+@pytest.mark.parametrize(("freeze", "compilations"), [(False, 1), (True, 7)])
+@torch.no_grad()
+def test_many_instances_share_a_graph_but_not_their_weights(freeze, compilations):
+    fast, modules = compiled(lambda layer, x: layer(x), freeze=freeze)
+    layers, x = [nn.Linear(3, 2) for _ in range(7)], torch.randn(2, 3)
+    for layer in layers * 2:
         torch.testing.assert_close(fast(layer, x), layer(x))
-    assert len(modules) == MOST_SNAPSHOTS + 1
+    assert len(modules) == compilations
+
+
+@torch.no_grad()
+def test_frozen_weights_are_compiled_in_and_later_changes_are_not_seen():
+    layer, x = nn.Linear(3, 2), torch.randn(2, 3)
+    fast, modules = compiled(layer, "cpu", freeze=True)
+    torch.testing.assert_close(fast(x), before := layer(x))
+    layer.weight.zero_()
+    torch.testing.assert_close(fast(x), before)
+    assert [len(module.main.params) for module in modules] == [1]
+
+
+@torch.no_grad()
+def test_a_frozen_buffer_that_is_replaced_on_every_call_stops_being_compiled_in():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("count", torch.zeros(2))
+
+        def forward(self, x):
+            self.count = self.count + x
+            return self.count * 2
+
+    fast, modules = compiled(Counter(), freeze=True)
+    assert [fast(torch.ones(2))[0].item() for _ in range(12)] == list(range(2, 26, 2))
+    assert len(modules) <= MOST_DISCARDED + 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"freeze": "no"}, "True or False"), ({"freez": True}, "did you mean 'freeze'")]
+)
+def test_a_wrong_option_is_named(options, message):
+    with pytest.raises(Exception, match=message):
+        torch.compile(torch.sin, backend="baton", options=options)(torch.ones(2))
 
 
 @torch.no_grad()
@@ -115,16 +164,6 @@ def test_buffers_and_inputs_are_updated():
         torch.testing.assert_close((fast(y := x.clone()), y), (twin(x * 2), x * 2))
     torch.testing.assert_close(norm.state_dict(), twin.state_dict())
     assert len(modules) == 1
-
-
-def test_strides_in_and_out():
-    def function(x):
-        return (x + 1).transpose(0, 1), x.sin()[1:], x[0]
-
-    x = torch.randn(4, 6, 3)[:, ::2].permute(2, 0, 1)
-    actual, expected = compiled(function, "cpu")[0](x), function(x)
-    torch.testing.assert_close(actual, expected)
-    assert [y.dim_order() for y in actual] == [y.dim_order() for y in expected]
 
 
 def test_python_numbers_may_vary():
@@ -167,11 +206,20 @@ def test_random_numbers_follow_pytorchs_seed():
     assert draws[0] == draws[1] and draws[0][0] != draws[0][1]
 
 
-def test_asking_for_a_gradient_is_an_error():
-    layer, x = nn.Linear(3, 2), torch.randn(2, 3)
-    torch.testing.assert_close(y := compiled(layer)[0](x), layer(x))
-    with pytest.raises(baton.UnsupportedError, match="for inference"):
-        y.sum().backward()
+def test_the_operators_that_pytorch_calls_only_on_a_gpu():
+    aten, linear = torch.ops.aten, nn.functional.linear
+    x, hidden, state = torch.randn(2, 3), torch.randn(2, 4), torch.randn(2, 4)
+
+    def fused(op, cell, carried):
+        gates = linear(x, cell.weight_ih), linear(hidden, cell.weight_hh)
+        return FAST_PATHS[op.default](*gates, carried, cell.bias_ih, cell.bias_hh)
+
+    lstm, gru = nn.LSTMCell(3, 4), nn.GRUCell(3, 4)
+    torch.testing.assert_close(fused(aten._thnn_fused_lstm_cell, lstm, state)[:2], lstm(x, (hidden, state)))
+    torch.testing.assert_close(fused(aten._thnn_fused_gru_cell, gru, hidden)[0], gru(x, hidden))
+    image, grid = torch.randn(1, 2, 3, 4), torch.randn(1, 5, 5, 2)
+    expected = nn.functional.grid_sample(image, grid, align_corners=True)
+    torch.testing.assert_close(FAST_PATHS[aten.cudnn_grid_sampler.default](image, grid), expected)
 
 
 def test_an_unsupported_operator_is_refused_with_its_line():

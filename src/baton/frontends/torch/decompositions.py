@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
+from torch._export.utils import _special_op_to_preserve_cia
 
 from baton.frontends.torch import converters  # noqa: F401  (importing them fills the registry)
 from baton.frontends.torch.fast_paths import FAST_PATHS
 from baton.frontends.torch.operation import COMPLEX_CONVERTERS, converter_of
+from baton.frontends.torch.refusals import has_requirement, with_requirement
 
 # PyTorch has decompositions of these too, but leaves them out of its table for Core ATen.
 _BEYOND_THE_DEFAULT = """
@@ -29,15 +31,21 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_THE_DEFAULT.split()])
     table = {**FAST_PATHS, **further, **torch.export.default_decompositions().materialize()}
     return {
-        op: function
+        op: with_requirement(op, function)
         for op, function in table.items()
         if not (converter_of(op) or converter_of(op, COMPLEX_CONVERTERS))
     }
 
 
 @functools.cache
-def kept_composites() -> list[Any]:
-    """Those with converters that PyTorch's dispatcher breaks up by itself, unless it is told not to."""
+def composite_overrides() -> dict[Any, Callable[..., Any]]:
+    """Return what PyTorch's dispatcher is to do with operators that it would break up in its own way."""
     table: dict[Any, Any] = torch.export.default_decompositions().materialize()
+    # `torch.export` keeps these two whole unasked, so its table lacks them.
+    candidates = [*table, torch.ops.aten.upsample_bilinear2d.vec, torch.ops.aten.upsample_nearest2d.vec]
     key = torch._C.DispatchKey.CompositeImplicitAutograd
-    return [op for op in table if converter_of(op) and op.has_kernel_for_dispatch_key(key)]
+    return {
+        op: _special_op_to_preserve_cia if converter_of(op) else decompositions()[op]
+        for op in candidates
+        if (converter_of(op) or has_requirement(op)) and op.has_kernel_for_dispatch_key(key)
+    }

@@ -1,183 +1,123 @@
-"""Run the graphs that `torch.compile` captures."""
+"""Compile the graphs that `torch.compile` captures.
+
+PyTorch's AOTAutograd first makes a graph functional. `aliasing` then parts it in two: the arithmetic, which
+becomes a `CompiledGraph`, and the views and writes around it, which say only where the results live.
+"""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
-import numpy as np
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._export.utils import _special_op_to_preserve_cia
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import TensorProperty, TensorPropertySource
 from torch.export.exported_program import _override_composite_implicit_decomp
 
-from baton import graph
-from baton.base.errors import InputError, UnsupportedError
-from baton.frontends.torch.complex_values import as_reals
-from baton.frontends.torch.decompositions import decompositions, kept_composites
-from baton.frontends.torch.importer import Importer
-from baton.frontends.torch.inputs import declare_inputs
-from baton.frontends.torch.symbols import Symbolic
-from baton.frontends.torch.tensors import shared_tensor
-from baton.frontends.torch.weights import Snapshot
-from baton.graph import Module
-from baton.runtime.model import Model
-
-Compiler = Callable[[Module], Model]
-
-MOST_SNAPSHOTS = 4
-"""One graph serves every instance of a module. After this many sets of weights, they become inputs."""
+from baton.base.errors import InputError
+from baton.frontends.torch.aliasing import Computed, results_of, separate_aliasing
+from baton.frontends.torch.compiled_graph import CompiledGraph, Compiler
+from baton.frontends.torch.decompositions import composite_overrides, decompositions
+from baton.frontends.torch.gradients import refusing_gradients
+from baton.frontends.torch.layouts import owns_its_memory
+from baton.frontends.torch.operation import name_of
+from baton.frontends.torch.overlaps import is_plain_tensor, minding_overlaps
 
 
-def compile_graph(module: fx.GraphModule, examples: Sequence[Any], compiler: Compiler) -> Callable[..., Any]:
-    """PyTorch removes mutation and aliasing from the graph, and restores both around each call."""
-    if elsewhere := {
-        str(x.device) for x in examples if isinstance(x, torch.Tensor) and not (x.is_cpu or x.is_cuda)
-    }:
-        raise InputError(
-            f"the backend 'baton' takes tensors on the CPU or CUDA, not on {', '.join(sorted(elsewhere))}"
-        )
-    context, examples = torch._guards.TracingContext.get(), list(examples)
-    trainable = [i for i, x in enumerate(examples) if isinstance(x, torch.Tensor) and x.requires_grad]
-    for i in trainable:
-        original, examples[i] = examples[i], examples[i].detach()
-        if original in context.tensor_to_context:  # It says which extents are symbols.
-            context.tensor_to_context[examples[i]] = context.tensor_to_context[original]
+def compile_graph(
+    module: fx.GraphModule, examples: Sequence[Any], compiler: Compiler, freeze: bool
+) -> Callable[..., Any]:
+    """Return a function that does what `module` does. With `freeze`, weights are compiled in."""
+    _require_known_devices(examples)
+    context = torch._guards.TracingContext.get()
+    # These fake tensors are PyTorch's prediction of what eager execution leaves behind.
+    eager_inputs = [x.meta.get("example_value") for x in module.graph.find_nodes(op="placeholder")]
+    eager_results = [x and x.meta.get("example_value") for x in results_of(module.graph)]
+    everything = [*eager_inputs, *eager_results]
+    fresh = [x if owns_its_memory(x, everything) else None for x in eager_results]
+    written: set[int] = set()
 
     def compile_functional(functional: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         facts = context.fw_metadata
         assert facts is not None
-        weights = [i for i in facts.static_input_indices if not facts.input_info[i].mutates_data]
-        return _CompiledGraph(functional, weights, compiler)
+        if any(name_of(node.target).startswith("aten::as_strided") for node in functional.graph.nodes):
+            _guard_storage_offsets(module)
+        written.update(i for i, fact in enumerate(facts.input_info) if fact.mutates_data)
+        weights = [i for i in facts.static_input_indices if i not in written]
 
-    lower = aot_autograd(fw_compiler=compile_functional, decompositions=decompositions())
+        def compile_arithmetic(results: Sequence[Computed]) -> CompiledGraph:
+            return CompiledGraph(functional, results, weights if freeze else (), compiler)
+
+        # A subclass of tensors has been taken apart by now, and then the results no longer pair up.
+        known = [*[None] * facts.num_mutated_inp_runtime_indices, *fresh]
+        is_paired = len(known) == len(results_of(functional.graph))
+        return separate_aliasing(functional, known if is_paired else (), compile_arithmetic)
+
+    lower = aot_autograd(
+        fw_compiler=compile_functional, decompositions=decompositions(), keep_inference_input_mutations=True
+    )
     with (
-        _override_composite_implicit_decomp(dict.fromkeys(kept_composites(), _special_op_to_preserve_cia)),
-        # Otherwise a call that takes a size from a tensor cannot be traced, and PyTorch runs it eagerly.
-        mock.patch.object(context.fake_mode, "allow_scalar_outputs", True),
+        _override_composite_implicit_decomp(composite_overrides()),
+        _allowing_scalar_outputs(context.fake_mode),
     ):
-        run = lower(module, examples)
-    outputs = [x.meta.get("example_value") if x else None for x in _results_of(module)]
-    differentiable = [getattr(x, "requires_grad", False) for x in outputs]
-
-    def run_without_gradients(*args: Any) -> Sequence[Any]:
-        detached = list(args)
-        for i in trainable:
-            detached[i] = args[i].detach()
-        results = run(*detached)
-        return [
-            _NoGradient.apply([y], args[trainable[0]]) if wanted else y  # type: ignore[no-untyped-call]
-            for y, wanted in zip(results, differentiable, strict=True)
-        ]
-
-    return run_without_gradients if trainable and any(differentiable) else run
+        run = lower(module, _stand_ins(examples, context))
+    run = minding_overlaps(
+        run, module, written, functools.partial(compile_graph, compiler=compiler, freeze=False)
+    )
+    return refusing_gradients(run, eager_inputs, eager_results)
 
 
-class _NoGradient(torch.autograd.Function):
-    """A result requires a gradient where eager PyTorch's would, and refuses to give one."""
-
-    @staticmethod
-    def forward(_: Any, boxed: list[torch.Tensor], _trainable: torch.Tensor) -> torch.Tensor:
-        return boxed[0].detach()
-
-    @staticmethod
-    def backward(_: Any, *_gradients: Any) -> Any:
-        raise UnsupportedError(
-            "the backend 'baton' is for inference, and gives no gradients",
-            hint="train the module itself, or with another backend",
+def _require_known_devices(examples: Sequence[Any]) -> None:
+    tensors = [x for x in examples if isinstance(x, torch.Tensor)]
+    if elsewhere := {str(x.device) for x in tensors if not (x.is_cpu or x.is_cuda)}:
+        raise InputError(
+            f"the backend 'baton' takes tensors on the CPU or CUDA, not on {', '.join(sorted(elsewhere))}"
         )
 
 
-class _CompiledGraph:
-    """It compiles at its first call, and again for weights that it has not seen."""
-
-    _boxed_call = True  # PyTorch's mark for a function that takes its arguments in a list.
-
-    def __init__(self, module: fx.GraphModule, weights: Sequence[int], compiler: Compiler) -> None:
-        self._module, self._compiler = module, compiler
-        self._nodes = module.graph.find_nodes(op="placeholder")
-        traced = [node.meta["val"] for node in self._nodes]
-        extents: list[Any] = [n for x in traced if isinstance(x, torch.Tensor) for n in x.shape]
-        sizes = {n.node.expr for n in extents if isinstance(n, torch.SymInt)}
-        # A number that is an extent of a tensor is known from that tensor.
-        self._passed = [
-            i
-            for i, (node, x) in enumerate(zip(self._nodes, traced, strict=True))
-            if isinstance(x, torch.Tensor)
-            or (
-                isinstance(x, Symbolic)
-                and node.users
-                and x.node.expr not in sizes
-                and not x.node.expr.is_number
+def _stand_ins(examples: Sequence[Any], context: Any) -> list[Any]:
+    """Return examples that require no gradient and share no storage, so that AOTAutograd handles neither."""
+    stand_ins, seen = list(examples), set()
+    for i, x in enumerate(examples):
+        if not isinstance(x, torch.Tensor):
+            continue
+        if is_plain_tensor(x) and (storage := x.untyped_storage()) in seen:
+            # Nothing touches this memory, so it costs none.
+            stand_ins[i] = (
+                x.new_empty(storage.nbytes() // x.itemsize)
+                .as_strided(x.shape, x.stride(), x.storage_offset())
+                .detach()
             )
-        ]
-        self._weights = [i for i in weights if all(isinstance(n, int) for n in traced[i].shape)]
-        self._inputs = [i for i in self._passed if i not in self._weights]
-        self._results = [x.meta["val"] if isinstance(x, fx.Node) else x for x in _results_of(module)]
-        self._orders = [_memory_order(x) for x in self._results]
-        self._specialized: list[tuple[Snapshot, Model]] = []
-        self._general: Model | None = None
-        self._lock = threading.Lock()
-
-    def __call__(self, args: list[Any]) -> list[Any]:
-        with self._lock:
-            model, passed = self._model_for([args[i] for i in self._weights])
-        values = [as_reals(args[i]) for i in passed]
-        if model.seed:
-            values.append(torch.empty((), dtype=torch.int64).random_())
-        arrays = iter(model.run_in_order(values))
-        results: list[Any] = []
-        for traced, order in zip(self._results, self._orders, strict=True):
-            if isinstance(traced, torch.Tensor):
-                result = shared_tensor(next(arrays)).to(traced.device)
-                result = torch.view_as_complex(result) if traced.is_complex() else result
-                # Code that follows may take views that only PyTorch's own layout allows.
-                results.append(
-                    torch.empty_permuted(result.shape, order, dtype=result.dtype, device=result.device).copy_(
-                        result
-                    )
-                    if order
-                    else result
-                )
-            else:
-                results.append(None if traced is None else np.asarray(next(arrays)).item())
-        return results
-
-    def _model_for(self, weights: Sequence[torch.Tensor]) -> tuple[Model, list[int]]:
-        """And the positions of the arguments that it takes."""
-        if self._general is None:
-            for snapshot, model in reversed(self._specialized):
-                if snapshot.is_of(weights):
-                    return model, self._inputs
-            if len(self._specialized) < MOST_SNAPSHOTS:
-                snapshot = Snapshot(weights)
-                constants = dict(zip(self._weights, map(graph.constant, snapshot.arrays), strict=True))
-                self._specialized.append((snapshot, self._compile(self._inputs, constants)))
-                return self._specialized[-1][1], self._inputs
-            self._general = self._compile(self._passed, {})
-            self._specialized.clear()
-        return self._general, self._passed
-
-    def _compile(self, passed: Sequence[int], constants: dict[int, graph.Constant]) -> Model:
-        params = list(
-            declare_inputs({self._nodes[i].name: self._nodes[i].meta["val"] for i in passed}).values()
-        )
-        values = {**constants, **dict(zip(passed, params, strict=True))}
-        args = [values.get(i) for i in range(len(self._nodes))]
-        outputs = {f"output_{i}": i for i, x in enumerate(self._results) if x is not None}
-        return self._compiler(Importer(self._module).module(params, args, outputs))
+        elif x.requires_grad:
+            stand_ins[i] = x.detach()
+        seen.add(x.untyped_storage())
+        if x in context.tensor_to_context:  # It says which extents are symbols.
+            context.tensor_to_context[stand_ins[i]] = context.tensor_to_context[x]
+    return stand_ins
 
 
-def _results_of(module: fx.GraphModule) -> Any:
-    return module.graph.output_node().args[0]
+@contextlib.contextmanager
+def _allowing_scalar_outputs(fake_mode: Any) -> Iterator[None]:
+    """Otherwise a call that takes a size from a tensor cannot be traced, and PyTorch runs it eagerly."""
+    before, fake_mode.allow_scalar_outputs = fake_mode.allow_scalar_outputs, True
+    try:
+        yield
+    finally:
+        fake_mode.allow_scalar_outputs = before
 
 
-def _memory_order(traced: Any) -> list[int] | None:
-    """The axes from the outermost in, unless that is their own order."""
-    if not isinstance(traced, torch.Tensor):
-        return None
-    order = list(traced.dim_order())
-    return None if order == sorted(order) else order
+def _guard_storage_offsets(module: fx.GraphModule) -> None:
+    """Have PyTorch trace again for an input that starts elsewhere in its storage.
+
+    `as_strided` counts from the start of the storage, so a graph with one holds only for the traced offsets.
+    """
+    for node in module.graph.find_nodes(op="placeholder"):
+        source, traced = getattr(node, "_dynamo_source", None), node.meta.get("example_value")
+        if source and isinstance(traced, torch.Tensor) and traced.ndim:  # A 0-d one may be a Python float.
+            int(traced.storage_offset())  # This turns a symbol into the number that it stands for.
+            offset = TensorPropertySource(source, TensorProperty.STORAGE_OFFSET)
+            install_guard(offset.make_guard(GuardBuilder.EQUALS_MATCH))

@@ -103,10 +103,11 @@ def module_of(
         for spec in signature.input_specs
     ]
     params = [*inputs.values(), *variables.values()]
+    positions = _outputs_of(program)
     return importer.module(
         params,
         args,
-        _outputs_of(program),
+        lambda results: {name: results[position] for name, position in positions.items()},
         functools.partial(assumptions.conditions, inputs, importer.symbols),
     )
 

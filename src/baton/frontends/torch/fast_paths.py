@@ -1,4 +1,4 @@
-"""Decompositions of the fused operators that `torch.nn`'s transformer layers call in inference."""
+"""Decompositions of the fused operators that `torch.nn` calls in inference, or for tensors on a GPU."""
 
 from __future__ import annotations
 
@@ -65,7 +65,42 @@ def _encoder_layer(x: Tensor, features: int, heads: int, *rest: Any) -> Tensor:
     return x
 
 
+def _with_bias(gates: Tensor, bias: Tensor | None) -> Tensor:
+    return gates if bias is None else gates + bias
+
+
+def _lstm_cell(
+    of_input: Tensor,
+    of_hidden: Tensor,
+    cell: Tensor,
+    input_bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The last result is a workspace, which only the backward pass would read."""
+    gates = _with_bias(of_input, input_bias) + _with_bias(of_hidden, hidden_bias)
+    admit, keep, candidate, show = gates.chunk(4, 1)
+    cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+    return show.sigmoid() * cell.tanh(), cell, torch.empty_like(gates)
+
+
+def _gru_cell(
+    of_input: Tensor,
+    of_hidden: Tensor,
+    hidden: Tensor,
+    input_bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    x, h = _with_bias(of_input, input_bias).chunk(3, 1), _with_bias(of_hidden, hidden_bias).chunk(3, 1)
+    reset, update = (x[0] + h[0]).sigmoid(), (x[1] + h[1]).sigmoid()
+    candidate = (x[2] + reset * h[2]).tanh()
+    return candidate + update * (hidden - candidate), hidden.new_empty(hidden.shape[0], 5 * hidden.shape[1])
+
+
 FAST_PATHS: dict[Any, Callable[..., Any]] = {
     torch.ops.aten._native_multi_head_attention.default: _multi_head_attention,
     torch.ops.aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+    torch.ops.aten._thnn_fused_lstm_cell.default: _lstm_cell,
+    torch.ops.aten._thnn_fused_gru_cell.default: _gru_cell,
+    # cuDNN samples only bilinearly, with zeros outside the image and with its corners aligned.
+    torch.ops.aten.cudnn_grid_sampler.default: lambda x, grid: torch.grid_sampler_2d(x, grid, 0, 0, True),
 }

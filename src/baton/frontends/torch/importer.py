@@ -35,6 +35,7 @@ from baton.frontends.torch.operation import (
 from baton.frontends.torch.symbols import Symbolic, Symbols
 from baton.frontends.torch.tensors import constant_of, element_type
 from baton.graph import Module, Node, Var
+from baton.ops.checks import only_if
 from baton.ops.elementwise import as_dtype
 from baton.scalar import Expr
 
@@ -44,12 +45,11 @@ Conditions = Callable[[], Iterable[tuple[Expr, str]]]
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 _PYTORCHS_OWN = os.path.dirname(torch.__file__) + os.sep
 _NUMBER_TYPES = {bool: bool_, int: int64, float: float64}
+_ASSERTIONS = ("aten::_assert_async", "aten::_functional_assert_async")
 _WITHOUT_EFFECT = {
     f"aten::{name}"
     for name in (
-        "_assert_async",
         "_assert_tensor_metadata",
-        "_functional_assert_async",
         "sym_constrain_range",
         "sym_constrain_range_for_size",
     )
@@ -97,10 +97,9 @@ class Importer:
     def _refuse_unsupported_operators(self) -> None:
         places: dict[str, list[Span]] = defaultdict(list)
         for node in calls_in(self._module):
-            is_handled = (
-                node.target in (operator.getitem, torch.ops.aten._assert_scalar.default)
-                or name_of(node.target) in _WITHOUT_EFFECT
-            )
+            is_handled = node.target in (operator.getitem, torch.ops.aten._assert_scalar.default) or name_of(
+                node.target
+            ) in (*_WITHOUT_EFFECT, *_ASSERTIONS)
             if not (is_handled or _is_only_a_formula(node) or self._converter_of(node)):
                 places[str(node.target) + " on complex tensors" * involves_complex(node)].append(
                     span_of(node)
@@ -119,13 +118,13 @@ class Importer:
         self,
         params: Sequence[Var],
         args: Sequence[Any],
-        outputs: Mapping[str, int],
+        outputs: Callable[[Sequence[Any]], Mapping[str, Node]],
         conditions: Conditions = tuple,
     ) -> Module:
-        """`args` has a value for each placeholder, and `outputs` names the positions of results to keep."""
+        """`args` has a value for each placeholder, and `outputs` makes the model's of the results."""
         with self._bindings.region() as region:
             results = self._convert_graph(self._module, conditions, *args)
-        main = Module.of(params, {name: results[position] for name, position in outputs.items()}).main
+        main = Module.of(params, outputs(results)).main
         main = self._bindings.random_keys.with_seed(main.with_body(region.around(main.body)))
         return Module({"main": main})
 
@@ -135,6 +134,7 @@ class Importer:
         for node, value in values.items():
             self._learn(node.meta.get("val"), value)
         checks = [(condition, complaint, None) for condition, complaint in conditions()]
+        assertions: list[tuple[Node, str, Span]] = []
         for node in module.graph.nodes:
             span: Any = span_of(node)
             try:
@@ -143,6 +143,9 @@ class Importer:
                         results = [self._result(x, values) for x in tree_leaves(node.args[0])]
                     elif node.target is torch.ops.aten._assert_scalar.default:
                         checks.append((self._condition(node.args[0]), node.args[1], span))
+                    elif name_of(node.target) in _ASSERTIONS:
+                        message = str(node.args[1]) if node.args[1:] else "an assertion on a tensor failed"
+                        assertions.append((as_dtype(values[node.all_input_nodes[0]], bool_), message, span))
                     elif node.op == "placeholder":
                         values[node] = self._conformed(node.meta.get("val"), values[node])
                     elif not _is_only_a_formula(node) and name_of(node.target) not in _WITHOUT_EFFECT:
@@ -155,6 +158,9 @@ class Importer:
         for condition, complaint, span in checks:
             with located(span):
                 results = [x and provided(x, condition, complaint) for x in results]
+        for tested, message, span in assertions:
+            with located(span):
+                results = [x and only_if(x, tested, message) for x in results]
         return results
 
     def _condition(self, test: Any) -> Expr:
@@ -175,7 +181,7 @@ class Importer:
         assert converter is not None
         if not isinstance(node.target, torch._ops.OpOverload):
             args = [self._argument(x, values, as_tensor=True) for x in node.args]
-            return converter(Operation(node, self._context), *args)
+            return converter(Operation(node, self._context, values), *args)
         args, keywords = [], {}
         for position, formal in enumerate(node.target._schema.arguments):
             given = node.args[position] if position < len(node.args) else formal.default_value
@@ -185,7 +191,7 @@ class Importer:
                 args.append(value)
             elif formal.name in _parameters_of(converter):
                 keywords[formal.name] = value
-        return converter(Operation(node, self._context), *args, **keywords)
+        return converter(Operation(node, self._context, values), *args, **keywords)
 
     def _argument(self, x: Any, values: Mapping[fx.Node, Any], as_tensor: bool) -> Any:
         """A symbolic number is an extent, unless it is wanted `as_tensor` and is not index arithmetic."""

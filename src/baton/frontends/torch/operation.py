@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -40,6 +41,8 @@ class Operation:
 
     node: fx.Node
     context: Context
+    values: Mapping[fx.Node, Any]
+    """What the nodes before it have been converted to."""
 
     @property
     def name(self) -> str:
@@ -126,6 +129,13 @@ def converter_of(target: Any, table: Mapping[str, Converter] = CONVERTERS) -> Co
         name = target._schema.name
         return table.get(f"{name}.{target._overloadname}") or table.get(name)
     return table.get(name_of(target))
+
+
+def is_view(node: fx.Node) -> bool:
+    """Whether `node` shares the memory of its first operand. A piece of a split does too."""
+    if node.target is operator.getitem:
+        node = node.all_input_nodes[0]
+    return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
 
 
 def name_of(target: Any) -> str:

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+import ctypes
+from typing import Any
+
 import numpy as np
 import torch
 
 from baton import graph
 from baton.base.dtype import ELEMENT_TYPES, Array, DType, bfloat16
-from baton.base.errors import UnsupportedError
+from baton.base.errors import InputError, UnsupportedError
 from baton.frontends.torch.complex_values import as_reals
 from baton.graph import Constant
 from baton.runtime.cuda.arrays import DeviceArray
 from baton.runtime.dlpack import shared_array
+from baton.runtime.limits import LARGEST_TENSOR
 
 _DTYPES = {getattr(torch, dtype.name): dtype for dtype in ELEMENT_TYPES}
+_BY_NUMPY = {ours.numpy: theirs for theirs, ours in _DTYPES.items()}
+
+
+class _Memory(ctypes.Array[ctypes.c_char]):
+    """The bytes from an address on. One length serves every tensor, since each length is a new class."""
+
+    _type_, _length_ = ctypes.c_char, LARGEST_TENSOR
+    tensor: torch.Tensor
 
 
 def element_type(dtype: torch.dtype) -> DType:
@@ -35,6 +47,42 @@ def array_of(tensor: torch.Tensor) -> Array:
 
 def constant_of(tensor: torch.Tensor) -> Constant:
     return graph.constant(array_of(tensor))
+
+
+def borrowed_array(x: Any) -> Any:
+    """Return an array over the memory of a contiguous tensor on the CPU. Its `base.tensor` is that tensor.
+
+    `Tensor.numpy` would forbid resizing the tensor for ever after, and DLPack takes several times as long.
+    """
+    if not isinstance(x, torch.Tensor):
+        return x
+    if not x.is_cpu:
+        return x.detach()
+    dtype = _DTYPES[x.dtype].numpy
+    if not (address := x.data_ptr()):
+        if x.numel():
+            raise InputError(f"a tensor of {dtype}{list(x.shape)} has no memory behind it")
+        return np.empty(x.shape, dtype)
+    memory: Any = _Memory.from_address(address)
+    memory.tensor = x
+    return np.ndarray(x.shape, dtype, memory)
+
+
+def new_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Return an uninitialised array in PyTorch's memory, of which `tensor_of` need not make a copy."""
+    array: Array = borrowed_array(torch.empty(shape, dtype=_BY_NUMPY[dtype], device="cpu"))
+    return array
+
+
+def tensor_of(array: Array | DeviceArray, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Return a contiguous tensor that is like any of PyTorch's own: it is no view, and can be resized."""
+    memory = getattr(array, "base", None)
+    x = memory.tensor if isinstance(memory, _Memory) else shared_tensor(array)
+    if dtype.is_complex:
+        return torch.complex(*x.unbind(-1)).to(device)
+    if isinstance(memory, _Memory) and x.device == device:
+        return x
+    return x.to(device, copy=True, memory_format=torch.contiguous_format)
 
 
 def shared_tensor(array: Array | DeviceArray) -> torch.Tensor:

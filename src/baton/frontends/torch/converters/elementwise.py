@@ -18,6 +18,7 @@ from baton.frontends.torch.operation import (
     tensor,
 )
 from baton.graph import Node, Operator
+from baton.ops.checks import only_if
 from baton.ops.elementwise import as_dtype
 
 _SAME_NAME = """
@@ -27,14 +28,12 @@ _SAME_NAME = """
 _ARITHMETIC = {
     **{name: getattr(ops, name) for name in _SAME_NAME.split()},
     **dict.fromkeys(["neg", "_neg_view"], ops.negative),
-    "fmod": ops.trunc_mod,
-    "remainder": ops.floor_mod,
-    "floor_divide": ops.floor_divide,
     "hardswish": ops.hard_swish,
     "_prelu_kernel": ops.prelu,
     **dict.fromkeys(["bitwise_left_shift", "__lshift__"], ops.left_shift),
     **dict.fromkeys(["bitwise_right_shift", "__rshift__"], ops.right_shift),
 }
+_DIVISIONS = {"fmod": ops.trunc_mod, "remainder": ops.floor_mod, "floor_divide": ops.floor_divide}
 _ROUNDINGS = {"ceil": ops.ceil, "floor": ops.floor, "trunc": ops.trunc, "round": ops.rint}
 _COMPARISONS = {
     "eq": ops.equal,
@@ -129,9 +128,23 @@ def mul(call: Operation, x: Operand, y: Operand) -> Node:
     return times(*call.wide(x, y))
 
 
+@converts(*_DIVISIONS)
+def division(call: Operation, x: Operand, y: Operand) -> Node:
+    return _divided(call, _DIVISIONS[call.name], x, y)
+
+
+def _divided(call: Operation, divide: Operator, x: Operand, y: Operand) -> Node:
+    """PyTorch refuses to divide an integer by zero, where Baton's operators give 0."""
+    is_safe = call.dtype.is_float or 0 in call.shape or (isinstance(y, int) and y != 0)
+    x, y = call.wide(x, y)
+    return divide(
+        x, y if is_safe else only_if(y, ops.not_equal(y, 0), "ZeroDivisionError: an integer divisor is 0")
+    )
+
+
 @converts("div")
 def div(call: Operation, x: Operand, y: Operand, rounding_mode: str | None = None) -> Node:
-    quotient = (ops.floor_divide if rounding_mode == "floor" else ops.divide)(*call.wide(x, y))
+    quotient = _divided(call, ops.floor_divide if rounding_mode == "floor" else ops.divide, x, y)
     return ops.trunc(quotient) if rounding_mode == "trunc" and call.dtype.is_float else quotient
 
 
@@ -152,7 +165,16 @@ def exp2(call: Operation, x: Node) -> Node:
 
 @converts("ldexp")
 def ldexp(call: Operation, x: Node, exponent: Node) -> Node:
-    return ops.multiply(as_dtype(x, float64), ops.power(2, as_dtype(exponent, float64)))
+    if exponent.dtype.is_float:
+        return ops.multiply(as_dtype(x, float64), ops.power(2, as_dtype(exponent, float64)))
+    # The power may be too large or too small for a float64 where the product is not, so it comes in thirds.
+    # They are built from their bits, since a GPU's `pow` is not exact.
+    rest, y = ops.clip(as_dtype(exponent, int64), -3 * 1022, 3 * 1022), as_dtype(x, float64)
+    for parts in (3, 2, 1):
+        part = ops.divide(rest, parts)
+        y = ops.multiply(y, ops.bitcast(ops.left_shift(ops.add(part, 1023), 52), dtype=float64))
+        rest = ops.subtract(rest, part)
+    return y
 
 
 @converts("erfc")

@@ -25,6 +25,7 @@ from baton.frontends.torch.operation import (
     with_an_axis,
 )
 from baton.graph import Node
+from baton.ops.checks import only_if
 from baton.ops.elementwise import as_dtype
 from baton.ops.masks import positions
 from baton.ops.shape import of_shape
@@ -32,27 +33,43 @@ from baton.scalar import Extent
 from baton.tensor.broadcast import broadcast_shapes
 
 
-def without_negatives(indices: Node) -> Node:
-    """Most of PyTorch's operators refuse what Baton's would count from the end, so put that out of range."""
-    indices = as_dtype(indices, int64)
-    return ops.where(ops.less(indices, 0), int64.lowest, indices)
+def along(x: Node, axis: int, indices: Node) -> Node:
+    """Check `indices` for an axis of `x`. Most of PyTorch's operators refuse one that counts from the end."""
+    return ops.in_bounds(indices, limit=x.shape[axis], what=f"the index on axis {axis % x.rank}")
 
 
 @converts("embedding")
 def embedding(call: Operation, table: Node, indices: Node, *_: Any) -> Node:
-    return ops.take(table, without_negatives(indices), axis=0)
+    return ops.take(table, along(table, 0, indices), axis=0)
 
 
 @converts("index_select")
 def index_select(call: Operation, x: Node, axis: int, indices: Node) -> Node:
-    return ops.take(with_an_axis(x), without_negatives(indices), axis=axis)
+    x = with_an_axis(x)
+    return ops.take(x, along(x, axis, indices), axis=axis)
+
+
+@converts("take")
+def take(call: Operation, x: Node, indices: Node) -> Node:
+    return ops.take(flattened(x), indices, axis=0)
 
 
 @converts("gather")
 def gather(call: Operation, x: Node, axis: int, indices: Node) -> Node:
     if 0 in indices.shape:
         return zeros(call.shape, x.dtype)
-    return ops.take_along(with_an_axis(x), without_negatives(with_an_axis(indices)), axis=axis)
+    x = with_an_axis(x)
+    return ops.take_along(x, along(x, axis, with_an_axis(indices)), axis=axis)
+
+
+@converts("one_hot")
+def one_hot(call: Operation, classes: Node, depth: Extent) -> Node:
+    """A depth of -1 leaves it to the greatest class."""
+    if depth == -1:
+        greatest = ops.reduce_max(flattened(classes), axes=(0,), keepdims=True)
+        (depth,) = call.context.bindings.read(ops.add(greatest, 1))
+    classes = ops.in_bounds(classes, limit=depth, what="the class")
+    return ops.one_hot(classes, tensor(1, int64), tensor(0, int64), depth=depth)
 
 
 @converts("nonzero")
@@ -154,10 +171,14 @@ def _is_left_out(traced: torch.Tensor) -> bool:
 @converts("repeat_interleave.Tensor")
 def repeat_interleave(call: Operation, repeats: Node) -> Node:
     repeats = as_dtype(repeats, int64)
+    repeats = only_if(repeats, ops.greater_equal(repeats, 0), "a count of repeats is negative")
+    count = ops.reduce_sum(repeats, axes=(0,), keepdims=True)
     if call.context.symbols.knows(call.result.shape[0]):
         total = call.shape
+        is_right = ops.equal(count, tensor(total[0], int64))
+        repeats = only_if(repeats, is_right, "output_size is not the sum of the repeats")
     else:
-        total = call.context.bindings.read(ops.reduce_sum(repeats, axes=(0,), keepdims=True))
+        total = call.context.bindings.read(count)
     return ops.searchsorted(ops.cumulative_sum(repeats, axis=0), positions(total[0]), right=True)
 
 

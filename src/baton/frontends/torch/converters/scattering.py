@@ -12,8 +12,9 @@ from baton.frontends.builders import (
     reshape,
     zeros,
 )
-from baton.frontends.torch.converters.indexing import AdvancedIndex, without_negatives
+from baton.frontends.torch.converters.indexing import AdvancedIndex, along
 from baton.frontends.torch.converters.shapes import cut, from_start, strided_positions
+from baton.frontends.torch.layouts import undoing
 from baton.frontends.torch.operation import (
     Operand,
     Operation,
@@ -44,10 +45,6 @@ def _reduction(name: str | None, dtype: DType) -> str:
     return _ON_BOOLEANS.get(found, found) if dtype is bool_ else found
 
 
-def _undoing(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
 @converts("scatter")
 def scatter(
     call: Operation, x: Node, axis: int, indices: Node, source: Operand, reduce: str | None = None
@@ -55,7 +52,8 @@ def scatter(
     """The source may be larger than the indices."""
     if 0 in indices.shape:
         return x
-    x, indices = with_an_axis(x), without_negatives(with_an_axis(indices))
+    x = with_an_axis(x)
+    indices = along(x, axis, with_an_axis(indices))
     if isinstance(source, Node) and source.rank == indices.rank:
         source = ops.slice_(source, starts=[0] * x.rank, sizes=indices.shape, steps=[1] * x.rank)
     updates = filled(source, indices.shape, x.dtype)
@@ -95,10 +93,10 @@ def index_put(
     moved, order = ops.transpose(x, axes=how.order), how.result_order()
     gathered = ops.gather_nd(moved, how.coordinates).shape
     values = reshape(values, values.shape[max(values.rank - len(order), 0) :])
-    updates = ops.transpose(filled(values, [gathered[a] for a in order], x.dtype), axes=_undoing(order))
+    updates = ops.transpose(filled(values, [gathered[a] for a in order], x.dtype), axes=undoing(order))
     reduction = _reduction("sum" if accumulate else None, x.dtype)
     return ops.transpose(
-        ops.scatter_nd(moved, how.coordinates, updates, reduction=reduction), axes=_undoing(how.order)
+        ops.scatter_nd(moved, how.coordinates, updates, reduction=reduction), axes=undoing(how.order)
     )
 
 
@@ -173,8 +171,8 @@ def as_strided_scatter(
     strides: Sequence[Extent],
     offset: Extent | None,
 ) -> Node:
-    order, places = strided_positions(call, x, sizes, strides, offset)
-    return ops.transpose(_at_positions(ops.transpose(x, axes=order), places, part), axes=_undoing(order))
+    order, places = strided_positions(call, call.node.all_input_nodes[0], sizes, strides, offset)
+    return ops.transpose(_at_positions(ops.transpose(x, axes=order), places, part), axes=undoing(order))
 
 
 @converts("_embedding_bag", "_embedding_bag_forward_only")
@@ -192,7 +190,7 @@ def embedding_bag(
 ) -> list[Node]:
     """The other results serve only the gradient."""
     count, width = call.shape
-    rows = ops.take(table, without_negatives(indices), axis=0)
+    rows = ops.take(table, along(table, 0, indices), axis=0)
     rows = rows if weights is None else ops.multiply(rows, reshape(weights, (*weights.shape, 1)))
     bags = ops.searchsorted(as_dtype(offsets, int64), positions(indices.shape[0]), right=True)
     # What belongs to no bag goes to a spare one at either end.

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+from torch import fx
+
 from baton import graph, ops, scalar
 from baton.base.dtype import int64
 from baton.base.errors import UnsupportedError
@@ -14,11 +17,13 @@ from baton.frontends.builders import (
     reshape,
     zeros,
 )
+from baton.frontends.torch.layouts import is_dense, memory_order
 from baton.frontends.torch.operation import (
     Operand,
     Operation,
     converts,
     filled,
+    is_view,
     tensor,
     with_an_axis,
 )
@@ -30,7 +35,7 @@ from baton.scalar import Extent
 _PAD_MODES = {"constant": "constant", "reflection": "reflect", "replication": "edge"}
 
 
-@converts("view.default", "_unsafe_view", "squeeze", "unsqueeze", "prims::squeeze")
+@converts("view.default", "view_copy.default", "_unsafe_view", "squeeze", "unsqueeze", "prims::squeeze")
 def view(call: Operation, x: Node, *_: Any) -> Node:
     return reshape(x, call.shape)
 
@@ -132,25 +137,32 @@ def pad(call: Operation, x: Node, amounts: Sequence[Extent], value: Operand = 0)
 
 
 def strided_positions(
-    call: Operation, x: Node, sizes: Sequence[Extent], strides: Sequence[Extent], offset: Extent | None
+    call: Operation, base: fx.Node, sizes: Sequence[Extent], strides: Sequence[Extent], offset: Extent | None
 ) -> tuple[list[int], Node]:
-    """The order of the axes of `x` in PyTorch's memory, and the positions there that a view of it has."""
-    traced, symbols = call.node.all_input_nodes[0].meta["val"], call.context.symbols
-    order, own = list(traced.dim_order()), symbols.shape(traced.stride())
-    for position, axis in enumerate(order):
-        if x.shape[axis] != 1 and own[axis] != scalar.volume(x.shape[a] for a in order[position + 1 :]):
-            raise UnsupportedError(
-                f"{call.name} reads the memory of a tensor that has gaps or repeats",
-                hint="make that tensor contiguous first",
-            )
-    first = 0 if offset is None else offset - symbols.extent(traced.storage_offset())
+    """Return the order of the axes of `base` in PyTorch's memory, and the positions there of a view of it."""
+    traced, symbols = base.meta["val"], call.context.symbols
+    if not is_dense(traced):
+        raise UnsupportedError(
+            f"{call.name} reads the memory of a tensor that has gaps or repeats",
+            hint="make that tensor contiguous first",
+        )
+    if offset is None:
+        offset = symbols.extent(call.node.all_input_nodes[0].meta["val"].storage_offset())
+    first = offset - symbols.extent(traced.storage_offset())
     places = provided(tensor(first, int64), first >= 0, f"{call.name} reads memory from before its operand")
     for axis, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
         places = ops.add(places, ops.multiply(positions(size, len(sizes) - 1 - axis), tensor(stride, int64)))
-    return order, places
+    return memory_order(traced), places
 
 
 @converts("as_strided")
 def as_strided(call: Operation, x: Node, *view: Any) -> Node:
-    order, places = strided_positions(call, x, *view)
+    """It may read any of the storage, so it reads the largest tensor that its operand is a view of."""
+    base = inner = call.node.all_input_nodes[0]
+    while is_view(inner) and not call.result.is_complex():
+        inner = inner.all_input_nodes[0]
+        traced = inner.meta["val"]
+        if isinstance(traced, torch.Tensor) and traced.dtype == call.result.dtype and is_dense(traced):
+            base, x = inner, call.values[inner]
+    order, places = strided_positions(call, base, *view)
     return ops.take(flattened(ops.transpose(x, axes=order)), places, axis=0)

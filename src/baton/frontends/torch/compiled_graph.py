@@ -1,0 +1,168 @@
+"""The arithmetic of a captured graph, as a model that is called on PyTorch's tensors where they lie."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+
+from baton import ops
+from baton.frontends.torch.aliasing import Computed
+from baton.frontends.torch.importer import Importer
+from baton.frontends.torch.inputs import declare_inputs
+from baton.frontends.torch.layouts import is_dense, memory_order, undoing
+from baton.frontends.torch.symbols import Symbolic
+from baton.frontends.torch.tensors import borrowed_array, constant_of, new_array, tensor_of
+from baton.graph import Module, Node, Var
+from baton.runtime.model import Model
+
+Compiler = Callable[[Module], Model]
+
+MOST_DISCARDED = 4
+"""After this many sets of frozen weights have been replaced or dropped, new ones are not compiled in.
+
+A module that gives a buffer a new tensor on every call would otherwise be compiled on every call.
+"""
+
+
+@dataclass(frozen=True)
+class _Variant:
+    model: Model
+    passed: Sequence[int]
+    """The positions of the graph's arguments that the model takes."""
+
+
+class CompiledGraph:
+    """A functional graph, which is compiled at its first call.
+
+    The arguments at the positions `frozen` are compiled in. One graph serves every instance of a module, so
+    there is then a model for each set of tensors that it meets there, which lives as long as they do.
+    """
+
+    def __init__(
+        self, module: fx.GraphModule, results: Sequence[Computed], frozen: Sequence[int], compiler: Compiler
+    ) -> None:
+        self._module, self._compiler = module, compiler
+        self._nodes = module.graph.find_nodes(op="placeholder")
+        self._traced = [node.meta["val"] for node in self._nodes]
+        self._needed = _needed_arguments(self._nodes)
+        self._orders = {i: _order_of(self._traced[i]) for i in self._needed}
+        self._frozen = [i for i in frozen if i in self._needed and _is_static(self._traced[i])]
+        self._results = [_Result(value.traced) for value in results]
+        self._does_nothing = not (results or any(node.op.startswith("call_") for node in module.graph.nodes))
+        self._variants: dict[tuple[int, ...], _Variant] = {}
+        self._discarded = 0
+        self._lock = threading.Lock()
+
+    def __call__(self, args: Sequence[Any]) -> list[Any]:
+        if self._does_nothing:
+            return []
+        variant = self._variant_for(args)
+        values = [borrowed_array(_in_memory_order(args[i], self._orders[i])) for i in variant.passed]
+        if variant.model.seed:
+            values.append(int(torch.empty((), dtype=torch.int64, device="cpu").random_()))
+        arrays = variant.model.run_in_order(values)
+        return [result.of(array) for result, array in zip(self._results, arrays, strict=False)]
+
+    def _variant_for(self, args: Sequence[Any]) -> _Variant:
+        key = tuple([id(args[i]) for i in self._frozen])
+        if variant := self._variants.get(key):
+            return variant
+        with self._lock:
+            if self._discarded >= MOST_DISCARDED:
+                key = ()
+            if key not in self._variants:
+                weights = {i: args[i] for i in self._frozen} if key else {}
+                self._variants[key] = self._compile(weights)
+                for weight in weights.values():
+                    weakref.finalize(weight, _discard, weakref.ref(self), key)
+            return self._variants[key]
+
+    def _compile(self, weights: Mapping[int, torch.Tensor]) -> _Variant:
+        passed = [i for i in self._needed if i not in weights]
+        declared = declare_inputs({self._nodes[i].name: self._traced[i] for i in passed})
+        args: list[Node | None] = [None] * len(self._nodes)
+        params = []
+        for i, var in zip(passed, declared.values(), strict=True):
+            order = self._orders[i]
+            params.append(Var(var.name, type=_transposed(var, order).type, span=var.span))
+            args[i] = _transposed(params[-1], order and undoing(order))
+        for i, weight in weights.items():
+            args[i] = constant_of(weight)
+
+        def outputs(values: Sequence[Node]) -> dict[str, Node]:
+            pairs = enumerate(itertools.zip_longest(values, [result.order for result in self._results]))
+            return {f"output_{i}": _transposed(value, order) for i, (value, order) in pairs}
+
+        model = self._compiler(Importer(self._module).module(params, args, outputs))
+        model.allocate_outputs_with(new_array)
+        return _Variant(model, passed)
+
+
+def _discard(owner: weakref.ref[CompiledGraph], key: tuple[int, ...]) -> None:
+    """Forget a model when one of its weights dies, since another tensor may then take that one's `id`."""
+    if (compiled := owner()) and compiled._variants.pop(key, None):
+        compiled._discarded += 1
+
+
+class _Result:
+    """Turns an output of the model into what the graph gives."""
+
+    def __init__(self, traced: Any) -> None:
+        is_tensor, self.order = isinstance(traced, torch.Tensor), _order_of(traced)
+        self._type = (traced.dtype, traced.device) if is_tensor else None
+        # Only the traced strides tell those of an empty tensor, and of an axis with one element.
+        self._strides = traced.stride() if is_tensor and _is_static(traced) and is_dense(traced) else None
+
+    def of(self, array: Any) -> Any:
+        if self._type is None:
+            return np.asarray(array).item()
+        y = tensor_of(array, *self._type)
+        arranged = y.permute(undoing(self.order)) if self.order else y
+        # In place, so that the result is no view.
+        return y.as_strided_(arranged.shape, self._strides or arranged.stride())
+
+
+def _needed_arguments(nodes: Sequence[fx.Node]) -> list[int]:
+    """Return the positions of the arguments that the arithmetic reads, or takes an extent from."""
+    traced = [node.meta["val"] for node in nodes]
+    extents: list[Any] = [n for x in traced if isinstance(x, torch.Tensor) for n in x.shape]
+    known = {n.node.expr for n in extents if isinstance(n, torch.SymInt)}
+
+    def is_needed(node: fx.Node, x: Any) -> bool:
+        if isinstance(x, torch.Tensor):
+            return bool(node.users) or not _is_static(x)
+        is_new = isinstance(x, Symbolic) and x.node.expr not in known and not x.node.expr.is_number
+        return is_new and bool(node.users)
+
+    return [i for i, pair in enumerate(zip(nodes, traced, strict=True)) if is_needed(*pair)]
+
+
+def _is_static(traced: torch.Tensor) -> bool:
+    return all(isinstance(n, int) for n in (*traced.shape, *traced.stride()))
+
+
+def _order_of(traced: Any) -> list[int] | None:
+    """Return a tensor's axes from the outermost in, unless that is their own order."""
+    order = memory_order(traced) if isinstance(traced, torch.Tensor) else []
+    return None if order == sorted(order) else order
+
+
+def _transposed(x: Node, order: Sequence[int] | None) -> Node:
+    """The parts of a complex number stay on the last axis."""
+    return ops.transpose(x, axes=[*order, *range(len(order), x.rank)]) if order else x
+
+
+def _in_memory_order(x: Any, order: list[int] | None) -> Any:
+    """Only a tensor with gaps or repeats, or one that PyTorch has yet to conjugate or negate, is copied."""
+    if not isinstance(x, torch.Tensor):
+        return x
+    x = x.permute(order) if order else x
+    return (torch.view_as_real(x.resolve_conj()) if x.is_complex() else x).resolve_neg().contiguous()

@@ -1,0 +1,59 @@
+"""How PyTorch lays a traced tensor out in memory. Baton's own tensors are all dense and row-major."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+_UNKNOWN_EXTENT = 1009
+"""Stands in for an extent that depends on data. Any number above 1 orders the axes alike."""
+
+
+def _traced_value(number: int | torch.SymInt) -> int:
+    """Return what a size was while tracing, without making the trace depend on that."""
+    if isinstance(number, int):
+        return number
+    if number.node.hint is not None:
+        return int(number.node.hint)
+    formula = number.node.expr
+    return int(formula.xreplace(dict.fromkeys(formula.free_symbols, _UNKNOWN_EXTENT)))
+
+
+def memory_order(traced: torch.Tensor) -> list[int]:
+    """Return the axes from the outermost in. A tensor with gaps or repeats counts as row-major."""
+    sizes, strides = (list(map(_traced_value, numbers)) for numbers in (traced.shape, traced.stride()))
+    # An axis of one element goes inside the axis whose stride it has, which gives it that stride again.
+    order = sorted(range(traced.ndim), key=lambda axis: (-strides[axis], sizes[axis] == 1))
+    return order if is_dense(traced) else sorted(order)
+
+
+def is_dense(traced: torch.Tensor) -> bool:
+    """Whether the elements fill a stretch of memory, in some order of the axes."""
+    axes = zip(map(_traced_value, traced.stride()), map(_traced_value, traced.shape), strict=True)
+    strides, sizes = [], []
+    for stride, size in sorted(axes):
+        if size != 1:
+            strides.append(stride)
+            sizes.append(size)
+    return 0 in sizes or strides == [math.prod(sizes[:axis]) for axis in range(len(sizes))]
+
+
+def undoing(order: Sequence[int]) -> list[int]:
+    """Return the inverse of a permutation."""
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def shares_storage(a: Any, b: Any) -> bool:
+    both = all(isinstance(x, torch.Tensor) and x.layout is torch.strided for x in (a, b))
+    return both and a.untyped_storage() is b.untyped_storage()
+
+
+def owns_its_memory(traced: Any, values: Sequence[Any]) -> bool:
+    """Whether `traced`, which is one of `values`, fills a storage that none of the others uses."""
+    if sum(shares_storage(traced, x) for x in values) != 1 or traced.is_conj() or traced.is_neg():
+        return False
+    used = math.prod(map(_traced_value, traced.shape)) * traced.element_size()
+    return is_dense(traced) and used == _traced_value(traced.untyped_storage().nbytes())

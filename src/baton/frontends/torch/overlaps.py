@@ -1,0 +1,114 @@
+"""Run a graph that writes to an input while another input lies in the same memory.
+
+That is what a tensor and its view become after a graph break. A functional graph takes its inputs to be
+apart, and PyTorch does not trace again when they are not. So each call is tested, and if inputs overlap, the
+graph is compiled once more with their storage as one input, of which they are then ordinary views.
+"""
+
+from __future__ import annotations
+
+import copy
+import types
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from baton.base.errors import UnsupportedError
+
+Graph = Callable[..., Sequence[Any]]
+
+_Place = tuple[int, tuple[Any, ...]]
+"""The number of a storage, and the shape, the strides and the offset of a view of it."""
+
+
+def minding_overlaps(run: Graph, module: fx.GraphModule, written: Collection[int], backend: Any) -> Graph:
+    """`run` is `module`, compiled for inputs that are apart. It writes at the positions `written`."""
+    if not written:
+        return run
+    # PyTorch counts how often each code object is compiled, so each graph needs one of its own.
+    own_copy = types.FunctionType(_on_storages.__code__.replace(), globals())
+    on_storages = torch.compile(own_copy, backend=backend)
+    # The module itself writes its code only when it is first called, which PyTorch cannot trace.
+    captured = fx.GraphModule(module, copy.deepcopy(module.graph))
+
+    def run_in_any_memory(*args: Any) -> Sequence[Any]:
+        if not (clashing := _clashing(args, written)):
+            return run(*args)
+        storages, places = _as_views(args, clashing)
+        others = [None if i in places else _detached(x) for i, x in enumerate(args)]
+        results, views = on_storages(captured, others, storages, places)
+        for i, view in zip(places, views, strict=True):
+            if (view.shape, view.stride()) != (args[i].shape, args[i].stride()):  # As after `t_`.
+                args[i].as_strided_(view.shape, view.stride(), view.storage_offset())
+        return results  # type: ignore[no-any-return]
+
+    return run_in_any_memory
+
+
+def _on_storages(
+    captured: Graph, others: Sequence[Any], storages: Sequence[torch.Tensor], places: Mapping[int, _Place]
+) -> tuple[Sequence[Any], list[torch.Tensor]]:
+    views = {i: storages[number].as_strided(*view) for i, (number, view) in places.items()}
+    return captured(*[views.get(i, x) for i, x in enumerate(others)]), list(views.values())
+
+
+def _clashing(args: Sequence[Any], written: Collection[int]) -> list[tuple[int, int]]:
+    """Return the pairs of positions whose tensors may overlap, and of which at least one is written."""
+    spans = sorted(
+        (x.data_ptr(), _span(x), i) for i, x in enumerate(args) if is_plain_tensor(x) and x.numel()
+    )
+    pairs, unfinished = [], list[tuple[int, int]]()
+    for start, length, i in spans:
+        unfinished = [(end, j) for end, j in unfinished if end > start]
+        pairs += [(j, i) for _, j in unfinished if i in written or j in written]
+        unfinished.append((start + length, i))
+    return pairs
+
+
+def is_plain_tensor(x: Any) -> bool:
+    """A subclass may be a wrapper, with no memory of its own."""
+    return type(x) in (torch.Tensor, torch.nn.Parameter)
+
+
+def _span(x: torch.Tensor) -> int:
+    """Return the bytes from the start of the first element to the end of the last."""
+    if x.is_contiguous():
+        return x.nbytes
+    return x.itemsize * (1 + sum((n - 1) * stride for n, stride in zip(x.shape, x.stride(), strict=True)))
+
+
+def _as_views(
+    args: Sequence[Any], clashing: Sequence[tuple[int, int]]
+) -> tuple[list[torch.Tensor], dict[int, _Place]]:
+    """Return each storage that has a clash as a vector, and where in those the arguments lie."""
+    owners = {args[i].untyped_storage(): args[i] for i, _ in clashing}
+    numbers = {storage: number for number, storage in enumerate(owners)}
+    places: dict[int, _Place] = {}
+    for i, x in enumerate(args):
+        if is_plain_tensor(x) and (storage := x.untyped_storage()) in owners:
+            if x.dtype != owners[storage].dtype or x.is_conj() or x.is_neg():
+                raise _unrelated(x, owners[storage])
+            places[i] = numbers[storage], (tuple(x.shape), x.stride(), x.storage_offset())
+    for i, j in clashing:
+        if args[i].untyped_storage() is not args[j].untyped_storage():
+            raise _unrelated(args[i], args[j])
+    vectors = [
+        x.detach().as_strided([storage.nbytes() // x.itemsize], [1], 0).detach()
+        for storage, x in owners.items()
+    ]
+    return vectors, places
+
+
+def _unrelated(a: torch.Tensor, b: torch.Tensor) -> UnsupportedError:
+    first, second = (f"{x.dtype}{list(x.shape)}" for x in (a, b))
+    return UnsupportedError(
+        f"the inputs {first} and {second} share memory that the compiled code writes to, but are not plain "
+        "views of one tensor",
+        hint="clone one of them, or make the view inside the compiled function",
+    )
+
+
+def _detached(x: Any) -> Any:
+    return x.detach() if isinstance(x, torch.Tensor) else x

@@ -1,0 +1,156 @@
+"""Under `torch.compile`, tensors lie in memory as they do in eager PyTorch, and no gradient is wrong."""
+
+import pytest
+import torch
+from torch import nn
+
+import baton
+from conformance.eager import assert_same_memory
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+def compiled(function, **settings):
+    return torch.compile(function, backend="baton", **settings)
+
+
+def assert_like_eager(function, *calls, **settings):
+    """Each of `calls` makes one call's arguments, and is run once for each side."""
+    fast = compiled(function, **settings)
+    for arguments in calls:
+        seen = []
+        for run in (fast, function):
+            torch.manual_seed(0)
+            args = arguments()
+            seen.append([*(x for x in args if isinstance(x, torch.Tensor)), *run(*args)])
+        torch.testing.assert_close(*seen)
+        assert_same_memory(*seen)
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_a_slice_of_an_input_starts_where_each_call_says(dynamic):
+    calls = [lambda n=n: (torch.randn(20, 3)[n:], n) for n in (2, 3, 5, 0)]
+    assert_like_eager(lambda x, n: (x[n : n + 2], x[n], x.t()[1:, n:]), *calls, dynamic=dynamic)
+
+
+def test_results_are_views_of_one_another():
+    def function(x, n):
+        y = x + 1
+        return y, y.view(-1), y[:, ::2], y[n:], y[0].expand(2, 6), y.chunk(2)[1], (x * 2)[1:, n]
+
+    assert_like_eager(function, *(lambda n=n: (torch.randn(n + 2, 6), n) for n in (2, 3, 4)))
+
+
+def test_inputs_in_any_order_of_axes_give_results_in_eagers_order():
+    def function(x, image):
+        pooled = nn.functional.max_pool2d(image, 2)
+        return (x + 1).transpose(0, 1), x.sin()[1:], x[0], x.clone(), pooled, torch.fft.fft(x).conj()
+
+    def arguments():
+        image = torch.randn(2, 3, 4, 4).contiguous(memory_format=torch.channels_last)
+        return torch.randn(4, 6, 3)[:, ::2].permute(2, 0, 1), image
+
+    assert_like_eager(function, arguments)
+
+
+def test_a_copy_is_no_view_even_where_nothing_changes():
+    def function(x):
+        return x.clone(), x.roll(0), x.repeat(1, 1), nn.functional.pad(x, (0, 0)), torch.cat([x]), x * 1
+
+    assert_like_eager(function, lambda: (torch.randn(2, 3),))
+
+
+def test_a_write_through_a_view_reaches_its_base_after_a_graph_break():
+    def function(x, n):
+        canvas = torch.zeros(2, 6)
+        part = canvas[:, n : n + 2]
+        if x.sum() > 0:
+            part.copy_(x)
+        return canvas, canvas * 2, part[1]
+
+    assert_like_eager(function, *(lambda n=n: (torch.rand(2, 2), n) for n in (1, 3, 4)))
+
+
+def test_inputs_that_come_to_overlap_see_each_others_writes():
+    def function(a, b):
+        a.mul_(2)
+        return (a + b,)
+
+    def views(first, second):
+        x = torch.randn(12)
+        return x[first : first + 4], x[second : second + 4]
+
+    calls = [lambda: (torch.randn(4), torch.randn(4)), *(lambda n=n: views(2, n) for n in (8, 3, 0, 4))]
+    assert_like_eager(function, *calls)
+
+
+def test_overlapping_inputs_of_two_dtypes_are_refused_by_name():
+    x = torch.ones(4)
+    with pytest.raises(baton.UnsupportedError, match="share memory"):
+        compiled(lambda a, b: a.add_(1) + b)(x, x.view(torch.int32))
+    assert x.tolist() == [1] * 4
+
+
+def test_a_view_of_an_input_that_was_written_to_has_the_inputs_strides():
+    calls = [lambda n=n: (torch.randn(6, 8)[1:, ::2], n) for n in (1, 2, 3)]
+    assert_like_eager(lambda x, n: (x.add_(1)[n:],), *calls)
+
+
+def test_as_strided_counts_from_the_start_of_the_storage():
+    def function(x):
+        return x.as_strided((2,), (2,), 5) + 1, (x * 2)[1::3].as_strided((2, 2), (1, 2)) + 1
+
+    assert_like_eager(function, *(lambda n=n: (torch.randn(20)[n : n + 10],) for n in (0, 2, 3)))
+
+
+def test_asking_for_a_gradient_is_an_error():
+    layer, x = nn.Linear(3, 2), torch.randn(2, 3)
+    torch.testing.assert_close(y := compiled(layer)(x), layer(x))
+    for parameter in layer.parameters():
+        with pytest.raises(baton.UnsupportedError, match="for inference"):
+            torch.autograd.grad(y.sum() + parameter.sum(), parameter, retain_graph=True)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [lambda h, _: h.mul_(3), lambda h, _: h[1:].zero_(), lambda h, buffer: buffer.copy_(h)],
+    ids=["whole", "through a view", "into a buffer"],
+)
+def test_there_is_no_gradient_through_an_input_that_was_written_to(write):
+    x, buffer = torch.randn(4, requires_grad=True), torch.zeros(4)
+    compiled(write)(h := x + 1, buffer)
+    with pytest.raises(baton.UnsupportedError, match="no gradients"):
+        (h + buffer).sum().backward()
+
+
+def test_an_input_that_is_only_read_or_is_written_without_autograd_keeps_its_gradient():
+    def function(h, weight):
+        with torch.no_grad():
+            weight.sub_(1)
+        return h * weight
+
+    x, weight = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
+    compiled(function)(h := x * 3, weight)
+    (h + weight).sum().backward()
+    assert (x.grad.tolist(), weight.grad.tolist(), weight.tolist()) == ([3, 3], [1, 1], [0, 0])
+
+
+def test_a_later_write_through_a_returned_view_enters_the_history_of_its_base():
+    x = torch.ones(4, requires_grad=True)
+    compiled(lambda h: h[:2])(h := x + 1).mul_(3)
+    h.sum().backward()
+    assert x.grad.tolist() == [3, 3, 1, 1]
+
+
+def test_a_graph_that_ends_inside_no_grad_still_marks_its_results():
+    def function(x):
+        y = x * 2
+        with torch.no_grad():
+            torch._dynamo.graph_break()
+        return y
+
+    assert compiled(function)(torch.ones(2, requires_grad=True)).requires_grad

@@ -1,0 +1,73 @@
+"""Values at the edges give eager PyTorch's answers, and what it refuses is refused."""
+
+import math
+
+import pytest
+import torch
+from torch import tensor
+from torch.nn import functional
+
+import baton
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+
+
+def asserting(x):
+    torch._assert_async(x.sum() > 0, "the sum is not positive")
+
+
+ROWS = torch.arange(6.0).view(3, 2)
+REFUSED = {
+    "embedding": (lambda i: functional.embedding(i, ROWS), [1, 2], [1, -100], "is -100, outside"),
+    "gather": (lambda i: ROWS[0].gather(0, i), [1, 0], [1, -1], "is -1, outside"),
+    "scatter": (lambda i: ROWS[0].scatter(0, i, 5), [1], [-2], "is -2, outside"),
+    "one_hot": (lambda i: functional.one_hot(i, 3), [2], [5], "the class is 5"),
+    "index_add": (lambda i: ROWS.index_add(0, i, ROWS[:1]), [2], [-1], "index_add: an index is negative"),
+    "index_copy": (lambda i: ROWS.index_copy(0, i, ROWS[:1]), [2], [-1], "an index is negative"),
+    "floor_divide": (lambda n: 7 // n, [2, -3], [2, 0], "ZeroDivisionError"),
+    "remainder": (lambda n: torch.remainder(7, n), [2, -3], [0, 1], "ZeroDivisionError"),
+    "truncating div": (lambda n: torch.div(n + 7, n, rounding_mode="trunc"), [-2], [0], "ZeroDivisionError"),
+    "multinomial of NaN": (lambda p: torch.multinomial(p, 1), [0.0, 0.5], [math.nan, 0.5], "NaN"),
+    "multinomial of zeros": (lambda p: torch.multinomial(p, 2, True), [0.0, 0.5], [0.0, 0.0], "all 0"),
+    "bernoulli": (torch.bernoulli, [0.0, 1.0], [0.0, 1.5], r"outside \[0, 1\]"),
+    "normal": (lambda s: torch.normal(1.0, s), [0.0], [-1.0], "standard deviation"),
+    "quantile": (lambda q: ROWS.quantile(q), [0.3], [-0.01], "between 0 and 1"),
+    "cross entropy": (
+        lambda p: functional.binary_cross_entropy(p, ROWS[0]),
+        [0.2, 0.7],
+        [0.2, 1.5],
+        "between",
+    ),
+    "repeats": (lambda n: ROWS.repeat_interleave(n, 0, output_size=3), [2, 0, 1], [2, 2, 1], "output_size"),
+    "an assertion alone": (asserting, [1.0], [-1.0], "the sum is not positive"),
+}
+
+
+@pytest.mark.parametrize(("function", "good", "bad", "message"), REFUSED.values(), ids=REFUSED)
+def test_what_eager_refuses_is_refused(function, good, bad, message):
+    with pytest.raises((RuntimeError, IndexError)) as refusal:
+        function(tensor(bad))
+    fast = torch.compile(function, backend="baton", fullgraph=True)
+    with pytest.raises(baton.InputError, match=message) as ours:
+        fast(tensor(bad))
+    assert "negative" in message or isinstance(ours.value, refusal.type)
+    torch.testing.assert_close(fast(tensor(good)), function(tensor(good)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_floor_division_of_floats_is_pythons(dtype):
+    edges = [0.0, -0.0, 0.1, -0.1, 0.5, 1, -1, 20, 0.73, 3e6, 1e30, 1e-30, math.inf, -math.inf, math.nan]
+    a, b = torch.cartesian_prod(*[tensor(edges, dtype=dtype)] * 2).t().contiguous()
+    actual, expected = torch.compile(torch.floor_divide, backend="baton")(a, b), a // b
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(actual.signbit()[actual == 0], expected.signbit()[actual == 0])
+
+
+def test_ldexp_is_exact_over_the_whole_range():
+    x = tensor([1.0, 3.0, 2.0**-1070, 2.0**1000, 1.0, 1.0, 0.0], dtype=torch.float64)
+    exponents = tensor([11, 1000, 2000, -2050, 2**40, -(2**40), 5000])
+    actual = torch.compile(torch.ldexp, backend="baton")(x, exponents)
+    assert actual.tolist() == [2048, 3 * 2.0**1000, 2.0**930, 2.0**-1050, math.inf, 0, 0]
