@@ -25,6 +25,9 @@ x = graph.Var("x", type=graph.f32[4])
 baton.compile(module := graph.Module.of([x], ops.negative(x)), "cuda -arch=sm_90")
 in_a_child(use_the_gpu)
 
+baton.compile(module, "cuda -arch=sm_90", tuning=sys.argv[1])
+in_a_child(use_the_gpu)
+
 from cuda.bindings import driver
 driver.cuInit(0)  # As another library would.
 in_a_child(use_the_gpu)
@@ -39,4 +42,4 @@ def test_a_child_has_the_gpu_unless_cuda_had_started_and_is_then_told_why(gpu, t
     command = [sys.executable, "-c", SCRIPT, records, *([emulation.driver_path()] if gpu else [])]
     said = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True).splitlines()
     works, refused = "[0 1 2]", "start processes with the 'spawn' method"
-    assert said == [works, refused, works, refused]
+    assert said == [works, works, refused, works, refused]

@@ -23,7 +23,7 @@ from baton.tuning import records
 from baton.tuning.backend import Backend
 from baton.tuning.choices import compile_tuned
 from baton.tuning.cpu import CpuBackend, host_name
-from baton.tuning.cuda import CudaBackend, gpu_name
+from baton.tuning.cuda import CudaBackend
 
 
 def compile(
@@ -102,7 +102,7 @@ def checked_module(
 
 def backend_for(target: str, threads: int | None, opt_level: int, precision: str | None) -> Backend:
     if isinstance(found := target_of(target, thread_count(threads)), CudaTarget):
-        return CudaBackend(found, int(opt_level), precision, gpu_name(), is_for_host="sm_" not in target)
+        return CudaBackend(found, int(opt_level), precision, is_for_host="sm_" not in target)
     return CpuBackend(found, int(opt_level), precision, host_name())
 
 

@@ -39,7 +39,7 @@ class Choices:
 
     def complaints(self) -> list[str]:
         """Of the functions seen so far. A file that also serves other machines or models draws none."""
-        found, missing, here = [], self._asked - self._chosen.keys(), self._backend.conditions
+        found, missing = [], self._asked - self._chosen.keys()
         relevant = [x for x in self._records if x.kernel in missing]
         if self._unfit:
             kernels = (
@@ -49,7 +49,7 @@ class Choices:
         if any(x.cpu in self._accepted for x in relevant):
             found.append("tuning stopped before it had confirmed its plans; run it again to finish")
         elif relevant:
-            there = relevant[-1].cpu
+            here, there = self._backend.conditions, relevant[-1].cpu
             other = " with other instructions" * (there.features != here.features and not there.is_gpu)
             kind = "processor" if there.is_gpu != here.is_gpu else "GPU" if here.is_gpu else "CPU"
             found.append(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from baton.backends.cuda import packing, plans
 from baton.backends.cuda.target import CudaTarget
@@ -20,7 +20,7 @@ from baton.tuning.backend import Conditions, Planner
 from baton.tuning.pipeline import compile_planned, with_blocked_images
 
 
-def gpu_name() -> str:
+def _gpu_name() -> str:
     try:
         return str(device().name)
     except DeviceError:
@@ -32,16 +32,18 @@ class CudaBackend:
     target: CudaTarget
     level: int
     precision: str | None
-    name: str
     is_for_host: bool
 
     @property
     def conditions(self) -> Conditions:
-        return Conditions(self.name, f"sm_{self.target.architecture}", 1, self.precision, self.level)
+        return self._conditions_on(_gpu_name())
 
     def accepts(self, conditions: Conditions) -> bool:
-        """Code for a named architecture is meant for another machine, so this one's GPU says nothing."""
-        return self.conditions == (conditions if self.is_for_host else replace(conditions, name=self.name))
+        """Code for a named architecture is meant for another machine, so this one's GPU is not started."""
+        return conditions == (self.conditions if self.is_for_host else self._conditions_on(conditions.name))
+
+    def _conditions_on(self, gpu: str) -> Conditions:
+        return Conditions(gpu, f"sm_{self.target.architecture}", 1, self.precision, self.level)
 
     def planned_calls(self, function: Function) -> list[Call]:
         """A product that is too thin for tiles would ignore its plan."""
