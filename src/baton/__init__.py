@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from baton.base import forks  # noqa: F401  (a fork must wait for the very first of the lazy imports)
 from baton.base.errors import (
     BatonError,
     BatonWarning,

@@ -14,3 +14,13 @@ def test_full_collections_wait_until_the_outermost_block_ends():
         assert gc.get_stats()[2]["collections"] == count
         raise KeyError
     assert gc.get_threshold() == before
+
+
+def test_a_threshold_that_the_user_sets_meanwhile_is_kept():
+    before = gc.get_threshold()
+    try:
+        with deferring_full_collections():
+            gc.set_threshold(123)
+        assert gc.get_threshold() == (123, *before[1:])
+    finally:
+        gc.set_threshold(*before)

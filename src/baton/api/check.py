@@ -7,7 +7,6 @@ import functools
 import os
 import pickle
 import tempfile
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,6 +23,7 @@ from baton.api.inputs import given_inputs
 from baton.backends.cuda.target import CudaTarget
 from baton.base.errors import BatonWarning, InputError, reporting_lack_of_memory
 from baton.base.files import as_path, replacing
+from baton.base.quiet import ignoring_warnings
 from baton.compiler.interface import signature_of
 from baton.debug.case import Case
 from baton.debug.check import check_case
@@ -77,7 +77,7 @@ def check(
     ]
     case = _case_of(checked_module(model, shapes, ()), inputs)
     # The pieces of a model are compiled many times, and would repeat its warnings.
-    with warnings.catch_warnings(action="ignore", category=BatonWarning), contextlib.closing(worker):
+    with ignoring_warnings(BatonWarning), contextlib.closing(worker):
         report, guilty = check_case(case, trials, compiling, cpu, seconds)
     if report.reduced is None or script is False:
         return report

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import os
 from collections.abc import Mapping
@@ -15,6 +14,7 @@ from baton import scalar
 from baton.backends.cpu.codegen.module import ModuleText
 from baton.base.dtype import Array, dtype_of, index, int64
 from baton.base.errors import InputError
+from baton.base.forks import cached_property
 from baton.loops import Kernel, ir
 from baton.runtime import archive, jit
 from baton.runtime.arguments import as_array, checked_arrays
@@ -82,7 +82,7 @@ class CompiledKernel:
             param for param in self.params if any(param.name == x.name for x in signature.outputs)
         }
 
-    @functools.cached_property
+    @cached_property
     def _native(self) -> NativeSegment:
         """Code is loaded at its first call, so that a kernel for another CPU can still be saved."""
         jit.require_runnable(code := self._program.code)

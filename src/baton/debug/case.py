@@ -9,6 +9,7 @@ from typing import Any
 
 from baton import scalar
 from baton.base.dtype import Array
+from baton.base.forks import cached_property
 from baton.base.names import Names
 from baton.compiler.interface import signature_of
 from baton.graph import (
@@ -52,11 +53,11 @@ class Case:
             Model(signature_of(self.module.main), call).run_in_order([*self.inputs.values()])
         )
 
-    @functools.cached_property
+    @cached_property
     def calls(self) -> list[Call]:
         return [n for n in walk(*self.module.functions.values()) if isinstance(n, Call)]
 
-    @functools.cached_property
+    @cached_property
     def is_dataflow(self) -> bool:
         """Whether it is operators on tensors and nothing else, so that any part of it is a program too."""
         main = self.module.main
@@ -66,7 +67,7 @@ class Case:
             and not any(call.op.on_containers for call in self.calls)
         )
 
-    @functools.cached_property
+    @cached_property
     def extents(self) -> dict[scalar.Var, int]:
         return {
             extent: n

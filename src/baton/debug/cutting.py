@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from baton.base.dtype import Array
+from baton.base.forks import cached_property
 from baton.compiler.results import leaves
 from baton.debug.case import Case
 from baton.graph import ANY, Call, Constant, Function, GetItem, Node, Tuple, Var, constant, tensor_type, walk
@@ -24,7 +24,7 @@ class Cutter:
             if not isinstance(n, Var) and self._known.issuperset(n.operands):
                 self._known.add(n)
 
-    @functools.cached_property
+    @cached_property
     def _values(self) -> dict[Node, Array]:
         return self.case.values(n for n in self._readers if isinstance(n, Call | Var))
 

@@ -10,7 +10,6 @@ import os
 import pickle
 import resource
 import signal
-import warnings
 from collections.abc import Callable, Sequence
 from multiprocessing import Pipe
 from typing import Any, TypeVar
@@ -19,6 +18,7 @@ import numpy as np
 
 from baton.base.dtype import Array
 from baton.base.errors import BatonError
+from baton.base.quiet import ignoring_warnings
 from baton.runtime.abi import ALIGNMENT
 from baton.runtime.memory import address
 from baton.runtime.model import Model, NativeModel
@@ -98,7 +98,7 @@ def _protect(start: int, length: int, access: int) -> None:
 def in_child(job: Callable[[], T], seconds: float) -> T:
     """A fork, since a model may call the user's own functions, which a fresh process would not have."""
     ours, theirs = Pipe(duplex=False)
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # The pool survives a fork.
+    with ignoring_warnings(DeprecationWarning):  # The pool survives a fork.
         child = os.fork()
     if not child:
         try:

@@ -14,6 +14,7 @@ import numpy as np
 from baton.base.accuracy import Accuracy
 from baton.base.dtype import DType, dtype_of
 from baton.base.errors import BatonError, ShapeError, UnsupportedError, did_you_mean
+from baton.base.forks import cached_property
 from baton.base.span import Span, here, located
 from baton.graph.attrs import Attrs
 from baton.graph.expr import Call, Constant, GetItem, Node, Tuple, Var, constant, walk
@@ -80,16 +81,16 @@ class Operator:
     def short_name(self) -> str:
         return self.name.removeprefix("core.")
 
-    @functools.cached_property
+    @cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.definition)
 
-    @functools.cached_property
+    @cached_property
     def defaults(self) -> dict[str, Any]:
         """Each attribute's default, or `inspect.Parameter.empty`."""
         return {p.name: p.default for p in self.signature.parameters.values() if p.kind is p.KEYWORD_ONLY}
 
-    @functools.cached_property
+    @cached_property
     def _dtype_attributes(self) -> set[str]:
         spellings = (DType, DType | None, "DType", "DType | None")
         return {p.name for p in self.signature.parameters.values() if p.annotation in spellings}

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NoReturn
 
 from baton import scalar
 from baton.base.dtype import bool_, index
 from baton.base.errors import BatonError, VerifyError
+from baton.base.forks import cached_property
 from baton.loops import ir
 from baton.loops.bounds import guard_expr
 from baton.loops.dependence import race
@@ -89,7 +89,7 @@ class _Verifier:
         self._kernel, self._accesses, self._races = kernel, accesses, races
         self.faults: dict[ir.Stmt, str] = {}
 
-    @functools.cached_property
+    @cached_property
     def _printer(self) -> LoopPrinter:
         """It knows each variable by the name that the printed kernel gives it."""
         printer = LoopPrinter()

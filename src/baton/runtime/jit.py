@@ -8,12 +8,14 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from baton.base import forks
 from baton.base.errors import FormatError, UnsupportedError
 from baton.runtime import callbacks, perf_map
 from baton.runtime.program import MachineCode
 
 LLVM_LOCK: Any = llvm.ffi.lib._lock
 """The re-entrant lock that llvmlite takes for each call into LLVM, whichever library makes the call."""
+forks.hold_across_forks(LLVM_LOCK)
 
 
 @functools.cache

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +11,7 @@ import numpy as np
 
 from baton.base.dtype import Array
 from baton.base.errors import BatonError, FormatError, InputError, UnsupportedError
+from baton.base.forks import Lock, cached_property
 from baton.runtime import archive, callbacks
 from baton.runtime.arguments import checked_arrays, forms_of, in_order, leaves, nested, owned
 from baton.runtime.cuda.arrays import DeviceArray, is_on_device
@@ -94,10 +94,15 @@ class _Linked:
 
     def __init__(self, program: Program, threads: int) -> None:
         self._program, self._threads = program, threads
+        self._linking = Lock()
+        self._machine: Machine | None = None
 
-    @functools.cached_property
+    @cached_property
     def machine(self) -> Machine:
-        return Machine(self._program, self._threads)
+        # Threads that make their first calls together must not each copy the weights to a GPU.
+        with self._linking:
+            self._machine = self._machine or Machine(self._program, self._threads)
+        return self._machine
 
     def __call__(self, args: Sequence[Any]) -> Any:
         return self.machine.call(self._program.entries[0], args)
@@ -115,7 +120,7 @@ class NativeModel(Model):
         assert isinstance(self._function, _Linked)
         return self._function.machine
 
-    @functools.cached_property
+    @cached_property
     def _only_segment(self) -> NativeSegment | None:
         return self.machine.only_segment(self.program.entries[0])
 

@@ -10,10 +10,10 @@ from __future__ import annotations
 
 import ctypes
 import os
-import threading
 
 import llvmlite.binding as llvm
 
+from baton.base import forks
 from baton.runtime import jit
 from baton.runtime.cores import usable_cores
 
@@ -272,12 +272,12 @@ class Pool:
         self.address: int = library["baton_pool"]
         self._init = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["baton_pool_init"])
         self._add_worker = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(library["baton_pool_add_worker"])
+        self._growing = forks.Lock()
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
     def _start_afresh(self) -> None:
         self._init(self.address)
-        self._growing = threading.Lock()
         self._threads = 1
 
     def reserve(self, threads: int) -> None:
@@ -290,7 +290,7 @@ class Pool:
 
 
 _pool: Pool | None = None
-_creating = threading.Lock()
+_creating = forks.Lock()
 
 
 def shared_pool() -> Pool:

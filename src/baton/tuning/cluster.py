@@ -9,13 +9,13 @@ import platform
 import secrets
 import tempfile
 import time
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from baton.base.errors import BatonError, UnsupportedError, warn
+from baton.base.quiet import ignoring_warnings
 from baton.base.version import VERSION
 from baton.tuning.backend import Backend
 from baton.tuning.isolation import Failure, Isolated
@@ -101,8 +101,7 @@ class ClusterRunner:
             if self._waiting and machine not in self._running:
                 job = self._waiting.pop(0)
                 arguments = self._session, pickle.dumps(job.work, protocol=5), job.seconds
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", "Sending large graph")
+                with ignoring_warnings(start="Sending large graph"):
                     future = self._client.submit(_run, *arguments, workers=[worker], pure=False)
                 self._running[machine] = job, worker, future
 

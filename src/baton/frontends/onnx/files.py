@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from baton.base.errors import FormatError, UnsupportedError
 from baton.base.files import refuse_lfs_pointer
+from baton.base.forks import cached_property
 from baton.frontends.onnx.external import Folder
 from baton.frontends.onnx.structure import every_graph
 
@@ -30,7 +30,7 @@ class Source:
     opsets: Mapping[str, int]
     """The version of each domain. The default one is called ""."""
 
-    @functools.cached_property
+    @cached_property
     def functions(self) -> dict[tuple[str, str, str], onnx.FunctionProto]:
         return {(domain_of(f), f.name, f.overload): f for f in self.model.functions}
 

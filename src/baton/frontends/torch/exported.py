@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import warnings
 import zipfile
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from baton.base.errors import FormatError, UnsupportedError
 from baton.base.files import refuse_lfs_pointer
+from baton.base.quiet import ignoring_warnings
 from baton.frontends.torch.assumptions import Assumptions
 from baton.frontends.torch.converters.recurrent import has_projections
 from baton.frontends.torch.decompositions import decompositions
@@ -63,7 +63,7 @@ def decomposed(program: ExportedProgram, custom: Mapping[str, Converter] | None 
     if any(has_projections(node) for node in calls_in(program.graph_module)):
         table[torch.ops.aten.lstm.input] = torch.export.default_decompositions()[torch.ops.aten.lstm.input]
     try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # About PyTorch's own code.
+        with ignoring_warnings(FutureWarning):  # About PyTorch's own code.
             return mended(program).run_decompositions(table)  # type: ignore[no-any-return]
     except Exception as cause:
         raise UnsupportedError(f"PyTorch cannot decompose the program: {first_line(cause)}") from cause

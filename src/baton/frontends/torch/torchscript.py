@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 from baton import graph
 from baton.base.dtype import Array
 from baton.base.errors import ShapeError, UnsupportedError
+from baton.base.quiet import ignoring_warnings
 from baton.frontends.onnx import import_model
 from baton.frontends.random_keys import with_fixed_seed
 from baton.frontends.torch.exported import decomposed, first_line, module_of, weights_of
@@ -108,7 +108,7 @@ def _exported(script: Any, inputs: Sequence[Type]) -> ExportedProgram:
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """PyTorch warns of TorchScript's deprecation, and prints each graph that it gives up on."""
-    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+    with ignoring_warnings(), contextlib.redirect_stderr(io.StringIO()):
         yield
 
 

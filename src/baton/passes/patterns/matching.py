@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from baton.base.errors import BatonError
+from baton.base.forks import cached_property
 from baton.base.node import post_order
 from baton.graph import Call, Function, Let, Module, Node, Type, free_vars, walk
 from baton.graph.equality import structurally_equal
@@ -37,7 +37,7 @@ class Matcher:
         self._barren: dict[Dominated, set[Node]] = {}
         """The nodes from which no path leads to a parent."""
 
-    @functools.cached_property
+    @cached_property
     def readers(self) -> dict[Node, list[Node]]:
         return users(walk(self._root))
 

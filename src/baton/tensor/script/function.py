@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from baton.base.errors import ShapeError
+from baton.base.forks import cached_property
 from baton.base.span import here
 from baton.loops import ir
 from baton.scalar import Buffer
@@ -32,7 +33,7 @@ class Script:
         functools.update_wrapper(self, function)
         self._function, self._dialect = function, dialect
 
-    @functools.cached_property
+    @cached_property
     def source(self) -> Source:
         return Source(self._function, self._dialect)
 
