@@ -1,3 +1,4 @@
+import io
 import json
 import shlex
 import signal
@@ -10,8 +11,9 @@ import numpy as np
 import onnx
 import pytest
 
-from baton.cli import options
+from baton.cli import arrays, options
 from baton.cli.main import main
+from baton.runtime.program import TensorSpec
 from tests.frontends.onnx.models import model_of
 from tests.support import require_programs
 
@@ -155,6 +157,69 @@ def test_a_bad_model_or_input_exits_1(baton, line, complaint):
 )
 def test_wrong_usage_exits_2(baton, line):
     assert "Usage" in baton(line, 2)
+
+
+@pytest.mark.parametrize("command", ["run", "bench --seconds 0", "check", "explain --seconds 0", "tune"])
+def test_entries_that_the_model_does_not_take_are_not_read(baton, command):
+    np.savez("more.npz", metadata={"source": "camera"}, x=X, labels=np.arange(2))
+    baton(f"{command} m.onnx -i more.npz")
+
+
+def test_an_entry_that_is_passed_over_or_unreadable_is_named(baton, capsys):
+    np.savez("more.npz", x=X, labels=np.arange(2))
+    arrays.InputFile(Path("more.npz"))([TensorSpec("x", X.dtype, X.shape)], None)
+    assert "no input for 'labels'" in capsys.readouterr().err
+    np.savez("dict.npz", x={"source": "camera"})
+    assert "'x' in dict.npz is not an array of numbers" in baton("run m.onnx -i dict.npz", 1)
+
+
+def test_a_seed_is_read_with_the_inputs(baton):
+    onnx.save(model_of("float[2, 2] x", "y = RandomUniformLike(x)"), "random.onnx")
+    np.savez("seeded.npz", x=X, seed=np.int64(7))
+    assert baton("run random.onnx -i seeded.npz") == baton("run random.onnx -i seeded.npz")
+    assert baton("check random.onnx -i seeded.npz").startswith("ok")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(f"{command} e.onnx -o e.safetensors" for command in ["compile", "check", "explain", "tune"]),
+        *("compile e.onnx -o symbolic", "tune e.onnx -o hard", "run e.onnx -o symbolic.npz"),
+        *("compile e.onnx", "explain e.onnx", "tune e.onnx"),  # Each default name is a link to the weights.
+        *("compile e.onnx --format c -o .", "compile m.onnx -o to-model", "run m.onnx -i in.npz -o in.npz"),
+        *("explain m.onnx -i in.npy -o in.npy", "tune m.onnx -i in.npy -o in.npy"),
+        *("check m.onnx --pass mine.py:same -o mine.py", "check m.onnx --pass mine.py:same -o beside.py"),
+        *("run 000-segment.relay --dump-ir .", "compile 000-segment.relay --dump-ir ."),
+    ],
+)
+def test_no_output_overwrites_an_input(baton, line, monkeypatch):
+    if "--format c" in line:
+        require_programs("cc")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.delitem(sys.modules, "beside", raising=False)
+    model = model_of("float[2, 2] x", "y = Add(x, w)", w=0 * X)  # Zeros would pass for a torn record.
+    onnx.save(model, "e.onnx", save_as_external_data=True, location="e.safetensors", size_threshold=0)
+    for link in ("symbolic", "symbolic.npz", "e.baton", "e.html", "e.jsonl"):
+        Path(link).symlink_to("e.safetensors")
+    Path("hard").hardlink_to("e.safetensors")
+    Path("to-model").symlink_to("m.onnx")
+    Path("mine.py").write_text("from beside import same")
+    Path("beside.py").write_text("def same(module): return module")
+    Path("000-segment.relay").write_text('#[version = "0.0.5"]\ndef @main(%x: float32) { negative(%x) }')
+
+    def contents():
+        return {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+
+    before = contents()
+    assert "would overwrite" in baton(line, 1)
+    assert contents() == before
+
+
+def test_an_output_on_the_standard_output_has_nothing_mixed_into_it():
+    command = [sys.executable, "-m", "baton", "run", "m.onnx", "-i", "in.npz", "-o", "/dev/fd/1"]
+    done = subprocess.run(command, capture_output=True, check=True)
+    np.testing.assert_equal(dict(np.load(io.BytesIO(done.stdout))), {"y": np.maximum(X, 0), "file": -X})
+    assert b"float32" in done.stderr and b"float32" not in done.stdout
 
 
 def test_a_progress_bar_shows_only_on_a_terminal(monkeypatch, capsys):

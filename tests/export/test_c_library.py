@@ -115,6 +115,7 @@ def test_other_weights_are_refused(folders, tmp_path):
     for contents, message in [
         (None, "No such file"),
         (whole[:-1], "damaged"),
+        (whole + b"?", "damaged"),
         (whole[:-1] + b"?", "damaged"),
     ]:
         if contents:
@@ -122,6 +123,13 @@ def test_other_weights_are_refused(folders, tmp_path):
         with pytest.raises(RuntimeError, match=message) as raised:
             CLibrary(folders["static"], "static", weights=tmp_path / "w")
         assert raised.value.code == 3
+
+
+def test_an_open_model_no_longer_needs_its_weights_file(folders, tmp_path):
+    (path := tmp_path / "w").write_bytes((folders["symbolic"] / "symbolic.safetensors").read_bytes())
+    with CLibrary(folders["symbolic"], "symbolic", weights=path) as library:
+        path.write_bytes(bytes(path.stat().st_size))
+        assert_same(library(*(given := inputs_of(3, 2)).values()), by_runtime(SYMBOLIC, given))
 
 
 def test_a_model_that_computes_nothing(tmp_path):

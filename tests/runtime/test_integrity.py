@@ -73,17 +73,17 @@ def test_a_member_that_a_zip_tool_replaced_is_refused(saved, member):
         baton.load(saved)
 
 
+@pytest.mark.parametrize("mmap", [False, True])
 @pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
-def test_a_file_that_was_only_zipped_again_works(saved, compression):
+def test_a_file_that_was_only_zipped_again_works(saved, compression, mmap):
     repack(saved, members_of(saved), compression)
-    assert_same((loaded := baton.load(saved))(True, W), W * W)
+    assert_same((loaded := baton.load(saved, mmap=mmap))(True, W), W * W)
     assert address(loaded.program.weights) % 64 == 0
 
 
-def test_the_weights_are_safetensors_and_are_used_in_place(model, saved):
+def test_the_weights_are_safetensors(model, saved):
     stored = safetensors.numpy.load(members_of(saved)["weights.safetensors"])
     np.testing.assert_equal(stored, {"constants": model.program.weights})
-    assert not baton.load(saved).program.weights.flags.writeable
 
 
 @pytest.mark.parametrize("field", ["device", "segments.0.steps.0.launches", "entries.0.inputs.0.is_optional"])
@@ -136,6 +136,20 @@ def test_saving_does_not_copy_the_weights(model, tmp_path):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize(("mmap", "copies"), [(False, 1), (True, 0)])
+def test_loading_holds_the_weights_once_and_mapping_not_at_all(model, tmp_path, mmap, copies):
+    weights = np.resize(np.arange(251, dtype=np.uint8), (8 << 20) + 64)
+    archive.write(replace(model.program, weights=weights), tmp_path / "large.baton")
+    tracemalloc.start()
+    try:
+        loaded = baton.load(tmp_path / "large.baton", mmap=mmap).program.weights
+        assert tracemalloc.get_traced_memory()[1] < copies * len(weights) + (1 << 20)
+    finally:
+        tracemalloc.stop()
+    assert np.array_equal(loaded, weights)
+    assert address(loaded) % 64 == 0
+
+
 def test_a_full_disk_leaves_the_old_file_whole(model, saved):
     def save_to_a_full_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
@@ -152,13 +166,6 @@ def test_a_kill_leaves_the_old_file_whole(model, saved, monkeypatch):
     monkeypatch.setattr(weights_file, "write", lambda _, file: os.kill(os.getpid(), signal.SIGKILL))
     assert in_a_child(lambda: model.save(saved)) == -signal.SIGKILL
     assert saved.read_bytes() == old
-
-
-def test_only_a_plain_file_is_replaced(model, tmp_path):
-    os.mkfifo(pipe := tmp_path / "pipe")
-    with pytest.raises(baton.BatonError, match="a directory or a device"):
-        model.save(pipe)
-    assert pipe.is_fifo()
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,15 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 import baton
-from baton import graph, ops
+from baton import graph, ops, tvm
 from baton.graph import f32, symbol
+from tests.frontends.onnx.models import model_of
 from tests.passes.graphs import module_of, var, weights
-from tests.support import assert_same
+from tests.support import assert_same, in_a_child
 
 W, X = weights(8, 20), weights(3, 8).value
 LAYER = graph.Module.of([x := var(f32[symbol("n"), 8], "entrée")], {"sortie": ops.matmul(x, W)})
@@ -32,10 +34,34 @@ def test_a_loaded_model_is_the_saved_one(model, saved):
     assert list(saved.parent.iterdir()) == [saved]
 
 
-def test_a_loaded_model_outlives_its_file(saved):
-    loaded = baton.load(saved)
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_loaded_model_outlives_a_save_over_its_file(saved, mmap):
+    loaded = baton.load(saved, mmap=mmap)
     baton.compile(module_of(ops.negative(x))).save(saved)
     assert_same([loaded(X), baton.load(saved)(X)], [X @ W.value, -X])
+
+
+@pytest.mark.parametrize("load", [baton.load, lambda path: tvm.runtime.load_module(path).model])
+@pytest.mark.parametrize("kept", [0, 1], ids=["truncated", "zeroed"])
+def test_a_loaded_model_outlives_its_file_being_written_in_place(saved, load, kept):
+    def load_and_spoil():
+        loaded = load(saved)
+        saved.write_bytes(bytes(kept * saved.stat().st_size))
+        assert_same(loaded(X), X @ W.value)
+
+    assert in_a_child(load_and_spoil) == 0
+
+
+def test_saving_spares_only_the_files_that_a_model_was_compiled_from(tmp_path):
+    source = model_of("float[3, 8] x", "y = MatMul(x, w)", w=W.value)
+    onnx.save(source, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    model = baton.compile(tmp_path / "m.onnx")
+    for name in ("m.onnx", "w.bin"):
+        with pytest.raises(baton.BatonError, match=f"would overwrite .*{name}, which is an input"):
+            model.save(tmp_path / name)
+    model.save(path := tmp_path / "m.baton")
+    baton.load(path).save(path)
+    assert_same([baton.load(path)(X), baton.compile(tmp_path / "m.onnx")(X)], [X @ W.value] * 2)
 
 
 def test_loading_does_not_import_the_compiler(saved):
@@ -63,21 +89,22 @@ def test_a_bad_file_is_refused_by_name(saved, damage, complaint):
         baton.load(saved)
 
 
-def test_a_changed_byte_is_refused_or_harmless(saved):
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_changed_byte_is_refused_or_harmless(saved, mmap):
     whole, refused = saved.read_bytes(), 0
     places = [*range(0, len(whole) - 250, 23), *range(len(whole) - 250, len(whole))]
     for place in places:
         saved.unlink()
         saved.write_bytes(whole[:place] + bytes([whole[place] ^ 0x0C]) + whole[place + 1 :])
         try:
-            np.testing.assert_allclose(baton.load(saved)(X), X @ W.value, rtol=1e-5)
+            np.testing.assert_allclose(baton.load(saved, mmap=mmap)(X), X @ W.value, rtol=1e-5)
         except baton.FormatError:
             refused += 1
     assert refused > len(places) / 2
 
 
 def test_what_cannot_be_saved_says_why(model, tmp_path):
-    with pytest.raises(baton.BatonError, match=r"cannot write .*No such file"):
+    with pytest.raises(baton.BatonError, match=r"cannot write .*there is no folder"):
         model.save(tmp_path / "missing" / "model.baton")
     with pytest.raises(baton.UnsupportedError, match="reference target"):
         baton.compile(LAYER, "reference").save(tmp_path / "model.baton")

@@ -18,11 +18,13 @@ from baton.api.compile import (
     checked_passes,
     compile,
     cpu_target,
+    read_records,
 )
 from baton.api.inputs import given_inputs
 from baton.backends.cuda.target import CudaTarget
 from baton.base.errors import BatonWarning, InputError, reporting_lack_of_memory
-from baton.base.files import as_path, replacing
+from baton.base.files import as_path, replacing, require_writable
+from baton.base.overwrites import protecting_inputs
 from baton.base.quiet import ignoring_warnings
 from baton.compiler.interface import signature_of
 from baton.debug.case import Case
@@ -36,7 +38,6 @@ from baton.graph import Module
 from baton.runtime.cuda.segment import require_architecture
 from baton.runtime.made_up import made_up_inputs
 from baton.runtime.model import Model, thread_count
-from baton.tuning import records
 from baton.tuning.isolation import Failure, Isolated
 
 _EXTENTS = (7, 1, 32, 224)
@@ -44,6 +45,7 @@ _EXTENTS = (7, 1, 32, 224)
 
 
 @reporting_lack_of_memory()
+@protecting_inputs()
 def check(
     model: Any,
     inputs: Any = None,
@@ -59,6 +61,8 @@ def check(
     `seconds` limits the shrinking. `script` is where to write one that reproduces a fault: True for a
     temporary file, False for nowhere. The other options are those of `compile`.
     """
+    if not isinstance(script, bool):
+        require_writable(as_path(script))
     settings, passes = _checked_settings(options), checked_passes(passes)
     target = str(settings["target"])
     if is_gpu := CudaTarget.is_named_by(target):
@@ -108,7 +112,7 @@ def _checked_settings(options: Mapping[str, Any]) -> dict[str, Any]:
     settings = checked_keywords(options)
     check_options(settings["opt_level"], settings["precision"])
     if settings["tuning"] is not None:
-        records.read(as_path(settings["tuning"]))
+        read_records(as_path(settings["tuning"]))
     return settings
 
 

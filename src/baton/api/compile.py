@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from baton.api.sources import module_of
@@ -12,6 +13,7 @@ from baton.backends.cpu.target import CpuTarget
 from baton.backends.cuda.target import CudaTarget
 from baton.base.errors import BatonError, UnsupportedError, did_you_mean
 from baton.base.files import as_path
+from baton.base.overwrites import announce_input, protecting_inputs
 from baton.compiler.interface import require_tensors
 from baton.compiler.options import Observer, Options
 from baton.compiler.pipeline import compile_module
@@ -42,19 +44,25 @@ def compile(
     check_options(opt_level, precision)
     if target == "reference":
         return reference_model(checked_module(model, shapes, passes))
-    if tuning is None:
-        options = Options(
-            target_of(str(target), thread_count(threads)),
-            opt_level,
-            precision=precision,
-            observer=observer or Observer(),
-        )
-        return NativeModel(compile_module(checked_module(model, shapes, passes), options), threads)
-    backend = backend_for(str(target), threads, opt_level, precision)
-    found = records.read(path := as_path(tuning))
-    return NativeModel(
-        compile_tuned(backend, checked_module(model, shapes, passes), path, found, observer), threads
-    )
+    with protecting_inputs() as sources:
+        if tuning is None:
+            options = Options(
+                target_of(str(target), thread_count(threads)),
+                opt_level,
+                precision=precision,
+                observer=observer or Observer(),
+            )
+            program = compile_module(checked_module(model, shapes, passes), options)
+        else:
+            backend = backend_for(str(target), threads, opt_level, precision)
+            found = read_records(path := as_path(tuning))
+            program = compile_tuned(backend, checked_module(model, shapes, passes), path, found, observer)
+    return NativeModel(program, threads, sources)
+
+
+def read_records(path: Path) -> list[records.Record]:
+    announce_input(path)
+    return records.read(path)
 
 
 def check_options(opt_level: int, precision: str | None) -> None:
@@ -91,6 +99,8 @@ def checked_module(
     """After the user's passes."""
     passes, module = checked_passes(passes), module_of(model, shapes)
     for users_pass in passes:
+        if code := getattr(users_pass, "__code__", None):
+            announce_input(code.co_filename)
         module = users_pass(module)
         if not isinstance(module, Module):
             name = getattr(users_pass, "__name__", users_pass)

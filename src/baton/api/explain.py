@@ -13,8 +13,9 @@ from baton.api.compile import checked_keywords, checked_passes, compile, target_
 from baton.api.inputs import given_inputs
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cuda.target import CudaTarget
-from baton.base.errors import BatonError, InputError, UnsupportedError, warn
-from baton.base.files import as_path, replacing
+from baton.base.errors import BatonError, InputError, UnsupportedError, reporting_lack_of_memory, warn
+from baton.base.files import as_path, replacing, require_writable
+from baton.base.overwrites import protecting_inputs
 from baton.debug.explain.cpu import CpuView
 from baton.debug.explain.cuda import CudaView
 from baton.debug.explain.recorder import Recorder
@@ -27,6 +28,8 @@ from baton.runtime.model import Model, NativeModel
 from baton.tuning.cpu import host_name
 
 
+@reporting_lack_of_memory()
+@protecting_inputs()
 def explain(
     model: Any,
     output: str | os.PathLike[str] = "report.html",
@@ -40,7 +43,7 @@ def explain(
     `inputs` are by name or by position, and made up if there are none. The other options are `compile`'s.
     """
     path, recorder = as_path(output), Recorder()
-    _check_arguments(model, path, seconds, options)
+    _check_arguments(path, seconds, options)
     options["passes"] = recorder.between(checked_passes(options.get("passes", ())))
     compiled = compile(model, **options, observer=recorder)
     assert isinstance(compiled, NativeModel)
@@ -60,17 +63,14 @@ def explain(
     return path
 
 
-def _check_arguments(model: Any, path: Path, seconds: float, options: Mapping[str, Any]) -> None:
+def _check_arguments(path: Path, seconds: float, options: Mapping[str, Any]) -> None:
     """Before a long compilation."""
     checked_keywords(options, "observer")
     if not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
         raise BatonError(f"seconds must be a number, 0 or more, not {seconds!r}")
     if options.get("target") == "reference":
         raise UnsupportedError("the reference target has no kernels to explain", hint="use the target 'cpu'")
-    if not path.parent.is_dir():
-        raise BatonError(f"cannot write {path}: there is no folder {path.parent}")
-    if isinstance(model, str | os.PathLike) and Path(model).resolve() == path.resolve():
-        raise BatonError(f"the report would overwrite {path}, which is being read")
+    require_writable(path)
 
 
 def _inputs_of(model: NativeModel, inputs: Any) -> dict[str, Any]:

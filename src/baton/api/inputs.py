@@ -11,7 +11,13 @@ from baton.runtime.seeds import repeatable_inputs
 
 
 def given_inputs(signature: Signature, inputs: Any) -> dict[str, Any]:
-    """From a mapping by name, a list or a tuple by position, or the only input."""
+    """From a mapping by name, a list or a tuple by position, or the only input.
+
+    The commands give a function instead, which reads from their file the arrays that the model has a use for.
+    """
+    if callable(inputs):
+        specs = signature.inputs
+        inputs = inputs(specs[:-1], specs[-1]) if signature.seeds else inputs(specs, None)
     if isinstance(inputs, Mapping):
         values = repeatable_inputs(signature, (), inputs)
     else:

@@ -11,8 +11,9 @@ from typing import Any
 
 from baton.api.compile import backend_for, check_options, checked_module
 from baton.api.inputs import given_inputs
-from baton.base.errors import BatonError, InputError, UnsupportedError, warn
-from baton.base.files import as_path
+from baton.base.errors import BatonError, InputError, UnsupportedError, reporting_lack_of_memory, warn
+from baton.base.files import as_path, is_stream, require_writable
+from baton.base.overwrites import protecting_inputs
 from baton.compiler.interface import signature_of
 from baton.graph import Module
 from baton.runtime.made_up import made_up_inputs
@@ -23,6 +24,8 @@ from baton.tuning.runners import LocalRunner
 from baton.tuning.session import Limits, Report, Session
 
 
+@reporting_lack_of_memory()
+@protecting_inputs()
 def tune(
     model: Any,
     records: str | os.PathLike[str],
@@ -50,8 +53,11 @@ def tune(
         raise UnsupportedError("the reference target has no kernels to tune")
     open_backend = functools.partial(backend_for, str(target), threads, opt_level, precision)
     here = open_backend()
-    history = record_files.read(path) if path.exists() else []
+    require_writable(path)
+    if is_stream(path):
+        raise BatonError(f"cannot keep tuning records in {path}: it is not a file that can be read back")
     module = checked_module(model, shapes, passes)
+    history = record_files.read(path) if path.exists() else []
     specs = (signature := signature_of(module.main)).inputs
     arrays = _examples(signature, inputs)
     extents = {

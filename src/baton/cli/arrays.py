@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import ml_dtypes
 import numpy as np
@@ -15,49 +17,82 @@ from baton.base.dtype import Array
 from baton.base.errors import FormatError, InputError
 from baton.base.files import refuse_lfs_pointer, replacing
 from baton.cli.options import Fill
+from baton.runtime.arguments import in_order
 from baton.runtime.made_up import made_up_inputs
+from baton.runtime.model import Model
 from baton.runtime.program import TensorSpec
 
-Stored = Array | dict[str, Array]
-"""What an .npy or an .npz file holds."""
+_DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
+
+
+class InputFile:
+    """An .npy or an .npz file. Of the latter, only the entries that a model takes are ever read."""
+
+    def __init__(self, path: Path) -> None:
+        """A file that is missing or damaged is refused now, before the model is compiled."""
+        self._path = path
+        with self._opened() as loaded:
+            self._only = loaded if isinstance(loaded, np.ndarray) else None
+
+    def __call__(self, specs: Sequence[TensorSpec], seed: TensorSpec | None) -> dict[str, Array]:
+        """The arrays for a model that has these inputs, and perhaps a seed that it can do without."""
+        if self._only is not None:
+            if len(specs) != 1:
+                problem = f"an .npy file holds one array, but the model has {len(specs)} inputs"
+                raise InputError(problem, hint="use an .npz file")
+            return {specs[0].name: _typed(self._only)}
+        with self._opened() as entries:
+            self._require(names := [spec.name for spec in specs], entries.files)
+            if seed and seed.name in entries:
+                names.append(seed.name)
+            if unused := [name for name in entries if name not in names]:
+                listed = ", ".join(map(repr, unused))
+                print(f"note: the model has no input for {listed} in {self._path}", file=sys.stderr)
+            return {name: self._entry(entries, name) for name in names}
+
+    def _require(self, names: Sequence[str], found: Sequence[str]) -> None:
+        if all(name in found for name in names):
+            return
+        if "arr_0" in found and "arr_0" not in names:
+            keywords = ", ".join(f"{name!r}: ..." for name in names)
+            hint = f"write it with np.savez(file, **{{{keywords}}})"
+            raise InputError("the file's arrays have no names", hint=hint)
+        # With an input missing, another entry is likely to be that input misspelled, and this says so.
+        in_order(names, (), dict.fromkeys(found))
+
+    def _entry(self, entries: Mapping[str, Any], name: str) -> Array:
+        try:
+            return _typed(np.asarray(entries[name]))
+        except _DAMAGE:
+            raise FormatError(f"{name!r} in {self._path} is not an array of numbers, or is damaged") from None
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        try:
+            with open(self._path, "rb") as file:
+                refuse_lfs_pointer(file.peek(), self._path)
+                if not file.seekable():
+                    raise FormatError(f"cannot read {self._path}: inputs must be a file, not a pipe")
+                yield np.load(file)
+        except OSError as error:
+            raise FormatError(f"cannot read {self._path}: {error.strerror}") from None
+        except _DAMAGE:
+            raise FormatError(f"{self._path} is not an .npz or .npy file of numbers, or is damaged") from None
 
 
 def inputs_for(
-    specs: Sequence[TensorSpec], stored: Stored | None, shapes: Mapping[str, Sequence[int]], fill: Fill
+    model: Model, stored: InputFile | None, shapes: Mapping[str, Sequence[int]], fill: Fill
 ) -> dict[str, Array]:
-    require_tensors(specs)
+    require_tensors(model.inputs)
     if stored is None:
-        return made_up_inputs(specs, shapes, {Fill.ZEROS: 0, Fill.ONES: 1}.get(fill))
-    if isinstance(stored, np.ndarray) and len(specs) != 1:
-        problem = f"an .npy file holds one array, but the model has {len(specs)} inputs"
-        raise InputError(problem, hint="use an .npz file")
-    arrays = {specs[0].name: stored} if isinstance(stored, np.ndarray) else stored
-    if "arr_0" in arrays and all(spec.name != "arr_0" for spec in specs):
-        names = ", ".join(f"{spec.name!r}: ..." for spec in specs)
-        raise InputError(
-            "the file's arrays have no names", hint=f"write it with np.savez(file, **{{{names}}})"
-        )
-    return arrays
+        return made_up_inputs(model.inputs, shapes, {Fill.ZEROS: 0, Fill.ONES: 1}.get(fill))
+    return stored(model.inputs, model.seed)
 
 
 def require_tensors(specs: Sequence[TensorSpec]) -> None:
     for spec in specs:
         if spec.is_sequence or spec.is_optional:
             raise InputError(f"the command takes and gives only tensors, not {spec}", hint="use Python")
-
-
-def read(path: Path) -> Stored:
-    try:
-        with open(path, "rb") as file:
-            refuse_lfs_pointer(file.peek(), path)
-            loaded = np.load(file)
-            if isinstance(loaded, np.ndarray):
-                return _typed(loaded)
-            return {name: _typed(np.asarray(x)) for name, x in loaded.items()}
-    except OSError as error:
-        raise FormatError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-        raise FormatError(f"{path} is not an .npz or .npy file of numbers, or is damaged") from None
 
 
 def _typed(array: Array) -> Array:

@@ -12,6 +12,7 @@ import typer
 
 import baton
 from baton.base.errors import did_you_mean
+from baton.base.overwrites import announce_input
 from baton.cli import arrays, options
 from baton.cli.options import AsJson, Inputs, Settings
 
@@ -42,16 +43,16 @@ def check(
     On a fault, name the step to blame, shrink the graph, write a script that shows it, and exit with 1.
     """
     options.require_source(model)
-    files = [Path(name.rpartition(":")[0]) for name in passes or ()]
     if output:
-        options.check_output(output, model, inputs, settings.records, *files)
+        options.check_output(output)
     keywords = settings.keywords
     keywords |= {
         "tuning": settings.records,
         "passes": list(map(_users_pass, passes or ())),
         "seconds": seconds,
     }
-    report = baton.check(model, arrays.read(inputs) if inputs else None, script=output or True, **keywords)
+    stored = arrays.InputFile(inputs) if inputs else None
+    report = baton.check(model, stored, script=output or True, **keywords)
     facts = {name: value for name, value in vars(report).items() if name != "reduced_inputs"}
     print(json.dumps({"ok": report.ok, **facts}, default=str) if as_json else report)
     raise typer.Exit(0 if report.ok else 1)
@@ -67,10 +68,15 @@ def _users_pass(text: str) -> Any:
         raise baton.BatonError(f"there is no file {file}")
     # As for any script, so that it finds its neighbours.
     sys.path.insert(0, str(Path(file).resolve().parent))
+    announce_input(file)
+    known = set(sys.modules)
     try:
         names = runpy.run_path(file)
     except Exception as error:
         raise baton.BatonError(f"cannot run {file}: {type(error).__name__}: {error}") from None
+    for module in sys.modules.keys() - known:
+        if neighbour := getattr(sys.modules[module], "__file__", None):
+            announce_input(neighbour)
     if name not in names:
         raise baton.BatonError(f"{file} does not define {name!r}", hint=did_you_mean(name, names))
     if not callable(names[name]):

@@ -35,9 +35,9 @@ def explain(
 
     options.require_source(model)
     output = output or model.parent / f"{model.stem}.html"
-    options.check_output(output, model, inputs, settings.records)
+    options.check_output(output)
     keywords = settings.keywords
-    stored = arrays.read(inputs) if inputs else None
+    stored = arrays.InputFile(inputs) if inputs else None
     # It is drawn once a second only, so that it does not disturb the times.
     with Console(stderr=True).status("compiling and measuring", refresh_per_second=1):
         baton.explain(model, output, inputs=stored, seconds=seconds, tuning=settings.records, **keywords)

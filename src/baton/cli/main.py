@@ -15,6 +15,7 @@ import typer
 
 import baton
 from baton.base.errors import reporting_lack_of_memory
+from baton.base.files import is_stream
 from baton.base.interrupts import is_work_abandoned
 from baton.cli import arrays, check, explain, kernels, options
 from baton.cli.options import (
@@ -89,7 +90,7 @@ def compile(
         options.require_source(model)
         if output.suffix.lower() in (".so", ".dylib", ".dll"):
             raise typer.BadParameter("for a shared library, use --format c with a folder", param_hint="-o")
-    options.check_output(output, model, settings.records, is_folder=kind is Format.C)
+    options.check_output(output, is_folder=kind is Format.C)
     start = time.perf_counter()
     if kind is Format.C and settings.shapes and not options.is_source(model):
         raise options.compiled_already(model, "--input-shapes")
@@ -122,13 +123,13 @@ def run(
 ) -> None:
     """Run a model, compiling it first unless it is a saved one."""
     if output:
-        options.check_output(output, model, inputs, settings.records)
-        if output.suffix.lower() not in (".npz", ".npy"):
+        options.check_output(output)
+        if output.suffix.lower() not in (".npz", ".npy") and not is_stream(output):
             raise typer.BadParameter(f"expected an .npz or .npy file, not {output}", param_hint="-o")
-    stored = arrays.read(inputs) if inputs else None
+    stored = arrays.InputFile(inputs) if inputs else None
     opened = options.opened(model, settings)
     arrays.require_tensors(opened.outputs)
-    given = arrays.inputs_for(opened.inputs, stored, options.parse_shapes(settings.shapes), fill)
+    given = arrays.inputs_for(opened, stored, options.parse_shapes(settings.shapes), fill)
     results = opened.run(given)
     if output:
         arrays.save(output, results)
@@ -156,9 +157,9 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Measure a model's latency."""
-    stored = arrays.read(inputs) if inputs else None
+    stored = arrays.InputFile(inputs) if inputs else None
     opened = options.opened(model, settings)
-    given = arrays.inputs_for(opened.inputs, stored, options.parse_shapes(settings.shapes), Fill.RANDOM)
+    given = arrays.inputs_for(opened, stored, options.parse_shapes(settings.shapes), Fill.RANDOM)
     facts = _timed(opened, given, seconds)
     lines = [_timing_line(facts)]
     if profile:
@@ -197,10 +198,10 @@ def tune(
 
     output = output or model.parent / f"{model.stem}.jsonl"
     options.require_source(model)
-    options.check_output(output, model, inputs)
+    options.check_output(output)
     keywords = settings.keywords
     keywords |= {"seconds": seconds, "trials": trials, "timeout": timeout, "scheduler": scheduler}
-    stored = arrays.read(inputs) if inputs else None
+    stored = arrays.InputFile(inputs) if inputs else None
     with tuning_progress(seconds, output) as progress:
         report = baton.tune(model, output, inputs=stored, progress=progress, **keywords)
     facts = {name: value for name, value in vars(report).items() if name not in ("stage", "latest")}

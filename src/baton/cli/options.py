@@ -5,8 +5,11 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import os
 import re
+import sys
 from collections.abc import Callable, Collection
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +17,8 @@ from typing import Annotated, Any
 import typer
 
 import baton
+from baton.base.files import require_writable
+from baton.base.overwrites import announce_input, protecting_inputs
 from baton.runtime.pool import MOST_THREADS
 
 
@@ -104,7 +109,10 @@ class Settings:
 
 
 def with_settings(*, but: Collection[str] = ()) -> Callable[[Command], Command]:
-    """Spread a command's parameter `settings` into one for each field, since Typer has no groups."""
+    """Spread a command's parameter `settings` into one for each field, since Typer has no groups.
+
+    The command then runs with its input files protected, and prints nothing into the midst of its output.
+    """
     fields = inspect.signature(Settings, eval_str=True).parameters
     shared = {name: x.replace(kind=x.KEYWORD_ONLY) for name, x in fields.items() if name not in but}
 
@@ -112,7 +120,12 @@ def with_settings(*, but: Collection[str] = ()) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def gather(**given: Any) -> None:
             settings = Settings(**{name: given.pop(name) for name in shared})
-            command(**given, settings=settings)
+            with protecting_inputs(), ExitStack() as stack:
+                for path in filter(None, [given["model"], given.get("inputs"), settings.records]):
+                    announce_input(path)
+                if _is_standard_output(given.get("output")):
+                    stack.enter_context(redirect_stdout(sys.stderr))
+                command(**given, settings=settings)
 
         own = inspect.signature(command, eval_str=True).parameters
         parameters = [x for name in own for x in (shared.values() if name == "settings" else [own[name]])]
@@ -120,6 +133,13 @@ def with_settings(*, but: Collection[str] = ()) -> Callable[[Command], Command]:
         return gather
 
     return spread
+
+
+def _is_standard_output(output: Path | None) -> bool:
+    try:
+        return output is not None and not output.is_char_device() and output.samefile("/dev/stdout")
+    except OSError:
+        return False
 
 
 def compiled(path: Path, settings: Settings) -> baton.Model:
@@ -166,16 +186,16 @@ def opened(path: Path, settings: Settings) -> baton.Model:
         raise
 
 
-def check_output(output: Path, *read: Path | None, is_folder: bool = False) -> None:
+def check_output(output: Path, is_folder: bool = False) -> None:
     """Before the work starts, so that a slip costs neither a file nor a long compilation."""
-    if output.resolve() in [path.resolve() for path in read if path]:
-        problem = f"the output would overwrite {output}, which is being read"
-    elif is_source(output):
-        problem = f"cannot write {output}: the suffix {output.suffix} is for a model's source"
-    elif not output.parent.is_dir():
+    if not is_folder:
+        require_writable(output)
+    if sources := list(filter(is_source, [output, Path(os.path.realpath(output))])):
+        problem = f"cannot write {output}: the suffix {sources[0].suffix} is for a model's source"
+    elif not os.path.isdir(output.parent):
         problem = f"cannot write {output}: there is no folder {output.parent}"
-    elif output.exists() and output.is_dir() != is_folder:
-        problem = f"cannot write {output}: it is {'not ' * is_folder}a folder"
+    elif is_folder and os.path.exists(output) and not output.is_dir():
+        problem = f"cannot write {output}: it is not a folder"
     else:
         return
     raise baton.BatonError(problem, hint="choose another with -o")

@@ -8,6 +8,7 @@ import re
 
 from baton.base.errors import BatonError
 from baton.base.files import as_path
+from baton.base.overwrites import announce_output
 from baton.compiler.options import Forwarding, Observer
 from baton.graph import Constant, Function, Module, walk
 from baton.graph.printer import HEADER, text_of
@@ -29,9 +30,6 @@ class Dump(Forwarding):
         self._latest: Function | None = None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            for old in self._folder.iterdir():
-                if _OURS.fullmatch(old.name):
-                    old.unlink()
         except OSError as error:
             raise BatonError(f"cannot write to the folder {folder}: {error.strerror}") from None
 
@@ -58,9 +56,19 @@ class Dump(Forwarding):
         self._write(name, "relay", text_of(module, metadata=True) if is_light else f"{HEADER}\n{module}\n")
 
     def _write(self, name: str, suffix: str, text: str) -> None:
-        stem = re.sub(r"\W", "_", name)
-        path = self._folder / f"{next(self._numbers):03}-{stem}.{suffix}"
+        stem, number = re.sub(r"\W", "_", name), next(self._numbers)
+        path = self._folder / f"{number:03}-{stem}.{suffix}"
         try:
+            if not number:
+                self._remove_earlier_dump()
             path.write_text(text, "utf-8")
         except OSError as error:
             raise BatonError(f"cannot write {path}: {error.strerror}") from None
+
+    def _remove_earlier_dump(self) -> None:
+        """This waits until the model has been read, since the model may be a file of that dump."""
+        earlier = [path for path in self._folder.iterdir() if _OURS.fullmatch(path.name)]
+        for path in earlier:
+            announce_output(path)
+        for path in earlier:
+            path.unlink()

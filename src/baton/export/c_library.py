@@ -13,8 +13,9 @@ from tempfile import TemporaryDirectory
 
 import llvmlite.binding as llvm
 
-from baton.base.errors import BatonError, UnsupportedError
-from baton.base.files import as_path, replacing
+from baton.base.errors import BatonError, UnsupportedError, reporting_lack_of_memory
+from baton.base.files import as_path, replacing, require_writable
+from baton.base.overwrites import protecting_inputs
 from baton.export import c_text
 from baton.export.wiring import wiring_of
 from baton.runtime import jit, weights_file
@@ -23,6 +24,7 @@ from baton.runtime.pool import pool_object
 from baton.runtime.program import MachineCode
 
 
+@reporting_lack_of_memory()
 def export_c(model: Model, folder: str | os.PathLike[str], name: str = "model") -> list[Path]:
     """Write `libNAME.so`, `NAME.h`, `NAME.safetensors` and `example.c`, and give their paths."""
     if not isinstance(model, Model):
@@ -44,12 +46,17 @@ def export_c(model: Model, folder: str | os.PathLike[str], name: str = "model") 
         folder.mkdir(exist_ok=True)
     except OSError as error:
         raise BatonError(f"cannot make the folder {folder}: {error.strerror}") from None
-    with replacing(weights := folder / f"{name}.safetensors") as file:
+    paths = [folder / file_name for file_name in (*files, f"{name}.safetensors")]
+    # All are checked first, since the library and its weights are of use only together.
+    with protecting_inputs(model.sources):
+        for path in paths:
+            require_writable(path)
+    with replacing(paths[-1]) as file:
         weights_file.write(program.weights, file)
     for file_name, contents in files.items():
         with replacing(folder / file_name) as file:
             file.write(contents)
-    return [*(folder / file_name for file_name in files), weights]
+    return paths
 
 
 def identifier(name: str) -> str:

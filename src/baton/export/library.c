@@ -1,7 +1,6 @@
 /* The functions of model.h, around one segment. c_text.py writes tables.h, which holds every name in capitals. */
 #define _GNU_SOURCE
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <sched.h>
@@ -10,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "model.h"
@@ -58,7 +56,7 @@ struct workspace {
 };
 
 typedef struct PUBLIC(model) {
-  const unsigned char *file;
+  unsigned char *file;
   int threads;
   struct workspace *idle;
 } model_t;
@@ -130,18 +128,19 @@ static uint32_t adler32(const unsigned char *bytes, int64_t count) {
   return high << 16 | low;
 }
 
-static int map_weights(const char *path, const unsigned char **file) {
-  struct stat status;
-  int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return fail(BATON_BAD_WEIGHTS, "cannot read %s: %s", path, strerror(errno));
-  int fits = !fstat(descriptor, &status) && status.st_size == FILE_BYTES;
-  void *mapped = fits ? mmap(NULL, FILE_BYTES, PROT_READ, MAP_PRIVATE, descriptor, 0) : NULL;
-  int error = errno;
-  close(descriptor);
-  if (mapped == MAP_FAILED) return fail(BATON_BAD_WEIGHTS, "cannot map %s: %s", path, strerror(error));
-  if (fits && adler32(*file = mapped, FILE_BYTES) == FILE_CHECKSUM) return BATON_OK;
-  if (fits) munmap(mapped, FILE_BYTES);
-  return fail(BATON_BAD_WEIGHTS, "%s is damaged, or was not written with this library", path);
+/* They are read, not mapped, so that nothing that is done to the file later can affect the model. */
+static int read_weights(const char *path, unsigned char **contents) {
+  FILE *file = fopen(path, "rbe");
+  if (!file) return fail(BATON_BAD_WEIGHTS, "cannot read %s: %s", path, strerror(errno));
+  int code = BATON_OK;
+  if (posix_memalign((void **)contents, ALIGNMENT, FILE_BYTES))
+    code = fail(BATON_OUT_OF_MEMORY, "there is not enough memory for the weights in %s", path);
+  else if (fread(*contents, 1, FILE_BYTES, file) != FILE_BYTES || getc(file) != EOF ||
+           adler32(*contents, FILE_BYTES) != FILE_CHECKSUM)
+    code = ferror(file) ? fail(BATON_BAD_WEIGHTS, "cannot read %s: %s", path, strerror(errno))
+                        : fail(BATON_BAD_WEIGHTS, "%s is damaged, or was not written with this library", path);
+  fclose(file);
+  return code;
 }
 
 int PUBLIC(open)(model_t **opened, const char *weights_path, int threads) {
@@ -155,8 +154,8 @@ int PUBLIC(open)(model_t **opened, const char *weights_path, int threads) {
   model_t *model = calloc(1, sizeof *model);
   if (!model) return fail(BATON_OUT_OF_MEMORY, "there is not enough memory to open the model");
   model->threads = threads ? threads : available_cores();
-  int code = map_weights(weights_path, &model->file);
-  if (code) free(model);
+  int code = read_weights(weights_path, &model->file);
+  if (code) PUBLIC(close)(model);
   else *opened = model;
   return code;
 }
@@ -167,7 +166,7 @@ void PUBLIC(close)(model_t *model) {
     model->idle = workspace->next;
     free(workspace->arena);
   }
-  munmap((void *)model->file, FILE_BYTES);
+  free(model->file);
   free(model);
 }
 

@@ -11,7 +11,7 @@ import os
 import struct
 import zipfile
 import zlib
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from baton.base.errors import BatonError, FormatError, blaming
 from baton.base.files import as_path, refuse_lfs_pointer, replacing
 from baton.runtime import callbacks, manifest, weights_file
 from baton.runtime.abi import ALIGNMENT
-from baton.runtime.memory import aligned
+from baton.runtime.memory import aligned, aligned_bytes
 from baton.runtime.program import Program
 from baton.runtime.validation import validate
 
@@ -31,6 +31,7 @@ _CUBINS, _CHECKSUMS = "cubins.bin", "checksums.json"
 _LOCAL_HEADER = struct.Struct("<26xHH")  # Ends with the lengths of the name and of the extra field.
 _ZIP64_FIELD = 20
 _PADDING_FIELD = 0xD935  # The id under which zip tools know alignment padding.
+_PIECE = 256 << 10  # It stays in the cache from the read, through the checksum, to the copy.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError)
 _MISFIT = (LookupError, ValueError, TypeError, RuntimeError)
 
@@ -59,19 +60,23 @@ def write_to(program: Program, file: IO[bytes]) -> None:
         archive.writestr(zipfile.ZipInfo(_CHECKSUMS), json.dumps(_checksums(archive)))
 
 
-def read(path: str | os.PathLike[str]) -> Program:
+def read(path: str | os.PathLike[str], mapped: bool = False) -> Program:
+    """Unless it is `mapped`, the program needs nothing of the file afterwards."""
     try:
         with open(as_path(path), "rb") as file:
-            if not os.fstat(file.fileno()).st_size:
+            if not file.peek():
                 raise FormatError(f"{path} is empty")
             refuse_lfs_pointer(file.peek(), path)
-            return read_from(file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), str(path))
+            if not file.seekable():
+                raise FormatError(f"cannot read {path}: a saved model must be a file, not a pipe")
+            return read_from(file, str(path), mapped)
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror}") from None
 
 
-def read_from(file: IO[bytes], contents: Any, name: str) -> Program:
-    """`contents` is the same bytes as a buffer. The weights stay in it."""
+def read_from(file: IO[bytes], name: str, mapped: bool = False) -> Program:
+    start = file.read(_LOCAL_HEADER.size + len(_MANIFEST))
+    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else None
     try:
         with zipfile.ZipFile(file) as archive:
             described = json.loads(archive.read(_MANIFEST))
@@ -82,7 +87,7 @@ def read_from(file: IO[bytes], contents: Any, name: str) -> Program:
             blobs = {
                 "object": archive.read(_CODE),
                 "cubins": archive.read(_CUBINS) if _CUBINS in archive.namelist() else b"",
-                "weights": aligned(weights_file.weights_in(_mapped(archive, _WEIGHTS, contents))),
+                "weights": aligned(weights_file.weights_in(_contents(archive, _WEIGHTS, mapping))),
             }
     except BatonError:
         raise
@@ -90,7 +95,7 @@ def read_from(file: IO[bytes], contents: Any, name: str) -> Program:
         problem = f"{name} is not a saved Baton model, or is damaged ({error})"
         hint = "`baton.load` opens what `Model.save` wrote; a model's source goes to `baton.compile`"
         # Only a saved model has this for its first member.
-        if bytes(contents[: _LOCAL_HEADER.size + len(_MANIFEST)]).endswith(_MANIFEST.encode()):
+        if start.endswith(_MANIFEST.encode()):
             hint = "copy the file again, or compile the model again"
         raise FormatError(problem, hint=hint) from None
     try:
@@ -112,13 +117,29 @@ def _require_unaltered(archive: zipfile.ZipFile) -> None:
             raise zipfile.BadZipFile(f"{member} is not what was saved")
 
 
-def _mapped(archive: zipfile.ZipFile, name: str, contents: Any) -> Array:
+def _contents(archive: zipfile.ZipFile, name: str, mapping: mmap.mmap | None) -> Array:
     member = archive.getinfo(name)
-    if member.compress_type != zipfile.ZIP_STORED:
-        return np.frombuffer(archive.read(member), np.uint8)
-    names_and_fields = sum(_LOCAL_HEADER.unpack_from(contents, member.header_offset))
+    is_stored = member.compress_type == zipfile.ZIP_STORED
+    if is_stored and member.file_size != member.compress_size:
+        raise zipfile.BadZipFile(f"the size of {name} is wrong")
+    return _mapped(member, mapping) if mapping and is_stored else _copied(archive, member)
+
+
+def _copied(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+    """Piece by piece, so that the weights are never in memory twice. `zipfile` checks the checksum."""
+    data = aligned_bytes(member.file_size)
+    with archive.open(member) as stream:
+        for start in range(0, len(data), _PIECE):
+            piece = data.data[start : start + _PIECE]
+            piece[:] = stream.read(len(piece))
+    data.flags.writeable = False
+    return data
+
+
+def _mapped(member: zipfile.ZipInfo, mapping: mmap.mmap) -> Array:
+    names_and_fields = sum(_LOCAL_HEADER.unpack_from(mapping, member.header_offset))
     start = member.header_offset + _LOCAL_HEADER.size + names_and_fields
-    data = np.frombuffer(contents, np.uint8, member.file_size, start)
+    data = np.frombuffer(mapping, np.uint8, member.file_size, start)
     if zlib.crc32(data.data) != member.CRC:
-        raise zipfile.BadZipFile(f"the checksum of {name} is wrong")
+        raise zipfile.BadZipFile(f"the checksum of {member.filename} is wrong")
     return data

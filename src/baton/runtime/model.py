@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from baton.base.dtype import Array
 from baton.base.errors import BatonError, FormatError, InputError, UnsupportedError
 from baton.base.forks import Lock, cached_property
+from baton.base.overwrites import protecting_inputs
 from baton.runtime import archive, callbacks
 from baton.runtime.arguments import checked_arrays, forms_of, in_order, leaves, nested, owned
 from baton.runtime.cuda.arrays import DeviceArray, is_on_device
@@ -109,8 +111,10 @@ class _Linked:
 
 
 class NativeModel(Model):
-    def __init__(self, program: Program, threads: int | None = None) -> None:
+    def __init__(self, program: Program, threads: int | None = None, sources: Iterable[Path] = ()) -> None:
         self.program, self.threads = program, thread_count(threads)
+        self.sources = tuple(sources)
+        """The files that it was compiled from, which saving it must not overwrite."""
         self._asked_threads = threads
         self._accepted: list[Any] | None = None
         super().__init__(program.entries[0], _Linked(program, self.threads))
@@ -159,7 +163,8 @@ class NativeModel(Model):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically."""
-        archive.write(self.program, path)
+        with protecting_inputs(self.sources):
+            archive.write(self.program, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         callbacks.require_absent(self.program.code.object, "pickled")
@@ -171,9 +176,13 @@ def _unpickled(program: Program, threads: int | None) -> NativeModel:
     return NativeModel(replace(program, weights=aligned(program.weights)), threads)
 
 
-def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:
-    """Open a model that `Model.save` wrote. It holds machine code: trust it as you would a program."""
-    if not (program := archive.read(path)).routines:
+def load(path: str | os.PathLike[str], threads: int | None = None, *, mmap: bool = False) -> Model:
+    """Open a model that `Model.save` wrote. It holds machine code: trust it as you would a program.
+
+    With `mmap`, the weights are mapped instead of read, so processes that load one file share their memory.
+    The file must then not be written in place while the model lives.
+    """
+    if not (program := archive.read(path, mmap)).routines:
         raise FormatError(f"{path} holds kernels, not a model", hint="open it with `baton.kernels.load`")
     model = NativeModel(program, threads)
     _ = model.machine  # A model that cannot run here is refused now.

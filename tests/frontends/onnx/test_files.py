@@ -1,13 +1,17 @@
 """Files as users have them, whole and damaged."""
 
 import contextlib
+import itertools
+import os
 
 import numpy as np
 import onnx
 import pytest
 
+import baton
 from baton import BatonError, FormatError, InternalError, UnsupportedError
 from baton.frontends.onnx import import_model
+from baton.frontends.onnx.external import Folder
 from tests.frontends.onnx.models import model_of, run, text_of
 from tests.support import assert_same
 
@@ -76,7 +80,7 @@ def test_weights_are_never_read_from_outside_the_folder(tmp_path, location):
         import_model(inner / "m.onnx")
 
 
-def test_weights_are_mapped_and_not_copied(tmp_path):
+def test_only_the_bytes_that_a_tensor_names_are_read(tmp_path):
     """The file is sparse, and the weights lie beyond where 32 bits reach."""
     model = onnx.load(path := saved_with_weights(tmp_path), load_external_data=False)
     offset = next(entry for entry in model.graph.initializer[0].external_data if entry.key == "offset")
@@ -95,6 +99,60 @@ def test_model_and_weights_may_be_links_into_one_download_cache(tmp_path):
     for name, blob in [("m.onnx", "12ab"), ("w.bin", "34cd")]:
         (snapshot / name).symlink_to((blobs / name).rename(blobs / blob))
     assert_same(run(snapshot / "m.onnx", {"x": X}), [X * X])
+
+
+def in_hub_cache(tmp_path, targets):
+    """Lay out a model as huggingface_hub does. The blob of a file in `targets` is a further link."""
+    source, repository = saved_with_weights(tmp_path / "source").parent, tmp_path / "hub/models--a--b"
+    for name, blob in [("m.onnx", "12ab"), ("w.bin", "34cd")]:
+        chain = [repository / "snapshots/main/onnx" / name, repository / "blobs" / blob]
+        chain += [tmp_path / targets[name]] if name in targets else []
+        for path in chain:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        for link, target in itertools.pairwise(chain):
+            link.symlink_to(os.path.relpath(target, link.parent))
+        (source / name).rename(chain[-1])
+    return repository / "snapshots/main/onnx/m.onnx"
+
+
+@pytest.mark.parametrize("shared", [["m.onnx"], ["w.bin"], ["m.onnx", "w.bin"]])
+def test_either_file_may_be_among_the_blobs_that_repositories_share(tmp_path, shared):
+    blobs = {"m.onnx": "hub/blobs/ab/ab56", "w.bin": "hub/blobs/cd/cd78"}
+    assert_same(run(in_hub_cache(tmp_path, {name: blobs[name] for name in shared}), {"x": X}), [X * X])
+
+
+@pytest.mark.parametrize("target", ["hub/token", "hub/models--c--d/blobs/9", "blobs/cd/cd78", "elsewhere/w"])
+def test_a_link_out_of_the_cache_is_refused(tmp_path, target):
+    with pytest.raises(FormatError, match="leads out of the model's folder"):
+        import_model(in_hub_cache(tmp_path, {"m.onnx": "hub/blobs/ab/ab56", "w.bin": target}))
+
+
+@pytest.mark.parametrize(("length", "is_read"), [("0", True), ("8", False)])
+def test_a_length_of_zero_is_not_given(tmp_path, length, is_read):
+    model = onnx.load(path := saved_with_weights(tmp_path), load_external_data=False)
+    next(x for x in model.graph.initializer[0].external_data if x.key == "length").value = length
+    path.write_bytes(model.SerializeToString())
+    with contextlib.nullcontext() if is_read else pytest.raises(FormatError, match="given as 8 bytes"):
+        assert_same(run(path, {"x": X}), [X * X])
+
+
+@pytest.mark.parametrize("target", ["reference", "cpu"])
+def test_an_imported_model_no_longer_needs_its_weights_file(tmp_path, target):
+    def spoil_the_file(module):
+        (tmp_path / "w.bin").write_bytes(bytes(X.nbytes))
+        return module
+
+    assert_same(baton.compile(saved_with_weights(tmp_path), target, passes=[spoil_the_file])(X), X * X)
+
+
+def test_weights_that_change_between_two_tensors_are_refused(tmp_path):
+    model = model_of("float[4] x", "y = Sum(x, v, w)", v=X, w=X)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    folder, (first, second) = Folder(tmp_path / "m.onnx"), model.graph.initializer
+    assert folder.bytes_of(first, X.nbytes) == X.tobytes()
+    os.utime(tmp_path / "w.bin", (0, 0))
+    with pytest.raises(ValueError, match="changed while it was being read"):
+        folder.bytes_of(second, X.nbytes)
 
 
 def test_model_in_memory_has_no_folder_for_weights(tmp_path):

@@ -6,12 +6,9 @@ import io
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from baton.base.errors import InputError
 from baton.base.span import here
 from baton.runtime import archive
-from baton.runtime.memory import aligned_bytes
 from baton.tvm.error import TVMTypeError
 from baton.tvm.runtime.arguments import arguments_for
 from baton.tvm.runtime.container import shown
@@ -30,8 +27,7 @@ class Executable:
 
     @staticmethod
     def load_exec(bytecode: bytes | bytearray, lib: Library | None = None) -> Executable:
-        (contents := aligned_bytes(len(bytecode)))[:] = np.frombuffer(bytecode, np.uint8)
-        program = archive.read_from(io.BytesIO(bytecode), contents, "the bytecode")
+        program = archive.read_from(io.BytesIO(bytecode), "the bytecode")
         is_same = (
             lib is not None
             and lib.model.program.routines == program.routines
