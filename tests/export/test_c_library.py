@@ -3,13 +3,16 @@
 import ctypes
 import re
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 import baton
 from baton.export.c_library import identifier
+from baton.runtime.workspaces import CALLS_PER_PERIOD
 from benchmarks.c_library import CLibrary, example_inputs, run_example
 from tests.frontends.onnx.models import by_runtime, model_of
 from tests.support import assert_same, in_a_child, require_programs
@@ -130,6 +133,24 @@ def test_an_open_model_no_longer_needs_its_weights_file(folders, tmp_path):
     with CLibrary(folders["symbolic"], "symbolic", weights=path) as library:
         path.write_bytes(bytes(path.stat().st_size))
         assert_same(library(*(given := inputs_of(3, 2)).values()), by_runtime(SYMBOLIC, given))
+
+
+def test_the_memory_of_large_calls_at_once_goes_back_to_the_system(tmp_path):
+    def call_large(_):
+        together.wait()
+        library(large)
+
+    require_programs("cc")
+    body = "a = CumSum(x, one); b = CumSum(a, one); y = ReduceMax<keepdims=0>(b)"
+    baton.export_c(baton.compile(model_of("float[n, 256] x", body, one=1)), tmp_path)
+    large, together = np.ones((40_000, 256), "float32"), threading.Barrier(3)
+    with CLibrary(tmp_path, "model") as library, ThreadPoolExecutor(3) as threads:
+        before = psutil.Process().memory_info().rss
+        list(threads.map(call_large, range(3)))
+        assert psutil.Process().memory_info().rss > before + large.nbytes / 2
+        for _ in range(2 * CALLS_PER_PERIOD):
+            assert library(large[:1])[0] == 256 * 257 / 2
+        assert psutil.Process().memory_info().rss < before + large.nbytes / 2
 
 
 def test_a_model_that_computes_nothing(tmp_path):

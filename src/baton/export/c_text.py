@@ -14,6 +14,7 @@ from baton.runtime import abi, weights_file
 from baton.runtime.limits import HIGHEST_RANK
 from baton.runtime.pool import MOST_THREADS
 from baton.runtime.program import CallLayout, Check, Program, Segment, TensorSpec
+from baton.runtime.workspaces import CALLS_PER_PERIOD
 
 _NO_SEGMENT = Segment("", (), (), (), abi.HEADER_WORDS, (), ())
 _NEVER_CHOSEN = {"cx16", "neon"}
@@ -73,6 +74,7 @@ def tables(program: Program, wiring: Wiring, name: str) -> str:
         "CONVENTION": abi.VERSION,
         "ALIGNMENT": abi.ALIGNMENT,
         "MOST_THREADS": MOST_THREADS,
+        "CALLS_PER_PERIOD": CALLS_PER_PERIOD,
         "INPUTS": len(entry.inputs),
         "OUTPUTS": len(entry.outputs),
         "SYMBOLS": symbols.count,

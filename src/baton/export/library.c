@@ -47,18 +47,20 @@ int32_t SEGMENT(int64_t *call);
 #define HAS(feature) 1
 #endif
 
-/* What one call needs to itself. Later calls reuse it. */
+/* What one call needs to itself. Later calls reuse it, and runtime/workspaces.py says for how long. */
 struct workspace {
   struct workspace *next;
   void *arena;
   int64_t arena_bytes;
+  int64_t period, most_needed; /* When it was last used, and the largest arena that a call needed then. */
   int64_t call[WORDS];
 };
 
 typedef struct PUBLIC(model) {
   unsigned char *file;
   int threads;
-  struct workspace *idle;
+  int64_t runs;
+  struct workspace *idle; /* A stack, so those at the bottom are used only while many calls are under way. */
 } model_t;
 
 /* Errors */
@@ -92,7 +94,7 @@ static int explain(int status, const int64_t *call) {
 
 /* Threads */
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Of `team`, and of each model's `idle`. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Of `team`, and of each model's `idle` and `runs`. */
 static int team = 1;
 
 static void acquire(void) { pthread_mutex_lock(&lock); }
@@ -117,6 +119,35 @@ static int available_cores(void) {
   if (!sched_getaffinity(0, sizeof allowed, &allowed)) cores = CPU_COUNT(&allowed);
 #endif
   return cores < 1 ? 1 : cores > MOST_THREADS ? MOST_THREADS : cores;
+}
+
+/* Workspaces */
+
+static void free_arena(struct workspace *workspace) {
+  /* `free` alone may keep tens of megabytes from the system. */
+  int64_t page = sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)workspace->arena % page;
+  int64_t count = (workspace->arena_bytes - skipped) / page * page;
+  if (count > 0) madvise((char *)workspace->arena + skipped, count, MADV_DONTNEED);
+  free(workspace->arena);
+  workspace->arena = NULL, workspace->arena_bytes = 0;
+}
+
+static void free_workspaces(struct workspace *list) {
+  for (struct workspace *next; list; list = next) {
+    next = list->next;
+    free_arena(list);
+    free(list);
+  }
+}
+
+/* Take from the idle workspaces those that were last used before `period`. The lock is held. */
+static struct workspace *take_unused(model_t *model, int64_t period) {
+  struct workspace *unused = NULL;
+  for (struct workspace **link = &model->idle, *workspace; (workspace = *link);) {
+    if (workspace->period >= period) link = &workspace->next;
+    else *link = workspace->next, workspace->next = unused, unused = workspace;
+  }
+  return unused;
 }
 
 /* Opening and closing */
@@ -162,24 +193,30 @@ int PUBLIC(open)(model_t **opened, const char *weights_path, int threads) {
 
 void PUBLIC(close)(model_t *model) {
   if (!model) return;
-  for (struct workspace *workspace; (workspace = model->idle); free(workspace)) {
-    model->idle = workspace->next;
-    free(workspace->arena);
-  }
+  free_workspaces(model->idle);
   free(model->file);
   free(model);
 }
 
 /* Calling */
 
-static struct workspace *borrow(model_t *model) {
+static struct workspace *borrow(model_t *model, int computes) {
   acquire();
   /* If the system refuses a worker, the others take its share. */
   for (; team < model->threads; team++) baton_pool_add_worker(baton_pool);
   struct workspace *workspace = model->idle;
   if (workspace) model->idle = workspace->next;
+  int64_t period = model->runs / CALLS_PER_PERIOD;
+  int ends_period = computes && ++model->runs % CALLS_PER_PERIOD == 0;
+  struct workspace *unused = ends_period ? take_unused(model, period) : NULL;
   release();
+  free_workspaces(unused);
+  if (workspace && workspace->period != period) {
+    if (2 * workspace->most_needed < workspace->arena_bytes) free_arena(workspace);
+    workspace->period = period, workspace->most_needed = 0;
+  }
   if (workspace || !(workspace = calloc(1, sizeof *workspace))) return workspace;
+  workspace->period = period;
   int64_t *call = workspace->call;
   call[WORD_VERSION] = CONVENTION;
   call[WORD_END_STEP] = STEPS;
@@ -262,6 +299,7 @@ static int check_memory(const baton_tensor *inputs, const baton_tensor *outputs)
 
 static int compute(model_t *model, struct workspace *workspace, const baton_tensor *inputs, baton_tensor *outputs) {
   int64_t *call = workspace->call, needed = call[WORD_ARENA_BYTES] + 1;
+  if (workspace->most_needed < needed) workspace->most_needed = needed;
   if (workspace->arena_bytes < needed) {
     free(workspace->arena);
     workspace->arena = NULL, workspace->arena_bytes = 0;
@@ -289,7 +327,7 @@ static int serve(model_t *model, const baton_tensor *inputs, baton_tensor *outpu
     return fail(BATON_BAD_INPUT, "the model, the inputs and the outputs must not be null");
   int code = check_shapes(inputs);
   if (code) return code;
-  struct workspace *workspace = borrow(model);
+  struct workspace *workspace = borrow(model, computes);
   if (!workspace) return fail(BATON_OUT_OF_MEMORY, "there is not enough memory for a call");
   code = find_shapes(workspace->call, inputs, outputs);
   if (!code && computes) code = check_memory(inputs, outputs);

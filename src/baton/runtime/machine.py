@@ -16,6 +16,7 @@ from baton.runtime.limits import DEEPEST_RECURSION
 from baton.runtime.program import Program, Routine, Signature
 from baton.runtime.segment import NativeSegment
 from baton.runtime.values import Data, Reference, shape_witness
+from baton.runtime.workspaces import countdown
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -25,7 +26,7 @@ class Closure:
 
 
 class Machine:
-    """It keeps no state between calls, so any number of threads may use it."""
+    """It keeps no values between calls, so any number of threads may use it."""
 
     def __init__(self, program: Program, threads: int) -> None:
         jit.require_runnable(program.code)
@@ -40,6 +41,13 @@ class Machine:
             self.segments = [
                 NativeSegment(segment, library, self._constants, threads) for segment in program.segments
             ]
+        self._own_segments = tuple(self.segments)  # A profiler puts its own functions in the list.
+        self._countdown = countdown()
+
+    def end_period(self) -> None:
+        """Let go of the arenas that recent calls have not needed, also in branches that they did not take."""
+        for segment in self._own_segments:
+            segment.end_period()
 
     def entry(self, name: str) -> Signature:
         entries = {self.program.routines[entry.routine].name: entry for entry in self.program.entries}
@@ -63,6 +71,8 @@ class Machine:
 
     def call(self, entry: Signature, args: Sequence[Any]) -> Any:
         """The result may share memory with the arguments and with the program's constants."""
+        if not next(self._countdown):
+            self.end_period()
         routines, segments = self.program.routines, self.segments
         code, r = _frame(Closure(routines[entry.routine], ()), args)
         callers: list[tuple[Any, list[Any], int, int]] = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,14 @@ def aligned_bytes(count: int) -> Array:
         raise InputError(f"there is not enough memory for {count:,} bytes of the model's tensors") from None
     start = -address(raw) % ALIGNMENT
     return raw[start : start + count]
+
+
+def return_to_system(data: Array) -> None:
+    """Give up the pages of bytes that are about to be freed. `free` alone may keep tens of megabytes."""
+    skipped = -address(data) % mmap.PAGESIZE
+    if (count := (len(data) - skipped) // mmap.PAGESIZE * mmap.PAGESIZE) > 0:
+        start = ctypes.c_void_p(address(data) + skipped)
+        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(count), mmap.MADV_DONTNEED)
 
 
 def aligned(data: Array) -> Array:

@@ -24,6 +24,7 @@ from baton.runtime.pool import MOST_THREADS, available_cores
 from baton.runtime.program import Program, Signature
 from baton.runtime.seeds import SEED_SOURCES
 from baton.runtime.segment import NativeSegment
+from baton.runtime.workspaces import countdown
 
 
 class Model:
@@ -117,6 +118,7 @@ class NativeModel(Model):
         """The files that it was compiled from, which saving it must not overwrite."""
         self._asked_threads = threads
         self._accepted: list[Any] | None = None
+        self._countdown = countdown()  # Of the calls that bypass the machine, which counts its own.
         super().__init__(program.entries[0], _Linked(program, self.threads))
 
     @property
@@ -139,6 +141,8 @@ class NativeModel(Model):
         if forms_of(values) != self._accepted or len(values) != len(self._specs):
             values = checked_arrays(self._specs, values)
             self._accepted = forms_of(values)
+        if not next(self._countdown):
+            self.machine.end_period()
         return segment(values)
 
     def _run_into(self, values: Sequence[Any], out: Mapping[str, Array]) -> list[Array]:
@@ -147,6 +151,8 @@ class NativeModel(Model):
         # An input that is not NumPy's may still share its memory, which only its array shows.
         arrays = checked_arrays(self._specs, values)
         destinations = checked_destinations(self.outputs, out, [*values, *arrays])
+        if not next(self._countdown):
+            self.machine.end_period()
         return delivered(self.outputs, segment(arrays, destinations), destinations)
 
     def allocate_outputs_with(self, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]) -> None:

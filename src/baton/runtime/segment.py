@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import itertools
 import operator
@@ -18,21 +19,10 @@ from baton.runtime.destinations import place_for
 from baton.runtime.memory import address, aligned_bytes, allocate
 from baton.runtime.pool import shared_pool
 from baton.runtime.program import CallLayout, Segment
+from baton.runtime.workspaces import Workspace
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)  # CFUNCTYPE releases the GIL.
 _type_of = operator.attrgetter("shape", "dtype")
-
-
-class _Workspace:
-    """What one call needs to itself: a call block and an arena, ready for the shapes last seen."""
-
-    __slots__ = ("arena", "block", "input_types", "output_shapes")
-
-    def __init__(self, block: Any) -> None:
-        self.block = block
-        self.arena: Array = np.empty(0, np.uint8)
-        self.input_types: list[tuple[Any, ...]] | None = None
-        self.output_shapes: list[tuple[int, ...]] = []
 
 
 class NativeSegment:
@@ -46,9 +36,11 @@ class NativeSegment:
         self._layout = CallLayout.of(segment.inputs, segment.outputs, len(segment.constants))
         self._dtypes = [spec.dtype for spec in segment.outputs]
         self._addresses = slice(self._layout.inputs, self._layout.constants)
-        self._idle: list[_Workspace] = []
         self.new_output: Callable[[tuple[int, ...], np.dtype[Any]], Array] = allocate
         self.new_arena = aligned_bytes
+        self._idle: list[Workspace] = []
+        """A stack, so those at the bottom are used only while many calls are under way."""
+        self._period = 0
 
         block: Any = (ctypes.c_int64 * segment.words)()
         self._blank = block
@@ -92,13 +84,24 @@ class NativeSegment:
         self._idle.append(workspace)
         return outputs
 
+    def end_period(self) -> None:
+        """Free the workspaces that no call of this period has used. Calls may be under way."""
+        for workspace in list(self._idle):
+            if workspace.period < self._period:
+                with contextlib.suppress(ValueError):  # A call has just taken it.
+                    self._idle.remove(workspace)
+                    workspace.free_arena()
+        self._period += 1
+
     def _prepare(
         self, inputs: Sequence[Array], into: Sequence[Array | None] = ()
-    ) -> tuple[_Workspace, list[Array]]:
+    ) -> tuple[Workspace, list[Array]]:
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = _Workspace(type(self._blank).from_buffer_copy(self._blank))
+            workspace = Workspace(type(self._blank).from_buffer_copy(self._blank), self._period)
+        if workspace.period != self._period:
+            workspace.start_period(self._period)
         if workspace.input_types != list(map(_type_of, inputs)):
             self._plan(workspace, inputs)
         if into:
@@ -109,11 +112,14 @@ class NativeSegment:
         self._pool.reserve(self._threads)
         return workspace, outputs
 
-    def _plan(self, workspace: _Workspace, inputs: Sequence[Array]) -> None:
+    def _plan(self, workspace: Workspace, inputs: Sequence[Array]) -> None:
         block = workspace.block
         workspace.output_shapes = self._bind(block, inputs)
-        if len(workspace.arena) <= block[Word.ARENA_BYTES]:
-            workspace.arena = self.new_arena(block[Word.ARENA_BYTES] + 1)
+        workspace.needed = block[Word.ARENA_BYTES] + 1  # Even an empty arena needs an address.
+        workspace.most_needed = max(workspace.most_needed, workspace.needed)
+        if len(workspace.arena) < workspace.needed:
+            workspace.arena = np.empty(0, np.uint8)  # Let go of the old before asking for the new.
+            workspace.arena = self.new_arena(workspace.needed)
         block[Word.ARENA] = address(workspace.arena)
         workspace.input_types = list(map(_type_of, inputs))
 

@@ -1,0 +1,50 @@
+"""The memory that a call needs to itself, and how long it is kept for later calls.
+
+An arena grows at once to what a call needs. It shrinks only when a whole period of calls has needed less
+than half of it, so sizes that alternate cost no allocation, and at worst there is one in each period.
+The C library follows the same rule.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from baton.base.dtype import Array
+from baton.runtime.memory import return_to_system
+
+CALLS_PER_PERIOD = 256
+"""Calls of a model, however many segments each of them runs."""
+
+
+def countdown() -> Iterator[int]:
+    """Each call takes a number, which is atomic, and the one that gets 0 ends the period."""
+    return itertools.cycle(range(CALLS_PER_PERIOD - 1, -1, -1))
+
+
+class Workspace:
+    """A call block and an arena, ready for the shapes last seen."""
+
+    __slots__ = ("arena", "block", "input_types", "most_needed", "needed", "output_shapes", "period")
+
+    def __init__(self, block: Any, period: int) -> None:
+        self.block = block
+        self.arena: Array = np.empty(0, np.uint8)
+        self.input_types: list[tuple[Any, ...]] | None = None
+        self.output_shapes: list[tuple[int, ...]] = []
+        self.period = period
+        """The one in which it was last used."""
+        self.needed = self.most_needed = 0
+        """Bytes of the arena: for the shapes last seen, and for the largest call of that period."""
+
+    def start_period(self, period: int) -> None:
+        if 2 * self.most_needed < len(self.arena):
+            self.free_arena()
+        self.period, self.most_needed = period, self.needed
+
+    def free_arena(self) -> None:
+        return_to_system(self.arena)
+        self.arena, self.input_types = np.empty(0, np.uint8), None
