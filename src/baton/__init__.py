@@ -19,6 +19,7 @@ from baton.base.errors import (
     UnsupportedError,
     VerifyError,
 )
+from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.base.version import VERSION
 
 if TYPE_CHECKING:
@@ -77,7 +78,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("baton.onnx_backend")
     if name not in _LAZY:
         raise AttributeError(f"module 'baton' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)
+    with reporting_lack_of_memory():
+        value = globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)
     return value
 
 

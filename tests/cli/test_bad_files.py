@@ -1,6 +1,7 @@
 """Each gets a message that names its cause, with 4 GB of memory and seconds of processor time."""
 
 import resource
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import psutil
 import pytest
 
 import baton
+from baton import tvm
+from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.cli.main import main
 from baton.frontends.relay import text  # noqa: F401  (or each child would import it)
 from tests.frontends.onnx.models import model_of, text_of
@@ -124,6 +127,72 @@ def test_the_reference_too_runs_out_of_memory_with_batons_error(use):
             use(model_of("float[1] x", f"{shape(TERABYTE)} y = Expand(x, s)"), np.ones(1, "float32"))
 
     assert in_a_child(use_capped) == 0
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """A folder with a model whose weights take 64 MiB, in each form of file."""
+    folder, w = tmp_path_factory.mktemp("large"), np.ones(16 << 20, "float32")
+    onnx.save(model := model_of(f"float[{len(w)}] x", "y = Add(x, w)", w=w), folder / "m.onnx")
+    baton.compile(model, opt_level=0).save(folder / "m.baton")
+    onnx.save(model, folder / "external.onnx", save_as_external_data=True)
+    tvm.runtime.save_param_dict_to_file({"w": w}, folder / "m.params")
+    return folder
+
+
+USES = """
+import resource, psutil, numpy as np, baton
+from baton import graph, kernels, ops, tvm
+
+x = graph.Var("x", type=graph.f32[graph.symbol("n")])
+model = baton.compile(small := graph.Module.of([x], {"y": ops.relu(x)}))
+model(np.ones(1, "float32"))
+strided, a = np.ones(32 << 20, "float32")[::2], kernels.placeholder((4,), "float32", "a")
+kernel = kernels.lower([a, kernels.compute((4,), lambda i: 2 * a[i], "b")], "double")
+import baton.api.explain, baton.api.tune, baton.export.c_library, baton.frontends.onnx
+for use in '''
+baton.compile("m.onnx")
+baton.compile("external.onnx")
+baton.compile(small)
+kernels.compile(kernel)
+baton.explain("m.onnx")
+baton.tune("m.onnx", "m.jsonl")
+baton.load("m.baton")
+baton.load("m.baton", mmap=True)
+tvm.runtime.load_module("m.baton")
+tvm.runtime.load_param_dict_from_file("m.params")
+tvm.runtime.save_param_dict({"w": strided})
+baton.export_c(model, "m-c")
+model(strided)
+'''.strip().splitlines():
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (4 << 20), -1))
+    try:
+        eval(use)
+    except baton.InputError as error:
+        assert "not enough memory" in str(error), use
+    else:
+        raise AssertionError(use)
+"""
+
+
+def test_each_entry_point_says_when_it_runs_out_of_memory(large):
+    """In a fresh process, whose heap has no room to spare."""
+    subprocess.run([sys.executable, "-c", USES], cwd=large, check=True)
+
+
+def test_a_library_that_cannot_be_loaded_is_blamed_on_memory_only_when_that_is_short():
+    def import_something():
+        with reporting_lack_of_memory():
+            raise ImportError("failed to map segment from shared object")
+
+    def import_capped():
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (50 << 20),) * 2)
+        with pytest.raises(baton.InputError, match="not enough memory"):
+            import_something()
+
+    with pytest.raises(ImportError):
+        import_something()
+    assert in_a_child(import_capped) == 0
 
 
 def test_bad_files_beside_a_model(complaint):

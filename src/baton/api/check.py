@@ -22,8 +22,9 @@ from baton.api.compile import (
 )
 from baton.api.inputs import given_inputs
 from baton.backends.cuda.target import CudaTarget
-from baton.base.errors import BatonWarning, InputError, reporting_lack_of_memory
+from baton.base.errors import BatonWarning, InputError
 from baton.base.files import as_path, replacing, require_writable
+from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.base.overwrites import protecting_inputs
 from baton.base.quiet import ignoring_warnings
 from baton.compiler.interface import signature_of

@@ -13,6 +13,7 @@ from baton.backends.cpu.target import CpuTarget
 from baton.backends.cuda.target import CudaTarget
 from baton.base.errors import BatonError, UnsupportedError, did_you_mean
 from baton.base.files import as_path
+from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.base.overwrites import announce_input, protecting_inputs
 from baton.compiler.interface import require_tensors
 from baton.compiler.options import Observer, Options
@@ -28,6 +29,7 @@ from baton.tuning.cpu import CpuBackend, host_name
 from baton.tuning.cuda import CudaBackend
 
 
+@reporting_lack_of_memory()
 def compile(
     model: Any,
     target: str = "cpu",

@@ -13,8 +13,9 @@ from baton.api.compile import checked_keywords, checked_passes, compile, target_
 from baton.api.inputs import given_inputs
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cuda.target import CudaTarget
-from baton.base.errors import BatonError, InputError, UnsupportedError, reporting_lack_of_memory, warn
+from baton.base.errors import BatonError, InputError, UnsupportedError, warn
 from baton.base.files import as_path, replacing, require_writable
+from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.base.overwrites import protecting_inputs
 from baton.debug.explain.cpu import CpuView
 from baton.debug.explain.cuda import CudaView

@@ -11,8 +11,9 @@ from typing import Any
 
 from baton.api.compile import backend_for, check_options, checked_module
 from baton.api.inputs import given_inputs
-from baton.base.errors import BatonError, InputError, UnsupportedError, reporting_lack_of_memory, warn
+from baton.base.errors import BatonError, InputError, UnsupportedError, warn
 from baton.base.files import as_path, is_stream, require_writable
+from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.base.overwrites import protecting_inputs
 from baton.compiler.interface import signature_of
 from baton.graph import Module

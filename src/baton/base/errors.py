@@ -132,15 +132,6 @@ def blaming(step: str, ir: object = None) -> Iterator[None]:
         raise internal_error(step, f"{type(cause).__name__}: {cause}", ir) from cause
 
 
-@contextmanager
-def reporting_lack_of_memory() -> Iterator[None]:
-    """For work that NumPy does, whose own error gives the size."""
-    try:
-        yield
-    except MemoryError as error:
-        raise InputError(f"there is not enough memory. {error}".rstrip(". ")) from None
-
-
 _KEPT = "the error's `.ir` is what it was given, and `--dump-ir DIR` writes the IR of every pass before it"
 
 

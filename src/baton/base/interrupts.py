@@ -7,8 +7,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
+from baton.base.out_of_memory import has_room_for
+
 T = TypeVar("T")
 _NAME = "baton-interruptible"
+_THREAD_BYTES = 256 << 20
+"""For a thread's stack and heap. With less, glibc may start it and then end the process for want of more."""
 
 
 def interruptibly(work: Callable[[], T]) -> T:
@@ -16,7 +20,7 @@ def interruptibly(work: Callable[[], T]) -> T:
 
     After an interrupt that thread finishes unobserved, so `work` must change nothing.
     """
-    if threading.current_thread() is not threading.main_thread():
+    if threading.current_thread() is not threading.main_thread() or not has_room_for(_THREAD_BYTES):
         return work()
     outcome: Future[T] = Future()
 

@@ -14,9 +14,9 @@ import numpy as np
 import typer
 
 import baton
-from baton.base.errors import reporting_lack_of_memory
 from baton.base.files import is_stream
 from baton.base.interrupts import is_work_abandoned
+from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.cli import arrays, check, explain, kernels, options
 from baton.cli.options import (
     AsJson,

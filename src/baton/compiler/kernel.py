@@ -18,6 +18,7 @@ from baton.backends.cuda.target import CudaTarget
 from baton.backends.written import Fault
 from baton.base.dtype import int64
 from baton.base.errors import ShapeError, blaming, warn
+from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.compiler import cache
 from baton.compiler.compiled_kernel import CompiledKernel, kernels_of, signature_of, spec_of
 from baton.loops import Builder, Kernel, ir
@@ -39,6 +40,7 @@ def compile_kernel(
     return compile_kernels([kernel], target, threads)[0]
 
 
+@reporting_lack_of_memory()
 def compile_kernels(
     kernels: Sequence[Kernel], target: Target | str | None = None, threads: int | None = None
 ) -> list[CompiledKernel]:

@@ -7,6 +7,7 @@ from functools import partial
 
 from baton.base.collector import deferring_full_collections
 from baton.base.errors import VerifyError, blaming, internal_error
+from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.compiler.assembly import Assembler
 from baton.compiler.emitters import Emitter, Pass, emitter_for
 from baton.compiler.interface import signature_of
@@ -29,6 +30,7 @@ from baton.passes.zero_divisors import warn_of_zero_divisors
 from baton.runtime.program import Program
 
 
+@reporting_lack_of_memory()
 @deferring_full_collections()
 def compile_module(module: Module, options: Options, entries: Sequence[str] = ("main",)) -> Program:
     """`module` is typed. The first of `entries` is the function that a `Model` runs."""

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from baton.base.errors import reporting_lack_of_memory
 from baton.compiler.interface import signature_of
 from baton.compiler.lowering import lower
 from baton.compiler.routines import Dataflow
@@ -32,7 +31,6 @@ def reference_model(module: Module) -> Model:
     return Model(signature_of(module.main), functools.partial(_run, checked_interpreter(module)))
 
 
-@reporting_lack_of_memory()
 def _run(interpreter: Interpreter, args: Sequence[Any]) -> Any:
     # Copies, since a result may be one of the program's own constants.
     return tuple(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from baton.base.errors import BatonError, UnsupportedError
+from baton.base.out_of_memory import OutOfMemoryError
 from baton.compiler.interface import signature_of
 from baton.debug.case import Case, tensors_among
 from baton.debug.guarded import run_guarded
@@ -58,7 +59,7 @@ class Compiling:
         patience = _SECONDS_TO_HANG + 100 * (time.perf_counter() - start)
         try:
             model = self.compile(case.module)
-        except UnsupportedError:
+        except (UnsupportedError, OutOfMemoryError):
             raise
         except Exception as error:  # The reference has run it, so it is not the program that is wrong.
             return _stopped("compiling", error)

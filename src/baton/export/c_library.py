@@ -13,8 +13,9 @@ from tempfile import TemporaryDirectory
 
 import llvmlite.binding as llvm
 
-from baton.base.errors import BatonError, UnsupportedError, reporting_lack_of_memory
+from baton.base.errors import BatonError, UnsupportedError
 from baton.base.files import as_path, replacing, require_writable
+from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.base.overwrites import protecting_inputs
 from baton.export import c_text
 from baton.export.wiring import wiring_of

@@ -18,6 +18,7 @@ import numpy as np
 from baton.base.dtype import Array
 from baton.base.errors import BatonError, FormatError, blaming
 from baton.base.files import as_path, refuse_lfs_pointer, replacing
+from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.runtime import callbacks, manifest, weights_file
 from baton.runtime.abi import ALIGNMENT
 from baton.runtime.memory import aligned, aligned_bytes
@@ -41,6 +42,7 @@ def write(program: Program, path: str | os.PathLike[str]) -> None:
         write_to(program, file)
 
 
+@reporting_lack_of_memory()
 def write_to(program: Program, file: IO[bytes]) -> None:
     callbacks.require_absent(program.code.object, "saved")
     with blaming("saving"):
@@ -74,6 +76,7 @@ def read(path: str | os.PathLike[str], mapped: bool = False) -> Program:
         raise FormatError(f"cannot read {path}: {error.strerror}") from None
 
 
+@reporting_lack_of_memory()
 def read_from(file: IO[bytes], name: str, mapped: bool = False) -> Program:
     start = file.read(_LOCAL_HEADER.size + len(_MANIFEST))
     mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else None

@@ -10,8 +10,10 @@ import numpy as np
 
 from baton.base.dtype import Array
 from baton.base.errors import InputError, did_you_mean
+from baton.base.out_of_memory import lack_of_memory
 from baton.runtime.containers import TensorList
 from baton.runtime.dlpack import shared_array
+from baton.runtime.memory import allocate
 from baton.runtime.program import ANY_SHAPE, TensorSpec
 
 _C_ORDER_ALIGNED = 0x101
@@ -86,11 +88,15 @@ def _of_dtype(spec: TensorSpec, array: Array) -> Array:
 
 
 def as_array(spec: TensorSpec, value: Any) -> Array:
-    array = _of_dtype(spec, value if type(value) is np.ndarray else _converted(spec, value))
+    try:
+        array = _of_dtype(spec, value if type(value) is np.ndarray else _converted(spec, value))
+    except MemoryError as error:
+        raise lack_of_memory(error) from None
     flags = array.flags
     if flags.c_contiguous and flags.aligned and array.dtype.isnative:
         return array
-    return np.array(array, spec.dtype, order="C")
+    (copy := allocate(array.shape, spec.dtype))[...] = array
+    return copy
 
 
 def _converted(spec: TensorSpec, value: Any) -> Array:

@@ -10,8 +10,12 @@ import llvmlite.binding as llvm
 
 from baton.base import forks
 from baton.base.errors import FormatError, UnsupportedError
+from baton.base.out_of_memory import require_room_for
 from baton.runtime import callbacks, perf_map
 from baton.runtime.program import MachineCode
+
+_LINKING_BYTES = 4 << 20
+"""What LLVM needs in order to link, beside a few copies of the code."""
 
 LLVM_LOCK: Any = llvm.ffi.lib._lock
 """The re-entrant lock that llvmlite takes for each call into LLVM, whichever library makes the call."""
@@ -38,6 +42,11 @@ def host_triple() -> str:
     return str(llvm.get_process_triple())
 
 
+def require_room_to_compile(text: str) -> None:
+    """Allow twice what LLVM has been seen to take: 6 MiB, and 20 bytes for each byte of IR."""
+    require_room_for((12 << 20) + 40 * len(text), "generate machine code")
+
+
 def require_runnable(code: MachineCode) -> None:
     """Refuse code that would be an illegal instruction on this CPU."""
     hint = "compile the model on this machine, or for its CPU with the target 'llvm -mcpu=...'"
@@ -52,6 +61,7 @@ def require_runnable(code: MachineCode) -> None:
 
 def link(object_code: bytes, symbols: Sequence[str]) -> Any:
     """A mapping from symbol to address. The code is unloaded when it is dropped."""
+    require_room_for(_LINKING_BYTES + 4 * len(object_code), "load the machine code")
     builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
     if callbacks.is_used_by(object_code):
         builder.import_symbol(callbacks.SYMBOL, callbacks.ADDRESS)

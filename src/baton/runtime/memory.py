@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from baton.base.dtype import Array
-from baton.base.errors import InputError
+from baton.base.out_of_memory import OutOfMemoryError
 from baton.runtime.abi import ALIGNMENT
 
 _first_byte: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
@@ -28,7 +28,7 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
     try:
         return np.empty(shape, dtype)
     except (MemoryError, ValueError):
-        raise InputError(f"there is not enough memory for a tensor of {dtype}{list(shape)}") from None
+        raise OutOfMemoryError(f"there is not enough memory for a tensor of {dtype}{list(shape)}") from None
 
 
 def aligned_bytes(count: int) -> Array:
@@ -36,7 +36,8 @@ def aligned_bytes(count: int) -> Array:
     try:
         raw = np.empty(count + ALIGNMENT, np.uint8)
     except MemoryError:
-        raise InputError(f"there is not enough memory for {count:,} bytes of the model's tensors") from None
+        problem = f"there is not enough memory for {count:,} bytes of the model's tensors"
+        raise OutOfMemoryError(problem) from None
     start = -address(raw) % ALIGNMENT
     return raw[start : start + count]
 

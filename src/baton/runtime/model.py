@@ -13,6 +13,7 @@ import numpy as np
 from baton.base.dtype import Array
 from baton.base.errors import BatonError, FormatError, InputError, UnsupportedError
 from baton.base.forks import Lock, cached_property
+from baton.base.out_of_memory import lack_of_memory, reporting_lack_of_memory
 from baton.base.overwrites import protecting_inputs
 from baton.runtime import archive, callbacks
 from baton.runtime.arguments import checked_arrays, forms_of, in_order, leaves, nested, owned
@@ -68,7 +69,10 @@ class Model:
     def run_in_order(self, values: Sequence[Any]) -> list[Array]:
         """Run on a list of all the inputs, which a seed may follow, and give a list of all the outputs."""
         arrays = checked_arrays(self._specs, self._seeded(values))
-        return owned(leaves(self._function(nested(self._params, arrays))), arrays)
+        try:
+            return owned(leaves(self._function(nested(self._params, arrays))), arrays)
+        except MemoryError as error:
+            raise lack_of_memory(error) from None
 
     def _run_into(self, values: Sequence[Any], out: Mapping[str, Array]) -> list[Array]:
         destinations = checked_destinations(self.outputs, out, values)
@@ -178,10 +182,12 @@ class NativeModel(Model):
         return _unpickled, (self.program, self._asked_threads)
 
 
+@reporting_lack_of_memory()
 def _unpickled(program: Program, threads: int | None) -> NativeModel:
     return NativeModel(replace(program, weights=aligned(program.weights)), threads)
 
 
+@reporting_lack_of_memory()
 def load(path: str | os.PathLike[str], threads: int | None = None, *, mmap: bool = False) -> Model:
     """Open a model that `Model.save` wrote. It holds machine code: trust it as you would a program.
 

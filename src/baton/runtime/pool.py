@@ -258,9 +258,10 @@ define i32 @baton_pool_add_worker(ptr %pool) {{
 
 
 def pool_object(triple: str) -> bytes:
+    jit.require_room_to_compile(text := pool_ir(triple))
     jit.initialize_llvm()
     machine = llvm.Target.from_triple(triple).create_target_machine(opt=1, reloc="pic", codemodel="large")
-    return bytes(machine.emit_object(llvm.parse_assembly(pool_ir(triple))))
+    return bytes(machine.emit_object(llvm.parse_assembly(text)))
 
 
 class Pool:

@@ -13,6 +13,7 @@ import numpy as np
 
 from baton.base.dtype import Array
 from baton.base.errors import BoundsError, FormatError, InputError
+from baton.base.out_of_memory import OutOfMemoryError
 from baton.runtime import abi, callbacks
 from baton.runtime.abi import Status, Word
 from baton.runtime.destinations import place_for
@@ -144,7 +145,9 @@ class NativeSegment:
             return FormatError(f"the model's code does not follow calling convention {abi.VERSION}")
         step = self.segment.steps[block[Word.FAULT_STEP]] if block[Word.FAULT_STEP] >= 0 else None
         if status == Status.OUT_OF_MEMORY:
-            return InputError(f"there is not enough memory for the temporaries of {step and step.kernel}")
+            return OutOfMemoryError(
+                f"there is not enough memory for the temporaries of {step and step.kernel}"
+            )
         check = (step or self.segment).checks[block[Word.FAULT_SITE] - 1]
         if check.is_index:
             value, limit = block[Word.FAULT_VALUE], block[Word.FAULT_LIMIT]

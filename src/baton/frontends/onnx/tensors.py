@@ -9,6 +9,7 @@ import onnx
 
 from baton.base.dtype import ELEMENT_TYPES, Array, DType
 from baton.base.errors import FormatError, UnsupportedError
+from baton.base.out_of_memory import OutOfMemoryError
 from baton.frontends.onnx.external import Folder
 from baton.frontends.onnx.narrow import NARROW_TYPES
 
@@ -63,6 +64,8 @@ def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Folde
                 return np.frombuffer(contents, dtype.numpy).reshape(tuple(tensor.dims))
             tensor = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(contents))
         return onnx.numpy_helper.to_array(tensor).astype(dtype.numpy, copy=False)
+    except OutOfMemoryError:
+        raise
     except (onnx.checker.ValidationError, OSError, RuntimeError, TypeError, ValueError) as error:
         described = f"{dtype.short if isinstance(dtype, DType) else dtype.name}{list(tensor.dims)}"
         raise FormatError(

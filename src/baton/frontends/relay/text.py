@@ -11,6 +11,7 @@ from typing import Any
 from baton.base.collector import deferring_full_collections
 from baton.base.errors import FormatError
 from baton.base.files import refuse_lfs_pointer
+from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.frontends.relay import ops  # noqa: F401  (the text names them)
 from baton.graph import Module, TensorType, TupleType, Type
 from baton.graph.inference import infer_types
@@ -18,6 +19,7 @@ from baton.graph.text.parser import Parsed
 from baton.graph.types import tensors_in
 
 
+@reporting_lack_of_memory()
 @deferring_full_collections()
 def parse(
     text: str,

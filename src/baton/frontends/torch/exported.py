@@ -48,7 +48,7 @@ def _load(path: str | os.PathLike[str]) -> ExportedProgram:
             else:
                 file.seek(0)
                 return torch.export.load(file)
-    except FormatError:
+    except (FormatError, MemoryError):
         raise
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror}") from None

@@ -11,6 +11,7 @@ import numpy as np
 
 from baton import graph
 from baton.base.errors import ShapeError
+from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.base.span import here
 from baton.compiler.interface import require_tensors
 from baton.compiler.options import Observer, Options
@@ -68,6 +69,7 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Any:
     return bind(func, values) if values else func
 
 
+@reporting_lack_of_memory()
 def prepared(mod: Any, params: Mapping[str, Any] | None) -> graph.Module:
     """Typed, with `params` as constants of `main`."""
     module = as_module(mod)
@@ -125,6 +127,7 @@ class ExecutorFactoryModule:
         return iter([self.graph_json, self.lib, self.params])
 
 
+@reporting_lack_of_memory()
 def build(
     ir_mod: Any = None,
     target: Any = None,

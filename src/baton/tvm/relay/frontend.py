@@ -9,6 +9,7 @@ import numpy as np
 
 from baton import graph
 from baton.base.errors import UnsupportedError, did_you_mean
+from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.base.span import here
 from baton.frontends.random_keys import with_fixed_seed
 from baton.frontends.relay.passes.from_core import respell_as_relay
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     import onnx
 
 
+@reporting_lack_of_memory()
 def from_onnx(
     model: onnx.ModelProto,
     shape: Mapping[str, Sequence[Any]] | None = None,
@@ -87,6 +89,7 @@ def _weights_as_inputs(body: onnx.GraphProto) -> dict[str, NDArray]:
     return params
 
 
+@reporting_lack_of_memory()
 def from_pytorch(
     script_module: Any,
     input_infos: Sequence[tuple[str, Any]],

@@ -11,14 +11,17 @@ import numpy as np
 
 from baton.base.errors import FormatError
 from baton.base.files import replacing
+from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.frontends.relay.params import decode_params, encode_params
 from baton.tvm.runtime.ndarray import NDArray
 
 
+@reporting_lack_of_memory()
 def save_param_dict(params: Mapping[str, Any]) -> bytearray:
     return bytearray(encode_params({name: np.asarray(x) for name, x in params.items()}))
 
 
+@reporting_lack_of_memory()
 def load_param_dict(param_bytes: bytes | bytearray) -> dict[str, NDArray]:
     return {name: NDArray(x) for name, x in decode_params(param_bytes).items()}
 
@@ -28,6 +31,7 @@ def save_param_dict_to_file(params: Mapping[str, Any], path: str | os.PathLike[s
         file.write(save_param_dict(params))
 
 
+@reporting_lack_of_memory()
 def load_param_dict_from_file(path: str | os.PathLike[str]) -> dict[str, NDArray]:
     try:
         data = Path(path).read_bytes()

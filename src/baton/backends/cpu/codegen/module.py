@@ -103,12 +103,13 @@ class ModuleText:
         }
 
     def _optimized(self) -> tuple[llvm.TargetMachine, llvm.ModuleRef]:
+        jit.require_room_to_compile(text := str(self))
         jit.initialize_llvm()
         machine = llvm.Target.from_triple(self.target.triple).create_target_machine(
             **self._machine_settings()
         )
         try:
-            module = llvm.parse_assembly(str(self), llvm.create_context())
+            module = llvm.parse_assembly(text, llvm.create_context())
             module.data_layout = str(machine.target_data)
             module.verify()
         except RuntimeError as error:
