@@ -115,3 +115,5 @@ def test_what_is_not_a_path_is_refused(model):
     for use in (model.save, baton.load):
         with pytest.raises(baton.BatonError, match="expected the path of a file, not a NoneType"):
             use(None)
+        with pytest.raises(baton.BatonError, match="no file can be called"):
+            use("a\0b")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from baton.base.errors import FormatError, UnsupportedError
+from baton.base.files import as_path
 from baton.base.overwrites import announce_input
 from baton.graph import Function, Module
 from baton.graph.inference import infer_types
@@ -20,7 +21,7 @@ def module_of(model: Any, shapes: Mapping[str, Sequence[int]] | None = None) -> 
     if hasattr(model, "as_baton"):
         model = model.as_baton()
     if isinstance(model, str | os.PathLike):
-        announce_input(model)
+        announce_input(as_path(model))
     if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".relay":
         from baton.frontends.relay.text import read_module
 

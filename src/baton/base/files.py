@@ -28,6 +28,8 @@ _LONGEST_WAIT_FOR_READER = 10
 def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise BatonError(f"expected the path of a file, not a {type(path).__name__}")
+    if "\0" in str(path):
+        raise FormatError(f"no file can be called {str(path)!r}")
     return Path(path)
 
 
