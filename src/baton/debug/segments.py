@@ -17,6 +17,7 @@ from baton.graph import Function
 from baton.runtime.machine import Machine
 from baton.runtime.model import Model
 from baton.runtime.program import MachineCode, Program
+from baton.runtime.workspaces import countdown
 
 _MOST_CALLS_KEPT = 4
 """Of each segment, which a loop may call any number of times."""
@@ -26,6 +27,7 @@ class Lowered(Machine):
     def __init__(self, case: Case) -> None:
         self.segments: list[Any] = []
         self._constants: list[Array] = []
+        self._own_segments, self._countdown = (), countdown()  # The reference keeps no arenas.
         self._counts = Counter[Function]()
         self.cases: list[Case] = []
         """The segments, with their inputs, in the order in which they ran."""
