@@ -151,6 +151,7 @@ def test_a_bad_model_or_input_exits_1(baton, line, complaint):
     [
         *("frobnicate", "compile", "run m.onnx -O 4", "run m.onnx --threads 0", "bench m.onnx --seconds -1"),
         *("run m.onnx --shapes x=1,2", "run m.onnx --shapes x:[-1,2]", "run m.onnx --shapes x:[-1],y:[2]"),
+        *("run m.onnx --shapes x:[1,000]", "run m.onnx --shapes x:[3,,2]", "run m.onnx --shapes x:[1],x:[2]"),
         *("run m.baton --target reference", "bench m.baton -O 0", "compile m.baton"),
         *("compile m.onnx -o m.so", "run m.onnx -o out.json"),
     ],

@@ -53,7 +53,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON."
 
 Command = Callable[..., None]
 
-_SHAPE = re.compile(r"[\s,]*([^][]+?)\s*:\s*\[([\d,\s]*)\]\s*")
+_EXTENT = r"(?:0|[1-9]\d*)\b\s*,?\s*"  # Neither [1,000] nor [1,,3] can be taken for two extents.
+_SHAPE = re.compile(rf"[\s,]*([^][]+?)\s*:\s*\[\s*((?:{_EXTENT})*)\]\s*")
 
 
 def examples(*lines: str) -> str:
@@ -66,7 +67,12 @@ def parse_shapes(text: str | None) -> dict[str, list[int]]:
         raise typer.BadParameter(
             f"expected shapes as in 'a:[1,3] b:[2]', not {text!r}", param_hint="--input-shapes"
         )
-    return {name: list(map(int, re.findall(r"\d+", extents))) for name, extents in _SHAPE.findall(text or "")}
+    shapes: dict[str, list[int]] = {}
+    for name, extents in _SHAPE.findall(text or ""):
+        if name in shapes:
+            raise typer.BadParameter(f"{name!r} is given twice", param_hint="--input-shapes")
+        shapes[name] = list(map(int, re.findall(r"\d+", extents)))
+    return shapes
 
 
 @dataclass(frozen=True)
