@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import torch
 from torch import fx
 
 from baton import ops
+from baton.base.forks import Lock
 from baton.frontends.torch.aliasing import Computed
 from baton.frontends.torch.importer import Importer
 from baton.frontends.torch.inputs import declare_inputs
@@ -59,7 +59,7 @@ class CompiledGraph:
         self._does_nothing = not (results or any(node.op.startswith("call_") for node in module.graph.nodes))
         self._variants: dict[tuple[int, ...], _Variant] = {}
         self._discarded = 0
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
         if self._does_nothing:

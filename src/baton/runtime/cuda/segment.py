@@ -10,7 +10,6 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from baton.base.errors import DeviceError, InputError
+from baton.base.forks import Lock
 from baton.runtime import memory
 from baton.runtime.abi import Status, Word
 from baton.runtime.cuda import heap
@@ -113,7 +113,7 @@ class DeviceSegment(NativeSegment):
     """Calls from several threads take turns. Outputs are on the device if any input is."""
 
     def __init__(self, segment: Segment, library: Any, loaded: Loaded) -> None:
-        self._loaded, self._gpu, self._lock = loaded, device(), threading.Lock()
+        self._loaded, self._gpu, self._lock = loaded, device(), Lock()
         super().__init__(segment, library, (), threads=1)
         self._blank[Word.END_STEP] = 0
         self._memory = Memory(0)
