@@ -149,11 +149,13 @@ model = baton.compile(small := graph.Module.of([x], {"y": ops.relu(x)}))
 model(np.ones(1, "float32"))
 strided, a = np.ones(32 << 20, "float32")[::2], kernels.placeholder((4,), "float32", "a")
 kernel = kernels.lower([a, kernels.compute((4,), lambda i: 2 * a[i], "b")], "double")
+square = graph.constant(np.ones((300, 300), "float32"))
 import baton.api.explain, baton.api.tune, baton.export.c_library, baton.frontends.onnx
 for use in '''
 baton.compile("m.onnx")
 baton.compile("external.onnx")
 baton.compile(small)
+baton.compile(graph.Module.of([], ops.matmul(square, square)))
 kernels.compile(kernel)
 baton.explain("m.onnx")
 baton.tune("m.onnx", "m.jsonl")

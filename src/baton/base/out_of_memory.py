@@ -49,6 +49,11 @@ def has_room_for(count: int) -> bool:
 
 
 def require_room_for(count: int, purpose: str) -> None:
-    """Ask before calling LLVM, which ends the process when an allocation fails."""
+    """Ask before calling a library that ends the process when an allocation fails, as LLVM does."""
     if not has_room_for(count):
         raise OutOfMemoryError(f"there is not enough memory to {purpose}, which may take {count >> 20} MiB")
+
+
+def require_room_for_blas(operands: int) -> None:
+    """NumPy's OpenBLAS is such a library. It takes 32 MiB once NumPy has taken the `operands` bytes."""
+    require_room_for((40 << 20) + operands, "multiply matrices")

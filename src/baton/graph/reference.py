@@ -10,10 +10,11 @@ import numpy as np
 from baton import loops, scalar, tensor
 from baton.base.dtype import Array
 from baton.base.errors import BatonError, BoundsError, InputError, ShapeError, VerifyError
+from baton.base.out_of_memory import require_room_for_blas
 from baton.base.span import Span, located
 from baton.graph.attrs import Attrs
 from baton.graph.expr import Var
-from baton.graph.operator import Operator
+from baton.graph.operator import Fusion, Operator
 from baton.graph.types import TupleType, Type, admits, tensors_in, type_of_array
 from baton.runtime.limits import LARGEST_TENSOR, too_large
 from baton.tensor.broadcast import copy_of
@@ -39,6 +40,10 @@ def apply_operator(op: Operator, values: Sequence[Value], attrs: Attrs, span: Sp
     for t in tensors_in(typing.result):
         if t.is_static and t.bytes > LARGEST_TENSOR:
             raise InputError(too_large(t), span=span)
+    if op.fusion is Fusion.CONTRACTION:
+        # A reference may widen its operands and its result to twice their size.
+        sizes = [t.bytes for t in tensors_in(TupleType((*types, typing.result))) if t.is_static]
+        require_room_for_blas(2 * sum(map(int, sizes)))
     try:
         with np.errstate(all="ignore"), located(span):
             result = _as_value((op.reference or _by_definition(op, attrs))(*values, **attrs))

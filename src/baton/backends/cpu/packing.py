@@ -23,6 +23,7 @@ from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.toom_cook import Filter
 from baton.backends.plans import key_of
 from baton.base.dtype import DType
+from baton.base.out_of_memory import require_room_for_blas
 from baton.base.span import located
 from baton.graph import Call, Constant, Function, Node, constant, walk
 from baton.graph.expr import rebuild
@@ -220,6 +221,7 @@ def _winograd(call: Call, plan: Plan, target: CpuTarget) -> Node:
     matrix = Filter(plan.winograd, plan.winograd + size - 1).of_weights()
     padded = np.pad(w.value.reshape(filters, channels, -1), [(0, -filters % plan.width), (0, 0), (0, 0)])
     taps = padded.reshape(-1, plan.width, channels, size * size).transpose(0, 3, 2, 1)
+    require_room_for_blas(8 * len(matrix) ** 2 * channels * plan.width)
     # In float64, one panel at a time, so that each weight is rounded once.
     points = [
         (np.kron(matrix, matrix) @ panel.reshape(size * size, -1)).astype(w.value.dtype) for panel in taps
