@@ -1,5 +1,7 @@
 """PyTorch's tensors on the GPU, and `torch.compile` for them. The emulator cannot stand in for PyTorch."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -7,18 +9,54 @@ import baton
 from baton import graph, ops
 
 
-def test_torch_compile_follows_its_tensors_to_the_gpu(real_gpu):
+@pytest.fixture
+def compiled(real_gpu):
+    """`torch.compile` with Baton, which need not be installed."""
     import torch
 
     from baton.api.torch_backend import backend
 
-    layers = torch.nn.Conv2d(3, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.ReLU()
-    module, x = torch.nn.Sequential(*layers).eval().double().cuda(), torch.randn(2, 3, 9, 9).double().cuda()
-    fast = torch.compile(module, backend=backend, fullgraph=True)
+    torch.manual_seed(0)
+    torch.compiler.reset()
     with torch.no_grad():
-        for _ in range(2):
-            torch.testing.assert_close(fast(x), module(x))
-            module[0].weight.data.mul_(2)
+        yield functools.partial(torch.compile, backend=backend)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_torch_compile_follows_its_tensors_to_the_gpu(freeze, compiled):
+    import torch
+
+    layers = torch.nn.Conv2d(3, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.ReLU()
+    module = torch.nn.Sequential(*layers).eval().to("cuda", torch.float64)
+    x = torch.randn(2, 3, 9, 9, dtype=torch.float64, device="cuda")
+    fast, before = compiled(module, fullgraph=True, options={"freeze": freeze}), module(x)
+    torch.testing.assert_close(fast(x), before)
+    module[0].weight.data.mul_(2)
+    torch.testing.assert_close(fast(x), before if freeze else module(x))
+
+
+def test_a_view_and_its_base_stay_together_across_a_graph_break(compiled):
+    import torch
+
+    def function(x):
+        view = (y := x + 1)[:2]
+        if x.sum() > 0:
+            view.zero_()
+        return y
+
+    assert compiled(function)(torch.arange(4.0, device="cuda")).tolist() == [0, 0, 3, 4]
+
+
+def test_operators_that_pytorch_fuses_only_on_a_gpu(compiled):
+    import torch
+
+    lstm, gru = (cell(4, 5).to("cuda") for cell in (torch.nn.LSTMCell, torch.nn.GRUCell))
+
+    def function(x, image, grid):
+        return lstm(x), gru(x), torch.nn.functional.grid_sample(image, grid, align_corners=True)
+
+    given = [torch.randn(shape, device="cuda") for shape in ((3, 4), (1, 2, 5, 5), (1, 3, 3, 2))]
+    torch.testing.assert_close(compiled(function, fullgraph=True)(*given), function(*given))
 
 
 def test_kernels_write_pytorchs_tensors_in_place(real_gpu):
