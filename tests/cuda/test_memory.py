@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import baton
+from baton import graph, ops
 from baton.runtime.cuda.allocator import allocator
 from baton.runtime.cuda.arrays import DeviceArray
+from baton.runtime.workspaces import CALLS_PER_PERIOD
 from tests.cuda.emulation import variable
 from tests.cuda.test_runtime import expected, lookup
 from tests.cuda.test_sharing import Library
@@ -52,6 +54,18 @@ def test_a_borrowers_stream_may_be_destroyed_before_the_array_is_dropped(in_use)
     del array, library
     model(np.array([1]))
     assert (in_use(), variable("stale_handles").value) == (0, before)
+
+
+@pytest.mark.parametrize("place", [np.asarray, DeviceArray.of], ids=["host", "device"])
+def test_the_memory_of_one_large_call_comes_back_after_many_small_ones(place, in_use):
+    x = graph.Var("x", type=graph.u8["n"])
+    model = baton.compile(graph.Module.of([x], ops.take(x, graph.constant([0], "int64"), axis=0)), "cuda")
+    model(place(np.tile(LARGE, 5)))
+    small, held = place(np.uint8([7, 8])), []
+    for _ in range(2 * CALLS_PER_PERIOD):
+        assert np.asarray(model(small)).tolist() == [7]
+        held.append(in_use())
+    assert (held[0], held[-1]) == (5, 0)
 
 
 def test_only_a_few_small_blocks_are_kept(in_use):

@@ -168,6 +168,8 @@ class NativeModel(Model):
         pairs = zip(self._specs, values, strict=True)
         arrays = [DeviceArray.shared_with(x, spec.name) if is_on_device(x) else x for spec, x in pairs]
         if segment := self._only_segment:
+            if not next(self._countdown):
+                self.machine.end_period()
             return segment(checked_arrays(self._specs, arrays, as_they_are=DeviceArray))
         return [DeviceArray.of(x) if isinstance(x, np.ndarray) else x for x in super().run_in_order(arrays)]
 

@@ -105,6 +105,8 @@ class _Run:
     fault: DeviceArray
     inputs: list[DeviceArray]
     outputs: list[DeviceArray]
+    needed: int
+    """The bytes of all those and of the arena."""
     graph: Any = None
     is_new: bool = True
 
@@ -117,6 +119,8 @@ class DeviceSegment(NativeSegment):
         super().__init__(segment, library, (), threads=1)
         self._blank[Word.END_STEP] = 0
         self._memory = Memory(0)
+        self._most_needed = 0
+        """Of `_memory`, by any call of this period."""
         self._runs: dict[tuple[Any, ...], _Run] = {}
         self._may_fail = any(step.checks for step in segment.steps)
         self._fault, self._is_fault_clear = np.zeros(4, np.int64), False
@@ -130,6 +134,18 @@ class DeviceSegment(NativeSegment):
     def __call__(self, inputs: Sequence[Any], into: Sequence[Any] = ()) -> list[Any]:
         """It never writes `into` the caller's arrays itself."""
         return self._call(inputs, self._replay)
+
+    def end_period(self) -> None:
+        """Free the memory if no call of this period has needed half of it, as on a CPU."""
+        with self._lock:
+            if 2 * self._most_needed < self._memory.size:
+                self._free_memory()
+            self._most_needed = 0
+
+    def _free_memory(self) -> None:
+        """The graphs go too, since they hold its addresses."""
+        self._runs.clear()
+        self._memory, self._is_fault_clear = Memory(0), False
 
     def run_by_steps(
         self, inputs: Sequence[Any], clock: Callable[[], float], note: Callable[[int, float], None]
@@ -179,7 +195,7 @@ class DeviceSegment(NativeSegment):
     def _run_for(self, inputs: Sequence[Any]) -> _Run:
         key = tuple([(x.shape, x.dtype) for x in inputs])
         run = self._runs.pop(key, None) or self._laid_out(inputs)
-        self._runs[key] = run
+        self._runs[key], self._most_needed = run, max(self._most_needed, run.needed)
         if len(self._runs) > _MOST_GRAPHS:
             del self._runs[next(iter(self._runs))]
         return run
@@ -195,9 +211,7 @@ class DeviceSegment(NativeSegment):
         sizes = [-(-math.prod(shape) * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT for shape, dtype in types]
         *offsets, arena = itertools.accumulate(sizes, initial=0)
         if self._memory.size < (needed := arena + block[Word.ARENA_BYTES]):
-            self._runs.clear()
-            self._is_fault_clear = False
-            self._memory = Memory(0)  # Let go of the old before asking for the new.
+            self._free_memory()  # Let go of the old before asking for the new.
             self._memory = Memory(needed)
         start = self._memory.address
         fault, *places = [
@@ -206,7 +220,7 @@ class DeviceSegment(NativeSegment):
         block[Word.ARENA], block[self._addresses] = start + arena, [place.address for place in places]
         self._entry(block)
         require_launchable(block[x.blocks] for step in self.segment.steps for x in step.launches)
-        return _Run(block, fault, places[: len(inputs)], places[len(inputs) :])
+        return _Run(block, fault, places[: len(inputs)], places[len(inputs) :], needed)
 
     def _replay(self, run: _Run) -> None:
         """Shapes that come only once, as when a cache grows, would not repay a graph."""
