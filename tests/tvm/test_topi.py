@@ -53,7 +53,7 @@ CASES = {
     "number": (lambda a: topi.subtract(2, a), [A], 2 - A),
     "promoted": (topi.multiply, [A, WHOLE], A * WHOLE.astype("float32")),
     "integers": (lambda a: topi.floor_divide(a, 2), [WHOLE], WHOLE // 2),
-    "greater": (lambda a: topi.greater(a, te.const(0.5)), [A], A > 0.5),
+    "greater": (lambda a: topi.greater(a, te.const(0.5, a.dtype)), [A], A > 0.5),
     "where": (topi.where, [A > 0, A, V], np.where(A > 0, A, V)),
     "clip": (lambda a: topi.clip(a, -0.5, 1), [A], A.clip(-0.5, 1)),
     "cast": (lambda a: topi.cast(a, "int8"), [WHOLE], WHOLE.astype("int8")),
@@ -79,7 +79,64 @@ CASES = {
         [WHOLE],
         (WHOLE[..., None] == [0, 1, 2]).astype("float32"),
     ),
-    "topk": (lambda a: topi.topk(a, 2), [V], [np.sort(V)[:1:-1], np.argsort(-V)[:2].astype("int32")]),
+    "topk": (lambda a: topi.topk(a, 2), [V], [np.sort(V)[:1:-1], np.argsort(-V)[:2]]),
+    "narrow_and_number": (lambda a: topi.add(a, 100), [np.uint8([200])], np.int32([300])),
+    "root_of_integers": (topi.sqrt, [np.int32([9])], np.float32([3])),
+    "last_argmax": (lambda a: topi.argmax(a, 1, False, True), [np.float32([[3, 1, 3]])], np.int32([2])),
+    "argsort": (lambda a: topi.argsort(a, None, 0, 0), [A], np.argsort(-A, 0).astype("float32")),
+    "argsort_of_some": (topi.argsort, [np.float32([[3, 2, 1, 0]]), np.int32([3])], np.int32([[2, 1, 0, 3]])),
+    "searchsorted": (topi.searchsorted, [np.sort(V), A], np.searchsorted(np.sort(V), A)),
+    "argwhere": (
+        topi.argwhere,
+        [np.zeros((4, 2), "int32"), WHOLE],
+        np.int32([[0, 0], [0, 1], [0, 2], [0, 0]]),
+    ),
+    "adv_index": (lambda a, i: topi.adv_index(a, [i, i]), [A, np.int32([2, 0])], A[[2, 0], [2, 0]]),
+    "lrn": (
+        lambda x: topi.nn.lrn(x, 3, 1, 0.3, 0.6, 1.5),
+        [CUBE[..., None]],
+        by_torch(F.local_response_norm, CUBE[..., None], size=3, alpha=0.3, beta=0.6, k=1.5),
+    ),
+    "instance_norm": (
+        lambda x, v: topi.nn.instance_norm(x, v, v, [2]),
+        [CUBE, V],
+        by_torch(F.instance_norm, CUBE) * V + V,
+    ),
+    "group_norm": (
+        lambda x, v: topi.nn.group_norm(x, v, v, 2, 2, [1], 0.5),
+        [CUBE, V],
+        by_torch(F.group_norm, CUBE.swapaxes(1, 2), num_groups=2, eps=0.5).swapaxes(1, 2) * V + V,
+    ),
+    "batch_norm_in_training": (
+        lambda a, v: topi.nn.batch_norm(a, v, v, v, v, 1, 0.5, False, None, True, 0.25),
+        [A, V],
+        [(A - A.mean(0)) / np.sqrt(A.var(0) + 0.5) * V, 0.75 * V + A.mean(0) / 4, 0.75 * V + A.var(0) / 4],
+    ),
+    "mirror_pad": (
+        lambda a: topi.nn.mirror_pad(a, [1, 2], [0, 1]),
+        [A],
+        np.pad(A, [(1, 0), (2, 1)], "symmetric"),
+    ),
+    "space_to_batch_and_back": (
+        lambda x: topi.nn.batch_to_space_nd(topi.nn.space_to_batch_nd(x, [2], [1], [2], 7), [2], [0], [1]),
+        [CUBE],
+        np.pad(CUBE, [(0, 0), (1, 1), (0, 0)], constant_values=7),
+    ),
+    "upsampling_to_a_shape": (
+        lambda x: topi.nn.upsampling(x, 1, 1, "NCHW", "bilinear", True, (1, 2, 7, 9)),
+        [IMAGE],
+        by_torch(F.interpolate, IMAGE, size=(7, 9), mode="bilinear", align_corners=True),
+    ),
+    "grouped_conv1d": (
+        lambda x, w: topi.nn.conv1d(x, w, 1, 0, 1, 2),
+        [IMAGE[:, :, 0], FILTERS[:2, :1, 0]],
+        by_torch(F.conv1d, IMAGE[:, :, 0], FILTERS[:2, :1, 0], groups=2),
+    ),
+    "conv2d_nhwc_of_bytes": (
+        lambda x: topi.nn.conv2d_nhwc(x, x, 1, 0, 1),
+        [np.full((1, 1, 1, 1), 100, "int8")],
+        np.full((1, 1, 1, 1), 10000, "float32"),
+    ),
     "matmul": (lambda a, b: topi.matmul(a, b, True, True), [B, A], B.T @ A.T),
     "tensordot": (lambda a, b: topi.tensordot(a, b, ([2, 1], [1, 0])), [CUBE, A], np.tensordot(CUBE, A)),
     "einsum": (lambda a, b: topi.einsum("ij,jk->ki", a, b), [A, B], (A @ B).T),
@@ -210,7 +267,15 @@ def test_a_custom_operator_may_be_written_with_topi():
 
 @pytest.mark.parametrize(
     ("function", "complaint"),
-    [(topi.argwhere, "cannot depend on data"), (lambda a: topi.matmul(a, a), "4 columns")],
+    [
+        (lambda a: topi.tile(a, topi.cast(topi.max(a, 1), "int32")), "cannot depend on data"),
+        (lambda a: topi.matmul(a, a), "4 columns"),
+        (lambda a: topi.nn.dense(a, a, None, None, "4i"), "layout that one of TVM's tuners rewrote"),
+        (
+            lambda a: topi.image.resize1d(topi.expand_dims(a, 0), None, [2], output_shape=[1, 3, 5]),
+            "output_shape is",
+        ),
+    ],
 )
 def test_what_has_no_tensor_expression_is_refused_with_its_line(function, complaint):
     with pytest.raises(baton.BatonError, match=complaint) as caught:

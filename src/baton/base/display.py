@@ -19,7 +19,7 @@ class Displayed:
         """The whole text. TVM's options of layout are accepted, and change nothing."""
         return str(self)
 
-    def show(self, style: str | None = None, **options: object) -> None:
+    def show(self, style: str | None = None, black_format: bool | None = None, **options: object) -> None:
         """Print the text, highlighted where there are colours. `style` is "light", "dark" or Pygments'."""
         from rich.console import Console
         from rich.syntax import Syntax

@@ -71,7 +71,7 @@ class CompiledKernel:
     """Call it with an array or a number for each of `params`. It writes its results in place."""
 
     def __init__(self, program: Program, signature: Signature, threads: int, text: ModuleText | None) -> None:
-        self._program, self._threads, self._text = program, threads, text
+        self.program, self._threads, self._text = program, threads, text
         self._segment, self._interface = program.segments[signature.routine], _interface(signature)
         self.name, self.params, self._scalars = (
             self._interface.name,
@@ -85,15 +85,15 @@ class CompiledKernel:
     @cached_property
     def _native(self) -> NativeSegment:
         """Code is loaded at its first call, so that a kernel for another CPU can still be saved."""
-        jit.require_runnable(code := self._program.code)
+        jit.require_runnable(code := self.program.code)
         library = jit.link(code.object, [self._segment.entry])
-        if device := self._program.device:
-            return DeviceKernel(self._segment, library, Loaded(self._program, device))
+        if device := self.program.device:
+            return DeviceKernel(self._segment, library, Loaded(self.program, device))
         return NativeSegment(self._segment, library, (), self._threads)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it, and the kernels that were compiled with it, to one file."""
-        archive.write(self._program, path)
+        archive.write(self.program, path)
 
     def llvm_ir(self) -> str:
         """Empty for a kernel that was loaded from a file, as is `assembly`."""
@@ -104,7 +104,7 @@ class CompiledKernel:
 
     def cuda_source(self) -> str:
         """Empty for a kernel that runs on a CPU."""
-        return self._program.device.source if self._program.device else ""
+        return self.program.device.source if self.program.device else ""
 
     def __repr__(self) -> str:
         return f"<CompiledKernel {self.name}({', '.join(map(repr, self.params))})>"
@@ -141,7 +141,7 @@ class CompiledKernel:
         return array
 
     def _on_device(self, buffer: Buffer, value: Any) -> Any:
-        if not self._program.device:
+        if not self.program.device:
             problem = f"{buffer.name!r} is on the GPU, but {self.name} was compiled for a CPU"
             raise InputError(problem, hint="compile it for 'cuda'")
         if buffer in self.written and hasattr(value, "is_contiguous") and not value.is_contiguous():

@@ -7,19 +7,21 @@ from dataclasses import replace
 from typing import Any
 
 from baton import scalar
-from baton.base.dtype import index
+from baton.base.errors import UnsupportedError
 from baton.base.span import here
 from baton.compiler.kernel import compile_kernels
 from baton.loops import Kernel, ir
 from baton.loops.simplify import simplify
+from baton.tvm.config import DISABLE_ASSERT
 from baton.tvm.error import TVMValueError
 from baton.tvm.ir.module import IRModule
 from baton.tvm.runtime.kernels import KernelModule
-from baton.tvm.target import native_target
+from baton.tvm.target import native_target, require_plain_build, source_form
 from baton.tvm.te.schedule import Schedule
 from baton.tvm.tir.buffer import Buffer, bind_layouts
 from baton.tvm.tir.function import PrimFunc, native_param
 from baton.tvm.tir.reduction import listed
+from baton.tvm.transform import PassContext, Sequential
 
 
 def lower(
@@ -29,10 +31,31 @@ def lower(
     binds: Mapping[Any, Buffer] | None = None,
     simple_mode: bool = False,
 ) -> IRModule:
-    functions = _functions(inp, args, name, binds)
-    return IRModule(
-        {key: f.with_kernel(simplify(_with_signed_scalars(f.native))) for key, f in functions.items()}
-    )
+    return with_lower_passes(IRModule(_functions(inp, args, name, binds)), simplifies=True)
+
+
+def with_lower_passes(mod: IRModule, simplifies: bool = False) -> IRModule:
+    """Do to the module's kernels what the `PassContext` asks. The passes of phase 0 see them unsimplified."""
+    context, kernels = PassContext.current(), IRModule(mod.prim_funcs)
+    passes = context.lower_passes()
+    first, later = ([x for phase, x in passes if (phase == 0) == wanted] for wanted in (True, False))
+    kernels = Sequential(first)(kernels) if first else kernels
+    if simplifies or later:
+        kernels.update({name: f.with_kernel(simplify(f.native)) for name, f in kernels.prim_funcs.items()})
+    kernels = Sequential(later)(kernels) if later else kernels
+    if context.config.get(DISABLE_ASSERT):
+        kernels.update(
+            {name: f.with_body(_without_asserts(f.native.body)) for name, f in kernels.prim_funcs.items()}
+        )
+    (result := mod.clone()).prim_funcs = kernels.prim_funcs
+    return result
+
+
+def _without_asserts(stmt: ir.Stmt) -> ir.Stmt:
+    """The checks of indices are no statements, and stay."""
+    if isinstance(stmt, ir.Assert):
+        return ir.NOTHING
+    return stmt.rebuilt(stmt.exprs, tuple(map(_without_asserts, stmt.children)))
 
 
 def build(
@@ -46,13 +69,27 @@ def build(
 ) -> KernelModule:
     if isinstance(args, str):  # Before 0.8, a lowered function was followed by the target.
         args, target = None, args
+    require_plain_build(runtime=runtime)
     if isinstance(inputs, Mapping):
-        target, inputs = next(iter(inputs)), list(inputs.values())
-    functions = {key: f for each in listed(inputs) for key, f in _functions(each, args, name, binds).items()}
-    if not functions:
+        if len({native_target(each, target_host) for each in inputs}) > 1:
+            problem = "one module cannot hold functions for several targets"
+            raise UnsupportedError(problem, span=here(), hint="build a module for each")
+        target, inputs = next(iter(inputs), None), list(inputs.values())
+    functions: dict[str, PrimFunc] = {}
+    for key, function in (x for each in listed(inputs) for x in _functions(each, args, name, binds).items()):
+        key = str(function.attrs.get("global_symbol", key)) if key in functions else key
+        if functions.setdefault(key, function) is not function:
+            raise TVMValueError(f"two of the functions are called {key!r}", span=here())
+    if not (functions := dict(with_lower_passes(IRModule(functions)).prim_funcs)):
         raise TVMValueError("there is no PrimFunc to build", span=here(), hint="Relay goes to `relay.build`")
-    kernels = [_with_signed_scalars(function.named(key).native) for key, function in functions.items()]
-    return KernelModule(compile_kernels(kernels, native_target(target)))
+    first, *_ = compile_kernels([f.native for f in functions.values()], native_target(target, target_host))
+    # A function answers to its `global_symbol` as well as to its name in the module.
+    entries = dict(zip(functions, first.program.entries, strict=True))
+    for key, function in functions.items():
+        symbol = str(function.attrs.get("global_symbol", key))
+        entries.setdefault(symbol, replace(entries[key], names=(symbol,)))
+    program = replace(first.program, entries=tuple(entries.values()))
+    return KernelModule(program, first.llvm_ir(), source_form(target))
 
 
 def _functions(
@@ -61,7 +98,8 @@ def _functions(
     if isinstance(given, IRModule):
         return dict(given.prim_funcs)
     if isinstance(given, PrimFunc):
-        return {name: given.with_attr("global_symbol", name)}
+        keeps_symbol = name == "default_function" and "global_symbol" in given.attrs
+        return {name: given if keeps_symbol else given.with_attr("global_symbol", name)}
     if not isinstance(given, Schedule):
         raise TVMValueError(f"expected a schedule, a PrimFunc or an IRModule, not {given!r}", span=here())
     if args is None:
@@ -82,17 +120,3 @@ def _scheduled(schedule: Schedule, args: Sequence[Any], name: str, binds: Mappin
 
 def _broadcast(buffer: scalar.Buffer, indices: Sequence[scalar.Expr]) -> list[scalar.Expr]:
     return [scalar.select(scalar.equal(n, 1), 0, i) for i, n in zip(indices, buffer.shape, strict=True)]
-
-
-def _with_signed_scalars(kernel: Kernel) -> Kernel:
-    """TVM has one kind of integer variable. One that is not an extent may be given a negative value."""
-    extents = scalar.variables(*kernel.assumes, *(n for buffer in kernel.buffers for n in buffer.shape))
-    signed = {
-        param: scalar.Var(param.name, signed=True)
-        for param in kernel.params
-        if isinstance(param, scalar.Var) and param.dtype is index and param not in extents
-    }
-    params = [signed.get(param, param) if isinstance(param, scalar.Var) else param for param in kernel.params]
-    return (
-        replace(kernel, params=tuple(params), body=ir.substitute(kernel.body, signed)) if signed else kernel
-    )

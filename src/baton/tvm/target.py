@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from contextvars import ContextVar
 from types import SimpleNamespace
@@ -10,11 +11,23 @@ from typing import Any
 from baton.api.compile import cpu_target
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cuda.target import CudaTarget
-from baton.base.errors import UnsupportedError
+from baton.base.errors import UnsupportedError, did_you_mean
 from baton.base.span import here
-from baton.runtime.model import thread_count
+from baton.runtime import jit
 from baton.tvm.error import TVMValueError
 from baton.tvm.runtime.devices import CPU_HINT, GPU_KINDS, device, gpus_mean_cpu, suggesting_the_cpu
+from baton.tvm.runtime.threads import num_threads
+
+_MACHINE_FLAGS = ("mtriple", "target", "mcpu", "mattr", "arch")
+_HINT_FLAGS = """
+    cl-opt constants-byte-alignment device from_device jit keys l2_cache_size_bytes libs link-params
+    max_num_threads max_shared_memory_per_block max_threads_per_block model num-cores opt-level
+    registers_per_block tag target_device_type thread_warp_size vector-width workspace-byte-alignment
+""".split()  # noqa: SIM905
+"""These, and the permissions of `-fast-math`, can only affect speed."""
+_USUAL = {"mfloat-abi": ["hard"], "mabi": ["lp64", "aapcs"], "runtime": ["cpp", "c++"], "executor": ["graph"]}
+"""For the flags that could change the interface of the code, the values that Baton's has."""
+_C_INTERFACE = ("system-lib", "unpacked-api", "interface-api")
 
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
@@ -26,9 +39,9 @@ class Target:
             self.attrs = {key: value for key, value in target.items() if key not in ("kind", "host")}
         else:
             (name, *flags), host = str(target).split() or [""], host or getattr(target, "host", None)
-            self.attrs = {
-                key: value or True for key, _, value in (f.lstrip("-").partition("=") for f in flags)
-            }
+            # A value follows an equals sign, or is the next word: `-num-cores 4`.
+            pairs = re.findall(r"-*([^\s=]+)(?:=(\S*)|\s+([^-\s]\S*))?", " ".join(flags))
+            self.attrs = {key: joined or following or True for key, joined, following in pairs}
         if name not in ("llvm", "c", "cpu", *GPU_KINDS):
             raise TVMValueError(f"there is no target {target!r}", span=here(), hint="use 'llvm' or 'cuda'")
         self.kind = SimpleNamespace(name=name)
@@ -87,18 +100,79 @@ create = Target
 
 
 def cuda(model: str = "unknown", arch: str | None = None, options: Any = None) -> Target:
-    return Target(f"cuda -arch={arch}" if arch else "cuda")
+    flags = [f"-model={model}"] * (model != "unknown") + [f"-arch={arch}"] * bool(arch)
+    return Target(" ".join(["cuda", *flags, *([options] if isinstance(options, str) else options or ())]))
 
 
-def native_target(given: Any) -> CpuTarget | CudaTarget:
-    """What Baton compiles for. Of several targets, one for each device, it takes the first."""
+def _chosen(given: Any) -> Target:
+    """Of several targets, one for each device, Baton compiles the whole program for the first."""
     if isinstance(given, Mapping) and "kind" not in given:
         given = list(given.values())
-    target = Target(given[0] if isinstance(given, list) else given or Target.current() or "llvm")
-    if "gpu" not in target.keys or gpus_mean_cpu():
-        return cpu_target("cpu" if "gpu" in target.keys else str(target), thread_count(None))
+    return Target(given[0] if isinstance(given, list) else given or Target.current() or "llvm")
+
+
+def source_form(given: Any) -> str:
+    """Return the format that `get_source()` means for a module that is built for this target."""
+    return "c" if _chosen(given).kind.name == "c" else "ll"
+
+
+def native_target(given: Any, target_host: Any = None) -> CpuTarget | CudaTarget:
+    """Return what Baton compiles for."""
+    target = _chosen(given)
+    host = Target(target_host) if target_host else target.host
+    if "gpu" not in target.keys:
+        # All the code for a CPU is the host's, so the host may be what names the machine.
+        names_machine = not target.attrs.keys().isdisjoint(_MACHINE_FLAGS)
+        found = _cpu(host if host and not names_machine else target, target)
+        _require_host(host, found.triple)
+        return found
+    if gpus_mean_cpu():
+        return cpu_target("cpu", num_threads())
     if not device(target).is_cuda:
         problem = f"Baton compiles for CPUs and for CUDA, not for {target.kind.name}"
         raise UnsupportedError(problem, span=here(), hint=CPU_HINT)
+    _require_known_flags(target)
+    _require_host(host, jit.host_triple())
     with suggesting_the_cpu():
         return CudaTarget.parse(str(target))
+
+
+def _cpu(target: Target, *others: Target) -> CpuTarget:
+    found = cpu_target(str(target), num_threads())
+    for each in (target, *others):
+        _require_known_flags(each)
+    return found
+
+
+def _require_host(host: Target | None, triple: str) -> None:
+    if host is None or host.attrs.keys().isdisjoint(_MACHINE_FLAGS):
+        return
+    if (wanted := _cpu(host).triple).partition("-")[0] != triple.partition("-")[0]:
+        problem = f"the host is to be {wanted}, but with this target Baton compiles its code for {triple}"
+        raise UnsupportedError(problem, span=here(), hint="leave the host out")
+
+
+def _require_known_flags(target: Target) -> None:
+    for flag, value in target.attrs.items():
+        is_as_usual = str(value).lower() in ("0", "false", *_USUAL.get(flag, ()))
+        if (
+            flag not in (*_MACHINE_FLAGS, *_HINT_FLAGS)
+            and not flag.startswith("fast-math")
+            and not is_as_usual
+        ):
+            hint = did_you_mean(flag, [*_MACHINE_FLAGS, *_HINT_FLAGS]) or "leave it out"
+            raise UnsupportedError(f"Baton does not carry out the target's -{flag}", span=here(), hint=hint)
+
+
+def require_plain_build(**options: Any) -> None:
+    """Refuse the executors, runtimes and memory pools that would make another kind of library."""
+    for role, given in options.items():
+        settings = getattr(given, "options", None) or {}
+        asked = [
+            key for key, value in settings.items() if value and key in _C_INTERFACE and value != "packed"
+        ]
+        name = getattr(given, "name", given)
+        if asked or (given and name not in ("graph", "aot", "vm", "cpp")):
+            problem = f"Baton does not carry out {role}={name!r}{''.join(f' with {key}' for key in asked)}"
+            hint = "leave it out; for a C library, use `baton compile --format c`"
+            raise UnsupportedError(problem, span=here(), hint=hint)

@@ -7,12 +7,15 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from baton import graph
 from baton.base.span import here
+from baton.tvm.config import LOWER_PASSES, require_known
 from baton.tvm.error import TVMTypeError, TVMValueError
 from baton.tvm.ir.module import IRModule
+from baton.tvm.tir.stmt import Stmt
 
 _entered: ContextVar[tuple[PassContext, ...]] = ContextVar("pass_contexts", default=())
 
@@ -38,6 +41,7 @@ class PassContext:
     ) -> None:
         if any(isinstance(names, str) for names in (required_pass, disabled_pass)):
             raise TVMTypeError("required_pass and disabled_pass are lists of names", span=here())
+        require_known(config or {})
         self.opt_level, self.config = int(opt_level), dict(config or {})
         self.required_pass, self.disabled_pass = list(required_pass or ()), list(disabled_pass or ())
         self.instruments = list(instruments or ())
@@ -64,6 +68,12 @@ class PassContext:
         """The answers of the instruments that have this method."""
         return [getattr(each, event)(*args) for each in self.instruments if hasattr(each, event)]
 
+    def lower_passes(self) -> list[tuple[int, Pass]]:
+        """Return the user's passes on kernels, each with its phase, in the order that they run."""
+        return sorted(
+            ((int(phase), x) for phase, x in self.config.get(LOWER_PASSES, ())), key=lambda pair: pair[0]
+        )
+
     def enables(self, info: PassInfo) -> bool:
         is_wanted = info.name in self.required_pass or info.opt_level <= self.opt_level
         return is_wanted and info.name not in self.disabled_pass
@@ -76,10 +86,30 @@ def build_config(
     opt_level: int = 2,
     required_pass: Iterable[str] | None = None,
     disabled_pass: Iterable[str] | None = None,
+    trace: Callable[[IRModule, PassInfo, bool], object] | None = None,
+    add_lower_pass: Iterable[tuple[int, Callable[[Stmt], Any]]] | None = None,
     **options: Any,
 ) -> PassContext:
-    """The old spelling. The other options steered TVM's own lowering, and are only kept."""
-    return PassContext(opt_level, required_pass, disabled_pass, config=options)
+    """The old spelling. A lowering pass took a statement. The other options steered TVM's optimisations."""
+    instrument = trace and SimpleNamespace(
+        run_before_pass=lambda mod, info: trace(mod, info, True),
+        run_after_pass=lambda mod, info: trace(mod, info, False),
+    )
+    config = {f"tir.{key}" if key in _RENAMED else key: value for key, value in options.items()}
+    config[LOWER_PASSES] = [(phase, _on_bodies(change)) for phase, change in add_lower_pass or ()]
+    return PassContext(opt_level, required_pass, disabled_pass, [instrument] if instrument else [], config)
+
+
+_RENAMED = ("detect_global_barrier", "disable_assert", "dump_pass_ir")
+"""The old options that do more than steer optimisations."""
+
+
+def _on_bodies(change: Callable[[Stmt], Any]) -> Pass:
+    def run(mod: IRModule, _: PassContext) -> IRModule:
+        mod.update({name: f.with_body(change(f.body)) for name, f in mod.prim_funcs.items()})
+        return mod
+
+    return Pass(PassInfo(0, getattr(change, "__name__", "pass")), run)
 
 
 class Pass:
@@ -155,7 +185,7 @@ def pass_decorator(kind: type[Pass], method: str, adapt: Callable[[Any], Any]) -
         opt_level: int | None = None,
         name: str | None = None,
         required: Any = None,
-        **_: object,
+        traceable: bool = False,
     ) -> Any:
         if isinstance(pass_func, int):
             pass_func, opt_level, name, required = None, pass_func, opt_level or name, required

@@ -10,13 +10,18 @@ from baton.base.errors import UnsupportedError
 from baton.graph import Function, Module, TensorType, Tuple, TupleType, Type
 from baton.graph.inference import infer_types
 from baton.passes.dead_code import remove_unused_functions
-from baton.passes.gradient.backpropagators import with_backpropagators
+from baton.passes.gradient.backpropagators import seeded_part, with_backpropagators
 from baton.passes.gradient.dataflow import beyond_dataflow, gradients_of
 from baton.passes.partial_evaluation import evaluate_partially
 
 
-def differentiate(module: Module, name: str = "main", first_order: bool = False) -> Module:
-    """The typed `module` with the gradient in place of the function `name`, and whatever that calls."""
+def differentiate(
+    module: Module, name: str = "main", first_order: bool = False, of_first_field: bool = False
+) -> Module:
+    """The typed `module` with the gradient in place of the function `name`, and whatever that calls.
+
+    With `of_first_field`, only the first tensor of a result that is a tuple is differentiated.
+    """
     function = module[name]
     for param in function.params:
         _require_tensors(param.type, f"%{param.name}", function)
@@ -27,8 +32,9 @@ def differentiate(module: Module, name: str = "main", first_order: bool = False)
             problem = f"a first-order gradient cannot pass through {found!r}"
             raise UnsupportedError(problem, span=found.span, hint="use the higher-order one")
     if beyond_dataflow(function):
-        return infer_types(with_backpropagators(module, name))
-    body = Tuple((function.body, gradients_of(function.body, function.params)), span=function.span)
+        return infer_types(with_backpropagators(module, name, of_first_field))
+    seeded, _ = seeded_part(function.body, function.body.type, of_first_field)
+    body = Tuple((function.body, gradients_of(seeded, function.params)), span=function.span)
     return infer_types(module.with_function(name, Function(function.params, body, span=function.span)))
 
 

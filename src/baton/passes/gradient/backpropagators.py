@@ -49,7 +49,14 @@ _NOTHING = TupleType(())
 _TAPE = RefType(FuncType((), _NOTHING, ()))
 
 
-def with_backpropagators(module: Module, name: str) -> Module:
+def seeded_part(result: Node, t: Type | None, of_first_field: bool) -> tuple[Node, Type | None]:
+    """Return the part of a function's result that is differentiated, and its type."""
+    while of_first_field and isinstance(t, TupleType) and t.fields:
+        result, t = GetItem(result, 0), t.fields[0]
+    return result, t
+
+
+def with_backpropagators(module: Module, name: str, of_first_field: bool = False) -> Module:
     function, lifter = module[name], _Lifter(module)
     used = post_order(globals_in(function), lambda each: globals_in(module[each]))
     functions = {lifter.name(each): lifter.global_function(module[each]) for each in used}
@@ -62,7 +69,7 @@ def with_backpropagators(module: Module, name: str) -> Module:
         tape = code.let(RefCreate(Function((), Tuple(()))))
         inputs = [code.let(_paired(code, param, param.type)) for param in params]
         result = code.let(Apply(lifter.global_function(function), (tape, *inputs)))
-        for y, t in _floats(result, function.body.type):
+        for y, t in _floats(*seeded_part(result, function.body.type, of_first_field)):
             _accumulate(code, y, _filled_like(code.let(GetItem(y, 0), t), 1))
         code.let(Apply(RefRead(tape), ()))
         gradients = [_unpaired(code, x, param.type, True) for x, param in zip(inputs, params, strict=True)]

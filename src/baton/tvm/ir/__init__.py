@@ -8,8 +8,6 @@ from baton.tvm.ir.module import IRModule
 from baton.tvm.ir.op import Op, register_op_attr
 from baton.tvm.ir.structure import (
     assert_structural_equal,
-    load_json,
-    save_json,
     structural_equal,
     structural_hash,
 )

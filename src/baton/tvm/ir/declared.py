@@ -12,7 +12,9 @@ from baton.base.span import Span, here
 from baton.graph import OPERATORS, Operator
 from baton.graph.operator import Typing
 from baton.graph.types import admits, naming_unknowns, symbols_in, tensors_in
+from baton.loops import ir
 from baton.ops.custom import fusing_expansion
+from baton.tensor.compute import stages
 from baton.tensor.resizing import substitute_extents
 from baton.tvm.ir.attrs import Attrs
 from baton.tvm.ir.base import face_of, unwrapped
@@ -147,7 +149,23 @@ class Declared(Operator):
             for x, t in zip(results, wanted, strict=True)
         ):
             raise ShapeError(f"its type relation gives {declared}, but its compute function {list(results)}")
+        if attribute(self, "TOpIsStateful") and any(map(_calls_out, stages(results))):
+            problem = (
+                "it is stateful and calls out, but Baton merges, moves and drops the calls of an operator"
+            )
+            raise UnsupportedError(problem, hint="pass the state in as an operand, and give the new one back")
         return results
+
+
+def _calls_out(x: tensor.Tensor) -> bool:
+    if isinstance(x.definition, tensor.Procedure):
+        statements = list(ir.walk(x.definition.body))
+        if any(isinstance(stmt, ir.Call) for stmt in statements):
+            return True
+        exprs = [e for stmt in statements for e in stmt.exprs]
+    else:
+        exprs = [x.definition.body] if x.definition else []
+    return any(isinstance(e, scalar.Foreign) for e in scalar.walk(*exprs))
 
 
 def attribute(op: Operator, key: str) -> Any:

@@ -24,11 +24,20 @@ class IRModule(Face, of=graph.Module):
     native: graph.Module
     prim_funcs: Mapping[str, PrimFunc] = MappingProxyType({})
     """The kernels beside the graph's functions. Like `native`, it is replaced and never changed."""
+    attrs: Mapping[str, Any] = MappingProxyType({})
+    """They are kept for the user's own passes. None changes what is built."""
 
     def __init__(
-        self, functions: Mapping[Any, Any] | None = None, type_definitions: Mapping[Any, Any] | None = None
+        self,
+        functions: Mapping[Any, Any] | None = None,
+        type_definitions: Mapping[Any, Any] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        global_infos: Mapping[str, Any] | None = None,
     ) -> None:
-        self.native = graph.Module()
+        if global_infos:
+            problem = "a module has no global_infos: all of it is built for one device"
+            raise UnsupportedError(problem, span=here(), hint="choose the device with the target")
+        self.native, self.attrs = graph.Module(), dict(attrs or {})
         for key, value in [*(type_definitions or {}).items(), *(functions or {}).items()]:
             self[key] = value
 
@@ -66,7 +75,22 @@ class IRModule(Face, of=graph.Module):
     def __contains__(self, key: Any) -> bool:
         return _name(key) in (self.native.types if isinstance(key, GlobalTypeVar) else self._all_functions())
 
-    update_func = __setitem__
+    def update_func(self, var: Any, func: Any) -> None:
+        self[var] = func
+
+    def get_attr(self, attr_key: str) -> Any:
+        return self.attrs.get(attr_key)
+
+    def with_attr(self, attr_key: str, attr_value: Any) -> IRModule:
+        return self.with_attrs({attr_key: attr_value})
+
+    def with_attrs(self, attr_map: Mapping[str, Any]) -> IRModule:
+        (changed := self.clone()).attrs = {**self.attrs, **attr_map}
+        return changed
+
+    def without_attr(self, attr_key: str) -> IRModule:
+        (changed := self.clone()).attrs = {key: x for key, x in self.attrs.items() if key != attr_key}
+        return changed
 
     def update(self, other: IRModule | Mapping[Any, Any]) -> None:
         other = other if isinstance(other, IRModule) else IRModule(other)
@@ -88,10 +112,8 @@ class IRModule(Face, of=graph.Module):
     __copy__ = clone
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from baton.tvm.ir.structure import load_json, save_json
+        from baton.tvm.saving import load_json, save_json
 
-        if self.prim_funcs:
-            raise UnsupportedError("a module with kernels cannot be pickled", hint="keep its `script()`")
         return load_json, (save_json(self),)
 
     def __deepcopy__(self, _: object) -> IRModule:
@@ -133,7 +155,8 @@ class IRModule(Face, of=graph.Module):
         return self.get_global_type_var(name), *face_of(self.native.types[name].constructors)
 
     def astext(self, show_meta_data: bool = True, annotate: Callable[[Any], str] | None = None) -> str:
-        return astext(self.native, show_meta_data, annotate)
+        """Relay's text has no kernels, so those follow it as TVMScript."""
+        return "\n".join([astext(self.native, show_meta_data, annotate), *map(str, self.prim_funcs.values())])
 
     def script(self, **_: object) -> str:
         """TVMScript, which has kernels and Relax's functions. Relay has its own text."""

@@ -71,6 +71,9 @@ class Op(Face, of=Operator):
         return (self.native, attr_name) in REGISTERED
 
     def set_attr(self, attr_name: str, value: Any, plevel: int = 10, *, replaces: bool = False) -> None:
+        if attr_name in ("FTVMCompute", "FTVMStrategy") and not isinstance(self.native, Declared):
+            problem = f"{self.name} is built in, so Baton would not use this {attr_name}"
+            raise UnsupportedError(problem, span=here(), hint="replace its calls with `register_legalize`")
         level, _ = REGISTERED.get((self.native, attr_name), (None, None))
         if level == plevel and not replaces:
             problem = f"{attr_name} of {self.name} is already registered at level {level}"

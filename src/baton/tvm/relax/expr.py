@@ -13,7 +13,7 @@ from baton.base.display import shortened
 from baton.base.errors import ShapeError
 from baton.base.span import here
 from baton.graph.operator import find_operator
-from baton.graph.types import with_callers_extents
+from baton.graph.types import admits, with_callers_extents
 from baton.tvm.error import TVMTypeError, TVMValueError
 from baton.tvm.ir import expr as relay
 from baton.tvm.ir.attrs import Attrs, native_attrs
@@ -113,7 +113,10 @@ class GlobalVar(Expr, relay.GlobalVar):
 
 
 class Constant(Expr, relay.Constant):
-    pass
+    def __init__(self, data: Any, struct_info: Any = None, span: object = None) -> None:
+        super().__init__(data)
+        if struct_info is not None and not admits(as_type(struct_info), self.native.type):
+            raise ShapeError(f"the constant is a {self.struct_info}, not a {struct_info}", span=here())
 
 
 def const(value: Any, dtype: Any = None) -> Constant:

@@ -13,7 +13,7 @@ from baton.scalar.parser import parse_extent
 from baton.tvm.error import TVMTypeError, TVMValueError
 from baton.tvm.ir.base import Face
 from baton.tvm.runtime.ndarray import dtype_name
-from baton.tvm.tir.expr import native, prim
+from baton.tvm.tir.expr import native, never_negative, prim
 
 
 class ShapeExpr:
@@ -26,6 +26,7 @@ class ShapeExpr:
                 for n in values
             ]
         )
+        never_negative(*self.extents)
 
     @property
     def values(self) -> list[Any]:

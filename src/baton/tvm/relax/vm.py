@@ -6,18 +6,25 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from baton.base.errors import InputError
 from baton.base.span import here
+from baton.tvm.driver import with_lower_passes
 from baton.tvm.error import TVMValueError
 from baton.tvm.ir.module import IRModule
 from baton.tvm.relax.kernels import linked
-from baton.tvm.relax.transform import meaning_of_pipeline
+from baton.tvm.relax.transform import LegalizeOps, meaning_of_pipeline
 from baton.tvm.relay.build_module import library_of, prepared
 from baton.tvm.runtime import vm
+from baton.tvm.runtime.container import shown
+from baton.tvm.target import require_plain_build
+from baton.tvm.transform import PassContext
 
 
 class Executable(vm.Executable):
-    def export_library(self, file_name: Any, *_: object, **__: object) -> None:
-        self.mod.export_library(file_name)
+    def export_library(
+        self, file_name: Any, fcompile: Any = None, workspace_dir: Any = None, **kwargs: Any
+    ) -> Any:
+        return self.mod.export_library(file_name, fcompile, workspace_dir=workspace_dir, **kwargs)
 
     def as_text(self) -> str:
         return self.bytecode
@@ -31,7 +38,10 @@ def build(
     exec_mode: str = "bytecode",
     system_lib: object = None,
 ) -> Executable:
-    """Every function can be called. There is one `exec_mode`, whatever its name."""
+    """Every function can be called. Both values of `exec_mode` give the same program."""
+    require_plain_build(system_lib=system_lib)
+    if exec_mode not in ("bytecode", "compiled"):
+        raise TVMValueError(f"exec_mode must be 'bytecode' or 'compiled', not {exec_mode!r}", span=here())
     mod = mod if isinstance(mod, IRModule) else IRModule.from_expr(mod)
     for each in [pipeline] if callable(pipeline) else meaning_of_pipeline(pipeline or "default"):
         mod = each(mod)
@@ -39,6 +49,8 @@ def build(
         raise TVMValueError(
             "there is no Relax function to build", span=here(), hint="PrimFuncs go to `tvm.build`"
         )
+    # A lowering pass sees every kernel, so the operators must become kernels first.
+    mod = with_lower_passes(LegalizeOps()(mod) if PassContext.current().lower_passes() else mod)
     module = prepared(linked(mod.native, mod.prim_funcs), params)
     return Executable(library_of(module, target, sorted(module.functions, key=lambda name: name != "main")))
 
@@ -60,8 +72,31 @@ class VirtualMachine(vm.VirtualMachine):
     def save_function(
         self, func_name: str, saved_name: str, *args: Any, include_return: bool = True, **kwargs: Any
     ) -> None:
-        self._saved[saved_name] = functools.partial(self.invoke, func_name, *args, **kwargs)
+        invoke = self.invoke if include_return else self.invoke_stateful
+        self._saved[saved_name] = functools.partial(invoke, func_name, *args, **kwargs)
+
+    def time_evaluator(  # type: ignore[override]
+        self,
+        func_name: str,
+        dev: object = None,
+        number: int = 10,
+        repeat: int = 1,
+        min_repeat_ms: float = 0,
+        cooldown_interval_ms: float = 0,
+        repeats_to_cooldown: int = 1,
+        f_preproc: str = "",
+    ) -> Callable[..., Any]:
+        """It has fewer parameters than a module's, so the later ones are in other places."""
+        counts = number, repeat, min_repeat_ms
+        return super().time_evaluator(
+            func_name, dev, *counts, 100, cooldown_interval_ms, repeats_to_cooldown, 0, f_preproc
+        )
 
     def get_outputs(self, func_name: str = "main") -> Any:
-        outputs = super().get_outputs()
-        return tuple(outputs) if isinstance(self._result, tuple) else outputs[0]
+        if func_name not in self._results:
+            problem = f"{func_name} has no outputs yet"
+            raise InputError(problem, span=here(), hint=f"call `invoke_stateful({func_name!r})` first")
+        return self._as_tuples(self._results[func_name])
+
+    def _as_tuples(self, value: Any) -> Any:
+        return tuple(map(self._as_tuples, value)) if isinstance(value, tuple) else shown(value, self._device)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from baton import graph
-from baton.base.errors import ShapeError
+from baton.base.errors import ShapeError, UnsupportedError
 from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.base.span import here
 from baton.compiler.interface import require_tensors
@@ -18,11 +17,13 @@ from baton.compiler.options import Observer, Options
 from baton.compiler.pipeline import compile_module
 from baton.graph.types import admits
 from baton.passes.dead_code import remove_unused_functions
+from baton.tvm.config import LOWER_PASSES
+from baton.tvm.ir.declared import REGISTERED
 from baton.tvm.ir.expr import Constant, Function, bind
 from baton.tvm.ir.module import IRModule, as_module
 from baton.tvm.relay.transform.standard import typed
 from baton.tvm.runtime.library import Library
-from baton.tvm.target import native_target
+from baton.tvm.target import native_target, require_plain_build, source_form
 from baton.tvm.transform import STANDARD_PASSES, PassContext, PassInfo, Sequential
 
 _TVM_NAMES = {
@@ -78,15 +79,31 @@ def prepared(mod: Any, params: Mapping[str, Any] | None) -> graph.Module:
     return typed(module)
 
 
-def library_of(module: graph.Module, target: Any, entries: list[str], name: str = "default") -> Library:
+def legalized(module: graph.Module) -> graph.Module:
+    """Do what the user has asked of a Relay build, before Baton's own pipeline begins."""
+    if PassContext.current().lower_passes():
+        problem = f"a Relay build cannot run {LOWER_PASSES!r}: its kernels never exist as PrimFuncs"
+        raise UnsupportedError(problem, span=here(), hint="`tvm.build` and `relax.build` run such passes")
+    if any(key == "FTVMLegalize" for _, key in REGISTERED):
+        return as_module(Sequential([STANDARD_PASSES["Legalize"]()])(IRModule.over(module)))
+    return module
+
+
+def library_of(
+    module: graph.Module, target: Any, entries: list[str], name: str = "default", target_host: Any = None
+) -> Library:
     context = PassContext.current()
     disabled, required = (
         {ours for ours, theirs in _TVM_NAMES.items() if theirs in names}
         for names in (context.disabled_pass, context.required_pass)
     )
     observer, level = _Instruments(context), max(0, min(context.opt_level, 3))
-    options = Options(native_target(target), level, disabled=disabled, required=required, observer=observer)
-    return Library(compile_module(module, options, entries), name, module, observer.llvm_ir)
+    options = Options(
+        native_target(target, target_host), level, disabled=disabled, required=required, observer=observer
+    )
+    return Library(
+        compile_module(module, options, entries), name, module, observer.llvm_ir, source_form(target)
+    )
 
 
 class ExecutorFactoryModule:
@@ -100,9 +117,9 @@ class ExecutorFactoryModule:
     @property
     def graph_json(self) -> str:
         """The inputs, then the kernels in the order that they run. It describes; nothing reads it."""
-        model = self.lib.model
-        inputs = [{"op": "null", "name": spec.name, "inputs": []} for spec in model.inputs]
-        names = [step.kernel for segment in model.program.segments for step in segment.steps]
+        program = self.lib.program
+        inputs = [{"op": "null", "name": spec.name, "inputs": []} for spec in program.entries[0].inputs]
+        names = [step.kernel for segment in program.segments for step in segment.steps]
         kernels = [{"op": "tvm_op", "name": name, "attrs": {"func_name": name}} for name in names]
         return json.dumps({"nodes": [*inputs, *kernels], "arg_nodes": list(range(len(inputs)))}, indent=1)
 
@@ -117,8 +134,8 @@ class ExecutorFactoryModule:
     def get_params(self) -> dict[str, Any]:
         return self.params
 
-    def export_library(self, file_name: str | os.PathLike[str], *_: object, **__: object) -> None:
-        self.lib.export_library(file_name)
+    def export_library(self, file_name: Any, fcompile: Any = None, addons: Any = None, **kwargs: Any) -> Any:
+        return self.lib.export_library(file_name, fcompile, addons, **kwargs)
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
         return self.lib[name]
@@ -142,11 +159,13 @@ def build(
 ) -> ExecutorFactoryModule:
     """Control flow and unknown extents are allowed, so long as `main` takes and gives tensors."""
     # Up to TVM 0.8 the first parameter was `mod`, and the fourth `params`.
-    module = prepared(
-        mod if ir_mod is None else ir_mod, executor if isinstance(executor, Mapping) else params
-    )
+    if isinstance(executor, Mapping):
+        executor, params = None, executor
+    pools = {"workspace_memory_pools": workspace_memory_pools, "constant_memory_pools": constant_memory_pools}
+    require_plain_build(executor=executor, runtime=runtime, **pools)
+    module = legalized(prepared(mod if ir_mod is None else ir_mod, params))
     require_tensors(module.main)
-    return ExecutorFactoryModule(library_of(module, target, ["main"], mod_name))
+    return ExecutorFactoryModule(library_of(module, target, ["main"], mod_name, target_host))
 
 
 def optimize(

@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from baton import graph
 from baton.base.errors import InputError, ShapeError
 from baton.base.node import Steps, each, post_order, trampoline
@@ -16,14 +18,15 @@ from baton.passes.dead_code import remove_unused_functions
 from baton.runtime.arguments import in_order
 from baton.tvm.error import TVMValueError
 from baton.tvm.ir.base import unwrapped
-from baton.tvm.ir.expr import Expr, as_node, const
+from baton.tvm.ir.expr import Constant, Expr, as_node, const
 from baton.tvm.ir.module import IRModule, as_module
 from baton.tvm.relay.backend.interpreter import interpreted
-from baton.tvm.relay.build_module import library_of, prepared
+from baton.tvm.relay.build_module import legalized, library_of, prepared
 from baton.tvm.relay.transform.standard import typed
 from baton.tvm.runtime.arguments import arguments_for, constructor_of
 from baton.tvm.runtime.container import ADT, shown
 from baton.tvm.runtime.devices import Device, existing
+from baton.tvm.runtime.ndarray import NDArray
 
 _KINDS = ("debug", "graph", "vm", "aot")
 _ENTRY = "the expression"
@@ -40,7 +43,7 @@ class Executor:
         """A function gives a callable, and any other expression its value."""
         module = prepared(self.mod, self._params) if self._params else as_module(self.mod)
         root = graph.Global("main") if expr is None else as_node(expr)
-        root = graph.substitute(root, {as_node(var): as_node(x) for var, x in (binds or {}).items()})
+        root = graph.substitute(root, {as_node(var): _as_value(x) for var, x in (binds or {}).items()})
         function = module[root.name] if isinstance(root, graph.Global) else root
         if isinstance(function, graph.Function):
             if function.type_params or any(_holds_function(param.type) for param in function.params):
@@ -79,14 +82,27 @@ class Executor:
             return lambda *args, **named: interpreted(
                 interpreter.call(name, arguments_for(signature, module, name, args, named)), module
             )
-        library = library_of(module, self.target, [name])
+        library = library_of(legalized(module), self.target, [name])
         device, machine = library.suited(self.device), library.model.machine
 
         def run(*args: Any, **named: Any) -> Any:
+            if self._kind != "vm":
+                values = in_order(signature.names, args, named)
+                args, named = tuple(map(_cast_for, module[name].params, values)), {}
             result = machine.call(signature, arguments_for(signature, module, name, args, named))
             return shown(result, device) if self._kind == "vm" else _as_lists(result, device)
 
         return run
+
+
+def _as_value(given: Any) -> graph.Node:
+    return as_node(Constant(given) if isinstance(given, np.ndarray | NDArray) else given)
+
+
+def _cast_for(param: graph.Var, value: Any) -> Any:
+    """The graph executor casts a NumPy array to the dtype of its parameter."""
+    is_array = isinstance(value, np.ndarray) and isinstance(param.type, graph.TensorType)
+    return value.astype(param.dtype.numpy, copy=False) if is_array else value
 
 
 def _holds_function(t: graph.Type | None) -> bool:

@@ -103,6 +103,9 @@ def from_pytorch(
     """Weights are parameters, with the names that they have in the module."""
     from baton.frontends.torch.torchscript import import_script, is_script
 
+    if export_renamed_c_graph_path:
+        problem = "Baton renames nothing in the script's graph, so it has none to export"
+        raise UnsupportedError(problem, span=here(), hint="write `str(script_module.graph)` to the file")
     if not is_script(script_module):
         problem = f"expected TorchScript, not a {type(script_module).__name__}"
         raise TVMTypeError(problem, span=here(), hint="make it with `torch.jit.trace` or `torch.jit.script`")

@@ -13,7 +13,8 @@ from baton.base.span import here
 from baton.runtime.cuda import driver
 
 _TYPES = {"cpu": 1, "llvm": 1, "c": 1, "stackvm": 1, "cuda": 2, "gpu": 2, "nvptx": 2}
-_TYPES |= {"opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10}
+_TYPES |= {"opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10, "ext_dev": 12, "webgpu": 15, "hexagon": 16}
+_TYPES |= {"aocl": 32, "aocl_sw_emu": 32, "sdaccel": 33}
 _NAMES = {number: name for name, number in reversed(_TYPES.items())}
 GPU_KINDS = frozenset(name for name, number in _TYPES.items() if number != 1)
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from baton.base.errors import InputError
+from baton.base.forks import cached_property
 from baton.base.span import here
-from baton.compiler.compiled_kernel import CompiledKernel
+from baton.compiler.compiled_kernel import CompiledKernel, kernels_of
 from baton.runtime.cuda.arrays import DeviceArray
+from baton.runtime.program import Program
 from baton.scalar import Buffer, Var
-from baton.tvm.runtime.module import DeviceSource, Module
+from baton.tvm.runtime.module import BuiltModule
 from baton.tvm.runtime.ndarray import NDArray
+from baton.tvm.runtime.threads import num_threads
 
 RESULT, RETURNED = "tvm_result", "tvm_returned"
 """The last two parameters of a kernel that returns a scalar: its value, and whether there is one."""
@@ -26,40 +28,33 @@ def without_result(params: Sequence[Buffer | Var]) -> Sequence[Buffer | Var]:
     return params[:-2] if [param.name for param in params[-2:]] == [RESULT, RETURNED] else params
 
 
-class KernelModule(Module):
-    def __init__(self, kernels: Sequence[CompiledKernel]) -> None:
-        self._kernels = {kernel.name: kernel for kernel in kernels}
-        self._entry = self._kernels.get("main", kernels[0])
-        self.entry_name = self._entry.name
+class KernelModule(BuiltModule):
+    def __init__(self, program: Program, llvm_ir: str = "", source_form: str = "ll") -> None:
+        super().__init__(program, llvm_ir, source_form)
+        self._names = [entry.names[0] for entry in program.entries]
+        # There is an entry for each kernel, and then for the other names of some.
+        self.entry_name = "main" if "main" in self._names[: len(program.segments)] else self._names[0]
 
     def __repr__(self) -> str:
-        return f"<Module of {', '.join(self._kernels)}>"
+        return f"<Module of {', '.join(self._names)}>"
+
+    @cached_property
+    def _kernels(self) -> dict[str, CompiledKernel]:
+        """As in TVM, the number of threads is read when they are first needed."""
+        return {kernel.name: kernel for kernel in kernels_of(self.program, num_threads())}
 
     def functions(self) -> dict[str, Callable[..., Any]]:
         return {name: functools.partial(_call, kernel) for name, kernel in self._kernels.items()}
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
         # TVM's name for an entry depends on how it was built, so a lone function answers to each.
-        is_entry = name == "__tvm_main__" or (
-            len(self._kernels) == 1 and name in ("main", "default_function")
-        )
+        is_lone = len(self.program.segments) == 1
+        is_entry = name == "__tvm_main__" or (is_lone and name in ("main", "default_function"))
         return super().__getitem__(self.entry_name if is_entry else name)
 
     @property
     def entry_func(self) -> Callable[..., Any]:
         return self[self.entry_name]
-
-    def get_source(self, fmt: str = "") -> str:
-        return self._entry.assembly() if fmt in ("s", "asm") else self._entry.llvm_ir()
-
-    @property
-    def imported_modules(self) -> list[DeviceSource]:
-        return [DeviceSource(source)] if (source := self._entry.cuda_source()) else []
-
-    def export_library(self, file_name: str | os.PathLike[str], *_: object, **__: object) -> None:
-        self._entry.save(file_name)
-
-    save = export_library
 
 
 def _call(kernel: CompiledKernel, *args: Any) -> Any:

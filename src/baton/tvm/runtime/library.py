@@ -9,26 +9,37 @@ from typing import Any
 import numpy as np
 
 from baton.base.errors import InputError, did_you_mean
+from baton.base.forks import cached_property
 from baton.base.span import here
-from baton.compiler.compiled_kernel import kernels_of
 from baton.frontends.relay.params import decode_params
 from baton.graph import Module as Graph
-from baton.runtime import archive
 from baton.runtime.model import NativeModel
 from baton.runtime.program import Program
+from baton.tvm.runtime import exporting
 from baton.tvm.runtime.devices import Device, existing
 from baton.tvm.runtime.kernels import KernelModule
-from baton.tvm.runtime.module import BenchmarkResult, DeviceSource, Module, timed
+from baton.tvm.runtime.module import BenchmarkResult, BuiltModule, Module, timed
 from baton.tvm.runtime.ndarray import NDArray, empty
+from baton.tvm.runtime.threads import num_threads
 
 
-class Library(Module):
+class Library(BuiltModule):
     def __init__(
-        self, program: Program, name: str = "default", source: Graph | None = None, llvm_ir: str = ""
+        self,
+        program: Program,
+        name: str = "default",
+        source: Graph | None = None,
+        llvm_ir: str = "",
+        source_form: str = "ll",
     ) -> None:
         """`source` is the typed module. It is not saved, and neither is the LLVM IR."""
-        self.model, self.entry_name = NativeModel(program), name
-        self.source, self._llvm_ir = source, llvm_ir
+        super().__init__(program, llvm_ir, source_form)
+        self.entry_name, self.source = name, source
+
+    @cached_property
+    def model(self) -> NativeModel:
+        """As in TVM, the number of threads is read when they are first needed."""
+        return NativeModel(self.program, num_threads())
 
     def functions(self) -> dict[str, Callable[..., Any]]:
         return dict.fromkeys(["default", self.entry_name], lambda *devices: GraphRunner(self, devices))
@@ -37,22 +48,12 @@ class Library(Module):
         # The name that a program was built under is not saved, so a loaded one answers to any.
         return super().__getitem__(name if self.source else "default")
 
-    def get_source(self, fmt: str = "") -> str:
-        return self._llvm_ir
-
-    @property
-    def imported_modules(self) -> list[DeviceSource]:
-        return [DeviceSource(code.source)] if (code := self.model.program.device) else []
-
     def suited(self, device: Any) -> Device:
         """Code for the GPU may take arrays on the host, but code for the CPU never stands in for it."""
-        if (found := existing(device)).is_cuda and not self.model.program.device:
+        if (found := existing(device)).is_cuda and not self.program.device:
             problem = f"the program was built for the CPU, so it cannot run on {found}"
             raise InputError(problem, span=here(), hint="build it with target='cuda', or use `tvm.cpu()`")
         return found
-
-    def export_library(self, file_name: str | os.PathLike[str], *_: object, **__: object) -> None:
-        self.model.save(file_name)
 
 
 class GraphRunner(Module):
@@ -66,6 +67,9 @@ class GraphRunner(Module):
             for spec in self._model.inputs
         ]
         self._outputs: list[NDArray] | None = None
+        self._has_run = False
+        self._awaited: dict[int, NDArray] = {}
+        """Outputs that were asked for before there were any. Every run fills them."""
         if all(_is_static(spec.shape) for spec in self._model.outputs):
             self._outputs = [empty(spec.shape, spec.dtype, self._device) for spec in self._model.outputs]
 
@@ -100,6 +104,9 @@ class GraphRunner(Module):
             self.set_input(**input_dict)
         results = self._model.run_in_order([self.get_input(i).data for i in range(len(self._names))])
         self._outputs = [NDArray(x, self._device) for x in results]
+        for index, early in self._awaited.items():
+            early.copyfrom(self._outputs[index])
+        self._has_run = True
 
     def get_input(self, index: str | int, out: NDArray | None = None) -> NDArray:
         if (found := self._inputs[position := self._position(index)]) is None:
@@ -111,6 +118,8 @@ class GraphRunner(Module):
             raise InputError("there is no output yet", span=here(), hint="call `run` first")
         if index not in range(len(self._outputs)):
             raise InputError(f"there is no output {index!r}; there are {len(self._outputs)}", span=here())
+        if not self._has_run and not out:
+            self._awaited[index] = self._outputs[index]
         return out.copyfrom(self._outputs[index]) if out else self._outputs[index]
 
     def get_num_inputs(self) -> int:
@@ -136,13 +145,15 @@ class GraphRunner(Module):
         repeat: int = 5,
         number: int = 5,
         min_repeat_ms: float | None = None,
+        limit_zero_time_iterations: int = 100,
         end_to_end: bool = False,
+        cooldown_interval_ms: float = 0,
+        repeats_to_cooldown: int = 1,
         **inputs: Any,
     ) -> BenchmarkResult:
         self.set_input(**inputs)
-        return timed(
-            (lambda: self.run(**inputs)) if end_to_end else self[func_name], number, repeat, min_repeat_ms
-        )
+        call = (lambda: self.run(**inputs)) if end_to_end else self[func_name]
+        return timed(call, number, repeat, min_repeat_ms, cooldown_interval_ms, repeats_to_cooldown)
 
     def _position(self, key: Any) -> int:
         if key not in (self._names if isinstance(key, str) else range(len(self._names))):
@@ -156,5 +167,6 @@ def _is_static(shape: tuple[int | str, ...]) -> bool:
 
 
 def load_module(path: str | os.PathLike[str], fmt: str = "") -> Module:
-    program = archive.read(path)
-    return Library(program) if program.routines else KernelModule(kernels_of(program))
+    """The contents of the file tell its format, so `fmt` is not needed."""
+    program = exporting.read(path)
+    return Library(program) if program.routines else KernelModule(program)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
-import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from baton.base.errors import InputError, did_you_mean
+from baton.base.errors import InputError, UnsupportedError, did_you_mean
 from baton.base.span import here
+from baton.runtime.program import Program
+from baton.tvm.runtime import exporting
+from baton.tvm.runtime.registry import get_global_func
+
+_CACHE_FLUSHES = ("cache_flush_cpu_non_first_arg", "l2_cache_flush_cuda")
 
 
 class BenchmarkResult:
@@ -30,17 +34,26 @@ class BenchmarkResult:
 
 
 def timed(
-    call: Callable[[], object], number: int, repeat: int, min_repeat_ms: float | None
+    call: Callable[[], object],
+    number: int,
+    repeat: int,
+    min_repeat_ms: float | None,
+    cooldown_interval_ms: float = 0,
+    repeats_to_cooldown: int = 1,
+    prepare: Callable[[], object] = lambda: None,
 ) -> BenchmarkResult:
     """Each result is the mean of `number` calls, or of as many more as fill `min_repeat_ms`."""
     call()
     results: list[float] = []
     while len(results) < repeat:
+        prepare()
         start = time.perf_counter()
         for _ in range(number):
             call()
         if (elapsed := time.perf_counter() - start) * 1e3 >= (min_repeat_ms or 0):
             results.append(elapsed / number)
+            if cooldown_interval_ms and len(results) % repeats_to_cooldown == 0:
+                time.sleep(cooldown_interval_ms / 1e3)
         else:
             number = math.ceil(number * max(1.5, (min_repeat_ms or 0) / 1e3 / elapsed))
     return BenchmarkResult(results)
@@ -54,6 +67,9 @@ class DeviceSource:
     type_key = "cuda"
 
     def get_source(self, fmt: str = "") -> str:
+        if fmt not in ("", "cu", "cuda"):
+            problem = f"Baton cannot give the GPU's code as {fmt!r}"
+            raise UnsupportedError(problem, span=here(), hint="`get_source()` gives the CUDA C")
         return self.source
 
 
@@ -61,15 +77,7 @@ class Module:
     entry_name = "default"
     type_key = "llvm"
 
-    @property
-    def imported_modules(self) -> list[DeviceSource]:
-        return []
-
     def functions(self) -> dict[str, Callable[..., Any]]:
-        raise NotImplementedError
-
-    def export_library(self, file_name: str | os.PathLike[str], *_: object, **__: object) -> None:
-        """In Baton's saved format, whatever the suffix. It needs no compiler or linker."""
         raise NotImplementedError
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
@@ -91,7 +99,49 @@ class Module:
         number: int = 10,
         repeat: int = 1,
         min_repeat_ms: float = 0,
-        **_: object,
+        limit_zero_time_iterations: int = 100,
+        cooldown_interval_ms: float = 0,
+        repeats_to_cooldown: int = 1,
+        cache_flush_bytes: int = 0,
+        f_preproc: str = "",
     ) -> Callable[..., BenchmarkResult]:
-        function = self[func_name]
-        return lambda *args: timed(lambda: function(*args), number, repeat, min_repeat_ms)
+        """`f_preproc` names a function to call on the arguments before each repeat. No cache is flushed."""
+        function, pacing = self[func_name], (min_repeat_ms, cooldown_interval_ms, repeats_to_cooldown)
+        is_users = f_preproc and f_preproc not in _CACHE_FLUSHES
+        prepare = get_global_func(f_preproc) if is_users else None
+        return lambda *args: timed(
+            lambda: function(*args), number, repeat, *pacing, lambda: prepare and prepare(*args)
+        )
+
+
+class BuiltModule(Module):
+    """A compiled program. One that was loaded from a file has no `llvm_ir`."""
+
+    def __init__(self, program: Program, llvm_ir: str = "", source_form: str = "ll") -> None:
+        self.program, self._llvm_ir, self._source_form = program, llvm_ir, source_form
+
+    @property
+    def imported_modules(self) -> list[DeviceSource]:
+        return [DeviceSource(code.source)] if (code := self.program.device) else []
+
+    def get_source(self, fmt: str = "") -> str:
+        return exporting.source_of(self.program, self._llvm_ir, fmt or self._source_form)
+
+    def save(self, file_name: exporting.FilePath, fmt: str = "") -> None:
+        exporting.save(self.program, self._llvm_ir, file_name, fmt)
+
+    def export_library(
+        self,
+        file_name: exporting.FilePath,
+        fcompile: Callable[..., Any] | None = None,
+        addons: Sequence[str] | None = None,
+        *,
+        fpack_imports: object = None,
+        workspace_dir: exporting.FilePath | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        if addons or fpack_imports:
+            problem = f"a library holds only the program, and no {'addons' if addons else 'packed imports'}"
+            hint = "link other code on its own, and load it with `ctypes.CDLL(path, ctypes.RTLD_GLOBAL)`"
+            raise UnsupportedError(problem, span=here(), hint=hint)
+        return exporting.export(self.program, file_name, fcompile, workspace_dir, **kwargs)

@@ -47,8 +47,10 @@ class NDArray:
     asnumpy = numpy
 
     def copyfrom(self, source_array: Any) -> NDArray:
-        """A NumPy array is cast."""
+        """A NumPy array is cast, except that uint16 holds the bits of bfloat16."""
         source = source_array.data if isinstance(source_array, NDArray) else np.asarray(source_array)
+        if self.dtype == "bfloat16" and source is source_array and source.dtype == np.uint16:
+            source = np.asarray(source).view(self.data.dtype)
         if source.shape != self.shape or (
             isinstance(source_array, NDArray) and source.dtype != self.data.dtype
         ):
@@ -62,8 +64,8 @@ class NDArray:
             )
         return self
 
-    def copyto(self, target: NDArray | Device) -> NDArray:
-        return target.copyfrom(self) if isinstance(target, NDArray) else array(self, target)
+    def copyto(self, target: NDArray | Device, mem_scope: str | None = None) -> NDArray:
+        return target.copyfrom(self) if isinstance(target, NDArray) else array(self, target, mem_scope)
 
     def same_as(self, other: object) -> bool:
         return isinstance(other, NDArray) and other.data is self.data
@@ -95,16 +97,31 @@ def dtype_name(dtype: Any) -> str:
     return {"int": "int32", "uint": "uint32", "float": "float32", "uint1": "bool"}.get(name, name)
 
 
-def array(arr: Any, device: Device | None = None, ctx: Device | None = None) -> NDArray:
+def array(
+    arr: Any, device: Device | None = None, mem_scope: str | None = None, *, ctx: Device | None = None
+) -> NDArray:
     data = np.asarray(arr)
-    return NDArray(np.array(data, dtype_of(data.dtype).numpy, order="C"), existing(device or ctx))
+    return NDArray(np.array(data, dtype_of(data.dtype).numpy, order="C"), _place(device or ctx, mem_scope))
 
 
 def empty(
-    shape: Any, dtype: Any = "float32", device: Device | None = None, ctx: Device | None = None
+    shape: Any,
+    dtype: Any = "float32",
+    device: Device | None = None,
+    mem_scope: str | None = None,
+    *,
+    ctx: Device | None = None,
 ) -> NDArray:
-    return NDArray(np.zeros(shape, dtype_of(dtype_name(dtype)).numpy), existing(device or ctx))
+    return NDArray(np.zeros(shape, dtype_of(dtype_name(dtype)).numpy), _place(device or ctx, mem_scope))
 
 
-def from_dlpack(tensor: Any) -> NDArray:
-    return NDArray(DeviceArray.borrowed(tensor, "tensor") if is_on_device(tensor) else np.from_dlpack(tensor))
+def _place(device: Device | None, mem_scope: str | None) -> Device:
+    if mem_scope not in (None, "", "global"):
+        raise TVMValueError(f"an array is in global memory, and cannot be in {mem_scope!r}", span=here())
+    return existing(device)
+
+
+def from_dlpack(dltensor: Any) -> NDArray:
+    return NDArray(
+        DeviceArray.borrowed(dltensor, "tensor") if is_on_device(dltensor) else np.from_dlpack(dltensor)
+    )

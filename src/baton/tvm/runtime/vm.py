@@ -22,28 +22,26 @@ class Executable:
 
     def save(self) -> tuple[bytearray, Library]:
         """Each of the two is the whole program."""
-        archive.write_to(self.mod.model.program, file := io.BytesIO())
+        archive.write_to(self.mod.program, file := io.BytesIO())
         return bytearray(file.getbuffer()), self.mod
 
     @staticmethod
     def load_exec(bytecode: bytes | bytearray, lib: Library | None = None) -> Executable:
         program = archive.read_from(io.BytesIO(bytecode), "the bytecode")
         is_same = (
-            lib is not None
-            and lib.model.program.routines == program.routines
-            and lib.model.program.code == program.code
+            lib is not None and lib.program.routines == program.routines and lib.program.code == program.code
         )
         return Executable(Library(program, source=lib.source if lib and is_same else None))
 
     @property
     def globals(self) -> list[str]:
-        return [routine.name for routine in self.mod.model.program.routines]
+        return [routine.name for routine in self.mod.program.routines]
 
     @property
     def bytecode(self) -> str:
         return "\n".join(
             line
-            for routine in self.mod.model.program.routines
+            for routine in self.mod.program.routines
             for line in [
                 f"{routine.name}:",
                 *(f"{i:4} {name} {rest}" for i, (name, *rest) in enumerate(routine.code)),
@@ -64,6 +62,8 @@ class VirtualMachine(Module):
         self._device, self._machine = self._library.suited(device or ctx), self._library.model.machine
         self._inputs: dict[str, list[Any]] = {}
         self._result: Any = None
+        self._results: dict[str, Any] = {}
+        """The last of each function. `_result` is the last of all."""
 
     def functions(self) -> dict[str, Callable[..., Any]]:
         return {name: getattr(self, name) for name in ("invoke", "invoke_stateful", "set_input")}
@@ -85,6 +85,7 @@ class VirtualMachine(Module):
         if args or kwargs or func_name not in self._inputs:
             self.set_input(func_name, *args, **kwargs)
         self._result = self._machine.call(self._machine.entry(func_name), self._inputs[func_name])
+        self._results[func_name] = self._result
 
     def get_outputs(self) -> list[Any]:
         if self._result is None:
@@ -100,10 +101,14 @@ class VirtualMachine(Module):
         repeat: int = 5,
         number: int = 5,
         min_repeat_ms: float | None = None,
+        limit_zero_time_iterations: int = 100,
         end_to_end: bool = False,
+        cooldown_interval_ms: float = 0,
+        repeats_to_cooldown: int = 1,
         **kwargs: Any,
     ) -> BenchmarkResult:
         self.invoke_stateful(func_name, *args, **kwargs)
+        pacing = number, repeat, min_repeat_ms, cooldown_interval_ms, repeats_to_cooldown
         if end_to_end:
-            return timed(lambda: self.invoke(func_name, *args, **kwargs), number, repeat, min_repeat_ms)
-        return timed(lambda: self.invoke_stateful(func_name), number, repeat, min_repeat_ms)
+            return timed(lambda: self.invoke(func_name, *args, **kwargs), *pacing)
+        return timed(lambda: self.invoke_stateful(func_name), *pacing)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import linecache
+import sys
 import textwrap
 from collections.abc import Mapping
 from typing import Any
@@ -25,16 +26,20 @@ def ir_module(mod: type | None = None, check_well_formed: bool = True) -> Any:
     members = vars(mod).items()
     kernels = {name: f for name, f in members if isinstance(f, PrimFunc)}
     with raised_as(DiagnosticError):
-        return ModuleWriter(
+        written = ModuleWriter(
             mod.__name__, kernels, {n: f for n, f in members if isinstance(f, Deferred)}
         ).finish()
+    return written.with_attrs(vars(mod).get("__module_attrs__", {}))
 
 
 def module_attrs(attrs: Mapping[str, Any]) -> None:
-    """They tell TVM's passes things that Baton does not need."""
+    """Give attributes to the module whose class is being defined, which is the caller."""
+    sys._getframe(1).f_locals["__module_attrs__"] = attrs
 
 
-def from_source(program: str, extra_vars: Mapping[str, Any] | None = None, **_: object) -> Any:
+def from_source(
+    program: str, extra_vars: Mapping[str, Any] | None = None, check_well_formed: bool = True
+) -> Any:
     """The last function or module that the text defines. The text is Python, and is run as such."""
     from baton import tvm
 

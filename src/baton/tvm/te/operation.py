@@ -22,6 +22,7 @@ from baton.tensor.scan import scan as recurrence
 from baton.tvm.runtime.ndarray import dtype_name
 from baton.tvm.te.tensor import Tensor, labels
 from baton.tvm.tir.buffer import Buffer, bind_layouts
+from baton.tvm.tir.expr import const as tir_const
 from baton.tvm.tir.expr import native_shape, native_value, prim
 from baton.tvm.tir.function import Block, PrimFunc, native_param
 from baton.tvm.tir.reduction import listed
@@ -38,6 +39,15 @@ def tag_scope(tag: str) -> Iterator[None]:
         yield
     finally:
         _tag.reset(token)
+
+
+def const(value: Any, dtype: Any = "int32", span: object = None) -> Any:
+    """Unlike `tir.const`, it does not take its type from the value."""
+    if isinstance(value, float) and not value.is_integer() and not dtype_of(dtype_name(dtype)).is_float:
+        raise ShapeError(
+            f"{value} is not a whole number, as an {dtype} must be", span=here(), hint="pass a dtype"
+        )
+    return tir_const(value, dtype)
 
 
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:

@@ -20,6 +20,7 @@ from baton.loops.schedule.places import Nest, Place, Scope, find, find_loop, sco
 from baton.scalar import Buffer, Expr, Reduce, Var
 from baton.tensor.compute import Compute
 from baton.tensor.lower import groups
+from baton.tvm.te.predicates import replay_under_predicate
 from baton.tvm.te.stage import Attachment, Stage
 from baton.tvm.te.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor, operation_of
 from baton.tvm.tir.reduction import IterVar, listed
@@ -199,14 +200,21 @@ class Schedule(Displayed):
                         )
                         raise ScheduleError(problem, span=here())
                     target.compute_at(stage.buffers[0], loop)
-            for step in stage.steps:
-                step.replay(target, loops[stage])
+            if stage.store_predicate:
+                bound = {var: (x, axis) for x in (*scheduled, stage) for var, axis in x.threads.items()}
+                replay_under_predicate(target, stage, loops[stage], bound)
+            else:
+                for step in stage.steps:
+                    step.replay(target, loops[stage])
         # A binding gives way to the other marks.
         marks = [(step, loops[stage]) for stage in scheduled for step in stage.marks.values()]
         for step, known in sorted(marks, key=lambda pair: pair[0].is_binding):
             step.replay(target, known)
         for stage in scheduled:
-            if stage.op.reduce_axis:
+            if stage.op.reduce_axis and stage.store_predicate:
+                with located(stage.store_predicate[1]):  # This is what puts the first values under it too.
+                    target.initialize_at(stage.buffers[0])
+            elif stage.op.reduce_axis:
                 with suppress(ScheduleError):  # It is as right where it is, only slower.
                     target.initialize_at(stage.buffers[0])
         return target.kernel

@@ -13,8 +13,10 @@ from baton.base.errors import ScheduleError
 from baton.base.span import Span, here, located
 from baton.loops import schedule as engine
 from baton.loops.binding import kind_of_tag
-from baton.scalar import Buffer, Var
+from baton.scalar import Buffer, Expr, Var
 from baton.tvm.te.tensor import Operation
+from baton.tvm.tir.expr import native_condition
+from baton.tvm.tir.hints import require_only_hints
 from baton.tvm.tir.marks import mark, refuse_tensorize
 from baton.tvm.tir.reduction import IterVar
 
@@ -50,6 +52,7 @@ class Stage:
     def __init__(self, op: Operation, buffers: Sequence[Buffer], loops: dict[Var, Var]) -> None:
         self.origin_op, self.buffers, self.scope, self.is_output = op, list(buffers), "", False
         self.attachment: Attachment | None = None
+        self.store_predicate: tuple[Expr, Span | None] | None = None
         self.restart(op, loops)
 
     def restart(self, op: Operation, loops: dict[Var, Var]) -> None:
@@ -59,6 +62,8 @@ class Stage:
         self.all_iter_vars = list(self.leaf_iter_vars)
         self.steps: list[Step] = []
         self.marks: dict[Var, Step] = {}
+        self.threads: dict[Var, IterVar] = {}
+        """The axis that each thread's variable is bound to."""
 
     def __repr__(self) -> str:
         return f"stage({self.op.name}: {', '.join(str(axis.var) for axis in self.leaf_iter_vars)})"
@@ -119,6 +124,7 @@ class Stage:
         if not getattr(thread_ivar, "thread_tag", ""):
             raise ScheduleError(f"bind: {thread_ivar!r} was not made by `te.thread_axis`", span=here())
         self._mark(thread_ivar.thread_tag, ivar)
+        (self.threads[thread_ivar.variable],) = self._leaves("bind", ivar)
 
     def compute_at(self, parent: Stage, scope: Any) -> None:
         if not isinstance(parent, Stage):
@@ -138,14 +144,24 @@ class Stage:
 
     def pragma(self, var: Any, pragma_type: str, pragma_value: Any = None) -> None:
         self._leaves("pragma", var)
+        require_only_hints([pragma_type])
 
     def prefetch(self, tensor: Any, var: Any, offset: Any) -> None:
         self._leaves("prefetch", var)
 
-    def _hint(self, *_: object, **__: object) -> None:
-        """It changes no result, and nothing on a CPU."""
+    def set_store_predicate(self, predicate: Any) -> None:
+        self.store_predicate = native_condition(predicate), here()
 
-    storage_align = double_buffer = rolling_buffer = set_store_predicate = env_threads = _hint
+    def storage_align(self, axis: Any, factor: int, offset: int) -> None:
+        """A hint about the layout of a temporary, which changes no result."""
+
+    def env_threads(self, threads: Any) -> None:
+        """A hint about which threads are launched, which changes no result."""
+
+    def double_buffer(self) -> None:
+        """A hint about the storage of a temporary, which changes no result."""
+
+    rolling_buffer = double_buffer
 
     def tensorize(self, var: Any, tensor_intrin: Any) -> NoReturn:
         refuse_tensorize()

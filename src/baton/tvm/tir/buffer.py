@@ -8,13 +8,13 @@ from typing import Any
 from baton import scalar
 from baton.base.display import Displayed
 from baton.base.dtype import dtype_of
-from baton.base.errors import ShapeError
+from baton.base.errors import ShapeError, UnsupportedError
 from baton.base.span import here
 from baton.loops import ir
 from baton.scalar import Expr, Load
 from baton.scalar.expr import origins
 from baton.tvm.runtime.ndarray import dtype_name
-from baton.tvm.tir.expr import Var, as_prim, native, native_shape, prim
+from baton.tvm.tir.expr import Var, as_prim, native, native_condition, native_shape, prim
 from baton.tvm.tir.reduction import listed
 from baton.tvm.tir.stmt import Stmt
 
@@ -50,16 +50,30 @@ class Buffer(Displayed):
         return self.native[indices]
 
     def vload(self, begin: Any, dtype: Any = None, predicate: Any = None) -> Any:
-        return prim(self.element(begin))
+        """Where `predicate` is false nothing is read, and the value is 0."""
+        if dtype is not None and dtype_name(dtype) != self.dtype:
+            problem = f"cannot load a {dtype} from {self}"
+            raise UnsupportedError(problem, span=here(), hint="load single elements, in a vectorised loop")
+        test = scalar.TRUE if predicate is None else native_condition(predicate)
+        return prim(scalar.select(test, self.element(begin), scalar.const(0, self.native.dtype)))
 
     __getitem__ = vload
 
     def vstore(self, begin: Any, value: Any, predicate: Any = None) -> Stmt:
-        return Stmt(ir.Store(self.element(begin), scalar.cast(native(value), self.native.dtype)))
+        store = ir.Store(self.element(begin), scalar.cast(native(value), self.native.dtype))
+        return Stmt(store if predicate is None else ir.If(native_condition(predicate), store))
 
     def access_ptr(
-        self, access_mask: Any = "rw", ptr_type: str = "handle", content_lanes: int = 1
+        self,
+        access_mask: Any = "rw",
+        ptr_type: str = "handle",
+        content_lanes: int = 1,
+        offset: Any = 0,
+        extent: Any = None,
     ) -> Pointer:
+        if as_prim(offset).expr is not scalar.as_expr(0):
+            problem = f"a buffer is passed whole, so a pointer to {self.name} cannot have an offset"
+            raise UnsupportedError(problem, span=here(), hint="pass the offset as another argument")
         return self.data
 
     def layout_on(self, actual: scalar.Buffer) -> list[tuple[Expr, Expr]]:
@@ -108,6 +122,11 @@ def decl_buffer(
     axis_separators: Any = None,
     span: object = None,
 ) -> Buffer:
+    if isinstance(data, Pointer):
+        problem = f"{name} cannot share the data of {data.name}"
+        raise UnsupportedError(
+            problem, span=here(), hint="index that by one position, or use `T.decl_buffer`"
+        )
     buffer = Buffer(scalar.Buffer(name, native_shape(shape), dtype_of(dtype_name(dtype or "float32"))))
     if strides and len(strides) != len(buffer.shape):
         raise ShapeError(f"{buffer} has {len(buffer.shape)} axes but {len(strides)} strides", span=here())

@@ -27,6 +27,9 @@ truncating_division = ContextVar("truncating_division", default=False)
 made_the_old_way: WeakSet[scalar.Var | scalar.Buffer] = WeakSet()
 """The variables and tensors with which it is allowed anywhere."""
 
+size_variables: WeakSet[scalar.Var] = WeakSet()
+"""Those that TVM itself knows not to be negative."""
+
 _INDEX_TYPES = ("int32", "int64")
 
 
@@ -166,10 +169,12 @@ class FloatImm(_Literal):
 
 
 class Var(PrimExpr):
+    """An integer variable may be negative, unless a shape has named it. Then each call checks it."""
+
     def __init__(self, name: str = "tindex", dtype: Any = "int32", span: object = None) -> None:
         self.dtype = dtype_name(dtype)
         is_index = self.dtype in (*_INDEX_TYPES, "handle")
-        self.expr = scalar.Var(name, index if is_index else dtype_of(self.dtype))
+        self.expr = scalar.Var(name, index if is_index else dtype_of(self.dtype), signed=is_index)
         origins[self.expr] = scalar.Site("a variable", (made := here()) and made.resolve())
 
     @property
@@ -179,7 +184,16 @@ class Var(PrimExpr):
 
 
 class SizeVar(Var):
-    pass
+    def __init__(self, name: str = "size", dtype: Any = "int32", span: object = None) -> None:
+        super().__init__(name, dtype)
+        size_variables.update(never_negative(self.expr))
+
+
+def never_negative(*extents: scalar.Extent) -> list[scalar.Var]:
+    """Let proofs take the variables of these extents to be 0 or more. What was proved before still holds."""
+    for var in (variables := scalar.variables(*extents)):
+        var.signed = False  # type: ignore[misc]
+    return variables
 
 
 class Any_(PrimExpr):
@@ -236,7 +250,10 @@ def native_condition(value: Any) -> scalar.Expr:
 
 def native_shape(shape: Any) -> tuple[scalar.Extent, ...]:
     extents = shape if isinstance(shape, list | tuple | np.ndarray) else [shape]
-    return tuple([scalar.as_extent(native(n)) for n in extents])
+    # TVM takes a whole number that is a float, such as `n / 32`.
+    whole = [int(n) if isinstance(n, float) and n.is_integer() else n for n in map(native, extents)]
+    never_negative(*(result := tuple(map(scalar.as_extent, whole))))
+    return result
 
 
 def const(value: Any, dtype: Any = None, span: object = None) -> Any:

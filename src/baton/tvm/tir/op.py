@@ -116,6 +116,14 @@ def _binary(how: _How) -> Callable[..., Any]:
     return lambda a, b, span=None: applied(how, a, b)
 
 
+def _of_x_and_y(how: _How) -> Callable[..., Any]:
+    return lambda x, y, span=None: applied(how, x, y)
+
+
+def _of_two_floats(how: _How) -> Callable[..., Any]:
+    return lambda x1, x2: applied(_on_floats(how), x1, x2)
+
+
 def _on_floats(how: _How) -> Callable[..., Expr]:
     """Integers are converted."""
 
@@ -157,7 +165,7 @@ rsqrt = _maths(lambda x: 1 / scalar.apply(Op.SQRT, x))
 sigmoid = _maths(lambda x: 1 / (1 + scalar.apply(Op.EXP, -x)))
 floor, ceil, trunc, nearbyint = map(_rounding, (Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT))
 round = _rounding(_round_half_away)
-abs, popcount, bitwise_not, Not = map(_unary, (Op.ABS, Op.POPCOUNT, Op.NOT, Op.NOT))
+abs, popcount, bitwise_not = map(_unary, (Op.ABS, Op.POPCOUNT, Op.NOT))
 isnan, isinf = _unary(lambda x: x.ne(x)), _unary(_is_infinite)
 isfinite = _unary(lambda x: x.eq(x) & ~_is_infinite(x))
 
@@ -166,19 +174,26 @@ subtract = Sub = _binary(Op.SUB)
 multiply = Mul = _binary(Op.MUL)
 div = Div = _binary(lambda a, b: scalar.apply(Op.DIV if a.dtype.is_float else Op.TRUNCDIV, a, b))
 truncdiv = _binary(Op.TRUNCDIV)
-truncmod = fmod = Mod = _binary(Op.TRUNCMOD)
+truncmod = Mod = _binary(Op.TRUNCMOD)
 floordiv = indexdiv = FloorDiv = _binary(Op.FLOORDIV)
 floormod = indexmod = FloorMod = _binary(Op.FLOORMOD)
-ceildiv = _binary(lambda a, b: (a + b - 1) // b)
-power = pow = _binary(Op.POW)
-bitwise_and = And = _binary(Op.AND)
-bitwise_or = Or = _binary(Op.OR)
-bitwise_xor, shift_left, shift_right, Min, Max = map(_binary, (Op.XOR, Op.SHL, Op.SHR, Op.MIN, Op.MAX))
+power = pow = _of_x_and_y(Op.POW)
+bitwise_and, bitwise_or, bitwise_xor = map(_of_x_and_y, (Op.AND, Op.OR, Op.XOR))
+fmod, shift_left, shift_right = map(_of_x_and_y, (Op.TRUNCMOD, Op.SHL, Op.SHR))
+And, Or, Min, Max = map(_binary, (Op.AND, Op.OR, Op.MIN, Op.MAX))
 EQ, NE, LT, LE = map(_binary, (Op.EQ, Op.NE, Op.LT, Op.LE))
 GT, GE = _binary(Expr.__gt__), _binary(Expr.__ge__)
-atan2, copysign = _binary(_on_floats(Op.ATAN2)), _binary(_on_floats(_copysign))
-hypot = _binary(_on_floats(lambda a, b: scalar.apply(Op.SQRT, a * a + b * b)))
-ldexp = _binary(_on_floats(lambda a, b: a * 2**b))
+atan2, copysign = _of_two_floats(Op.ATAN2), _of_two_floats(_copysign)
+hypot = _of_two_floats(lambda a, b: scalar.apply(Op.SQRT, a * a + b * b))
+ldexp = _of_two_floats(lambda a, b: a * 2**b)
+
+
+def ceildiv(lhs: Any, rhs: Any, span: object = None) -> Any:
+    return applied(lambda a, b: (a + b - 1) // b, lhs, rhs)
+
+
+def Not(a: Any, span: object = None) -> Any:
+    return applied(Op.NOT, a)
 
 
 def if_then_else(cond: Any, t: Any, f: Any, span: object = None) -> Any:

@@ -11,7 +11,16 @@ from baton.base.errors import ShapeError
 from baton.base.span import here
 from baton.scalar import Expr, Reduce, Reducer, reducers
 from baton.tvm.tir import op
-from baton.tvm.tir.expr import PrimExpr, Var, as_prim, native, native_condition, native_value, prim
+from baton.tvm.tir.expr import (
+    PrimExpr,
+    Var,
+    as_prim,
+    native,
+    native_condition,
+    native_value,
+    never_negative,
+    prim,
+)
 
 
 class Range:
@@ -37,6 +46,7 @@ class IterVar(PrimExpr):
         self.dom = dom if dom is None or isinstance(dom, Range) else Range(*dom)
         self.expr, self.dtype = self.var.expr, self.var.dtype
         self.iter_type, self.thread_tag = iter_type, thread_tag
+        never_negative(self.expr)  # It is the counter of a loop, and `_fold` adds the start of its range.
 
     @property
     def variable(self) -> scalar.Var:

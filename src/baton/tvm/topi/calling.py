@@ -9,14 +9,14 @@ from typing import Any
 
 from baton import graph, scalar, tensor
 from baton.base.dtype import DType
+from baton.base.errors import ShapeError, UnsupportedError
+from baton.base.span import here
 from baton.ops.tracing import as_tensors
+from baton.tensor import show
 from baton.tvm.ir.base import face_of
 from baton.tvm.ir.expr import as_node
 from baton.tvm.te.tensor import Tensor
-from baton.tvm.tir.expr import native, native_value
-
-_FIRST_OPERAND = ("x", "a", "data", "input", "Input", "array", "a_tuple")
-"""topi has many names for it."""
+from baton.tvm.tir.expr import native, native_shape, native_value
 
 
 def on_tensors(function: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
@@ -36,7 +36,6 @@ def on_tensors(function: Callable[..., Any], name: str | None = None) -> Callabl
             inputs[var := graph.Var(x.name, type=graph.TensorType(x.shape, x.dtype))] = x
             return face_of(var)
 
-        args = args or tuple([kwargs.pop(key) for key in _FIRST_OPERAND if key in kwargs][:1])
         built = function(*map(as_expression, args), **{key: as_expression(x) for key, x in kwargs.items()})
         result = as_tensors(as_node(built), inputs, label)
         return list(map(Tensor, result)) if isinstance(result, tuple) else Tensor(result)
@@ -52,6 +51,39 @@ def all_on_tensors(functions: Mapping[str, Any]) -> dict[str, Callable[..., Any]
         for name, f in functions.items()
         if inspect.isfunction(f) and not name.startswith("_") and name not in own
     }
+
+
+def renamed(function: Callable[..., Any], *names: str) -> Callable[..., Any]:
+    """The same function, with topi's `names` for its first parameters."""
+    signature = inspect.signature(function)
+    parameters = list(signature.parameters.values())
+    theirs = {name: parameter.name for name, parameter in zip(names, parameters, strict=False)}
+
+    @functools.wraps(function)
+    def by_topis_names(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **{theirs.get(key, key): value for key, value in kwargs.items()})
+
+    parameters[: len(names)] = [old.replace(name=name) for name, old in zip(names, parameters, strict=False)]
+    by_topis_names.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return by_topis_names
+
+
+def shaped_as(result: Tensor, declared: Any, parameter: str) -> Tensor:
+    """Some functions may be told the shape of their result, which follows from their other arguments here."""
+    if declared is not None and len(declared):
+        shape, actual = native_shape(declared), result.tensor.shape
+        complaint = f"{parameter} is {show(shape)}, but the result has the shape {show(actual)}"
+        differs = [scalar.Facts().prove(~scalar.equal(a, b)) for a, b in zip(shape, actual, strict=False)]
+        if len(shape) != len(actual) or any(differs):
+            raise ShapeError(complaint, span=here())
+    return result
+
+
+def require_plain_layout(rewritten_layout: Any, original_shape: Any) -> None:
+    """TVM's tuners may repack a weight, and then say so with these."""
+    if rewritten_layout or original_shape:
+        problem = "Baton cannot read a weight in a layout that one of TVM's tuners rewrote"
+        raise UnsupportedError(problem, span=here(), hint="pass the weight as it was")
 
 
 def as_tensor(value: Any, dtype: DType | None = None) -> Tensor:

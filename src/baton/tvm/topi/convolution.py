@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from baton.base.span import here
 from baton.tensor import require, require_one_of
+from baton.tvm.error import TVMTypeError
 from baton.tvm.relay.op import nn as relay_nn
 from baton.tvm.relay.op.calling import as_operand, call
-from baton.tvm.te.tensor import Tensor
+from baton.tvm.te.tensor import Tensor, labels
 from baton.tvm.tir.reduction import listed
-from baton.tvm.topi.calling import on_tensors
+from baton.tvm.topi.calling import on_tensors, require_plain_layout
 
 __all__ = """
     conv1d conv1d_ncw conv1d_nwc conv2d conv2d_hwcn conv2d_nchw conv2d_nhwc conv2d_transpose_nchw conv3d_ncdhw
@@ -19,15 +21,24 @@ __all__ = """
 """.split()  # noqa: SIM905
 
 
+def paired(before: Any, after: Any, count: int) -> list[tuple[Any, Any]]:
+    """topi has a list for each end of the axes, where Relay has a pair for each axis."""
+    require(len(before) == len(after) == count, f"there must be {count} values for each end of the axes")
+    return list(zip(before, after, strict=True))
+
+
 def pad(
-    data: Tensor, pad_before: Any, pad_after: Any = None, pad_value: Any = 0.0, name: str = "PadInput"
+    data: Tensor,
+    pad_before: Any,
+    pad_after: Any = None,
+    pad_value: Any = 0.0,
+    name: str = "PadInput",
+    attrs: Any = None,
 ) -> Any:
-    ends = list(pad_before), list(pad_after or pad_before)
-    require(
-        len(ends[0]) == len(ends[1]) == data.ndim, f"the padding must have {data.ndim} values for each end"
-    )
-    widths = list(zip(*ends, strict=True))
-    return on_tensors(relay_nn.pad, name)(data, widths, as_operand(pad_value, data.dtype))
+    widths = paired(pad_before, pad_after or pad_before, data.ndim)
+    result = on_tensors(relay_nn.pad, name)(data, widths, as_operand(pad_value, data.dtype))
+    labels[result.tensor] = {"attrs": dict(attrs or {})}
+    return result
 
 
 def get_pad_tuple(padding: Any, kernel: Sequence[int]) -> tuple[int, ...]:
@@ -67,29 +78,64 @@ def _convolve(
     )
 
 
-def _convolution(rank: int) -> Callable[..., Any]:
-    spatial = "DHW"[-rank:]
+def _layouts(data_layout: str, kernel_layout: str) -> tuple[str, str]:
+    spatial = "".join(axis for axis in "DHW" if axis in data_layout)
+    return data_layout, kernel_layout or (f"OI{spatial}" if data_layout[1] == "C" else f"{spatial}IO")
 
+
+def conv2d(
+    input: Tensor,
+    filter: Tensor,
+    strides: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    data_layout: str = "NCHW",
+    kernel_layout: str = "",
+    out_dtype: Any = None,
+    *,
+    layout: str | None = None,
+) -> Any:
+    """`layout` is the old name of `data_layout`."""
+    layouts = _layouts(layout or data_layout, kernel_layout)
+    return _convolve(input, filter, padding, dilation, layouts, strides=strides, out_dtype=out_dtype)
+
+
+def conv1d(
+    data: Tensor,
+    kernel: Tensor,
+    strides: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    groups: Any = 1,
+    data_layout: str = "NCW",
+    kernel_layout: str = "",
+    out_dtype: Any = None,
+    *,
+    layout: str | None = None,
+) -> Any:
+    """`layout` is the old name of `data_layout`, which once stood in the place of `groups`."""
+    if isinstance(groups, str):
+        problem = f"the sixth parameter of conv1d is groups, so it cannot be {groups!r}"
+        raise TVMTypeError(problem, span=here(), hint=f"write `data_layout={groups!r}`")
+    attrs = {"strides": strides, "groups": groups, "out_dtype": out_dtype}
+    return _convolve(data, kernel, padding, dilation, _layouts(layout or data_layout, kernel_layout), **attrs)
+
+
+def _conv1d_in(data_layout: str) -> Callable[..., Any]:
     def convolve(
-        input: Tensor,
-        filter: Tensor,
+        data: Tensor,
+        kernel: Tensor,
         strides: Any = 1,
         padding: Any = "VALID",
         dilation: Any = 1,
-        data_layout: str = f"NC{spatial}",
-        kernel_layout: str = "",
         out_dtype: Any = None,
-        layout: str | None = None,
     ) -> Any:
-        """`layout` is the old name of `data_layout`."""
-        data_layout = layout or data_layout
-        layouts = data_layout, kernel_layout or (f"OI{spatial}" if data_layout[1] == "C" else f"{spatial}IO")
-        return _convolve(input, filter, padding, dilation, layouts, strides=strides, out_dtype=out_dtype)
+        return conv1d(data, kernel, strides, padding, dilation, 1, data_layout, out_dtype=out_dtype)
 
     return convolve
 
 
-conv1d, conv2d = _convolution(1), _convolution(2)
+conv1d_ncw, conv1d_nwc = _conv1d_in("NCW"), _conv1d_in("NWC")
 
 
 def _convolution_in(*layouts: str) -> Callable[..., Any]:
@@ -101,9 +147,21 @@ def _convolution_in(*layouts: str) -> Callable[..., Any]:
     return convolve
 
 
-conv2d_nchw, conv2d_nhwc = _convolution_in("NCHW", "OIHW"), _convolution_in("NHWC", "HWIO")
-conv2d_hwcn = _convolution_in("HWCN", "HWIO")
-conv1d_ncw, conv1d_nwc = _convolution_in("NCW", "OIW"), _convolution_in("NWC", "WIO")
+conv2d_nchw, conv2d_hwcn = _convolution_in("NCHW", "OIHW"), _convolution_in("HWCN", "HWIO")
+
+
+def conv2d_nhwc(
+    Input: Tensor,
+    Filter: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    out_dtype: Any = "float32",
+    auto_scheduler_rewritten_layout: str = "",
+    meta_schedule_original_shape: Any = None,
+) -> Any:
+    require_plain_layout(auto_scheduler_rewritten_layout, meta_schedule_original_shape)
+    return group_conv2d_nhwc(Input, Filter, stride, padding, dilation, 1, out_dtype)
 
 
 def _grouped_in(*layouts: str) -> Callable[..., Any]:
@@ -124,7 +182,22 @@ def _grouped_in(*layouts: str) -> Callable[..., Any]:
 
 
 group_conv2d_nchw, group_conv2d_nhwc = _grouped_in("NCHW", "OIHW"), _grouped_in("NHWC", "HWIO")
-conv3d_ncdhw, conv3d_ndhwc = _grouped_in("NCDHW", "OIDHW"), _grouped_in("NDHWC", "DHWIO")
+conv3d_ncdhw = _grouped_in("NCDHW", "OIDHW")
+
+
+def conv3d_ndhwc(
+    Input: Tensor,
+    Filter: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int = 1,
+    out_dtype: Any = "float32",
+    auto_scheduler_rewritten_layout: str = "",
+    meta_schedule_origin_shape: Any = None,
+) -> Any:
+    require_plain_layout(auto_scheduler_rewritten_layout, meta_schedule_origin_shape)
+    return _grouped_in("NDHWC", "DHWIO")(Input, Filter, stride, padding, dilation, groups, out_dtype)
 
 
 @on_tensors

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from baton import graph, ops, scalar
@@ -17,12 +17,12 @@ from baton.tvm.runtime.ndarray import dtype_name
 from baton.tvm.te.tensor import Tensor
 from baton.tvm.tir.expr import as_prim, native_shape
 from baton.tvm.tir.reduction import listed
-from baton.tvm.topi.calling import as_tensor, on_tensors
+from baton.tvm.topi.calling import as_tensor, on_tensors, shaped_as
 from baton.tvm.topi.elementwise import absorbing
 
 __all__ = """
-    cast clip einsum elemwise_sum flip full full_like identity matmul one_hot
-    reshape shape tensordot
+    adv_index arange argmax argmin cast clip einsum elemwise_sum flip full full_like identity layout_transform
+    matmul one_hot reshape shape stft strided_slice tensordot
 """.split()  # noqa: SIM905
 
 identity = on_tensors(FUNCTIONS["copy"], "identity")
@@ -71,6 +71,59 @@ def reshape(a: Any, newshape: Any) -> Any:
 def one_hot(indices: Any, on_value: Any, off_value: Any, depth: int, axis: int, dtype: Any) -> Any:
     values = [as_operand(x, dtype) for x in (on_value, off_value)]
     return call("one_hot", indices, *values, depth=depth, axis=axis, dtype=dtype)
+
+
+def _position_of_extreme(name: str) -> Callable[..., Any]:
+    def position(data: Any, axis: Any = None, keepdims: bool = False, select_last_index: bool = False) -> Any:
+        return call(name, data, axis=axis, keepdims=keepdims, select_last_index=select_last_index)
+
+    return on_tensors(position, name)
+
+
+argmax, argmin = _position_of_extreme("argmax"), _position_of_extreme("argmin")
+
+
+@on_tensors
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = "float32") -> Any:
+    return FUNCTIONS["arange"](start, stop, step, dtype)
+
+
+@on_tensors
+def adv_index(data: Any, indices: Sequence[Any]) -> Any:
+    return call("adv_index", [data, *indices])
+
+
+@on_tensors
+def strided_slice(
+    a: Any,
+    begin: Any,
+    end: Any,
+    strides: Any = None,
+    axes: Any = None,
+    slice_mode: str = "end",
+    assume_inbound: bool = True,
+) -> Any:
+    """The ends are kept within the axes, whether or not they may be assumed to be."""
+    return FUNCTIONS["strided_slice"](a, begin, end, strides or None, axes or None, slice_mode)
+
+
+@on_tensors
+def layout_transform(array: Any, src_layout: str, dst_layout: str, schedule_rule: str = "None") -> Any:
+    return call("layout_transform", array, src_layout=src_layout, dst_layout=dst_layout)
+
+
+def stft(
+    data: Tensor,
+    n_fft: int,
+    hop_length: int,
+    win_length: int,
+    window: Tensor,
+    normalized: bool,
+    onesided: bool,
+    output_shape: Any,
+) -> Tensor:
+    result = on_tensors(FUNCTIONS["stft"])(data, n_fft, hop_length, win_length, window, normalized, onesided)
+    return shaped_as(result, output_shape, "output_shape")
 
 
 def einsum(subscripts: str, *operand: Tensor) -> Any:

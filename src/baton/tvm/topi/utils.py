@@ -9,21 +9,28 @@ from typing import Any
 from baton import scalar
 from baton.base.node import post_order
 from baton.base.span import here
+from baton.tvm.arith import Analyzer
 from baton.tvm.error import TVMValueError
 from baton.tvm.te.schedule import Schedule
 from baton.tvm.te.tensor import Operation, PlaceholderOp
-from baton.tvm.tir.expr import native, prim
+from baton.tvm.tir.expr import native
 from baton.tvm.tir.op import ceildiv
 from baton.tvm.topi.tag import is_injective
 
-prod, ceil_div = math.prod, ceildiv
+
+def ceil_div(a: Any, b: Any) -> Any:
+    return ceildiv(a, b)
 
 
-def simplify(value: Any) -> Any:
-    e = native(value)
-    if isinstance(e, scalar.Expr):
-        e = scalar.simplify(e, scalar.Facts())
-    return e.value if isinstance(e, scalar.Const) else prim(e, value) if isinstance(e, scalar.Expr) else e
+def prod(x: Iterable[Any]) -> Any:
+    return math.prod(x)
+
+
+def simplify(expr: Any) -> Any:
+    if not isinstance(native(expr), scalar.Expr):
+        return native(expr)
+    simplest = Analyzer().simplify(expr)
+    return simplest.expr.value if isinstance(simplest.expr, scalar.Const) else simplest
 
 
 def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:

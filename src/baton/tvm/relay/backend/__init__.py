@@ -11,7 +11,7 @@ from baton.tvm.relay.backend import interpreter, te_compiler, vm
 
 @dataclass(frozen=True)
 class Executor:
-    """Every choice gives the same compiled program."""
+    """Each that a build accepts gives the same compiled program."""
 
     name: str
     options: Mapping[str, Any] | None = None

@@ -44,6 +44,13 @@ globals().update(
 )
 
 
+def depth_to_space(data: Any, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Any:
+    """TVM spells the mode CRD as "CDR" too."""
+    return call(
+        "nn.depth_to_space", data, block_size=block_size, layout=layout, mode=mode.replace("CDR", "CRD")
+    )
+
+
 def dropout_raw(data: Any, rate: float = 0.5) -> Any:
     return call("nn.dropout", data, rate=rate)
 

@@ -49,10 +49,10 @@ def check_grad(
     scale: float | None = None,
     mean: float = 0,
     mode: str = "higher_order",
-    target_devices: object = None,
+    target_devices: Sequence[tuple[Any, Any]] | None = None,
     executor_kind: str = "debug",
 ) -> None:
-    """Compare the gradient of the sum of the results with central differences.
+    """Compare the gradient, of the sum of the results that `mode` seeds, with central differences.
 
     Only those of `inputs` that are also in `test_inputs` are varied. By default they are all drawn near
     `mean`, so that float32 can resolve a step of `eps`.
@@ -63,27 +63,27 @@ def check_grad(
         types = [param.checked_type for param in forward.params]
         inputs = [np.random.normal(mean, spread, t.concrete_shape).astype(t.dtype) for t in types]
     values = [np.array(x) for x in inputs]
-    run = create_executor(executor_kind).evaluate(forward)
-    _, gradients = create_executor(executor_kind).evaluate(gradient(forward, mode=mode))(*values)
+    for target, device in target_devices or [("llvm", None)]:
+        executor = create_executor(executor_kind, device=device, target=target)
+        _, gradients = executor.evaluate(gradient(forward, mode=mode))(*values)
+        run = executor.evaluate(forward)
 
-    for given, x, found, param in zip(inputs, values, gradients, forward.params, strict=True):
-        if test_inputs is not None and not any(given is tested for tested in test_inputs):
-            continue
-        slopes = np.zeros(x.shape)
-        for at in np.ndindex(x.shape):
-            middle, ends = x[at], []
-            for step in (eps, -eps):
-                x[at] = middle + step
-                ends.append(_total(run(*values)))
-            x[at] = middle
-            slopes[at] = (ends[0] - ends[1]) / (2 * eps)
-        label = f"the gradient of %{param.name_hint}"
-        np.testing.assert_allclose(found.numpy(), slopes, rtol, atol, err_msg=label)
+        for given, x, found, param in zip(inputs, values, gradients, forward.params, strict=True):
+            if test_inputs is not None and not any(given is tested for tested in test_inputs):
+                continue
+            slopes = np.zeros(x.shape)
+            for at in np.ndindex(x.shape):
+                middle, ends = x[at], []
+                for step in (eps, -eps):
+                    x[at] = middle + step
+                    ends.append(_total(run(*values), of_first_field=mode == "higher_order"))
+                x[at] = middle
+                slopes[at] = (ends[0] - ends[1]) / (2 * eps)
+            label = f"the gradient of %{param.name_hint}"
+            np.testing.assert_allclose(found.numpy(), slopes, rtol, atol, err_msg=label)
 
 
-def _total(result: Any) -> float:
-    return (
-        float(np.asarray(result).sum(dtype="float64"))
-        if isinstance(result, NDArray)
-        else sum(map(_total, result))
-    )
+def _total(result: Any, of_first_field: bool) -> float:
+    if isinstance(result, NDArray):
+        return float(np.asarray(result).sum(dtype="float64"))
+    return sum(_total(field, of_first_field) for field in (result[:1] if of_first_field else result))

@@ -79,13 +79,19 @@ def InferTypeLocal(expr: Any) -> Any:
 
 
 def gradient(expr: Any, mod: IRModule | None = None, mode: str = "higher_order") -> Any:
-    """What the gradient needs of `mod`'s functions and types is added to `mod`."""
+    """What the gradient needs of `mod`'s functions and types is added to `mod`.
+
+    Of a tuple, the higher-order mode seeds only the first field, as in TVM. The first-order one seeds all.
+    """
     if mode not in ("first_order", "higher_order"):
         raise TVMValueError(f"mode must be 'first_order' or 'higher_order', not {mode!r}", span=here())
     known, root = mod.native if mod else graph.Module(), as_node(expr)
     function = known[root.name] if isinstance(root, graph.Global) else as_function(root)
     result = differentiate(
-        typed(known.with_function(_EXPRESSION, function)), _EXPRESSION, mode == "first_order"
+        typed(known.with_function(_EXPRESSION, function)),
+        _EXPRESSION,
+        mode == "first_order",
+        mode == "higher_order",
     )
     if mod is not None:
         added = {

@@ -59,7 +59,9 @@ def _is_skipped(function: graph.Function) -> bool:
 def _over_functions(change: Callable[..., Any]) -> Callable[[IRModule, PassContext], IRModule]:
     def run(mod: IRModule, context: PassContext) -> IRModule:
         changed = {
-            var: change(f, mod, context) for var, f in mod.functions.items() if not _is_skipped(f.native)
+            var: change(f, mod, context)
+            for var, f in mod.functions.items()
+            if var.name_hint not in mod.prim_funcs and not _is_skipped(f.native)
         }
         mod.update(changed)
         mod.native = typed(mod.native)
