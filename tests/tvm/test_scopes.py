@@ -157,10 +157,13 @@ def test_a_c_function_is_called_once_for_each_time_that_it_is_written():
     for i in range(3):
         drawn = T.call_extern("int32", "rand")
         B[i] = drawn
-        B[i + 3] = drawn"""
+        B[i + 3] = drawn
+    B[5] = T.if_then_else(B[0] < 0, T.call_extern("int32", "rand") + T.call_extern("int32", "rand"), B[5])
+    B[0] = T.call_extern("int32", "rand") ^ T.call_extern("int32", "rand")"""
     actual = filled(body)
     (libc := ctypes.CDLL(None)).srand(7)
-    assert actual == [libc.rand() for _ in range(3)] * 2
+    a, b, c, d, e = (libc.rand() for _ in range(5))
+    assert actual == [d ^ e, b, c, a, b, c]
 
 
 def test_the_strides_in_a_signature_are_checked():

@@ -57,6 +57,8 @@ class Draft:
     inits: set[Stmt] = field(default_factory=set)
     views: dict[Buffer, Buffer] = field(default_factory=dict)
     """Buffers that were declared on the data of another."""
+    called: set[Expr] = field(default_factory=set)
+    """The calls of C functions that the present statement has made."""
     strided: set[Buffer] = field(default_factory=set)
     """Temporaries that were given a layout. They are dense all the same, which only a view could tell."""
 

@@ -6,6 +6,7 @@ import ast
 import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from baton import scalar
@@ -18,6 +19,7 @@ from baton.loops.views import resolve_views
 from baton.scalar import Buffer, Facts, Var
 from baton.scalar.parser import parse_extent
 from baton.tensor.script.bindings import traced
+from baton.tensor.script.expressions import truth
 from baton.tensor.script.intrinsics import Trace, allocate, as_index, tracing
 from baton.tensor.script.source import Dialect, Source
 from baton.tvm.error import DiagnosticError, raised_as
@@ -174,6 +176,7 @@ class _Tracer(ScopedTracer):
         self._parts: dict[str, Any] = {}
 
     def _statement(self, node: ast.stmt) -> Any:
+        draft().called.clear()
         match node:
             case ast.Expr(ast.Call(ast.Attribute(_, name))) if name in _REGIONS:
                 return None
@@ -196,6 +199,12 @@ class _Tracer(ScopedTracer):
                 return self._parts[name]
             case ast.Name(name) if name in self._parts:
                 return self._parts[name]
+            case ast.Call(ast.Attribute(_, "if_then_else"), [test, then, otherwise]):
+                # A side that calls a C function must not run unless it is picked.
+                condition = scalar.as_condition(truth(self.value(test)))
+                return self.choose(
+                    condition, partial(self.value, then), partial(self.value, otherwise), scalar.select
+                )
             case ast.Attribute(owner, "data") if isinstance(buffer := self.value(owner), Buffer):
                 return buffer
         return super()._value(node)

@@ -150,8 +150,17 @@ def _calling(call: Callable[..., Any]) -> Callable[..., Any]:
     return emit
 
 
-call_packed, call_extern = _calling(calls.call_packed), _calling(calls.call_extern)
-call_pure_extern, tvm_storage_sync = call_extern, _calling(calls.tvm_storage_sync)
+call_packed, call_pure_extern = _calling(calls.call_packed), _calling(calls.call_pure_extern)
+tvm_storage_sync = _calling(calls.tvm_storage_sync)
+
+
+def call_extern(*args: Any) -> Any:
+    """Equal expressions are one, so a call that a statement makes again is given a variable of its own."""
+    function, result = draft(), adopt(call_pure_extern(*args))
+    if result in function.called:
+        return function.builder.let("called", result)
+    function.called.update([] if result is None else [result])
+    return result
 
 
 def assume(cond: Any) -> None:

@@ -139,8 +139,10 @@ class ExpressionWriter:
     def _foreign(self, e: Foreign, values: Sequence[Value]) -> Value:
         foreign.find(e.name, [e.dtype, *(x.dtype for x in values)])
         lanes = range(max((x.lanes for x in values), default=1))
+        # Two statements that call a function alike may each want a call, as with `rand`.
         calls = [
-            self.code.call(type_name(e.dtype), e.name, *(self.code.lane(x, n) for x in values)) for n in lanes
+            self.code.call(type_name(e.dtype), e.name, *(self.code.lane(x, n) for x in values), pure=False)
+            for n in lanes
         ]
         return self.code.pack([Value(text, e.dtype) for text in calls])
 
