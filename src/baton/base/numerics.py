@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +27,25 @@ def convert(x: Array, to: DType) -> Array:
     if to.name == "bfloat16" or source.name == "bfloat16":
         x = x.astype(np.float32)
     return x.astype(to.numpy)
+
+
+def summing_type(dtype: np.dtype[Any], terms: int, most: int = 64) -> np.dtype[Any]:
+    """Return a type in which `terms` values can be added one after another, as NumPy does along most axes.
+
+    Up to `most` terms it is that of compiled code, so that the two overflow alike.
+    """
+    wide = dtype_of(dtype).accumulator
+    if terms <= most or not wide.is_float:
+        return wide.numpy
+    return np.dtype(np.float64 if wide.size < 8 else np.longdouble)
+
+
+def total(x: Array, axes: Sequence[int], keepdims: bool = False) -> Array:
+    """Return the sum over `axes` in the accumulator's type. Its error does not grow with its length."""
+    sums = x.sum(
+        tuple(axes), summing_type(x.dtype, math.prod(x.shape[axis] for axis in axes)), None, keepdims
+    )
+    return np.asarray(sums).astype(dtype_of(x.dtype).accumulator.numpy, copy=False)
 
 
 def maximum(a: Array, b: Array) -> Array:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from baton import scalar
+from baton.base import numerics
 from baton.base.dtype import Array, dtype_of, int64
 from baton.graph import Node, Operator, between, constant, f16, f32, i32, rejected, sample, u8
 from baton.ops.binary import add, divide, divide_reference, floor_divide, less, minimum, multiply, subtract
@@ -43,7 +44,8 @@ def _by_bins(x: Array, sizes: Sequence[int], fold: Callable[..., Array]) -> Arra
 def _average_reference(x: Array, *, sizes: tuple[int, ...]) -> Array:
     wide = averaging_dtype(dtype_of(x.dtype)).numpy
     totals, counts = (
-        _by_bins(y, sizes, np.sum) for y in (x.astype(wide), np.ones((1, 1, *x.shape[2:]), wide))
+        _by_bins(y, sizes, lambda members, axis: numerics.total(members, [axis]))
+        for y in (x.astype(wide), np.ones((1, 1, *x.shape[2:]), wide))
     )
     return divide_reference(totals, counts).astype(x.dtype)
 

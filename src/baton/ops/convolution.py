@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from baton import ops, scalar
-from baton.base.dtype import Array, dtype_of
+from baton.base.dtype import Array
 from baton.graph import Fusion, Node, f16, f32, f64, i32, rejected, sample
 from baton.ops.core import op
 from baton.ops.gradients import shaped_like
+from baton.ops.linear import product_type
 from baton.ops.windows import Padding, Window
 from baton.scalar import Expr
 from baton.tensor import Tensor, compute, dims, require, require_equal, same_dtype, sum_over
@@ -23,7 +24,7 @@ def conv_reference(x: Array, w: Array, *, groups: int = 1, **geometry: object) -
     window = Window.of(w.shape[2:], **geometry)  # type: ignore[arg-type]
     (batch, _, *image), (filters, depth) = x.shape, w.shape[:2]
     output: tuple[int, ...] = window.output_shape(image)  # type: ignore[assignment]
-    wide = dtype_of(x.dtype).accumulator.numpy
+    wide = product_type(x.dtype, math.prod(w.shape[1:]))
     total = np.zeros((batch, groups, filters // groups, math.prod(output)), wide)
     for tap, under in window.taps(x.astype(wide, copy=False), 0):
         weights = np.moveaxis(w, (0, 1), (-2, -1))[tap].astype(wide).reshape(groups, filters // groups, depth)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from baton.base.dtype import Array, DType, dtype_of
+from baton.base import numerics
+from baton.base.dtype import Array, DType
 from baton.graph import Fusion, Node, bf16, f16, f32, f64, i32, rejected, sample
 from baton.ops.core import composite, op
 from baton.ops.gradients import shaped_like, sum_to
@@ -22,8 +25,13 @@ from baton.tensor import (
 )
 
 
+def product_type(dtype: np.dtype[Any], terms: int) -> np.dtype[Any]:
+    """For references: the type to multiply matrices in. BLAS sums in blocks, and has none above float64."""
+    return dtype if dtype == np.float64 else numerics.summing_type(dtype, terms, most=4096)
+
+
 def matmul_reference(a: Array, b: Array) -> Array:
-    wide = dtype_of(a.dtype).accumulator.numpy
+    wide = product_type(a.dtype, a.shape[-1])
     return np.asarray(a.astype(wide, copy=False) @ b.astype(wide, copy=False)).astype(a.dtype, copy=False)
 
 

@@ -81,7 +81,10 @@ def _max_pool_reference(x: Array, **geometry: Any) -> Array:
 
 
 def _sum_pool_reference(x: Array, **geometry: Any) -> Array:
-    taps = Window.of(**geometry).taps(x.astype(dtype_of(x.dtype).accumulator.numpy, copy=False), 0)
+    window = Window.of(**geometry)
+    taps = window.taps(
+        x.astype(numerics.summing_type(x.dtype, int(scalar.volume(window.size))), copy=False), 0
+    )
     return np.asarray(sum(under for _, under in taps)).astype(x.dtype, copy=False)
 
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from baton import ops, scalar
+from baton.base import numerics
 from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array, DType, dtype_of, float32, float64, int8, int32, int64, uint8, uint64
 from baton.graph import Fusion, Node, between, bf16, boolean, f16, f32, f64, i32, i64, rejected, sample, u8
@@ -68,12 +69,13 @@ def _accumulating(fold: Callable[..., Expr], dtype: DType, wide: DType) -> Calla
     return lambda extents, read: fold(extents, lambda *r: read(*r).cast(wide)).cast(dtype)
 
 
-def _accumulating_reference(fold: np.ufunc, widened: Callable[[DType], DType]) -> Callable[..., Array]:
-    def reference(x: Array, *, axes: tuple[int, ...], keepdims: bool) -> Array:
-        wide = widened(dtype_of(x.dtype)).numpy
-        return np.asarray(fold.reduce(x, axes, wide, keepdims=keepdims)).astype(x.dtype) if axes else x
+def _sum_reference(x: Array, *, axes: tuple[int, ...], keepdims: bool) -> Array:
+    return numerics.total(x, axes, keepdims).astype(x.dtype) if axes else x
 
-    return reference
+
+def _product_reference(x: Array, *, axes: tuple[int, ...], keepdims: bool) -> Array:
+    wide = _for_products(dtype_of(x.dtype)).numpy
+    return np.asarray(x.prod(axes, wide, keepdims=keepdims)).astype(x.dtype) if axes else x
 
 
 def _unfolded(y: Node, x: Node, axes: Sequence[int]) -> Node:
@@ -127,7 +129,7 @@ _LONG_HALVES = sample(np.ones(2100, np.float16), axes=(0,))
 
 @op(
     fusion=Fusion.REDUCTION,
-    reference=_accumulating_reference(np.add, lambda dtype: dtype.accumulator),
+    reference=_sum_reference,
     gradient=lambda g, y, x, axes, keepdims: [_unfolded(g, x, axes)],
     samples=[*_SAMPLES, _LONG_HALVES, rejected(boolean[3], axes=(0,), match="not bool")],
 )
@@ -140,7 +142,7 @@ def reduce_sum(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> T
 @op(
     fusion=Fusion.REDUCTION,
     accuracy=Accuracy.RELATIVE,
-    reference=_accumulating_reference(np.multiply, _for_products),
+    reference=_product_reference,
     gradient=_product_gradient,
     samples=[*_SAMPLES, sample(np.array([1e3, 1e3, 1e-3], np.float16), axes=(0,))],
 )
@@ -182,7 +184,7 @@ def averaging_dtype(dtype: DType) -> DType:
 def _mean_reference(x: Array, *, axes: tuple[int, ...], keepdims: bool) -> Array:
     wide = averaging_dtype(dtype_of(x.dtype)).numpy
     count = np.array(math.prod(x.shape[axis] for axis in axes), wide)
-    return np.asarray(divide_reference(x.astype(wide).sum(axes, keepdims=keepdims), count)).astype(x.dtype)
+    return np.asarray(divide_reference(numerics.total(x.astype(wide), axes, keepdims), count)).astype(x.dtype)
 
 
 @composite(

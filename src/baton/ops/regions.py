@@ -13,7 +13,7 @@ import numpy as np
 
 from baton import scalar
 from baton.base.accuracy import Accuracy
-from baton.base.dtype import Array, dtype_of, int64
+from baton.base.dtype import Array, dtype_of, float64, int64
 from baton.graph import between, f16, f32, f64, i32, i64, rejected, sample
 from baton.graph.reference import check_indices
 from baton.ops.core import op
@@ -71,7 +71,7 @@ def _align(
     (batch, channels, height, width), wide = x.shape, x.dtype.accumulator
     y = output((boxes.shape[0], channels, *size), x.dtype)
     for box in parallel(boxes.shape[0]):
-        image, totals = scalar.checked(images[box], batch, _IMAGE), allocate((channels,), wide)
+        image, totals = scalar.checked(images[box], batch, _IMAGE), allocate((channels,), float64)
         x1, y1, x2, y2 = [cast(boxes[box, k], wide) * scale for k in (0, 1, 2, 3)]
         top, tall, rows = _bins(y1, y2, size[0], samples, half_pixel)
         left, broad, columns = _bins(x1, x2, size[1], samples, half_pixel)
@@ -92,10 +92,10 @@ def _align(
                         if mode == "mean":
                             totals[c] += value
                         else:
-                            totals[c] = value if p + q == 0 else max(totals[c], value)
+                            totals[c] = value if p + q == 0 else max(cast(totals[c], wide), value)
             divisor = cast(max(rows * columns, 1) if mode == "mean" else 1, wide)
             for c in range(channels):
-                y[box, c, i, j] = totals[c] / divisor
+                y[box, c, i, j] = cast(totals[c], wide) / divisor
     return y
 
 

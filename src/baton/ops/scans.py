@@ -1,14 +1,16 @@
-"""Running totals along an axis. Narrow floats run in float32."""
+"""Running totals along an axis. Floats run in float64, so that a long scan loses no digits."""
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from baton.base.dtype import Array, dtype_of, float32, int32
+from baton.base import numerics
+from baton.base.dtype import Array, DType, dtype_of, float32, float64, int32
 from baton.graph import Node, boolean, f16, f32, f64, rejected, sample, u8
 from baton.ops.binary import add, multiply
 from baton.ops.core import op
@@ -21,23 +23,34 @@ Step = Callable[..., Any]
 """From the total so far and an element of each operand, the next total."""
 
 
+def _running_dtype(dtype: DType) -> DType:
+    return float64 if dtype.is_float else dtype
+
+
 @script
 def _run(
     step: Step, start: int, operands: Sequence[Tensor], axis: int, exclusive: bool, reverse: bool
 ) -> Any:
     """The axes after `axis` run innermost, so that memory is read in order."""
     shape, dtype = operands[0].shape, operands[0].dtype
-    y = output(shape, dtype)
+    y, is_compensated = output(shape, dtype), step is operator.add and dtype is float64
     for outer in parallel_grid(shape[:axis]):
-        totals = allocate(shape[axis + 1 :], dtype.accumulator)
+        totals = allocate(shape[axis + 1 :], _running_dtype(dtype))
+        lost = allocate(totals.shape if is_compensated else (), totals.dtype)
         for inner in grid(totals.shape):
             totals[inner] = start
         for i in range(shape[axis]):
             for inner in grid(totals.shape):
                 point = (*outer, shape[axis] - 1 - i if reverse else i, *inner)
-                before = totals[inner]
-                totals[inner] = step(before, *[cast(x[point], totals.dtype) for x in operands])
-                y[point] = before if exclusive else totals[inner]
+                before, items = totals[inner], [cast(x[point], totals.dtype) for x in operands]
+                totals[inner] = after = step(before, *items)
+                if is_compensated:
+                    # Knuth's two-sum. It is NaN once the total is not finite, and then nothing has been lost.
+                    added, earlier = after - before, lost[inner]
+                    error = (before - (after - added)) + (items[0] - added)
+                    lost[inner] = earlier + error if abs(error) < math.inf else earlier
+                    before, after = before + earlier, after + lost[inner]
+                y[point] = before if exclusive else after
     return y
 
 
@@ -49,7 +62,9 @@ def _scan(step: Step, start: int, *operands: Tensor, axis: int, exclusive: bool,
 
 def cumulative_reference(fold: np.ufunc) -> Callable[..., Array]:
     def reference(x: Array, *, axis: int, exclusive: bool, reverse: bool) -> Array:
-        wide, direction = dtype_of(x.dtype).accumulator.numpy, -1 if reverse else 1
+        wide, direction = _running_dtype(dtype_of(x.dtype)).numpy, -1 if reverse else 1
+        if fold is np.add and x.dtype == np.float64:
+            wide = numerics.summing_type(x.dtype, x.shape[axis])
         rows = np.insert(np.moveaxis(x, axis, 0)[::direction].astype(wide), 0, fold.identity, 0)
         totals = fold.accumulate(rows, 0, wide)
         return np.moveaxis((totals[:-1] if exclusive else totals[1:])[::direction], 0, axis).astype(x.dtype)
@@ -96,7 +111,7 @@ def cumulative_product(x: Tensor, *, axis: int, exclusive: bool = False, reverse
 
 
 def _recurrence_reference(a: Array, b: Array, *, axis: int, reverse: bool) -> Array:
-    y = np.zeros(a.shape, dtype_of(a.dtype).accumulator.numpy)
+    y = np.zeros(a.shape, _running_dtype(dtype_of(a.dtype)).numpy)
     states, factors, terms = (np.moveaxis(x, axis, 0)[:: -1 if reverse else 1] for x in (y, a, b))
     for i in range(len(states) - 1):
         states[i + 1] = factors[i] * states[i] + terms[i]

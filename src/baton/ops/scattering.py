@@ -14,7 +14,7 @@ import numpy as np
 from baton import scalar
 from baton.base import numerics
 from baton.base.accuracy import Accuracy
-from baton.base.dtype import Array, DType, dtype_of, float32, int64
+from baton.base.dtype import Array, DType, dtype_of, float32, float64, int64
 from baton.graph import Call, Node, Operator, between, boolean, f16, f32, i8, i32, i64, rejected, sample, u8
 from baton.ops.binary import divide, equal, multiply, subtract
 from baton.ops.core import op
@@ -22,6 +22,7 @@ from baton.ops.edge_values import edge_pairs
 from baton.ops.elementwise import ANYTHING, NUMBERS, as_dtype, where
 from baton.ops.gradients import Gradient, numbered, shaped_like, zeros_like
 from baton.ops.indexing import gather_nd, take_along
+from baton.scalar import Extent
 from baton.tensor import Tensor, axis_of, elementwise, require_one_of, require_shape, same_dtype
 from baton.tensor.script import grid, output, parallel_grid, script
 
@@ -33,6 +34,8 @@ _REDUCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "min": (scalar.minimum, numerics.minimum),
     "max": (scalar.maximum, numerics.maximum),
 }
+
+_MOST_IN_FLOAT32 = 128
 
 
 @script
@@ -49,18 +52,29 @@ def _write(x: Tensor, updates: Tensor, wide: DType, apart: int, read: Any, join:
     return y
 
 
-def _scatter(x: Tensor, updates: Tensor, gathered: Any, apart: int, reduction: str) -> Tensor:
+def _scatter(
+    x: Tensor, updates: Tensor, gathered: Any, apart: int, meeting: Extent, reduction: str
+) -> Tensor:
     """`gathered` is the opposite operation, whose definition has the checked place of each update."""
     require_one_of("reduction", reduction, _REDUCTIONS)
     same_dtype(x, updates, kinds=NUMBERS if reduction in ("add", "mul") else ANYTHING)
     require_shape(updates, gathered.shape, "updates")
-    wide = joining_dtype(x.dtype, reduction)
+    wide = joining_dtype(x.dtype, reduction, meeting)
     y: Tensor = _write(x, updates, wide, apart, gathered.definition.at, _REDUCTIONS[reduction][0])
     return y if wide is x.dtype else elementwise(lambda element: element.cast(x.dtype), y)
 
 
-def joining_dtype(dtype: DType, reduction: str) -> DType:
-    """Return the dtype in which updates join the result. A float16 sum would stop growing at 2048."""
+def joining_dtype(dtype: DType, reduction: str, meeting: Extent) -> DType:
+    """Return the dtype in which updates join the result, if as many as `meeting` may go to one place.
+
+    A float16 sum would stop growing at 2048, and a long float32 one would lose digits.
+    """
+    if (
+        reduction == "add"
+        and dtype.is_float
+        and not (isinstance(meeting, int) and meeting <= _MOST_IN_FLOAT32)
+    ):
+        return float64
     return dtype.accumulator if reduction in ("add", "mul") else dtype
 
 
@@ -73,7 +87,7 @@ def _scatter_reference(gather: Any) -> Callable[..., Array]:
 
     def reference(x: Array, indices: Array, updates: Array, *, reduction: str, **attrs: Any) -> Array:
         places = gather.reference(np.arange(x.size).reshape(x.shape), indices, **attrs).ravel()
-        wide = joining_dtype(dtype_of(x.dtype), reduction).numpy
+        wide = joining_dtype(dtype_of(x.dtype), reduction, updates.size).numpy
         y, updates, join = x.flatten().astype(wide), updates.astype(wide), _REDUCTIONS[reduction][1]
         if isinstance(join, np.ufunc):
             join.at(y, places, updates.ravel())
@@ -150,7 +164,8 @@ def scatter_elements(
 ) -> Tensor:
     """Put `updates` where `take_along` would read. They "update", "add", "mul", or take "min" or "max"."""
     gathered = take_along.definition(x, indices, axis=axis)
-    return _scatter(x, updates, gathered, axis_of(axis, x.rank), reduction)
+    axis = axis_of(axis, x.rank)
+    return _scatter(x, updates, gathered, axis, indices.shape[axis], reduction)
 
 
 @op(
@@ -172,4 +187,4 @@ def scatter_nd(
 ) -> Tensor:
     """Put `updates` where `gather_nd` would read. They "update", "add", "mul", or take "min" or "max"."""
     gathered = gather_nd.definition(x, indices, batch_dims=batch_dims)
-    return _scatter(x, updates, gathered, batch_dims, reduction)
+    return _scatter(x, updates, gathered, batch_dims, scalar.volume(indices.shape[batch_dims:-1]), reduction)

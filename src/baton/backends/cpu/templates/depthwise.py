@@ -14,7 +14,7 @@ from dataclasses import replace
 from baton import scalar
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.contractions import conv_product
-from baton.backends.cpu.templates.tiles import tile, tile_height
+from baton.backends.cpu.templates.tiles import MOST_PLAIN_STEPS, tile, tile_height
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group
 from baton.graph import Call
@@ -26,7 +26,9 @@ from baton.scalar import Buffer, Expr
 def suits(call: Call, target: CpuTarget) -> bool:
     _, _, *image, block = call.args[0].shape
     is_known = all(isinstance(n, int) and n > 0 for n in (*image, *call.shape[2:]))
-    return len(image) == 2 and is_known and int(block) >= target.lanes(call.dtype.accumulator)
+    # The totals here are not compensated.
+    is_small = int(scalar.volume(call.args[1].shape[2:-1])) <= MOST_PLAIN_STEPS
+    return len(image) == 2 and is_known and is_small and int(block) >= target.lanes(call.dtype.accumulator)
 
 
 def depthwise(group: Group, target: CpuTarget) -> Stmt | None:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from baton import scalar
+from baton.backends.compensation import Runs, carry, needs_compensation
 from baton.backends.cpu.packed import step_of_sum
 from baton.backends.cpu.plans import most_rows
 from baton.backends.cpu.target import CpuTarget
@@ -25,6 +26,12 @@ _MOST_SCATTERED_ROWS = 8
 
 _LONG_SUM = 256
 """Steps. After so many, an epilogue that is a loop is as quick as an unrolled one, and far less code."""
+
+MOST_PLAIN_STEPS = 1024
+"""A longer sum is compensated. Doing that once in so many steps costs under 1% of the time."""
+
+_STEPS_OF_LONGEST_SUMS = 256
+"""Between two carries, where the sum is longer than a network's layers have, or of unknown length."""
 
 CACHE_LINE = 64
 _USUAL_ROWS = 64
@@ -123,16 +130,31 @@ def tile(
         with b.when(row < job.rows):
             job.finish(row, column, results[at])
 
+    def carry_each() -> None:
+        each_total(lambda row, column, at: carry(b, totals[at], carried[at]))
+
+    length = scalar.volume(job.steps)
+    most = _STEPS_OF_LONGEST_SUMS if needs_compensation(job.dtype, length, 8192) else MOST_PLAIN_STEPS
+    is_compensated = needs_compensation(job.dtype, length, most)
+    runs = Runs(job.steps, most, carry_each if is_compensated else None)
+    # A symbolic sum is usually short, and should not pay for a second set of totals then.
+    has_carries = is_compensated and (len(job.steps) > 1 or length > most)
     with b.scope():
         results = totals = b.allocate("totals", (*shape, lanes), job.dtype)
         each_total(lambda row, column, at: b.store(totals[at], 0))
-        with b.loop(job.steps[0], "k") as run:
-            for element in job.lines(start + height, height, run):
+        if is_compensated:
+            carried = b.allocate("carried", totals.shape, job.dtype)
+            with b.when(has_carries):
+                each_total(lambda row, column, at: b.store(carried[at], 0), LoopKind.SERIAL)
+        with runs.loops(b, count=1) as outermost:
+            for element in job.lines(start + height, height, *outermost):
                 b.prefetch(element)
-            with b.grid(job.steps[1:], "k" * len(job.steps[1:])) as rest:
-                step = (run, *rest)
+            with runs.loops(b, outermost) as step:
                 _fetch_ahead(b, job, start // usual, usual, step)
                 each_total(multiply)
+        if is_compensated:
+            with b.when(has_carries):
+                each_total(lambda row, column, at: b.add_to(totals[at], carried[at]))
         if job.is_costly or estimate(scalar.volume(job.steps)) * job.dot >= _LONG_SUM:
             results = b.allocate("results", totals.shape, job.dtype)
             each_total(lambda row, column, at: b.store(results[at], totals[at]))

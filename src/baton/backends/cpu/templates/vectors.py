@@ -6,12 +6,28 @@ from collections.abc import Callable, Iterable, Sequence
 
 from baton import scalar
 from baton.backends.axes import is_long, is_short, merge_last_axes
+from baton.backends.compensation import Runs, carry, is_long_sum
 from baton.backends.cpu.target import CpuTarget
 from baton.loops import Builder, LoopKind
 from baton.scalar import Expr, Extent, Reduce
 
 CHAINS = 4
 """Vectors of running totals. With one, each addition would wait for the one before."""
+
+_MOST_PLAIN_ADDITIONS = 64
+"""To one total, one after another. NumPy's pairwise summation stops halving at about this length too."""
+
+
+def fold_in_order(b: Builder, e: Reduce) -> Sequence[Expr]:
+    """Emit a reduction with one running total, or one in each lane of the vector loop around it."""
+    extents = list(map(scalar.as_extent, e.extents))
+    if not is_long_sum(e, scalar.volume(extents), _MOST_PLAIN_ADDITIONS):
+        return Builder.fold(b, e, LoopKind.UNROLLED if is_short(e) else LoopKind.SERIAL)
+    total, carried = (b.variable(name, *e.reducer.identity) for name in ("sum", "carried"))
+    with Runs(extents, _MOST_PLAIN_ADDITIONS, lambda: carry(b, total, carried)).loops(b) as point:
+        b.add_to(total, scalar.substitute(e.values[0], dict(zip(e.axes, point, strict=True))))
+    b.add_to(total, carried)
+    return [total]
 
 
 class VectorBuilder(Builder):
@@ -48,9 +64,7 @@ class VectorBuilder(Builder):
             self.vector(left_over, lambda lane: body(whole * lanes + lane))
 
     def fold(self, e: Reduce, kind: LoopKind = LoopKind.SERIAL) -> Sequence[Expr]:
-        if not self._in_vector and is_long(e):
-            return self._fold_by_vectors(e)
-        return super().fold(e, LoopKind.UNROLLED if is_short(e) else kind)
+        return self._fold_by_vectors(e) if is_long(e) and not self._in_vector else fold_in_order(self, e)
 
     def _fold_by_vectors(self, e: Reduce) -> Sequence[Expr]:
         """Each lane has its own total, and those are folded in halves at the end."""
@@ -69,8 +83,16 @@ class VectorBuilder(Builder):
             for total, identity in zip(totals, e.reducer.identity, strict=True):
                 self.store(total[lane], identity)
 
+        def carry_each() -> None:
+            self.vector(lanes, lambda lane: carry(self, totals[0][lane], carried[lane]))
+
         self.vector(lanes, start)
-        with self.grid(extents[:-1], ["r"] * len(axes[:-1])) as outer:
+        turns = [*map(scalar.as_extent, extents[:-1]), scalar.as_extent(length // lanes)]
+        if is_compensated := is_long_sum(e, scalar.volume(turns), _MOST_PLAIN_ADDITIONS):
+            carried = self.allocate("carried", [lanes], e.dtype)
+            self.vector(lanes, lambda lane: self.store(carried[lane], 0))
+        runs = Runs(turns, _MOST_PLAIN_ADDITIONS, carry_each if is_compensated else None)
+        with runs.loops(self, count=len(turns) - 1) as outer:
 
             def items(i: Expr) -> list[Expr]:
                 i = self.let("position", i)
@@ -83,10 +105,12 @@ class VectorBuilder(Builder):
                     for pair in zip(items(i), e.reducer.identity, strict=True)
                 ]
 
-            with self.loop(length // lanes, "vector") as step:
+            with runs.loops(self, outer) as (*_, step):
                 self.vector(lanes, lambda lane: combine(lane, items(step * lanes + lane)))
             with self.when(scalar.as_expr(length % lanes) > 0):
                 self.vector(lanes, lambda lane: combine(lane, last_items(lane)))
+        if is_compensated:
+            self.vector(lanes, lambda lane: combine(lane, [carried[lane]]))
         while lanes := lanes // 2:
             self.vector(lanes, lambda lane: combine(lane, [total[lane + lanes] for total in totals]))
         return [total[0] for total in totals]

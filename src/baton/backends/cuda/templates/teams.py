@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from baton import scalar
 from baton.backends.axes import is_long
+from baton.backends.compensation import carry, is_long_sum
 from baton.backends.cuda.target import WARP
-from baton.backends.cuda.templates.compensation import carry, needs_compensation
 from baton.loops import Builder, LoopKind
-from baton.scalar import Expr, Extent, Load, Reduce, Var, reducers
+from baton.scalar import Expr, Extent, Load, Reduce, Var
 
 _MOST_UNROLLED = 32
 _MOST_PLAIN_ADDITIONS = 32
@@ -82,9 +82,8 @@ def _fold_share(b: Builder, team: Team, fold: Reduce, totals: Sequence[Load]) ->
     """Fold one thread's share of the points into `totals`."""
     loops = dict(zip(fold.axes, map(scalar.as_extent, fold.extents), strict=True))
     turns = scalar.ceildiv(scalar.volume(loops.values()), team.size)
-    is_sum = fold.reducer.name == "sum" and reducers.is_standard(fold.reducer)
     # The thread is waiting for memory, so it has the time to compensate every addition.
-    is_compensated = is_sum and needs_compensation(fold.dtype, turns, _MOST_PLAIN_ADDITIONS)
+    is_compensated = is_long_sum(fold, turns, _MOST_PLAIN_ADDITIONS)
     recent = [b.variable("recent", *fold.reducer.identity)] if is_compensated else totals
     with _shared_out(b, team, loops) as point:
         b.accumulate(recent, [scalar.substitute(x, point) for x in fold.values], fold.reducer)

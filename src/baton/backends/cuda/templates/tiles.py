@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 from baton import scalar
 from baton.backends.axes import is_contiguous
+from baton.backends.compensation import carry, needs_compensation
 from baton.backends.cuda.plans import MOST_PLAIN_ADDITIONS, PADDING_BYTES, Plan
 from baton.backends.cuda.target import CudaTarget
-from baton.backends.cuda.templates.compensation import carry, needs_compensation
 from baton.backends.cuda.templates.generic import VECTOR_BYTES
 from baton.backends.cuda.templates.multipliers import Multiplier, TensorCores, Threads
 from baton.base.dtype import DType, bfloat16, float16, float32

@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from baton import ops, scalar
+from baton.base import numerics
 from baton.base.dtype import Array, DType, dtype_of
 from baton.frontends.relay.ops.geometry import (
     RANKS,
@@ -102,7 +103,7 @@ def _max_reference(x: Array, **attrs: Any) -> Array:
 def _average_reference(x: Array, **attrs: Any) -> Array:
     pool, wide = Pool.of(x.shape, **attrs), averaging_dtype(dtype_of(x.dtype)).numpy
     return divide_reference(
-        _fold(np.sum, x.astype(wide), pool.window, 0), pool.counts_reference(wide)
+        _fold(numerics.total, x.astype(wide), pool.window, 0), pool.counts_reference(wide)
     ).astype(x.dtype)
 
 

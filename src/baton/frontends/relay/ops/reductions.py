@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from baton import ops, scalar
+from baton.base import numerics
 from baton.base.dtype import Array, dtype_of, float32, int32
 from baton.frontends.relay.ops.arguments import as_tuple, fields_of
 from baton.frontends.relay.ops.vocabulary import composite
@@ -131,7 +132,7 @@ _position(ops.argmin, np.argmin, "least")
 
 def _variance_reference(data: Array, mean: Array, *, unbiased: bool, **attrs: Any) -> Array:
     def fold(squares: Array, axes: tuple[int, ...], keepdims: bool) -> Any:
-        total = squares.sum(axes, squares.dtype, keepdims=keepdims)
+        total = numerics.total(squares, axes, keepdims)
         count = np.asarray(max(math.prod(data.shape[a] for a in axes) - unbiased, 0)).astype(total.dtype)
         return apply_operator(ops.divide, [np.asarray(total), count], NO_ATTRS)
 
@@ -232,9 +233,7 @@ def logsumexp(data: Node, *, axis: Axis = None, keepdims: bool = False) -> Node:
 def _collapse_reference(data: Array, shape: tuple[int, ...]) -> Array:
     padded = (1,) * (data.ndim - len(shape)) + shape
     axes = tuple([axis for axis, n in enumerate(padded) if n == 1])
-    return (
-        np.asarray(data.sum(axes, dtype_of(data.dtype).accumulator.numpy)).astype(data.dtype).reshape(shape)
-    )
+    return numerics.total(data, axes).astype(data.dtype).reshape(shape)
 
 
 def _collapse(data: Node, shape: tuple[Extent, ...]) -> Node:

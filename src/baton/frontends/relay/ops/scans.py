@@ -14,15 +14,14 @@ from baton.frontends.relay.ops.arguments import dtype_or
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, Operator, boolean, f32, i8, i32, rejected, sample
 from baton.ops.elementwise import as_dtype
+from baton.ops.scans import cumulative_reference
 
 
 def _running(name: str, scan: Operator, fold: np.ufunc, doc: str) -> Operator:
     def reference(data: Array, *, axis: int | None, dtype: str | None, exclusive: Any) -> Array:
         x = numerics.convert(data, dtype_or(dtype, dtype_of(data.dtype)))
         x, axis = (x.ravel(), 0) if axis is None else (x, axis)
-        wide = dtype_of(x.dtype).accumulator.numpy
-        totals = fold.accumulate(np.insert(x, 0, fold.identity, axis), axis, wide)
-        return np.delete(totals, -1 if exclusive else 0, axis).astype(x.dtype)
+        return cumulative_reference(fold)(x, axis=axis, exclusive=bool(exclusive), reverse=False)
 
     def definition(
         data: Node, *, axis: int | None = None, dtype: str | None = None, exclusive: bool | None = None
