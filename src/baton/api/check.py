@@ -80,7 +80,7 @@ def check(
     trials = [
         (name_of(x), Passing(functools.partial(checked_module, shapes=None, passes=[x]))) for x in passes
     ]
-    case = _case_of(checked_module(model, shapes, ()), inputs)
+    case = _case_of(checked_module(model, shapes, (), target), inputs)
     # The pieces of a model are compiled many times, and would repeat its warnings.
     with ignoring_warnings(BatonWarning), contextlib.closing(worker):
         report, guilty = check_case(case, trials, compiling, cpu, seconds)

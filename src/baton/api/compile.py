@@ -54,11 +54,13 @@ def compile(
                 precision=precision,
                 observer=observer or Observer(),
             )
-            program = compile_module(checked_module(model, shapes, passes), options)
+            program = compile_module(checked_module(model, shapes, passes, target), options)
         else:
             backend = backend_for(str(target), threads, opt_level, precision)
             found = read_records(path := as_path(tuning))
-            program = compile_tuned(backend, checked_module(model, shapes, passes), path, found, observer)
+            program = compile_tuned(
+                backend, checked_module(model, shapes, passes, target), path, found, observer
+            )
     return NativeModel(program, threads, sources)
 
 
@@ -96,10 +98,13 @@ def checked_passes(passes: Iterable[Callable[[Module], Module]]) -> list[Callabl
 
 
 def checked_module(
-    model: Any, shapes: Mapping[str, Sequence[int]] | None, passes: Iterable[Callable[[Module], Module]]
+    model: Any,
+    shapes: Mapping[str, Sequence[int]] | None,
+    passes: Iterable[Callable[[Module], Module]],
+    target: str = "cpu",
 ) -> Module:
-    """After the user's passes."""
-    passes, module = checked_passes(passes), module_of(model, shapes)
+    """Return the model as a graph, after the user's passes."""
+    passes, module = checked_passes(passes), module_of(model, shapes, target)
     for users_pass in passes:
         if code := getattr(users_pass, "__code__", None):
             announce_input(code.co_filename)

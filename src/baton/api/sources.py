@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from baton.backends.cuda.target import CudaTarget
 from baton.base.errors import FormatError, UnsupportedError
 from baton.base.files import as_path
 from baton.base.overwrites import announce_input
@@ -17,7 +18,7 @@ from baton.passes.fix_shapes import fix_shapes
 from baton.runtime.model import Model
 
 
-def module_of(model: Any, shapes: Mapping[str, Sequence[int]] | None = None) -> Module:
+def module_of(model: Any, shapes: Mapping[str, Sequence[int]] | None = None, target: str = "cpu") -> Module:
     if hasattr(model, "as_baton"):
         model = model.as_baton()
     if isinstance(model, str | os.PathLike):
@@ -43,7 +44,8 @@ def module_of(model: Any, shapes: Mapping[str, Sequence[int]] | None = None) -> 
     if isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto":
         from baton.frontends.onnx import import_model
 
-        return import_model(model, shapes)
+        # On a GPU, 16-bit values between the operators are what such a file is for.
+        return import_model(model, shapes, keeps_float32=not CudaTarget.is_named_by(str(target)))
     if isinstance(model, Model):
         raise UnsupportedError("a compiled model has forgotten its graph", hint="pass the model's source")
     hint = "pass a path, an onnx.ModelProto, a torch.export.ExportedProgram or a graph module"

@@ -57,7 +57,7 @@ def tune(
     require_writable(path)
     if is_stream(path):
         raise BatonError(f"cannot keep tuning records in {path}: it is not a file that can be read back")
-    module = checked_module(model, shapes, passes)
+    module = checked_module(model, shapes, passes, target)
     history = record_files.read(path) if path.exists() else []
     specs = (signature := signature_of(module.main)).inputs
     arrays = _examples(signature, inputs)

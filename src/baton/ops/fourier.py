@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from baton.base.dtype import Array, DType, float64, int64
-from baton.graph import Node, f16, f32, f64, i32, rejected, sample
+from baton.base.dtype import DType, float64, int64
+from baton.graph import Node, f16, f32, f64, i32, items, rejected, sample
 from baton.ops.binary import add, divide, floor_mod, multiply, subtract
+from baton.ops.bluestein import bluestein, dft_reference
 from baton.ops.core import composite
 from baton.ops.creation import extent_as_value
 from baton.ops.elementwise import as_dtype, where, wide_floats
@@ -25,6 +26,9 @@ Complex = tuple[Node, Node]
 
 _LARGEST_RADIX = 32
 """Up to here, one matrix product costs less than the passes over memory that splitting it would add."""
+
+_LONGEST_BY_A_PRODUCT = 512
+"""Up to here, one matrix product costs less than Bluestein's algorithm."""
 
 
 def _each(operator: Callable[..., Node], z: Complex, **attrs: Any) -> Complex:
@@ -45,18 +49,21 @@ def _roots(rows: Extent, columns: Extent, order: Extent, dtype: DType) -> Comple
 
 
 def _radix(length: Extent) -> int | None:
-    """The factor to split off: the largest small one, or else the least."""
+    """Return the factor to split off: the largest small one, or else the least that one product can do."""
     if not isinstance(length, int) or length <= _LARGEST_RADIX:
         return None
-    candidates = [*range(_LARGEST_RADIX, 1, -1), *range(_LARGEST_RADIX + 1, math.isqrt(length) + 1)]
-    return next((factor for factor in candidates if length % factor == 0), None)
+    larger = range(_LARGEST_RADIX + 1, min(math.isqrt(length), _LONGEST_BY_A_PRODUCT) + 1)
+    return next((factor for factor in [*range(_LARGEST_RADIX, 1, -1), *larger] if length % factor == 0), None)
 
 
 def _transform_rows(z: Complex) -> Complex:
     """Cooley and Tukey's algorithm on each row of a matrix."""
     (count, length), dtype = z[0].shape, z[0].dtype
     if (radix := _radix(length)) is None:
-        return _times(matmul, z, _roots(length, length, length, dtype))
+        if isinstance(length, int) and length <= _LONGEST_BY_A_PRODUCT:
+            return _times(matmul, z, _roots(length, length, length, dtype))
+        real, imaginary = items(bluestein(*z))
+        return real, imaginary
     rest = length // radix
 
     def transposed(z: Complex, rows: Extent, columns: Extent) -> Complex:
@@ -68,15 +75,6 @@ def _transform_rows(z: Complex) -> Complex:
     return _each(reshape, transposed(z, radix, rest), shape=(count, length))
 
 
-def dft_reference(real: Array, imaginary: Array, *, axis: int = -1, inverse: bool) -> tuple[Array, Array]:
-    z = real.astype(np.complex128)
-    z.imag = imaginary
-    is_finite = np.isfinite(z).all(axis, keepdims=True)
-    z = (np.fft.ifft if inverse else np.fft.fft)(z, axis=axis) if z.size else z
-    z = np.where(is_finite, z, complex(math.nan, math.nan))
-    return z.real.astype(real.dtype), z.imag.astype(real.dtype)
-
-
 @composite(
     reference=dft_reference,
     samples=[
@@ -84,6 +82,7 @@ def dft_reference(real: Array, imaginary: Array, *, axis: int = -1, inverse: boo
         sample(f64[1, 2 * 32 * 32], f64[1, 2 * 32 * 32]),
         sample(f32[2, 74, 3], f32[2, 74, 3], axis=1, inverse=True),
         sample(f64[37 * 41], f64[37 * 41]),
+        sample(f32[2 * 521], f32[2 * 521]),
         sample(f16["n", "m"], f16["n", "m"], axis=0, inverse=True),
         sample(f32[2, 0], f32[2, 0]),
         sample(np.array([[1, np.inf], [2, 3], [4, 5]]), np.array([[0, 1], [np.nan, 2], [3, 4]])),
@@ -94,8 +93,8 @@ def dft_reference(real: Array, imaginary: Array, *, axis: int = -1, inverse: boo
 def dft(real: Node, imaginary: Node, *, axis: int = -1, inverse: bool = False) -> Complex:
     """The Fourier transform along `axis`. The `inverse` divides by the length.
 
-    A known length is split into its factors. A prime or symbolic length n is a single matrix product,
-    which takes O(n²) time and memory. One element that is not finite makes its whole transform NaN.
+    It takes O(n log n) time at any length. A known one is split into its factors, and a symbolic one or a large
+    prime goes to `bluestein`. One element that is not finite makes its whole transform NaN.
     """
     require_shape(imaginary, real.shape, "the imaginary part")
     axis = axis_of(axis, real.rank)

@@ -38,23 +38,25 @@ def weighted(values: Array, weights: Array) -> Array:
     return np.where(weights == 0, 0, values * weights)
 
 
-def _weighted_take_reference(x: Array, positions: Array, weights: Array, *, axis: int) -> Array:
+def _weighted_take_reference(
+    x: Array, positions: Array, weights: Array, *, axis: int, reads_zeros: bool
+) -> Array:
     axis %= x.ndim
     *batch, count, taps = positions.shape
     total = np.zeros((*x.shape[:axis], count, *x.shape[axis + 1 :]), x.dtype)
     table = (*batch, *[1] * (axis - len(batch)), count, *[1] * (x.ndim - 1 - axis))
     for tap in range(taps if total.size else 0):
-        is_read = weights[..., tap] != 0
+        is_read = positions[..., tap] >= 0 if reads_zeros else weights[..., tap] != 0
         check_indices(positions[..., tap][is_read], x.shape[axis], "the position")
         if not is_read.any():
             continue
         values = np.take_along_axis(x, np.where(is_read, positions[..., tap], 0).reshape(table), axis)
-        total += weighted(values, weights[..., tap].reshape(table))
+        total += np.where(is_read.reshape(table), values * weights[..., tap].reshape(table), 0)
     return total
 
 
 def _weighted_take_gradient(
-    g: Node, y: Node, x: Node, positions: Node, weights: Node, *, axis: int
+    g: Node, y: Node, x: Node, positions: Node, weights: Node, *, axis: int, reads_zeros: bool
 ) -> list[Node | None]:
     axis, (*batch, count, taps) = axis_of(axis, x.rank), positions.shape
     before, after = x.shape[:axis], x.shape[axis + 1 :]
@@ -65,6 +67,7 @@ def _weighted_take_gradient(
         broadcast_to(unsqueeze(g, axes=(axis + 1,)), shape=(*before, count, taps, *after)), shape=terms
     )
     places = broadcast_to(reshape(positions, shape=table), shape=terms)
+    g = where(greater_equal(places, 0), g, 0) if reads_zeros else g
     shares = multiply(g, reshape(weights, shape=table))
     of_x = ops.scatter_elements(zeros_like(x), places, shares, axis=axis, reduction="add")
     of_weights = sum_to(multiply(g, ops.take_along(x, places, axis=axis)), table)
@@ -79,14 +82,20 @@ def _weighted_take_gradient(
         sample(f32[2, 5, 19], between(i64[3, 2], 0, 5), f32[3, 2], axis=1),
         sample(f64["n", 2, "m"], between(i32["n", 19, 4], 0, 5), f64["n", 19, 4], axis=-1),
         sample(np.array([np.inf, 2]), np.array([[0, 1]]), np.array([[0.0, 1.0]]), axis=0),
+        sample(
+            np.array([np.inf, 2]), np.array([[0, 1], [-1, 1]]), np.eye(2)[[1, 1]], axis=0, reads_zeros=True
+        ),
         rejected(f32[5], i64[3, 2], f32[3, 1], axis=0, match="weights has shape"),
         rejected(f32[2, 5], i64[2, 3, 2], f32[2, 3, 2], axis=0, match="batch axes"),
     ],
 )
-def weighted_take(x: Tensor, positions: Tensor, weights: Tensor, *, axis: int) -> Tensor:
+def weighted_take(
+    x: Tensor, positions: Tensor, weights: Tensor, *, axis: int, reads_zeros: bool = False
+) -> Tensor:
     """Weighted sums of the slices of `x` along `axis`, by the tables [*batch, results, taps].
 
     The batch axes run with the first axes of `x`. A tap of weight 0 is not read, and adds nothing.
+    With `reads_zeros` it is read, so that it passes a NaN on, and a tap at a negative position is not.
     """
     same_dtype(positions, kinds=INTEGERS)
     same_dtype(x, weights, kinds=FLOATS)
@@ -100,7 +109,8 @@ def weighted_take(x: Tensor, positions: Tensor, weights: Tensor, *, axis: int) -
             entry = (*point[: len(batch)], point[axis], tap)
             position = scalar.checked(positions[entry], x.shape[axis], "the position")
             value = x[*point[:axis], position, *point[axis + 1 :]]
-            return scalar.select(weights[entry].eq(0), weights[entry], value * weights[entry])
+            is_absent = positions[entry] < 0 if reads_zeros else weights[entry].eq(0)
+            return scalar.select(is_absent, 0, value * weights[entry])
 
         return sum_over(taps, term)
 
@@ -162,10 +172,16 @@ class Taps:
     def normalized(self) -> Taps:
         return Taps(self.positions, divide(self.weights, reduce_sum(self.weights, axes=(-1,), keepdims=True)))
 
-    def blend(self, x: Node, axis: int) -> Node:
-        """Interpolate along `axis` of `x`, whose edges are repeated."""
-        indices = nearest_inside(self.positions, x.shape[axis])
-        return weighted_take(x, indices, as_dtype(self.weights, x.dtype), axis=axis)
+    def blend(self, x: Node, axis: int, reads_zeros: Expr = scalar.FALSE) -> Node:
+        """Interpolate along `axis` of `x`, whose edges are repeated.
+
+        Taps of weight 0 are read only if `reads_zeros`, which is a condition on extents.
+        """
+        indices, weights = nearest_inside(self.positions, x.shape[axis]), as_dtype(self.weights, x.dtype)
+        if not isinstance(reads_zeros, scalar.Const):
+            least = extent_as_value(scalar.select(reads_zeros, scalar.as_expr(0), 1), int64)
+            indices = where(ops.less(as_dtype(ops.not_equal(weights, 0), int64), least), -1, indices)
+        return weighted_take(x, indices, weights, axis=axis, reads_zeros=reads_zeros is not scalar.FALSE)
 
 
 def _cubic(d: Node, a: float) -> Node:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from baton.ops.interpolation import (
 )
 from baton.ops.shape import require_one_per_axis, reshape
 from baton.ops.unary import ceil, floor
-from baton.scalar import Extent
+from baton.scalar import Expr, Extent
 from baton.tensor import axes_of, require, require_one_of, require_shape, same_dtype
 
 CROP = "tf_crop_and_resize"
@@ -60,6 +60,26 @@ def _coordinates_reference(kind: str, n: int, size: int, scale: Any) -> Array:
     return source * (size > 1 or kind != "pytorch_half_pixel")
 
 
+def _starts_inside(mode: str, antialias: bool, coordinates: str) -> bool:
+    """Whether a coordinate before the first element moves onto it, which makes the second a tap."""
+    return mode == "linear" and not antialias and coordinates != CROP
+
+
+def _changing(
+    shape: Sequence[Extent],
+    is_scaled: bool,
+    axes: Sequence[int],
+    sizes: Sequence[Extent],
+    mode: str,
+    kind: str,
+) -> list[Expr]:
+    """Return for each of `axes` the condition under which it is interpolated, rather than left as it is."""
+    if is_scaled or kind not in _ALIGNED:
+        return [scalar.TRUE] * len(axes)
+    stays = [scalar.equal(shape[axis], size) for axis, size in zip(axes, sizes, strict=True)]
+    return [scalar.simplify(~(scalar.all_of(stays) if mode == "cubic" else each)) for each in stays]
+
+
 def _axis_reference(x: Array, size: int, scale: Any, roi: Any, how: dict[str, Any]) -> Array:
     """Resize the last axis."""
     n, kind = x.shape[-1], how["coordinates"]
@@ -72,10 +92,12 @@ def _axis_reference(x: Array, size: int, scale: Any, roi: Any, how: dict[str, An
         ratio = n / max(size, 1) if scale is None else 1 / np.float64(scale)
         stretch = max(1, min(ratio, int(_widest(n, size)))) if how["antialias"] else 1
         y, total = np.zeros((*x.shape[:-1], size)), np.zeros(size)
+        c = np.maximum(c, 0) if _starts_inside(how["mode"], how["antialias"], kind) else c
+        product = weighted if how["antialias"] else np.multiply
         for positions, weights in taps_reference(c, how["mode"], how["cubic_a"], stretch):
             indices, inside = inside_reference(positions, n)
             weights = weights * inside if how["exclude_outside"] else weights
-            y, total = y + weighted(x[..., indices], weights), total + weights
+            y, total = y + product(x[..., indices], weights), total + weights
         y /= total
     return y
 
@@ -83,7 +105,12 @@ def _axis_reference(x: Array, size: int, scale: Any, roi: Any, how: dict[str, An
 def resize_reference(x: Array, scales: Any = None, roi: Any = None, **how: Any) -> Array:
     dtype, blends = dtype_of(x.dtype), how["mode"] != "nearest"
     y, inside = x.astype(np.float64) if blends else x, np.True_
+    changes = _changing(
+        x.shape, scales is not None, how["axes"], how["sizes"], how["mode"], how["coordinates"]
+    )
     for k, (axis, size) in enumerate(zip(how["axes"], how["sizes"], strict=True)):
+        if not changes[k]:
+            continue
         scale, bounds = None if scales is None else scales[k], None if roi is None else roi[:, k]
         y = _axis_reference(y.swapaxes(axis, -1), size, scale, bounds, how).swapaxes(axis, -1)
         if bounds is not None:
@@ -177,6 +204,8 @@ def resize(
 
     `scales` [axes] relates the coordinates where the ratio of the extents does not. `roi` [2, axes] has the
     starts and the ends for "tf_crop_and_resize", in which the scales matter only to `antialias`.
+
+    As in PyTorch and ONNX Runtime, a NaN reaches every result that has it for a tap, even of weight 0.
     """
     require_one_per_axis(len(axes), sizes=sizes)
     require_one_of("mode", mode, MODES)
@@ -189,9 +218,10 @@ def resize(
             require_shape(operand, shape, role)
 
     y, masks = x if mode == "nearest" else as_dtype(x, blending_dtype(x.dtype)), []
+    changes = _changing(x.shape, scales is not None, axes_of(axes, x.rank), sizes, mode, coordinates)
     for k, (axis, size) in enumerate(zip(axes_of(axes, x.rank), sizes, strict=True)):
         n, scale = x.shape[axis], scales and _item(scales, k)
-        if n == size and not scale and coordinates in _ALIGNED:
+        if changes[k] is scalar.FALSE:
             continue
         require((n > 0) | (size <= 0), f"axis {axis} has no elements to resize")
         if roi:
@@ -202,9 +232,11 @@ def resize(
         if mode == "nearest":
             y = take(y, nearest_inside(ROUNDINGS[rounding](source), n), axis=axis)
         else:
+            source = maximum(source, 0) if _starts_inside(mode, antialias, coordinates) else source
             taps = Taps.around(source, mode, cubic_a, *(_stretch(n, size, scale) if antialias else (None, 1)))
             taps = taps.within(n) if exclude_outside else taps
-            y = (taps.normalized() if antialias or exclude_outside else taps).blend(y, axis)
+            taps = taps.normalized() if antialias or exclude_outside else taps
+            y = taps.blend(y, axis, scalar.FALSE if antialias else changes[k])
     y = rounded_to(y, x.dtype)
     for inside in masks:
         y = where(inside, y, constant(rounded_reference(np.array(float(extrapolation)), x.dtype)))

@@ -71,3 +71,45 @@ def test_ldexp_is_exact_over_the_whole_range():
     exponents = tensor([11, 1000, 2000, -2050, 2**40, -(2**40), 5000])
     actual = torch.compile(torch.ldexp, backend="baton")(x, exponents)
     assert actual.tolist() == [2048, 3 * 2.0**1000, 2.0**930, 2.0**-1050, math.inf, 0, 0]
+
+
+HALVES = {
+    "addmm": lambda x: torch.addmm(x[:, :6], x, x.t(), alpha=1 / 16),
+    "linear": lambda x: functional.linear(
+        x[:, :8].abs() * 0 + 100, x[:, :8].abs() * 0 + 100, -x[:, 0].abs() - 6e4
+    ),
+    "convolution": lambda x: functional.conv1d(
+        x[None, :, :2] * 0 + 80, x[None, :, :2] * 0 + 80, x[0, :1] * 0 - 6e4
+    ),
+    "average pool": lambda x: functional.avg_pool2d(x[None].abs() * 20, (6, 64), divisor_override=999),
+}
+
+
+@pytest.mark.parametrize("function", HALVES.values(), ids=HALVES)
+def test_a_float16_sum_is_not_rounded_before_its_bias_or_its_scale(function):
+    x = (torch.randn(6, 64, generator=torch.Generator().manual_seed(0)) * 50).half()
+    expected = function(x.double()).half()
+    assert expected.isfinite().all()
+    torch.testing.assert_close(torch.compile(function, backend="baton")(x), expected, rtol=3e-3, atol=0.1)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("mode", "align_corners"), [("bilinear", False), ("bilinear", True), ("bicubic", False)]
+)
+def test_a_resize_puts_nan_where_eager_does(mode, align_corners, dynamic):
+    def resize(x, like):
+        return functional.interpolate(x, like.shape, mode=mode, align_corners=align_corners)
+
+    fast = torch.compile(resize, backend="baton", dynamic=dynamic, options={"target": "reference"})
+    x = torch.ones(1, 20, 4, 5)
+    x[0, range(20), torch.arange(20) // 5, torch.arange(20) % 5] = math.nan
+    for size in [(12, 9), (7, 5), (2, 3), *[(4, 5)] * (mode == "bilinear")]:
+        torch.testing.assert_close(fast(x, torch.empty(size)), resize(x, torch.empty(size)), equal_nan=True)
+
+
+def test_a_fourier_transform_of_a_symbolic_length_needs_no_matrix_of_that_size():
+    fast = torch.compile(lambda x: torch.fft.rfft(x), backend="baton", dynamic=True)
+    for length in (6, 1 << 17, 200_003):  # The last would take 160 GB.
+        x = torch.randn(length)
+        torch.testing.assert_close(fast(x), torch.fft.rfft(x), rtol=0, atol=2e-5 * length**0.5)

@@ -9,6 +9,7 @@ import numpy as np
 
 from baton import ops
 from baton.backends.cpu.target import CpuTarget
+from baton.backends.products import narrow_operands
 from baton.base.dtype import DType, bfloat16, float32, int8, int16, int32, uint8
 from baton.graph import Call, Constant, Node, constant
 from baton.ops.elementwise import as_dtype
@@ -43,7 +44,8 @@ def narrowed(call: Call, target: CpuTarget, precision: str | None) -> Narrowed:
         return _both_as(int16, a, b)
     if call.dtype is float32 and precision == "bf16" and target.dots(bfloat16, bfloat16):
         return _both_as(bfloat16, a, b)
-    return Narrowed(a, b)
+    # A tile would widen each element of the left operand once for every panel, so that one stays wide.
+    return Narrowed(a, (narrow_operands(call) or call.args)[1])
 
 
 def _both_as(dtype: DType, a: Node, b: Node) -> Narrowed:

@@ -15,8 +15,9 @@ import numpy as np
 
 from baton import scalar
 from baton.backends.cpu.toom_cook import Filter
+from baton.backends.products import products_of_rows
 from baton.base.dtype import DType, float32, float64, uint64
-from baton.graph import Fusion, Vocabulary, f32, sample
+from baton.graph import Fusion, Vocabulary, f16, f32, sample
 from baton.ops.slicing import pick_piece
 from baton.ops.windows import Padding, Window
 from baton.scalar import Expr, Extent, Op
@@ -68,6 +69,12 @@ def packed_matmul(
         return sum_over(b.shape[-2], step).cast(dtype)
 
     return compute((*batch, rows, columns), element)
+
+
+@op(fusion=Fusion.CONTRACTION, samples=[sample(f32[2, 3, 19], f16[7, 19], dtype=float32)])
+def row_products(a: Tensor, b: Tensor, *, dtype: DType) -> Tensor:
+    """`a` [..., m, k] times the transpose of `b` [n, k], which is read where it lies."""
+    return products_of_rows(a, b, dtype)
 
 
 @op(

@@ -15,6 +15,7 @@ from baton.backends.cpu.packed import (
     depthwise_conv,
     packed_matmul,
     patches,
+    row_products,
     winograd_conv,
 )
 from baton.backends.cpu.pairing import Paired
@@ -22,6 +23,7 @@ from baton.backends.cpu.plans import Plan, can_be_paired, default_plan, winograd
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.toom_cook import Filter
 from baton.backends.plans import key_of
+from baton.backends.products import narrow_operands
 from baton.base.dtype import DType
 from baton.base.out_of_memory import require_room_for_blas
 from baton.base.span import located
@@ -44,6 +46,7 @@ def pack_contractions(
 ) -> Function:
     """Unless `exact`, faster algorithms may be used. `plans` replace the cost model's, by `key_of`."""
     planned = set(planned_calls(function))
+    attention = {call for group in attention_groups(function) for call in group}
 
     def change(old: Node, call: Node) -> Node:
         if not (isinstance(call, Call) and isinstance(old, Call)):
@@ -52,7 +55,9 @@ def pack_contractions(
             if call.op is ops.weighted_take and not exact:
                 return _interpolation(call, target)
             if old not in planned:
-                return _depthwise(call, target) if _is_depthwise(call) else call
+                if _is_depthwise(call):
+                    return _depthwise(call, target)
+                return _by_rows(call) if _is_by_a_transpose(call) and old not in attention else call
             speed = narrowed(call, target, precision).dot
             plan = (plans or {}).get(key_of(old)) or default_plan(old, target, exact, speed)
             if plan.winograd in winograd_sides(call, target) and not exact:
@@ -92,6 +97,20 @@ def _has_known_channels(conv: Call) -> bool:
 def _is_depthwise(call: Call) -> bool:
     is_conv = call.op is ops.conv and _has_known_channels(call)
     return is_conv and call.attrs["groups"] == call.args[0].shape[1] == call.shape[1] != 1
+
+
+def _is_by_a_transpose(call: Call) -> bool:
+    """Whether it is a linear layer whose weights are an input, in the order that PyTorch holds them in."""
+    if call.op is not ops.matmul:
+        return False
+    a, b = call.args
+    return b.head is ops.transpose and b.rank == 2 and a.shape[-1] == b.shape[0]
+
+
+def _by_rows(call: Call) -> Node:
+    """A few rows would not repay packing the weights, and each of their results is a plain dot product."""
+    b = (narrow_operands(call) or call.args)[1]
+    return row_products(call.args[0], ops.transpose(b, axes=(1, 0)), dtype=call.dtype)
 
 
 def channel_block(channels: int, dtype: DType, target: CpuTarget) -> int:
@@ -150,7 +169,7 @@ def _interpolation(call: Call, target: CpuTarget) -> Node:
     if channels < target.lanes(x.dtype):
         return call
     blocks = ops.to_blocks(x, block=channel_block(channels, x.dtype, target))
-    return ops.from_blocks(ops.weighted_take(blocks, positions, weights, axis=axis))
+    return ops.from_blocks(ops.weighted_take(blocks, positions, weights, **(call.attrs | {"axis": axis})))
 
 
 def _conv(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> Node:

@@ -14,6 +14,7 @@ from baton.backends.cuda.target import CudaTarget
 from baton.backends.cuda.templates.generic import VECTOR_BYTES
 from baton.backends.cuda.templates.tiles import Arithmetic
 from baton.backends.plans import key_of
+from baton.backends.products import narrow_operands, products_of_rows
 from baton.base.dtype import DType, float32
 from baton.base.span import located
 from baton.graph import Call, Constant, Function, Fusion, Node, Vocabulary, f32, sample, walk
@@ -29,13 +30,7 @@ op = Vocabulary("cuda.").op
 @op(fusion=Fusion.CONTRACTION, samples=[sample(f32[2, 3, 8], f32[7, 8], dtype=float32, plan=None)])
 def row_products(a: Tensor, b: Tensor, *, dtype: DType, plan: tuple[int, ...] | None) -> Tensor:
     """`a` [..., m, k] times the transpose of `b` [n, k]."""
-    wide = dtype.accumulator
-
-    def element(*point: Expr) -> Expr:
-        *row, j = point
-        return sum_over(b.shape[1], lambda k: a[*row, k].cast(wide) * b[j, k].cast(wide)).cast(dtype)
-
-    return compute((*a.shape[:-1], b.shape[0]), element)
+    return products_of_rows(a, b, dtype)
 
 
 @op(
@@ -110,15 +105,17 @@ def _is_packed(call: Call) -> bool:
     x, w = call.args
     if call.op is ops.conv:
         return w.tensor_type.is_static and isinstance(x.shape[1], int)
-    return isinstance(w, Constant) and w.rank == 2 and x.shape[-1] == w.shape[0]
+    # Only a packed product can take narrow operands and give wide sums.
+    is_wanted = isinstance(w, Constant) or (isinstance(w.shape[0], int) and bool(narrow_operands(call)))
+    return is_wanted and w.rank == 2 and x.shape[-1] == w.shape[0]
 
 
 def packed(call: Call, target: CudaTarget, precision: str | None, plan: Plan | None) -> Node:
-    (x, w), groups = call.args, call.attrs.get("groups", 1)
+    (x, w), groups = narrow_operands(call) or call.args, call.attrs.get("groups", 1)
     # A depthwise convolution never reaches the tensor cores, so narrowing it would only lose precision.
     is_depthwise = groups > 1 and w.shape[1] == 1
     operand = Arithmetic.of(
-        call.dtype, call.dtype.accumulator, None if is_depthwise else precision, target
+        x.dtype, call.dtype.accumulator, None if is_depthwise else precision, target
     ).operand
     attrs = {"dtype": call.dtype, "plan": plan and dataclasses.astuple(plan)}
 

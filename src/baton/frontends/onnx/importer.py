@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import onnx
 
+from baton.base.dtype import DType
 from baton.base.errors import BatonError, FormatError, UnsupportedError, blaming
 from baton.base.node import post_order
 from baton.base.span import NodeSpan, located
@@ -33,6 +34,7 @@ from baton.frontends.onnx.schemas import (
 from baton.frontends.onnx.structure import captured_names, every_graph, in_order, initializers, name_of
 from baton.frontends.onnx.subgraphs import Subgraph
 from baton.frontends.onnx.tensors import read_tensor
+from baton.frontends.onnx.widening import Widening
 from baton.graph import Module, Node, TensorType
 from baton.runtime.limits import MOST_NODES
 
@@ -42,9 +44,14 @@ _DEEPEST_NESTING = 48
 
 
 def import_model(
-    source: str | os.PathLike[str] | onnx.ModelProto, shapes: Mapping[str, Sequence[int]] | None = None
+    source: str | os.PathLike[str] | onnx.ModelProto,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    keeps_float32: bool = True,
 ) -> Module:
-    """The model in an `.onnx` or `.onnxtxt` file, or in memory. `shapes` fixes inputs' symbolic extents."""
+    """The model in an `.onnx` or `.onnxtxt` file, or in memory. `shapes` fixes inputs' symbolic extents.
+
+    With `keeps_float32`, a 16-bit float is not rounded between two nodes.
+    """
     with blaming("the ONNX importer"):
         found = read_source(source)
         _refuse_unsupported_operators(found)
@@ -53,7 +60,9 @@ def import_model(
         stored = {name for name, _ in initializers(body)}
         given = [info for info in body.input if info.name not in stored]
         inputs = declare_inputs(given, {} if shapes is None else shapes, found.name)
-        importer = _Importer(found, KnownValues(), Bindings(), NarrowValues(), found.opsets)
+        importer = _Importer(
+            found, KnownValues(), Bindings(), NarrowValues(), Widening(keeps_float32), found.opsets
+        )
         with importer.bindings.region() as region:
             outputs = importer.convert_graph(body, {x.name: x for x in inputs})
         main = Module.of(inputs, {info.name: x for info, x in zip(body.output, outputs, strict=True)}).main
@@ -108,6 +117,7 @@ class _Importer:
     known: KnownValues
     bindings: Bindings
     narrow: NarrowValues
+    widening: Widening
     opsets: Mapping[str, int]
     depth: int = 0
     prefix: str = ""
@@ -161,15 +171,22 @@ class _Importer:
         moved = self.narrow.passed_through(node.op_type, inputs)
         attrs = dict(read_attributes(node, schema, self.source.folder))
         if domain or node.op_type not in CONVERTERS:
-            inner = replace(self, expanding=self._span(name_of(node), node.op_type))
+            # To the user the body is one operator, inside which nothing is rounded.
+            unrounded = replace(self.widening, between_nodes=True)
+            inner = replace(self, widening=unrounded, expanding=self._span(name_of(node), node.op_type))
             return inner._call(
                 standard_body(node, schema, self.opsets[domain], inputs), node, inputs, captured
             )
         for name, value in attrs.items():
             if isinstance(value, onnx.GraphProto):
-                attrs[name] = Subgraph(value, captured, replace(self, depth=self.depth + 1).convert_graph)
+                inner = replace(self, widening=Widening(self.widening.between_nodes), depth=self.depth + 1)
+                attrs[name] = Subgraph(value, captured, inner.convert_graph)
+        halves: Mapping[str, DType] = {}
+        if not any(x and self.narrow.type_of(x) for x in inputs):
+            inputs, halves = self.widening.operands(schema, inputs)
+        count = count_outputs(node, schema)
         operation = Operation(
-            schema, inputs, attrs, count_outputs(node, schema), self.known, self.bindings, self.narrow
+            schema, inputs, attrs, count, self.known, self.bindings, self.narrow, self.widening
         )
         converted = CONVERTERS[node.op_type](operation)
         results = [converted] if isinstance(converted, Node) else converted
@@ -177,10 +194,14 @@ class _Importer:
             if node.output[position] in read:
                 output = formal_at(schema.outputs, position).name
                 raise UnsupportedError(f"Baton does not support the output {output!r} of {node.op_type}")
-        named = zip(node.output, results, strict=False)
-        return {
-            name: self.narrow.marked(self._settled(x, operation), moved) for name, x in named if name in read
-        }
+        values = {}
+        for position, (name, x) in enumerate(zip(node.output, results, strict=False)):
+            if name in read:
+                half = halves.get(formal_at(schema.outputs, position).type_str)
+                values[name] = self.narrow.marked(
+                    self.widening.rounded(self._settled(x, operation), half), moved
+                )
+        return values
 
     def _settled(self, result: Node, operation: Operation) -> Node:
         if not isinstance(result.type, TensorType) or self.narrow.type_of(result):

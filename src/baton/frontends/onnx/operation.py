@@ -16,6 +16,7 @@ from baton.frontends.bindings import Bindings
 from baton.frontends.onnx.known import KnownValues, Unknown
 from baton.frontends.onnx.narrow import NarrowValues
 from baton.frontends.onnx.schemas import formal_at
+from baton.frontends.onnx.widening import Widening
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype
 from baton.runtime.limits import LARGEST_TUPLE
@@ -34,6 +35,7 @@ class Operation:
     known: KnownValues
     bindings: Bindings
     narrow: NarrowValues
+    widening: Widening
 
     @property
     def operator(self) -> str:

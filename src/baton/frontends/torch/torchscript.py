@@ -43,7 +43,7 @@ def import_script(
     except UnsupportedError:
         if custom or (model := _as_onnx(script, inputs)) is None:
             raise
-        return import_model(model).with_each(with_fixed_seed), {}
+        return import_model(model, keeps_float32=False).with_each(with_fixed_seed), {}
     program = decomposed(exported, custom)
     stored = script.state_dict() if isinstance(script, torch.jit.ScriptModule) else {}
     names = {

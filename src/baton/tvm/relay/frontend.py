@@ -51,7 +51,7 @@ def from_onnx(
     _declare_shapes(edited.graph, shape or {})
     params = {} if freeze_params else _weights_as_inputs(edited.graph)
     with raised_as(OpNotImplemented, UnsupportedError):
-        main = respell_as_relay(with_fixed_seed(import_model(edited).main))
+        main = respell_as_relay(with_fixed_seed(import_model(edited, keeps_float32=False).main))
     return IRModule.over(typed(graph.Module({"main": _with_any_extents(main)}))), params
 
 

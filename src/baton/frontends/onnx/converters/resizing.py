@@ -106,6 +106,9 @@ def _resize(
     }
     if not changed:
         return x
+    if how["mode"] == "cubic" and not how["antialias"] and x.rank == 4:
+        # A NaN spreads along both axes of an image, even if one keeps its extent.
+        changed = {k: axis for k, axis in enumerate(sizes) if k in changed or axis >= 2}
     tables = [ops.take(scales, graph.constant(list(changed)), axis=0)] if scales else []
     if roi and not scales:
         new, old = (

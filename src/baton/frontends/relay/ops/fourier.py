@@ -8,8 +8,8 @@ from baton import ops
 from baton.base.dtype import Array
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, constant, f32, f64, i32, items, rejected, sample
+from baton.ops.bluestein import dft_reference
 from baton.ops.elementwise import as_dtype, in_float64, wide_floats
-from baton.ops.fourier import dft_reference
 from baton.tensor import dims, require, require_shape
 
 

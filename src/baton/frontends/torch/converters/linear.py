@@ -35,12 +35,14 @@ def matmul(call: Operation, a: Node, b: Node) -> Node:
 
 @converts("addmm.default")
 def addmm(call: Operation, bias: Node, a: Node, b: Node, beta: Operand, alpha: Operand) -> Node:
+    bias, a, b = call.wide(bias, a, b)
     product = times(ops.matmul(a, b), alpha)
     return product if beta == 0 else ops.add(product, times(bias, beta))
 
 
 @converts("addbmm")
 def addbmm(call: Operation, bias: Node, a: Node, b: Node, beta: Operand, alpha: Operand) -> Node:
+    bias, a, b = call.wide(bias, a, b)
     product = times(ops.einsum(a, b, equation="bik,bkj->ij"), alpha)
     return product if beta == 0 else ops.add(product, times(bias, beta))
 
@@ -52,15 +54,17 @@ def determinant(call: Operation, x: Node) -> list[Node]:
 
 @converts("linear")
 def linear(call: Operation, x: Node, w: Node, bias: Node | None) -> Node:
-    x, w = as_dtype(x, call.dtype), as_dtype(w, call.dtype)
+    # The bias is added before the sums are rounded.
+    x, w = call.wide(x, w) if bias else (as_dtype(x, call.dtype), as_dtype(w, call.dtype))
     product = matrix_product(x, w) if w.rank == 1 else ops.dense(x if x.rank > 1 else as_matrix(x, 0), w)
-    return product if bias is None else ops.add(product, as_dtype(bias, call.dtype))
+    return product if bias is None else ops.add(product, *call.wide(bias))
 
 
 @converts("bilinear")
 def bilinear(call: Operation, a: Node, b: Node, w: Node, bias: Node | None) -> Node:
+    a, b, w = call.wide(a, b, w)
     product = ops.einsum(ops.einsum(a, w, equation="...i,oij->...oj"), b, equation="...oj,...j->...o")
-    return product if bias is None else ops.add(product, bias)
+    return product if bias is None else ops.add(product, *call.wide(bias))
 
 
 @converts("_grouped_mm", "transformers::grouped_mm_fallback")

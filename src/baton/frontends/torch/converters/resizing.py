@@ -43,12 +43,8 @@ def upsample(call: Operation, x: Node, _sizes: Any, *rest: Any) -> Node:
     smooths = call.name.endswith("_aa")
     if smooths and align_corners:  # PyTorch then aligns neither the corners nor the centres.
         raise UnsupportedError("Baton does not support antialias together with align_corners")
-    # PyTorch ignores the scale of an axis that keeps its extent.
-    axes = [
-        a
-        for a in range(2, x.rank)
-        if sizes[a - 2] != x.shape[a] or (mode == "cubic" and scales[0] and not smooths)
-    ]
+    # But for a plain cubic resize, PyTorch ignores an axis that keeps its extent, whatever its scale.
+    axes = [a for a in range(2, x.rank) if sizes[a - 2] != x.shape[a] or (mode == "cubic" and not smooths)]
     given = (
         [ops.concatenate(*(filled(scales[a - 2], (1,), float64) for a in axes), axis=0)]
         if axes and scales[0]

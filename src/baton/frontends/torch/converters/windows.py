@@ -64,6 +64,7 @@ def convolution(
         "dilation": window.dilation,
         "groups": groups,
     }
+    x, w = call.wide(x, w) if bias else (x, w)  # The bias is added before the sums are rounded.
     if is_transposed:
         y = ops.conv_transpose(x, w, **attrs, output_padding=_each(output_padding, w.rank - 2))
     else:
@@ -98,7 +99,7 @@ def average_pool(
     x, given = _batched(x, count), _window(count, size, strides, padding)
     window = rounding_up(given) if ceil else given
     if divisor:
-        return ops.divide(ops.sum_pool(x, **vars(window)), divisor)
+        return ops.divide(ops.sum_pool(*call.wide(x), **vars(window)), divisor)
     return ops.average_pool(x, **vars(window), counted_padding=given.padding if counts_padding else None)
 
 

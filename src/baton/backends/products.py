@@ -1,0 +1,44 @@
+"""What the back ends share in laying out the operands of matrix products and convolutions."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from baton import ops
+from baton.base.dtype import DType, bfloat16, float16, float32
+from baton.graph import Call, Constant, Node, constant
+from baton.scalar import Expr
+from baton.tensor import Tensor, compute, sum_over
+
+
+def narrow_operands(call: Call) -> tuple[Node, Node] | None:
+    """Return the 16-bit operands of a float32 contraction, if its own are just those widened.
+
+    That is how a front end asks for the sums before they are rounded, to add a bias to them.
+    """
+    x, w = call.args
+    if call.dtype is not float32 or x.head is not ops.cast or x.operands[0].dtype not in (float16, bfloat16):
+        return None
+    narrow = _before_widening(w, x.operands[0].dtype)
+    return narrow and (x.operands[0], narrow)
+
+
+def _before_widening(w: Node, dtype: DType) -> Node | None:
+    if isinstance(w, Constant):  # Its cast has been folded.
+        with np.errstate(all="ignore"):
+            narrow = w.value.astype(dtype.numpy)
+        return constant(narrow) if np.array_equal(narrow.astype(np.float32), w.value) else None
+    if isinstance(w, Call) and w.op is ops.transpose and (inner := _before_widening(w.args[0], dtype)):
+        return ops.transpose(inner, **w.attrs)
+    return w.operands[0] if w.head is ops.cast and w.operands[0].dtype is dtype else None
+
+
+def products_of_rows(a: Tensor, b: Tensor, dtype: DType) -> Tensor:
+    """Multiply `a` [..., m, k] by the transpose of `b` [n, k]."""
+    wide = dtype.accumulator
+
+    def element(*point: Expr) -> Expr:
+        *row, j = point
+        return sum_over(b.shape[1], lambda k: a[*row, k].cast(wide) * b[j, k].cast(wide)).cast(dtype)
+
+    return compute((*a.shape[:-1], b.shape[0]), element)
