@@ -30,7 +30,9 @@ def assert_accurate(actual, expected, bound=BOUND):
 
 
 @pytest.mark.parametrize("is_static", [True, False])
-@pytest.mark.parametrize(("shape", "axes"), [((2, LONG), (1,)), ((LONG, 2), (0,))], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((2, LONG), (1,)), ((LONG, 2), (0,)), ((LONG // 4, 2, 3), (0, 2))], ids=str
+)
 def test_sums_means_and_variances_along_each_axis(shape, axes, is_static, gpu):
     def build(x):
         mean = ops.reduce_mean(x, axes=axes, keepdims=True)
@@ -52,10 +54,24 @@ def test_a_million_probabilities_add_up_to_one(gpu):
     assert_accurate(probabilities.sum(1, dtype="float64"), 1)
 
 
-def test_an_average_pool_of_a_flat_image(gpu):
-    x = nearly_flat(1, 2, 1024, 1024)
-    pooled = run(lambda x: ops.average_pool(x, size=(1024, 1024)), x)
-    assert_accurate(pooled, x.mean((2, 3), "float64", keepdims=True))
+@pytest.mark.parametrize("image", [(1024, 1024), (LONG // 2, 2)], ids=str)
+def test_an_average_pool_of_a_flat_image(image, gpu):
+    x = nearly_flat(1, 2, *image)
+    assert_accurate(
+        run(lambda x: ops.average_pool(x, size=image), x), x.mean((2, 3), "float64", keepdims=True)
+    )
+
+
+def test_a_depthwise_convolution_with_a_large_window(gpu):
+    x, w = nearly_flat(2, 4, 256, 256), nearly_flat(4, 1, 256, 256)
+    result = run(lambda x: ops.conv(x, graph.constant(w), groups=4), x)
+    assert_accurate(result, (x.astype("float64") * w[:, 0]).sum((2, 3), keepdims=True))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_cumulative_sum(axis, gpu):
+    x = np.moveaxis(nearly_flat(LONG, 2), 0, axis).copy()
+    assert_accurate(run(lambda x: ops.cumulative_sum(x, axis=axis), x), x.cumsum(axis, "float64"))
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,16 @@ def carry(b: Builder, small: Load, large: Load) -> None:
         b.store(large, total)
 
 
+def compensated_sum(b: Builder, fold: Reduce, most: int) -> Expr:
+    """Emit a sum whose running total is carried after every `most` terms, and give its result."""
+    total, carried = (b.variable(name, *fold.reducer.identity) for name in ("sum", "carried"))
+    runs = Runs(list(map(scalar.as_extent, fold.extents)), most, lambda: carry(b, total, carried))
+    with runs.loops(b) as point:
+        b.add_to(total, scalar.substitute(fold.values[0], dict(zip(fold.axes, point, strict=True))))
+    b.add_to(total, carried)
+    return total
+
+
 @dataclass(frozen=True)
 class Runs:
     """The loops of a sum, cut into runs of at most `most` terms with a call of `between` between each two."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from baton import scalar
 from baton.backends.axes import is_long, is_short, merge_last_axes
-from baton.backends.compensation import Runs, carry, is_long_sum
+from baton.backends.compensation import Runs, carry, compensated_sum, is_long_sum
 from baton.backends.cpu.target import CpuTarget
 from baton.loops import Builder, LoopKind
 from baton.scalar import Expr, Extent, Reduce
@@ -23,11 +23,7 @@ def fold_in_order(b: Builder, e: Reduce) -> Sequence[Expr]:
     extents = list(map(scalar.as_extent, e.extents))
     if not is_long_sum(e, scalar.volume(extents), _MOST_PLAIN_ADDITIONS):
         return Builder.fold(b, e, LoopKind.UNROLLED if is_short(e) else LoopKind.SERIAL)
-    total, carried = (b.variable(name, *e.reducer.identity) for name in ("sum", "carried"))
-    with Runs(extents, _MOST_PLAIN_ADDITIONS, lambda: carry(b, total, carried)).loops(b) as point:
-        b.add_to(total, scalar.substitute(e.values[0], dict(zip(e.axes, point, strict=True))))
-    b.add_to(total, carried)
-    return [total]
+    return [compensated_sum(b, e, _MOST_PLAIN_ADDITIONS)]
 
 
 class VectorBuilder(Builder):

@@ -10,12 +10,12 @@ from baton import scalar
 from baton.backends.attention import Attention
 from baton.backends.cuda.plans import PADDING_BYTES, Plan
 from baton.backends.cuda.target import CudaTarget
-from baton.backends.cuda.templates.generic import lanes_for
+from baton.backends.cuda.templates.generic import ThreadBuilder, lanes_for
 from baton.backends.cuda.templates.teams import Team, through_rows
 from baton.backends.cuda.templates.tiles import Arithmetic, Product, tile
 from baton.backends.groups import Group
 from baton.base.dtype import bfloat16, float16, float32
-from baton.loops import Builder, LoopKind, Stmt
+from baton.loops import LoopKind, Stmt
 from baton.scalar import Expr, Load, Op, Var
 
 _PLAN = Plan(rows=32, columns=64, depth=128, stages=2)
@@ -26,7 +26,7 @@ _PADDING = 4
 
 
 def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
-    b, parts = Builder(), Attention(group)
+    b, parts = ThreadBuilder(), Attention(group)
     dtype, height, given = group.outputs[0].dtype, _PLAN.rows, group.tensors[parts.scores]
     scoring, how = _arithmetic(parts, precision, target)
     with (

@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from baton import scalar
 from baton.backends.cuda.plans import Plan, Problem, default_plan
 from baton.backends.cuda.target import CudaTarget
-from baton.backends.cuda.templates.generic import each_element, lanes_for
+from baton.backends.cuda.templates.generic import ThreadBuilder, each_element, lanes_for
 from baton.backends.cuda.templates.tiles import Arithmetic, Product, Reader, tile
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group, reductions_in
 from baton.backends.plans import estimate
 from baton.base.dtype import DType
 from baton.graph import Call
-from baton.loops import Builder, LoopKind, Stmt
+from baton.loops import LoopKind, Stmt
 from baton.scalar import Const, Expr, Extent, Op, Reduce, Var
 from baton.tensor import Compute
 
@@ -116,7 +116,7 @@ def matrices_of(group: Group, anchor: Call) -> Matrices | None:
 
 
 def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt | None:
-    b, (anchor,) = Builder(), group.anchors
+    b, (anchor,) = ThreadBuilder(), group.anchors
     if len(group.outputs) > 1 or not (m := matrices_of(group, anchor)):
         return None
     how, epilogue = Arithmetic.of(m.dtype, m.fold.dtype, precision, target), Epilogue.of(group, anchor)

@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 
 from baton import scalar
 from baton.backends.axes import fewest_axes, is_contiguous, is_long, row_axes
+from baton.backends.compensation import compensated_sum, is_long_sum
 from baton.backends.cuda.target import WARP, CudaTarget
-from baton.backends.cuda.templates.teams import Team, through_rows
+from baton.backends.cuda.templates.teams import MOST_PLAIN_TERMS, Team, through_rows
 from baton.backends.groups import Group, inlined, reductions_in
 from baton.backends.plans import estimate
 from baton.loops import Builder, LoopKind, Stmt
-from baton.scalar import Expr, Extent, Load, Var
+from baton.scalar import Expr, Extent, Load, Reduce, Var
 from baton.tensor import Compute, Procedure, Tensor
 
 VECTOR_BYTES = 16
@@ -20,8 +21,17 @@ _LONGEST_LONE_ROW = 1 << 15
 """Elements. Where rows are few and longer than this, each stage is better off with a whole grid."""
 
 
+class ThreadBuilder(Builder):
+    """Compensates a long sum that one thread does by itself."""
+
+    def fold(self, e: Reduce, kind: LoopKind = LoopKind.SERIAL) -> Sequence[Expr]:
+        if is_long_sum(e, scalar.volume(list(map(scalar.as_extent, e.extents))), MOST_PLAIN_TERMS):
+            return [compensated_sum(self, e, MOST_PLAIN_TERMS)]
+        return super().fold(e, kind)
+
+
 def generic(group: Group, target: CudaTarget) -> Stmt:
-    b, stored = Builder(), group.stored()
+    b, stored = ThreadBuilder(), group.stored()
     computes = {x: definition for x, definition in stored.items() if isinstance(definition, Compute)}
     if len(computes) == len(stored) > 1 and (axes := _as_rows(computes, group.outputs, target)) is not None:
         whole = inlined(computes)

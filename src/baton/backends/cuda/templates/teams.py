@@ -14,7 +14,9 @@ from baton.loops import Builder, LoopKind
 from baton.scalar import Expr, Extent, Load, Reduce, Var
 
 _MOST_UNROLLED = 32
-_MOST_PLAIN_ADDITIONS = 32
+
+MOST_PLAIN_TERMS = 64
+"""A thread compensates a sum of more terms than this."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ def _fold_share(b: Builder, team: Team, fold: Reduce, totals: Sequence[Load]) ->
     loops = dict(zip(fold.axes, map(scalar.as_extent, fold.extents), strict=True))
     turns = scalar.ceildiv(scalar.volume(loops.values()), team.size)
     # The thread is waiting for memory, so it has the time to compensate every addition.
-    is_compensated = is_long_sum(fold, turns, _MOST_PLAIN_ADDITIONS)
+    is_compensated = is_long_sum(fold, turns, MOST_PLAIN_TERMS)
     recent = [b.variable("recent", *fold.reducer.identity)] if is_compensated else totals
     with _shared_out(b, team, loops) as point:
         b.accumulate(recent, [scalar.substitute(x, point) for x in fold.values], fold.reducer)
