@@ -26,7 +26,7 @@ RELAY = graph.OPERATORS
     ("value", "accuracy"),
     [
         (ops.floor(X), Accuracy.EXACT),
-        (ops.sort(ops.abs_(X), axis=1), Accuracy.EXACT),
+        (ops.sort(ops.relu(X), axis=1), Accuracy.EXACT),
         (RELAY["nn.max_pool2d"](X, pool_size=2), Accuracy.EXACT),
         (RELAY["nn.upsampling"](X, scale_h=1.5, scale_w=2.0), Accuracy.EXACT),
         (ops.where(ops.less(ops.softmax(X, axis=1), 0.5), X, 0), Accuracy.EXACT),

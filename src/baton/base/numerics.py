@@ -10,9 +10,6 @@ import numpy as np
 
 from baton.base.dtype import Array, DType, dtype_of
 
-TOLERANCE = {"float64": 1e-10, "float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
-"""How far one operator may be from its reference, as docs/semantics.md defines it."""
-
 
 def convert(x: Array, to: DType) -> Array:
     """Cast. A float that does not fit an integer type saturates, and NaN becomes 0."""

@@ -49,7 +49,7 @@ _NARROWED = {
     "fp16": TOLERANCE["float16"],
     "tf32": TOLERANCE["float16"],
 }
-_EXTREMES = {ops.reduce_max, ops.reduce_min, ops.max_pool}
+_EXTREMES = {ops.reduce_max, ops.reduce_min, ops.max_pool, ops.roi_pool}
 _BASIC = {ops.add, ops.subtract, ops.multiply, ops.divide}
 _PRODUCTS = {ops.matmul, ops.conv}
 

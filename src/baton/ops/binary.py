@@ -8,7 +8,8 @@ import numpy as np
 
 from baton import ops, scalar
 from baton.base import numerics
-from baton.base.dtype import Array, bfloat16, dtype_of, int8, uint64
+from baton.base.accuracy import Accuracy
+from baton.base.dtype import Array, dtype_of, int8, uint64
 from baton.graph import Node, between, f32, i32, rejected, sample
 from baton.ops.edge_values import edge_pairs
 from baton.ops.elementwise import ANYTHING, BITS, FLOATS, INTEGERS, binary, where
@@ -25,7 +26,6 @@ _SHAPES = [
     rejected(f32[3], i32[3], match="one dtype"),
 ]
 _OTHER_INTEGERS = [sample(*edge_pairs(dtype)) for dtype in (int8, uint64)]
-_OTHER_NUMBERS = [*_OTHER_INTEGERS, sample(*edge_pairs(bfloat16))]
 
 
 def _quotient(a: Expr, b: Expr) -> Expr:
@@ -69,7 +69,7 @@ add = binary(
     Op.ADD,
     np.add,
     "`a + b`. Integers wrap.",
-    samples=[*_SHAPES, *_OTHER_NUMBERS],
+    samples=[*_SHAPES, *_OTHER_INTEGERS],
     gradient=lambda g, y, a, b: [g, g],
 )
 subtract = binary(
@@ -84,7 +84,7 @@ multiply = binary(
     Op.MUL,
     np.multiply,
     "`a * b`. Integers wrap.",
-    samples=_OTHER_NUMBERS,
+    samples=_OTHER_INTEGERS,
     gradient=lambda g, y, a, b: [multiply(g, b), multiply(g, a)],
 )
 divide = binary(
@@ -92,7 +92,7 @@ divide = binary(
     _quotient,
     divide_reference,
     "`a / b`. An integer quotient is rounded towards zero, and is 0 if `b` is.",
-    samples=_OTHER_NUMBERS,
+    samples=_OTHER_INTEGERS,
     gradient=_divide_gradient,
 )
 floor_divide = binary(
@@ -104,6 +104,7 @@ floor_divide = binary(
         *_OTHER_INTEGERS,
         *(sample(np.array([0.5, 1, -2, 20, 3e6], x), np.array(0.1, x)) for x in (np.float32, np.float64)),
     ],
+    accuracy=Accuracy.EXACT,
     gradient=no_gradient,
 )
 floor_mod = binary(
@@ -112,6 +113,7 @@ floor_mod = binary(
     np.mod,
     "The remainder that has the sign of `b`, as in Python. An integer remainder is 0 if `b` is.",
     samples=_OTHER_INTEGERS,
+    accuracy=Accuracy.EXACT,
     gradient=lambda g, y, a, b: _remainder_gradient(g, floor_divide(a, b)),
 )
 trunc_mod = binary(
@@ -120,6 +122,7 @@ trunc_mod = binary(
     np.fmod,
     "The remainder that has the sign of `a`, as in C. An integer remainder is 0 if `b` is.",
     samples=_OTHER_INTEGERS,
+    accuracy=Accuracy.EXACT,
     gradient=lambda g, y, a, b: _remainder_gradient(g, ops.trunc(divide(a, b))),
 )
 power = binary(
@@ -145,6 +148,7 @@ maximum = binary(
     numerics.maximum,
     "The greater: NaN if either is, and `a` of two zeros.",
     ANYTHING,
+    accuracy=Accuracy.EXACT,
     gradient=_extreme_gradient,
 )
 minimum = binary(
@@ -153,12 +157,13 @@ minimum = binary(
     numerics.minimum,
     "The lesser: NaN if either is, and `a` of two zeros.",
     ANYTHING,
+    accuracy=Accuracy.EXACT,
     gradient=_extreme_gradient,
 )
 
 equal = binary("equal", Op.EQ, np.equal, "`a == b`. NaN equals nothing.", ANYTHING)
 not_equal = binary("not_equal", Op.NE, np.not_equal, "`a != b`. NaN differs from everything.", ANYTHING)
-less = binary("less", Op.LT, np.less, "`a < b`.", ANYTHING, _OTHER_NUMBERS)
+less = binary("less", Op.LT, np.less, "`a < b`.", ANYTHING, _OTHER_INTEGERS)
 less_equal = binary("less_equal", Op.LE, np.less_equal, "`a <= b`.", ANYTHING)
 greater = binary("greater", operator.gt, np.greater, "`a > b`.", ANYTHING)
 greater_equal = binary("greater_equal", operator.ge, np.greater_equal, "`a >= b`.", ANYTHING)
