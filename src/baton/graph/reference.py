@@ -16,7 +16,7 @@ from baton.graph.attrs import Attrs
 from baton.graph.expr import Var
 from baton.graph.operator import Fusion, Operator
 from baton.graph.types import TupleType, Type, admits, tensors_in, type_of_array
-from baton.runtime.limits import LARGEST_TENSOR, too_large
+from baton.runtime.limits import too_large
 from baton.tensor.broadcast import copy_of
 
 Value = Array | tuple[Any, ...]
@@ -38,7 +38,7 @@ def apply_operator(op: Operator, values: Sequence[Value], attrs: Attrs, span: Sp
         # The program was well typed, so it is the extents of this run that do not fit.
         raise InputError(f"{op.short_name}: {error.message}", span=span, notes=error.notes) from None
     for t in tensors_in(typing.result):
-        if t.is_static and t.bytes > LARGEST_TENSOR:
+        if t.is_too_large:
             raise InputError(too_large(t), span=span)
     if op.fusion is Fusion.CONTRACTION:
         # A reference may widen its operands and its result to twice their size.
