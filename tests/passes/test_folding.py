@@ -6,7 +6,7 @@ from baton import graph, ops
 from baton.graph import f16, f32, i32
 from baton.passes.fold_constants import LARGEST_GROWTH, fold_constants
 from baton.passes.fold_scales import fold_scales
-from tests.passes.graphs import calls, function_of, kernels, module_of, var, weights
+from tests.passes.graphs import assert_rewrites, calls, function_of, kernels, module_of, var, weights
 from tests.support import assert_same
 
 x, image = var(f32[2, 3]), var(f32[1, 8, 5, 5])
@@ -73,3 +73,30 @@ def test_a_zero_divisor_draws_one_located_warning(options):
     with pytest.warns(baton.BatonWarning, match="division by zero") as caught:
         assert baton.compile(module_of(y), **options)([7, 7]).tolist() == [0, 3]
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_folding_keeps_the_order_of_operands_and_stops_at_an_input():
+    assert_rewrites(
+        fold_constants,
+        "%x: Tensor[(3), float32]",
+        "core.divide(core.subtract(10f, core.sqrt($squares)), core.add(%x, core.negative(2f)))",
+        "core.divide($differences, core.add(%x, -2f))",
+        squares=np.float32([1, 4, 9]),
+        differences=np.float32([9, 8, 7]),
+    )
+
+
+def test_scales_and_shifts_become_weights_and_one_bias():
+    w = weights(2, 3, 1).value
+    shift, scale = np.float32([[[1], [3]], [[2], [0.5]]])
+    assert_rewrites(
+        fold_scales,
+        "%x: Tensor[(1, 3, 4), float32]",
+        "core.add(core.multiply($scale, core.subtract(core.conv(%x, $w, strides=[2]), $shift)), 5f)",
+        "core.add(core.conv(%x, $scaled, strides=[2]), $bias)",
+        w=w,
+        shift=shift,
+        scale=scale,
+        scaled=w * scale[:, None],
+        bias=5 - shift * scale,
+    )

@@ -6,7 +6,7 @@ from baton import ops
 from baton.compiler.options import Observer
 from baton.graph import f32, i64, symbol
 from baton.passes.fuse import LARGEST_GROUP, fuse
-from tests.passes.graphs import function_of, groups, kernels, module_of, var
+from tests.passes.graphs import assert_rewrites, function_of, groups, kernels, module_of, var
 from tests.support import assert_same
 
 x, w, row = var(f32[8, 8]), var(f32[8, 8], "w"), var(f32[8], "row")
@@ -104,3 +104,17 @@ def test_a_chain_whose_links_use_their_operand_twice_stays_small(link):
     inputs = inputs[: len(module.main.params)]
     assert_same(baton.compile(module, observer=text)(*inputs), baton.compile(module, "reference")(*inputs))
     assert text.length < 20_000
+
+
+def test_a_group_takes_as_arguments_what_it_does_not_compute():
+    matrix = "Tensor[(8, 8), float32]"
+    assert_rewrites(
+        fuse,
+        f"%x: {matrix}, %w: {matrix}",
+        "%e = core.exp(%x); core.subtract(%e, core.matmul(%w, %e))",
+        f"""
+        %first = fn (%a: {matrix}, Primitive=1) {{ core.exp(%a) }};
+        %second = fn (%a: {matrix}, %b: {matrix}, Primitive=1) {{ core.subtract(%b, core.matmul(%a, %b)) }};
+        %second(%w, %first(%x))
+        """,
+    )

@@ -3,7 +3,8 @@ import pytest
 import baton
 from baton import graph, ops
 from baton.graph import f32
-from tests.passes.graphs import kernels, module_of, var, weights
+from baton.passes.propagate_layout import propagate_layout
+from tests.passes.graphs import assert_rewrites, kernels, module_of, var, weights
 from tests.support import assert_same
 
 image = var(f32[2, 16, 6, 6])
@@ -55,3 +56,29 @@ def test_a_programs_own_blocks_may_be_empty_or_symbolic(block, size):
     module = graph.Module.of([x], [ops.add(y, ops.exp(y)), ops.concatenate(y, y, axis=1), second])
     given = weights(2, 2, 3, 3).value[..., :size]
     assert_same(baton.compile(module)(given), baton.compile(module, "reference")(given))
+
+
+BLOCKS = "%b: Tensor[(1, 2, 4, 4, 8), float32], %c: Tensor[(1, 1, 4, 4, 8), float32]"
+PROPAGATED = {
+    "conversions cancel": ("core.to_blocks(core.from_blocks(%b), block=8)", "%b"),
+    "a pool carries the block along": (
+        "core.max_pool(core.tanh(core.from_blocks(%b)), size=[2, 3], strides=[2, 1])",
+        "core.from_blocks(core.max_pool(core.tanh(%b), size=[2, 3], strides=[2, 1]))",
+    ),
+    "channels are joined in whole blocks": (
+        "core.concatenate(core.from_blocks(%c), core.from_blocks(%b), axis=1)",
+        "core.from_blocks(core.concatenate(%c, %b, axis=1))",
+    ),
+    "a slice counts in blocks": (
+        "core.slice(core.from_blocks(%b), starts=[0, 8, 1, 0], sizes=[1, 8, 2, 4], steps=[1, 1, 2, 1])",
+        """
+        %cut = core.slice(%b, starts=[0, 1, 1, 0, 0], sizes=[1, 1, 2, 4, 8], steps=[1, 1, 2, 1, 1]);
+        core.from_blocks(%cut)
+        """,
+    ),
+}
+
+
+@pytest.mark.parametrize(("before", "after"), PROPAGATED.values(), ids=PROPAGATED)
+def test_a_conversion_moves_down_the_graph(before, after):
+    assert_rewrites(propagate_layout, BLOCKS, before, after)

@@ -6,7 +6,7 @@ from baton import graph, ops
 from baton.graph import f32, i32
 from baton.passes.common_subexpressions import eliminate_common_subexpressions
 from baton.passes.simplify import simplify
-from tests.passes.graphs import calls, function_of, module_of, var, weights
+from tests.passes.graphs import assert_rewrites, calls, function_of, module_of, var, weights
 
 x, image = var(f32[2, 3, 4]), var(f32[1, 2, 5, 5])
 BORDER = [(0, 0), (0, 0), (1, 2), (0, 1)]
@@ -79,3 +79,54 @@ def test_equal_calls_are_computed_once():
 def test_calls_that_differ_in_one_bit_stay_apart(make, values):
     a, b = eliminate_common_subexpressions(function_of(*map(make, values))).body.fields
     assert a is not b
+
+
+PARAMS = (
+    "%x: Tensor[(2, 3, 4), float32], %image: Tensor[(1, 2, 6, 6), float32], %w: Tensor[(3, 2, 3, 3), float32]"
+)
+REWRITES = {
+    "transposes compose": (
+        "core.transpose(core.transpose(%x, axes=[1, 0, 2]), axes=[0, 2, 1])",
+        "core.transpose(%x, axes=[1, 2, 0])",
+    ),
+    "only the last reshape counts": (
+        "core.reshape(core.reshape(%x, shape=[24]), shape=[6, 4])",
+        "core.reshape(%x, shape=[6, 4])",
+    ),
+    "a transpose that moves only an axis of 1 is a reshape": (
+        "core.transpose(%image, axes=[1, 2, 0, 3])",
+        "core.reshape(%image, shape=[2, 6, 1, 6])",
+    ),
+    "a known choice still broadcasts": (
+        "core.where(False, %x, 2f)",
+        "core.broadcast_to(2f, shape=[2, 3, 4])",
+    ),
+    "padding adds to a window's own, side by side": (
+        """
+        %padded = core.pad(%image, 0f, padding=[[0, 0], [0, 0], [1, 2], [0, 1]]);
+        core.conv(%padded, %w, strides=[2, 1], padding=[[1, 0], [0, 3]])
+        """,
+        "core.conv(%image, %w, strides=[2, 1], padding=[[2, 2], [0, 4]])",
+    ),
+    "a large window is pooled an axis at a time": (
+        "core.max_pool(%image, size=[5, 4], padding=[[1, 0], [0, 2]])",
+        """
+        %rows = core.max_pool(%image, size=[1, 4], padding=[[0, 0], [0, 2]], dilation=[1, 1]);
+        core.max_pool(%rows, size=[5, 1], padding=[[1, 0], [0, 0]], dilation=[1, 1])
+        """,
+    ),
+}
+
+
+@pytest.mark.parametrize(("before", "after"), REWRITES.values(), ids=REWRITES)
+def test_a_rule_gives_the_right_operands_and_attributes(before, after):
+    assert_rewrites(simplify, PARAMS, before, after)
+
+
+def test_common_subexpressions_merge_and_swapped_operands_do_not():
+    assert_rewrites(
+        eliminate_common_subexpressions,
+        PARAMS,
+        "(core.subtract(core.exp(%x), %x), core.subtract(%x, core.exp(%x)), core.subtract(core.exp(%x), %x))",
+        "%e = core.exp(%x); %d = core.subtract(%e, %x); (%d, core.subtract(%x, %e), %d)",
+    )
