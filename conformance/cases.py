@@ -11,6 +11,7 @@ from onnx.backend.test.runner import Runner
 
 import baton
 from baton.base.dtype import ELEMENT_TYPES
+from baton.debug.case import tensors_among
 from conformance.disagreements import reason_for
 
 _PLAIN = {dtype.numpy for dtype in ELEMENT_TYPES}
@@ -37,9 +38,18 @@ def load_cases():
 
 def is_plain(case) -> bool:
     """Whether it is in the default domain, and takes and gives only tensors of the usual numeric types."""
-    values = [_value(x) for inputs, outputs in case.data_sets for x in (*inputs, *outputs)]
-    are_plain = all(isinstance(x, np.ndarray) and x.dtype in _PLAIN for x in values)
+    return is_in_scope(case) and all(isinstance(x, np.ndarray) for x in _values_of(case))
+
+
+def is_in_scope(case) -> bool:
+    """Whether it is plain, or would be if its tensors were not in sequences and optionals."""
+    tensors = [x for value in _values_of(case) for x in tensors_among(value)]
+    are_plain = all(isinstance(x, np.ndarray) and x.dtype in _PLAIN for x in tensors)
     return are_plain and all(node.domain in ("", "ai.onnx") for node in case.model.graph.node)
+
+
+def _values_of(case):
+    return [_value(x) for inputs, outputs in case.data_sets for x in (*inputs, *outputs)]
 
 
 def judge(case, **options) -> Outcome:

@@ -1,13 +1,12 @@
 """The settings that every test runs under, and the choice of cases for the quick run."""
 
-import collections
 import gc
-import math
 import os
 import tempfile
-import zlib
 
 import pytest
+
+from tests import sampling
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["BATON_VERIFY"] = "1"
@@ -20,36 +19,37 @@ os.environ["BATON_CACHE_DIR"] = _cache.name
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="run every case of the sampled and exhaustive tests")
+    parser.addoption("--salt", help="choose the cases that an earlier run did, which printed this")
     parser.addoption("--emulate", choices=["aarch64", "avx2"], help="run compiled code under qemu-user")
 
 
 def pytest_configure(config):
+    # Workers of pytest-xdist must collect the same tests, even if a commit is made while they start.
+    given = getattr(config, "workerinput", {}).get("salt") or config.option.salt
+    config.option.salt = given or sampling.default_salt(config.rootpath)
     if name := config.getoption("--emulate"):
         from tests.emulation.emulator import CPUS, emulate
 
         emulate(CPUS[name], pytest.MonkeyPatch())
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["salt"] = node.config.option.salt
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
-        dropped = {item for item in items if item.get_closest_marker("exhaustive")}
-        dropped.update(_beyond_their_share([item for item in items if item not in dropped]))
+        dropped = set(sampling.left_out(items, config.option.salt))
         config.hook.pytest_deselected(items=list(dropped))
         items[:] = [item for item in items if item not in dropped]
 
 
+def pytest_terminal_summary(terminalreporter, config):
+    if not config.getoption("--all"):
+        terminalreporter.write_line(f"to run the same cases again: --salt {config.option.salt}")
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or every full collection would walk PyTorch and ten thousand tests.
-
-
-def _beyond_their_share(items):
-    families = collections.defaultdict(list)
-    for item in items:
-        if marker := item.get_closest_marker("sampled"):
-            group = item.callspec.params[marker.kwargs["per"]] if "per" in marker.kwargs else None
-            families[item.function, marker.kwargs["every"], group].append(item)
-    for (_, every, _), family in families.items():
-        # By a hash and not by position, so that a new case displaces at most one other.
-        family.sort(key=lambda item: zlib.crc32(item.name.encode()))
-        yield from family[math.ceil(len(family) / every) :]

@@ -5,7 +5,7 @@ from benchmarks.engines import OnnxRuntime
 from benchmarks.seeded_resnet import seeded_resnet18
 
 
-def test_it_has_the_parameters_of_the_published_resnet18():
+def test_the_seeded_resnet_has_the_parameters_of_the_published_resnet18():
     graph = seeded_resnet18().graph
     statistics = {name for n in graph.node if n.op_type == "BatchNormalization" for name in n.input[3:]}
     assert sum(np.prod(w.dims) for w in graph.initializer if w.name not in statistics) == 11_689_512

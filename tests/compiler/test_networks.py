@@ -28,7 +28,6 @@ def test_a_resnet_is_one_native_call_that_agrees_with_onnx_runtime(resnet, level
     assert relative_error([model(IMAGES)], OnnxRuntime(threads=1).load(resnet)({"image": IMAGES})) < TOLERANCE
 
 
-@pytest.mark.exhaustive
 def test_resnet18_at_its_full_size(tmp_path):
     onnx.save(seeded_resnet18(), path := tmp_path / "resnet18.onnx")
     inputs = {"image": np.random.default_rng(0).standard_normal((1, 3, 224, 224), dtype=np.float32)}

@@ -1,14 +1,15 @@
-"""A share of ONNX's node tests, the runner that `make conformance` uses, and the generated page."""
+"""ONNX's node tests, the runner that `make conformance` uses, and the generated page."""
 
 import copy
 import os
 import time
 from contextlib import closing
+from fnmatch import fnmatchcase
 
 import pytest
 
 from conformance import page
-from conformance.cases import Outcome, Verdict, is_plain, judge, load_cases
+from conformance.cases import Outcome, Verdict, is_in_scope, judge, load_cases
 from conformance.isolation import Isolated
 
 
@@ -17,16 +18,30 @@ def cases():
     return {case.name: case for case in load_cases()}
 
 
-@pytest.mark.parametrize(
-    ("target", "stride"),
-    [("reference", 17), ("cpu", 67), pytest.param("reference", 3, marks=pytest.mark.exhaustive)],
+SHARES = 32
+
+REFUSED = (
+    "test_image_decoder_*",
+    # A rank depends on data.
+    "test_affine_grid_2d*_expanded",
+    "test_affine_grid_3d_align_corners_expanded",
 )
-def test_a_share_of_the_node_tests_pass(cases, target, stride):
-    outcomes = {
-        case.name: judge(case, target=target) for case in [*filter(is_plain, cases.values())][::stride]
-    }
-    assert {name: x.detail for name, x in outcomes.items() if x.verdict is Verdict.FAILED} == {}
-    assert sum(x.verdict is Verdict.PASSED for x in outcomes.values()) > 0.9 * len(outcomes)
+"""The tests that Baton refuses although it has their domain and their types."""
+
+
+def is_as_it_should_be(case, verdict):
+    if not is_in_scope(case):
+        return verdict is not Verdict.FAILED
+    if any(fnmatchcase(case.name, pattern) for pattern in REFUSED):
+        return verdict is Verdict.REFUSED
+    return verdict in (Verdict.PASSED, Verdict.DISAGREED)
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+@pytest.mark.parametrize("target", ["reference", pytest.param("cpu", marks=pytest.mark.sampled(every=4))])
+def test_each_node_test_passes_unless_it_is_listed(cases, target, share):
+    outcomes = [(case, judge(case, target=target)) for case in [*cases.values()][share::SHARES]]
+    assert {case.name: x for case, x in outcomes if not is_as_it_should_be(case, x.verdict)} == {}
 
 
 def test_each_kind_of_outcome_is_told_apart(cases):

@@ -58,7 +58,14 @@ def checkout(tmp_path):
     require_programs("g++")
     for name in ("gpu_checks", "fuzz", "tests/cuda"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("test_*"))
-    for name in ("src", "pyproject.toml", "tests/__init__.py", "tests/conftest.py", "tests/support.py"):
+    for name in (
+        "src",
+        "pyproject.toml",
+        "tests/__init__.py",
+        "tests/conftest.py",
+        "tests/sampling.py",
+        "tests/support.py",
+    ):
         (tmp_path / name).symlink_to(ROOT / name)
     (tmp_path / "tests/cuda/test_smoke_as_it_was.py").symlink_to(ROOT / "tests/cuda/test_smoke.py")
     return tmp_path
@@ -107,14 +114,12 @@ def test_the_stages_go_on_in_order_after_a_test_loses_the_gpu(checkout):
     assert summary.endswith("smoke      1 failed, 1 passed\nnetworks   1 passed\n") and done.returncode == 1
 
 
-@pytest.mark.exhaustive
 def test_a_hung_test_is_ended_and_the_next_one_runs(checkout):
     plant(checkout, smoke=HANGS + WORKS)
     assert check(checkout, "smoke", "--emulate", "--test-seconds=20").returncode == 1
     assert finished(checkout) == [("test_hangs", "failed"), ("test_works", "passed")]
 
 
-@pytest.mark.exhaustive
 def test_only_a_run_in_which_all_passes_exits_with_zero(checkout):
     plant(checkout, smoke=WORKS, networks="import nowhere")
     assert check(checkout, "smoke", "--emulate").returncode == 0

@@ -93,7 +93,6 @@ def test_a_product_with_a_long_inner_axis(rows, precision, is_static, gpu):
     assert_accurate(product, a.astype("float64") @ b, 1e-5)
 
 
-@pytest.mark.exhaustive
 def test_attention_over_many_keys(gpu):
     q, k, v = nearly_flat(1, 4, 8), nearly_flat(1, 30_000, 8), nearly_flat(1, 30_000, 8)
     mixed = run(lambda *x: attend(*x, graph.constant(0, "float32")), q, k, v, is_static=False)

@@ -228,7 +228,6 @@ def test_without_a_gpu_a_script_ends_with_the_message_alone(tmp_path):
     assert "script.py:2" in done.stderr and "--cpu" in done.stderr and "Traceback" not in done.stderr
 
 
-@pytest.mark.exhaustive
 def test_the_quick_start_runs_on_a_small_resnet(gpu, monkeypatch, capsys):
     for name, module in {"": tvm, ".contrib": tvm.contrib, ".relay": relay}.items():
         monkeypatch.setitem(sys.modules, f"tvm{name}", module)

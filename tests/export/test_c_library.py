@@ -80,7 +80,7 @@ def test_threads_call_it_at_once_with_their_own_extents(library):
     assert_same(results, [by_runtime(SYMBOLIC, feed) for feed in feeds] * 20)
 
 
-def test_it_works_after_a_fork(library):
+def test_a_library_works_after_a_fork(library):
     expected = library(*(given := inputs_of(900, 6).values()))
     assert in_a_child(lambda: assert_same(library(*given), expected)) == 0
 

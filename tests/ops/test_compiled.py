@@ -17,7 +17,7 @@ def test_native_code_gives_the_reference_answer(name):
     assert_compiled_alike(cases[:1] if CORE[name].is_composite else cases)
 
 
-@pytest.mark.sampled(every=12)
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize(
     "name", [name for name, op in CORE.items() if op.is_composite and sample_count(op) > 1]
 )
@@ -25,7 +25,7 @@ def test_a_composite_is_right_on_its_other_samples(name):
     assert_compiled_alike(cases_of(CORE[name])[1:])
 
 
-@pytest.mark.sampled(every=24)
+@pytest.mark.sampled(every=8)
 @pytest.mark.parametrize(
     "name", [name for name, op in CORE.items() if op.fusion is not graph.Fusion.ELEMENTWISE]
 )

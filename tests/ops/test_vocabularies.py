@@ -32,7 +32,7 @@ def test_native_code_gives_the_reference_answer(name):
     assert_compiled_alike(cases_of(graph.OPERATORS[name])[:1])
 
 
-@pytest.mark.sampled(every=20)
+@pytest.mark.sampled(every=8)
 @pytest.mark.parametrize("name", [name for name in sorted(NAMES) if sample_count(graph.OPERATORS[name]) > 1])
 def test_native_code_is_right_on_the_other_samples(name):
     assert_compiled_alike(cases_of(graph.OPERATORS[name])[1:])

@@ -27,7 +27,7 @@ def chosen(path):
 
 
 @pytest.mark.parametrize("capacity", [1, 3])
-def test_it_climbs_to_a_plan_two_steps_away_in_few_tries(path, capacity):
+def test_the_search_climbs_to_a_plan_two_steps_away_in_few_tries(path, capacity):
     report = run_session(one_product(), PretendRunner(two_good_choices, capacity=capacity), path, trials=45)
     (plan,) = chosen(path).values()
     assert (plan["band"], plan["by_panel"]) == (8, True)

@@ -65,7 +65,6 @@ def test_a_traced_recurrent_network_takes_integers_and_gives_a_tuple():
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
-@pytest.mark.exhaustive
 def test_a_trace_that_computes_with_sizes():
     def windows(x):
         return x.view(x.size(0) * (x.size(1) // 2), 2).sum(1)

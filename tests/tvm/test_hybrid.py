@@ -51,7 +51,7 @@ def test_symbolic_extents_and_the_operation():
         outer_product(3, 2, a, y)
 
 
-def test_its_loops_can_be_scheduled():
+def test_a_hybrid_functions_loops_can_be_scheduled():
     def schedule(stage):
         i, j = stage().op.axis
         outer, inner = stage().split(j, 4)

@@ -67,7 +67,7 @@ def test_blocks_and_symbolic_shapes():
 
 
 @pytest.mark.parametrize("function", [lambda: dense_relu, lambda: read_back(dense_relu)])
-def test_it_can_be_scheduled(function):
+def test_a_prim_func_can_be_scheduled(function):
     s = tir.Schedule(function())
     product = s.get_block("product")
     i, j, k = s.get_loops(product)

@@ -161,5 +161,5 @@ def test_the_command_writes_beside_the_model_and_never_over_it(tmp_path, monkeyp
         ("abab", [[], [0], [1], [1]], []),  # The same kernels, wired differently.
     ],
 )
-def test_repeats(kernels, reads, expected):
+def test_repeated_runs_of_kernels_are_found_by_their_wiring(kernels, reads, expected):
     assert find_repeats(kernels, reads) == expected

@@ -19,7 +19,6 @@ def assert_agrees(model, function, *args):
     torch.testing.assert_close(actual, list(map(as_reals, function(*args))), **CLOSE)
 
 
-@pytest.mark.exhaustive
 def test_a_spectrogram_and_its_inverse_at_any_length():
     def function(x):
         window = torch.hamming_window(16)

@@ -57,7 +57,6 @@ def test_shapes_fixes_dynamic_dimensions():
     assert baton.compile(program, "reference", shapes={"args_0": (5, 3)}).outputs[0].shape == (14,)
 
 
-@pytest.mark.exhaustive
 def test_arithmetic_on_extents():
     def function(x, y):
         n = x.shape[0]
@@ -97,7 +96,6 @@ def test_what_the_trace_assumed_of_an_extent_is_checked(from_file, tmp_path):
         model(torch.ones(6))
 
 
-@pytest.mark.exhaustive
 def test_a_file_without_examples_keeps_its_assumptions(tmp_path):
     class Longest(nn.Module):
         def forward(self, pair, *, x):
@@ -209,7 +207,6 @@ def test_recurrent_layers(kind, options):
     assert_agrees(baton.compile(export(layer, x), "reference"), layer, x)
 
 
-@pytest.mark.exhaustive
 def test_a_median_is_the_lower_middle_or_nan():
     def function(x):
         return x.median(1), x[:2].median(), x.median(), x.median(-2, keepdim=True)
@@ -311,7 +308,6 @@ def test_what_is_not_a_program_is_explained(tmp_path):
         baton.compile(nn.ReLU())
 
 
-@pytest.mark.exhaustive
 def test_baton_does_not_import_pytorch():
     code = "import sys, baton.api.torch_backend, baton.tvm.relay; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -56,7 +56,7 @@ def body_of(text):
         (DIAMOND, "%0 = nn.dense(%x, %y); add(exp(abs(%0)), %0)", "%0 = nn.dense(%x, %y); add(sort(%0), %0)"),
     ],
 )
-def test_match(pattern, fits, does_not):
+def test_a_pattern_matches_only_what_fits_it(pattern, fits, does_not):
     assert pattern.match(body_of(fits))
     assert not pattern.match(body_of(does_not))
 
