@@ -157,6 +157,7 @@ def _range_sample(start: float, stop: float, step: float, dtype: str, *, known: 
                 (0, 1, 0.1, "float32"),
                 (0, 0.3, 0.1, "float32"),
                 (20, 1, -1.5, "float64"),
+                (0, 0.9, 0.3, "float64"),
                 (-100, 101, 50, "int8"),
                 (2**60 + 7, 2**60, -3, "int64"),
                 (5, 2, 1, "uint8"),
@@ -190,7 +191,11 @@ def arange(
         start, stop, step = (nearest(x, kind).item() for x in (start, stop, step))
         return build(_range_length(start, stop, step) if step else 0, int(step != 0))
     moving = as_dtype(ops.not_equal(delta, 0), int64)
-    length = as_dtype(ops.negative(ops.floor_divide(ops.subtract(first, limit), delta)), int64)
+    if kind.is_float:
+        # As in NumPy, the quotient is rounded first. The exact one would put 0.9 in a range of 0.3s to 0.9.
+        length = as_dtype(ops.ceil(ops.divide(ops.subtract(limit, first), delta)), int64)
+    else:
+        length = ops.negative(ops.floor_divide(ops.subtract(first, limit), delta))
     return ops.with_extents(vector_of(ops.multiply(ops.maximum(length, 0), moving), moving), build)
 
 
