@@ -12,7 +12,15 @@ from baton.graph.containers import OptionalType, SequenceType
 from baton.graph.reference import type_of_value
 from baton.graph.types import admits
 from baton.runtime.machine import Machine
-from tests.support import Case, assert_compiled_alike, cases_of, program_of, sample_count, samples_of
+from tests.support import (
+    Case,
+    assert_compiled_alike,
+    cases_of,
+    program_of,
+    runnable_targets,
+    sample_count,
+    samples_of,
+)
 
 # A vocabulary is found by importing what defines it, so a new one cannot be missed for want of a line here.
 for path in sorted((PACKAGE := Path(baton.__file__).parent).rglob("*.py")):
@@ -46,9 +54,10 @@ def test_no_operator_that_a_program_can_call_lacks_a_reference():
     assert [name for name, op in BUILT_IN.items() if not op.reference and name not in OF_BACK_ENDS] == []
 
 
+@pytest.mark.parametrize("target", runnable_targets())
 @pytest.mark.parametrize("name", [name for name in OF_BACK_ENDS if name.startswith("cpu.")])
-def test_a_cpu_template_gives_what_its_operator_defines(name):
-    assert_compiled_alike(cases_of(BUILT_IN[name]))
+def test_a_cpu_template_gives_what_its_operator_defines(name, target):
+    assert_compiled_alike(cases_of(BUILT_IN[name]), target)
 
 
 def is_of_type(value, t):
