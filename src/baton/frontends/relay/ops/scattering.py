@@ -31,7 +31,8 @@ _JOIN: dict[str, Any] = {
 
 def _updated(data: Array, updates: Iterable[tuple[Iterable[Any], Any]], mode: str) -> Array:
     """For references: apply each (place, value) in turn."""
-    result = data.astype(joining_dtype(dtype_of(data.dtype), mode, updates.size).numpy)
+    updates = list(updates)
+    result = data.astype(joining_dtype(dtype_of(data.dtype), mode, len(updates)).numpy)
     for coordinates, value in updates:
         place = tuple(map(int, coordinates))
         for axis, (i, extent) in enumerate(zip(place, data.shape, strict=False)):
