@@ -39,6 +39,8 @@ def _run(
         lost = allocate(totals.shape if is_compensated else (), totals.dtype)
         for inner in grid(totals.shape):
             totals[inner] = start
+            if is_compensated:
+                lost[inner] = 0
         for i in range(shape[axis]):
             for inner in grid(totals.shape):
                 point = (*outer, shape[axis] - 1 - i if reverse else i, *inner)
