@@ -20,7 +20,7 @@ def narrow_operands(call: Call) -> tuple[Node, Node] | None:
     if call.dtype is not float32 or x.head is not ops.cast or x.operands[0].dtype not in (float16, bfloat16):
         return None
     narrow = _before_widening(w, x.operands[0].dtype)
-    return narrow and (x.operands[0], narrow)
+    return None if narrow is None else (x.operands[0], narrow)
 
 
 def _before_widening(w: Node, dtype: DType) -> Node | None:

@@ -40,7 +40,7 @@ def summing_type(dtype: np.dtype[Any], terms: int, most: int = 64) -> np.dtype[A
 def total(x: Array, axes: Sequence[int], keepdims: bool = False) -> Array:
     """Return the sum over `axes` in the accumulator's type. Its error does not grow with its length."""
     sums = x.sum(
-        tuple(axes), summing_type(x.dtype, math.prod(x.shape[axis] for axis in axes)), None, keepdims
+        tuple(axes), summing_type(x.dtype, math.prod(x.shape[axis] for axis in axes)), keepdims=keepdims
     )
     return np.asarray(sums).astype(dtype_of(x.dtype).accumulator.numpy, copy=False)
 

@@ -75,26 +75,28 @@ def _multiply(z: Any, side: Any, k: Any, c: Any, s: Any, sign: Any) -> Any:
 def _rows(real: Tensor, imaginary: Tensor, lanes: int) -> Any:
     (rows, n), dtype = real.shape, real.dtype
     y = [output(real.shape, dtype), output(real.shape, dtype)]
-    size = cast(1, int64)
-    while size < n:
-        size *= 2
+    power = cast(1, int64)
+    while power < n:
+        power *= 2
     # A power of two needs no convolution.
-    is_direct = size == n
-    while not is_direct and size < 2 * n - 1:
-        size *= 2
-    roots, chirp = allocate((2 * n, 2), dtype), allocate((n, 2), dtype)
-    for k in range(size // 2 if n > 0 else 0):
-        roots[k, 0], roots[k, 1] = _turned(cast(k, int64), size, dtype)
-    kernel, kernel_side = allocate((2, 4 * n, 2, 1), dtype), cast(0, int64)
-    if not is_direct and n > 0:
+    is_direct = power == n
+    while not is_direct and power < 2 * n - 1:
+        power *= 2
+    padding = scalar.checked(power - n, 3 * n + 2, "the padding of a Fourier transform")
+    size = n + padding
+    roots, chirp = allocate((size // 2, 2), dtype), allocate((n, 2), dtype)
+    for k in range(size // 2):
+        roots[k, 0], roots[k, 1] = _turned(cast(k, int64), power, dtype)
+    kernel, kernel_side = allocate((2, size, 2, 1), dtype), cast(0, int64)
+    if not is_direct:
         _clear(kernel, size)
         for k in range(n):
             c, s = _turned(cast(k, int64) * cast(k, int64), cast(2 * n, int64), dtype)
             chirp[k, 0], chirp[k, 1] = c, s
-            for at in [cast(k, int64), (size - k) % size]:
-                kernel[0, at, 0, 0], kernel[0, at, 1, 0] = c / cast(size, dtype), -s / cast(size, dtype)
-        kernel_side = _transform(kernel, kernel_side, size, roots)
-    for task in parallel(scalar.ceildiv(rows, lanes) if n > 0 else 0):
+            for at in [cast(k, int64), (power - k) % power]:
+                kernel[0, at, 0, 0], kernel[0, at, 1, 0] = c / cast(power, dtype), -s / cast(power, dtype)
+        kernel_side = _transform(kernel, kernel_side, power, roots)
+    for task in parallel(scalar.ceildiv(rows, lanes)):
         z, count = allocate((2, size, 2, lanes), dtype), min(lanes, rows - task * lanes)
         _clear(z, size)
         for lane in range(count):
@@ -105,14 +107,16 @@ def _rows(real: Tensor, imaginary: Tensor, lanes: int) -> Any:
         side = cast(0, int64)
         # The inverse transform is the forward one between two conjugations.
         for step in range(1 if is_direct else 2):
-            for k in range(0 if is_direct else size if step else n):
-                if step:
+            if step:
+                for k in range(size):
                     _multiply(z, side, k, kernel[kernel_side, k, 0, 0], kernel[kernel_side, k, 1, 0], -1)
-                else:
+            elif not is_direct:
+                for k in range(n):
                     _multiply(z, side, k, chirp[k, 0], chirp[k, 1], 1)
-            side = _transform(z, side, size, roots)
-        for k in range(0 if is_direct else n):
-            _multiply(z, side, k, chirp[k, 0], -chirp[k, 1], -1)
+            side = _transform(z, side, power, roots)
+        if not is_direct:
+            for k in range(n):
+                _multiply(z, side, k, chirp[k, 0], -chirp[k, 1], -1)
         for lane in range(count):
             for k in range(n):
                 for part in [0, 1]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -65,22 +66,20 @@ def _starts_inside(mode: str, antialias: bool, coordinates: str) -> bool:
     return mode == "linear" and not antialias and coordinates != CROP
 
 
-def _changing(
-    shape: Sequence[Extent],
-    is_scaled: bool,
-    axes: Sequence[int],
-    sizes: Sequence[Extent],
-    mode: str,
-    kind: str,
-) -> list[Expr]:
-    """Return for each of `axes` the condition under which it is interpolated, rather than left as it is."""
-    if is_scaled or kind not in _ALIGNED:
-        return [scalar.TRUE] * len(axes)
+def _changing(shape: Sequence[Extent], axes: Sequence[int], sizes: Sequence[Extent], mode: str) -> list[Expr]:
+    """Return for each of `axes` the condition under which it reads its taps of weight 0.
+
+    An axis that keeps its extent does not, unless a cubic resize changes another axis of the same image.
+    """
     stays = [scalar.equal(shape[axis], size) for axis, size in zip(axes, sizes, strict=True)]
-    return [scalar.simplify(~(scalar.all_of(stays) if mode == "cubic" else each)) for each in stays]
+    of_image = [mode == "cubic" and axis % len(shape) >= 2 for axis in axes]
+    image_stays = scalar.all_of(itertools.compress(stays, of_image))
+    return [
+        scalar.simplify(~(image_stays if joint else own)) for own, joint in zip(stays, of_image, strict=True)
+    ]
 
 
-def _axis_reference(x: Array, size: int, scale: Any, roi: Any, how: dict[str, Any]) -> Array:
+def _axis_reference(x: Array, size: int, scale: Any, roi: Any, changes: bool, how: dict[str, Any]) -> Array:
     """Resize the last axis."""
     n, kind = x.shape[-1], how["coordinates"]
     c = crop_reference(n, size, *roi) if kind == CROP else _coordinates_reference(kind, n, size, scale)
@@ -93,7 +92,7 @@ def _axis_reference(x: Array, size: int, scale: Any, roi: Any, how: dict[str, An
         stretch = max(1, min(ratio, int(_widest(n, size)))) if how["antialias"] else 1
         y, total = np.zeros((*x.shape[:-1], size)), np.zeros(size)
         c = np.maximum(c, 0) if _starts_inside(how["mode"], how["antialias"], kind) else c
-        product = weighted if how["antialias"] else np.multiply
+        product = np.multiply if changes and not how["antialias"] else weighted
         for positions, weights in taps_reference(c, how["mode"], how["cubic_a"], stretch):
             indices, inside = inside_reference(positions, n)
             weights = weights * inside if how["exclude_outside"] else weights
@@ -105,14 +104,12 @@ def _axis_reference(x: Array, size: int, scale: Any, roi: Any, how: dict[str, An
 def resize_reference(x: Array, scales: Any = None, roi: Any = None, **how: Any) -> Array:
     dtype, blends = dtype_of(x.dtype), how["mode"] != "nearest"
     y, inside = x.astype(np.float64) if blends else x, np.True_
-    changes = _changing(
-        x.shape, scales is not None, how["axes"], how["sizes"], how["mode"], how["coordinates"]
-    )
+    changes = _changing(x.shape, how["axes"], how["sizes"], how["mode"])
     for k, (axis, size) in enumerate(zip(how["axes"], how["sizes"], strict=True)):
-        if not changes[k]:
-            continue
         scale, bounds = None if scales is None else scales[k], None if roi is None else roi[:, k]
-        y = _axis_reference(y.swapaxes(axis, -1), size, scale, bounds, how).swapaxes(axis, -1)
+        y = _axis_reference(y.swapaxes(axis, -1), size, scale, bounds, bool(changes[k]), how).swapaxes(
+            axis, -1
+        )
         if bounds is not None:
             _, here = inside_reference(crop_reference(x.shape[axis], size, *bounds), x.shape[axis])
             inside = inside & here.reshape(size, *[1] * (x.ndim - 1 - axis % x.ndim))
@@ -218,10 +215,10 @@ def resize(
             require_shape(operand, shape, role)
 
     y, masks = x if mode == "nearest" else as_dtype(x, blending_dtype(x.dtype)), []
-    changes = _changing(x.shape, scales is not None, axes_of(axes, x.rank), sizes, mode, coordinates)
+    changes = _changing(x.shape, axes_of(axes, x.rank), sizes, mode)
     for k, (axis, size) in enumerate(zip(axes_of(axes, x.rank), sizes, strict=True)):
         n, scale = x.shape[axis], scales and _item(scales, k)
-        if changes[k] is scalar.FALSE:
+        if changes[k] is scalar.FALSE and not scale and coordinates in _ALIGNED:
             continue
         require((n > 0) | (size <= 0), f"axis {axis} has no elements to resize")
         if roi:

@@ -1,4 +1,4 @@
-"""A 16-bit graph is never further from the true answer than ONNX Runtime's, which works in float32."""
+"""A 16-bit graph gives what the same graph does in float32, rounded at its outputs."""
 
 import numpy as np
 import onnx.parser
@@ -20,7 +20,7 @@ def halves(scale, *shape):
 NORM = "s = Mul(x, x) a = Constant<value_ints = [-1]>() m = ReduceMean(s, a) r = Sqrt(m) y = Div(x, r)"
 BODIES = {
     "a spelled-out norm": NORM,
-    "through a reshape and a transposition": "s = Mul(x, x) t = Transpose(s) f = Flatten<axis = 1>(t) y = Sqrt(f)",
+    "through movement": "s = Mul(x, x) t = Transpose(s) f = Flatten<axis = 1>(t) y = Sqrt(f)",
     "a cast to float32": "s = Mul(x, x) w = Cast<to = 1>(s) r = Sqrt(w) y = Cast<to = 10>(r)",
     "a product that is scaled afterwards": """
         t = Transpose(x) p = MatMul(x, t) k = Constant<value = float16 {5120}>() y = Mul(p, k)
@@ -38,8 +38,13 @@ BODIES = {
 @pytest.mark.parametrize("options", [{"opt_level": 0}, {}, {"target": "reference"}], ids=str)
 def test_values_between_nodes_may_be_too_large_for_float16(body, options):
     model, x = model_of("(float16[8, 8] x) => (float16[8, 8] y)", body), halves(1000, 8, 8)
-    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
-    assert np.isfinite(expected).all() and expected.any()
+    wide = (
+        body.replace("float16 {5120}", "float {0.0009765625}")
+        .replace("float16", "float")
+        .replace("= 10>", "= 1>")
+    )
+    in_float32 = model_of("(float[8, 8] x) => (float[8, 8] y)", wide).SerializeToString()
+    (expected,) = onnxruntime.InferenceSession(in_float32).run(None, {"x": x.astype(np.float32)})
     actual = baton.compile(model, **options)(x)
     assert actual.dtype == np.float16
     np.testing.assert_allclose(actual, expected, rtol=2e-3)

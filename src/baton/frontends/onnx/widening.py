@@ -70,9 +70,16 @@ class Widening:
     def _wide(self, x: Node) -> Node:
         if isinstance(x, Constant) and x.value.size <= _LARGEST_COPIED:  # Converters read such operands.
             return graph.constant(x.value.astype("float32"))
-        return as_dtype(self.before_rounding(x), float32)
+        return as_dtype(self._before_rounding(x), float32)
 
-    def before_rounding(self, x: Node) -> Node:
+    def for_a_cast(self, x: Node, to: DType) -> Node:
+        """Return what a cast reads. One to a wider float loses nothing, and any other ends the widening."""
+        wide = self._before_rounding(x)
+        if wide is x or (to.is_float and to.size > x.dtype.size):
+            return wide
+        return as_dtype(wide, x.dtype)  # A node of its own, of which no unrounded form is on record.
+
+    def _before_rounding(self, x: Node) -> Node:
         return self._unrounded.get(x, x) if self.between_nodes else x
 
     def rounded(self, result: Node, dtype: DType | None) -> Node:

@@ -151,8 +151,7 @@ def cast_like(node: Operation) -> Node:
 
 def _cast(node: Operation, to: DType | NarrowType) -> Node:
     if isinstance(to, DType):
-        is_wider = to.is_float and to.size > node[0].dtype.size
-        return node.narrow.widened(node.widening.before_rounding(node[0]) if is_wider else node[0], to)
+        return node.narrow.widened(node.widening.for_a_cast(node[0], to), to)
     saturate, mode = bool(node.attrs.get("saturate", 1)), node.choice("round_mode", "up", "down", "nearest")
     return node.narrow.marked(to.rounded(node[0], saturate, mode), to)
 
