@@ -5,7 +5,7 @@ export ORT_DISABLE_TELEMETRY := 1
 unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test-gpu bench-gpu
 .PHONY: demo test test-all lint bench bench-relay bench-nms bench-matmul bench-tuning conformance conformance-torch architectures minilm
-.PHONY: fuzz fuzz-planted soak emulate c-library installation
+.PHONY: fuzz fuzz-torch fuzz-planted soak emulate c-library installation
 
 demo: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.demo
@@ -24,6 +24,9 @@ lint: .venv/torch.stamp
 
 fuzz: .venv/dev.stamp
 	$(BIN)/python -m fuzz $(FUZZ_FLAGS)
+
+fuzz-torch: .venv/torch.stamp
+	$(BIN)/python -m fuzz --kind torch_program --count 2000 $(FUZZ_FLAGS)
 
 fuzz-planted: .venv/dev.stamp
 	$(BIN)/python -m fuzz.planted $(FUZZ_FLAGS)

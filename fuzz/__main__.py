@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import time
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +16,8 @@ from fuzz import coverage, trials
 from fuzz.worker import in_order
 
 _PROGRAMS_PER_OTHER_TRIAL = 4
+_ONLY_BY_NAME = "torch_program"
+"""It needs PyTorch, which the others do without."""
 
 
 @dataclass
@@ -34,7 +37,7 @@ class Progress:
 
 def trials_of(seed):
     """A program of operators, and now and then a trial of one of the other kinds in turn."""
-    first, *others = trials.KINDS
+    first, *others = (kind for kind in trials.KINDS if kind != _ONLY_BY_NAME)
     turn, rest = divmod(seed, _PROGRAMS_PER_OTHER_TRIAL)
     return [(first, seed)] + [(others[turn % len(others)], turn // len(others))] * (rest == 0)
 
@@ -57,6 +60,7 @@ def main(
         else Progress(first or 0)
     )
     start, deadline, failures = progress.next_seed, time.monotonic() + 60 * minutes, 0
+    verdicts = Counter()
 
     def outcomes_of(worker, seed):
         wanted = [(kind, seed)] if kind else trials_of(seed)
@@ -66,6 +70,7 @@ def main(
     with contextlib.closing(results), contextlib.suppress(KeyboardInterrupt):
         for outcomes in results:
             for (name, seed), outcome in outcomes.items():
+                verdicts.update(x for x in outcome.reached if x.startswith("outcome "))
                 if outcome.problem:
                     failures += 1
                     print(f"FAILED --kind {name} --first {seed} --count 1\n{outcome.problem}\n", flush=True)
@@ -77,6 +82,8 @@ def main(
             if time.monotonic() > deadline:
                 break
     print(f"seeds {start} to {progress.next_seed - 1}: {failures} failed, {progress.clean} clean in a row")
+    for verdict, times in verdicts.most_common():
+        print(f"{times} {verdict.removeprefix('outcome ')}")
     if kind in (None, "operators"):
         print(*coverage.summary(progress.reached), sep="\n")
     raise typer.Exit(int(failures > 0))

@@ -6,7 +6,7 @@ from baton import graph, ops
 from baton.base.dtype import ELEMENT_TYPES, FLOATS
 from baton.compiler.results import leaves
 from baton.debug.case import Case
-from baton.debug.rounding import Licence, Oracle
+from baton.debug.rounding import Oracle
 from baton.debug.trials import SURE
 from baton.graph.reference import apply_definition, apply_operator
 from fuzz.operators import SAMPLED, RandomProgram
@@ -54,7 +54,7 @@ def definition(seed, script=False):
             case = Case.of(
                 graph.Function(params, with_signs_of_zeros(call)), [maker.inputs[x] for x in params]
             )
-            if difference := Oracle(case, Licence(), SURE).difference(case.outputs(expanding)):
+            if difference := Oracle(case, None, SURE).difference(case.outputs(expanding)):
                 raise AssertionError(f"{difference.text}\n{case.module}\n{case.inputs}")
 
 

@@ -7,6 +7,7 @@ and infinities must be exactly where it has them.
 import math
 import random
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 
@@ -133,3 +134,68 @@ def long_sum(seed, script=False):
     case = long_sum_of(rng.choice([*LONG_SUMS]), seed, int(2 ** rng.uniform(12, 19)))
     target = rng.choice([*runnable_targets(), "cpu", "reference"])
     case.check(OF_LONG_SUMS, target=target, opt_level=rng.choice([0, 2, 3, 3]), threads=2)
+
+
+def _activations(rng, *shape):
+    """As a norm, a ReLU or a sigmoid gives them."""
+    x = rng.standard_normal(shape)
+    return [x, np.maximum(x, 0), 1 / (1 + np.exp(-x))][rng.integers(3)]
+
+
+def _some(rng, shape, whole=0.3):
+    """Index one element, a line, a plane, a run or a lattice: each axis is narrowed or left whole."""
+
+    def along(n):
+        start = int(rng.integers(n))
+        narrowed = [slice(start, start + 1)] * 3 + [slice(start, None), slice(start % 2, None, 2)]
+        return slice(None) if rng.random() < whole else narrowed[rng.integers(5)]
+
+    return tuple(map(along, shape))
+
+
+def _spoiled(rng, x):
+    """Most outliers are of the sizes at which a guard has to decide."""
+    for _ in range(rng.integers(1, 4)):
+        part, kind = _some(rng, x.shape), rng.integers(8)
+        if kind < 6:
+            x[part] *= 10 ** rng.uniform(*[(0.5, 4), (0.5, 4), (0.5, 2), (-4, 0), (4, 10), (-9, -4)][kind])
+        else:
+            x[part] = rng.choice([0, 0, np.inf, -np.inf, np.nan, 1e30])
+    return np.clip(x, -1e32, 1e32, where=np.isfinite(x), out=x).astype(np.float32)
+
+
+def _weights(rng, *shape):
+    w = [rng.standard_normal(shape), rng.uniform(0.2, 1, shape), rng.standard_t(3, shape)][rng.integers(3)]
+    for _ in range(rng.choice([0, 0, 1, 3])):
+        w[_some(rng, shape)] *= rng.choice([0, 1e-3, 0.05, 20])
+    return (w / 20).astype(np.float32)
+
+
+def _outliers_in_convolution(rng):
+    size, channels = rng.choice([3, 3, 3, 5]), rng.choice([16, 32, 64, 128])
+    x = _activations(rng, rng.integers(1, 3), channels, *rng.integers(6, 26, 2))
+    padding = rng.choice([0, size // 2, size // 2, size // 2, size - 1], (2, 2)).tolist()
+    w = _weights(rng, rng.choice([32, 80]), channels, size, size)
+    return lambda x, w: ops.conv(x, w, padding=padding), [_spoiled(rng, x), w]
+
+
+def _outliers_in_product(rng):
+    depth = rng.choice([320, 512, 1001, 3072])
+    x = _activations(rng, rng.integers(9, 40), depth)
+    return ops.matmul, [_spoiled(rng, x), _weights(rng, depth, rng.choice([420, 512]))]
+
+
+def _outliers_in_pointwise_convolution(rng):
+    x = _activations(rng, rng.integers(1, 3), 256, *rng.integers(4, 9, 2))
+    return ops.conv, [_spoiled(rng, x), _weights(rng, 512, 256, 1, 1)]
+
+
+OUTLIERS = [_outliers_in_convolution] * 3 + [_outliers_in_product, _outliers_in_pointwise_convolution]
+
+
+def outliers(seed, script=False):
+    rng, kind = np.random.default_rng(seed), OUTLIERS[seed % len(OUTLIERS)]
+    # Winograd's inner product is right on any CPU, though it is chosen on few.
+    with mock.patch("baton.backends.cpu.target._has_spare_adders", return_value=True):
+        target = str(rng.choice([*runnable_targets(), "cpu"]))
+        Sum(kind.__name__[1:], *kind(rng)).check(OF_OWN_TERMS, target=target, threads=2)

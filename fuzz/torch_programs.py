@@ -201,7 +201,7 @@ def _passing_on_faults():
         raise AssertionError(str(error)) from error
 
 
-def torch_program(seed, script=False):
+def compare_with_eager(seed):
     """Give what excused the program, if it did not match: a refusal by name, or a fault of PyTorch's own."""
     program = Program(seed)
     level = random.Random(seed).choice([0, 2, 3, 3])

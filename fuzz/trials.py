@@ -25,7 +25,7 @@ from baton.compiler.pipeline import optimize
 from baton.debug import guarded
 from baton.debug.case import Case
 from baton.debug.culprit import Blame
-from baton.debug.rounding import Licence, Oracle
+from baton.debug.rounding import Oracle
 from baton.debug.segments import Lowered
 from baton.debug.trials import SURE
 from baton.frontends.onnx import import_model
@@ -40,6 +40,7 @@ from fuzz.operators import RandomProgram
 from fuzz.programs import random_program
 from fuzz.scripts import random_script
 from fuzz.targets import runnable_targets
+from fuzz.terms import long_sum, outliers
 from fuzz.tvm_scopes import GLOBALS, random_scoped_script
 from fuzz.tvm_threads import random_threaded_script
 
@@ -79,7 +80,7 @@ def passes(seed, script=False):
     module = checked_module(program.module, None, ())
     case = Case(module, {x.name: value for x, value in program.inputs.items()})
     level = random.Random(seed).choice([0, 2, 3])
-    if difference := Oracle(case, Licence(), SURE).difference(_Optimised(case, level).outputs):
+    if difference := Oracle(case, None, SURE).difference(_Optimised(case, level).outputs):
         raise AssertionError(f"at level {level}, {difference.text}\n{module}")
 
 
@@ -106,7 +107,7 @@ def onnx_model(seed, script):
     from fuzz.onnx_models import RandomModel
 
     case = RandomModel(seed)
-    oracle = Oracle(Case(import_model(case.model), case.inputs), Licence(), SURE)
+    oracle = Oracle(Case(import_model(case.model), case.inputs), None, SURE)
     if difference := oracle.difference(case.expected()):
         raise AssertionError(f"by ONNX Runtime, {difference.text}")
     _check(case.model, case.inputs, seed, script)
@@ -153,6 +154,12 @@ def tvm_threads(seed, script=False):
     _check_tvmscript(*random_threaded_script(seed), seed)
 
 
+def torch_program(seed, script=False):
+    from fuzz.torch_programs import compare_with_eager
+
+    return compare_with_eager(seed)
+
+
 @contextlib.contextmanager
 def _refusal_allowed(what):
     try:
@@ -195,6 +202,9 @@ KINDS = {
         kernel_script,
         tvm_scopes,
         tvm_threads,
+        long_sum,
+        outliers,
+        torch_program,
         damaged_text,
         damaged_file,
     )

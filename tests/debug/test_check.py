@@ -14,7 +14,7 @@ from baton.base.dtype import dtype_of
 from baton.debug.case import Case
 from baton.debug.reproducer import script_of
 from baton.debug.retracing import retraced
-from baton.debug.rounding import Licence, Oracle
+from baton.debug.rounding import Oracle
 from baton.debug.trials import SURE
 from baton.graph import f32
 from baton.passes import simplify
@@ -106,7 +106,7 @@ def test_an_operator_that_disagrees_with_its_reference_is_named(tmp_path, capsys
 def oracle_of(y, inputs):
     module = checked_module(graph.Module.of([*inputs], y), None, ())
     values = {x.name: np.array(value, x.dtype.numpy) for x, value in inputs.items()}
-    return Oracle(Case(module, values), Licence(), SURE)
+    return Oracle(Case(module, values), None, SURE)
 
 
 def chaotic(y):
@@ -186,18 +186,8 @@ def test_following_compiled_code_excuses_only_rounding():
     product = ops.multiply(x, 0.3)
     case = Case(graph.Module.of([x], [product, ops.negative(product)]), {"x": np.float32([1, 1, -0.0, 1])})
     seen = np.float32([0.3000001, 0.301, 0.0, np.nan])
-    followed, negated = retraced(case, Licence(), lambda _: [seen, np.float32([-0.3000002, -0.3, 0.0, -0.3])])
+    followed, negated = retraced(case, lambda _: [seen, np.float32([-0.3000002, -0.3, 0.0, -0.3])])
     assert followed.tobytes() == (-negated).tobytes() == np.float32([0.3000001, 0.3, -0.0, 0.3]).tobytes()
-
-
-@pytest.mark.parametrize(("may_spread", "second"), [(False, 1), (True, np.nan)])
-def test_a_nan_is_followed_through_its_own_image_and_only_where_it_may_spread(may_spread, second):
-    x = graph.Var("x", type=f32[2, 1, 3])
-    module = graph.Module.of([x], ops.conv(x, graph.constant(np.float32([[[1]]]))))
-    case = Case(module, {"x": np.float32([[[np.nan, 1, 2]], [[3, 4, 5]]])})
-    seen = np.float32([[[np.nan, np.nan, 9]], [[np.nan, 4, 5]]])
-    (followed,) = retraced(case, Licence(may_spread=may_spread), lambda _: [seen])
-    np.testing.assert_equal(followed.ravel(), [np.nan, second, 2, 3, 4, 5])
 
 
 def test_a_real_part_is_no_more_exact_than_its_imaginary_part():

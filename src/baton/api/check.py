@@ -33,7 +33,6 @@ from baton.debug.check import check_case
 from baton.debug.guarded import Crash
 from baton.debug.report import Report
 from baton.debug.reproducer import name_of, script_of
-from baton.debug.rounding import Licence
 from baton.debug.trials import Compiling, Passing
 from baton.graph import Module
 from baton.runtime.cuda.segment import require_architecture
@@ -71,9 +70,7 @@ def check(
         require_architecture(CudaTarget.parse(target).architecture)
     is_cpu = target != "reference" and not is_gpu
     cpu = cpu_target(target, thread_count(settings["threads"])) if is_cpu else None
-    compiling = Compiling(
-        functools.partial(compile, **options), Licence(settings["precision"], settings["opt_level"] == 3)
-    )
+    compiling = Compiling(functools.partial(compile, **options), settings["precision"])
     worker = Isolated()
     if is_gpu:
         compiling = replace(compiling, run_apart=functools.partial(_run_by, worker))

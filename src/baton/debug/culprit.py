@@ -86,7 +86,7 @@ def blame(case: Case, trial: Compiling, finding: Finding, cpu: CpuTarget | None)
         lowered = Lowered(case)
     except Exception:
         return Blame(LOWERING)
-    if Oracle(case, trial.licence, SURE).difference(lowered.outputs):
+    if Oracle(case, trial.precision, SURE).difference(lowered.outputs):
         return Blame(LOWERING)
     case = next((segment for segment in lowered.cases if trial(segment).fault), case)
     if not case.is_dataflow:
@@ -123,7 +123,7 @@ class _Search:
     cpu: CpuTarget | None
 
     def among_passes(self, case: Case, passes: _Passes) -> Blame | None:
-        oracle, inputs = Oracle(case, self.trial.licence, SURE), [*case.inputs.values()]
+        oracle, inputs = Oracle(case, self.trial.precision, SURE), [*case.inputs.values()]
 
         def is_wrong(function: Function) -> bool:
             return _is_wrong(oracle, lambda: Case.of(function, inputs).outputs(self._apply))
@@ -156,7 +156,7 @@ class _Search:
     ) -> Blame | None:
         case = _as_case(group, inputs, extents)
         oracle, within = (
-            Oracle(case, self.trial.licence, SURE, self._apply),
+            Oracle(case, self.trial.precision, SURE, self._apply),
             f"the kernel {Group(group).name}",
         )
 
@@ -227,7 +227,8 @@ def _misdefined(case: Case, trial: Compiling) -> Step | None:
         if op.reference and all(isinstance(x, np.ndarray) for x in values):
             alone = _alone(op, values, attrs)
             if (op.is_composite or _work(alone) <= _MOST_EVALUATED) and _is_wrong(
-                Oracle(alone, trial.licence, SURE), lambda: tensors_among(apply_definition(op, values, attrs))
+                Oracle(alone, trial.precision, SURE),
+                lambda: tensors_among(apply_definition(op, values, attrs)),
             ):
                 found.append(Step("operator", op.name))
         return apply_operator(op, values, attrs, span)

@@ -1,8 +1,8 @@
 """Run the reference with the roundings that compiled code makes.
 
-Random errors seldom land on one exact value, as `sinh(x) == x` needs, nor spread a NaN just as far as a tile
-does. So before a difference is called a fault, the program is compiled with every value as an output, and the
-reference follows those values wherever an operator may give them. So its answer is still a right one.
+Random errors seldom land on one exact value, as `sinh(x) == x` needs. So before a difference is called a
+fault, the program is compiled with every value as an output, and the reference follows those values wherever
+an operator may give them. Its answer is therefore still a right one.
 """
 
 from __future__ import annotations
@@ -16,12 +16,12 @@ from baton.base.dtype import Array, dtype_of
 from baton.compiler.results import leaves
 from baton.debug.case import Case, tensors_among
 from baton.debug.cutting import Cutter
-from baton.debug.rounding import Licence, accuracy_on, is_rounding, may_round, with_spread_nans
+from baton.debug.rounding import accuracy_on, is_rounding, may_round
 from baton.graph import Attrs, Call, Constant, GetItem, Node, Operator, Tuple, walk
 from baton.graph.reference import Value, apply_operator
 
 
-def retraced(case: Case, licence: Licence, run: Callable[[Case], Sequence[Array]]) -> list[Array]:
+def retraced(case: Case, run: Callable[[Case], Sequence[Array]]) -> list[Array]:
     """The outputs of a dataflow program. `run` compiles and runs one."""
     main = case.module.main
     compiled = iter(run(Cutter(case).program([x for call in case.calls for x in leaves(call)])))
@@ -38,28 +38,22 @@ def retraced(case: Case, licence: Licence, run: Callable[[Case], Sequence[Array]
                 values[n] = operands[0][n.index]
             case Call():
                 attrs = n.attrs.with_extents(case.extents)
-                values[n] = _following(n.op, operands, attrs, seen[n], licence)
+                values[n] = _following(n.op, operands, attrs, seen[n])
     return tensors_among(values[main.body])
 
 
-def _following(
-    op: Operator, operands: Sequence[Value], attrs: Attrs, seen: Sequence[Array], licence: Licence
-) -> Any:
-    expected = worst = apply_operator(op, operands, attrs)
+def _following(op: Operator, operands: Sequence[Value], attrs: Attrs, seen: Sequence[Array]) -> Any:
+    expected = apply_operator(op, operands, attrs)
     if not may_round(op, operands, attrs, expected):
         return expected
-    if licence.may_spread and (spread := with_spread_nans(op, operands, attrs)) is not operands:
-        worst = apply_operator(op, spread, attrs)
     parts, accuracy = iter(seen), accuracy_on(op, operands, attrs)
 
-    def merged(right: Any, worst: Any) -> Any:
+    def merged(right: Any) -> Any:
         if isinstance(right, tuple):
-            return tuple(map(merged, right, worst))
+            return tuple(map(merged, right))
         actual = next(parts)
-        if not (actual.shape == right.shape == worst.shape and dtype_of(right.dtype).is_float):
+        if not (actual.shape == right.shape and dtype_of(right.dtype).is_float):
             return right
-        with np.errstate(invalid="ignore"):
-            has_spread = np.isnan(worst) & ~np.isnan(right) & ~np.isfinite(actual)
-        return np.where(is_rounding(actual, right, accuracy) | has_spread, actual, right)
+        return np.where(is_rounding(actual, right, accuracy), actual, right)
 
-    return merged(expected, worst)
+    return merged(expected)

@@ -55,25 +55,18 @@ _PRODUCTS = {ops.matmul, ops.conv}
 
 
 @dataclass(frozen=True)
-class Licence:
-    """What the options let compiled code do."""
-
-    precision: str | None = None
-    may_spread: bool = False
-    """Whether Winograd's algorithms may carry a non-finite value through a whole image or row."""
-
-
-@dataclass(frozen=True)
 class Difference:
     output: int
     text: str
 
 
 class Oracle:
-    def __init__(self, case: Case, licence: Licence, pairs: int, apply: Evaluator = apply_operator) -> None:
-        """It makes `pairs` pairs of disturbed runs, as they are needed."""
+    def __init__(
+        self, case: Case, precision: str | None, pairs: int, apply: Evaluator = apply_operator
+    ) -> None:
+        """It makes up to `pairs` pairs of disturbed runs, in which products are as narrow as `precision`."""
         self.expected = case.outputs(apply)
-        self._case, self._licence, self._apply = case, licence, apply
+        self._case, self._precision, self._apply = case, precision, apply
         self._pairs, self._pairs_made = pairs, 0
         self._allowed = list(map(allowed_error, self.expected, _accuracies(case, len(self.expected))))
         self._reach: list[Array | float] = [0.0] * len(self.expected)
@@ -90,7 +83,7 @@ class Oracle:
                 break
             for direction in (1, -1):
                 with contextlib.suppress(InputError):
-                    disturbed = _Disturbed(self._pairs_made, direction, self._licence, self._apply)
+                    disturbed = _Disturbed(self._pairs_made, direction, self._precision, self._apply)
                     self.allow(self._case.outputs(disturbed))
             self._pairs_made += 1
         return found
@@ -144,16 +137,6 @@ def _in_a_program(accuracy: Accuracy) -> Accuracy:
     return accuracy if accuracy <= Accuracy.RELATIVE else Accuracy.COMPOUND
 
 
-def with_spread_nans(op: Operator, values: Sequence[Value], attrs: Attrs) -> Sequence[Value]:
-    """The operands of a product, with NaN in all of an image or a row that is not all finite."""
-    inner = _rounding_in(op, values, attrs)
-    x: Any = next(iter(values), None)
-    if inner.isdisjoint(_PRODUCTS) or not _is_float(x) or x.dtype != np.float32 or not x.ndim:
-        return values
-    axes = tuple(range(1, x.ndim)) if ops.conv in inner else -1
-    return [np.where(np.isfinite(x).all(axes, keepdims=True), x, np.float32("nan")), *values[1:]]
-
-
 def _first_difference(
     actual: Sequence[Array],
     expected: Sequence[Array],
@@ -186,9 +169,9 @@ def _widened(reach: Array | float, moved: Array, expected: Array) -> Array | flo
 class _Disturbed:
     """An `Evaluator` under which every operator errs as much as it may."""
 
-    def __init__(self, seed: int, direction: int, licence: Licence, apply: Evaluator) -> None:
+    def __init__(self, seed: int, direction: int, precision: str | None, apply: Evaluator) -> None:
         self._random, self._direction = np.random.default_rng(seed), direction
-        self._licence, self._apply, self._is_coarse = licence, apply, seed % 4 == 2
+        self._precision, self._apply, self._is_coarse = precision, apply, seed % 4 == 2
 
     def __call__(self, op: Operator, values: Sequence[Value], attrs: Attrs, span: Span | None) -> Value:
         if op.on_containers:
@@ -198,7 +181,7 @@ class _Disturbed:
             values = list(map(self._with_one_zero, values))
         if not (inner := _rounding_in(op, values, attrs)):
             return self._apply(op, values, attrs, span)
-        least = 0.0 if inner.isdisjoint(_PRODUCTS) else _NARROWED[self._licence.precision]
+        least = 0.0 if inner.isdisjoint(_PRODUCTS) else _NARROWED[self._precision]
         kinds = {each.fusion for each in inner}
         if Fusion.OPAQUE in kinds or (op.is_composite and Fusion.CONTRACTION in kinds):
             # Any operand may hold terms, as an imaginary part does, or make weights, as coordinates do.
@@ -206,8 +189,6 @@ class _Disturbed:
         elif values and (kinds != {Fusion.ELEMENTWISE} or op.is_composite):
             # Only an error in the terms shows how much a sum cancels.
             values = [self._moved(values[0], least), *values[1:]]
-        if self._licence.may_spread and self._direction > 0:
-            values = with_spread_nans(op, values, attrs)
         result = self._apply(op, values, attrs, span)
         if op.is_composite and values and _is_integer(result) and _is_integer(values[0]):
             return self._rounded_inside(op, values, attrs, result)

@@ -14,7 +14,7 @@ from baton.compiler.interface import signature_of
 from baton.debug.case import Case, tensors_among
 from baton.debug.guarded import run_guarded
 from baton.debug.retracing import retraced
-from baton.debug.rounding import Licence, Oracle, largest_error
+from baton.debug.rounding import Oracle, largest_error
 from baton.graph import Module
 from baton.runtime.model import Model
 
@@ -49,13 +49,13 @@ class Trial(Protocol):
 class Compiling:
     compile: Callable[..., Model]
     """`baton.compile`, with the user's options for defaults."""
-    licence: Licence
+    precision: str | None
     run_apart: Callable[[Model, Sequence[Any], float], list[Any]] = run_guarded
     """Runs a model on inputs, for at most so many seconds, where a crash harms nothing."""
 
     def __call__(self, case: Case, pairs: int = QUICK) -> Finding:
         start = time.perf_counter()
-        oracle = Oracle(case, self.licence, pairs)
+        oracle = Oracle(case, self.precision, pairs)
         patience = _SECONDS_TO_HANG + 100 * (time.perf_counter() - start)
         try:
             model = self.compile(case.module)
@@ -72,7 +72,7 @@ class Compiling:
         found = _compared(oracle, actual)
         if found.fault and pairs == SURE and case.is_dataflow and case.calls:
             with contextlib.suppress(BatonError):
-                oracle.allow(retraced(case, self.licence, self.run))
+                oracle.allow(retraced(case, self.run))
                 return _compared(oracle, actual)
         return found
 
@@ -95,9 +95,9 @@ class Passing:
         return Case(module, {name: case.inputs[name] for name in names})
 
     def __call__(self, case: Case, pairs: int = QUICK) -> Finding:
-        oracle = Oracle(case, Licence(), pairs)
+        oracle = Oracle(case, None, pairs)
         try:
-            changed = Oracle(self.after(case), Licence(), pairs)
+            changed = Oracle(self.after(case), None, pairs)
         except Exception as error:
             return _stopped("the pass", error)
         found = _compared(oracle, changed.expected)

@@ -12,6 +12,7 @@ from baton.backends.cpu.templates.attention import attention
 from baton.backends.cpu.templates.depthwise import depthwise
 from baton.backends.cpu.templates.generic import generic
 from baton.backends.cpu.templates.winograd import winograd
+from baton.backends.cpu.winograd import winograd_conv
 from baton.backends.groups import Group
 from baton.graph import Operator
 from baton.loops import Kernel, Stmt
@@ -22,7 +23,7 @@ Template = Callable[[Group, CpuTarget], Stmt | None]
 TEMPLATES: dict[tuple[Operator, ...], Template] = {
     (packed.packed_matmul,): contractions.matmul,
     (packed.blocked_conv,): contractions.conv,
-    (packed.winograd_conv,): winograd,
+    (winograd_conv,): winograd,
     (packed.depthwise_conv,): depthwise,
     (packed.blocked_conv, packed.depthwise_conv): depthwise,
     (ops.matmul, ops.matmul): attention,

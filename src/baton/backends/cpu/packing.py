@@ -16,16 +16,14 @@ from baton.backends.cpu.packed import (
     packed_matmul,
     patches,
     row_products,
-    winograd_conv,
 )
 from baton.backends.cpu.pairing import Paired
 from baton.backends.cpu.plans import Plan, can_be_paired, default_plan, winograd_sides
 from baton.backends.cpu.target import CpuTarget
-from baton.backends.cpu.toom_cook import Filter
+from baton.backends.cpu.winograd import by_winograd
 from baton.backends.plans import key_of
 from baton.backends.products import narrow_operands
 from baton.base.dtype import DType
-from baton.base.out_of_memory import require_room_for_blas
 from baton.base.span import located
 from baton.graph import Call, Constant, Function, Node, constant, walk
 from baton.graph.expr import rebuild
@@ -61,7 +59,7 @@ def pack_contractions(
             speed = narrowed(call, target, precision).dot
             plan = (plans or {}).get(key_of(old)) or default_plan(old, target, exact, speed)
             if plan.winograd in winograd_sides(call, target) and not exact:
-                return _winograd(call, plan, target)
+                return _winograd(call, plan, target) or _conv(call, plan, target, precision)
             direct, paired = (_conv, _paired_conv) if call.op is ops.conv else (_matmul, _paired_matmul)
             is_paired = plan.paired and can_be_paired(call) and not exact
             if is_paired and (result := paired(call, plan, target)):
@@ -196,10 +194,10 @@ def _paired_matmul(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
     x, w = call.args
     if not (isinstance(w, Constant) and (paired := Paired.of(w.value))):
         return None
-    rows, of_rows, scales = paired.rows(x)
-    panels = constant(paired.panels(plan.width))
-    product = packed_matmul(rows, panels, columns=w.shape[1], dtype=call.dtype, dot=PAIRED, **plan.schedule)
-    return paired.corrected(product, of_rows, scales)
+    rows, of_rows, scales, is_plain = paired.rows(x)
+    operands = rows, constant(paired.panels(plan.width)), is_plain
+    product = packed_matmul(*operands, columns=w.shape[1], dtype=call.dtype, dot=PAIRED, **plan.schedule)
+    return paired.corrected(product, of_rows, scales, is_plain)
 
 
 def _paired_conv(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
@@ -212,14 +210,15 @@ def _paired_conv(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
     matrix = np.moveaxis(by_block, 2, 3).reshape(filters, -1)
     if not (paired := Paired.of(matrix.T)):
         return None
-    rows, *corrections = paired.rows(patches(_as_blocks(x, x_block), **vars(window)))
+    rows, *of_rows = paired.rows(patches(_as_blocks(x, x_block), **vars(window)))
     panels = paired.panels(plan.width)
     panels = panels.reshape(1, len(panels), 1, *ones, *panels.shape[1:])
     block = channel_block(filters, call.dtype, target)
     geometry = {"filters": filters, "block": block, "strides": ones, "dilation": ones}
-    product = blocked_conv(rows, constant(panels), **geometry, dtype=call.dtype, dot=PAIRED, **plan.schedule)
-    of_pixels, scales = [ops.reshape(each, shape=each.shape[:-1]) for each in corrections]
-    return paired.corrected(ops.from_blocks(product), of_pixels, scales, trailing=len(ones))
+    operands = rows, constant(panels), of_rows[-1]
+    product = blocked_conv(*operands, **geometry, dtype=call.dtype, dot=PAIRED, **plan.schedule)
+    of_pixels = [ops.reshape(each, shape=each.shape[:-1]) for each in of_rows]
+    return paired.corrected(ops.from_blocks(product), *of_pixels, trailing=len(ones))
 
 
 def _input_block(x: Node, target: CpuTarget) -> int:
@@ -233,20 +232,7 @@ def _as_blocks(x: Node, block: int) -> Node:
     return ops.reshape(x, shape=(*x.shape, 1)) if block == 1 else ops.to_blocks(x, block=block)
 
 
-def _winograd(call: Call, plan: Plan, target: CpuTarget) -> Node:
+def _winograd(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
     x, w = call.args
     assert isinstance(w, Constant)
-    filters, channels, size, _ = w.value.shape
-    matrix = Filter(plan.winograd, plan.winograd + size - 1).of_weights()
-    padded = np.pad(w.value.reshape(filters, channels, -1), [(0, -filters % plan.width), (0, 0), (0, 0)])
-    taps = padded.reshape(-1, plan.width, channels, size * size).transpose(0, 3, 2, 1)
-    require_room_for_blas(8 * len(matrix) ** 2 * channels * plan.width)
-    # In float64, one panel at a time, so that each weight is rounded once.
-    points = [
-        (np.kron(matrix, matrix) @ panel.reshape(size * size, -1)).astype(w.value.dtype) for panel in taps
-    ]
-    u = constant(np.stack(points).reshape(len(taps), -1, channels, plan.width))
-    blocks, padding = ops.to_blocks(x, block=target.lanes(x.dtype)), _window_of(call).padding
-    return ops.from_blocks(
-        winograd_conv(blocks, u, filters=filters, side=plan.winograd, padding=padding, **plan.schedule)
-    )
+    return by_winograd(x, w.value, _window_of(call).padding, plan, target.lanes(x.dtype))

@@ -5,25 +5,40 @@
 The last two terms belong to a row or a column alone, so two products cost one multiplication and two
 additions. A third, plain, product then keeps both kinds of unit equally busy: three products take the time of
 two. Adding a's to b's rounds well only if they are alike in size, so both are scaled first, by powers of two.
+
+Every output of a row then errs by about the same amount, which is harmless if each has enough terms of the
+usual size. A row that cannot promise that, because a few of its elements dwarf the rest or one is not finite,
+is multiplied as written.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from baton import ops
-from baton.backends.cpu.packed import PAIRED, balanced_rows
-from baton.base.dtype import Array
-from baton.graph import GetItem, Node, constant
+from baton import ops, scalar
+from baton.backends.cpu.packed import PAIRED, op
+from baton.base.dtype import Array, float32, float64, uint64
+from baton.graph import Fusion, GetItem, Node, constant, f32, sample
+from baton.scalar import Expr, Op
+from baton.tensor import Tensor, compute, sum_over
 
+_SMALLEST_NORMAL = 2.0**-126
 _SMALLEST_SCALE = 2.0**-40
 _NEGLIGIBLE = 2.0**-6
 """Of a balanced weight. One in 80 of a normal distribution is below it."""
 
-_MOST_NEGLIGIBLE = 0.15
-_SAMPLED = 1 << 14
+_FAIR_TERMS = 2.0**-11
+"""For each step of a sum. Pairing errs by less than 5e-8 a step, which is 1e-4 of this."""
+
+_MOST_NEEDED = 0.15
+"""Of a row's elements. If more had to be of the usual size, too many rows after a ReLU would fall short."""
+
+_HEADROOM = 2.0**60
+"""A plain row is scaled to this size, so that its small elements do not underflow beside a huge one."""
 
 _SEED_OF_SIGNS = 0x5EED_0F51
 """Not one that people use: an input with these very signs would round worse."""
@@ -36,11 +51,12 @@ class Paired:
     steps: Array
     weights: Array
     columns: Array
+    needed: int
+    """How many of a row's elements must be of the usual size for every column to have its fair terms."""
 
     @staticmethod
     def of(matrix: Array) -> Paired | None:
-        """None for a sparse or uneven matrix. Errors are in proportion to a typical output of each row,
-        which is fair only if every output depends on most inputs."""
+        """Balance a matrix, or return None if it is too sparse or uneven for ordinary rows to be paired."""
         with np.errstate(all="ignore"):
             sizes = _root_mean_square(matrix, "kj,kj->k")
             # Signs at random keep the sum of `a0 a1` small, even where the a's are all positive.
@@ -55,17 +71,20 @@ class Paired:
             weights /= columns
         if not (np.isfinite(sizes_of_columns).all() and _SMALLEST_SCALE < sizes.max() < 1 / _SMALLEST_SCALE):
             return None
-        k, j = np.random.default_rng(0).integers(matrix.shape, size=(_SAMPLED, 2)).T
-        is_dead = (sizes[k] < _SMALLEST_SCALE * sizes.max()) | (sizes_of_columns[j] == 0)
-        if np.mean((np.abs(weights[k, j]) < _NEGLIGIBLE) & ~is_dead) > _MOST_NEGLIGIBLE:
-            return None
         # A row or a column of zeros contributes exactly nothing.
-        return Paired(steps * matrix.any(axis=1), weights, columns * (sizes_of_columns > 0))
+        is_read, is_used = matrix.any(axis=1), sizes_of_columns > 0
+        negligible = (np.abs(weights) < _NEGLIGIBLE).sum(axis=0, dtype=np.int32) - np.count_nonzero(~is_read)
+        # At worst, a row's usual elements meet all of a column's negligible weights, and then the next least.
+        needed = int(negligible[is_used].max()) + math.ceil(len(matrix) * _FAIR_TERMS / _NEGLIGIBLE)
+        if needed > _MOST_NEEDED * np.count_nonzero(is_read):
+            return None
+        return Paired(steps * is_read, weights, columns * is_used, needed)
 
     def rows(self, x: Node) -> list[Node]:
         """What `balanced_rows` makes of `x`."""
-        whole = balanced_rows(x, constant(self.steps), constant(_starts_of_pairs(len(self.steps))))
-        return [GetItem(whole, i) for i in range(3)]
+        starts, needed = _starts_of_pairs(len(self.steps)), np.array([self.needed], np.float32)
+        whole = balanced_rows(x, *map(constant, (self.steps, starts, needed)))
+        return [GetItem(whole, i) for i in range(4)]
 
     def panels(self, width: int) -> Array:
         """[panels, steps, 3 * width], filled out with zeros."""
@@ -75,13 +94,79 @@ class Paired:
             panel[:depth, : columns - start] = self.weights[:, start : start + width]
         return panels.reshape(len(panels), -1, PAIRED * width)
 
-    def corrected(self, product: Node, of_rows: Node, row_scales: Node, trailing: int = 0) -> Node:
+    def corrected(
+        self, product: Node, of_rows: Node, row_scales: Node, is_plain: Node, *, trailing: int = 0
+    ) -> Node:
         """The true product. `trailing` axes follow that of the columns."""
         firsts, seconds = self.weights[::PAIRED], self.weights[1::PAIRED]
-        of_columns = np.einsum("kj,kj->j", firsts[: len(seconds)], seconds)
+        of_columns = np.einsum("kj,kj->j", firsts[: len(seconds)], seconds, dtype=np.float64).astype(
+            np.float32
+        )
         of_columns, scales = (constant(x.reshape(-1, *[1] * trailing)) for x in (of_columns, self.columns))
-        balanced = ops.subtract(ops.subtract(product, of_rows), of_columns)
+        balanced = ops.where(is_plain, product, ops.subtract(ops.subtract(product, of_rows), of_columns))
         return ops.multiply(ops.multiply(balanced, scales), row_scales)
+
+
+_STARTS = np.array([1, 0, 0, 1, 0, 0], np.float32)
+
+
+@op(fusion=Fusion.REDUCTION, samples=[sample(f32[3, 6], f32[6], _STARTS, np.array([3], np.float32))])
+def balanced_rows(x: Tensor, steps: Tensor, starts: Tensor, needed: Tensor) -> tuple[Tensor, ...]:
+    """Divide each row of `x * steps` by a power of two, so that its elements are of about 1.
+
+    The results are those rows, and for each: the sum of the products of the neighbours that `starts` marks,
+    the power of two, and whether it must be multiplied as written, for want of `needed` usual elements.
+    Zeros follow each row. They fill its last step, and keep long rows out of each other's cache sets.
+    """
+    (*rows, depth), (length,) = x.shape, starts.shape
+    weighted = compute(x.shape, lambda *at: x[at] * steps[at[-1]])
+
+    def for_each_row(value: Callable[..., Expr]) -> Tensor:
+        return compute((*rows, 1), lambda *at: value(*at[:-1]))
+
+    def root_mean_square(*row: Expr) -> Expr:
+        # In float64, where no square overflows or vanishes.
+        return scalar.apply(Op.SQRT, sum_over(depth, lambda k: _squared(weighted[*row, k])) / int(depth))
+
+    sizes = for_each_row(root_mean_square)
+    usual = for_each_row(lambda *row: _power_of_two_below(sizes[*row, 0]))
+
+    def is_uneven(*row: Expr) -> Expr:
+        size, inverse = sizes[*row, 0], 1 / usual[*row, 0]
+        count = sum_over(depth, lambda k: scalar.minimum(abs(weighted[*row, k]) * inverse, 1))
+        return ~((count >= needed[0]) & (size < math.inf))
+
+    # A row of zeros is paired, with the scale 0.
+    is_plain = for_each_row(lambda *row: is_uneven(*row) & ~(sizes[*row, 0] <= 0))
+
+    def scale(*row: Expr) -> Expr:
+        raised = scalar.maximum(usual[*row, 0] * (1 / _HEADROOM), _SMALLEST_NORMAL)
+        return scalar.select(is_plain[*row, 0], raised, scalar.select(sizes[*row, 0] > 0, usual[*row, 0], 0))
+
+    scales = for_each_row(scale)
+
+    def element(*at: Expr) -> Expr:
+        inverse = 1 / scalar.maximum(scales[*at[:-1], 0], _SMALLEST_NORMAL)
+        return scalar.select(at[-1] < depth, weighted[at], 0) * inverse
+
+    balanced = compute((*rows, length + 16), element)
+
+    def pairs(*row: Expr) -> Expr:
+        return sum_over(length, lambda k: starts[k] * balanced[*row, k] * balanced[*row, k + 1])
+
+    return balanced, for_each_row(pairs), scales, is_plain
+
+
+def _power_of_two_below(size: Expr) -> Expr:
+    """Round a float64 down to a power of two that is a normal float32, as its inverse is."""
+    bounded = scalar.select(
+        size > _SMALLEST_NORMAL, scalar.minimum(size, 1 / _SMALLEST_NORMAL), _SMALLEST_NORMAL
+    )
+    return scalar.bitcast(scalar.bitcast(bounded, uint64) >> 52 << 52, float64).cast(float32)
+
+
+def _squared(x: Expr) -> Expr:
+    return x.cast(float64) * x.cast(float64)
 
 
 def _starts_of_pairs(depth: int) -> Array:

@@ -7,8 +7,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from baton import ops, scalar
 from baton.backends.cpu.packed import PAIRED
 from baton.backends.cpu.target import CpuTarget
@@ -103,9 +101,10 @@ def winograd_sides(call: Call, target: CpuTarget) -> list[int]:
     steps = {*(call.attrs["strides"] or ()), *(call.attrs["dilation"] or ())}
     if not isinstance(w, Constant) or steps - {1} or any(n % lanes for n in w.value.shape[:2]):
         return []
-    sides = {(3, 3): [2, 4], (5, 5): [2]}.get(w.value.shape[2:], [])
-    # The transform would mix an infinite weight with its neighbours, and make NaN of it.
-    return sides if sides and np.isfinite(w.value).all() else []
+    # The guard needs each window to hold a cell that is not all padding.
+    if any(n > w.value.shape[-1] - 2 for pair in call.attrs["padding"] or () for n in pair):
+        return []
+    return {(3, 3): [2, 4], (5, 5): [2]}.get(w.value.shape[2:], [])
 
 
 def can_be_paired(call: Call) -> bool:

@@ -15,6 +15,7 @@ from baton.backends.cpu.packing import planned_calls
 from baton.backends.cpu.plans import Plan
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.generic import SMALLEST_THREADED
+from baton.backends.cpu.winograd import winograd_conv
 from baton.backends.groups import Group
 from baton.backends.plans import key_of
 from baton.base.span import Span
@@ -33,7 +34,7 @@ _TEMPLATES = {
     "depthwise": "Each channel has one filter, so a window slides over a padded band in the cache.",
     "attention": "Rows of scores go through their softmax and on to the values, a few at a time.",
 }
-_PACKED = (packed.packed_matmul, packed.blocked_conv, packed.winograd_conv)
+_PACKED = (packed.packed_matmul, packed.blocked_conv, winograd_conv)
 
 
 class CpuView:
@@ -50,7 +51,7 @@ class CpuView:
 
     def arithmetic(self, group: Group) -> Extent:
         """Winograd's definition spells its transforms as dense sums, which the template never does."""
-        if group.contractions != (packed.winograd_conv,):
+        if group.contractions != (winograd_conv,):
             return group.arithmetic
         (call,) = group.anchors
         (batch, _, *image, _), (_, points, channels, _) = call.shape, call.args[1].shape
@@ -102,9 +103,7 @@ def _algorithm(written: Call, call: Call, options: Options, target: CpuTarget) -
     if key_of(written) in options.plans:
         why = "The tuning records chose it by measurement. The cost model's estimates were not used."
     elif chosen != cheapest:
-        why = (
-            "The cheapest estimate was declined: the weights are too sparse or uneven to round well in pairs."
-        )
+        why = "The cheapest estimate was declined: the weights are too sparse or uneven to round well in it."
     elif len(costs) > 1:
         why = "The cost model's cheapest, counting vector multiplications and the time to fetch weights."
     elif options.level < 3:

@@ -29,7 +29,7 @@ _MOST_FOLLOWED_BLOCKS = 4
 
 def matmul(group: Group, target: CpuTarget) -> Stmt:
     b, (anchor,) = Builder(), group.anchors
-    x, w = (group.tensors[operand] for operand in anchor.args)
+    x, w, *marks = (group.tensors[operand] for operand in anchor.args)
     epilogue, dot = Epilogue.of(group, anchor), anchor.attrs["dot"]
     (*batch, height, columns), width = anchor.shape, int(w.shape[-1]) // dot
     # Where one matrix serves the whole batch, the batch is just more rows.
@@ -57,6 +57,7 @@ def matmul(group: Group, target: CpuTarget) -> Stmt:
             ],
             finish=finish,
             dot=dot,
+            is_plain=(lambda row: marks[0][*item, *scalar.unravel(row, rows), 0]) if marks else None,
             is_costly=epilogue.is_costly,
             following=w[*matrix, panel + 1, 0, 0],
         )
@@ -69,7 +70,7 @@ def matmul(group: Group, target: CpuTarget) -> Stmt:
 
 def conv(group: Group, target: CpuTarget) -> Stmt:
     b, (anchor,) = Builder(), group.anchors
-    (x, w), epilogue = anchor.args, Epilogue.of(group, anchor)
+    (x, w, *_), epilogue = anchor.args, Epilogue.of(group, anchor)
     (batch, _, *output, _), (groups, panels, runs, *size, run, _) = anchor.shape, w.shape
 
     def product(item: Sequence[Expr], panel: Expr) -> Product:
@@ -93,7 +94,7 @@ def conv_product(
     store: Callable[[Sequence[Expr], Expr], None],
 ) -> Product:
     """Of one image and one group. The rows are output pixels, and the columns filters."""
-    x, w = (group.tensors[operand] for operand in conv.args)
+    x, w, *marks = (group.tensors[operand] for operand in conv.args)
     attrs, (image, which) = conv.attrs, map(scalar.as_expr, item)
     (_, _, *output, block), (groups, _, runs, *size, steps, words), dot = conv.shape, w.shape, attrs["dot"]
     window, columns = Window.of(size, attrs["strides"], None, attrs["dilation"]), attrs["filters"] // groups
@@ -123,6 +124,7 @@ def conv_product(
         right=lambda step, column, part: w[which, panel, *step, place_in_step(column, part, width, dot)],
         finish=finish,
         dot=dot,
+        is_plain=(lambda row: marks[0][image, 0, *scalar.unravel(row, output), 0]) if marks else None,
         following=w[which, panel + 1, *[0] * (w.rank - 2)],
         lines=lines,
     )

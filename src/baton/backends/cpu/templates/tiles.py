@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from baton import scalar
 from baton.backends.compensation import Runs, carry, needs_compensation
@@ -19,7 +19,7 @@ from baton.backends.cpu.target import CpuTarget
 from baton.backends.plans import estimate
 from baton.base.dtype import DType
 from baton.loops import Builder, LoopKind
-from baton.scalar import Expr, Extent, Load
+from baton.scalar import Buffer, Expr, Extent, Load
 
 _MOST_SCATTERED_ROWS = 8
 """Rows that are not a constant distance apart each need an address register."""
@@ -53,6 +53,8 @@ class Product:
     """(row, column, total)"""
     dot: int = 1
     """Products in each step."""
+    is_plain: Callable[[Expr], Expr] | None = None
+    """Given if the products are paired: whether a row must be multiplied as written all the same."""
     is_costly: bool = False
     """Whether `finish` is a lot of code."""
     following: Load | None = None
@@ -124,7 +126,7 @@ def tile(
     def multiply(row: Expr, column: Expr, at: tuple[Expr, ...]) -> None:
         row = scalar.minimum(row, job.rows - 1) if may_overhang else row
         factors = [(job.left(row, step, i), job.right(step, column, i)) for i in range(job.dot)]
-        b.add_to(totals[at], step_of_sum(factors, job.dtype))
+        b.add_to(totals[at], step_of_sum(factors, job.dtype, job.is_plain is not None))
 
     def finish(row: Expr, column: Expr, at: tuple[Expr, ...]) -> None:
         with b.when(row < job.rows):
@@ -155,10 +157,25 @@ def tile(
         if is_compensated:
             with b.when(has_carries):
                 each_total(lambda row, column, at: b.add_to(totals[at], carried[at]))
-        if job.is_costly or estimate(scalar.volume(job.steps)) * job.dot >= _LONG_SUM:
+        if job.is_costly or job.is_plain or estimate(scalar.volume(job.steps)) * job.dot >= _LONG_SUM:
             results = b.allocate("results", totals.shape, job.dtype)
             each_total(lambda row, column, at: b.store(results[at], totals[at]))
+        _redo_plain_rows(b, job, target, start, results)
         each_total(finish, LoopKind.UNROLLED if results is totals else LoopKind.SERIAL)
+
+
+def _redo_plain_rows(b: Builder, job: Product, target: CpuTarget, start: Extent, results: Buffer) -> None:
+    """Replace the `results` of each row that must not be paired by those of a tile of one row."""
+    if job.is_plain is None:
+        return
+    height, _, lanes = results.shape
+
+    def keep(row: Expr, column: Expr, total: Expr) -> None:
+        b.store(results[row - start, column // lanes, column % lanes], total)
+
+    plain = replace(job, is_plain=None, finish=keep, is_costly=False, following=None, lines=lambda *_: [])
+    with b.loop(height, "r") as r, b.when(start + r < job.rows), b.when(job.is_plain(start + r)):
+        tile(b, plain, target, start + r, 1, 1)
 
 
 def _fetch_ahead(b: Builder, job: Product, number: Extent, height: int, step: Sequence[Expr]) -> None:

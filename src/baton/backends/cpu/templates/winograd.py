@@ -2,6 +2,7 @@
 
 With many tiles, a task takes a band of them through all three stages while they are in its cache. With
 few, the weights are the larger operand: the whole input is transformed first, and a task takes one panel.
+A tile that fails the guard goes through all that with the others, and is then convolved directly.
 """
 
 from __future__ import annotations
@@ -9,14 +10,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from baton import scalar
+from baton.backends.cpu.evenness import is_even
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.tiles import Product, band_of_tiles, tile_height
+from baton.backends.cpu.templates.tiles import tile as register_tile
 from baton.backends.cpu.toom_cook import Filter
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group
 from baton.backends.plans import estimate_for_images
+from baton.base.dtype import bool_
 from baton.loops import Builder, LoopKind, Stmt
 from baton.scalar import Buffer, Expr, Extent
 
@@ -32,7 +37,7 @@ class _Writer:
     def __init__(self, group: Group, target: CpuTarget) -> None:
         (anchor,), self.b, self._target = group.anchors, Builder(), target
         self._attrs, self._epilogue = anchor.attrs, Epilogue.of(group, anchor)
-        self._x, self._u = (group.tensors[x] for x in anchor.args)
+        self._x, self._u, self._w, self._cells = (group.tensors[x] for x in anchor.args)
         self._panels, self._points, self._channels, self._width = map(int, self._u.shape)
         self._how, self._lanes = Filter(anchor.attrs["side"], math.isqrt(self._points)), int(anchor.shape[-1])
         self._output = anchor.shape[2:4]
@@ -88,22 +93,30 @@ class _Writer:
         with self.b.loop(scalar.minimum(most, self._tiles - first), "tile") as position:
             yield self.b.let("tile", first + position)
 
-    def _transform_input(self, v: Buffer, tile: Expr, first: Extent, block: Expr) -> None:
-        x, (n, *corner), count = self._x, scalar.unravel(tile, self.grid), self._how.count
-        top, left = (
-            i * self._how.side - before for i, (before, _) in zip(corner, self._attrs["padding"], strict=True)
-        )
+    def _place(self, tile: Expr) -> tuple[Expr, Expr, Expr]:
+        """Return a tile's image, and the row and column of its first output."""
+        n, row, column = scalar.unravel(tile, self.grid)
+        return n, row * self._how.side, column * self._how.side
 
-        def pixel(i: int, j: Expr, lane: Expr) -> Expr:
-            at = [top + i, left + j]
-            return scalar.select(scalar.in_range(at, x.shape[2:4]), x[n, block, *at, lane], 0)
+    def _pixel(self, tile: Expr, block: Expr, i: Extent, j: Expr, lane: Expr) -> Expr:
+        x, (n, row, column), ((top, _), (left, _)) = self._x, self._place(tile), self._attrs["padding"]
+        at = [row + i - top, column + j - left]
+        return scalar.select(scalar.in_range(at, x.shape[2:4]), x[n, block, *at, lane], 0)
+
+    def _store_output(self, tile: Expr, block: Expr, i: Expr, j: Extent, lane: Expr, value: Expr) -> None:
+        n, row, column = self._place(tile)
+        with self.b.when(scalar.in_range(at := [row + i, column + j], self._output)):
+            self._epilogue.store(self.b, (n, block, *at, lane), value)
+
+    def _transform_input(self, v: Buffer, tile: Expr, first: Extent, block: Expr) -> None:
+        count = self._how.count
 
         def store(i: Expr, j: int, lane: Expr, value: Expr) -> None:
             self.b.store(
                 v[i * count + j, (tile - first) * self._channels + block * self._lanes + lane], value
             )
 
-        self._along_both_axes(self._how.of_inputs, count, pixel, store)
+        self._along_both_axes(self._how.of_inputs, count, partial(self._pixel, tile, block), store)
 
     def _panel(self, v: Buffer, origin: Extent, panel: Expr, band: int, number: Expr) -> None:
         b, u, width, rows = self.b, self._u, self._width, band * self._height
@@ -124,29 +137,50 @@ class _Writer:
                 sweep=rows,
             )
             band_of_tiles(b, job, self._target, self._height, band, number)
-        vectors = width // self._lanes
+        vectors, passed = width // self._lanes, b.allocate("passed", [rows], bool_)
+        with self._each_tile(first, rows) as tile:
+            n, *corner = self._place(tile)
+            b.store(passed[tile - first], is_even(self._cells, n, corner, self._how.count))
+            with b.when(~passed[tile - first]):
+                self._convolve_directly(tile, panel)
         with (
             b.loop(
                 scalar.minimum(vectors, self._attrs["filters"] // self._lanes - panel * vectors), "block"
             ) as block,
             self._each_tile(first, rows) as tile,
+            b.when(passed[tile - first]),
         ):
             start = (tile - first) * width + block * self._lanes
-            self._transform_output(
-                lambda point, lane: products[point, start + lane], tile, panel * vectors + block
+            self._along_both_axes(
+                self._how.of_products,
+                self._how.side,
+                lambda i, j, lane: products[i * self._how.count + j, start + lane],
+                partial(self._store_output, tile, panel * vectors + block),
             )
 
-    def _transform_output(self, product: Callable[[Expr, Expr], Expr], tile: Expr, block: Expr) -> None:
-        (n, row, column), side = scalar.unravel(tile, self.grid), self._how.side
+    def _convolve_directly(self, tile: Expr, panel: Expr) -> None:
+        """Copy a tile's pixels with their padding, and run a register tile on each row of its outputs."""
+        b, w, lanes, side, count = self.b, self._w, self._lanes, self._how.side, self._how.count
+        patch = b.allocate("patch", [self._channels // lanes, count, count, lanes], w.dtype)
+        with b.grid(patch.shape[:-1]) as (block, y, x), b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane:
+            b.store(patch[block, y, x, lane], self._pixel(tile, block, y, x, lane))
 
-        def store(i: Expr, j: int, lane: Expr, value: Expr) -> None:
-            at = [row * side + i, column * side + j]
-            with self.b.when(scalar.in_range(at, self._output)):
-                self._epilogue.store(self.b, (n, block, *at, lane), value)
+        def finish(j: Expr, column: Expr, total: Expr) -> None:
+            with b.when((f := panel * self._width + column) < self._attrs["filters"]):
+                self._store_output(tile, f // lanes, i, j, f % lanes, total)
 
-        self._along_both_axes(
-            self._how.of_products, side, lambda i, j, lane: product(i * self._how.count + j, lane), store
-        )
+        with b.loop(side, "i") as i:
+            job = Product(
+                rows=side,
+                steps=w.shape[1:-1],
+                width=self._width,
+                dtype=w.dtype,
+                left=lambda j, step, _: patch[step[0], i + step[1], j + step[2], step[3]],
+                right=lambda step, column, _: w[panel, *step, column],
+                finish=finish,
+                is_costly=True,
+            )
+            register_tile(b, job, self._target, 0, side, side)
 
     def _along_both_axes(
         self,
