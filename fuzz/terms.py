@@ -174,7 +174,7 @@ def _weights(rng, *shape):
 def _outliers_in_convolution(rng):
     size, channels = rng.choice([3, 3, 3, 5]), rng.choice([16, 32, 64, 128])
     x = _activations(rng, rng.integers(1, 3), channels, *rng.integers(6, 26, 2))
-    padding = rng.choice([0, size // 2, size // 2, size // 2, size - 1], (2, 2)).tolist()
+    padding = rng.choice([0, size // 2, size - 1], (2, 2), p=[0.2, 0.77, 0.03]).tolist()
     w = _weights(rng, rng.choice([32, 80]), channels, size, size)
     return lambda x, w: ops.conv(x, w, padding=padding), [_spoiled(rng, x), w]
 

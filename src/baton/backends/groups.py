@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from baton import scalar, tensor
+from baton.backends.plans import estimate
 from baton.base.node import post_order
 from baton.base.span import Span, located
 from baton.base.steps import takes
@@ -170,6 +171,9 @@ def _operations(e: Expr) -> Extent:
 
 
 def _outside_reductions(e: Expr) -> Sequence[Expr]:
+    if e.head is Op.SELECT and all(x.reads_memory for x in e.operands) and reductions_in(e):
+        # A guard chooses between two algorithms, and the cheaper is the usual one.
+        return [e.operands[0], min(e.operands[1:], key=lambda side: estimate(_operations_per_element(side)))]
     return () if isinstance(e, Reduce) else e.operands
 
 

@@ -114,7 +114,7 @@ def by_winograd(x: Node, weights: Array, padding: Padding, plan: Plan, lanes: in
     blocks = ops.to_blocks(x, block=lanes)
     cells = cell_sizes(
         blocks,
-        constant(scales.reshape(-1, lanes)),
+        constant(scales.reshape(2, -1, lanes)),
         before=tuple([before for before, _ in padding]),
         cells=tuple([scalar.ceildiv(n, side) * (side // 2) + size // 2 for n in output]),
     )
