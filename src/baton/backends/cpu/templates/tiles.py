@@ -33,6 +33,9 @@ MOST_PLAIN_STEPS = 1024
 _STEPS_OF_LONGEST_SUMS = 256
 """Between two carries, where the sum is longer than a network's layers have, or of unknown length."""
 
+_ROWS_REDONE = 4
+"""With fewer, each multiplication would wait for the one before. More would be code that seldom runs."""
+
 CACHE_LINE = 64
 _USUAL_ROWS = 64
 
@@ -87,8 +90,10 @@ def band_of_tiles(
     first, whole = number * band, job.rows // height
     with b.loop(scalar.minimum(band, whole - first), "tile") as position:
         tile(b, job, target, (first + position) * height, height, height)
-    is_last = scalar.as_expr(number + 1 >= scalar.ceildiv(scalar.ceildiv(job.rows, height), band))
     start, left_over = whole * height, job.rows % height
+    if left_over == 0:
+        return
+    is_last = scalar.as_expr(number + 1 >= scalar.ceildiv(scalar.ceildiv(job.rows, height), band))
     with b.when(is_last & scalar.as_expr(left_over > 0)):
         if isinstance(left_over, int):
             tile(b, job, target, start, left_over, height)
@@ -165,17 +170,21 @@ def tile(
 
 
 def _redo_plain_rows(b: Builder, job: Product, target: CpuTarget, start: Extent, results: Buffer) -> None:
-    """Replace the `results` of each row that must not be paired by those of a tile of one row."""
-    if job.is_plain is None:
+    """Replace the `results` of the rows that must not be paired, by a plain tile on a few rows at a time."""
+    if (is_plain := job.is_plain) is None:
         return
-    height, _, lanes = results.shape
+    height, _, lanes = map(int, results.shape)
+    few, end = min(height, _ROWS_REDONE), scalar.minimum(start + height, job.rows)
 
     def keep(row: Expr, column: Expr, total: Expr) -> None:
-        b.store(results[row - start, column // lanes, column % lanes], total)
+        with b.when(is_plain(row)):
+            b.store(results[row - start, column // lanes, column % lanes], total)
 
-    plain = replace(job, is_plain=None, finish=keep, is_costly=False, following=None, lines=lambda *_: [])
-    with b.loop(height, "r") as r, b.when(start + r < job.rows), b.when(job.is_plain(start + r)):
-        tile(b, plain, target, start + r, 1, 1)
+    plain = replace(job, rows=end, is_plain=None, finish=keep, following=None, lines=lambda *_: [])
+    with b.loop(math.ceil(height / few), "part") as part, b.when((first := start + part * few) < end):
+        are_paired = scalar.all_of(~is_plain(scalar.minimum(first + r, end - 1)) for r in range(few))
+        with b.when(~are_paired):
+            tile(b, plain, target, first, few, few, may_overhang=True)
 
 
 def _fetch_ahead(b: Builder, job: Product, number: Extent, height: int, step: Sequence[Expr]) -> None:
