@@ -111,6 +111,13 @@ def test_each_row_of_a_paired_product_has_another_kind_of_outlier(depth):
 
 
 @pytest.mark.usefixtures("spare_adders")
+def test_every_row_of_a_paired_product_may_have_an_outlier():
+    x, w = normal(25, 512), normal(512, 500)
+    x[:, 7], w[7, :250] = 1e9, 0
+    check(ops.matmul, x, w, "balanced_rows")
+
+
+@pytest.mark.usefixtures("spare_adders")
 def test_each_pixel_of_a_paired_convolution_has_another_kind_of_outlier():
     w = normal(512, 512, 1, 1) / 20
     w[:250, 7] = 0

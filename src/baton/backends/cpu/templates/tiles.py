@@ -153,7 +153,8 @@ def tile(
             carried = b.allocate("carried", totals.shape, job.dtype)
             with b.when(has_carries):
                 each_total(lambda row, column, at: b.store(carried[at], 0), LoopKind.SERIAL)
-        with runs.loops(b, count=1) as outermost:
+        is_wanted = _has_paired_rows(job, start, height) if job.is_plain else True
+        with b.when(is_wanted), runs.loops(b, count=1) as outermost:
             for element in job.lines(start + height, height, *outermost):
                 b.prefetch(element)
             with runs.loops(b, outermost) as step:
@@ -167,6 +168,11 @@ def tile(
             each_total(lambda row, column, at: b.store(results[at], totals[at]))
         _redo_plain_rows(b, job, target, start, results)
         each_total(finish, LoopKind.UNROLLED if results is totals else LoopKind.SERIAL)
+
+
+def _has_paired_rows(job: Product, start: Extent, height: int) -> Expr:
+    assert job.is_plain
+    return ~scalar.all_of(job.is_plain(scalar.minimum(start + r, job.rows - 1)) for r in range(height))
 
 
 def _redo_plain_rows(b: Builder, job: Product, target: CpuTarget, start: Extent, results: Buffer) -> None:
