@@ -14,7 +14,7 @@ is multiplied as written.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,8 +28,11 @@ from baton.tensor import Tensor, compute, sum_over
 
 _SMALLEST_NORMAL = 2.0**-126
 _SMALLEST_SCALE = 2.0**-40
-_NEGLIGIBLE = 2.0**-6
-"""Of a balanced weight. One in 80 of a normal distribution is below it."""
+_USUAL = (1.0, 0.25)
+"""Sizes of a row's elements. A sparse row has enough of the first, and one with outliers of the second."""
+
+_LEAST_TERM = 2.0**-6
+"""A weight is negligible if its product with a usual element is less. One in 80 is, with the first size."""
 
 _FAIR_TERMS = 2.0**-11
 """For each step of a sum. Pairing errs by less than 5e-8 a step, which is 1e-4 of this."""
@@ -51,8 +54,8 @@ class Paired:
     steps: Array
     weights: Array
     columns: Array
-    needed: int
-    """How many of a row's elements must be of the usual size for every column to have its fair terms."""
+    needed: Array
+    """How many of a row's elements must be of each usual size for every column to have its fair terms."""
 
     @staticmethod
     def of(matrix: Array) -> Paired | None:
@@ -73,17 +76,19 @@ class Paired:
             return None
         # A row or a column of zeros contributes exactly nothing.
         is_read, is_used = matrix.any(axis=1), sizes_of_columns > 0
-        negligible = (np.abs(weights) < _NEGLIGIBLE).sum(axis=0, dtype=np.int32) - np.count_nonzero(~is_read)
+        magnitudes, unread = np.abs(weights), np.count_nonzero(~is_read)
+        negligible = [
+            (magnitudes < _LEAST_TERM / size).sum(axis=0, dtype=np.int32)[is_used].max() for size in _USUAL
+        ]
         # At worst, a row's usual elements meet all of a column's negligible weights, and then the next least.
-        needed = int(negligible[is_used].max()) + math.ceil(len(matrix) * _FAIR_TERMS / _NEGLIGIBLE)
-        if needed > _MOST_NEEDED * np.count_nonzero(is_read):
+        needed = np.array(negligible) - unread + len(matrix) * _FAIR_TERMS / _LEAST_TERM
+        if needed[0] > _MOST_NEEDED * (len(matrix) - unread):
             return None
-        return Paired(steps * is_read, weights, columns * is_used, needed)
+        return Paired(steps * is_read, weights, columns * is_used, needed.astype(np.float32))
 
     def rows(self, x: Node) -> list[Node]:
         """What `balanced_rows` makes of `x`."""
-        starts, needed = _starts_of_pairs(len(self.steps)), np.array([self.needed], np.float32)
-        whole = balanced_rows(x, *map(constant, (self.steps, starts, needed)))
+        whole = balanced_rows(x, *map(constant, (self.steps, _starts_of_pairs(len(self.steps)), self.needed)))
         return [GetItem(whole, i) for i in range(4)]
 
     def panels(self, width: int) -> Array:
@@ -110,7 +115,7 @@ class Paired:
 _STARTS = np.array([1, 0, 0, 1, 0, 0], np.float32)
 
 
-@op(fusion=Fusion.REDUCTION, samples=[sample(f32[3, 6], f32[6], _STARTS, np.array([3], np.float32))])
+@op(fusion=Fusion.REDUCTION, samples=[sample(f32[3, 6], f32[6], _STARTS, np.array([3, 5], np.float32))])
 def balanced_rows(x: Tensor, steps: Tensor, starts: Tensor, needed: Tensor) -> tuple[Tensor, ...]:
     """Divide each row of `x * steps` by a power of two, so that its elements are of about 1.
 
@@ -129,19 +134,25 @@ def balanced_rows(x: Tensor, steps: Tensor, starts: Tensor, needed: Tensor) -> t
         return scalar.apply(Op.SQRT, sum_over(depth, lambda k: _squared(weighted[*row, k])) / int(depth))
 
     sizes = for_each_row(root_mean_square)
-    usual = for_each_row(lambda *row: _power_of_two_below(sizes[*row, 0]))
+    units = for_each_row(lambda *row: _power_of_two_below(sizes[*row, 0]))
+
+    def has_too_few(row: Sequence[Expr], level: int) -> Expr:
+        inverse = 1 / units[*row, 0]
+        # Smaller elements count as fractions.
+        total = sum_over(depth, lambda k: scalar.minimum(abs(weighted[*row, k]) * inverse, _USUAL[level]))
+        return total < needed[level] * _USUAL[level]
 
     def is_uneven(*row: Expr) -> Expr:
-        size, inverse = sizes[*row, 0], 1 / usual[*row, 0]
-        count = sum_over(depth, lambda k: scalar.minimum(abs(weighted[*row, k]) * inverse, 1))
-        return ~((count >= needed[0]) & (size < math.inf))
+        return scalar.all_of(has_too_few(row, level) for level in range(len(_USUAL))) | ~(
+            sizes[*row, 0] < math.inf
+        )
 
     # A row of zeros is paired, with the scale 0.
     is_plain = for_each_row(lambda *row: is_uneven(*row) & ~(sizes[*row, 0] <= 0))
 
     def scale(*row: Expr) -> Expr:
-        raised = scalar.maximum(usual[*row, 0] * (1 / _HEADROOM), _SMALLEST_NORMAL)
-        return scalar.select(is_plain[*row, 0], raised, scalar.select(sizes[*row, 0] > 0, usual[*row, 0], 0))
+        raised = scalar.maximum(units[*row, 0] * (1 / _HEADROOM), _SMALLEST_NORMAL)
+        return scalar.select(is_plain[*row, 0], raised, scalar.select(sizes[*row, 0] > 0, units[*row, 0], 0))
 
     scales = for_each_row(scale)
 
