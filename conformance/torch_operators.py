@@ -21,9 +21,10 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import baton
+from baton.frontends.torch.aliasing import results_of
 from baton.frontends.torch.complex_values import as_reals
 from baton.frontends.torch.tensors import shared_tensor
-from conformance.eager import assert_same_memory, with_axes_reversed_in_memory
+from conformance.eager import assert_same_memory, layout_of, with_axes_reversed_in_memory
 
 # Their answers are random, are whatever was in memory, or are the memory beyond the operand.
 _NO_ONE_ANSWER = re.compile(
@@ -112,7 +113,7 @@ def _exported(calls: Calls, target: str):
 def _assert_as_good(actual, calls: Calls, inputs) -> None:
     """A 16-bit result may be eager PyTorch's, or no further than a few roundings from the true one."""
     expected = [*map(as_reals, calls(*_copies(inputs)))]
-    if not any(x.dtype in _NARROW for x in inputs):
+    if not any(x.dtype in _NARROW for x in (*inputs, *expected)):
         return _assert_close(actual, expected)
     exact = calls(*(x.double() if x.dtype in _NARROW else x.clone() for x in inputs))
     for ours, theirs, true in zip(actual, expected, map(as_reals, exact), strict=True):
@@ -163,18 +164,34 @@ def _noting(circumstance: str):
 
 def layouts(calls: Calls, target: str) -> None:
     """Through `torch.compile`, results must lie in memory as eager PyTorch's do, for inputs in two orders."""
+    if any(x.layout is not torch.strided for x in calls.inputs):
+        raise Skipped("its inputs have no strides")
     for arranged in (torch.Tensor.contiguous, with_axes_reversed_in_memory):
         ours, theirs = ([*map(arranged, _copies(calls.inputs))] for _ in range(2))
         torch.compiler.reset()
         try:
             expected = calls(*theirs)
-            torch.compile(calls, backend="eager", fullgraph=True)(*_copies(theirs))
+            _require_predictable(calls, _copies(theirs), expected)
         except Exception as error:
             raise Skipped(str(error)) from None
         with _noting(arranged.__name__):
             actual = torch.compile(calls, backend="baton", options={"target": target})(*ours)
             _assert_close(actual, expected)
             assert_same_memory([*ours, *actual], [*theirs, *expected])
+
+
+def _require_predictable(calls: Calls, inputs, expected) -> None:
+    """A backend is told each result's layout by PyTorch's tracer, which is wrong about a few operators."""
+
+    def backend(module, _):
+        predicted.extend(x.meta["example_value"] for x in results_of(module.graph))
+        return module
+
+    predicted = []
+    torch.compile(calls, backend=backend, fullgraph=True)(*inputs)
+    for traced, actual in zip(predicted, expected, strict=True) if len(predicted) == len(expected) else ():
+        if traced.shape == actual.shape and layout_of(traced) != layout_of(actual):
+            raise Skipped(f"PyTorch's tracer predicts {layout_of(traced)}, not {layout_of(actual)}")
 
 
 CHECKS = {check.__name__: check for check in (samples, hard_values, layouts)}

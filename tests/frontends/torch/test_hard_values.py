@@ -27,6 +27,14 @@ REFUSED = {
     "one_hot": (lambda i: functional.one_hot(i, 3), [2], [5], "the class is 5"),
     "index_add": (lambda i: ROWS.index_add(0, i, ROWS[:1]), [2], [-1], "index_add: an index is negative"),
     "index_copy": (lambda i: ROWS.index_copy(0, i, ROWS[:1]), [2], [-1], "an index is negative"),
+    "index_fill": (lambda i: ROWS.index_fill(0, i, 9), [-1, 0], [-4, 0], "an index is negative"),
+    "sorter": (lambda i: torch.searchsorted(ROWS[0], ROWS[1], sorter=i), [0, 1], [0, -1], "the sorter is -1"),
+    "multilabel margin": (
+        lambda labels: functional.multilabel_margin_loss(ROWS.t() / 4, labels),
+        [[2, -1, 1], [-1, 0, 0]],
+        [[2, -2, 1], [0, 0, 0]],
+        "a target is out of range",
+    ),
     "floor_divide": (lambda n: 7 // n, [2, -3], [2, 0], "ZeroDivisionError"),
     "remainder": (lambda n: torch.remainder(7, n), [2, -3], [0, 1], "ZeroDivisionError"),
     "truncating div": (lambda n: torch.div(n + 7, n, rounding_mode="trunc"), [-2], [0], "ZeroDivisionError"),
@@ -64,6 +72,15 @@ def test_floor_division_of_floats_is_pythons(dtype):
     actual, expected = torch.compile(torch.floor_divide, backend="baton")(a, b), a // b
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
     assert torch.equal(actual.signbit()[actual == 0], expected.signbit()[actual == 0])
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16])
+def test_a_float_wraps_into_a_short_integer(dtype):
+    def convert(x):
+        return x.to(dtype), torch.empty_like(x, dtype=dtype).copy_(x)
+
+    x = tensor([-3.0, 255.9, 256.0, 300.0, -300.7, 70_000.0])
+    torch.testing.assert_close(torch.compile(convert, backend="baton")(x), convert(x))
 
 
 def test_ldexp_is_exact_over_the_whole_range():

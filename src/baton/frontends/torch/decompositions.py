@@ -11,6 +11,7 @@ from torch._decomp import get_decompositions
 from torch._export.utils import _special_op_to_preserve_cia
 
 from baton.frontends.torch import converters  # noqa: F401  (importing them fills the registry)
+from baton.frontends.torch.corrections import CORRECTED
 from baton.frontends.torch.fast_paths import FAST_PATHS
 from baton.frontends.torch.operation import COMPLEX_CONVERTERS, converter_of
 from baton.frontends.torch.refusals import has_requirement, with_requirement
@@ -29,7 +30,7 @@ _BEYOND_THE_DEFAULT = """
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """All those to Core ATen, but for the operators that have converters, which stay whole."""
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_THE_DEFAULT.split()])
-    table = {**FAST_PATHS, **further, **torch.export.default_decompositions().materialize()}
+    table = {**FAST_PATHS, **further, **torch.export.default_decompositions().materialize(), **CORRECTED}
     return {
         op: with_requirement(op, function)
         for op, function in table.items()
@@ -47,5 +48,6 @@ def composite_overrides() -> dict[Any, Callable[..., Any]]:
     return {
         op: _special_op_to_preserve_cia if converter_of(op) else decompositions()[op]
         for op in candidates
-        if (converter_of(op) or has_requirement(op)) and op.has_kernel_for_dispatch_key(key)
+        if (converter_of(op) or has_requirement(op) or op in CORRECTED)
+        and op.has_kernel_for_dispatch_key(key)
     }

@@ -31,6 +31,7 @@ from baton.frontends.torch.operation import (
     Operation,
     converter_of,
     name_of,
+    tensor,
 )
 from baton.frontends.torch.symbols import Symbolic, Symbols
 from baton.frontends.torch.tensors import constant_of, element_type
@@ -240,7 +241,7 @@ class Importer:
             return [self._conformed(*pair) for pair in zip(expected, value, strict=False)]
         self._learn(expected, value)
         if isinstance(expected, torch.Tensor) and isinstance(value, Node):
-            return reshape(as_dtype(value, element_type(expected.dtype)), self.symbols.shape(expected.shape))
+            return reshape(tensor(value, element_type(expected.dtype)), self.symbols.shape(expected.shape))
         return value
 
 

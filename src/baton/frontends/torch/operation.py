@@ -12,7 +12,7 @@ import torch
 from torch import fx
 
 from baton import graph, ops, scalar
-from baton.base.dtype import DType
+from baton.base.dtype import DType, int32
 from baton.frontends.bindings import Bindings
 from baton.frontends.builders import reshape
 from baton.frontends.torch.symbols import Symbols
@@ -87,7 +87,9 @@ class Operation:
 def tensor(x: Operand, dtype: DType) -> Node:
     """A tensor, an extent or a Python number, as a tensor of `dtype`."""
     if isinstance(x, Node):
-        return as_dtype(x, dtype)
+        # A cast from a float saturates, but PyTorch's to a short integer wraps, as from a longer integer.
+        wraps = x.dtype.is_float and dtype.is_integer and dtype.size < int32.size
+        return as_dtype(as_dtype(x, int32) if wraps else x, dtype)
     if isinstance(x, Expr):
         return extent_as_value(x, dtype)
     return graph.constant(scalar.const(x, dtype).value, dtype)

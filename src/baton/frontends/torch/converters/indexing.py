@@ -134,7 +134,10 @@ def searchsorted(
     table, values = (
         tensor(x, call.common_dtype()) for x in ((a, b) if call.name == "searchsorted" else (b, a))
     )
-    table = table if sorter is None else ops.take_along(table, sorter, axis=-1)
+    if sorter is not None:
+        table = ops.take_along(
+            table, ops.in_bounds(sorter, limit=table.shape[-1], what="the sorter"), axis=-1
+        )
     return ops.searchsorted(table, values, right=right or side == "right")
 
 
