@@ -2,7 +2,8 @@
 
 With `chirp[k] = exp(-i pi k² / n)`, the transform of x is `chirp * convolve(chirp * x, conj(chirp))`. A
 convolution may be padded, so it is done by transforms whose length is a power of two. A few rows go through
-every step side by side, one in each lane of a vector.
+every step side by side, one in each lane of a vector. The work is in float64, since the rounding of three
+transforms would show in float32.
 """
 
 from __future__ import annotations
@@ -23,10 +24,10 @@ _MOST_LANES = 8
 
 
 @script
-def _turned(part: Any, whole: Any, dtype: Any) -> Any:
+def _turned(part: Any, whole: Any) -> Any:
     """Return `exp(-2 pi i part / whole)`. Whole turns are removed first, while the angle is still exact."""
     fraction = cast(part % whole, float64) / cast(whole, float64)
-    angle = cast((fraction - round(fraction)) * -math.tau, dtype)
+    angle = (fraction - round(fraction)) * -math.tau
     return math.cos(angle), math.sin(angle)
 
 
@@ -73,8 +74,8 @@ def _multiply(z: Any, side: Any, k: Any, c: Any, s: Any, sign: Any) -> Any:
 
 @script
 def _rows(real: Tensor, imaginary: Tensor, lanes: int) -> Any:
-    (rows, n), dtype = real.shape, real.dtype
-    y = [output(real.shape, dtype), output(real.shape, dtype)]
+    rows, n = real.shape
+    y = [output(real.shape, real.dtype), output(real.shape, real.dtype)]
     power = cast(1, int64)
     while power < n:
         power *= 2
@@ -84,24 +85,25 @@ def _rows(real: Tensor, imaginary: Tensor, lanes: int) -> Any:
         power *= 2
     padding = scalar.checked(power - n, 3 * n + 2, "the padding of a Fourier transform")
     size = n + padding
-    roots, chirp = allocate((size // 2, 2), dtype), allocate((n, 2), dtype)
+    roots, chirp = allocate((size // 2, 2), float64), allocate((n, 2), float64)
     for k in range(size // 2):
-        roots[k, 0], roots[k, 1] = _turned(cast(k, int64), power, dtype)
-    kernel, kernel_side = allocate((2, size, 2, 1), dtype), cast(0, int64)
+        roots[k, 0], roots[k, 1] = _turned(cast(k, int64), power)
+    kernel, kernel_side = allocate((2, size, 2, 1), float64), cast(0, int64)
     if not is_direct:
         _clear(kernel, size)
         for k in range(n):
-            c, s = _turned(cast(k, int64) * cast(k, int64), cast(2 * n, int64), dtype)
+            c, s = _turned(cast(k, int64) * cast(k, int64), cast(2 * n, int64))
             chirp[k, 0], chirp[k, 1] = c, s
             for at in [cast(k, int64), (power - k) % power]:
-                kernel[0, at, 0, 0], kernel[0, at, 1, 0] = c / cast(power, dtype), -s / cast(power, dtype)
+                kernel[0, at, 0, 0], kernel[0, at, 1, 0] = c / cast(power, float64), -s / cast(power, float64)
         kernel_side = _transform(kernel, kernel_side, power, roots)
     for task in parallel(scalar.ceildiv(rows, lanes)):
-        z, count = allocate((2, size, 2, lanes), dtype), min(lanes, rows - task * lanes)
+        z, count = allocate((2, size, 2, lanes), float64), min(lanes, rows - task * lanes)
         _clear(z, size)
         for lane in range(count):
             for k in range(n):
-                a, b = real[task * lanes + lane, k], imaginary[task * lanes + lane, k]
+                a = cast(real[task * lanes + lane, k], float64)
+                b = cast(imaginary[task * lanes + lane, k], float64)
                 poison = a * 0 + b * 0  # One part that is not finite makes NaN of both.
                 z[0, k, 0, lane], z[0, k, 1, lane] = a + poison, b + poison
         side = cast(0, int64)
@@ -120,7 +122,7 @@ def _rows(real: Tensor, imaginary: Tensor, lanes: int) -> Any:
         for lane in range(count):
             for k in range(n):
                 for part in [0, 1]:
-                    y[part][task * lanes + lane, k] = z[side, k, part, lane]
+                    y[part][task * lanes + lane, k] = cast(z[side, k, part, lane], real.dtype)
     return y[0], y[1]
 
 
