@@ -61,6 +61,12 @@ def sentence(batch: int = 1) -> Inputs:
     return tokens(128, batch) | {"token_type_ids": np.zeros((batch, 128), np.int64)}
 
 
+def phonemes(batch: int = 1) -> Inputs:
+    """About a second of speech. With its two kinds of noise scaled to 0, a voice gives one answer."""
+    ids = np.random.default_rng(0).integers(1, 130, (batch, 40))
+    return {"input": ids, "input_lengths": np.full(batch, 40), "scales": np.float32([0, 1, 0])}
+
+
 def one_more_token(batch: int = 1) -> Inputs:
     """With the keys and values of 64 earlier ones."""
     random = np.random.default_rng(0)
@@ -184,6 +190,9 @@ MODELS: dict[str, SuiteModel | Download | Quantized] = {
     "distilgpt2-decode": SuiteModel(decoding_step, one_more_token),
     "minilm-dynamic": Download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", sentence),
     "minilm-int8": Download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx", sentence),
+    "piper": Download(
+        "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", phonemes
+    ),
     "resnet18-int8": Quantized("resnet18", image),
     "mobilenetv2-int8": Quantized("mobilenetv2", image),
 }

@@ -8,7 +8,7 @@ import queue
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
-from baton.tuning.isolation import Failure, Isolated
+from baton.base.isolation import Failure, Isolated
 from fuzz import trials
 
 _SECONDS = 600

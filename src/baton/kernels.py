@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
+from baton.backends.interface import Target, parse_target
 from baton.base.errors import FormatError, ShapeError
 from baton.base.span import here
 from baton.compiler.compiled_kernel import CompiledKernel, kernels_of
-from baton.compiler.kernel import Target, compile_kernel, parse_target
+from baton.compiler.kernel import compile_kernel
 from baton.graph import Node
 from baton.loops import Kernel
 from baton.loops.schedule import Schedule

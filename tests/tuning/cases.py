@@ -51,7 +51,7 @@ def run_session(module, runner, path, trials=None, timeout=30):
 
 def measuring_processes(parent=None):
     children = psutil.Process(parent).children(recursive=True)
-    return [x for x in children if is_alive(x) and "baton.tuning.isolation" in " ".join(x.cmdline())]
+    return [x for x in children if is_alive(x) and "baton.base.isolation" in " ".join(x.cmdline())]
 
 
 def is_alive(process):

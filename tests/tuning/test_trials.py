@@ -6,7 +6,7 @@ import pytest
 import baton
 from baton import graph, ops
 from baton.api.compile import backend_for, checked_module
-from baton.backends.cpu.narrowing import narrowed
+from baton.backends.cpu.dot_products import narrowed
 from baton.base.dtype import int32
 from baton.graph import constant
 from baton.tuning import trials

@@ -17,13 +17,13 @@ from baton.api.compile import (
     checked_module,
     checked_passes,
     compile,
-    cpu_target,
     read_records,
 )
 from baton.api.inputs import given_inputs
-from baton.backends.cuda.target import CudaTarget
+from baton.backends.interface import backend_of, parse_target
 from baton.base.errors import BatonWarning, InputError
 from baton.base.files import as_path, replacing, require_writable
+from baton.base.isolation import Failure, Isolated
 from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.base.overwrites import protecting_inputs
 from baton.base.quiet import ignoring_warnings
@@ -35,10 +35,8 @@ from baton.debug.report import Report
 from baton.debug.reproducer import name_of, script_of
 from baton.debug.trials import Compiling, Passing
 from baton.graph import Module
-from baton.runtime.cuda.segment import require_architecture
 from baton.runtime.made_up import made_up_inputs
 from baton.runtime.model import Model, thread_count
-from baton.tuning.isolation import Failure, Isolated
 
 _EXTENTS = (7, 1, 32, 224)
 """For a symbol that nothing fixes: the first of these that the program accepts."""
@@ -65,14 +63,13 @@ def check(
         require_writable(as_path(script))
     settings, passes = _checked_settings(options), checked_passes(passes)
     target = str(settings["target"])
-    if is_gpu := CudaTarget.is_named_by(target):
-        # Or a missing or unsuitable GPU would look like a fault of the compiler's.
-        require_architecture(CudaTarget.parse(target).architecture)
-    is_cpu = target != "reference" and not is_gpu
-    cpu = cpu_target(target, thread_count(settings["threads"])) if is_cpu else None
+    threads = thread_count(settings["threads"])
+    backend = None if target == "reference" else backend_of(parse_target(target, threads))
+    if backend:
+        backend.require_device()  # Or a missing or unsuitable GPU would look like a fault of the compiler's.
     compiling = Compiling(functools.partial(compile, **options), settings["precision"])
     worker = Isolated()
-    if is_gpu:
+    if backend and not backend.runs_on_host:
         compiling = replace(compiling, run_apart=functools.partial(_run_by, worker))
     trials = [
         (name_of(x), Passing(functools.partial(checked_module, shapes=None, passes=[x]))) for x in passes
@@ -80,7 +77,7 @@ def check(
     case = _case_of(checked_module(model, shapes, (), target), inputs)
     # The pieces of a model are compiled many times, and would repeat its warnings.
     with ignoring_warnings(BatonWarning), contextlib.closing(worker):
-        report, guilty = check_case(case, trials, compiling, cpu, seconds)
+        report, guilty = check_case(case, trials, compiling, backend, seconds)
     if report.reduced is None or script is False:
         return report
     options.pop("observer", None)

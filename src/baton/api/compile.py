@@ -5,13 +5,14 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from baton.api.sources import module_of
-from baton.backends.cpu.target import CpuTarget
-from baton.backends.cuda.target import CudaTarget
-from baton.base.errors import BatonError, UnsupportedError, did_you_mean
+from baton.backends.interface import backend_of, parse_target
+from baton.base.errors import BatonError, did_you_mean
 from baton.base.files import as_path
 from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.base.overwrites import announce_input, protecting_inputs
@@ -21,12 +22,12 @@ from baton.compiler.pipeline import compile_module
 from baton.compiler.reference import reference_model
 from baton.graph import Module
 from baton.graph.inference import infer_types
+from baton.graph.types import symbols_in
 from baton.runtime.model import Model, NativeModel, thread_count
+from baton.scalar import LARGEST_EXTENT
 from baton.tuning import records
-from baton.tuning.backend import Backend
 from baton.tuning.choices import compile_tuned
-from baton.tuning.cpu import CpuBackend, host_name
-from baton.tuning.cuda import CudaBackend
+from baton.tuning.tunable import Tunable
 
 
 @reporting_lack_of_memory()
@@ -36,6 +37,7 @@ def compile(
     *,
     opt_level: int = 3,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    typical: Mapping[str, int] | None = None,
     threads: int | None = None,
     precision: str | None = None,
     tuning: str | os.PathLike[str] | None = None,
@@ -48,19 +50,17 @@ def compile(
         return reference_model(checked_module(model, shapes, passes))
     with protecting_inputs() as sources:
         if tuning is None:
-            options = Options(
-                target_of(str(target), thread_count(threads)),
-                opt_level,
-                precision=precision,
-                observer=observer or Observer(),
-            )
-            program = compile_module(checked_module(model, shapes, passes, target), options)
+            machine = parse_target(str(target), thread_count(threads))
+            module = checked_module(model, shapes, passes, target)
+            sizes, observer = checked_typical(typical, module), observer or Observer()
+            options = Options(machine, opt_level, precision=precision, typical=sizes, observer=observer)
+            program = compile_module(module, options)
         else:
-            backend = backend_for(str(target), threads, opt_level, precision)
+            tunable = tunable_for(str(target), threads, opt_level, precision, measures=False)
             found = read_records(path := as_path(tuning))
-            program = compile_tuned(
-                backend, checked_module(model, shapes, passes, target), path, found, observer
-            )
+            module = checked_module(model, shapes, passes, target)
+            tunable = replace(tunable, typical=tuple(checked_typical(typical, module).items()))
+            program = compile_tuned(tunable, module, path, found, observer)
     return NativeModel(program, threads, sources)
 
 
@@ -117,22 +117,23 @@ def checked_module(
     return module
 
 
-def backend_for(target: str, threads: int | None, opt_level: int, precision: str | None) -> Backend:
-    if isinstance(found := target_of(target, thread_count(threads)), CudaTarget):
-        return CudaBackend(found, int(opt_level), precision, is_for_host="sm_" not in target)
-    return CpuBackend(found, int(opt_level), precision, host_name())
+def checked_typical(typical: Mapping[str, int] | None, module: Module) -> dict[str, int]:
+    """Return `typical` as a dict, once each of its names is known to be a symbolic extent of an input."""
+    if not isinstance(typical, Mapping | None):
+        raise BatonError(f"typical must be a mapping such as {{'sequence': 128}}, not {typical!r}")
+    names = [x.name for x in symbols_in(*(x.type for x in module.main.params if x.type))]
+    for name, size in (typical or {}).items():
+        if name not in names:
+            hint = did_you_mean(str(name), names) or f"its symbolic extents are: {', '.join(names) or 'none'}"
+            raise BatonError(f"typical names {name!r}, which is no symbolic extent of the model", hint=hint)
+        if not (isinstance(size, Integral) and 0 < size < LARGEST_EXTENT):
+            raise BatonError(f"the typical size of {name!r} must be a whole number, 1 or more, not {size!r}")
+    return {name: int(size) for name, size in (typical or {}).items()}
 
 
-def target_of(text: str, cores: int) -> CpuTarget | CudaTarget:
-    return CudaTarget.parse(text) if CudaTarget.is_named_by(text) else cpu_target(text, cores)
-
-
-def cpu_target(text: str, cores: int) -> CpuTarget:
-    kind = next(iter(text.split()), "")
-    if kind in ("cpu", "llvm", "c"):
-        return CpuTarget.parse(text, cores)
-    hint = (
-        did_you_mean("cuda" if kind == "gpu" else kind, ["cpu", "cuda", "llvm", "reference"])
-        or "the targets are 'cpu', 'cuda', 'reference' and 'llvm ...'"
-    )
-    raise UnsupportedError(f"there is no target {text!r}", hint=hint)
+def tunable_for(
+    target: str, threads: int | None, opt_level: int, precision: str | None, measures: bool = True
+) -> Tunable:
+    """Unless it `measures`, a target that names another machine does not start this one's GPU."""
+    backend = backend_of(parse_target(target, thread_count(threads)), int(opt_level), precision)
+    return Tunable(backend, backend.machine_name() if measures or backend.is_for_this_machine else target)

@@ -9,24 +9,20 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from baton.api.compile import checked_keywords, checked_passes, compile, target_of
+from baton.api.compile import checked_keywords, checked_passes, compile
 from baton.api.inputs import given_inputs
-from baton.backends.cpu.target import CpuTarget
-from baton.backends.cuda.target import CudaTarget
+from baton.backends.interface import Backend, backend_of, parse_target
 from baton.base.errors import BatonError, InputError, UnsupportedError, warn
 from baton.base.files import as_path, replacing, require_writable
 from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.base.overwrites import protecting_inputs
-from baton.debug.explain.cpu import CpuView
-from baton.debug.explain.cuda import CudaView
 from baton.debug.explain.recorder import Recorder
 from baton.debug.explain.rendering import page_of
 from baton.debug.explain.report import report_of
-from baton.debug.explain.schedules import counted
+from baton.debug.explain.schedules import TargetView
 from baton.debug.explain.timing import Timing, measure
 from baton.runtime.made_up import made_up_inputs
 from baton.runtime.model import Model, NativeModel
-from baton.tuning.cpu import host_name
 
 
 @reporting_lack_of_memory()
@@ -49,16 +45,13 @@ def explain(
     compiled = compile(model, **options, observer=recorder)
     assert isinstance(compiled, NativeModel)
 
-    target = target_of(str(options.get("target", "cpu")), compiled.threads)
-    view = (
-        CpuView(recorder, target)
-        if isinstance(target, CpuTarget)
-        else CudaView(recorder, compiled.program, target, options.get("precision"))
-    )
+    target = parse_target(str(options.get("target", "cpu")), compiled.threads)
+    backend = backend_of(target, options.get("opt_level", 3), options.get("precision"))
+    view = TargetView(recorder, backend)
     given = _inputs_of(compiled, inputs)
-    timing = _timing(compiled, given, target, seconds, are_made_up=inputs is None)
+    timing = _timing(compiled, given, backend, seconds, are_made_up=inputs is None)
     title = Path(model).name if isinstance(model, str | os.PathLike) else path.stem
-    page = page_of(report_of(compiled, recorder, view, given, timing), title, _description(target, options))
+    page = page_of(report_of(compiled, recorder, view, given, timing), title, _description(backend, options))
     with replacing(path) as file:
         file.write(page.encode(errors="replace"))
     return path
@@ -87,7 +80,7 @@ def _takes_tensors(model: Model) -> bool:
 def _timing(
     model: NativeModel,
     inputs: Mapping[str, Any],
-    target: CpuTarget | CudaTarget,
+    backend: Backend[Any],
     seconds: float,
     are_made_up: bool,
 ) -> Timing:
@@ -100,7 +93,7 @@ def _timing(
     if are_made_up and not _takes_tensors(model):
         return _for_want_of_inputs("Only tensors can be made up, not sequences or optionals")
     try:
-        return measure(model, inputs, target, seconds)
+        return measure(model, inputs, backend, seconds)
     except InputError as error:
         if not are_made_up:
             raise
@@ -112,14 +105,10 @@ def _for_want_of_inputs(reason: str) -> Timing:
     return Timing(f"{reason}. Give real inputs.")
 
 
-def _description(target: CpuTarget | CudaTarget, options: Mapping[str, Any]) -> str:
-    if isinstance(target, CudaTarget):
-        machine = [f"CUDA sm_{target.architecture}", counted(target.processors, "multiprocessor")]
-    else:
-        name = host_name() if target == CpuTarget.host(target.cores) else options["target"]
-        machine = [name, f"{8 * target.vector_bytes}-bit vectors", counted(target.cores, "thread")]
+def _description(backend: Backend[Any], options: Mapping[str, Any]) -> str:
     parts = [
-        *machine,
+        str(backend),
+        not backend.is_for_this_machine and options["target"],
         f"level {options.get('opt_level', 3)}",
         options.get("precision"),
         options.get("tuning") and f"tuned by {Path(options['tuning']).name}",

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from baton.backends.cuda.target import CudaTarget
+from baton.backends.interface import backend_class
 from baton.base.errors import FormatError, UnsupportedError
 from baton.base.files import as_path
 from baton.base.overwrites import announce_input
@@ -44,8 +44,8 @@ def module_of(model: Any, shapes: Mapping[str, Sequence[int]] | None = None, tar
     if isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto":
         from baton.frontends.onnx import import_model
 
-        # On a GPU, 16-bit values between the operators are what such a file is for.
-        return import_model(model, shapes, keeps_float32=not CudaTarget.is_named_by(str(target)))
+        keeps_float32 = target == "reference" or backend_class(str(target)).keeps_float32
+        return import_model(model, shapes, keeps_float32=keeps_float32)
     if isinstance(model, Model):
         raise UnsupportedError("a compiled model has forgotten its graph", hint="pass the model's source")
     hint = "pass a path, an onnx.ModelProto, a torch.export.ExportedProgram or a graph module"

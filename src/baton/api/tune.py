@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from baton.api.compile import backend_for, check_options, checked_module
+from baton.api.compile import check_options, checked_module, tunable_for
 from baton.api.inputs import given_inputs
 from baton.base.errors import BatonError, InputError, UnsupportedError, warn
 from baton.base.files import as_path, is_stream, require_writable
@@ -52,8 +52,8 @@ def tune(
     check_options(opt_level, precision)
     if target == "reference":
         raise UnsupportedError("the reference target has no kernels to tune")
-    open_backend = functools.partial(backend_for, str(target), threads, opt_level, precision)
-    here = open_backend()
+    open_tunable = functools.partial(tunable_for, str(target), threads, opt_level, precision)
+    here = open_tunable()
     require_writable(path)
     if is_stream(path):
         raise BatonError(f"cannot keep tuning records in {path}: it is not a file that can be read back")
@@ -68,7 +68,7 @@ def tune(
         if isinstance(symbol, str)
     }
     record_files.append(path)  # A file that cannot be written is found out before the work.
-    runner = ClusterRunner(scheduler, open_backend) if scheduler else LocalRunner(here)
+    runner = ClusterRunner(scheduler, open_tunable) if scheduler else LocalRunner(here)
     with contextlib.closing(runner):
         return Session(module, runner, path, limits, progress or (lambda _: None)).run(
             history, arrays, extents

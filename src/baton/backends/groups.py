@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from baton import scalar, tensor
-from baton.backends.plans import estimate
+from baton.backends.choices import GENERIC, Choice
+from baton.backends.typical import estimate
 from baton.base.node import post_order
 from baton.base.span import Span, located
 from baton.base.steps import takes
@@ -34,6 +35,12 @@ def members_of(function: Function) -> list[Call]:
     return [n for n in walk(function.body) if isinstance(n, Call)]
 
 
+def name_of(function: Function) -> str:
+    """Name a group's kernel after its operators."""
+    names = dict.fromkeys(call.op.name.rpartition(".")[2] for call in members_of(function))
+    return "_".join(names)[:_LONGEST_NAME]
+
+
 def structure_of(function: Function) -> Hashable:
     """Equal for groups that one kernel can serve."""
     numbers: dict[Node, int] = {}
@@ -48,10 +55,12 @@ def structure_of(function: Function) -> Hashable:
 
 
 class Group:
+    """The calls that share a kernel, traced into tensor expressions."""
+
     def __init__(self, function: Function) -> None:
-        self.members = members_of(function)
-        names = dict.fromkeys(call.op.name.rpartition(".")[2] for call in self.members)
-        self.name = "_".join(names)[:_LONGEST_NAME]
+        self.members, self.name = members_of(function), name_of(function)
+        self.choices: list[Choice] = []
+        """A template notes here what it decides, and why."""
         self.inputs = [tensor.placeholder(p.shape, p.dtype, p.name) for p in function.params]
         self.symbols = list({symbol: None for call in self.members for symbol in call.attrs.symbols})
         self.assumes = tuple({r.condition: None for call in self.members for r in requirements_of(call)})
@@ -86,8 +95,11 @@ class Group:
         The parameters are the group's, its results, and the symbols in its attributes.
         """
         body = template and template(self, *settings)
-        if not (template and body and takes("template", template.__name__)):
+        if template and body and takes("template", template.__name__):
+            self.choices.insert(0, Choice("Template", template.__name__, template.__doc__ or ""))
+        else:
             takes("template", "generic")
+            self.choices = [Choice("Template", GENERIC, _why_generic(self))]
             body = generic()
         return Kernel(self.name, (*self.inputs, *self.outputs, *self.symbols), body, self.assumes)
 
@@ -148,6 +160,17 @@ class Group:
         )
         axes = tuple([scalar.Var("i") for _ in n.shape])
         return whole.get(self.tensors[n]) or Compute(axes, self.tensors[n][axes], None)
+
+
+def _why_generic(group: Group) -> str:
+    if group.anchors:
+        names = " and ".join(call.op.short_name for call in group.anchors)
+        return f"No template takes {names} with these shapes at this level, so it has generic loops."
+    if any(call.op.fusion is Fusion.OPAQUE for call in group.members):
+        return "The operator fuses with nothing, and runs as its definition is written."
+    if any(call.op.fusion is Fusion.REDUCTION for call in group.members):
+        return "It reduces, but has no matrix product or convolution for a template to take."
+    return "Each element is computed apart from the others, in one sweep over the result."
 
 
 def inlined(stages: Mapping[Tensor, Compute]) -> dict[Tensor, Compute]:

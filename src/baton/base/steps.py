@@ -30,6 +30,11 @@ def watching(without: Collection[Step] = ()) -> Iterator[dict[Step, None]]:
         _watches.reset(token)
 
 
+def is_watched() -> bool:
+    """Whether someone needs every step to be really taken, so that none may come from a cache."""
+    return bool(_watches.get())
+
+
 def takes(kind: str, name: str) -> bool:
     """Whether to keep the work of a step that applies."""
     if watches := _watches.get():

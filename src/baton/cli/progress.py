@@ -10,7 +10,6 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from baton.compiler.options import Observer
 from baton.graph import Function
-from baton.loops import Kernel
 
 
 class _Bar(Observer):
@@ -20,12 +19,8 @@ class _Bar(Observer):
     def after_pass(self, name: str, function: Function) -> None:
         self._progress.update(self._task, description="optimising the graph")
 
-    def after_kernel(self, kernel: Kernel, done: int, total: int) -> None:
-        # LLVM takes about as long as writing the kernels does.
-        self._progress.update(self._task, description="writing kernels", completed=done, total=2 * total)
-
-    def before_machine_code(self, llvm_ir: str) -> None:
-        self._progress.update(self._task, description="generating machine code")
+    def before_compiling(self, done: int, total: int) -> None:
+        self._progress.update(self._task, description="compiling kernels", completed=done, total=total)
 
 
 @contextmanager

@@ -1,25 +1,23 @@
-"""Object files on disk, by the hash of what they were compiled from."""
+"""Compiled kernels on disk, by a hash of everything that they were made from.
+
+A cache that is damaged, or cannot be written, only costs time.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import os
+import secrets
 import time
 from pathlib import Path
 
-from baton.backends.cpu.codegen.module import ModuleText
-from baton.base.errors import BatonError
-from baton.base.files import PARTIAL_FILES, replacing
-from baton.base.interrupts import interruptibly
-from baton.base.version import VERSION
-from baton.runtime.program import MachineCode
-
 LARGEST_CACHE = 256 << 20
-_SHORTEST_CACHED = 50_000
-"""Characters of LLVM IR. Less compiles in a few hundredths of a second."""
 
-_ENTRIES = f"{'[0-9a-f]' * 64}.object"
+_SWEEPS = 32
+"""The folder is swept about this many times while `LARGEST_CACHE` bytes are added to it."""
+
+_STEM = "[0-9a-f]" * 64
 """A pattern for the cache's own files. The folder may be one that the user keeps other things in."""
 
 _ABANDONED_AFTER = 3600
@@ -34,40 +32,46 @@ def directory() -> Path:
     return Path(platformdirs.user_cache_dir("baton"))
 
 
-def machine_code(module: ModuleText) -> MachineCode:
-    """A cache that is damaged or cannot be written only costs time."""
-    if len(text := str(module)) < _SHORTEST_CACHED:
-        return module.machine_code()
-    key = f"{VERSION} {module.setup()} {text}"
-    path = directory() / f"{_digest(key.encode()).hex()}.object"
-    with contextlib.suppress(OSError):
-        contents = path.read_bytes()
-        if contents[:32] == _digest(path.name.encode() + contents[32:]):
-            with contextlib.suppress(OSError):  # A cache that is read-only still serves.
-                path.touch()
-            return module.compiled_as(contents[32:])
-    code = interruptibly(module.machine_code)
-    with contextlib.suppress(OSError, BatonError):
-        _store(path, _digest(path.name.encode() + code.object) + code.object)
-    return code
+class Cache:
+    """Each entry is a file that starts with a checksum of its key and its contents."""
+
+    def __init__(self) -> None:
+        self._folder = directory()
+
+    def load(self, key: str) -> bytes | None:
+        path = self._folder / f"{key}.object"
+        with contextlib.suppress(OSError):
+            contents = path.read_bytes()
+            if contents[:32] == _checksum(key, contents[32:]):
+                with contextlib.suppress(OSError):  # A cache that is read-only still serves.
+                    os.utime(path)
+                return contents[32:]
+        return None
+
+    def store(self, key: str, contents: bytes) -> None:
+        """Add an entry. It is not flushed to the disk, since the checksum finds one that is incomplete."""
+        partial = self._folder / f"{key}.{secrets.token_hex(4)}.partial"
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            try:
+                partial.write_bytes(_checksum(key, contents) + contents)
+                partial.replace(self._folder / f"{key}.object")
+            finally:
+                partial.unlink(missing_ok=True)
+            # Listing thousands of files for each entry would take longer than compiling it.
+            if secrets.randbelow(LARGEST_CACHE // _SWEEPS + 1) < len(contents):
+                self._sweep()
+
+    def _sweep(self) -> None:
+        """Delete the entries that were used longest ago, until the rest fit."""
+        for partial in self._folder.glob(f"{_STEM}.*.partial"):
+            if partial.stat().st_mtime < time.time() - _ABANDONED_AFTER:
+                partial.unlink()
+        room = LARGEST_CACHE
+        for entry in sorted(self._folder.glob(f"{_STEM}.object"), key=os.path.getmtime, reverse=True):
+            if (room := room - entry.stat().st_size) < 0:
+                entry.unlink()
 
 
-def _digest(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()
-
-
-def _store(path: Path, contents: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as file:
-        file.write(contents)
-    _sweep(path.parent)
-
-
-def _sweep(folder: Path) -> None:
-    for partial in folder.glob(PARTIAL_FILES):
-        if partial.stat().st_mtime < time.time() - _ABANDONED_AFTER:
-            partial.unlink()
-    room = LARGEST_CACHE
-    for entry in sorted(folder.glob(_ENTRIES), key=os.path.getmtime, reverse=True):
-        if (room := room - entry.stat().st_size) < 0:
-            entry.unlink()
+def _checksum(key: str, contents: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + contents).digest()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from baton import scalar
-from baton.backends.cpu.codegen.module import ModuleText
+from baton.backends.cpu.codegen.machine_code import assembly_for
 from baton.base.dtype import Array, dtype_of, index, int64
 from baton.base.errors import InputError
 from baton.base.forks import cached_property
@@ -19,11 +19,9 @@ from baton.loops import Kernel, ir
 from baton.runtime import archive, jit
 from baton.runtime.arguments import as_array, checked_arrays
 from baton.runtime.cuda.arrays import DeviceArray, is_on_device
-from baton.runtime.cuda.kernel import DeviceKernel
-from baton.runtime.cuda.segment import Loaded
+from baton.runtime.devices import KernelRunner, device_of
 from baton.runtime.model import thread_count
 from baton.runtime.program import Program, Signature, TensorSpec
-from baton.runtime.segment import NativeSegment
 from baton.scalar import Buffer, Var
 from baton.scalar.parser import DTYPES, parse_extent
 from baton.scalar.printer import Printer
@@ -61,17 +59,16 @@ def _interface(signature: Signature) -> Kernel:
     return Kernel(signature.names[0], tuple(params), ir.NOTHING, parsed(assumes))
 
 
-def kernels_of(
-    program: Program, threads: int | None = None, text: ModuleText | None = None
-) -> list[CompiledKernel]:
-    return [CompiledKernel(program, entry, thread_count(threads), text) for entry in program.entries]
+def kernels_of(program: Program, threads: int | None = None, llvm_ir: str = "") -> list[CompiledKernel]:
+    return [CompiledKernel(program, entry, thread_count(threads), llvm_ir) for entry in program.entries]
 
 
 class CompiledKernel:
     """Call it with an array or a number for each of `params`. It writes its results in place."""
 
-    def __init__(self, program: Program, signature: Signature, threads: int, text: ModuleText | None) -> None:
-        self.program, self._threads, self._text = program, threads, text
+    def __init__(self, program: Program, signature: Signature, threads: int, llvm_ir: str) -> None:
+        self.program, self._threads, self._llvm_ir = program, threads, llvm_ir
+        self._device = device_of(program)
         self._segment, self._interface = program.segments[signature.routine], _interface(signature)
         self.name, self.params, self._scalars = (
             self._interface.name,
@@ -83,13 +80,11 @@ class CompiledKernel:
         }
 
     @cached_property
-    def _native(self) -> NativeSegment:
+    def _run(self) -> KernelRunner:
         """Code is loaded at its first call, so that a kernel for another CPU can still be saved."""
         jit.require_runnable(code := self.program.code)
-        library = jit.link(code.object, [self._segment.entry])
-        if device := self.program.device:
-            return DeviceKernel(self._segment, library, Loaded(self.program, device))
-        return NativeSegment(self._segment, library, (), self._threads)
+        library = jit.link(code.objects, [self._segment.entry])
+        return self._device.load_kernel(self._segment, library, self._threads)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it, and the kernels that were compiled with it, to one file."""
@@ -97,10 +92,10 @@ class CompiledKernel:
 
     def llvm_ir(self) -> str:
         """Empty for a kernel that was loaded from a file, as is `assembly`."""
-        return str(self._text or "")
+        return self._llvm_ir
 
     def assembly(self) -> str:
-        return self._text.assembly() if self._text else ""
+        return self._llvm_ir and assembly_for(self._llvm_ir, self.program.code)
 
     def cuda_source(self) -> str:
         """Empty for a kernel that runs on a CPU."""
@@ -126,10 +121,7 @@ class CompiledKernel:
                 problem = f"{a.name!r} and {b.name!r} overlap, and {name} writes to one of them"
                 raise InputError(problem, hint="pass a copy")
         scalars = [np.array(numbers[v], spec_of(v).dtype) for v in self._scalars]
-        if isinstance(native := self._native, DeviceKernel):
-            native.run([*arrays.values()], scalars, [i for i, p in enumerate(arrays) if p in self.written])
-        else:
-            native([*arrays.values(), *scalars])
+        self._run([*arrays.values()], scalars, [i for i, p in enumerate(arrays) if p in self.written])
 
     def _array(self, buffer: Buffer, value: Any) -> Any:
         if type(value) is not np.ndarray and is_on_device(value):
@@ -141,7 +133,7 @@ class CompiledKernel:
         return array
 
     def _on_device(self, buffer: Buffer, value: Any) -> Any:
-        if not self.program.device:
+        if not self._device.holds(value):
             problem = f"{buffer.name!r} is on the GPU, but {self.name} was compiled for a CPU"
             raise InputError(problem, hint="compile it for 'cuda'")
         if buffer in self.written and hasattr(value, "is_contiguous") and not value.is_contiguous():

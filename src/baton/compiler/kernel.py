@@ -4,33 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from baton.backends.cpu.codegen.entry import write_entry
-from baton.backends.cpu.codegen.module import ModuleText
-from baton.backends.cpu.codegen.prepare import prepare
-from baton.backends.cpu.codegen.statements import write_kernel
-from baton.backends.cpu.target import CpuTarget
-from baton.backends.cuda.codegen.grids import lone_loop
-from baton.backends.cuda.codegen.module import CudaModule
-from baton.backends.cuda.target import CudaTarget
-from baton.backends.written import Fault
+from baton.backends.artifacts import Artifact
+from baton.backends.interface import Backend, Target, backend_of, parse_target
 from baton.base.dtype import int64
-from baton.base.errors import ShapeError, blaming, warn
+from baton.base.errors import ShapeError
 from baton.base.out_of_memory import reporting_lack_of_memory
-from baton.compiler import cache
 from baton.compiler.compiled_kernel import CompiledKernel, kernels_of, signature_of, spec_of
+from baton.compiler.kernel_builder import KernelBuilder, Request
+from baton.compiler.linking import Linker
 from baton.loops import Builder, Kernel, ir
 from baton.runtime.model import thread_count
-from baton.runtime.program import CallLayout, Check, Launch, Program, Segment, Step
-from baton.scalar import Buffer, Var
+from baton.runtime.program import CallLayout, Launch, Program, Segment, Step, TensorSpec
+from baton.scalar import Buffer
 
-Target = CpuTarget | CudaTarget
-
-
-def parse_target(text: str, threads: int) -> Target:
-    return CudaTarget.parse(text) if CudaTarget.is_named_by(text) else CpuTarget.parse(text, threads)
+_NO_PROLOGUE = Kernel("prologue", (Buffer("call", [1], int64),), ir.NOTHING)
+"""`CompiledKernel` checks the extents, and there is no arena to lay out."""
 
 
 def compile_kernel(
@@ -45,18 +37,20 @@ def compile_kernels(
     kernels: Sequence[Kernel], target: Target | str | None = None, threads: int | None = None
 ) -> list[CompiledKernel]:
     threads = thread_count(threads)
-    target = target if isinstance(target, Target) else parse_target(target or "cpu", threads)
-    module = CudaModule(target) if isinstance(target, CudaTarget) else None
-    text = ModuleText(target if isinstance(target, CpuTarget) else CpuTarget.parse("llvm -mcpu=generic", 1))
-    segments = []
-    for n, kernel in enumerate(kernels):
-        _require_bound_extents(kernel)
-        entry = f"baton_kernel_{n}"
-        segments.append(_on_device(text, module, kernel, entry) if module else _segment(text, kernel, entry))
+    backend = backend_of(parse_target(target or "cpu", threads) if isinstance(target, str | None) else target)
+    linker = Linker(backend, builder := KernelBuilder())
+    requests = [_requests_for(builder, backend, kernel) for kernel in kernels]
+    builder.run()
+    segments = tuple(
+        [
+            _segment(linker, f"baton_kernel_{n}", kernel, [x.artifact for x in parts])
+            for n, (kernel, parts) in enumerate(zip(kernels, requests, strict=True))
+        ]
+    )
     entries = tuple([signature_of(kernel, n) for n, kernel in enumerate(kernels)])
-    code, device = cache.machine_code(text), module.device_code() if module else None
-    program = Program(entries, (), tuple(segments), (), code, np.empty(0, np.uint8), device)
-    return kernels_of(program, threads, text)
+    code, device = linker.link()
+    program = Program(entries, (), segments, (), code, np.empty(0, np.uint8), device)
+    return kernels_of(program, threads, linker.llvm_ir())
 
 
 def _require_bound_extents(kernel: Kernel) -> None:
@@ -67,50 +61,38 @@ def _require_bound_extents(kernel: Kernel) -> None:
             raise ShapeError(problem, hint="list it among the parameters")
 
 
-def _on_device(text: ModuleText, module: CudaModule, kernel: Kernel, entry: str) -> Segment:
-    """As `DeviceKernel` runs it. The host's part is a kernel too, which fills `sizes`."""
-    with blaming(f"generating code for {kernel.name}", kernel):
-        code = module.write_kernel(kernel, thorough=True)
-    if loop := lone_loop(kernel):
-        problem = f"the loop {loop.var.name} of {kernel.name} will run on one thread of the GPU"
-        warn(f"{problem}; make it parallel, or bind it to blocks and threads", loop.span)
-    values = [*code.scratch, *(grid.blocks for grid in code.grids)]
+def _requests_for(builder: KernelBuilder, backend: Backend[Any], kernel: Kernel) -> list[Request]:
+    """Ask for the kernel that the host runs, and then for the device's, if there is one.
+
+    For a device, the host's kernel only works out the bytes of each scratch and the blocks of each launch.
+    """
+    _require_bound_extents(kernel)
+    request = builder.add_kernel(backend, replace(kernel, params=(*kernel.buffers, *kernel.scalars)))
+    if backend.runs_on_host:
+        return [request]
+    assert request.rendered
+    values = [*request.rendered.scratch, *(grid.blocks for grid in request.rendered.grids)]
     b, sizes = Builder(), Buffer("sizes", [len(values)], int64)
     for position, value in enumerate(values):
         b.store(sizes[position], value)
-    host = _segment(text, Kernel(kernel.name, (sizes, *kernel.scalars), b.finish()), entry)
-    first = len(kernel.buffers) + len(code.scratch) + len(kernel.scalars)
+    return [builder.add_kernel(backend.host, Kernel("sizes", (sizes, *kernel.scalars), b.finish())), request]
+
+
+def _segment(linker: Linker, entry: str, kernel: Kernel, artifacts: Sequence[Artifact]) -> Segment:
+    """Return a segment of one step and no outputs. Its inputs are buffers, then scalars as 0-d arrays."""
+    host, main = artifacts[0], artifacts[-1]
+    linker.add_kernels([host], on_host=True)
+    linker.add_kernels(artifacts[1:], on_host=False)
+    sizes = TensorSpec("sizes", int64.numpy, (len(main.scratch) + len(main.grids),))
+    buffers = list(map(spec_of, kernel.buffers)) if host is main else [sizes]
+    inputs = (*buffers, *map(spec_of, kernel.scalars))
+    layout = CallLayout.of(inputs, (), 0)
+    given = layout.inputs + len(buffers)
+    scalars = {layout.private + n: (given + n, var.dtype) for n, var in enumerate(kernel.scalars)}
+    linker.add_entry(entry, _NO_PROLOGUE, [(host.symbol, [*range(layout.inputs, given), *scalars])], scalars)
     launches = [
         Launch(grid.function, grid.threads, grid.shared_bytes, blocks, tuple(grid.operands))
-        for blocks, grid in enumerate(code.grids, first)
+        for blocks, grid in enumerate(main.grids, len(kernel.buffers) + len(main.scratch) + len(scalars))
     ]
-    step = Step(kernel.name, _checks(code.faults), launches=tuple(launches))
-    inputs = (replace(host.inputs[0], shape=(len(values),)), *host.inputs[1:])
-    return replace(host, inputs=inputs, steps=(step,))
-
-
-def _checks(faults: Sequence[Fault]) -> tuple[Check, ...]:
-    return tuple([fault.at(fault.origin) for fault in faults])
-
-
-def _segment(text: ModuleText, kernel: Kernel, entry: str) -> Segment:
-    """It has one step and no outputs. Its inputs are the buffers, then a 0-d array for each scalar."""
-    with blaming(f"generating code for {kernel.name}", kernel):
-        prepared = prepare(kernel, text.target, thorough=True)
-        cells = {var: Buffer(var.name, [1], var.dtype) for var in kernel.scalars}
-        body = prepared.body
-        for var, cell in cells.items():
-            body = ir.Let(var, cell[0], body)
-        symbol, faults = write_kernel(
-            text, replace(prepared, params=(*prepared.buffers, *cells.values()), body=body)
-        )
-    # `CompiledKernel` has checked the extents, and there is no arena to lay out.
-    prologue, _ = write_kernel(text, Kernel("prologue", (Buffer("call", [1], int64),), ir.NOTHING))
-    params: list[Buffer | Var] = [*kernel.buffers, *cells]
-    inputs = tuple([spec_of(param) for param in params])
-    layout = CallLayout.of(inputs, (), 0)
-    write_entry(text, entry, prologue, [(symbol, range(layout.inputs, layout.outputs))])
-    steps = (Step(kernel.name, _checks(faults)),)
-    return Segment(
-        entry=entry, inputs=inputs, outputs=(), constants=(), words=layout.private, checks=(), steps=steps
-    )
+    step = Step(kernel.name, tuple([x.at(x.origin) for x in main.faults]), launches=tuple(launches))
+    return Segment(entry, inputs, (), (), layout.private + len(scalars), (), (step,))

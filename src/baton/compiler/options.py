@@ -7,9 +7,10 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from baton.backends.cpu.target import CpuTarget
-from baton.backends.cuda.target import CudaTarget
+from baton.backends.artifacts import Artifact
+from baton.backends.interface import Backend, Target, backend_of
 from baton.compiler.memory import Slot
+from baton.compiler.planning import Decisions, Planner
 from baton.graph import Apply, Function, Node
 from baton.loops import Kernel
 from baton.scalar import Extent
@@ -21,8 +22,9 @@ class SegmentPlan:
 
     fused: Function
     steps: Sequence[Apply]
-    symbols: Sequence[str]
-    """Of each step's kernel."""
+    artifacts: Sequence[Artifact]
+    """The kernel of each step."""
+    decisions: Decisions
     reads: Mapping[Apply, Sequence[tuple[Node, int]]]
     writes: Mapping[Node, Sequence[tuple[Node, int]]]
     results: Sequence[tuple[Node, int]]
@@ -31,9 +33,18 @@ class SegmentPlan:
     slots: Mapping[Hashable, Slot]
     options: Options
 
+    @property
+    def symbols(self) -> list[str]:
+        return [artifact.symbol for artifact in self.artifacts]
+
 
 class Observer:
-    """Told of each stage as it is reached. A progress bar is one, and so is a dump."""
+    """It is told of each stage as that is reached. A progress bar is one, and so is a dump."""
+
+    @property
+    def reads_kernels(self) -> bool:
+        """Whether it has an `after_kernel`. If so, each kernel's loops are built, even if it is cached."""
+        return type(self).after_kernel is not Observer.after_kernel
 
     def before_pass(self, name: str, function: Function) -> None:
         pass
@@ -42,7 +53,10 @@ class Observer:
         pass
 
     def after_kernel(self, kernel: Kernel, done: int, total: int) -> None:
-        pass
+        """Look at the loops of step number `done`, of the `total` in its segment. Equal steps share them."""
+
+    def before_compiling(self, done: int, total: int) -> None:
+        """Note that `done` of the `total` kernels that are not in the cache have been started."""
 
     def after_segment(self, plan: SegmentPlan) -> None:
         pass
@@ -52,7 +66,7 @@ class Observer:
 
 
 class Forwarding(Observer):
-    """One that tells `inner` of each stage too."""
+    """An observer that tells `inner` of each stage too."""
 
     def __init__(self, inner: Observer | None) -> None:
         self._inner = inner or Observer()
@@ -66,6 +80,9 @@ class Forwarding(Observer):
     def after_kernel(self, kernel: Kernel, done: int, total: int) -> None:
         self._inner.after_kernel(kernel, done, total)
 
+    def before_compiling(self, done: int, total: int) -> None:
+        self._inner.before_compiling(done, total)
+
     def after_segment(self, plan: SegmentPlan) -> None:
         self._inner.after_segment(plan)
 
@@ -75,15 +92,20 @@ class Forwarding(Observer):
 
 @dataclass(frozen=True)
 class Options:
-    target: CpuTarget | CudaTarget
+    target: Target
     level: int = 3
     disabled: Collection[str] = ()
     """Names of optional passes to leave out."""
     required: Collection[str] = ()
     """Names of passes to run whatever the level."""
     precision: str | None = None
-    plans: Mapping[str, Any] = field(default_factory=dict)
-    """From tuning, for the contractions that have been measured."""
+    planner: Planner = lambda _: {}
+    typical: Mapping[str, int] = field(default_factory=dict)
+    """The usual size of symbolic extents, by name."""
     observer: Observer = field(default_factory=Observer)
     verify: bool = field(default_factory=lambda: os.environ.get("BATON_VERIFY", "0") != "0")
     """Whether to check the graph after every pass, and every kernel for races."""
+
+    @property
+    def backend(self) -> Backend[Any]:
+        return backend_of(self.target, self.level, self.precision)

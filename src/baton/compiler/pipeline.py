@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from baton.backends.interface import Pass
+from baton.backends.typical import expecting, typical_sizes
 from baton.base.collector import deferring_full_collections
 from baton.base.errors import VerifyError, blaming, internal_error
 from baton.base.out_of_memory import reporting_lack_of_memory
-from baton.compiler.assembly import Assembler
-from baton.compiler.emitters import Emitter, Pass, emitter_for
+from baton.compiler.assembly import Assembler, Optimized
 from baton.compiler.interface import signature_of
 from baton.compiler.lowering import lower
 from baton.compiler.options import Options
+from baton.compiler.planning import Decisions, pack_contractions
 from baton.compiler.results import own_results
 from baton.graph import Function, Module
 from baton.graph.verify import verify
@@ -33,28 +35,39 @@ from baton.runtime.program import Program
 @reporting_lack_of_memory()
 @deferring_full_collections()
 def compile_module(module: Module, options: Options, entries: Sequence[str] = ("main",)) -> Program:
-    """`module` is typed. The first of `entries` is the function that a `Model` runs."""
-    emitter = emitter_for(options)
-    assembler = Assembler(emitter, options)
-
+    """Compile a typed module. The first of `entries` is the function that a `Model` runs."""
+    assembler = Assembler(options)
     with blaming("lowering", module):
         writers = lower(module, entries)
+    routines = [
+        writer.finish(
+            lambda segment: assembler.add_segment(optimize(segment, options)), assembler.add_constant
+        )
+        for writer in writers
+    ]
+    signatures = [signature_of(module[name], number) for number, name in enumerate(entries)]
+    return assembler.finish(signatures, routines)
 
-    def compile_segment(function: Function) -> int:
-        return assembler.add_segment(function, optimize(function, emitter, options))
 
-    routines = [writer.finish(compile_segment, assembler.add_constant) for writer in writers]
-    return assembler.finish(
-        [signature_of(module[name], number) for number, name in enumerate(entries)], routines
-    )
+def optimize(segment: Function, options: Options) -> Optimized:
+    """Turn a straight-line function into fused groups. No walk reaches dead code, so that needs no pass."""
+    function = _run("expand_composites", expand_composites, segment, options)
+    typical, decisions = typical_sizes(function, options.typical), Decisions()
+    with expecting(typical):
+        for level, step in _passes(options, decisions):
+            name = getattr(step, "func", step).__name__
+            is_wanted = level <= options.level or name in options.required
+            if level == 0 or (is_wanted and name not in options.disabled):
+                function = _run(name, step, function, options)
+    return Optimized(segment, function, typical, decisions)
 
 
-def optimize(function: Function, emitter: Emitter, options: Options) -> Function:
-    """A straight-line function as fused groups. Dead code is what no result reaches, so it needs no pass."""
-    schedule: list[tuple[int, Pass]] = [
-        (0, expand_composites),
+def _passes(options: Options, decisions: Decisions) -> list[tuple[int, Pass]]:
+    """Return the passes that follow the expansion of composites, each with the level that it starts at."""
+    backend = options.backend
+    return [
         (0, warn_of_zero_divisors),
-        *((3, step) for step in emitter.before_folding),
+        *((3, step) for step in backend.passes_before_folding()),
         (2, fold_constants),
         (1, simplify),
         (1, eliminate_common_subexpressions),
@@ -62,7 +75,7 @@ def optimize(function: Function, emitter: Emitter, options: Options) -> Function
         (2, fold_scales),
         (1, hoist_reshapes),
         (3, merge_projections),
-        (1, emitter.pack),
+        (1, partial(pack_contractions, backend=backend, planner=options.planner, made=decisions)),
         (3, propagate_layout),
         # Packing and layouts leave rearrangements of constants, and repeated conversions.
         (1, simplify),
@@ -70,18 +83,12 @@ def optimize(function: Function, emitter: Emitter, options: Options) -> Function
         (2, fold_constants),
         (0, own_results),
         (0, partial(fuse, together=options.level > 0 and "fuse" not in options.disabled)),
-        *((3, step) for step in emitter.after_fusion),
+        *((3, step) for step in backend.passes_after_fusion()),
     ]
-    for level, step in schedule:
-        name = getattr(step, "func", step).__name__
-        is_wanted = level <= options.level or name in options.required
-        if level == 0 or (is_wanted and name not in options.disabled):
-            function = _run(name, step, function, options)
-    return function
 
 
 def fuse(function: Function, together: bool) -> Function:
-    """Even apart, each call becomes a group: that is what a kernel is made from."""
+    """Gather calls into the groups that kernels are made from. Unless `together`, each call is one."""
     return (
         fusion.fuse(function, claimed=attention_groups(function))
         if together

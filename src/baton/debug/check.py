@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from baton.backends.cpu.target import CpuTarget
+from baton.backends.interface import Backend
 from baton.base.accuracy import TOLERANCE
 from baton.base.span import Span
 from baton.base.steps import Step
@@ -26,7 +26,7 @@ def check_case(
     case: Case,
     passes: Sequence[tuple[str, Passing]],
     compiling: Compiling,
-    cpu: CpuTarget | None,
+    backend: Backend[Any] | None,
     seconds: float,
 ) -> tuple[Report, int | None]:
     """The report, and the position of the user's pass that is at fault, if one is."""
@@ -43,7 +43,7 @@ def check_case(
     if not case.is_dataflow:
         case = faulty_segment(case, compiling) or case
     case, last, is_cut_short = _reduced(case, compiling, finding, seconds)
-    return _of_fault(report, finding, case, last, is_cut_short, blame(case, compiling, last, cpu)), None
+    return _of_fault(report, finding, case, last, is_cut_short, blame(case, compiling, last, backend)), None
 
 
 def _tried(case: Case, trial: Trial) -> tuple[Case, Finding]:

@@ -16,10 +16,8 @@ from typing import Any
 import numpy as np
 
 from baton import loops, scalar
-from baton.backends.cpu.codegen.legalize import LEGALIZE
-from baton.backends.cpu.kernels import TEMPLATES, kernel_of
-from baton.backends.cpu.target import CpuTarget
 from baton.backends.groups import Group
+from baton.backends.interface import Backend
 from baton.base.dtype import Array
 from baton.base.errors import BatonError, InternalError
 from baton.base.span import Span
@@ -41,7 +39,6 @@ LOWERING, CODE_GENERATION, ASSEMBLY = (Step("stage", x) for x in ("lowering", "c
 _MOST_EVALUATED = 100_000
 """Operations. The loop evaluator takes some seconds for so many."""
 
-_TEMPLATES = [Step("template", template.__name__) for template in TEMPLATES.values()]
 _SIMPLIFICATIONS = [Step("rule", rule.name) for rule in RULES]
 
 
@@ -79,7 +76,7 @@ def faulty_segment(case: Case, trial: Compiling) -> Case | None:
     return None
 
 
-def blame(case: Case, trial: Compiling, finding: Finding, cpu: CpuTarget | None) -> Blame:
+def blame(case: Case, trial: Compiling, finding: Finding, backend: Backend[Any] | None) -> Blame:
     if finding.error:
         return _for_error(case, trial, finding.error)
     try:
@@ -92,7 +89,7 @@ def blame(case: Case, trial: Compiling, finding: Finding, cpu: CpuTarget | None)
     if not case.is_dataflow:
         return Blame(ASSEMBLY)
     passes = _Passes(case, trial)
-    return _Search(trial, cpu).among_passes(case, passes) or _Search(trial, cpu).among_kernels(
+    return _Search(trial, backend).among_passes(case, passes) or _Search(trial, backend).among_kernels(
         Case.of(passes.results[-1][1], [*case.inputs.values()])
     )
 
@@ -120,7 +117,11 @@ def _last_needed(steps: Sequence[Step], stays_wrong_without: Callable[[Step], bo
 @dataclass(frozen=True)
 class _Search:
     trial: Compiling
-    cpu: CpuTarget | None
+    backend: Backend[Any] | None
+
+    @property
+    def _templates(self) -> list[Step]:
+        return [Step("template", x.__name__) for x in self.backend.templates.values()] if self.backend else []
 
     def among_passes(self, case: Case, passes: _Passes) -> Blame | None:
         oracle, inputs = Oracle(case, self.trial.precision, SURE), [*case.inputs.values()]
@@ -163,10 +164,10 @@ class _Search:
         def fails_alone() -> bool:
             return _is_wrong(oracle, lambda: self.trial.run(case, opt_level=1))
 
-        if self.cpu is None:
+        if self.backend is None or not self.backend.runs_on_host:
             return Blame(CODE_GENERATION, within) if fails_alone() else None
         with watching() as taken:
-            kernel = kernel_of(Group(group), self.cpu)
+            kernel = self.backend.kernel_of(Group(group))
         template = next(step for step in taken if step.kind == "template")
         is_small = _work(case) <= _MOST_EVALUATED
 
@@ -174,7 +175,7 @@ class _Search:
             with watching(without):
                 return _is_wrong(oracle, lambda: _evaluated(stage(), inputs, oracle.expected, extents))
 
-        for stage, owner in _stages(group, kernel, template, self.cpu) if is_small else ():
+        for stage, owner in _stages(group, kernel, template, self.backend) if is_small else ():
             with watching() as taken:
                 stage()
             if is_wrong(stage):
@@ -191,7 +192,7 @@ class _Search:
             fails_alone()
         if rule := _last_needed([step for step in taken if step in _SIMPLIFICATIONS], fails_without):
             return Blame(rule, within)
-        is_its_fault = not is_small and template in _TEMPLATES and not fails_without(template)
+        is_its_fault = not is_small and template in self._templates and not fails_without(template)
         return Blame(template if is_its_fault else CODE_GENERATION, within)
 
     def _apply(self, op: Operator, values: Sequence[Value], attrs: Attrs, span: Span | None) -> Value:
@@ -202,19 +203,19 @@ class _Search:
             or _work(alone := _alone(op, values, attrs)) <= _MOST_EVALUATED // 4
         ):
             return apply_operator(op, values, attrs, span)
-        with watching([*_TEMPLATES, *_SIMPLIFICATIONS]):
+        with watching([*self._templates, *_SIMPLIFICATIONS]):
             results = self.trial.run(alone, opt_level=0)
         return tuple(results) if len(results) > 1 else results[0]
 
 
 def _stages(
-    group: Function, kernel: Kernel, template: Step, cpu: CpuTarget
+    group: Function, kernel: Kernel, template: Step, backend: Backend[Any]
 ) -> Iterator[tuple[Callable[[], Kernel], Step]]:
     """The forms of a kernel that the loop evaluator can run, and what makes each."""
-    yield lambda: kernel_of(Group(group), cpu), template
+    yield lambda: backend.kernel_of(Group(group)), template
     yield lambda: simplify(kernel), Step("pass", "simplify_loops")
     yield (
-        lambda: replace(kernel, body=ir.map_exprs(kernel.body, lambda e: LEGALIZE.rewrite(e, cpu))),
+        lambda: replace(kernel, body=ir.map_exprs(kernel.body, backend.legalized)),
         CODE_GENERATION,
     )
 

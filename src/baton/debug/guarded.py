@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import ctypes
-import faulthandler
 import math
 import mmap
-import os
-import pickle
 import resource
 import signal
 from collections.abc import Callable, Sequence
-from multiprocessing import Pipe
 from typing import Any, TypeVar
 
 import numpy as np
 
+from baton.base.children import Child, ChildDied
 from baton.base.dtype import Array
 from baton.base.errors import BatonError
-from baton.base.quiet import ignoring_warnings
 from baton.runtime.abi import ALIGNMENT
 from baton.runtime.memory import address
 from baton.runtime.model import Model, NativeModel
@@ -37,7 +33,8 @@ class Crash(BatonError):
 
 
 def run_guarded(model: Model, inputs: Sequence[Any], seconds: float) -> list[Any]:
-    if not isinstance(model, NativeModel) or model.program.device:  # A GPU's context does not survive a fork.
+    # A GPU's context does not survive a fork.
+    if not isinstance(model, NativeModel) or not model.device.is_host:
         return model.run_in_order(inputs)
     shared_pool()  # Compiled once, rather than in every child.
 
@@ -96,36 +93,24 @@ def _protect(start: int, length: int, access: int) -> None:
 
 
 def in_child(job: Callable[[], T], seconds: float) -> T:
-    """A fork, since a model may call the user's own functions, which a fresh process would not have."""
-    ours, theirs = Pipe(duplex=False)
-    with ignoring_warnings(DeprecationWarning):  # The pool survives a fork.
-        child = os.fork()
-    if not child:
-        try:
-            faulthandler.disable()
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(math.ceil(seconds))
-            theirs.send_bytes(pickle.dumps(_outcome(job)))
-        finally:
-            os._exit(0)
-    theirs.close()
+    """Run `job` in a fork, which has the user's own functions, as a fresh process would not."""
+
+    def limited() -> tuple[T] | Exception:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(math.ceil(seconds))
+        return _outcome(job)
+
     try:
-        with ours:
-            outcome = pickle.loads(ours.recv_bytes())
-    except EOFError:
-        outcome = None
-    except BaseException:
-        os.kill(child, signal.SIGKILL)
-        raise
-    finally:
-        cause = -os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    if outcome is None:
+        with Child(limited) as child:
+            outcome = child.result()
+    except ChildDied as death:
+        cause = death.signal_number
         how = f"hung for {seconds:.0f} s" if cause == signal.SIGALRM else "crashed"
-        raise Crash(f"the compiled code {how}" + (f" ({signal.strsignal(cause)})" if cause > 0 else ""))
+        raise Crash(f"the compiled code {how}" + (f" ({signal.strsignal(cause)})" if cause else "")) from None
     if isinstance(outcome, Exception):
         raise outcome
-    return outcome[0]  # type: ignore[no-any-return]
+    return outcome[0]
 
 
 def _outcome(job: Callable[[], T]) -> tuple[T] | Exception:

@@ -32,7 +32,7 @@ class Lowered(Machine):
         self.cases: list[Case] = []
         """The segments, with their inputs, in the order in which they ran."""
         routines = [writer.finish(self._segment, self._constant) for writer in lower(case.module, ["main"])]
-        entry, no_code = signature_of(case.module.main), MachineCode("", (), b"")
+        entry, no_code = signature_of(case.module.main), MachineCode("", (), ())
         self.program = Program((entry,), tuple(routines), (), (), no_code, np.empty(0, np.uint8))
         model = Model(entry, functools.partial(self.call, entry))
         self.outputs = tensors_among(model.run_in_order([*case.inputs.values()]))

@@ -20,6 +20,7 @@ from baton.base.overwrites import protecting_inputs
 from baton.export import c_text
 from baton.export.wiring import wiring_of
 from baton.runtime import jit, weights_file
+from baton.runtime.archive import object_names
 from baton.runtime.model import Model, NativeModel
 from baton.runtime.pool import pool_object
 from baton.runtime.program import MachineCode
@@ -31,7 +32,7 @@ def export_c(model: Model, folder: str | os.PathLike[str], name: str = "model") 
     if not isinstance(model, Model):
         problem = f"expected what `baton.compile` or `baton.load` gives, not a {type(model).__name__}"
         raise BatonError(problem)
-    if not isinstance(model, NativeModel) or model.program.device:
+    if not isinstance(model, NativeModel) or not model.device.is_host:
         raise UnsupportedError(
             "only a model compiled for a CPU can be exported to C", hint="use the target 'cpu'"
         )
@@ -81,7 +82,7 @@ def compiler_for(triple: str) -> list[str]:
 def _linked(code: MachineCode, headers: dict[str, str], library: str) -> bytes:
     inputs = {
         "library.c": c_text.source("library.c").encode(),
-        "code.o": code.object,
+        **dict(zip(object_names(), code.objects, strict=False)),
         "pool.o": pool_object(code.triple),
     }
     # The pool's threads never exit, so their code must never be unloaded.

@@ -65,7 +65,7 @@ def wiring_of(program: Program) -> Wiring:
 
 
 def _require_straight_line(program: Program) -> None:
-    callbacks.require_absent(program.code.object, "exported to C")
+    callbacks.require_absent(program.code.objects, "exported to C")
     code = [instruction for routine in program.routines for instruction in routine.code]
     # Every branch ends in a `fail` that says where it was written, and every loop has a branch.
     for name, what in [

@@ -1,16 +1,18 @@
-"""The saved model: a zip archive of a manifest, an object file and safetensors weights.
+"""The saved model: a zip archive of a manifest, object files and safetensors weights.
 
 docs/saved-format.md describes it.
 """
 
 from __future__ import annotations
 
+import itertools
 import json
 import mmap
 import os
 import struct
 import zipfile
 import zlib
+from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
@@ -25,9 +27,10 @@ from baton.runtime.memory import aligned, aligned_bytes
 from baton.runtime.program import Program
 from baton.runtime.validation import validate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 is the same but for having a single object file."""
 
-_MANIFEST, _CODE, _WEIGHTS = "manifest.json", "code.o", "weights.safetensors"
+_MANIFEST, _WEIGHTS = "manifest.json", "weights.safetensors"
 _CUBINS, _CHECKSUMS = "cubins.bin", "checksums.json"
 _LOCAL_HEADER = struct.Struct("<26xHH")  # Ends with the lengths of the name and of the extra field.
 _ZIP64_FIELD = 20
@@ -37,6 +40,11 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError)
 _MISFIT = (LookupError, ValueError, TypeError, RuntimeError)
 
 
+def object_names() -> Iterator[str]:
+    """Yield the names of a program's object files, in order."""
+    return itertools.chain(["code.o"], (f"code.{number}.o" for number in itertools.count(1)))
+
+
 def write(program: Program, path: str | os.PathLike[str]) -> None:
     with replacing(path) as file:
         write_to(program, file)
@@ -44,13 +52,14 @@ def write(program: Program, path: str | os.PathLike[str]) -> None:
 
 @reporting_lack_of_memory()
 def write_to(program: Program, file: IO[bytes]) -> None:
-    callbacks.require_absent(program.code.object, "saved")
+    callbacks.require_absent(program.code.objects, "saved")
     with blaming("saving"):
         validate(program)
     described = {"format": "baton", "version": FORMAT_VERSION, "program": manifest.encode(program)}
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(described), zipfile.ZIP_DEFLATED)
-        archive.writestr(zipfile.ZipInfo(_CODE), program.code.object, zipfile.ZIP_DEFLATED)
+        for name, code in zip(object_names(), program.code.objects, strict=False):
+            archive.writestr(zipfile.ZipInfo(name), code, zipfile.ZIP_DEFLATED)
         if program.device:
             archive.writestr(zipfile.ZipInfo(_CUBINS), program.device.cubins, zipfile.ZIP_DEFLATED)
         # Stored, and padded so that the constants are aligned when the file is mapped.
@@ -87,9 +96,12 @@ def read_from(file: IO[bytes], name: str, mapped: bool = False) -> Program:
                 problem = f"{name} has format version {described['version']}, and this is {FORMAT_VERSION}"
                 raise FormatError(problem, hint="upgrade Baton")
             _require_unaltered(archive)
+            members = set(archive.namelist())
             blobs = {
-                "object": archive.read(_CODE),
-                "cubins": archive.read(_CUBINS) if _CUBINS in archive.namelist() else b"",
+                "objects": tuple(
+                    map(archive.read, itertools.takewhile(members.__contains__, object_names()))
+                ),
+                "cubins": archive.read(_CUBINS) if _CUBINS in members else b"",
                 "weights": aligned(weights_file.weights_in(_contents(archive, _WEIGHTS, mapping))),
             }
     except BatonError:

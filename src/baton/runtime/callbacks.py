@@ -45,12 +45,12 @@ _raised: dict[int, BaseException] = {}
 """By the address of the call block, since the function may have run on any thread."""
 
 
-def is_used_by(object_code: bytes) -> bool:
-    return SYMBOL.encode() in object_code
+def is_used_by(objects: Sequence[bytes]) -> bool:
+    return any(SYMBOL.encode() in each for each in objects)
 
 
-def require_absent(object_code: bytes, action: str) -> None:
-    if is_used_by(object_code):
+def require_absent(objects: Sequence[bytes], action: str) -> None:
+    if is_used_by(objects):
         raise UnsupportedError(f"a program that calls back to a Python function cannot be {action}")
 
 

@@ -17,6 +17,9 @@ from baton.runtime.program import MachineCode
 _LINKING_BYTES = 4 << 20
 """What LLVM needs in order to link, beside a few copies of the code."""
 
+_OBJECT_BYTES = 32 << 10
+"""Each section of each object file is given whole pages."""
+
 LLVM_LOCK: Any = llvm.ffi.lib._lock
 """The re-entrant lock that llvmlite takes for each call into LLVM, whichever library makes the call."""
 forks.hold_across_forks(LLVM_LOCK)
@@ -59,13 +62,17 @@ def require_runnable(code: MachineCode) -> None:
         )
 
 
-def link(object_code: bytes, symbols: Sequence[str]) -> Any:
-    """A mapping from symbol to address. The code is unloaded when it is dropped."""
-    require_room_for(_LINKING_BYTES + 4 * len(object_code), "load the machine code")
-    builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
-    if callbacks.is_used_by(object_code):
+def link(objects: Sequence[bytes], symbols: Sequence[str]) -> Any:
+    """Load object files, and return the address of each of `symbols`. Dropping that unloads the code."""
+    require_room_for(
+        _LINKING_BYTES + sum(4 * len(x) + _OBJECT_BYTES for x in objects), "load the machine code"
+    )
+    builder = llvm.JITLibraryBuilder().add_current_process()
+    for each in objects:
+        builder.add_object_img(each)
+    if callbacks.is_used_by(objects):
         builder.import_symbol(callbacks.SYMBOL, callbacks.ADDRESS)
-    for symbol in symbols:
+    for symbol in {*symbols, *perf_map.anchors(objects)}:
         builder.export_symbol(symbol)
     # ORC raises where MCJIT would end the process. A shared one would keep 9 KB of every library for ever.
     initialize_llvm()
@@ -75,6 +82,5 @@ def link(object_code: bytes, symbols: Sequence[str]) -> Any:
     except RuntimeError as error:
         raise FormatError(f"the model's machine code could not be linked: {error}") from None
     library.linker = linker
-    for symbol in symbols[:1]:
-        perf_map.record(object_code, symbol, library[symbol])
+    perf_map.record(objects, library)
     return library

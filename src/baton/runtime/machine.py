@@ -11,7 +11,7 @@ from typing import Any
 
 from baton.base.errors import InputError, did_you_mean
 from baton.runtime import containers, jit
-from baton.runtime.cuda.segment import DeviceSegment, Loaded
+from baton.runtime.devices import device_of
 from baton.runtime.limits import DEEPEST_RECURSION
 from baton.runtime.program import Program, Routine, Signature
 from baton.runtime.segment import NativeSegment
@@ -30,17 +30,10 @@ class Machine:
 
     def __init__(self, program: Program, threads: int) -> None:
         jit.require_runnable(program.code)
-        library = jit.link(program.code.object, [segment.entry for segment in program.segments])
+        library = jit.link(program.code.objects, [segment.entry for segment in program.segments])
         self.program = program
         self._constants = [constant.view(program.weights) for constant in program.constants]
-        self.segments: list[NativeSegment]
-        if program.device:
-            loaded = Loaded(program, program.device)
-            self.segments = [DeviceSegment(segment, library, loaded) for segment in program.segments]
-        else:
-            self.segments = [
-                NativeSegment(segment, library, self._constants, threads) for segment in program.segments
-            ]
+        self.segments = device_of(program).load_segments(library, self._constants, threads)
         self._own_segments = tuple(self.segments)  # A profiler puts its own functions in the list.
         self._countdown = countdown()
 

@@ -17,8 +17,8 @@ from baton.base.out_of_memory import lack_of_memory, reporting_lack_of_memory
 from baton.base.overwrites import protecting_inputs
 from baton.runtime import archive, callbacks
 from baton.runtime.arguments import checked_arrays, forms_of, in_order, leaves, nested, owned
-from baton.runtime.cuda.arrays import DeviceArray, is_on_device
 from baton.runtime.destinations import checked_destinations, delivered
+from baton.runtime.devices import device_of
 from baton.runtime.machine import Machine
 from baton.runtime.memory import aligned
 from baton.runtime.pool import MOST_THREADS, available_cores
@@ -118,6 +118,7 @@ class _Linked:
 class NativeModel(Model):
     def __init__(self, program: Program, threads: int | None = None, sources: Iterable[Path] = ()) -> None:
         self.program, self.threads = program, thread_count(threads)
+        self.device = device_of(program)
         self.sources = tuple(sources)
         """The files that it was compiled from, which saving it must not overwrite."""
         self._asked_threads = threads
@@ -137,7 +138,7 @@ class NativeModel(Model):
     def run_in_order(self, values: Sequence[Any]) -> list[Array]:
         if self.seed:
             values = self._seeded(values)
-        if self.program.device and any(map(is_on_device, values)):
+        if not self.device.is_host and any(map(self.device.holds, values)):
             return self._run_on_device(values)
         # For a small model, the virtual machine and the checks would each take longer than the native code.
         if not (segment := self._only_segment):
@@ -160,18 +161,18 @@ class NativeModel(Model):
         return delivered(self.outputs, segment(arrays, destinations), destinations)
 
     def allocate_outputs_with(self, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]) -> None:
-        if not self.program.device and (segment := self._only_segment):
+        if self.device.is_host and (segment := self._only_segment):
             segment.new_output = allocate
 
     def _run_on_device(self, values: Sequence[Any]) -> list[Any]:
-        """With an input on the GPU, the outputs are there too. The virtual machine works on the host."""
-        pairs = zip(self._specs, values, strict=True)
-        arrays = [DeviceArray.shared_with(x, spec.name) if is_on_device(x) else x for spec, x in pairs]
+        """With an input on the device, the outputs are there too. The virtual machine works on the host."""
+        device, pairs = self.device, zip(self._specs, values, strict=True)
+        arrays = [device.adopt(x, spec.name) if device.holds(x) else x for spec, x in pairs]
         if segment := self._only_segment:
             if not next(self._countdown):
                 self.machine.end_period()
-            return segment(checked_arrays(self._specs, arrays, as_they_are=DeviceArray))
-        return [DeviceArray.of(x) if isinstance(x, np.ndarray) else x for x in super().run_in_order(arrays)]
+            return segment(checked_arrays(self._specs, arrays, as_they_are=device.array_type))
+        return list(map(device.place, super().run_in_order(arrays)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically."""
@@ -179,7 +180,7 @@ class NativeModel(Model):
             archive.write(self.program, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        callbacks.require_absent(self.program.code.object, "pickled")
+        callbacks.require_absent(self.program.code.objects, "pickled")
         # Unless threads were asked for, the machine that it goes to uses its own cores.
         return _unpickled, (self.program, self._asked_threads)
 

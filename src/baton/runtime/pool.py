@@ -267,7 +267,7 @@ def pool_object(triple: str) -> bytes:
 class Pool:
     def __init__(self) -> None:
         code = pool_object(jit.host_triple())
-        library = jit.link(code, ["baton_launch", "baton_pool", "baton_pool_init", "baton_pool_add_worker"])
+        library = jit.link([code], ["baton_launch", "baton_pool", "baton_pool_init", "baton_pool_add_worker"])
         self._library = library  # Workers never exit, so their code is never unloaded.
         self.launch: int = library["baton_launch"]
         self.address: int = library["baton_pool"]

@@ -142,18 +142,19 @@ class Signature:
 
 @dataclass(frozen=True)
 class MachineCode:
-    """An object file, and what a CPU needs in order to run it."""
+    """Object files that call each other, and what a CPU needs in order to run them."""
 
     triple: str
     features: tuple[str, ...]
-    object: bytes
+    objects: tuple[bytes, ...] = field(metadata={"is_saved": False})
+    """The archive keeps each as a member of its own."""
     callbacks: tuple[Callback, ...] = field(default=(), metadata={"is_saved": False})
     """The Python functions that it calls."""
 
 
 @dataclass(frozen=True)
 class DeviceCode:
-    """The kernels for a GPU. The machine code beside them only checks extents and lays out the arena."""
+    """The kernels for a device. The machine code beside them only checks extents and lays out the arena."""
 
     architecture: int
     """90 for sm_90."""
@@ -162,7 +163,9 @@ class DeviceCode:
     """The functions in each cubin."""
     sizes: tuple[int, ...]
     cubins: bytes
-    """One after another."""
+    """The modules' code, one after another."""
+    kind: str = "cuda"
+    """The name of its device in `devices.DEVICES`."""
 
 
 @dataclass(frozen=True)

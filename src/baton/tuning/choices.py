@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from baton.backends.plans import Plan, key_of
 from baton.base.errors import warn
 from baton.compiler.options import Observer
 from baton.graph import Function, Module
 from baton.runtime.program import Program
-from baton.tuning.backend import Backend, Plan, fitting_plan
 from baton.tuning.records import Outcome, Record
+from baton.tuning.tunable import Tunable
 
 
 class Choices:
     """A `Planner` that notes what it could not use."""
 
-    def __init__(self, backend: Backend, records: Sequence[Record]) -> None:
-        self._backend, self._records = backend, records
-        self._accepted = {cpu for cpu in {x.cpu for x in records} if backend.accepts(cpu)}
+    def __init__(self, tunable: Tunable, records: Sequence[Record]) -> None:
+        self._tunable, self._records = tunable, records
+        self._accepted = {cpu for cpu in {x.cpu for x in records} if tunable.accepts(cpu)}
         self._chosen = {
             x.kernel: x.plan for x in records if x.outcome is Outcome.CHOSEN and x.cpu in self._accepted
         }
@@ -27,11 +28,11 @@ class Choices:
 
     def __call__(self, function: Function) -> dict[str, Plan]:
         plans = {}
-        for key, call in {self._backend.key_of(x): x for x in self._backend.planned_calls(function)}.items():
+        for key, call in {key_of(x): x for x in self._tunable.planned_calls(function)}.items():
             self._asked.add(key)
             if (fields := self._chosen.get(key)) is None:
                 continue
-            if (plan := fitting_plan(self._backend, call, fields)) is None:
+            if (plan := self._tunable.fitting_plan(call, fields)) is None:
                 self._unfit[key] = None
             else:
                 plans[key] = plan
@@ -49,7 +50,7 @@ class Choices:
         if any(x.cpu in self._accepted for x in relevant):
             found.append("tuning stopped before it had confirmed its plans; run it again to finish")
         elif relevant:
-            here, there = self._backend.conditions, relevant[-1].cpu
+            here, there = self._tunable.conditions, relevant[-1].cpu
             other = " with other instructions" * (there.features != here.features and not there.is_gpu)
             kind = "processor" if there.is_gpu != here.is_gpu else "GPU" if here.is_gpu else "CPU"
             found.append(
@@ -61,10 +62,10 @@ class Choices:
 
 
 def compile_tuned(
-    backend: Backend, module: Module, path: Path, records: Sequence[Record], observer: Observer | None
+    tunable: Tunable, module: Module, path: Path, records: Sequence[Record], observer: Observer | None
 ) -> Program:
-    choices = Choices(backend, records)
-    program = backend.compile(module, choices, observer)
+    choices = Choices(tunable, records)
+    program = tunable.compile(module, choices, observer)
     for complaint in choices.complaints():
         warn(f"{path}: {complaint}", None)
     return program

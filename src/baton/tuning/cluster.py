@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from baton.base.errors import BatonError, UnsupportedError, warn
+from baton.base.isolation import Failure, Isolated
 from baton.base.quiet import ignoring_warnings
 from baton.base.version import VERSION
-from baton.tuning.backend import Backend
-from baton.tuning.isolation import Failure, Isolated
 from baton.tuning.runners import Job
+from baton.tuning.tunable import Tunable
 
 SECONDS_TO_CONNECT = 10.0
 SECONDS_WITHOUT_WORKERS = 60.0
@@ -30,14 +30,14 @@ _MOST_WORKERS_LOST_TO_A_JOB = 3
 class ClusterRunner:
     """Workers may come and go. The job of one that is lost goes to another."""
 
-    def __init__(self, address: str, open_backend: Callable[[], Backend]) -> None:
+    def __init__(self, address: str, open_tunable: Callable[[], Tunable]) -> None:
         try:
             import distributed
         except ImportError:
             hint = "pip install 'baton-compiler[cluster]'"
             raise UnsupportedError("tuning on a cluster needs dask.distributed", hint=hint) from None
-        self._address, self._open_backend, self._session = address, open_backend, secrets.token_hex(8)
-        self._known: dict[str, tuple[str, Backend] | None] = {}
+        self._address, self._open_tunable, self._session = address, open_tunable, secrets.token_hex(8)
+        self._known: dict[str, tuple[str, Tunable] | None] = {}
         """By worker: its machine and its CPU, or None if it is of no use."""
         self._waiting: list[Job] = []
         self._running: dict[str, tuple[Job, str, Any]] = {}
@@ -50,17 +50,17 @@ class ClusterRunner:
             hint = "start one with `dask scheduler`, and give the address that it prints"
             raise BatonError(f"cannot reach a Dask scheduler at {address}: {error}", hint=hint) from None
         try:
-            self.backend = self._commonest_backend()
+            self.tunable = self._commonest_tunable()
         except BaseException:
             self._client.close()
             raise
         self.capacity = len({machine for machine, _ in self._suitable().values()})
 
-    def _commonest_backend(self) -> Backend:
+    def _commonest_tunable(self) -> Tunable:
         """This machine's kind of CPU if the cluster has it, since the model is likely to be compiled here."""
-        backends = [backend for _, backend in self._await(self._workers).values()]
-        counts, here = Counter(x.conditions for x in backends), self._open_backend().conditions
-        chosen = max(backends, key=lambda x: (x.conditions == here, counts[x.conditions]))
+        tunables = [tunable for _, tunable in self._await(self._workers).values()]
+        counts, here = Counter(x.conditions for x in tunables), self._open_tunable().conditions
+        chosen = max(tunables, key=lambda x: (x.conditions == here, counts[x.conditions]))
         if others := [str(x) for x in counts if x != chosen.conditions]:
             warn(
                 f"tuning for {chosen.conditions}; the workers with {' or '.join(others)} are left idle", None
@@ -94,7 +94,7 @@ class ClusterRunner:
                 with self._client.as_current():
                     wait(futures, _SECONDS_BETWEEN_LOOKS, "FIRST_COMPLETED")  # type: ignore[no-untyped-call]
 
-    def _start(self, workers: dict[str, tuple[str, Backend]]) -> None:
+    def _start(self, workers: dict[str, tuple[str, Tunable]]) -> None:
         self.capacity = max(len({machine for machine, _ in workers.values()}), 1)
         # Always in the same order, so that a machine's jobs go to the process that has their kernels ready.
         for worker, (machine, _) in workers.items():
@@ -105,12 +105,12 @@ class ClusterRunner:
                     future = self._client.submit(_run, *arguments, workers=[worker], pure=False)
                 self._running[machine] = job, worker, future
 
-    def _workers(self) -> dict[str, tuple[str, Backend]]:
+    def _workers(self) -> dict[str, tuple[str, Tunable]]:
         try:
             present = self._client.nthreads()
             new = [worker for worker in present if worker not in self._known]
             answers = (
-                self._client.run(_describe, self._open_backend, workers=new, on_error="return") if new else {}
+                self._client.run(_describe, self._open_tunable, workers=new, on_error="return") if new else {}
             )
         except Exception as error:
             if self._client.status == "running" and not isinstance(error, OSError):
@@ -126,10 +126,10 @@ class ClusterRunner:
             self._known[worker] = None if problem else answer[1:]
         return {worker: found for worker, found in self._known.items() if found and worker in present}
 
-    def _suitable(self) -> dict[str, tuple[str, Backend]]:
-        return {name: x for name, x in self._workers().items() if x[1].conditions == self.backend.conditions}
+    def _suitable(self) -> dict[str, tuple[str, Tunable]]:
+        return {name: x for name, x in self._workers().items() if x[1].conditions == self.tunable.conditions}
 
-    def _await(self, look: Callable[[], dict[str, tuple[str, Backend]]]) -> dict[str, tuple[str, Backend]]:
+    def _await(self, look: Callable[[], dict[str, tuple[str, Tunable]]]) -> dict[str, tuple[str, Tunable]]:
         end = time.monotonic() + SECONDS_WITHOUT_WORKERS
         while not (workers := look()):
             if time.monotonic() > end:
@@ -151,11 +151,11 @@ _processes: dict[str, Isolated] = {}
 """By session. A closed one stays, to refuse a job that was on its way."""
 
 
-def _describe(open_backend: Callable[[], Backend]) -> tuple[str, str, Backend]:
+def _describe(open_tunable: Callable[[], Tunable]) -> tuple[str, str, Tunable]:
     """Containers on one host have different names, but the same boot."""
     boot = Path("/proc/sys/kernel/random/boot_id")
     machine = boot.read_text().strip() if boot.exists() else platform.node()
-    return VERSION, machine, open_backend()
+    return VERSION, machine, open_tunable()
 
 
 def _run(session: str, job: bytes, seconds: float) -> object:

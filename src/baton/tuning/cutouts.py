@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from baton import ops, scalar
+from baton.backends.typical import estimate
 from baton.base.dtype import Array, int32
 from baton.base.node import post_order
 from baton.graph import Call, Constant, Function, Fusion, Module, Node, Var, constant, substitute, walk
@@ -17,9 +18,6 @@ from baton.graph.expr import users
 from baton.graph.inference import infer_types
 from baton.graph.printer import text_of
 from baton.graph.types import symbols_in, tensor_type
-
-_USUAL_EXTENT = 32
-"""For a symbol that the model's inputs do not give."""
 
 _LONGEST_EPILOGUE = 32
 _STEPPED = (
@@ -86,7 +84,7 @@ class Cutter:
         return Cutout(
             text_of(Module({"main": function}), metadata=True),
             tuple((i, *_range_of(x.value)) for i, x in enumerate(outside, 1) if isinstance(x, Constant)),
-            tuple(self._extents.get(str(symbol), _USUAL_EXTENT) for symbol in symbols),
+            tuple(self._extents.get(str(symbol), estimate(symbol)) for symbol in symbols),
         )
 
     def _epilogue(self, call: Call) -> list[Node]:

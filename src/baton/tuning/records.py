@@ -14,7 +14,7 @@ from typing import Any
 
 from baton.base.errors import BatonError, FormatError
 from baton.base.files import refuse_lfs_pointer
-from baton.tuning.backend import Conditions
+from baton.tuning.tunable import Conditions
 
 VERSION = 1
 _OPENING = b'{"version":'

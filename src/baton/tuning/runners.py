@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from baton.tuning.backend import Backend
-from baton.tuning.isolation import Isolated
+from baton.base.isolation import Isolated
+from baton.tuning.tunable import Tunable
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +19,7 @@ class Job:
 
 
 class Runner(Protocol):
-    backend: Backend
+    tunable: Tunable
     """For the machines that it runs on."""
 
     @property
@@ -37,8 +37,8 @@ class Runner(Protocol):
 class LocalRunner:
     capacity = 1
 
-    def __init__(self, backend: Backend) -> None:
-        self.backend, self._process = backend, Isolated()
+    def __init__(self, tunable: Tunable) -> None:
+        self.tunable, self._process = tunable, Isolated()
         self._waiting: list[Job] = []
 
     def submit(self, job: Job) -> None:

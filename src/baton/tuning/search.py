@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
-from baton.tuning.backend import Plan
+from baton.backends.plans import Plan
 from baton.tuning.records import Outcome
 
 _Change = tuple[str, Any, Any]

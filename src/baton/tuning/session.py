@@ -9,15 +9,15 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from baton.backends.plans import Plan, key_of
 from baton.base.errors import BatonError, UnsupportedError, warn
+from baton.base.isolation import Failure
 from baton.graph import Call, Function, Module
 from baton.runtime import callbacks
 from baton.runtime.program import Program
 from baton.tuning import records
-from baton.tuning.backend import Plan, fitting_plan
 from baton.tuning.choices import Choices
 from baton.tuning.cutouts import Cutout, Cutter
-from baton.tuning.isolation import Failure
 from baton.tuning.records import Outcome, Record
 from baton.tuning.runners import Job, Runner
 from baton.tuning.search import Climb, Search
@@ -64,7 +64,7 @@ class Session:
     def __init__(
         self, module: Module, runner: Runner, path: Path, limits: Limits, progress: Callable[[Report], object]
     ) -> None:
-        self._module, self._runner, self._backend = module, runner, runner.backend
+        self._module, self._runner, self._tunable = module, runner, runner.tunable
         self._path, self._limits, self._progress = path, limits, progress
         self._report, self._start = Report(), time.monotonic()
         self._calls: dict[str, Call] = {}
@@ -75,16 +75,16 @@ class Session:
 
     def run(self, history: list[Record], inputs: Mapping[str, Any], extents: Mapping[str, int]) -> Report:
         self._tell()
-        default = self._survey(Choices(self._backend, history), extents)
+        default = self._survey(Choices(self._tunable, history), extents)
         if not self._calls:
             return self._tell(stage="done")
-        if callbacks.is_used_by(default.code.object):
+        if callbacks.is_used_by(default.code.objects):
             raise UnsupportedError(
                 "a model that calls back into Python cannot be run by another process to tune it"
             )
-        compile_seconds, threads = self._elapsed, self._backend.conditions.threads
+        compile_seconds, threads = self._elapsed, self._tunable.conditions.threads
         share = self._limits.seconds * _SHARE_OF_A_MODEL_TRIAL
-        trial = ModelTrial(default, None, inputs, threads, share, self._backend.conditions.precision)
+        trial = ModelTrial(default, None, inputs, threads, share, self._tunable.conditions.precision)
         first = self._measure(trial, _SECONDS_FOR_A_FIRST_RUN)
         if first.seconds is None:
             raise BatonError(f"the untuned model does not run: {first.detail}")
@@ -105,34 +105,34 @@ class Session:
         """Compile the untuned model, and note its kernels on the way."""
 
         def note(function: Function) -> dict[str, Plan]:
-            calls = self._backend.planned_calls(function)
+            calls = self._tunable.planned_calls(function)
             cutter = Cutter(function, calls, extents)
             for call in calls:
-                self._counts[key := self._backend.key_of(call)] += 1
+                self._counts[key := key_of(call)] += 1
                 if key not in self._calls:
                     self._calls[key], self._cutouts[key] = call, cutter.cut(call)
             self._earlier |= choices(function)
             return {}
 
-        return self._backend.compile(self._module, note)
+        return self._tunable.compile(self._module, note)
 
     def _resumed(self, history: list[Record]) -> Search:
-        backend, resumed = self._backend, 0
+        tunable, resumed = self._tunable, 0
         search = Search(
             Climb(
                 key,
                 self._counts[key],
-                backend.default_plan(call),
-                backend.candidates(call),
+                tunable.default_plan(call),
+                tunable.candidates(call),
                 self._earlier.get(key),
             )
             for key, call in self._calls.items()
         )
         for record in history:
             climb = search.climbs.get(record.kernel)
-            if climb is None or record.cpu != backend.conditions or record.outcome is Outcome.CHOSEN:
+            if climb is None or record.cpu != tunable.conditions or record.outcome is Outcome.CHOSEN:
                 continue
-            plan = None if record.plan is None else fitting_plan(backend, self._calls[climb.key], record.plan)
+            plan = None if record.plan is None else tunable.fitting_plan(self._calls[climb.key], record.plan)
             if record.outcome is Outcome.DEFAULT or plan not in (None, climb.default):
                 search.learn(climb, plan, record.outcome, record.seconds, record.ratio)
                 resumed += 1
@@ -151,7 +151,7 @@ class Session:
                 and (taken := search.take())
             ):
                 climb, plan = taken
-                trial = KernelTrial(self._backend, self._cutouts[climb.key], plan, climb.best, footprint)
+                trial = KernelTrial(self._tunable, self._cutouts[climb.key], plan, climb.best, footprint)
                 job = Job(trial, min(limits.timeout, end - self._elapsed + _GRACE_SECONDS))
                 running[job] = climb, trial
                 self._runner.submit(job)
@@ -181,7 +181,7 @@ class Session:
         """The set of plans with which the whole model beats the untuned one by most, and its ratio."""
         best: tuple[dict[str, Plan], float] = {}, 1.0
         for plans in self._contenders(search):
-            tuned = self._backend.compile(self._module, lambda _, plans=plans: plans)  # type: ignore[misc]
+            tuned = self._tunable.compile(self._module, lambda _, plans=plans: plans)  # type: ignore[misc]
             measured = self._measure(replace(trial, tuned=tuned), timeout)
             if measured.outcome.is_failure:
                 warn(
@@ -205,7 +205,7 @@ class Session:
         return _as_measured(self._runner.next_result()[1])
 
     def _record(self, key: str, plan: Plan | None, measured: Measured) -> Record:
-        return Record(key, self._backend.conditions, plan=plan and asdict(plan), **asdict(measured))
+        return Record(key, self._tunable.conditions, plan=plan and asdict(plan), **asdict(measured))
 
     def _estimate(self, search: Search) -> dict[str, Any]:
         times = [(x.calls * x.seconds, x.ratio) for x in search.climbs.values() if x.seconds]

@@ -12,18 +12,19 @@ from typing import Any
 
 import numpy as np
 
+from baton.backends.plans import Plan, key_of
 from baton.base.dtype import Array
 from baton.graph import Module
 from baton.runtime.abi import ALIGNMENT
 from baton.runtime.arguments import nested
-from baton.runtime.cuda.arrays import DeviceArray
+from baton.runtime.devices import device_of
 from baton.runtime.machine import Machine
 from baton.runtime.memory import aligned_bytes
 from baton.runtime.model import NativeModel
 from baton.runtime.program import Program
-from baton.tuning.backend import Backend, Plan
 from baton.tuning.cutouts import Cutout
 from baton.tuning.records import Outcome
+from baton.tuning.tunable import Tunable
 from baton.tuning.turns import ROUNDS_TO_CONFIRM, Player, Ratio, play, undisturbed
 
 LEAST_GAIN = 0.01
@@ -45,7 +46,7 @@ class Measured:
 
 @dataclass(frozen=True)
 class KernelTrial:
-    backend: Backend
+    tunable: Tunable
     cutout: Cutout
     plan: Plan | None
     """None to time the default."""
@@ -57,7 +58,7 @@ class KernelTrial:
     """The seconds of a first look. A confirmation takes four times as long."""
 
     def __call__(self) -> Measured:
-        bench = _bench(self.backend, self.cutout)
+        bench = _bench(self.tunable, self.cutout)
         if self.plan is None:
             (times,) = play(bench.players([bench.default], self.footprint), 6, self.patience)
             return Measured(Outcome.DEFAULT, statistics.median(times), 1.0)
@@ -125,9 +126,9 @@ class ModelTrial:
 
     def _player(self, model: NativeModel) -> Player:
         inputs = self.inputs
-        if model.program.device:
+        if not model.device.is_host:
             # Neither copies from the host nor the making of the CUDA graph are the plans' doing.
-            inputs = {name: DeviceArray.of(x) if type(x) is np.ndarray else x for name, x in inputs.items()}
+            inputs = {name: model.device.place(x) for name, x in inputs.items()}
             model.run(inputs)
 
         def take_turn() -> float:
@@ -142,18 +143,18 @@ class ModelTrial:
 class _Bench:
     """A kernel with its operands and its untuned answer."""
 
-    def __init__(self, backend: Backend, cutout: Cutout) -> None:
-        function = backend.as_in_a_network(cutout.function())
-        self._backend, self._module = backend, Module({"main": function})
-        self._inputs, self._threads = cutout.inputs_for(function), backend.conditions.threads
+    def __init__(self, tunable: Tunable, cutout: Cutout) -> None:
+        function = tunable.as_in_a_network(cutout.function())
+        self._tunable, self._module = tunable, Module({"main": function})
+        self._inputs, self._threads = cutout.inputs_for(function), tunable.conditions.threads
         self.compiled = functools.lru_cache(2)(self._compile)
         self.default = self._compile(None)
         self.expected = self.answer(self.default)
 
     def _compile(self, plan: Plan | None) -> Program:
-        backend = self._backend
-        return backend.compile(
-            self._module, lambda f: {backend.key_of(call): plan for call in backend.planned_calls(f) if plan}
+        tunable = self._tunable
+        return tunable.compile(
+            self._module, lambda f: {key_of(call): plan for call in tunable.planned_calls(f) if plan}
         )
 
     def answer(self, program: Program) -> list[Array]:
@@ -167,14 +168,15 @@ class _Bench:
         """Each call reads another copy of the weights, so they are as cold as the network leaves them."""
         machine, entry, size = Machine(program, self._threads), program.entries[0], program.weights.size
         # A GPU reads the one copy that was uploaded.
-        count = 1 if program.device else min(footprint // max(size, ALIGNMENT) + 1, _MOST_COPIES)
+        device = device_of(program)
+        count = min(footprint // max(size, ALIGNMENT) + 1, _MOST_COPIES) if device.is_host else 1
         copies = aligned_bytes(count * size).reshape(count, size)
         copies[...] = program.weights
         turn, (segment,), arguments = itertools.cycle(copies), machine.segments, list[Any]()
 
         # The segment's operands are whichever of the inputs it reads, in its own order.
         def first_call(values: Sequence[Array]) -> list[Array]:
-            arguments.extend(map(DeviceArray.of, values) if program.device else values)
+            arguments.extend(map(device.place, values))
             return segment(values)
 
         machine.segments = [first_call]  # type: ignore[list-item]

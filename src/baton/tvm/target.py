@@ -8,9 +8,8 @@ from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
-from baton.api.compile import cpu_target
+from baton.backends import interface
 from baton.backends.cpu.target import CpuTarget
-from baton.backends.cuda.target import CudaTarget
 from baton.base.errors import UnsupportedError, did_you_mean
 from baton.base.span import here
 from baton.runtime import jit
@@ -116,7 +115,7 @@ def source_form(given: Any) -> str:
     return "c" if _chosen(given).kind.name == "c" else "ll"
 
 
-def native_target(given: Any, target_host: Any = None) -> CpuTarget | CudaTarget:
+def native_target(given: Any, target_host: Any = None) -> interface.Target:
     """Return what Baton compiles for."""
     target = _chosen(given)
     host = Target(target_host) if target_host else target.host
@@ -127,18 +126,19 @@ def native_target(given: Any, target_host: Any = None) -> CpuTarget | CudaTarget
         _require_host(host, found.triple)
         return found
     if gpus_mean_cpu():
-        return cpu_target("cpu", num_threads())
+        return CpuTarget.host(num_threads())
     if not device(target).is_cuda:
         problem = f"Baton compiles for CPUs and for CUDA, not for {target.kind.name}"
         raise UnsupportedError(problem, span=here(), hint=CPU_HINT)
     _require_known_flags(target)
     _require_host(host, jit.host_triple())
     with suggesting_the_cpu():
-        return CudaTarget.parse(str(target))
+        return interface.parse_target(str(target), 1)
 
 
 def _cpu(target: Target, *others: Target) -> CpuTarget:
-    found = cpu_target(str(target), num_threads())
+    if not isinstance(found := interface.parse_target(str(target), num_threads()), CpuTarget):
+        raise UnsupportedError(f"a host must be a CPU, not {target.kind.name}", span=here())
     for each in (target, *others):
         _require_known_flags(each)
     return found

@@ -19,7 +19,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from baton import scalar
-from baton.backends.cpu.packed import op
+from baton.backends.cpu.operators import op
 from baton.base.dtype import Array
 from baton.graph import Fusion, f32, sample
 from baton.scalar import Expr, Extent, Op

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from baton import scalar
-from baton.backends.cpu.packed import blocked_conv, depthwise_conv
+from baton.backends.cpu.operators import blocked_conv, depthwise_conv
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.depthwise import suits
 from baton.graph import Apply, Call, Function, Fusion, Node, Operator, substitute, walk

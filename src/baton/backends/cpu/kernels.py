@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from baton import ops
-from baton.backends.cpu import packed
+from baton.backends.cpu import operators
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates import contractions
 from baton.backends.cpu.templates.attention import attention
@@ -21,11 +21,11 @@ Template = Callable[[Group, CpuTarget], Stmt | None]
 """It may decline, and then the generic loops take over."""
 
 TEMPLATES: dict[tuple[Operator, ...], Template] = {
-    (packed.packed_matmul,): contractions.matmul,
-    (packed.blocked_conv,): contractions.conv,
+    (operators.packed_matmul,): contractions.matmul,
+    (operators.blocked_conv,): contractions.conv,
     (winograd_conv,): winograd,
-    (packed.depthwise_conv,): depthwise,
-    (packed.blocked_conv, packed.depthwise_conv): depthwise,
+    (operators.depthwise_conv,): depthwise,
+    (operators.blocked_conv, operators.depthwise_conv): depthwise,
     (ops.matmul, ops.matmul): attention,
 }
 """By the group's contractions."""

@@ -1,15 +1,14 @@
-"""The pass that gives each contraction a plan, and its operands the layout that the plan needs."""
+"""Give each contraction's operands the layout that its plan needs."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
 from baton import ops, scalar
-from baton.backends.cpu.narrowing import narrowed
-from baton.backends.cpu.packed import (
+from baton.backends.cpu.dot_products import narrowed
+from baton.backends.cpu.operators import (
     PAIRED,
     blocked_conv,
     depthwise_conv,
@@ -18,10 +17,9 @@ from baton.backends.cpu.packed import (
     row_products,
 )
 from baton.backends.cpu.pairing import Paired
-from baton.backends.cpu.plans import Plan, can_be_paired, default_plan, winograd_sides
+from baton.backends.cpu.plans import Plan, can_be_paired, winograd_sides
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.winograd import by_winograd
-from baton.backends.plans import key_of
 from baton.backends.products import narrow_operands
 from baton.base.dtype import DType
 from baton.base.span import located
@@ -35,42 +33,35 @@ _FEWEST_ROWS_PACKED = 4
 """Packing at run time copies the whole operand, which fewer rows than this would not repay."""
 
 
-def pack_contractions(
-    function: Function,
-    target: CpuTarget,
-    exact: bool = True,
-    precision: str | None = None,
-    plans: Mapping[str, Plan] | None = None,
-) -> Function:
-    """Unless `exact`, faster algorithms may be used. `plans` replace the cost model's, by `key_of`."""
-    planned = set(planned_calls(function))
+def packed(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> Node | None:
+    """Return a planned call on operands that are laid out for `plan`, or None if that does not suit them."""
+    direct, paired = (_conv, _paired_conv) if call.op is ops.conv else (_matmul, _paired_matmul)
+    if plan.winograd:
+        return _winograd(call, plan, target) if plan.winograd in winograd_sides(call, target) else None
+    if plan.paired:
+        return paired(call, plan, target) if can_be_paired(call) else None
+    return direct(call, plan, target, precision)
+
+
+def lay_out_unplanned(function: Function, target: CpuTarget, exact: bool) -> Function:
+    """Rewrite depthwise convolutions, products of a few rows and, unless `exact`, interpolations."""
     attention = {call for group in attention_groups(function) for call in group}
 
     def change(old: Node, call: Node) -> Node:
-        if not (isinstance(call, Call) and isinstance(old, Call)):
+        if not isinstance(call, Call) or old in attention or _is_packed(call):
             return call
         with located(call.span):
             if call.op is ops.weighted_take and not exact:
                 return _interpolation(call, target)
-            if old not in planned:
-                if _is_depthwise(call):
-                    return _depthwise(call, target)
-                return _by_rows(call) if _is_by_a_transpose(call) and old not in attention else call
-            speed = narrowed(call, target, precision).dot
-            plan = (plans or {}).get(key_of(old)) or default_plan(old, target, exact, speed)
-            if plan.winograd in winograd_sides(call, target) and not exact:
-                return _winograd(call, plan, target) or _conv(call, plan, target, precision)
-            direct, paired = (_conv, _paired_conv) if call.op is ops.conv else (_matmul, _paired_matmul)
-            is_paired = plan.paired and can_be_paired(call) and not exact
-            if is_paired and (result := paired(call, plan, target)):
-                return result
-            return direct(call, plan, target, precision)
+            if _is_depthwise(call):
+                return _depthwise(call, target)
+            return _by_rows(call) if _is_by_a_transpose(call) else call
 
     return function.with_body(rebuild(function.body, change))
 
 
 def planned_calls(function: Function) -> list[Call]:
-    """Those that run on a register tile with packed weights."""
+    """Return the contractions that run on a register tile with packed weights."""
     taken = {call for group in attention_groups(function) for call in group}
     return [n for n in walk(function.body) if isinstance(n, Call) and n not in taken and _is_packed(n)]
 

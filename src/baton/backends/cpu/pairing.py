@@ -20,7 +20,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from baton import ops, scalar
-from baton.backends.cpu.packed import PAIRED, op
+from baton.backends.cpu.operators import PAIRED, op
 from baton.base.dtype import Array, float32, float64, uint64
 from baton.graph import Fusion, GetItem, Node, constant, f32, sample
 from baton.scalar import Expr, Op

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from baton import ops, scalar
-from baton.backends.cpu.packed import PAIRED
+from baton.backends.cpu.operators import PAIRED
 from baton.backends.cpu.target import CpuTarget
-from baton.backends.plans import estimate, estimate_for_images
+from baton.backends.typical import estimate
 from baton.base.dtype import DType, float32
 from baton.graph import Call, Constant
 from baton.scalar import Extent
@@ -45,11 +45,6 @@ class Plan:
     @property
     def schedule(self) -> dict[str, int | None]:
         return {"height": self.height, "band": self.band, "by_panel": self.by_panel}
-
-
-def default_plan(call: Call, target: CpuTarget, exact: bool, speed: int = 1) -> Plan:
-    costs = estimates(call, target, exact, speed)
-    return min(costs, key=costs.__getitem__)
 
 
 def estimates(call: Call, target: CpuTarget, exact: bool, speed: int = 1) -> dict[Plan, float]:
@@ -125,7 +120,7 @@ def _cost(call: Call, plan: Plan, target: CpuTarget, speed: int) -> float:
     lanes, columns, w = target.lanes(float32), estimate(_columns(call)), call.args[1]
     depth = estimate(scalar.volume(w.shape[1:]) if call.op is ops.conv else w.shape[-2])
     if call.op is ops.conv:
-        batch, _, *image = (estimate_for_images(n, call.shape[0]) for n in call.shape)
+        batch, _, *image = map(estimate, call.shape)
         rows = batch * math.prod(image) * int(call.attrs["groups"])
     else:
         rows = estimate(scalar.volume(call.shape[:-1]))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import re
 import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -47,6 +50,8 @@ class CpuTarget:
     l2_bytes: int = 512 << 10
     has_spare_adders: bool = False
     """Whether vectors can be added, with an operand broadcast from memory, at no cost to multiplications."""
+
+    kind = "cpu"
 
     @staticmethod
     def host(cores: int) -> CpuTarget:
@@ -113,6 +118,16 @@ class CpuTarget:
     def lanes(self, dtype: DType) -> int:
         """Narrower elements are mostly widened to 32 bits to be worked on, so they count as that."""
         return self.vector_bytes // max(dtype.size, 4)
+
+
+@functools.cache
+def host_name() -> str:
+    """A virtual machine may say no more than "AMD EPYC", so LLVM's name for the core goes with it."""
+    found = None
+    with contextlib.suppress(OSError):
+        found = re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    core = str(llvm.get_host_cpu_name())
+    return f"{found[1].strip()} ({core})" if found else core
 
 
 def _has_spare_adders(cpu: str | None, features: Collection[str]) -> bool:

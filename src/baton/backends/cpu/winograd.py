@@ -12,15 +12,15 @@ import numpy as np
 
 from baton import ops, scalar
 from baton.backends.cpu.evenness import cell_sizes, channel_scales, is_even
-from baton.backends.cpu.packed import ANY_PLAN, op
+from baton.backends.cpu.operators import ANY_PLAN, op
 from baton.backends.cpu.plans import Plan
 from baton.backends.cpu.toom_cook import Filter
 from baton.base.dtype import Array
 from baton.base.out_of_memory import require_room_for_blas
-from baton.graph import Fusion, Node, constant, f32, sample
+from baton.graph import Call, Fusion, Node, constant, f32, sample
 from baton.ops.slicing import pick_piece
 from baton.ops.windows import Padding, Window
-from baton.scalar import Expr
+from baton.scalar import Expr, Extent
 from baton.tensor import Tensor, compute, sum_over
 
 _ONE_EMPTY_CELL = np.arange(12, dtype=np.float32).reshape(1, 2, 3, 2) // 2
@@ -131,3 +131,10 @@ def _transformed(w: Array, how: Filter) -> Array:
     for points, taps in zip(u, w, strict=True):
         points.swapaxes(0, 1)[...] = matrix @ taps.reshape(blocks, -1, lanes * width)
     return u.reshape(panels, len(matrix), blocks * lanes, width)
+
+
+def multiplications_of(call: Call) -> Extent:
+    """Count the products of a `winograd_conv`. Its definition spells the transforms as dense sums."""
+    (batch, _, *image, _), (_, points, channels, _) = call.shape, call.args[1].shape
+    tiles = [scalar.ceildiv(n, call.attrs["side"]) for n in image]
+    return scalar.volume([batch, *tiles, points, channels, call.attrs["filters"]])

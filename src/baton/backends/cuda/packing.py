@@ -6,19 +6,17 @@ For a convolution that means channels last, which is the blocked layout with one
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
 
 from baton import ops, scalar
-from baton.backends.cuda.plans import Plan
+from baton.backends.cuda.plans import Plan, Problem
 from baton.backends.cuda.target import CudaTarget
+from baton.backends.cuda.templates.contractions import matrices_of
 from baton.backends.cuda.templates.generic import VECTOR_BYTES
 from baton.backends.cuda.templates.tiles import Arithmetic
-from baton.backends.plans import key_of
+from baton.backends.groups import Group
 from baton.backends.products import narrow_operands, products_of_rows
 from baton.base.dtype import DType, float32
-from baton.base.span import located
-from baton.graph import Call, Constant, Function, Fusion, Node, Vocabulary, f32, sample, walk
-from baton.graph.expr import rebuild
+from baton.graph import Call, Constant, Function, Fusion, Node, Var, Vocabulary, f32, sample, substitute, walk
 from baton.ops.elementwise import as_dtype
 from baton.ops.windows import Padding, Window
 from baton.scalar import Expr
@@ -77,24 +75,6 @@ def channels_last_conv(
     return compute((batch, 1, *window.output_shape(image), filters), element)
 
 
-def pack_contractions(
-    function: Function,
-    target: CudaTarget,
-    precision: str | None = None,
-    plans: Mapping[str, Plan] | None = None,
-) -> Function:
-    """`plans` replace the cost model's, by `key_of`."""
-
-    def change(old: Node, call: Node) -> Node:
-        if not (isinstance(call, Call) and isinstance(old, Call) and _is_packed(old)):
-            return call
-        plan = (plans or {}).get(key_of(old))
-        with located(call.span):
-            return packed(call, target, precision, plan)
-
-    return function.with_body(rebuild(function.body, change))
-
-
 def planned_calls(function: Function) -> list[Call]:
     return [n for n in walk(function.body) if isinstance(n, Call) and _is_packed(n)]
 
@@ -130,3 +110,14 @@ def packed(call: Call, target: CudaTarget, precision: str | None, plan: Plan | N
     geometry = {"strides": window.strides, "padding": window.padding, "dilation": window.dilation}
     operands = [rows(ops.to_blocks(y, block=y.shape[1])) for y in (x, w)]
     return ops.from_blocks(channels_last_conv(*operands, **geometry, groups=groups, **attrs))
+
+
+def problem_of(call: Call, target: CudaTarget, precision: str | None) -> Problem | None:
+    """Return the size of a planned call as its template will see it, or None if it is too thin for tiles."""
+    result = packed(call, target, precision, None)
+    product = result if result.head is row_products else result.operands[0]
+    params = {x: Var("x", type=x.type) for x in product.operands}
+    group = Group(Function(tuple(params.values()), substitute(product, params)))
+    if not (m := matrices_of(group, group.anchors[0])):
+        return None
+    return m.problem(Arithmetic.of(m.dtype, m.fold.dtype, precision, target))

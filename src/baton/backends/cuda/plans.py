@@ -7,7 +7,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from baton.backends.choices import Choice, Estimate
 from baton.backends.cuda.target import CudaTarget
+from baton.backends.plans import Decision
 from baton.base.dtype import DType
 
 PADDING_BYTES = 16
@@ -21,6 +23,7 @@ TENSOR_CORE_DEPTH = 32
 
 _TILES = ((128, 128), (128, 64), (64, 128), (64, 64), (64, 32), (32, 64), (32, 32))
 _FEWEST_STEPS_SPLIT = 4
+_ESTIMATES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -52,11 +55,6 @@ class Problem:
     total: DType
     is_static: bool
     is_depth_static: bool
-
-
-def default_plan(problem: Problem, target: CudaTarget) -> Plan:
-    costs = estimates(problem, target)
-    return min(costs, key=costs.__getitem__)
 
 
 def estimates(problem: Problem, target: CudaTarget) -> dict[Plan, float]:
@@ -103,3 +101,26 @@ def _cost(plan: Plan, problem: Problem, target: CudaTarget) -> float:
     ends = 2 * latency + together * plan.rows * plan.columns / 16
     summing = 3000 + blocks * plan.rows * plan.columns / 4 / target.processors if plan.splits > 1 else 0
     return math.ceil(each / together) * (steps * step + ends) + summing + plan.stages
+
+
+def describe_plan(decision: Decision) -> Choice:
+    if (chosen := decision.plan) is None:
+        return Choice("Tile", "none", "The product is too thin for tiles.")
+    costs = decision.costs
+    ranked = sorted(costs, key=costs.__getitem__)
+    # The best plan of each shape of tile says more than the near ties among pipelines would.
+    best = {(plan.rows, plan.columns): plan for plan in reversed(ranked)} | {
+        (chosen.rows, chosen.columns): chosen
+    }
+    shown = [plan for plan in ranked if plan in best.values()]
+    estimates = [Estimate(_name(plan), costs[plan], plan == chosen) for plan in shown[:_ESTIMATES_SHOWN]]
+    return Choice(
+        "Tile",
+        f"{_name(chosen)}, {chosen.stages} stages of {chosen.depth} bytes a row",
+        decision.reason,
+        estimates,
+    )
+
+
+def _name(plan: Plan) -> str:
+    return f"{plan.rows}\N{MULTIPLICATION SIGN}{plan.columns}" + f", sum in {plan.splits}" * (plan.splits > 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from baton.base.errors import DeviceError, UnsupportedError
 from baton.runtime.cuda.driver import can_run, device
@@ -38,11 +38,11 @@ class CudaTarget:
     processor_shared_bytes: int
     """What the blocks on one processor of this very architecture have between them."""
 
-    converts_float16 = True
+    is_named: bool = field(default=False, compare=False)
+    """Whether the target string named the architecture. If not, it is that of this machine's GPU."""
 
-    @staticmethod
-    def is_named_by(text: str) -> bool:
-        return text.split()[:1] in (["cuda"], ["nvptx"])
+    kind = "cuda"
+    converts_float16 = True
 
     @staticmethod
     def parse(text: str) -> CudaTarget:
@@ -63,7 +63,7 @@ class CudaTarget:
 
     @property
     def has_tensor_cores(self) -> bool:
-        """Of the shapes that Baton uses."""
+        """Whether it has tensor cores that take the shapes of tile that Baton uses."""
         return self.architecture >= 80
 
 
@@ -74,4 +74,6 @@ def _known(architecture: int, name: str, processors: int | None) -> CudaTarget:
     shared, usual = _ARCHITECTURES[architecture]
     # A model for sm_80 may be loaded on sm_86, where a block has less.
     least = min(size for number, (size, _) in _ARCHITECTURES.items() if can_run(number, architecture))
-    return CudaTarget(architecture, least << 10, processors or usual, shared << 10)
+    return CudaTarget(
+        architecture, least << 10, processors or usual, shared << 10, is_named=processors is None
+    )

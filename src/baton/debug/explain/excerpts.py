@@ -1,16 +1,12 @@
-"""Each kernel's share of the generated code, and any code as highlighted HTML."""
+"""Code as highlighted HTML."""
 
 from __future__ import annotations
 
 import functools
 import html
-import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from pygments import lexers, token
-
-_FUNCTION = re.compile(r'^"?([A-Za-z_][\w.]*)"?:[^\n]*\n(.*?)^\.Lfunc_end\d+:', re.MULTILINE | re.DOTALL)
-_DIRECTIVE = re.compile(r"\s+\.")
 
 _CLASSES = {
     token.Comment: "c",
@@ -22,25 +18,6 @@ _CLASSES = {
     token.Number: "n",
     token.String: "s",
 }
-
-
-def assembly_by_kernel(assembly: str, symbols: Collection[str]) -> dict[str, list[str]]:
-    """A kernel is a few functions. Those that threads share come first, since its time goes there."""
-    # `name.kernel` has tasks `name_kernel.task`, `name_kernel_1.task` and so on.
-    by_task = {symbol.replace(".", "_"): symbol for symbol in symbols}
-    found: dict[str, list[str]] = {symbol: [] for symbol in symbols}
-    functions = _FUNCTION.findall(assembly)
-    for name, body in sorted(functions, key=lambda f: (not f[0].endswith(".body"), ".task" not in f[0])):
-        stem, is_task, _ = name.partition(".task")
-        owner = by_task.get(re.sub(r"_\d+$", "", stem)) if is_task else name.removesuffix(".body")
-        if owner in found:
-            kept = [
-                line.replace("\t", "  ", 1).expandtabs(16)
-                for line in body.splitlines()
-                if not _DIRECTIVE.match(line)
-            ]
-            found[owner] += [f"{name}:", *kept, ""]
-    return found
 
 
 class Highlighter:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from baton.compiler.options import Observer, SegmentPlan
 from baton.debug.explain.listing import Line, Lister
 from baton.graph import Function, Module
 from baton.loops import Kernel
-
-PACKING = "pack_contractions"
 
 
 @dataclass(frozen=True)
@@ -28,8 +26,6 @@ class Recorded:
 
     plan: SegmentPlan
     passes: Sequence[PassRun]
-    packing: tuple[Function, Function] | None
-    """The graph before and after its contractions were given plans."""
 
 
 class Recorder(Observer):
@@ -38,11 +34,11 @@ class Recorder(Observer):
         self.segments: list[Recorded] = []
         self.kernels: dict[str, Kernel] = {}
         """By symbol."""
-        self.llvm_ir = ""
         self._lister, self._lines, self._start = Lister(), list[Line](), 0.0
-        self._passes: list[PassRun] = []
-        self._packing: list[Function] = []
-        self._new_kernels: dict[int, Kernel] = {}
+        self._passes: list[list[PassRun]] = []
+        self._new_kernels: list[dict[int, Kernel]] = []
+        """These two have an entry for each segment. Every segment is optimised before any is assembled."""
+        self._latest: Function | None = None
 
     def between(self, passes: Sequence[Callable[[Module], Module]]) -> list[Callable[[Module], Module]]:
         """The user's passes, each between two that only look."""
@@ -62,29 +58,21 @@ class Recorder(Observer):
         return [look(None), *(x for pair in named for x in pair)] if passes else []
 
     def before_pass(self, name: str, function: Function) -> None:
-        if not self._passes:
+        if function is not self._latest:
             self._lines = self._lister.function(function)
-        if name == PACKING:
-            self._packing = [function]
+            self._passes.append([])
+            self._new_kernels.append({})
         self._start = time.perf_counter()
 
     def after_pass(self, name: str, function: Function) -> None:
         seconds, before = time.perf_counter() - self._start, self._lines
-        self._lines = self._lister.function(function)
-        self._passes.append(PassRun(name, before, self._lines, seconds))
-        if name == PACKING:
-            self._packing.append(function)
+        self._latest, self._lines = function, self._lister.function(function)
+        self._passes[-1].append(PassRun(name, before, self._lines, seconds))
 
     def after_kernel(self, kernel: Kernel, done: int, total: int) -> None:
-        self._new_kernels[done - 1] = kernel
+        self._new_kernels[-1][done - 1] = kernel
 
     def after_segment(self, plan: SegmentPlan) -> None:
-        self.kernels |= {plan.symbols[position]: kernel for position, kernel in self._new_kernels.items()}
-        packing = (self._packing[0], self._packing[1]) if self._packing else None
-        # Tuning fills the same mapping again for the next segment.
-        plan = replace(plan, options=replace(plan.options, plans=dict(plan.options.plans)))
-        self.segments.append(Recorded(plan, self._passes, packing))
-        self._passes, self._packing, self._new_kernels = [], [], {}
-
-    def before_machine_code(self, llvm_ir: str) -> None:
-        self.llvm_ir = llvm_ir
+        number = len(self.segments)
+        self.kernels |= {plan.artifacts[i].symbol: kernel for i, kernel in self._new_kernels[number].items()}
+        self.segments.append(Recorded(plan, self._passes[number]))

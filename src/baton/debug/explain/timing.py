@@ -9,8 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from baton.backends.cpu.target import CpuTarget
-from baton.backends.cuda.target import CudaTarget
+from baton.backends.interface import Backend
 from baton.debug.explain.roofs import Roofs, measure_roofs
 from baton.runtime.model import NativeModel
 from baton.runtime.profile import profile
@@ -26,9 +25,7 @@ class Timing:
     roofs: Roofs | None = None
 
 
-def measure(
-    model: NativeModel, inputs: Mapping[str, Any], target: CpuTarget | CudaTarget, seconds: float
-) -> Timing:
+def measure(model: NativeModel, inputs: Mapping[str, Any], backend: Backend[Any], seconds: float) -> Timing:
     model.run(inputs)
     stamps = [time.perf_counter()]
     while len(stamps) < 4 or stamps[-1] - stamps[0] < seconds / 4:
@@ -42,5 +39,5 @@ def measure(
         for position, step in enumerate(segment.steps)
     }
     steps = {place[id(x.step)]: (x.seconds, x.calls) for x in profile(model, inputs, seconds / 2)}
-    roofs = measure_roofs(target, seconds / 4) if isinstance(target, CpuTarget) else None
+    roofs = measure_roofs(backend.target, seconds / 4) if backend.runs_on_host else None
     return Timing(None, latency, steps, roofs)

@@ -21,7 +21,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from baton.backends.cpu.codegen.module import ModuleText
+from baton.backends.cpu.codegen.machine_code import assembly_for, object_code
 from baton.backends.cpu.target import CpuTarget
 from baton.base.errors import BatonError, UnsupportedError
 from baton.base.files import as_path, replacing
@@ -38,17 +38,6 @@ _UNWRITTEN = ("c", "cc", "cpp", "cu", "ptx", "cubin", "stackvm", "wasm")
 """Formats that TVM writes and Baton does not."""
 
 
-class _Module(ModuleText):
-    """LLVM IR that has been written already, for the machine that `program` is for."""
-
-    def __init__(self, llvm_ir: str, program: Program) -> None:
-        super().__init__(CpuTarget(program.code.triple, frozenset(program.code.features)))
-        self._llvm_ir = llvm_ir
-
-    def __str__(self) -> str:
-        return self._llvm_ir
-
-
 def source_of(program: Program, llvm_ir: str, form: str) -> str:
     """Return the code for the host, as LLVM IR or as assembly."""
     if form not in ("ll", "s", "asm"):
@@ -57,7 +46,7 @@ def source_of(program: Program, llvm_ir: str, form: str) -> str:
     if not llvm_ir:
         problem = "a module that was loaded from a file has only machine code"
         raise UnsupportedError(problem, span=here(), hint="ask the module that was built for its source")
-    return llvm_ir if form == "ll" else _Module(llvm_ir, program).assembly()
+    return llvm_ir if form == "ll" else assembly_for(llvm_ir, program.code)
 
 
 def save(program: Program, llvm_ir: str, path: FilePath, form: str) -> None:
@@ -123,7 +112,7 @@ def _as_object(program: Program) -> bytes:
     # The symbol is visible so that no linker drops it, and unique so that several can be linked together.
     symbol, escaped = f"baton_program_{hashlib.sha256(data).hexdigest()[:16]}", "\\" + data.hex("\\")
     text = f'target triple = "{program.code.triple}"\n@{symbol} = constant [{len(data)} x i8] c"{escaped}"\n'
-    return _Module(text, program).machine_code().object
+    return object_code(text, CpuTarget(program.code.triple, frozenset()))
 
 
 def _write_tar(program: Program, path: FilePath) -> None:

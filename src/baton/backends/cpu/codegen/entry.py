@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from baton.backends.cpu.codegen.module import ModuleText
+from baton.backends.cpu.codegen.text import type_name
+from baton.base.dtype import DType, bool_
 from baton.runtime import abi
 from baton.runtime.abi import Status, Word
 
@@ -12,13 +14,24 @@ KernelCall = tuple[str, Sequence[int]]
 """A kernel's symbol, and the word of the call block that holds each of its parameters."""
 
 
-def write_entry(module: ModuleText, name: str, prologue: str, calls: Sequence[KernelCall]) -> None:
-    """`prologue` is a kernel whose one parameter is the call block. It leaves the fault's words alone."""
+def write_entry(
+    module: ModuleText,
+    name: str,
+    prologue: str,
+    calls: Sequence[KernelCall],
+    scalars: Mapping[int, tuple[int, DType]],
+) -> None:
+    """`prologue` is a kernel whose one parameter is the call block. It leaves the fault's words alone.
+
+    Each word in `scalars` is given the number, of that dtype, whose address is in the other word.
+    """
     operands: list[int] = []
     rows = []
     for symbol, words in calls:
         rows.append(f"{{ptr, i64}} {{ptr @{symbol}, i64 {len(operands)}}}")
         operands += words
+        module.declarations[f"declare hidden i32 @{symbol}(ptr, ptr)"] = None
+    loads = "".join(_load_scalar(word, *source) for word, source in scalars.items())
     fields = "\n".join(
         f"  %{word.name.lower()} = getelementptr i64, ptr %call, i64 {word:d}" for word in Word
     )
@@ -44,9 +57,11 @@ bind:
   %valid = icmp eq i32 %bound, 0
   %placed = icmp ne i64 %memory, 0
   %ready = and i1 %valid, %placed
-  br i1 %ready, label %next, label %exit
+  br i1 %ready, label %start_steps, label %exit
+start_steps:{loads}
+  br label %next
 next:
-  %step = phi i64 [%first, %bind], [%following, %run]
+  %step = phi i64 [%first, %start_steps], [%following, %run]
   %more = icmp slt i64 %step, %end
   br i1 %more, label %run, label %exit
 run:
@@ -64,3 +79,13 @@ exit:
   %status = phi i32 [%bound, %bind], [0, %next], [%result, %run]
   ret i32 %status
 }}""")
+
+
+def _load_scalar(word: int, source: int, dtype: DType) -> str:
+    stored = "i8" if dtype is bool_ else type_name(dtype)
+    return f"""
+  %source.{word} = getelementptr i64, ptr %call, i64 {source}
+  %address.{word} = load ptr, ptr %source.{word}
+  %scalar.{word} = load {stored}, ptr %address.{word}
+  %word.{word} = getelementptr i64, ptr %call, i64 {word}
+  store {stored} %scalar.{word}, ptr %word.{word}"""

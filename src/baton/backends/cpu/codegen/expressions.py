@@ -15,13 +15,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from baton import scalar
+from baton.backends.artifacts import Fault
 from baton.backends.cpu.codegen.arithmetic import calls_libm, primitive
 from baton.backends.cpu.codegen.dots import Dot, Reloaded, dot
 from baton.backends.cpu.codegen.memory import Place, load
 from baton.backends.cpu.codegen.module import ModuleText
 from baton.backends.cpu.codegen.shuffles import load_shuffled
 from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
-from baton.backends.written import Fault
 from baton.base.dtype import bool_, index, int64, uint32, uint64
 from baton.base.node import Steps, each, post_order, trampoline
 from baton.runtime import abi

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from baton import scalar
+from baton.backends.artifacts import Fault
 from baton.backends.cpu.codegen.arithmetic import primitive
 from baton.backends.cpu.codegen.calls import write_call
 from baton.backends.cpu.codegen.expressions import ExpressionWriter
 from baton.backends.cpu.codegen.memory import lane_numbers, load, store
 from baton.backends.cpu.codegen.module import ModuleText
 from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
-from baton.backends.written import Fault
 from baton.base.dtype import bool_, index
 from baton.base.span import located
 from baton.loops import Kernel, LoopKind, Stmt, ir
@@ -24,12 +24,12 @@ _STACK_BYTES = 96 << 10
 _MANY_TURNS = 256
 
 
-def write_kernel(module: ModuleText, kernel: Kernel) -> tuple[str, list[Fault]]:
+def write_kernel(module: ModuleText, kernel: Kernel, symbol: str) -> list[Fault]:
     """Define `i32 (ptr call, ptr operands)`, where operand i is the word of the call block with parameter i.
 
-    Returns its symbol, and its checks in the order of their numbers. The kernel has been prepared.
+    Returns its checks in the order of their numbers. The kernel has been prepared.
     """
-    symbol, faults = module.names.fresh(kernel.name) + ".kernel", list[Fault]()
+    faults: list[Fault] = []
     writer = _Writer(module, faults, set(kernel.buffers) - ir.written(kernel.body), symbol)
     params = writer.declare(kernel.params)
     writer.write(kernel.body)
@@ -43,8 +43,8 @@ def write_kernel(module: ModuleText, kernel: Kernel) -> tuple[str, list[Fault]]:
         word = code.effect(f"getelementptr i64, ptr %call, i32 {number}")
         arguments.append(f"{_type_of(param)} {code.effect(f'load {_type_of(param)}, ptr {word}')}")
     code.do(f"ret i32 {code.effect(f'''call i32 @{body}({', '.join(['ptr %call', *arguments])})''')}")
-    module.definitions.append(code.finish(f"define internal i32 @{symbol}(ptr %call, ptr %operands) #0"))
-    return symbol, faults
+    module.definitions.append(code.finish(f"define hidden i32 @{symbol}(ptr %call, ptr %operands) #0"))
+    return faults
 
 
 def _type_of(param: Var | Buffer) -> str:

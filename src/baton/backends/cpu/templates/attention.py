@@ -16,7 +16,7 @@ from baton.backends.cpu.templates.generic import nest
 from baton.backends.cpu.templates.tiles import Product, tile, tile_height
 from baton.backends.cpu.templates.vectors import VectorBuilder
 from baton.backends.groups import Group
-from baton.backends.plans import estimate
+from baton.backends.typical import estimate
 from baton.graph import Call
 from baton.loops import LoopKind, Stmt
 from baton.scalar import Buffer, Expr, Extent, Load
@@ -25,6 +25,7 @@ from baton.tensor.compute import stages
 
 
 def attention(group: Group, target: CpuTarget) -> Stmt:
+    """Rows of scores go through their softmax and on to the values, a few at a time."""
     writer = _Writer(group, target)
     b, rows = writer.b, scalar.as_expr(writer.rows)
     with b.when(scalar.all_of(n > 0 for n in writer.mix.shape)):

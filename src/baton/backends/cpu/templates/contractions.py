@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 from baton import scalar
-from baton.backends.cpu.packed import PAIRED, blocked_conv, place_in_step
+from baton.backends.choices import Choice
+from baton.backends.cpu.operators import PAIRED, blocked_conv, place_in_step
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.generic import SMALLEST_THREADED
-from baton.backends.cpu.templates.tiles import CACHE_LINE, Product, band_of_tiles, tile_height
+from baton.backends.cpu.templates.tiles import CACHE_LINE, Product, band_of_tiles, describe_tile, tile_height
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group
-from baton.backends.plans import estimate, estimate_for_images
+from baton.backends.typical import estimate
 from baton.graph import Call
 from baton.loops import Builder, LoopKind, Stmt
 from baton.ops.windows import Window
@@ -28,6 +28,7 @@ _MOST_FOLLOWED_BLOCKS = 4
 
 
 def matmul(group: Group, target: CpuTarget) -> Stmt:
+    """A matrix product runs on a register tile, against weights packed into panels."""
     b, (anchor,) = Builder(), group.anchors
     x, w, *marks = (group.tensors[operand] for operand in anchor.args)
     epilogue, dot = Epilogue.of(group, anchor), anchor.attrs["dot"]
@@ -62,13 +63,14 @@ def matmul(group: Group, target: CpuTarget) -> Stmt:
             following=w[*matrix, panel + 1, 0, 0],
         )
 
-    _share_out(
-        b, anchor, target, items, w.shape[-3], product, scalar.volume(rows), x.shape[-1] * x.dtype.size
+    _parallelize(
+        b, group, target, items, w.shape[-3], product, scalar.volume(rows), x.shape[-1] * x.dtype.size
     )
     return b.finish()
 
 
 def conv(group: Group, target: CpuTarget) -> Stmt:
+    """A direct convolution runs on a register tile: its rows are pixels, and its columns filters."""
     b, (anchor,) = Builder(), group.anchors
     (x, w, *_), epilogue = anchor.args, Epilogue.of(group, anchor)
     (batch, _, *output, _), (groups, panels, runs, *size, run, _) = anchor.shape, w.shape
@@ -81,7 +83,7 @@ def conv(group: Group, target: CpuTarget) -> Stmt:
 
     even_rows = scalar.volume(output) if x.shape[2:-1] == tuple(output) else output[-1]
     fresh = [runs, run, anchor.attrs["dot"], x.dtype.size, *map(min, anchor.attrs["strides"], map(int, size))]
-    _share_out(b, anchor, target, (batch, groups), panels, product, even_rows, scalar.volume(fresh))
+    _parallelize(b, group, target, (batch, groups), panels, product, even_rows, scalar.volume(fresh))
     return b.finish()
 
 
@@ -130,9 +132,9 @@ def conv_product(
     )
 
 
-def _share_out(
+def _parallelize(
     b: Builder,
-    anchor: Call,
+    group: Group,
     target: CpuTarget,
     items: Sequence[Extent],
     panels: Extent,
@@ -142,18 +144,21 @@ def _share_out(
 ) -> None:
     """A task is a band of rows against a panel. `row_bytes` is what each further row adds to the cache."""
     item, panel, number = [scalar.Var("item") for _ in items], scalar.Var("panel"), scalar.Var("band")
+    (anchor,) = group.anchors
     job, attrs = product(item, panel), anchor.attrs
     height = attrs["height"] or tile_height(job.rows, even_rows, job.width, job.dtype, target, job.dot)
     if job.dot == PAIRED and not attrs["height"] and anchor.op is blocked_conv and isinstance(job.rows, int):
         # A network has many different convolutions, and a last, shorter tile would double the code of each.
         height = next((n for n in range(height, 6, -1) if job.rows % n == 0), height)
-    usual = partial(estimate_for_images, batch=items[0]) if anchor.op is blocked_conv else estimate
+    group.choices.append(describe_tile(height, job.width, anchor, target))
     tiles, others = scalar.ceildiv(job.rows, height), scalar.volume([*items, panels])
-    band = attrs["band"] or _band(usual(tiles), usual(height * row_bytes), usual(others), target)
+    band = attrs["band"] or _band(estimate(tiles), estimate(height * row_bytes), estimate(others), target)
     panel_bytes = estimate(scalar.volume([*job.steps, job.width, job.dot, anchor.args[1].dtype.size]))
     # Threads split the outer loop, so each reads its own share of the larger operand and all of the smaller.
-    by_panel = usual(job.rows * row_bytes) < panel_bytes * estimate(panels)
+    by_panel = estimate(job.rows * row_bytes) < panel_bytes * estimate(panels)
     by_panel = by_panel if attrs["by_panel"] is None else attrs["by_panel"]
+    why = "It splits the larger operand." if attrs["by_panel"] is None else "The tuning records chose it."
+    group.choices.append(Choice("Outer loop", "over panels" if by_panel else "over bands of rows", why))
     if not by_panel or panel_bytes > target.l2_bytes:
         job = replace(job, following=None)
     order = [(panel, panels), (number, scalar.ceildiv(tiles, band))][:: 1 if by_panel else -1]

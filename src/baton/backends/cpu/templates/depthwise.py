@@ -32,6 +32,7 @@ def suits(call: Call, target: CpuTarget) -> bool:
 
 
 def depthwise(group: Group, target: CpuTarget) -> Stmt | None:
+    """Each channel has one filter, so a window slides over a padded band in the cache."""
     return _Writer(group, target).write() if suits(group.anchors[-1], target) else None
 
 

@@ -12,12 +12,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from baton import scalar
+from baton.backends.choices import Choice, counted
 from baton.backends.compensation import Runs, carry, needs_compensation
-from baton.backends.cpu.packed import step_of_sum
+from baton.backends.cpu.operators import step_of_sum
 from baton.backends.cpu.plans import most_rows
 from baton.backends.cpu.target import CpuTarget
-from baton.backends.plans import estimate
+from baton.backends.typical import estimate
 from baton.base.dtype import DType
+from baton.graph import Call
 from baton.loops import Builder, LoopKind
 from baton.scalar import Buffer, Expr, Extent, Load
 
@@ -37,7 +39,6 @@ _ROWS_REDONE = 4
 """With fewer, each multiplication would wait for the one before. More would be code that seldom runs."""
 
 CACHE_LINE = 64
-_USUAL_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,22 @@ def tile_height(
         return min(most, _MOST_SCATTERED_ROWS)
     return max(
         (height for height in range(7, most + 1) if even_rows % height == 0), default=_MOST_SCATTERED_ROWS
+    )
+
+
+def describe_tile(height: int, width: int, anchor: Call, target: CpuTarget) -> Choice:
+    """Say what the register tile of a planned contraction is, and why."""
+    lanes = target.lanes(anchor.dtype.accumulator)
+    vectors = width // lanes
+    why = f"{height * vectors} of {target.registers} vector registers hold accumulators. "
+    if anchor.attrs["height"]:
+        why += "The tuning records chose the height."
+    elif height < (most := most_rows(vectors, target, anchor.attrs.get("dot", 1))):
+        why += f"{most} rows would fit; this height follows from how many there are, and how they lie."
+    else:
+        why += "That is as many rows as fit beside the operands."
+    return Choice(
+        "Register tile", f"{counted(height, 'row')} by {counted(vectors, 'vector')} of {lanes} lanes", why
     )
 
 
@@ -195,7 +212,7 @@ def _redo_plain_rows(b: Builder, job: Product, target: CpuTarget, start: Extent,
 
 def _fetch_ahead(b: Builder, job: Product, number: Extent, height: int, step: Sequence[Expr]) -> None:
     """Only a panel's first tile would wait for memory. So each tile fetches its share of the next panel."""
-    rows = job.rows if isinstance(job.rows, int) else _USUAL_ROWS
+    rows = estimate(job.rows)
     tiles = math.ceil(min(rows, job.sweep or rows) / height)
     if job.following is None or tiles == 1:
         return

@@ -15,18 +15,19 @@ from functools import partial
 from baton import scalar
 from baton.backends.cpu.evenness import is_even
 from baton.backends.cpu.target import CpuTarget
-from baton.backends.cpu.templates.tiles import Product, band_of_tiles, tile_height
+from baton.backends.cpu.templates.tiles import Product, band_of_tiles, describe_tile, tile_height
 from baton.backends.cpu.templates.tiles import tile as register_tile
 from baton.backends.cpu.toom_cook import Filter
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group
-from baton.backends.plans import estimate_for_images
+from baton.backends.typical import estimate
 from baton.base.dtype import bool_
 from baton.loops import Builder, LoopKind, Stmt
 from baton.scalar import Buffer, Expr, Extent
 
 
 def winograd(group: Group, target: CpuTarget) -> Stmt:
+    """Tiles of the image are transformed, multiplied point by point, and transformed back."""
     writer = _Writer(group, target)
     with writer.b.when(scalar.all_of(n > 0 for n in writer.grid)):
         writer.write()
@@ -43,10 +44,11 @@ class _Writer:
         self._output = anchor.shape[2:4]
         self.grid = [anchor.shape[0], *(scalar.ceildiv(n, self._how.side) for n in self._output)]
         self._tiles = scalar.volume(self.grid)
-        self._usual_tiles = estimate_for_images(self._tiles, anchor.shape[0])
+        self._usual_tiles = estimate(self._tiles)
         self._height = anchor.attrs["height"] or tile_height(
             self._tiles, self._tiles, self._width, anchor.dtype, target
         )
+        group.choices.append(describe_tile(self._height, self._width, anchor, target))
 
     def write(self) -> None:
         b, by_panel, tiles = self.b, self._attrs["by_panel"], self._tiles

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from baton import scalar
+from baton.backends.artifacts import Fault
 from baton.backends.cuda.codegen.storage import SHUFFLE
-from baton.backends.written import Fault
 from baton.base.dtype import DType, bool_, float16, float32, float64, index
 from baton.base.errors import UnsupportedError
 from baton.base.names import Names

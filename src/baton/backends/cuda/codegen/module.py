@@ -1,25 +1,23 @@
-"""The CUDA source of a whole program, and its compilation to cubins."""
+"""A kernel as CUDA source."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 from baton import scalar
 from baton.backends import legalize
-from baton.backends.cuda.codegen import nvrtc, storage
+from baton.backends.artifacts import Artifact, Fault, Grid
+from baton.backends.cuda.codegen import storage
 from baton.backends.cuda.codegen.barriers import with_barriers
 from baton.backends.cuda.codegen.grids import Block, split_into_grids
 from baton.backends.cuda.codegen.statements import INTRINSICS, function_text
 from baton.backends.cuda.target import CudaTarget
 from baton.backends.lowering import Instructions, flat, flattened, guarded, lower
-from baton.backends.written import Fault, Grid, Written
 from baton.base.errors import VerifyError
-from baton.base.names import Names
 from baton.base.rewrite import RuleSet
 from baton.loops import Kernel, Stmt, ir
 from baton.loops.verify import verify_launches
-from baton.runtime.program import DeviceCode
 from baton.scalar import Buffer, Expr, Var
 
 _LEGALIZE = RuleSet[Expr, CudaTarget](legalize.RULES)
@@ -28,20 +26,26 @@ _HEADER = '#include "baton.cuh"'
 _STATIC_SHARED_BYTES = 128
 """For baton.cuh's own use."""
 
-_BATCH = 12_000
-"""Characters. Starting NVRTC costs more than compiling a small function, so those go together."""
+
+def render_kernel(kernel: Kernel, symbol: str, target: CudaTarget, thorough: bool) -> Artifact:
+    """Write a function for each of the kernel's launches."""
+    return _Writer(target).write_kernel(kernel, symbol, thorough)
 
 
-class CudaModule:
+def whole_source(parts: Iterable[str]) -> str:
+    """Join the sources of artifacts into one that NVRTC can compile."""
+    return "\n\n".join([_HEADER, *parts]) + "\n"
+
+
+class _Writer:
     def __init__(self, target: CudaTarget) -> None:
         self.target = target
-        self.functions: dict[str, str] = {}
-        self._names = Names()
+        self.functions: list[str] = []
 
-    def write_kernel(self, kernel: Kernel, thorough: bool) -> Written:
+    def write_kernel(self, kernel: Kernel, symbol: str, thorough: bool) -> Artifact:
         verify_launches(kernel)
         kernel = guarded(kernel, thorough)
-        symbol, faults = self._names.fresh(kernel.name), list[Fault]()
+        faults: list[Fault] = []
         blocks, scratch = split_into_grids(replace(kernel, body=_without_meanings(kernel.body)))
         placed = []
         for block in blocks:
@@ -55,7 +59,9 @@ class CudaModule:
             self._write_function(f"{symbol}_launch{number}", params, block, registers, faults)
             for number, (block, registers) in enumerate(placed)
         ]
-        return Written(symbol, faults, list(map(storage.bytes_of, scratch)), grids)
+        return Artifact(
+            symbol, "\n\n".join(self.functions), faults, list(map(storage.bytes_of, scratch)), grids
+        )
 
     @property
     def _room(self) -> int:
@@ -81,29 +87,8 @@ class CudaModule:
         block = replace(block, body=body).taking_turns()
         block, used = replace(block, body=with_barriers(block.body, overlap)), set(ir.free(block.body))
         taken = {position: y for position, x in enumerate(params) if (y := new.get(x, x)) in used}  # type: ignore[arg-type]
-        self.functions[name] = function_text(name, list(taken.values()), block, shared, registers, faults)
+        self.functions.append(function_text(name, list(taken.values()), block, shared, registers, faults))
         return Grid(name, scalar.as_expr(block.count), block.threads, shared_bytes, list(taken))
-
-    def __str__(self) -> str:
-        return self._source(list(self.functions))
-
-    def _source(self, names: list[str]) -> str:
-        return "\n\n".join([_HEADER, *(self.functions[name] for name in names)]) + "\n"
-
-    def _batches(self) -> Iterator[list[str]]:
-        batch: list[str] = []
-        for name, text in self.functions.items():
-            batch.append(name)
-            if "barrier<" in text or sum(len(self.functions[each]) for each in batch) > _BATCH:
-                yield batch
-                batch = []
-        yield from [batch] if batch else []
-
-    def device_code(self) -> DeviceCode:
-        batches = list(self._batches())
-        cubins = nvrtc.compile_all(list(map(self._source, batches)), self.target.architecture)
-        modules, sizes = tuple(map(tuple, batches)), tuple(map(len, cubins))
-        return DeviceCode(self.target.architecture, str(self), modules, sizes, b"".join(cubins))
 
 
 def _without_meanings(stmt: Stmt) -> Stmt:

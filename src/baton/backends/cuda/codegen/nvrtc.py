@@ -9,7 +9,7 @@ from importlib import resources
 from typing import Any
 
 from baton.base.errors import UnsupportedError, internal_error
-from baton.runtime.cuda.driver import INSTALL_HINT, has_started
+from baton.runtime.cuda.driver import INSTALL_HINT
 from baton.runtime.pool import available_cores
 
 _HEADERS = ("baton.cuh", "maths.cuh", "ptx.cuh")
@@ -44,9 +44,8 @@ def _cubin(source: str, architecture: int) -> bytes:
     headers = [resources.files(__package__).joinpath(name).read_bytes() for name in _HEADERS]
     # Only sums fuse their multiplications, and they say so.
     options = [f"--gpu-architecture=sm_{architecture}".encode(), b"--std=c++17", b"--fmad=false"]
-    if not has_started():
-        # NVRTC would start CUDA to reach its cache, and then no process that this one forks could use a GPU.
-        options.append(b"--no-cache")
+    # NVRTC would start CUDA to reach its own cache, and then no process that this one forks could use a GPU.
+    options.append(b"--no-cache")
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", len(names), headers, names)
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from baton import scalar
+from baton.backends.artifacts import Fault
 from baton.backends.cuda.codegen.barriers import is_collective
 from baton.backends.cuda.codegen.expressions import ExpressionWriter, type_name
 from baton.backends.cuda.codegen.failures import follows_data, has_checks
 from baton.backends.cuda.codegen.grids import Block
 from baton.backends.cuda.codegen.storage import bytes_of, is_small
-from baton.backends.written import Fault
 from baton.base.dtype import index
 from baton.base.errors import UnsupportedError
 from baton.loops import LoopKind, Stmt, ir

@@ -26,6 +26,7 @@ _PADDING = 4
 
 
 def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
+    """A block takes some rows of one head from the queries to the result, with their scores."""
     b, parts = ThreadBuilder(), Attention(group)
     dtype, height, given = group.outputs[0].dtype, _PLAN.rows, group.tensors[parts.scores]
     scoring, how = _arithmetic(parts, precision, target)

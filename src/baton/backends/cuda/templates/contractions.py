@@ -10,13 +10,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from baton import scalar
-from baton.backends.cuda.plans import Plan, Problem, default_plan
+from baton.backends.choices import Choice
+from baton.backends.cuda.plans import Plan, Problem, describe_plan, estimates
 from baton.backends.cuda.target import CudaTarget
 from baton.backends.cuda.templates.generic import ThreadBuilder, each_element, lanes_for
+from baton.backends.cuda.templates.multipliers import TensorCores
 from baton.backends.cuda.templates.tiles import Arithmetic, Product, Reader, tile
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group, reductions_in
-from baton.backends.plans import estimate
+from baton.backends.plans import decisions
+from baton.backends.typical import estimate
 from baton.base.dtype import DType
 from baton.graph import Call
 from baton.loops import LoopKind, Stmt
@@ -98,7 +101,7 @@ class Matrices:
             *self.shape,
             scalar.volume([*self.steps.values(), how.operand.size]),
         ]
-        items, rows, columns, depth = (n if isinstance(n, int) else 4 * estimate(n) for n in sizes)
+        items, rows, columns, depth = (n if isinstance(n, int) else estimate(n) for n in sizes)
         are_static = [isinstance(n, int) for n in sizes]
         return Problem(items, rows, columns, depth, how.total, all(are_static), are_static[-1])
 
@@ -116,11 +119,18 @@ def matrices_of(group: Group, anchor: Call) -> Matrices | None:
 
 
 def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt | None:
+    """A block computes one tile of a matrix product, through a pipeline in shared memory."""
     b, (anchor,) = ThreadBuilder(), group.anchors
     if len(group.outputs) > 1 or not (m := matrices_of(group, anchor)):
         return None
     how, epilogue = Arithmetic.of(m.dtype, m.fold.dtype, precision, target), Epilogue.of(group, anchor)
-    plan = Plan(*anchor.attrs["plan"]) if anchor.attrs.get("plan") else default_plan(m.problem(how), target)
+    group.choices.append(_describe_arithmetic(how))
+    if anchor.attrs.get("plan"):
+        plan = Plan(*anchor.attrs["plan"])
+    else:  # A product of two activations is not packed, and its shape is known only once it is fused.
+        decision = next(decisions(estimates(m.problem(how), target)))
+        plan = decision.plan
+        group.choices.append(describe_plan(decision))
     *outer, last = m.sides[1].values()
     lanes = lanes_for(last, epilogue.result.dtype.size)
 
@@ -155,6 +165,14 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
             b, epilogue.result[axes], epilogue.value(axes, total), dict(zip(axes, anchor.shape, strict=True))
         )
     return b.finish()
+
+
+def _describe_arithmetic(how: Arithmetic) -> Choice:
+    if how.multiplier is TensorCores:
+        why = f"The operands' type, or the precision asked for, allows it. Sums are in {how.total}."
+        return Choice("Arithmetic", f"tensor cores, in {how.operand}", why)
+    why = "Tensor cores need sm_80 or later, and 16-bit floats or a precision that allows narrowing."
+    return Choice("Arithmetic", f"each thread's own, in {how.operand}", why)
 
 
 def _unravelled(position: Expr, axes: _Axes) -> dict[Var, Expr]:

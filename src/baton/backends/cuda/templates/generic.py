@@ -10,7 +10,7 @@ from baton.backends.compensation import compensated_sum, is_long_sum
 from baton.backends.cuda.target import WARP, CudaTarget
 from baton.backends.cuda.templates.teams import MOST_PLAIN_TERMS, Team, through_rows
 from baton.backends.groups import Group, inlined, reductions_in
-from baton.backends.plans import estimate
+from baton.backends.typical import estimate
 from baton.loops import Builder, LoopKind, Stmt
 from baton.scalar import Expr, Extent, Load, Reduce, Var
 from baton.tensor import Compute, Procedure, Tensor

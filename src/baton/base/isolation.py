@@ -1,4 +1,4 @@
-"""Run jobs in another process, which may crash or hang. It is reused until it does."""
+"""Run jobs in a fresh process, which may crash or hang. It is reused until it does."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class Isolated:
     def _started(self) -> subprocess.Popen[bytes]:
         with self._changing:
             if self._is_closed:
-                raise BatonError("tuning has stopped")
+                raise BatonError("the process that runs jobs has been closed")
             if self._process is None or self._process.poll() is not None:
                 self._stop()
                 self._pipe, theirs = Pipe()

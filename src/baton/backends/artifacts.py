@@ -1,11 +1,13 @@
-"""What a back end says of a kernel once it has written its code."""
+"""What a back end makes of one kernel: its code, and what a program must know in order to call it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from baton.backends.choices import Choice
 from baton.base.span import Span
+from baton.runtime.callbacks import Callback
 from baton.runtime.program import Check
 from baton.scalar import Expr, Extent
 
@@ -19,13 +21,13 @@ class Fault:
     is_index: bool
 
     def at(self, span: Span | None) -> Check:
-        """As a program keeps it. Equal groups share a kernel, so each of its calls has a place of its own."""
+        """Return the check for one call of the kernel. Equal groups share a kernel, but not their spans."""
         return Check(self.what, self.is_index, tuple(span.excerpt()) if span else ())
 
 
 @dataclass(frozen=True)
 class Grid:
-    """One launch on a GPU."""
+    """One launch on a device."""
 
     function: str
     blocks: Expr
@@ -36,9 +38,20 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Written:
+class Artifact:
+    """`Backend.render` gives the fields as far as `callbacks`, and the compiler fills in the rest."""
+
     symbol: str
-    faults: Sequence[Fault]
+    source: str
+    faults: Sequence[Fault] = ()
     scratch: Sequence[Extent] = ()
-    """The bytes of each temporary that it needs from the arena."""
+    """The bytes of each temporary that the kernel needs from the arena."""
     grids: Sequence[Grid] = ()
+    callbacks: Sequence[Callback] = ()
+    name: str = ""
+    scalars: Sequence[Expr] = ()
+    """What to pass for each of the kernel's scalar parameters."""
+    operations: int = 0
+    choices: Sequence[Choice] = ()
+    code: bytes = b""
+    """What `Backend.compile` made of the source."""
