@@ -137,9 +137,11 @@ def long_sum(seed, script=False):
 
 
 def _activations(rng, *shape):
-    """As a norm, a ReLU or a sigmoid gives them."""
+    """As a norm, a ReLU or a sigmoid gives them; or sparse, heavy-tailed, or one-hot with a little noise."""
     x = rng.standard_normal(shape)
-    return [x, np.maximum(x, 0), 1 / (1 + np.exp(-x))][rng.integers(3)]
+    one_hot = (x == x.max(axis=1, keepdims=True)) + rng.choice([0, 1e-6]) * x
+    kinds = [x, np.maximum(x, 0), 1 / (1 + np.exp(-x)), np.maximum(x - 1.6, 0), np.exp(2.5 * x), one_hot]
+    return kinds[rng.integers(len(kinds))]
 
 
 def _some(rng, shape, whole=0.3):
@@ -168,11 +170,12 @@ def _weights(rng, *shape):
     w = [rng.standard_normal(shape), rng.uniform(0.2, 1, shape), rng.standard_t(3, shape)][rng.integers(3)]
     for _ in range(rng.choice([0, 0, 1, 3])):
         w[_some(rng, shape)] *= rng.choice([0, 1e-3, 0.05, 20])
+    w[rng.random(shape) < rng.choice([0, 0, 0, 0.002, 0.02, 0.5])] = 0
     return (w / 20).astype(np.float32)
 
 
 def _outliers_in_convolution(rng):
-    size, channels = rng.choice([3, 3, 3, 5]), rng.choice([16, 32, 64, 128])
+    size, channels = rng.choice([3, 3, 3, 5]), rng.choice([16, 32, 64, 128, 512])
     x = _activations(rng, rng.integers(1, 3), channels, *rng.integers(6, 26, 2))
     padding = rng.choice([0, size // 2, size - 1], (2, 2), p=[0.2, 0.77, 0.03]).tolist()
     w = _weights(rng, rng.choice([32, 80]), channels, size, size)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import baton
-from baton import graph, ops
+from baton import graph, ops, tensor
 from baton.backends.cpu import target as targets
-from baton.backends.cpu.evenness import cell_sizes, channel_scales
+from baton.backends.cpu.evenness import cell_sizes, is_even, reliance_of
 from baton.backends.cpu.pairing import Paired
 from fuzz import terms
 
@@ -59,8 +59,20 @@ def test_large_channels_that_a_filter_ignores_do_not_hide_an_outlier():
 
 @pytest.mark.parametrize(
     ("part", "value"),
-    [(np.s_[8, 0, 1, 1], -np.inf), (np.s_[5, :, 2], 0), (np.s_[7, 1:], 0), (np.s_[:16, 8:], 0)],
-    ids=["an infinite weight", "a masked tap", "a filter of one channel", "groups written densely"],
+    [
+        (np.s_[8, 0, 1, 1], -np.inf),
+        (np.s_[5, :, 2], 0),
+        (np.s_[7, 1:], 0),
+        (np.s_[:16, 8:], 0),
+        (normal(32, 32, 3, 3) < 0, 0),
+    ],
+    ids=[
+        "an infinite weight",
+        "a masked tap",
+        "a filter of one channel",
+        "groups written densely",
+        "pruning",
+    ],
 )
 def test_uneven_filters_are_convolved_as_written(part, value):
     w = normal(32, 32, 3, 3)
@@ -83,13 +95,33 @@ def test_winograds_convolution_is_for_level_three():
     assert "winograd" not in compiled(convolve, normal(1, 32, 18, 18), normal(32, 32, 3, 3), opt_level=2)[1]
 
 
-def test_an_ordinary_image_has_even_cells():
-    x, scales = (
-        np.maximum(normal(1, 4, 14, 14, 16), 0),
-        channel_scales(normal(64, 64, 3, 3)).reshape(2, 4, 16),
-    )
-    cells = compiled(lambda x, s: cell_sizes(x, s, before=(1, 1), cells=(8, 8)), x, scales)[0](x)
-    assert np.sqrt(9 * cells[..., 0].max()) < 10 * cells[..., 1].min()
+def test_only_the_tiles_with_outliers_fail_the_guard():
+    @baton.operator()
+    def passing_tiles(cells):
+        return tensor.compute((4, 4), lambda i, j: is_even(cells, 0, [4 * i, 4 * j], 6, 64))
+
+    x, (scales, spots) = np.maximum(normal(1, 4, 16, 16, 16), 0), reliance_of(normal(64, 64, 3, 3))
+    x[0, 0, 5, 9, 0], x[0, 1, 3, 14, 2] = 1e5, np.nan
+
+    def guard(x, scales):
+        cells = cell_sizes(x, scales, graph.constant([spots], "float32"), before=(1, 1), cells=(9, 9))
+        return passing_tiles(cells)
+
+    passed = compiled(guard, x, scales.reshape(2, 4, 16))[0](x)
+    del graph.OPERATORS["user.passing_tiles"]
+    assert np.argwhere(~passed).tolist() == [[0, 3], [1, 2], [1, 3]]
+
+
+def test_large_pixels_under_zero_weights_do_not_make_a_cell_look_full():
+    x, w = normal(1, 32, 28, 28), normal(32, 32, 3, 3)
+    w[5, [0, 15], 1, 1], x[:, [0, 15], ::2, ::2] = 0, 1e6
+    check(convolve, x, w, "winograd_conv")
+
+
+def test_an_outlier_counts_for_more_among_many_channels():
+    x = np.ones((1, 512, 28, 28), "float32")
+    x[0, 3, ::7, ::7] = 56 * 512
+    check(convolve, x, normal(64, 512, 3, 3), "winograd_conv")
 
 
 def rows_with_outliers(depth):
@@ -127,8 +159,17 @@ def test_each_pixel_of_a_paired_convolution_has_another_kind_of_outlier():
 def test_only_rows_with_outliers_are_multiplied_as_written():
     x, w = rows_with_outliers(512), normal(512, 256)
     x[8] = np.maximum(x[8], 0)
-    is_plain = compiled(lambda x, _: Paired.of(w).rows(x)[-1], x, w)[0](x)
+    is_plain = compiled(lambda x, _: Paired.of(w).rows(x).is_plain, x, w)[0](x)
     assert np.flatnonzero(is_plain).tolist() == [0, 1, 2, 3, 5, 6, 13]
+
+
+@pytest.mark.usefixtures("spare_adders")
+def test_outliers_that_form_a_pair_and_tiny_elements_beside_a_huge_one():
+    x, w = normal(16, 8000), normal(8000, 256)
+    w[:2, :128], x[:8, :2] = 0, np.geomspace(100, 3000, 8)[:, None]
+    x[8:] *= 1e-25
+    x[8:, 0] = 2e37
+    check(ops.matmul, x, w / 8, "balanced_rows")
 
 
 @pytest.mark.sampled(every=2)

@@ -106,7 +106,7 @@ def _is_by_a_transpose(call: Call) -> bool:
 
 
 def _by_rows(call: Call) -> Node:
-    """A few rows would not repay packing the weights, and each of their results is a plain dot product."""
+    """Return a product as dot products of rows, since a few rows would not repay packing the weights."""
     b = (narrow_operands(call) or call.args)[1]
     return row_products(call.args[0], ops.transpose(b, axes=(1, 0)), dtype=call.dtype)
 
@@ -194,10 +194,10 @@ def _paired_matmul(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
     x, w = call.args
     if not (isinstance(w, Constant) and (paired := Paired.of(w.value))):
         return None
-    rows, of_rows, scales, is_plain = paired.rows(x)
-    operands = rows, constant(paired.panels(plan.width)), is_plain
+    rows = paired.rows(x)
+    operands = rows.balanced, constant(paired.panels(plan.width)), rows.is_plain
     product = packed_matmul(*operands, columns=w.shape[1], dtype=call.dtype, dot=PAIRED, **plan.schedule)
-    return paired.corrected(product, of_rows, scales, is_plain)
+    return paired.corrected(product, rows)
 
 
 def _paired_conv(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
@@ -210,15 +210,14 @@ def _paired_conv(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
     matrix = np.moveaxis(by_block, 2, 3).reshape(filters, -1)
     if not (paired := Paired.of(matrix.T)):
         return None
-    rows, *of_rows = paired.rows(patches(_as_blocks(x, x_block), **vars(window)))
+    rows = paired.rows(patches(_as_blocks(x, x_block), **vars(window)))
     panels = paired.panels(plan.width)
     panels = panels.reshape(1, len(panels), 1, *ones, *panels.shape[1:])
     block = channel_block(filters, call.dtype, target)
     geometry = {"filters": filters, "block": block, "strides": ones, "dilation": ones}
-    operands = rows, constant(panels), of_rows[-1]
+    operands = rows.balanced, constant(panels), rows.is_plain
     product = blocked_conv(*operands, **geometry, dtype=call.dtype, dot=PAIRED, **plan.schedule)
-    of_pixels = [ops.reshape(each, shape=each.shape[:-1]) for each in of_rows]
-    return paired.corrected(ops.from_blocks(product), *of_pixels, trailing=len(ones))
+    return paired.corrected(ops.from_blocks(product), rows, trailing=len(ones))
 
 
 def _input_block(x: Node, target: CpuTarget) -> int:

@@ -16,13 +16,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from baton import ops, scalar
 from baton.backends.cpu.packed import PAIRED, op
 from baton.base.dtype import Array, float32, float64, uint64
-from baton.graph import Fusion, GetItem, Node, constant, f32, sample
+from baton.graph import Fusion, Node, constant, f32, items, sample
 from baton.scalar import Expr, Op
 from baton.tensor import Tensor, compute, sum_over
 
@@ -40,11 +41,23 @@ _FAIR_TERMS = 2.0**-11
 _MOST_NEEDED = 0.15
 """Of a row's elements. If more had to be of the usual size, too many rows after a ReLU would fall short."""
 
-_HEADROOM = 2.0**60
-"""A plain row is scaled to this size, so that its small elements do not underflow beside a huge one."""
+_LARGEST_PAIRS = 256
+"""For each step, the sum of the squares of `a0 a1`. Those are in the running total, and so in its error."""
+
+_PLAIN_SIZES = (2.0**60, 2.0**100)
+"""A plain row is scaled only to bring it between these, so that its small elements do not underflow."""
 
 _SEED_OF_SIGNS = 0x5EED_0F51
 """Not one that people use: an input with these very signs would round worse."""
+
+
+class Rows(NamedTuple):
+    """The results of `balanced_rows`."""
+
+    balanced: Node
+    sums_of_pairs: Node
+    scales: Node
+    is_plain: Node
 
 
 @dataclass(frozen=True)
@@ -86,10 +99,10 @@ class Paired:
             return None
         return Paired(steps * is_read, weights, columns * is_used, needed.astype(np.float32))
 
-    def rows(self, x: Node) -> list[Node]:
-        """What `balanced_rows` makes of `x`."""
+    def rows(self, x: Node) -> Rows:
+        """Balance the rows of `x`."""
         whole = balanced_rows(x, *map(constant, (self.steps, _starts_of_pairs(len(self.steps)), self.needed)))
-        return [GetItem(whole, i) for i in range(4)]
+        return Rows(*items(whole))
 
     def panels(self, width: int) -> Array:
         """[panels, steps, 3 * width], filled out with zeros."""
@@ -99,10 +112,11 @@ class Paired:
             panel[:depth, : columns - start] = self.weights[:, start : start + width]
         return panels.reshape(len(panels), -1, PAIRED * width)
 
-    def corrected(
-        self, product: Node, of_rows: Node, row_scales: Node, is_plain: Node, *, trailing: int = 0
-    ) -> Node:
-        """The true product. `trailing` axes follow that of the columns."""
+    def corrected(self, product: Node, rows: Rows, trailing: int = 0) -> Node:
+        """Return the true product. `trailing` axes follow that of the columns, as in a convolution."""
+        of_rows, row_scales, is_plain = (
+            ops.reshape(x, shape=x.shape[:-1]) if trailing else x for x in rows[1:]
+        )
         firsts, seconds = self.weights[::PAIRED], self.weights[1::PAIRED]
         of_columns = np.einsum("kj,kj->j", firsts[: len(seconds)], seconds, dtype=np.float64).astype(
             np.float32
@@ -143,15 +157,23 @@ def balanced_rows(x: Tensor, steps: Tensor, starts: Tensor, needed: Tensor) -> t
         return total < needed[level] * _USUAL[level]
 
     def is_uneven(*row: Expr) -> Expr:
-        return scalar.all_of(has_too_few(row, level) for level in range(len(_USUAL))) | ~(
+        inverse = 1 / units[*row, 0]
+
+        def squared_pair(k: Expr) -> Expr:
+            product = (weighted[*row, k] * inverse) * (weighted[*row, k + 1] * inverse)
+            return starts[k] * product * product
+
+        is_tame = (sum_over(depth - 1, squared_pair) <= _LARGEST_PAIRS * int(depth)) & (
             sizes[*row, 0] < math.inf
         )
+        return scalar.all_of(has_too_few(row, level) for level in range(len(_USUAL))) | ~is_tame
 
     # A row of zeros is paired, with the scale 0.
     is_plain = for_each_row(lambda *row: is_uneven(*row) & ~(sizes[*row, 0] <= 0))
 
     def scale(*row: Expr) -> Expr:
-        raised = scalar.maximum(units[*row, 0] * (1 / _HEADROOM), _SMALLEST_NORMAL)
+        most, least = (scalar.maximum(units[*row, 0] * (1 / size), _SMALLEST_NORMAL) for size in _PLAIN_SIZES)
+        raised = scalar.maximum(scalar.minimum(most, 1), least)
         return scalar.select(is_plain[*row, 0], raised, scalar.select(sizes[*row, 0] > 0, units[*row, 0], 0))
 
     scales = for_each_row(scale)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from baton import ops, scalar
-from baton.backends.cpu.evenness import cell_sizes, channel_scales, is_even
+from baton.backends.cpu.evenness import cell_sizes, is_even, reliance_of
 from baton.backends.cpu.packed import ANY_PLAN, op
 from baton.backends.cpu.plans import Plan
 from baton.backends.cpu.toom_cook import Filter
@@ -86,7 +86,9 @@ def winograd_conv(
 
         fast = _along_both_axes(how.of_products, count, product, row % side * side + column % side)
         corner = [row // side * side, column // side * side]
-        return scalar.select(is_even(cells, n, corner, count), fast, sum_over(w.shape[1:-1], term))
+        return scalar.select(
+            is_even(cells, n, corner, count, int(channels)), fast, sum_over(w.shape[1:-1], term)
+        )
 
     return compute((batch, filters // block, *output, block), element)
 
@@ -104,7 +106,7 @@ def _along_both_axes(
 
 def by_winograd(x: Node, weights: Array, padding: Padding, plan: Plan, lanes: int) -> Node | None:
     """Return the convolution of `x` by `weights`, or None if they would not round well."""
-    if (scales := channel_scales(weights)) is None:
+    if (reliance := reliance_of(weights)) is None:
         return None
     (filters, channels, size, _), side = weights.shape, plan.winograd
     padded = np.pad(weights, [(0, -filters % plan.width), (0, 0), (0, 0), (0, 0)])
@@ -114,7 +116,8 @@ def by_winograd(x: Node, weights: Array, padding: Padding, plan: Plan, lanes: in
     blocks = ops.to_blocks(x, block=lanes)
     cells = cell_sizes(
         blocks,
-        constant(scales.reshape(2, -1, lanes)),
+        constant(reliance.scales.reshape(2, -1, lanes)),
+        constant([reliance.blind_spots], x.dtype),
         before=tuple([before for before, _ in padding]),
         cells=tuple([scalar.ceildiv(n, side) * (side // 2) + size // 2 for n in output]),
     )

@@ -140,7 +140,7 @@ class _Writer:
         vectors, passed = width // self._lanes, b.allocate("passed", [rows], bool_)
         with self._each_tile(first, rows) as tile:
             n, *corner = self._place(tile)
-            b.store(passed[tile - first], is_even(self._cells, n, corner, self._how.count))
+            b.store(passed[tile - first], is_even(self._cells, n, corner, self._how.count, self._channels))
             with b.when(~passed[tile - first]):
                 self._convolve_directly(tile, panel)
         with (
