@@ -14,13 +14,14 @@ _HEADINGS = ("ms", "share", "calls", "GFLOP/s", "MB moved", "GB/s", "kernel")
 
 
 def ranked(model: baton.Model, inputs: Mapping[str, Any], seconds: float) -> list[dict[str, Any]]:
-    """The slowest first. Steps that run the same kernel on the same shapes make one row."""
+    """Return the rows, slowest first. Steps that run the same kernel on the same shapes make one row."""
     groups: dict[Step, list[KernelTime]] = {}
     for timed in profile(model, inputs, seconds):
-        groups.setdefault(replace(timed.step, checks=()), []).append(timed)
+        groups.setdefault(replace(timed.step, checks=(), launches=()), []).append(timed)
     whole, rows = sum(x.seconds for group in groups.values() for x in group), []
     for step, group in groups.items():
         spent, calls = sum(x.seconds for x in group), sum(x.calls for x in group)
+        operations = sum(x.operations for x in group)
         rows.append(
             {
                 "kernel": step.kernel,
@@ -28,8 +29,8 @@ def ranked(model: baton.Model, inputs: Mapping[str, Any], seconds: float) -> lis
                 "calls": calls,
                 "ms": spent * 1e3,
                 "share": spent / whole if whole else 0,
-                "gflops": calls * step.operations / spent / 1e9 if step.operations and spent else None,
-                "bytes": calls * step.bytes or None,
+                "gflops": operations / spent / 1e9 if operations and spent else None,
+                "bytes": sum(x.bytes for x in group) or None,
             }
         )
     return sorted(rows, key=lambda row: row["ms"], reverse=True)

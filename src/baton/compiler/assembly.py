@@ -23,6 +23,7 @@ from baton.compiler.memory import Slot, plan_memory
 from baton.compiler.options import Options, SegmentPlan
 from baton.compiler.prologue import prologue_of
 from baton.compiler.results import storage_of
+from baton.compiler.work import with_work
 from baton.graph import Apply, Constant, Function, GetItem, Node
 from baton.graph.types import tensors_in
 from baton.loops import Kernel
@@ -118,7 +119,7 @@ class Assembler:
                 constants=tuple([self.add_constant(x.value) for x in constants]),
                 words=layout.private + len(private_words),
                 checks=tuple([fault.at(fault.origin) for fault in prologue.code.faults]),
-                steps=tuple(map(_step, kernels, steps, launches)),
+                steps=with_work(list(map(_step, kernels, steps, launches)), steps, fused.params),
             )
         )
         symbols = [kernel.code.symbol for kernel in kernels]
@@ -204,8 +205,6 @@ def _step(kernel: _Written, step: Apply, launches: tuple[Launch, ...]) -> Step:
     faults = kernel.code.faults
     members = members_of(_group_of(step)) if faults else []
     spans = [members[f.origin.position if isinstance(f.origin, Member) else -1].span for f in faults]
-    sizes = [t.bytes for x in (step, *step.args) if x.type for t in tensors_in(x.type)]
-    moved = sum(size for size in sizes if isinstance(size, int))
     return Step(
-        kernel.name, tuple(map(Fault.at, faults, spans)), str(step.type), kernel.operations, moved, launches
+        kernel.name, tuple(map(Fault.at, faults, spans)), str(step.type), kernel.operations, launches=launches
     )

@@ -78,8 +78,12 @@ class Step:
     operations: int = 0
     """Its arithmetic, with a multiply-add as two. 0 where extents are symbolic."""
     bytes: int = 0
-    """Of its operands and results."""
+    """The size of its results and of what it reads from its operands. 0 where extents are symbolic."""
     launches: tuple[Launch, ...] = ()
+    operations_formula: str = ""
+    """Where extents are symbolic, how to find `operations` from them. See `runtime.formulas`."""
+    bytes_formula: str = ""
+    """The same for `bytes`."""
 
 
 @dataclass(frozen=True)
