@@ -94,7 +94,8 @@ class _Lowering:
         registers = [w.new_register() for _ in function.params]
         with self._nested():
             for param, register in zip(function.params, registers, strict=True):
-                self._values[param] = self._received(w, register, param.type, param.name, binds=True)
+                with located(param.span):
+                    self._values[param] = self._received(w, register, param.type, param.name, binds=True)
             yield self._body(w, scopes.inner[function][0], scopes, None)
 
     @contextmanager

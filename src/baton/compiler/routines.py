@@ -14,6 +14,7 @@ from typing import Any
 from baton import scalar
 from baton.base.dtype import Array
 from baton.base.node import post_order
+from baton.base.span import located
 from baton.graph import Call, Constant, Function, Node, Tuple, Type, Var, items
 from baton.graph.types import symbols_in
 from baton.runtime.program import Routine
@@ -153,5 +154,6 @@ class RoutineWriter:
             self.close_segment()
         known = self.captures if segment is None else segment.results
         if value not in known:
-            known[value] = self.var(getattr(value, "name", "value"), value.type, self.new_register())
+            with located(value.span):
+                known[value] = self.var(getattr(value, "name", "value"), value.type, self.new_register())
         return known[value]
