@@ -30,6 +30,21 @@ def layered():
     return model
 
 
+def filtered():
+    """Multiplies the rows that a mask keeps. Their number is read from data, which ends a segment."""
+    body = """[invert] keep = Not(drop); [filter] rows = Compress<axis=0>(x, keep)
+        [product] p = MatMul(rows, w); [squash] y = Softmax(p)"""
+    return model_of("float[n, 64] x, bool[n] drop, float[2] idle", body, w=np.ones((64, 256), "float32"))
+
+
+def inputs_that_keep(count):
+    return {
+        "x": np.ones((300, 64), "float32"),
+        "drop": np.arange(300) >= count,
+        "idle": np.ones(2, "float32"),
+    }
+
+
 class Report:
     def __init__(self, path):
         self.scripts = dict(re.findall(r'<script type="[^"]*" id="([^"]*)">([^<]*)', path.read_text("utf-8")))
@@ -42,10 +57,15 @@ class Report:
         return plain("\n".join(self.detail(name)))
 
     def kernel_of(self, name):
-        source = [source["name"] for source in self.sources].index(name)
+        source = [x["what"] != "output" and x["name"] for x in self.sources].index(name)
         steps = [step for segment in self.segments for step in segment["steps"]]
         kernels = [self.kernels[step["kernel"]] for step in steps if source in step["sources"]]
         return max(kernels, key=lambda kernel: kernel["template"] != "loops")
+
+    def work_of(self, name):
+        """The operations and bytes of one call of the node's kernel."""
+        steps = [step for segment in self.segments for step in segment["steps"]]
+        return next((x["operations"], x["bytes"]) for x in steps if x["kernel"] == self.kernel_of(name)["id"])
 
     def choice(self, name, topic):
         return next(choice for choice in self.kernel_of(name)["choices"] if choice["topic"] == topic)

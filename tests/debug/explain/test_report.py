@@ -17,7 +17,7 @@ from baton.cli.main import main
 from baton.debug.explain.repeats import find_repeats
 from baton.runtime.abi import Word
 from baton.tuning import records
-from tests.debug.explain.reports import AWKWARD, LAYERS, Report, layered
+from tests.debug.explain.reports import AWKWARD, LAYERS, Report, filtered, inputs_that_keep, layered
 from tests.frontends.onnx.models import model_of
 
 HASWELL = "llvm -mtriple=x86_64-linux-gnu -mcpu=haswell"
@@ -34,7 +34,7 @@ def test_equal_layers_share_kernels_and_the_arena_is_the_one_that_runs(explained
     report, model = explained(layered()), baton.compile(layered())
     product, (segment,) = report.kernel_of(AWKWARD), report.segments
     assert product is report.kernel_of("relu2")
-    assert (product["operations"], product["bytes"]) == (8 * 32 * (2 * 32 + 1), 4 * (2 * 8 * 32 + 32 * 32))
+    assert report.work_of(AWKWARD) == (8 * 32 * (2 * 32 + 1), 4 * (2 * 8 * 32 + 32 * 32))
     assert segment["repeats"] == [[[1 + 2 * i, 2 + 2 * i] for i in range(LAYERS)]]
     model(np.ones((8, 32), "float32"))
     (workspace,) = model.machine.segments[0]._idle
@@ -60,7 +60,7 @@ def test_the_reason_for_an_algorithm_is_the_cost_model_the_level_or_the_records(
     assert best["is_chosen"] and "Winograd" in best["plan"] and "direct" in [x["plan"] for x in others]
     assert all(x["cost"] > best["cost"] and not x["is_chosen"] for x in others)
     side = int(best["plan"].split()[1][0])
-    assert report.kernel_of("c")["operations"] == 2 * math.ceil(14 / side) ** 2 * (side + 2) ** 2 * 32 * 32
+    assert report.work_of("c")[0] == 2 * math.ceil(14 / side) ** 2 * (side + 2) ** 2 * 32 * 32
 
     backend, path = backend_for(HASWELL, 1, 3, None), tmp_path / "records.jsonl"
     x, w = graph.Var("x", type=graph.f32[1, 32, 16, 16]), graph.constant(np.ones((32, 32, 3, 3), "float32"))
@@ -90,7 +90,8 @@ def test_a_diff_has_only_what_its_pass_changed_and_the_users_passes_have_theirs(
     ]
     assert report.passes[0]["changes"] == {"negative": -1, "exp": 1}
     assert report.changes("fold_scales") == []
-    assert "ops.relu" in report.sources[1]["what"] and report.sources[1]["name"].startswith("test_report.py:")
+    (line,) = [source for source in report.sources if "ops.relu" in source["what"]]
+    assert line["name"].startswith("test_report.py:")
 
 
 def test_symbolic_sizes_are_those_of_the_inputs_and_a_table_counts_for_the_rows_taken(explained):
@@ -98,7 +99,16 @@ def test_symbolic_sizes_are_those_of_the_inputs_and_a_table_counts_for_the_rows_
         "int64[n] at", "[rows] a = Gather(table, at); y = Neg(a)", table=np.ones((999, 4), "float32")
     )
     report = explained(model, inputs=np.arange(5))
-    assert report.extents == {"n": 5} and report.kernel_of("rows")["bytes"] == 5 * 8 + 2 * 5 * 16
+    assert report.extents == {"n": 5} and report.work_of("rows")[1] == 5 * 8 + 2 * 5 * 16
+
+
+def test_an_extent_that_depends_on_data_is_that_of_the_timed_run(explained):
+    report = explained(filtered(), inputs=inputs_that_keep(100), seconds=0.001, threads=1)
+    assert report.work_of("product") == (2 * 100 * 64 * 256, 4 * (100 * 64 + 64 * 256 + 100 * 256))
+    arena = report.segments[-1]["arena"]
+    assert not arena["assumed"] and 4 * 100 * 256 in [value["bytes"] for value in arena["values"]]
+    untimed = explained(filtered(), inputs=inputs_that_keep(100))
+    assert untimed.work_of("product") == (None, None) and untimed.segments[-1]["arena"]["assumed"]
 
 
 def test_merged_products_go_by_the_first_and_the_other_leads_to_its_pass(explained):

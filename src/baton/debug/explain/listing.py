@@ -11,7 +11,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from baton.base.node import post_order
-from baton.base.span import NodeSpan, Span, TextSpan
+from baton.base.span import CallSite, NodeSpan, Span, TextSpan, calling_line
 from baton.graph import Apply, Call, Constant, Function, GetItem, Module, Node, Tuple, Var, walk
 from baton.graph.printer import text_of
 from baton.passes.fuse import is_primitive
@@ -36,12 +36,28 @@ class Line(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def source_of(span: Span | None) -> Source | None:
+    caller = calling_line()
+    # A node that Baton made with no span in force is credited to whoever called Baton, which is no source.
+    if isinstance(span, CallSite) and caller and (span.code, span.offset) == (caller.code, caller.offset):
+        return None
     match span and span.resolve():
         case NodeSpan(_, node, operator):
             return Source(node, operator, is_node=True)
         case TextSpan(file, line) as place:
             return Source(f"{os.path.basename(file)}:{line}", "".join(place.excerpt()[1:2]).strip())
     return None
+
+
+def names_of(params: Sequence[Var]) -> list[str]:
+    """Name a function's inputs. One that the compiler made is named after the node or line it came from."""
+    seen, names = Counter[str](), []
+    for param in params:
+        source = source_of(param.span)
+        is_made_up = param.name.partition(".")[0] == "value"
+        name = source.name if source and (source.is_node or is_made_up) else param.name
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names
 
 
 def steps_and_operands(body: Node) -> Iterator[Node]:
@@ -65,7 +81,9 @@ class Lister:
 
     def function(self, function: Function) -> list[Line]:
         """Of straight-line code."""
-        names: dict[Node, str] = {param: f"%{param.name}" for param in function.params}
+        names: dict[Node, str] = {
+            param: f"%{name}" for param, name in zip(function.params, names_of(function.params), strict=True)
+        }
         lines = [Line(f"{names[x]}: {x.type}", source_of(x.span)) for x in function.params]
         seen = Counter[Hashable]()
         results = {n.span: n for n in walk(function.body) if isinstance(n, Call)}

@@ -12,7 +12,10 @@ import jinja2
 from baton.base.version import VERSION
 from baton.debug.explain.report import Report
 
-_SCRIPTS = ["basics", "graph", "roofline", "ranking", "details", "passes", "memory", "search", "main"]
+_SCRIPTS = [
+    *("basics", "keyboard", "ports", "graph", "viewport", "roofline", "ranking", "details"),
+    *("passes", "memory", "search", "address", "main"),
+]
 
 
 def page_of(report: Report, title: str, subtitle: str) -> str:

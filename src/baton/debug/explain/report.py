@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from baton import ops
 from baton.backends.groups import Group, members_of
+from baton.compiler.work import bytes_moved
 from baton.debug.explain.excerpts import Highlighter
-from baton.debug.explain.listing import Line, Source, diff, source_of
+from baton.debug.explain.listing import Line, Source, diff, names_of, source_of
 from baton.debug.explain.recorder import PassRun, Recorded, Recorder
 from baton.debug.explain.repeats import find_repeats
 from baton.debug.explain.schedules import TargetView
-from baton.debug.explain.sizes import Extents, arena_of, bytes_moved
+from baton.debug.explain.sizes import Extents, arena_of, symbols_of_inputs
 from baton.debug.explain.timing import Timing
-from baton.graph import Function, Fusion, Node, Var
+from baton.debug.explain.wiring import Origin, Result, Wiring
+from baton.graph import Function, Fusion, Node
 from baton.loops.printer import text_of
 from baton.runtime.model import NativeModel
+from baton.scalar import Extent
+
+_CONVERSIONS = (ops.to_blocks, ops.from_blocks, ops.reshape)
+"""The operators that only change how a tensor lies in memory."""
 
 
 @dataclass
@@ -31,8 +38,13 @@ class Report:
 def report_of(
     model: NativeModel, recorder: Recorder, view: TargetView, inputs: Mapping[str, Any], timing: Timing
 ) -> Report:
-    extents = Extents(model.inputs, inputs)
-    writer = _Writer(recorder, view, extents, timing, [spec.name for spec in model.outputs])
+    known, entry = symbols_of_inputs(model.inputs, inputs), model.program.entries[0]
+    writer = _Writer(recorder, view, known, timing, wiring := Wiring(model.program))
+    inputs_of_model = [writer.port(spec.name, "input") for spec in entry.inputs]
+    outputs_of_model = [
+        {"source": writer.port(spec.name, "output"), "origins": list(map(writer.origin, origins))}
+        for spec, origins in zip(entry.outputs, wiring.of_outputs(), strict=True)
+    ]
     passes = [writer.pass_run(run, None) for run in recorder.users_passes]
     passes += [
         writer.pass_run(run, n) for n, segment in enumerate(recorder.segments) for run in segment.passes
@@ -40,7 +52,9 @@ def report_of(
     segments = [writer.segment(n, segment) for n, segment in enumerate(recorder.segments)]
     overview = {
         "language": writer.view.title,
-        "extents": extents.known,
+        "extents": known,
+        "inputs": inputs_of_model,
+        "outputs": outputs_of_model,
         "weights": model.program.weights.nbytes,
         "latency": timing.latency,
         "untimed": timing.why_not,
@@ -63,10 +77,11 @@ def report_of(
 
 class _Writer:
     def __init__(
-        self, recorder: Recorder, view: TargetView, extents: Extents, timing: Timing, outputs: list[str]
+        self, recorder: Recorder, view: TargetView, known: Mapping[str, int], timing: Timing, wiring: Wiring
     ) -> None:
-        self._outputs = outputs
-        self._recorder, self.view, self._extents, self._timing = recorder, view, extents, timing
+        self._recorder, self.view, self._timing = recorder, view, timing
+        self._known, self._wiring = known, wiring
+        self._counts: dict[Hashable, tuple[Extent, Extent]] = {}
         self._graphs, self._loops, self._code = map(Highlighter, ("rust", "python", view.lexer))
         self._passes = 0
         self.details: dict[str, Any] = {}
@@ -77,6 +92,13 @@ class _Writer:
 
     def _source(self, source: Source | None) -> int | None:
         return source and self.sources.setdefault(source, len(self.sources))
+
+    def port(self, name: str, side: str) -> int | None:
+        """List an input or an output of the model among the sources, so that a search finds it."""
+        return self._source(Source(name, side, is_node=True))
+
+    def origin(self, origin: Origin) -> dict[str, int | None]:
+        return origin._asdict() if isinstance(origin, Result) else {"input": self.port(origin, "input")}
 
     def pass_run(self, run: PassRun, segment: int | None) -> dict[str, Any]:
         number, self._passes = self._passes, self._passes + 1
@@ -112,40 +134,49 @@ class _Writer:
         place: dict[Node, int] = {x: -n for n, x in enumerate(plan.fused.params, 1)}
         place |= {step: n for n, step in enumerate(plan.steps)}
         reads = [list({place[x]: None for x, _ in plan.reads[step] if x in place}) for step in plan.steps]
+        first = self._timing.steps.get((number, 0))
+        extents = Extents(plan.fused.params, first.shapes if first else {}, self._known)
         steps = []
         for position, (step, symbol) in enumerate(zip(plan.steps, plan.symbols, strict=True)):
             assert isinstance(step.function, Function)
             if symbol not in self.kernels:
                 self.kernels[symbol] = self._kernel(symbol, step.function)
-            seconds, calls = self._timing.steps.get((number, position), (None, 0))
+            timed = self._timing.steps.get((number, position))
+            operations, moved = map(extents.mean, self._counts_of(symbol, step.function))
             steps.append(
                 {
                     "kernel": self.kernels[symbol]["id"],
                     "reads": reads[position],
                     "sources": [self._source(source_of(call.span)) for call in members_of(step.function)],
-                    "seconds": seconds,
-                    "calls": calls,
+                    "seconds": timed and timed.seconds,
+                    "calls": timed.calls if timed else 0,
+                    "operations": operations,
+                    "bytes": moved,
                 }
             )
-        names = self._names_of_outputs(number)
+        params = plan.fused.params
         return {
             "steps": steps,
-            "inputs": [self._input(x) for x in plan.fused.params],
+            "extents": extents.named(),
+            "inputs": [
+                {"name": name, "type": str(x.type), "origins": list(map(self.origin, origins))}
+                for x, name, origins in zip(
+                    params, names_of(params), self._wiring.of_operands(number), strict=True
+                )
+            ],
             "outputs": [
-                {"name": name, "type": str(result.type), "step": place[x]}
-                for name, result, (x, _) in zip(names, plan.fused.body.operands, plan.results, strict=False)
+                {"type": str(result.type), "step": place[x]}
+                for result, (x, _) in zip(plan.fused.body.operands, plan.results, strict=True)
             ],
             "repeats": find_repeats(plan.symbols, [[x for x in xs if x >= 0] for xs in reads]),
-            "arena": arena_of(plan, self._extents),
+            "arena": arena_of(plan, extents),
         }
 
-    def _input(self, param: Var) -> dict[str, Any]:
-        return {"name": param.name, "type": str(param.type), "source": self._source(source_of(param.span))}
-
-    def _names_of_outputs(self, number: int) -> list[str]:
-        count = len(self._recorder.segments[number].plan.results)
-        is_whole_model = len(self._recorder.segments) == 1 and len(self._outputs) == count
-        return self._outputs if is_whole_model else [f"result {n}" for n in range(count)]
+    def _counts_of(self, symbol: str, function: Function) -> tuple[Extent, Extent]:
+        """Return a step's operations and bytes. Steps that share a kernel may differ in their symbols."""
+        if (key := (symbol, function.type)) not in self._counts:
+            self._counts[key] = self.view.arithmetic(Group(function)), bytes_moved(function)
+        return self._counts[key]
 
     def _kernel(self, symbol: str, function: Function) -> dict[str, Any]:
         number, kernel, group = len(self.kernels), self._recorder.kernels[symbol], Group(function)
@@ -157,8 +188,6 @@ class _Writer:
             "id": number,
             "operands": [str(x.type) for x in function.params],
             "result": str(function.body.type),
-            "operations": self._extents.value(self.view.arithmetic(group)),
-            "bytes": bytes_moved(function, self._extents),
             "members": [
                 {
                     "operator": call.op.name.rpartition(".")[2],
@@ -166,6 +195,7 @@ class _Writer:
                     "reads": list({position[x]: None for x in call.args if x in position}),
                     "isAnchor": call in group.anchors,
                     "isMove": call.op.fusion is Fusion.MOVEMENT and len(call.args) == 1,
+                    "isConversion": call.op in _CONVERSIONS,
                 }
                 for call in group.members
             ],

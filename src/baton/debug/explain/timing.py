@@ -13,23 +13,23 @@ from baton.backends.cpu.target import CpuTarget
 from baton.backends.cuda.target import CudaTarget
 from baton.debug.explain.roofs import Roofs, measure_roofs
 from baton.runtime.model import NativeModel
-from baton.runtime.profile import profile
+from baton.runtime.profile import KernelTime, profile, with_fixed_seed
 
 
 @dataclass(frozen=True)
 class Timing:
     why_not: str | None = None
-    """If nothing was timed."""
+    """The reason, if nothing was timed."""
     latency: float | None = None
-    steps: Mapping[tuple[int, int], tuple[float, int]] = field(default_factory=dict)
-    """By segment and position: the seconds and the calls in one run."""
+    steps: Mapping[tuple[int, int], KernelTime] = field(default_factory=dict)
+    """The steps that ran, by segment and position."""
     roofs: Roofs | None = None
 
 
 def measure(
     model: NativeModel, inputs: Mapping[str, Any], target: CpuTarget | CudaTarget, seconds: float
 ) -> Timing:
-    model.run(inputs)
+    model.run(inputs := with_fixed_seed(model, inputs))
     stamps = [time.perf_counter()]
     while len(stamps) < 4 or stamps[-1] - stamps[0] < seconds / 4:
         model.run(inputs)
@@ -41,6 +41,6 @@ def measure(
         for number, segment in enumerate(model.program.segments)
         for position, step in enumerate(segment.steps)
     }
-    steps = {place[id(x.step)]: (x.seconds, x.calls) for x in profile(model, inputs, seconds / 2)}
+    steps = {place[id(x.step)]: x for x in profile(model, inputs, seconds / 2)}
     roofs = measure_roofs(target, seconds / 4) if isinstance(target, CpuTarget) else None
     return Timing(None, latency, steps, roofs)

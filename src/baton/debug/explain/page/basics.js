@@ -5,6 +5,7 @@ const $ = (id) => document.getElementById(id);
 const report = JSON.parse($("overview").textContent);
 const isTimed = report.untimed === null;
 const sum = (items, of) => items.reduce((total, item) => total + (of(item) ?? 0), 0);
+const greatest = (items, of) => items.reduce((best, item) => (of(item) > of(best) ? item : best), items[0]);
 
 for (const kernel of report.kernels) kernel.steps = [];
 for (const source of report.sources) source.steps = [];
@@ -19,10 +20,14 @@ report.segments.forEach((segment, number) =>
 for (const kernel of report.kernels) {
   kernel.seconds = sum(kernel.steps, (step) => step.seconds);
   kernel.calls = isTimed ? sum(kernel.steps, (step) => step.calls) : kernel.steps.length;
-  const rate = (amount) => (amount && kernel.seconds ? (amount * kernel.calls) / kernel.seconds : null);
+  // Over all its calls. Equal steps may run at different sizes.
+  const total = (of) => sum(kernel.steps, (step) => of(step) * (isTimed ? step.calls : 1));
+  kernel.operations = total((step) => step.operations);
+  kernel.bytes = total((step) => step.bytes);
+  const rate = (amount) => (amount && kernel.seconds ? amount / kernel.seconds : null);
   kernel.speed = rate(kernel.operations);
   kernel.traffic = rate(kernel.bytes);
-  kernel.weight = isTimed ? kernel.seconds : (kernel.operations ?? 0) * kernel.calls;
+  kernel.weight = isTimed ? kernel.seconds : kernel.operations;
   kernel.label = labelOf(kernel.steps[0]);
 }
 const ranked = report.kernels.toSorted((a, b) => b.weight - a.weight);
@@ -42,7 +47,7 @@ function labelOf({ kernel, sources }) {
   return [...Map.groupBy(words, (x) => x.toLowerCase()).values()].map((alike) => alike.sort()[0]).join(" · ");
 }
 
-const state = { view: "Kernels", segment: 0, step: null, source: null, pass: null, isWide: false };
+const state = { view: "Kernels", segment: 0, step: null, source: null, pass: null, tab: "Schedule", isWide: false };
 
 function filled(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -62,16 +67,9 @@ function fill(element, ...children) {
   return filled(element, {}, children);
 }
 
-/** Attributes that let something other than a button be pressed, by mouse or keyboard. */
-const pressable = (action) => ({
-  tabindex: 0,
-  onclick: action,
-  onkeydown: (event) => event.key === "Enter" && action(event),
-});
-
 function tabs(names, current, choose) {
   const tab = (name) =>
-    h("button", { role: "tab", "aria-selected": name === current, onclick: () => choose(name) }, name);
+    h("button", { id: `tab-${name}`, role: "tab", "aria-selected": name === current, onclick: () => choose(name) }, name);
   return names.map(tab);
 }
 
@@ -106,17 +104,22 @@ const templates = [...new Set(ranked.map((kernel) => kernel.template))];
 const colourOf = (template) => `--colour: var(--${template}, var(--other))`;
 const legend = () => h("span", { class: "tools" }, templates.map((name) => h("span", { class: "key", style: colourOf(name) }, name)));
 
-/** The node that a step is best known by: its contraction's, or else its result's. */
+/** The node that a step is best known by: its contraction's, or else that of its last operator but for conversions. */
 function sourceOf(step) {
   const anchor = step.kernel.members.findIndex((member) => member.isAnchor);
-  return step.sources[anchor] ?? step.sources.findLast(Boolean);
+  const working = step.sources.filter((_, i) => !step.kernel.members[i].isConversion);
+  return step.sources[anchor] ?? working.findLast(Boolean) ?? step.sources.findLast(Boolean);
 }
+
+/** The step that stands for a kernel in the ranking and the roofline. */
+const slowestStepOf = (kernel) => greatest(kernel.steps, (step) => step.seconds ?? 0);
 
 /** Scroll `container` alone, and only if `element` is out of sight. */
 function bringIntoView(element, container) {
   if (!element) return;
   const [inner, outer] = [element.getBoundingClientRect(), container.getBoundingClientRect()];
-  if (inner.top < outer.top + 24 || inner.bottom > outer.bottom)
+  const covered = container.querySelector("thead")?.offsetHeight ?? 24;
+  if (inner.top < outer.top + covered || inner.bottom > outer.bottom)
     container.scrollTop += inner.top - outer.top - Math.max(outer.height - inner.height, 0) / 2;
   if (inner.width < outer.width && (inner.left < outer.left || inner.right > outer.right))
     container.scrollLeft += inner.left - outer.left - (outer.width - inner.width) / 2;

@@ -1,7 +1,8 @@
 // One step: where it came from, how its kernel is scheduled and why, and the kernel's code.
 
 const LINES_IN_A_CHUNK = 200;
-let detailsTab = "Schedule";
+const DETAILS_TABS = ["Schedule", "Loop IR", report.language];
+let drawnDetails = [];
 
 function estimatesTable(estimates) {
   const [least, most] = [estimates[0].cost, estimates.at(-1).cost];
@@ -17,18 +18,27 @@ function estimatesTable(estimates) {
 }
 
 /** What the roofline says of it. */
-function limitOf(kernel) {
+function limitOf(step) {
+  const { kernel } = step;
   const { roofs } = report;
-  if (!roofs || !kernel.traffic) return null;
+  if (!roofs || !kernel.traffic || !step.calls) return null;
   const [arithmetic, memory] = [(kernel.speed ?? 0) / roofs.operations, kernel.traffic / roofs.memory];
   const share = (x) => `${Math.round(100 * x)}%`;
-  const work = `A call does ${amount(kernel.operations ?? 0)} operations and moves ${size(kernel.bytes)}.`;
+  const work = `A call does ${amount(step.operations ?? 0)} operation${step.operations === 1 ? "" : "s"} and moves ${size(step.bytes ?? 0)}.`;
   if (arithmetic > memory) {
     const beyond = arithmetic > 1 ? " Narrow types and paired products can pass the peak; so can anything, if the machine was busy when that was measured." : "";
     return { topic: "Nearer roof", chosen: `arithmetic, at ${share(arithmetic)} of the peak`, why: work + beyond };
   }
   const cached = memory > 1 ? " It passes the memory's rate, so its data were in a cache." : "";
   return { topic: "Nearer roof", chosen: `moving data, at ${share(memory)} of the memory's rate`, why: work + cached };
+}
+
+/** The values that the symbols in the step's types had. */
+function extentsOf({ kernel, segment }) {
+  const words = new Set([...kernel.operands, kernel.result].join(" ").match(/\w+/g));
+  const used = Object.entries(report.segments[segment].extents).filter(([name]) => words.has(name));
+  const text = used.map(([name, [least, most]]) => `${name} = ${least}${least === most ? "" : ` to ${most}`}`).join(", ");
+  return text && { topic: "Sizes", chosen: text, why: "The counts are for these values of its symbolic extents." };
 }
 
 function scheduleOf(step) {
@@ -47,7 +57,7 @@ function scheduleOf(step) {
     );
   };
   return [
-    h("dl", { class: "choices" }, [...kernel.choices, limitOf(kernel)].filter(Boolean).map(choice)),
+    h("dl", { class: "choices" }, [...kernel.choices, extentsOf(step), limitOf(step)].filter(Boolean).map(choice)),
     h("h3", {}, "Source nodes"),
     h("ul", { class: "sources" }, [...new Set(step.sources)].map(sourceRow)),
     h("h3", {}, "Operands"),
@@ -88,7 +98,12 @@ function innerLoops(lines, scroller) {
 }
 
 async function drawDetails() {
-  const { step } = state;
+  const { step, source, tab } = state;
+  const widening = state.isWide ? "Narrow ›" : "‹ Widen";
+  if ($("widen")) $("widen").textContent = widening;
+  // Drawing the same thing again would lose the reader's place in it.
+  if ([step, source, tab].every((part, i) => part === drawnDetails[i])) return;
+  drawnDetails = [step, source, tab];
   if (!step) return fill($("details"), h("p", { class: "note" }, "The model needs no kernel."));
   const { kernel } = step;
   const option = (each) =>
@@ -99,11 +114,10 @@ async function drawDetails() {
     );
   const uses = h(
     "select",
-    { "aria-label": "Use of this kernel", onchange: (event) => select(kernel.steps[event.target.selectedIndex]) },
+    { id: "uses", "aria-label": "Use of this kernel", onchange: (event) => select(kernel.steps[event.target.selectedIndex]) },
     kernel.steps.map(option),
   );
-  const choose = (name) => ((detailsTab = name), drawDetails());
-  const body = h("div", { class: "scroll", style: colourOf(kernel.template) });
+  const body = h("div", { class: "scroll", tabindex: 0, style: colourOf(kernel.template) });
   fill(
     $("details"),
     h(
@@ -116,16 +130,16 @@ async function drawDetails() {
     h(
       "div",
       { class: "tabs" },
-      h("div", { class: "tabs", role: "tablist" }, tabs(["Schedule", "Loop IR", report.language], detailsTab, choose)),
-      h("button", { class: "widen", onclick: () => update({ isWide: !state.isWide }) }, state.isWide ? "Narrow ›" : "‹ Widen"),
+      h("div", { class: "tabs", role: "tablist" }, tabs(DETAILS_TABS, tab, (tab) => update({ tab }))),
+      h("button", { id: "widen", class: "widen", onclick: () => update({ isWide: !state.isWide }) }, widening),
     ),
     body,
   );
-  if (detailsTab === "Schedule") {
+  if (tab === "Schedule") {
     fill(body, scheduleOf(step));
     bringIntoView(body.querySelector(".chosen"), body);
   } else {
-    const lines = await detail(`${detailsTab === "Loop IR" ? "loops" : "code"}-${kernel.id}`);
+    const lines = await detail(`${tab === "Loop IR" ? "loops" : "code"}-${kernel.id}`);
     fill(body, listing(lines));
     body.before(innerLoops(lines, body) || "");
   }

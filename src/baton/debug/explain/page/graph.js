@@ -2,8 +2,8 @@
 
 const NODE = { width: 180, height: 46 };
 const MEMBER = { width: 88, height: 20 };
+const FOLDER = { width: 80, height: 17 };
 const MOST_STEPS = 400; // Layout takes more than linear time.
-const SMALLEST_SCALE = 0.75;
 const FAR = 8; // Steps.
 const graph = { unfolded: new Set(), opened: new Set(), copies: new Map(), folders: new Map(), zoom: null, key: null };
 
@@ -31,8 +31,24 @@ const cornerOf = (node) => `translate(${node.x - node.width / 2},${node.y - node
 function toggle(set, item) {
   if (!set.delete(item)) set.add(item);
   graph.key = null;
-  drawGraph(false);
-  if (set === graph.unfolded) bringIntoView(graph.folders.get(item), $("graph"));
+  keepingFocus(() => drawGraph(false));
+  if (set !== graph.unfolded) return;
+  const { button } = graph.folders.get(item) ?? {};
+  const isInBlock = item.flat().includes(state.step.position);
+  bringIntoView(isInBlock ? $("graph").querySelector(".step.chosen") : button, $("graph"));
+  followScroll();
+}
+
+/** The button in the panel's heading, which is in sight even when no block is. */
+function drawFoldAll({ repeats = [] } = {}) {
+  const areUnfolded = repeats.every((repeat) => graph.unfolded.has(repeat));
+  $("fold-all").hidden = !repeats.length;
+  $("fold-all").textContent = areUnfolded ? "Fold all" : "Unfold all";
+  $("fold-all").onclick = () => {
+    for (const repeat of repeats) graph.unfolded[areUnfolded ? "delete" : "add"](repeat);
+    graph.key = null;
+    drawGraph();
+  };
 }
 
 function membersOf(step) {
@@ -59,17 +75,17 @@ function stepNode(node) {
   const opener = (event) => (event.stopPropagation(), toggle(graph.opened, step));
   return s(
     "g",
-    { class: "step", transform: cornerOf(node), style: colourOf(kernel.template), ...pressable(() => select(step)) },
+    { id: `step-${step.position}`, class: "step", transform: cornerOf(node), style: colourOf(kernel.template), ...pressable(() => select(step)) },
     s("title", {}, `${kernel.label}\n${name}\n${kernel.result}`),
     s("rect", { class: "box", width, height, rx: 7 }),
     s("rect", { class: "stripe", x: 6, y: 9, width: 3, height: NODE.height - 18, rx: 1.5 }),
     s("text", { class: "name", x: 15, y: 19 }, head(kernel.label, kernel.members.length > 1 ? 21 : 25)),
-    s("text", { class: "dim", x: 15, y: 35 }, tail(name, isTimed ? 18 : 27)),
+    s("text", { class: "dim", x: 15, y: 35 }, tail(name, isTimed ? 16 : 27)),
     isTimed && s("text", { class: "time", x: width - 8, y: 35 }, duration(seconds)),
     kernel.members.length > 1 &&
       s(
         "g",
-        { class: "opener", transform: `translate(${width - 33},7)`, ...pressable(opener) },
+        { id: `opener-${step.position}`, class: "opener", transform: `translate(${width - 33},7)`, ...pressable(opener) },
         s("title", {}, inside ? "Fold the group" : "Show the fused operators"),
         s("rect", { width: 26, height: 16, rx: 8 }),
         s("text", { x: 13, y: 12 }, inside ? "−" : `+${kernel.members.length}`),
@@ -81,10 +97,11 @@ function stepNode(node) {
 const portOf = (port) => ({ port, height: 34, width: Math.min(30 + 6 * Math.max(port.name.length, port.type.length), 160) });
 
 function portNode(node) {
+  const { name, type, writer } = node.port;
   return s(
     "g",
-    { class: "port", transform: cornerOf(node) },
-    s("title", {}, `${node.port.name}: ${node.port.type}`),
+    { class: writer ? "port linked" : "port", transform: cornerOf(node), onclick: () => writer && select(writer) },
+    s("title", {}, `${name}: ${type}`, writer && `\nfrom segment ${writer.segment}; click to go there`),
     s("rect", { width: node.width, height: node.height, rx: 17 }),
     s("text", { class: "name", x: node.width / 2, y: 15 }, tail(node.port.name, 22)),
     s("text", { class: "dim", x: node.width / 2, y: 28 }, head(node.port.type, 26)),
@@ -101,12 +118,12 @@ function blockFrame(repeat, nodes, steps) {
   const frame = s("rect", { class: "block", x: left, y: top, width: right - left, height: bottom - top, rx: 11 });
   const button = s(
     "g",
-    { class: "folder", transform: `translate(${left + 8},${top - 11})`, ...pressable(() => toggle(graph.unfolded, repeat)) },
+    { id: `folder-${repeat[0][0]}`, class: "folder", transform: `translate(${left + 8},${top - 11})`, ...pressable(() => toggle(graph.unfolded, repeat)) },
     s("title", {}, `${repeat.length} copies of ${count(repeat[0].length, "step")}${isTimed ? `, ${duration(seconds)} in all` : ""}`),
-    s("rect", { width: 80, height: 17, rx: 8.5 }),
+    s("rect", { ...FOLDER, rx: 8.5 }),
     s("text", { x: 40, y: 12.5 }, `×${repeat.length} · ${isFolded ? "unfold" : "fold"}`),
   );
-  graph.folders.set(repeat, button);
+  graph.folders.set(repeat, { button, left, right, top, bottom });
   return [frame, button];
 }
 
@@ -175,7 +192,11 @@ function layOutSegment(segment) {
 
 function drawGraph(followsSelection = true) {
   const segment = report.segments[state.segment];
-  if (!segment?.steps.length) return fill($("graph"), h("p", { class: "note" }, "There are no kernels here."));
+  drawFoldAll(segment);
+  if (!segment?.steps.length) {
+    graph.key = null;
+    return fill($("graph"), h("p", { class: "note" }, "There are no kernels here."));
+  }
   for (const repeat of segment.repeats) {
     const copy = repeat.find((copy) => state.step?.segment === state.segment && copy.includes(state.step.position));
     if (copy) graph.copies.set(repeat, copy);
@@ -183,6 +204,7 @@ function drawGraph(followsSelection = true) {
   const isDrawn = () => [...graph.nodes.values()].some((node) => node.step === state.step);
   if (graph.key !== segment || !isDrawn()) {
     const { g, nodes, blocks, hidden } = layOutSegment(segment);
+    graph.folders.clear();
     const frames = blocks.flatMap((ids, number) =>
       ids.length ? [blockFrame(segment.repeats[number], ids.map((id) => nodes.get(id)), segment.steps)] : [],
     );
@@ -202,18 +224,25 @@ function drawGraph(followsSelection = true) {
     sizeGraph();
     fill($("graph"), note, svg);
   }
-  for (const { step, element } of graph.nodes.values()) {
+  sizeGraph();
+  for (const { step, port, element } of graph.nodes.values()) {
     element.classList.toggle("kin", step !== undefined && step.kernel === state.step?.kernel);
-    element.classList.toggle("chosen", step !== undefined && step === state.step);
+    element.classList.toggle("found", port?.sources?.includes(state.source) ?? false);
+    if (step) markChosen(element, step === state.step);
   }
-  if (followsSelection) bringIntoView($("graph").querySelector(".chosen"), $("graph"));
+  if (followsSelection) {
+    bringIntoView($("graph").querySelector(".found"), $("graph"));
+    bringIntoView($("graph").querySelector(".chosen"), $("graph"));
+  }
+  followScroll();
 }
 
-/** The panel grows to hold it, and it shrinks to fit while it stays readable, until the reader zooms. */
-function sizeGraph(factor) {
-  if (!graph.svg) return;
-  document.body.style.setProperty("--graph-width", `${graph.width * SMALLEST_SCALE + 16}px`);
-  const fitting = Math.min(Math.max($("graph").clientWidth / graph.width, SMALLEST_SCALE), 1);
-  if (factor) graph.zoom = (graph.zoom ?? fitting) * factor;
-  graph.svg.setAttribute("width", Math.floor(graph.width * (graph.zoom ?? fitting)));
-}
+steerByArrows(
+  $("graph"),
+  () => {
+    const segment = report.segments[state.segment];
+    const positions = [...foldedSteps(segment).shown.keys()].sort((a, b) => a - b);
+    return [positions.map((position) => segment.steps[position]), state.step];
+  },
+  select,
+);

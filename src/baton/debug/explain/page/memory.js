@@ -1,5 +1,10 @@
 // The arena: each value is a bar at its slot's offset, from the step that writes it to the last that reads it.
 
+function writersToArena() {
+  const { steps, arena } = report.segments[state.segment];
+  return [...new Set(arena.values.map((value) => steps[value.first]))];
+}
+
 function drawMemory() {
   const { steps = [], arena } = report.segments[state.segment] ?? {};
   if (!arena?.values.length)
@@ -42,12 +47,15 @@ function drawMemory() {
   const ticks = steps
     .filter(({ position }) => position % every === 0)
     .map(({ position }) => s("text", { class: "tick middle", x: x(position + 0.5), y: height - 24 }, position));
+  const writers = writersToArena();
+  const stop = writers.includes(state.step) ? state.step : writers[0];
   const bar = ({ slot, first, last, bytes, type }) => {
     const [step, { offset }] = [steps[first], arena.slots[slot]];
     const tall = Math.max(y(offset) - y(offset + bytes) - 1, 2);
     return s(
       "rect",
       {
+        id: `value-${first}-${slot}`,
         class: step === state.step ? "value chosen" : "value",
         x: x(first) + 0.5,
         y: y(offset) - tall,
@@ -55,12 +63,14 @@ function drawMemory() {
         height: tall,
         rx: 2,
         style: colourOf(step.kernel.template),
-        onclick: () => select(step),
+        ...pressable(() => select(step), step === stop ? 0 : -1),
       },
       s("title", {}, `${sourceOf(step)?.name ?? step.kernel.label}\n${type}, ${size(bytes)}\nsteps ${first} to ${last}, in slot ${slot}`),
     );
   };
   const axis = s("text", { class: "tick middle", x: (left + width) / 2, y: height - 6 }, "step");
-  chart.append(s("svg", { width, height, role: "img", "aria-label": "Memory plan" }, boundaries, ticks, axis, arena.values.map(bar)));
+  chart.append(s("svg", { width, height, role: "group", "aria-label": "Memory plan" }, boundaries, ticks, axis, arena.values.map(bar)));
   bringIntoView(chart.querySelector(".chosen"), chart);
 }
+
+steerByArrows($("memory"), () => [writersToArena(), state.step], select);

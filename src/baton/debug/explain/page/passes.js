@@ -1,5 +1,7 @@
 // The pipeline, and one pass's change as a diff.
 
+let drawnDiff = [];
+const passesInSight = () => report.passes.filter((pass) => pass.segment === null || pass.segment === state.segment);
 const hasChanged = (pass) => pass.added + pass.removed > 0;
 
 function passRow(pass) {
@@ -9,7 +11,7 @@ function passRow(pass) {
   const classes = [pass === state.pass && "chosen", !hasChanged(pass) && "dim"].filter(Boolean).join(" ");
   return h(
     "tr",
-    { class: classes, ...pressable(() => update({ pass, source: null })) },
+    { id: `row-of-pass-${report.passes.indexOf(pass)}`, class: classes, ...pressable(() => update({ pass, source: null }), pass === state.pass ? 0 : -1) },
     h("td", { class: "wide" }, h("b", {}, pass.name), pass.segment === null && h("small", {}, "your own")),
     h("td", {}, change),
     h("td", {}, pass.operators[1]),
@@ -31,16 +33,18 @@ function diffRow([sign, text, id]) {
 }
 
 async function drawPasses() {
-  const passes = report.passes.filter((pass) => pass.segment === null || pass.segment === state.segment);
+  const passes = passesInSight();
   if (!passes.includes(state.pass)) state.pass = passes.find(hasChanged) ?? passes[0];
   const { pass, source } = state;
   const headings = [h("th", { class: "wide" }, "Pass"), ["lines", "operators", "time"].map((x) => h("th", {}, x))];
   fill($("passes"), h("table", {}, h("thead", {}, h("tr", {}, headings)), h("tbody", {}, passes.map(passRow))));
-  if (!pass) return;
+  bringIntoView($("passes").querySelector(".chosen"), $("passes"));
+  if (!pass || (pass === drawnDiff[0] && source === drawnDiff[1])) return;
+  drawnDiff = [pass, source];
 
   const chip = ([name, n]) => h("span", { class: n > 0 ? "chip more" : "chip less" }, `${n > 0 ? "+" : "−"}${Math.abs(n)} ${name}`);
   const chips = Object.entries(pass.changes).sort((a, b) => a[1] - b[1]).map(chip);
-  const body = h("div", { class: "scroll diff" });
+  const body = h("div", { class: "scroll diff", tabindex: 0 });
   fill(
     $("diff"),
     h(
@@ -57,3 +61,5 @@ async function drawPasses() {
   if (!rows.length) body.append(h("p", { class: "note" }, "It left the graph as it was."));
   bringIntoView(body.querySelector(".removed.chosen"), body);
 }
+
+steerByArrows($("passes"), () => [passesInSight(), state.pass], (pass) => update({ pass, source: null }));

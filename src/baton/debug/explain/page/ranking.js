@@ -7,7 +7,7 @@ function rankingRow(kernel) {
   const bar = h("span", { class: "bar", style: `width: ${(100 * kernel.weight) / (ranked[0].weight || 1)}%` });
   return h(
     "tr",
-    { style: colourOf(kernel.template), ...pressable(() => select(kernel.steps[0])) },
+    { style: colourOf(kernel.template), ...pressable(() => select(slowestStepOf(kernel))) },
     h("td", { class: "dim" }, kernel.rank),
     h("td", { class: "wide", title: kernel.label }, h("b", {}, kernel.label), h("small", {}, kernel.result)),
     h("td", { class: "share" }, percent(kernel.weight / totalWeight), bar),
@@ -24,6 +24,8 @@ function drawRanking() {
     fill($("ranking"), h("table", {}, top, h("tbody", {}, ranked.map(rankingRow))));
   }
   const rows = $("ranking").querySelectorAll("tbody tr");
-  rows.forEach((row, place) => row.classList.toggle("chosen", ranked[place] === state.step?.kernel));
+  rows.forEach((row, place) => markChosen(row, ranked[place] === state.step?.kernel));
   bringIntoView($("ranking").querySelector(".chosen"), $("ranking"));
 }
+
+steerByArrows($("ranking"), () => [ranked, state.step?.kernel], (kernel) => select(slowestStepOf(kernel)));

@@ -7,7 +7,7 @@ function drawRoofline() {
   const points = ranked.filter((kernel) => kernel.speed && kernel.bytes && kernel.weight > SMALLEST_SHARE * totalWeight);
   if (!isTimed) return fill($("roofline"), h("p", { class: "note warning" }, `Nothing was timed. ${report.untimed}`));
   if (!points.length) return fill($("roofline"), h("p", { class: "note" }, "There is no roofline: no kernel's arithmetic is known."));
-  const [width, height, left, bottom] = [Math.max($("roofline").clientWidth, 320), 264, 52, 36];
+  const [width, height, left, bottom] = [Math.max($("roofline").clientWidth, 320), Math.min(Math.max(innerHeight * 0.29, 200), 264), 52, 36];
   const intensity = (kernel) => kernel.operations / kernel.bytes;
   const knees = roofs ? [roofs.operations / roofs.cache, roofs.operations / roofs.memory] : [];
   const peaks = roofs ? [roofs.operations, roofs.operations / 16] : [];
@@ -46,7 +46,7 @@ function drawRoofline() {
         cy: up(kernel.speed),
         r: 3 + 17 * Math.sqrt(kernel.weight / totalWeight),
         style: colourOf(kernel.template),
-        onclick: () => select(kernel.steps[0]),
+        onclick: () => select(slowestStepOf(kernel)),
       },
       s("title", {}, `#${kernel.rank} ${kernel.label}\n${giga(kernel.speed)} GFLOP/s, ${giga(kernel.traffic)} GB/s`),
     );
@@ -58,7 +58,6 @@ function drawRoofline() {
   fill(
     $("roofline"),
     h("h2", {}, roofs ? "Roofline" : "Speed and intensity", legend()),
-    doubtOfTimes(),
     s(
       "svg",
       { width, height, role: "img", "aria-label": "Roofline" },
@@ -66,14 +65,20 @@ function drawRoofline() {
       limits,
       points.toSorted((a, b) => (a === state.step?.kernel) - (b === state.step?.kernel)).map(point),
     ),
+    leftOut(points),
   );
 }
 
-/** With no virtual machine between them, the steps should add up to a run. */
-function doubtOfTimes() {
-  const [less, more] = [totalWeight, report.latency].sort((a, b) => a - b);
-  const text = `The steps add up to ${duration(totalWeight)}, but a run took ${duration(report.latency)}. Was the machine busy?`;
-  return report.segments.length === 1 && more > 1.25 * less + 1e-3 && h("p", { class: "note warning" }, text);
+/** Say how much of the time has no point, and why. */
+function leftOut(points) {
+  const rest = ranked.filter((kernel) => !points.includes(kernel));
+  const share = (kernels) => sum(kernels, (kernel) => kernel.weight) / totalWeight;
+  const parts = [
+    [share(rest.filter((kernel) => !kernel.operations)), "no arithmetic counted"],
+    [share(rest.filter((kernel) => kernel.operations)), "too short"],
+  ].filter(([part]) => part >= 0.01);
+  const text = parts.map(([part, why]) => `${percent(part)} of the time (${why})`).join("; ");
+  return text && h("p", { class: "note left-out" }, `Not plotted: ${text}.`);
 }
 
 function logScale(values, from, to) {

@@ -1,19 +1,37 @@
-// Find a node by its name in the source model, and go to what became of it.
+// Find a node, an input or an output by its name in the source model, and go to what became of it.
 
 const MOST_MATCHES = 40;
 
+/** The step that does most of a node's work. Others may only pad its operands or convert their layout. */
+function mainStepOf(source) {
+  const importance = (member) => (member.isAnchor ? 3 : member.isConversion ? 0 : member.isMove ? 1 : 2);
+  const roleIn = (step) => Math.max(...step.kernel.members.filter((_, i) => step.sources[i] === source).map(importance));
+  const role = Math.max(...source.steps.map(roleIn));
+  const candidates = source.steps.filter((step) => roleIn(step) === role);
+  return greatest(candidates, (step) => step.operations ?? 0);
+}
+
+function fateOfPort(source) {
+  const step = source.ports.flatMap((port) => port.steps)[0];
+  const isInput = source.what === "input";
+  if (step) return [`${isInput ? "read" : "written"} by kernel #${step.kernel.rank}, ${step.kernel.label}`, () => select(step, source)];
+  if (source.sameAs) return [`the input ${source.sameAs.name}, unchanged`, () => {}];
+  return [isInput ? "no kernel reads it directly" : "no kernel writes it directly", () => {}];
+}
+
 /** A sentence for the list of matches, and the way there. */
 function fateOf(source) {
-  const step = source.steps.find((each) => sourceOf(each) === source && each.kernel.members.some((m) => m.isAnchor)) ?? source.steps[0];
+  if (source.ports) return fateOfPort(source);
+  const step = mainStepOf(source);
   if (step) return [`kernel #${step.kernel.rank}, ${step.kernel.label}`, () => select(step, source)];
   const pass = report.passes[source.leftIn];
   if (pass) return [`removed by ${pass.name}`, () => update({ view: "Passes", pass, source, segment: pass.segment ?? state.segment })];
-  for (const { inputs, steps } of report.segments) {
-    const input = inputs.findIndex((port) => report.sources[port.source] === source);
-    const reader = input >= 0 && steps.find((each) => each.reads.includes(-1 - input));
-    if (reader) return [`read by kernel #${reader.kernel.rank}`, () => select(reader)];
-  }
   return ["needs no kernel", () => {}];
+}
+
+function closeMatches() {
+  $("matches").hidden = true;
+  $("search").ariaExpanded = "false";
 }
 
 function showMatches() {
@@ -24,7 +42,7 @@ function showMatches() {
     .sort((a, b) => closeness(a) - closeness(b));
   const match = (source, place) => {
     const [fate, go] = fateOf(source);
-    const onclick = () => (($("matches").hidden = true), go());
+    const onclick = () => (closeMatches(), go());
     return h(
       "div",
       { role: "option", "aria-selected": place === 0, onclick },
@@ -39,6 +57,7 @@ function showMatches() {
     !found.length && h("p", { class: "note" }, "No node has this name. Those that only give shapes or constants end at import."),
   );
   $("matches").hidden = !query;
+  $("search").ariaExpanded = String(Boolean(query));
 }
 
 function steerMatches(event) {
@@ -53,10 +72,6 @@ function steerMatches(event) {
   }
 }
 
-filled($("search"), { oninput: showMatches, onfocus: showMatches, onkeydown: steerMatches }, []);
-addEventListener("click", (event) => event.target.closest(".search") || ($("matches").hidden = true));
-addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target === $("search")) return;
-  event.preventDefault();
-  $("search").select();
-});
+filled($("search"), { oninput: showMatches, onfocus: showMatches, onclick: showMatches, onblur: closeMatches, onkeydown: steerMatches }, []);
+// The field keeps the focus while a match is clicked, or the list would close under the pointer.
+$("matches").addEventListener("mousedown", (event) => event.preventDefault());
