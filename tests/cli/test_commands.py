@@ -14,6 +14,7 @@ import pytest
 from baton.cli import arrays, options
 from baton.cli.main import main
 from baton.runtime.program import TensorSpec
+from baton.runtime.segment import NativeSegment
 from tests.frontends.onnx.models import model_of
 from tests.support import require_programs
 
@@ -257,6 +258,99 @@ def test_a_profile_ranks_kernels_and_counts_their_work(baton):
     assert "no kernels to time" in baton("bench p.onnx --profile --seconds 0 --target reference", 1)
 
 
+def test_bench_says_which_shapes_it_timed(baton):
+    printed = baton("bench m.onnx --seconds 0")
+    assert "timed on x: float32[1, 2]\nn taken as 1" in printed
+    baton("compile m.onnx")
+    for flags, rows in {"-i in.npz": 2, "--shapes x:[7,2]": 7}.items():
+        assert baton(f"bench m.baton {flags} --seconds 0").endswith(f"timed on x: float32[{rows}, 2]\n")
+    facts = json.loads(baton("bench m.baton --shapes x:[7,2] --seconds 0 --profile --json"))
+    assert facts["inputs"] == {"x": {"dtype": "float32", "shape": [7, 2]}}
+    assert [row["bytes"] for row in facts["kernels"]] == [2 * 4 * 7 * 2] * 2
+
+
+def test_bench_times_and_profiles_a_random_model_at_the_same_draws(baton, monkeypatch):
+    onnx.save(model_of("float[2] x", "y = RandomUniformLike(x)"), "random.onnx")
+    seeds, prepare = set(), NativeSegment._prepare
+
+    def noting_seed(segment, inputs, *more):
+        seeds.add(int(inputs[-1]))
+        return prepare(segment, inputs, *more)
+
+    monkeypatch.setattr(NativeSegment, "_prepare", noting_seed)
+    monkeypatch.setattr("baton.debug.explain.timing.measure_roofs", lambda *_: None)
+    baton("bench random.onnx --seconds 0 --profile")
+    baton("explain random.onnx --seconds 0.001")
+    assert seeds == {0}
+
+
+def test_info_describes_a_source_without_compiling_it(baton, monkeypatch):
+    monkeypatch.setattr("baton.api.compile.compile_module", None)
+    body = "a = Gemm(x, w, b); c = Relu(a); y = Relu(c)"
+    onnx.save(model_of("float[n, 8] x", body, w=np.ones((8, 4), "float32"), b=[1.0, 2, 3, 4]), "g.onnx")
+    assert json.loads(baton("info g.onnx --json")) == {
+        "kind": "source",
+        "inputs": {"x": {"dtype": "float32", "shape": ["n", 8]}},
+        "outputs": {"y": {"dtype": "float32", "shape": ["n", 4]}},
+        "weight_bytes": 4 * (8 * 4 + 4),
+        "operators": {"Relu": 2, "Gemm": 1},
+    }
+    printed = baton("info g.onnx --shapes x:[3,8]")
+    assert "output     y: float32[3, 4]" in printed and "operators  2 Relu, 1 Gemm" in printed
+    Path("r.relay").write_text('#[version = "0.0.5"]\ndef @main(%x: float32) { exp(exp(%x)) }')
+    assert "operators  2 exp" in baton("info r.relay")
+    assert "Frob: 'first'" in baton("info unknown.onnx", 1)
+
+
+def test_info_describes_a_saved_model_for_any_machine_without_loading_the_compiler(baton):
+    baton("compile m.onnx --target 'llvm -mtriple=aarch64-linux-gnu'")
+    command = [sys.executable, "-X", "importtime", "-m", "baton", "info", "m.baton", "--json"]
+    done = subprocess.run(command, capture_output=True, check=True, text=True)
+    facts = json.loads(done.stdout)
+    assert facts["target"].startswith("aarch64") and list(facts["outputs"]) == ["y", "file"]
+    assert (facts["kind"], facts["steps"], facts["segments"], facts["weight_bytes"]) == ("saved", 2, 1, 0)
+    assert "baton.runtime.archive" in done.stderr and "baton.compiler" not in done.stderr
+    assert "input      x: float32[n, 2]" in baton("info m.baton")
+    assert "compiled already" in baton("info m.baton --shapes x:[1,2]", 2)
+    assert "is empty" in baton("info empty.baton", 1)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["compile", "compile -f c", "explain", "tune", "info", "check -o gone/f.py", "run -o gone/y.npz"],
+)
+def test_a_missing_source_is_not_blamed_on_the_output(baton, command):
+    assert baton(f"{command} gone/m.onnx", 1) == "error: cannot read gone/m.onnx: No such file or directory\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    {
+        "m.h5": "format='onnx'",
+        "m.pb": "tf2onnx.convert --graphdef",
+        "m.TFLITE": "tf2onnx.convert --tflite",
+        "m.safetensors": "optimum-cli export onnx",
+        "m.pt": "torch.export.save",
+        "m.gguf": "gguf_file=",
+        "m.mlmodel": "onnxmltools.convert_coreml",
+        "m.mlpackage/Manifest.json": "export the model that it was made from",
+        "tf/saved_model.pb": "tf2onnx.convert --saved-model",
+    }.items(),
+)
+def test_another_tools_format_gets_a_way_to_convert_it(baton, name, advice):
+    (path := Path(name)).parent.mkdir(exist_ok=True)
+    path.write_bytes(b"\x89 not a model of ours")
+    for command in ("compile", "compile -f c", "run", "bench", "info", "check", "explain", "tune"):
+        assert advice in baton(f"{command} {path.parts[0]} {'-o out' * command.startswith('compile')}", 1)
+
+
+def test_a_saved_model_may_have_the_suffix_of_another_format(baton):
+    baton("compile m.onnx -o m.pt")
+    assert "y: float32[2, 2]" in baton("run m.pt -i in.npz")
+    Path("cut.pt").write_bytes(Path("m.pt").read_bytes()[:-30])
+    assert "copy the file again" in baton("run cut.pt", 1)
+
+
 def test_tuning_options(baton):
     assert "nothing to tune" in baton("tune m.onnx -i in.npy --precision bf16")
     baton("compile m.onnx --tuning-records m.jsonl --precision bf16")
@@ -274,7 +368,7 @@ def test_a_source_or_a_saved_model_is_exported_to_c(baton):
     assert "only a model compiled for a CPU" in baton("compile m.onnx --format c --target reference", 1)
 
 
-@pytest.mark.parametrize("command", ["", "compile", "run", "bench", "check", "explain", "tune"])
+@pytest.mark.parametrize("command", ["", "compile", "run", "bench", "info", "check", "explain", "tune"])
 def test_help_has_an_example(baton, command):
     assert f"\n    baton {command}" in baton(f"{command} -h").partition("Example")[2]
 

@@ -11,6 +11,7 @@ from typing import Any
 from baton.backends.cuda.target import CudaTarget
 from baton.base.errors import FormatError, UnsupportedError
 from baton.base.files import as_path
+from baton.base.formats import LISTED_SUFFIXES, is_source, refuse_foreign_format
 from baton.base.overwrites import announce_input
 from baton.graph import Function, Module
 from baton.graph.inference import infer_types
@@ -36,11 +37,10 @@ def module_of(model: Any, shapes: Mapping[str, Sequence[int]] | None = None, tar
         isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".pt2"
     ):
         return _from_pytorch(model, shapes)
-    if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() not in (".onnx", ".onnxtxt"):
+    if isinstance(model, str | os.PathLike) and not is_source(Path(model)):
+        refuse_foreign_format(Path(model))
         hint = "open a saved model with `baton.load`" if Path(model).suffix == ".baton" else None
-        raise FormatError(
-            f"cannot tell what {model} is: its name must end in .onnx, .onnxtxt, .pt2 or .relay", hint=hint
-        )
+        raise FormatError(f"cannot tell what {model} is: its name must end in {LISTED_SUFFIXES}", hint=hint)
     if isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto":
         from baton.frontends.onnx import import_model
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 import time
@@ -15,9 +14,10 @@ import typer
 
 import baton
 from baton.base.files import is_stream
+from baton.base.formats import is_source
 from baton.base.interrupts import is_work_abandoned
 from baton.base.out_of_memory import reporting_lack_of_memory
-from baton.cli import arrays, check, explain, kernels, options
+from baton.cli import arrays, check, explain, info, kernels, options
 from baton.cli.options import (
     AsJson,
     Fill,
@@ -26,10 +26,11 @@ from baton.cli.options import (
     ModelPath,
     Settings,
 )
-from baton.cli.summary import compiled_summary
+from baton.cli.summary import compiled_summary, lines_of, report, tensor_facts
 from baton.runtime.arguments import checked_arrays, in_order
 from baton.runtime.cuda.arrays import DeviceArray
 from baton.runtime.model import NativeModel
+from baton.runtime.profile import with_fixed_seed
 
 _WARM_UP_SECONDS = 0.2
 _INTERRUPTED = 130
@@ -90,18 +91,19 @@ def compile(
         options.require_source(model)
         if output.suffix.lower() in (".so", ".dylib", ".dll"):
             raise typer.BadParameter("for a shared library, use --format c with a folder", param_hint="-o")
+    options.require_existing(model)
     options.check_output(output, is_folder=kind is Format.C)
     start = time.perf_counter()
-    if kind is Format.C and settings.shapes and not options.is_source(model):
+    if kind is Format.C and settings.shapes and not is_source(model):
         raise options.compiled_already(model, "--input-shapes")
     if kind is Format.C:
         baton.export_c(compiled := options.opened(model, settings), output, model.stem)
     else:
         (compiled := options.compiled(model, settings)).save(output)
     seconds = time.perf_counter() - start
-    facts, lines = compiled_summary(compiled, settings if options.is_source(model) else None)
-    lines.insert(0, f"wrote {output} in {seconds:.1f} s")
-    _report({"output": str(output), "seconds": seconds, **facts}, lines, as_json)
+    facts, rows = compiled_summary(compiled, settings if is_source(model) else None)
+    lines = [f"wrote {output} in {seconds:.1f} s", *lines_of(rows)]
+    report({"output": str(output), "seconds": seconds, **facts}, lines, as_json)
 
 
 @app.command(epilog=options.examples("baton run resnet18.baton --inputs in.npz -o out.npz"))
@@ -123,6 +125,7 @@ def run(
 ) -> None:
     """Run a model, compiling it first unless it is a saved one."""
     if output:
+        options.require_existing(model)
         options.check_output(output)
         if output.suffix.lower() not in (".npz", ".npy") and not is_stream(output):
             raise typer.BadParameter(f"expected an .npz or .npy file, not {output}", param_hint="-o")
@@ -133,14 +136,12 @@ def run(
     results = opened.run(given)
     if output:
         arrays.save(output, results)
-    facts: dict[str, Any] = {
-        "outputs": {name: {"dtype": x.dtype.name, "shape": x.shape} for name, x in results.items()}
-    }
+    facts: dict[str, Any] = {"outputs": {name: tensor_facts(x) for name, x in results.items()}}
     lines = [f"{name}: {x.dtype}{list(x.shape)} {arrays.glimpse(x)}" for name, x in results.items()]
     if print_time:
         facts |= _timed(opened, given, 1.0)
-        lines.append(_timing_line(facts))
-    _report(facts, lines, as_json)
+        lines += _timing_lines(facts)
+    report(facts, lines, as_json)
 
 
 @app.command(
@@ -161,13 +162,16 @@ def bench(
     opened = options.opened(model, settings)
     given = arrays.inputs_for(opened, stored, options.parse_shapes(settings.shapes), Fill.RANDOM)
     facts = _timed(opened, given, seconds)
-    lines = [_timing_line(facts)]
+    lines = _timing_lines(facts)
+    if stored is None and not settings.shapes and (symbols := _symbols_in(opened)):
+        lines.append(f"{', '.join(symbols)} taken as 1; choose sizes with --input-shapes or --inputs")
     if profile:
         facts["kernels"] = kernels.ranked(opened, given, seconds)
         lines += ["", *kernels.table(facts["kernels"])]
-    _report(facts, lines, as_json)
+    report(facts, lines, as_json)
 
 
+app.command(epilog=info.EXAMPLES)(info.info)
 app.command(epilog=check.EXAMPLES)(check.check)
 app.command(epilog=explain.EXAMPLES)(explain.explain)
 
@@ -203,18 +207,21 @@ def tune(
     keywords |= {"seconds": seconds, "trials": trials, "timeout": timeout, "scheduler": scheduler}
     stored = arrays.InputFile(inputs) if inputs else None
     with tuning_progress(seconds, output) as progress:
-        report = baton.tune(model, output, inputs=stored, progress=progress, **keywords)
-    facts = {name: value for name, value in vars(report).items() if name not in ("stage", "latest")}
-    _report({"output": str(output), **facts}, summary(report, output), as_json)
+        outcome = baton.tune(model, output, inputs=stored, progress=progress, **keywords)
+    facts = {name: value for name, value in vars(outcome).items() if name not in ("stage", "latest")}
+    report({"output": str(output), **facts}, summary(outcome, output), as_json)
 
 
 def _timed(model: baton.Model, inputs: dict[str, Any], seconds: float) -> dict[str, Any]:
     """A model for a GPU is timed with its tensors there."""
+    described = {spec.name: tensor_facts(inputs[spec.name]) for spec in model.inputs}
+    inputs = with_fixed_seed(model, inputs)
     if isinstance(model, NativeModel) and model.program.device:
-        checked = checked_arrays(model.inputs, in_order([spec.name for spec in model.inputs], (), inputs))
+        specs = model.program.entries[0].inputs
+        checked = checked_arrays(specs, in_order([spec.name for spec in specs], (), inputs))
         inputs = {
             s.name: DeviceArray.of(x) if isinstance(x, np.ndarray) else x
-            for s, x in zip(model.inputs, checked, strict=True)
+            for s, x in zip(specs, checked, strict=True)
         }
     for duration in (min(_WARM_UP_SECONDS, seconds), seconds):
         stamps = [time.perf_counter()]
@@ -222,16 +229,26 @@ def _timed(model: baton.Model, inputs: dict[str, Any], seconds: float) -> dict[s
             model.run(inputs)
             stamps.append(time.perf_counter())
     best, median, slow = np.percentile(np.diff(stamps) * 1e3, [0, 50, 90])
-    return {"runs": len(stamps) - 1, "median_ms": median, "best_ms": best, "p90_ms": slow}
+    return {
+        "inputs": described,
+        "runs": len(stamps) - 1,
+        "median_ms": median,
+        "best_ms": best,
+        "p90_ms": slow,
+    }
 
 
-def _timing_line(facts: dict[str, Any]) -> str:
+def _timing_lines(facts: dict[str, Any]) -> list[str]:
     median, best, slow = (f"{facts[name]:.4g} ms" for name in ("median_ms", "best_ms", "p90_ms"))
-    return f"median {median}, best {best}, 90th percentile {slow}, over {facts['runs']} runs"
+    shapes = ", ".join(f"{name}: {x['dtype']}{list(x['shape'])}" for name, x in facts["inputs"].items())
+    return [
+        f"median {median}, best {best}, 90th percentile {slow}, over {facts['runs']} runs",
+        f"timed on {shapes or 'no inputs'}",
+    ]
 
 
-def _report(facts: dict[str, Any], lines: list[str], as_json: bool) -> None:
-    print(json.dumps(facts) if as_json else "\n".join(lines))
+def _symbols_in(model: baton.Model) -> list[str]:
+    return list({n: None for spec in model.inputs for n in spec.shape if isinstance(n, str)})
 
 
 def main() -> None:

@@ -8,8 +8,8 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Collection
-from contextlib import ExitStack, redirect_stdout
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +18,7 @@ import typer
 
 import baton
 from baton.base.files import require_writable
+from baton.base.formats import LISTED_SUFFIXES, is_source, refuse_foreign_format
 from baton.base.overwrites import announce_input, protecting_inputs
 from baton.runtime.pool import MOST_THREADS
 
@@ -39,7 +40,7 @@ class NarrowType(enum.Enum):
     TF32 = "tf32"
 
 
-_SOURCES = "an .onnx, .onnxtxt, .pt2 or .relay file"
+_SOURCES = f"an {LISTED_SUFFIXES} file"
 
 SourcePath = Annotated[Path, typer.Argument(metavar="MODEL", help=f"The source: {_SOURCES}.")]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help=f"A saved model, or {_SOURCES}.")]
@@ -158,14 +159,18 @@ def compiled(path: Path, settings: Settings) -> baton.Model:
         return baton.compile(path, **keywords, tuning=settings.records, observer=observer)
 
 
-def is_source(path: Path) -> bool:
-    """A model may be saved under any other name, so it is the sources that are known by their suffixes."""
-    return path.suffix.lower() in (".onnx", ".onnxtxt", ".pt2", ".relay")
-
-
 def require_source(path: Path) -> None:
     if path.suffix.lower() == ".baton":
         raise compiled_already(path, "MODEL")
+    require_existing(path)
+
+
+def require_existing(model: Path) -> None:
+    """Call this before checking an output, whose default is in the model's folder and would get the blame."""
+    try:
+        model.stat()
+    except OSError as error:
+        raise baton.FormatError(f"cannot read {model}: {error.strerror}") from None
 
 
 def compiled_already(path: Path, parameter: str) -> typer.BadParameter:
@@ -184,10 +189,18 @@ def opened(path: Path, settings: Settings) -> baton.Model:
     }.items():
         if is_given:
             raise compiled_already(path, name)
-    try:
+    with explaining_unreadable(path):
         return baton.load(path, settings.threads)
+
+
+@contextmanager
+def explaining_unreadable(path: Path) -> Iterator[None]:
+    """If `path` turns out to be no saved model, give advice that suits the command line."""
+    try:
+        yield
     except baton.FormatError as error:
-        if error.hint and "`baton.load`" in error.hint:  # That advice is for Python.
+        if os.path.isdir(path) or "`baton.load`" in (error.hint or ""):  # That advice is for Python.
+            refuse_foreign_format(path)
             error.hint = f"MODEL is what `baton compile` wrote, or {_SOURCES}"
         raise
 

@@ -1,30 +1,63 @@
-"""What `baton compile` says of the model that it wrote."""
+"""How the commands describe a model and its tensors, as JSON and as lines of text."""
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
 from typing import Any
 
+from baton.base.dtype import Array
 from baton.cli.options import Settings
 from baton.runtime.model import Model, NativeModel
-from baton.runtime.program import Program
+from baton.runtime.program import Program, Signature, TensorSpec
+
+Rows = list[tuple[str, object]]
+"""Each has a label and a value."""
 
 _WIDEST_FIRST = {"avx512f": "AVX-512", "avx2": "AVX2", "avx": "AVX"}
 
 
-def compiled_summary(model: Model, settings: Settings | None) -> tuple[dict[str, Any], list[str]]:
-    """As JSON and as lines. There are no settings for a saved model, which does not keep them."""
+def report(facts: Mapping[str, Any], lines: list[str], as_json: bool) -> None:
+    print(json.dumps(facts) if as_json else "\n".join(lines))
+
+
+def lines_of(rows: Rows) -> list[str]:
+    return [f"  {label:<10} {value}" for label, value in rows]
+
+
+def tensor_facts(tensor: Array | TensorSpec) -> dict[str, Any]:
+    kinds = [name for name in ("is_sequence", "is_optional") if getattr(tensor, name, False)]
+    return {"dtype": tensor.dtype.name, "shape": tensor.shape, **dict.fromkeys(kinds, True)}
+
+
+def compiled_summary(model: Model, settings: Settings | None) -> tuple[dict[str, Any], Rows]:
     assert isinstance(model, NativeModel)
-    facts: dict[str, Any] = {"target": _target_of(model.program), "features": model.program.code.features}
-    rows = [("target", facts["target"])]
+    return program_summary(model.program, settings)
+
+
+def program_summary(program: Program, settings: Settings | None) -> tuple[dict[str, Any], Rows]:
+    """There are no settings for a saved model, which does not keep them."""
+    facts: dict[str, Any] = {"target": _target_of(program), "features": program.code.features}
+    rows: Rows = [("target", facts["target"])]
     if settings:
         narrow = settings.keywords["precision"]
         facts |= {"opt_level": settings.opt_level, "precision": narrow}
         precision = f"{narrow} products, where the target gains by them" if narrow else "as written"
         rows += [("level", settings.opt_level), ("precision", precision)]
-    for side, specs in (("input", model.inputs), ("output", model.outputs)):
-        facts[f"{side}s"] = {spec.name: {"dtype": spec.dtype.name, "shape": spec.shape} for spec in specs}
+    tensors, tensor_rows = signature_summary(program.entries[0])
+    return facts | tensors, rows + tensor_rows
+
+
+def signature_summary(signature: Signature) -> tuple[dict[str, Any], Rows]:
+    """A seed is listed apart from the inputs, since a call may leave it out."""
+    inputs = list(signature.inputs)
+    seeds = [inputs.pop()] if signature.seeds else []
+    facts: dict[str, Any] = {"seed": seeds[0].name} if seeds else {}
+    rows: Rows = []
+    for side, specs in (("input", inputs), ("output", signature.outputs)):
+        facts[f"{side}s"] = {spec.name: tensor_facts(spec) for spec in specs}
         rows += [(side, spec) for spec in specs]
-    return facts, [f"  {label:<10} {value}" for label, value in rows]
+    return facts, rows + [("seed", f"{spec}, which may be left out") for spec in seeds]
 
 
 def _target_of(program: Program) -> str:
