@@ -51,7 +51,8 @@ class Artifact:
     name: str = ""
     scalars: Sequence[Expr] = ()
     """What to pass for each of the kernel's scalar parameters."""
-    operations: int = 0
+    operations: Extent = 0
+    bytes_moved: Extent = 0
     choices: Sequence[Choice] = ()
     code: bytes = b""
     """What `Backend.compile` made of the source."""

@@ -21,6 +21,7 @@ from baton.compiler.options import Options, SegmentPlan
 from baton.compiler.planning import Decisions
 from baton.compiler.prologue import prologue_of
 from baton.compiler.results import storage_of
+from baton.compiler.work import with_work
 from baton.graph import Apply, Constant, Function, GetItem, Node
 from baton.graph.types import tensors_in
 from baton.runtime.abi import ALIGNMENT
@@ -113,7 +114,7 @@ class Assembler:
             constants=tuple([self.add_constant(x.value) for x in constants]),
             words=layout.private + len(private),
             checks=tuple([fault.at(fault.origin) for fault in faults]),
-            steps=tuple(steps),
+            steps=with_work(steps, plan.artifacts, plan.fused.params),
         )
 
     def _plan_of(self, segment: Optimized, kernels: Mapping[Apply, Artifact]) -> SegmentPlan:
@@ -192,8 +193,6 @@ def _step(kernel: Artifact, step: Apply, launches: tuple[Launch, ...]) -> Step:
     faults = kernel.faults
     members = members_of(_group_of(step)) if faults else []
     spans = [members[f.origin.position if isinstance(f.origin, Member) else -1].span for f in faults]
-    sizes = [t.bytes for x in (step, *step.args) if x.type for t in tensors_in(x.type)]
-    moved = sum(size for size in sizes if isinstance(size, int))
     return Step(
-        kernel.name, tuple(map(Fault.at, faults, spans)), str(step.type), kernel.operations, moved, launches
+        kernel.name, tuple(map(Fault.at, faults, spans)), str(step.type), launches=launches
     )

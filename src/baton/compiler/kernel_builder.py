@@ -30,6 +30,7 @@ from baton.compiler.broadcast_extents import name_broadcast_extents
 from baton.compiler.cache import Cache
 from baton.compiler.keys import Symbols, digest, key_of_backend, text_of_group
 from baton.compiler.options import Observer
+from baton.compiler.work import bytes_moved
 from baton.graph import Function
 from baton.loops import Kernel
 from baton.runtime.pool import available_cores
@@ -168,7 +169,8 @@ def _render_group(
         grids=[replace(grid, blocks=scalar.substitute(grid.blocks, values)) for grid in artifact.grids],
         name=kernel.name,
         scalars=[values.get(x, x) for x in kernel.scalars],
-        operations=group.operations,
+        operations=group.arithmetic,
+        bytes_moved=bytes_moved(function),
         choices=group.choices,
     )
 
