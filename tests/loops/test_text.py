@@ -79,6 +79,7 @@ def test_every_primitive(op):
     x = Buffer("x", [3], int32 if op in scalar.meaning.BIT_FUNCTIONS else float64)
     binary = (
         "add sub mul div pow floordiv floormod truncdiv truncmod min max and or xor shl shr lt le eq ne atan2"
+        " broadcast"
     )
     count = 3 if op is Op.FMA else 1 + (op.value in binary.split())
     value = scalar.bitcast(scalar.apply(op, *(x[i] for i in range(count))).cast(float32), int32)

@@ -85,6 +85,12 @@ def pass_nan_on(e: Prim, target: Target) -> Expr | None:
     return select(b.ne(b), math.nan, select(wins, b, a))
 
 
+@rule(Op.BROADCAST)
+def choose_broadcast_extent(e: Prim, target: Target) -> Expr:
+    a, b = e.args
+    return select(a.eq(1), b, a)
+
+
 @rule(Op.FLOORDIV, Op.FLOORMOD)
 def floor_by_truncating(e: Prim, target: Target) -> Expr | None:
     a, b = e.args
@@ -141,6 +147,7 @@ RULES = [
     widen_narrow_floats,
     convert_narrow_floats,
     pass_nan_on,
+    choose_broadcast_extent,
     floor_by_truncating,
     truncate_quotient,
     power_by_squaring,

@@ -1,52 +1,134 @@
-"""Pass a kernel the extent of each undecided broadcast as an argument of its own.
+"""Pass a kernel its complicated extents as arguments of their own, which the segment's prologue computes.
 
-Written out, such an extent is a choice among the minimum and the maximum of several symbols, and every
-proof in the kernel would split on each. All that a kernel needs is that each of them is the whole or 1.
+An extent may depend on everything before it in the model: a broadcast of a hundred symbols, a sum of as many,
+or a nest of one quotient for each layer. A kernel needs only to know how its own extents relate to each
+other. With a name for the rest, the cost of compiling it does not depend on where in the model it is.
 """
 
 from __future__ import annotations
 
-import itertools
+from collections.abc import Iterable, Mapping, Sequence
 
 from baton import scalar
+from baton.base.dtype import index
+from baton.base.node import post_order
 from baton.loops import Kernel, ir
-from baton.scalar import Buffer, Expr, Var, normal
-from baton.tensor.broadcast import are_compatible, members_of
+from baton.scalar import Buffer, Checked, Expr, Facts, Op, Prim, Sum, Var, normal
+from baton.scalar.broadcasts import members_of
+from baton.scalar.horizon import atoms_beyond_horizon, tall_atoms
+from baton.scalar.simplify import stand_ins
+from baton.tensor.broadcast import are_compatible
+
+_LONGEST_SUM = 4
+"""How many symbols that always appear added together are passed one by one."""
 
 
 def name_broadcast_extents(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
-    """The kernel with new scalar parameters, and the value of each."""
+    """Return the kernel with new scalar parameters, and the value of each in terms of the old ones."""
+    values: dict[Var, Expr] = {}
+    if kernel.scalars:
+        for step in (_name_broadcasts, _name_deep_atoms, _name_long_sums):
+            kernel, new = step(kernel)
+            values |= {name: scalar.substitute(value, values) for name, value in new.items()}
+    return kernel, {name: values[name] for name in kernel.scalars if name in values}
+
+
+def _name_broadcasts(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
+    """All that a kernel needs to know of a broadcast is that each of its members is the whole or 1."""
+    given = set(kernel.scalars)
+
+    def parts_of(roots: Iterable[Expr]) -> list[Expr]:
+        return list(post_order(roots, lambda e: () if e.head is Op.BROADCAST else e.operands))
+
+    def broadcasts_in(parts: Iterable[Expr]) -> list[Expr]:
+        return [e for e in parts if e.head is Op.BROADCAST and e.uses <= given]
+
+    parts = parts_of(_exprs_of(kernel))
+    wholes = broadcasts_in(parts)
+    assumes = [c for c in kernel.assumes if not _is_implied(c, wholes)]
+    parts = list(dict.fromkeys([*parts, *parts_of(assumes)]))
+    if not (wholes := broadcasts_in(parts)):
+        return kernel, {}
+    extents = [e for e in parts if e.dtype is index and e.uses and e.uses <= given]
+    for whole in wholes:
+        members = [e for e in extents if e is not whole and members_of(e) <= members_of(whole)]
+        assumes += [e.eq(whole) | e.eq(1) for e in members]
+    names, known = stand_ins(wholes, kernel.facts)
+    return _rewritten(kernel, names, [*assumes, *known]), {name: e for e, name in names.items()}
+
+
+def _is_implied(condition: Expr, wholes: Iterable[Expr]) -> bool:
+    """Return whether `condition` says only that two parts of one of the broadcasts are compatible."""
+    match condition:
+        case Prim(Op.OR, (Prim(Op.OR, (Prim(Op.EQ, (a, b)), _)), _)) if condition is are_compatible(a, b):
+            return any(members_of(a) <= members_of(x) and members_of(b) <= members_of(x) for x in wholes)
+    return False
+
+
+def _name_deep_atoms(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
+    """Name the innermost tall atoms that the kernel mentions, and keep the formulas that build on those."""
+    given = set(kernel.scalars)
+    parts = post_order([*_exprs_of(kernel), *kernel.assumes], lambda e: () if e.uses <= given else e.operands)
+    mentioned = dict.fromkeys(tall_atoms([e for e in parts if e.uses <= given], set()))
+    # A check may be in a branch or a loop that never runs, so it cannot move to the prologue.
+    if not mentioned or any(isinstance(e, Checked) for e in scalar.walk(*mentioned)):
+        return kernel, {}
+    named = dict.fromkeys(atoms_beyond_horizon(mentioned))
+    builds_on_another: set[Expr] = set()
+    for e in post_order(mentioned, lambda e: () if e in named else e.operands):
+        if any(x in mentioned or x in builds_on_another for x in e.operands):
+            builds_on_another.add(e)
+    named |= dict.fromkeys(e for e in mentioned if e not in builds_on_another)
+    names, known = stand_ins(named, Facts())
+    return _rewritten(kernel, names, [*kernel.assumes, *known]), {name: e for e, name in names.items()}
+
+
+def _name_long_sums(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
+    """Name the total of symbols that appear only added together, as the pieces of a concatenation do."""
+    given = [var for var in kernel.scalars if var.dtype is index and not var.signed]
+    if len(given) <= _LONGEST_SUM:
+        return kernel, {}
+    roots = [*_exprs_of(kernel), *kernel.assumes]
+    appearances: dict[Expr, list[tuple[Expr, int]]] = {var: [] for var in given}
+    alone = set(roots)
+    for e in scalar.walk(*roots):
+        if isinstance(e, Sum):
+            for atom, coefficient in e.terms:
+                if atom in appearances:
+                    appearances[atom].append((e, coefficient))
+        else:
+            alone.update(e.operands)
+    together: dict[tuple[tuple[Expr, int], ...], list[Expr]] = {}
+    for var in given:
+        if var not in alone and appearances[var]:
+            together.setdefault(tuple(appearances[var]), []).append(var)
+    new: dict[Expr, Expr] = {}
+    values: dict[Var, Expr] = {}
+    for first, *rest in (terms for terms in together.values() if len(terms) > _LONGEST_SUM):
+        new[first] = name = Var("total")
+        new |= dict.fromkeys(rest, normal.integer(0))
+        values[name] = normal.join(dict.fromkeys([first, *rest], 1))
+    return (_rewritten(kernel, new, kernel.assumes) if new else kernel), values
+
+
+def _exprs_of(kernel: Kernel) -> list[Expr]:
+    """List the extents of the kernel's buffers and the expressions of its statements."""
     buffers = [*kernel.buffers, *ir.allocated(kernel.body)]
     extents = [n for buffer in buffers for n in buffer.shape if not isinstance(n, int)]
-    given = set(kernel.scalars)
-    names = {
-        e: Var("broadcast")
-        for e in scalar.walk(*extents, *kernel.assumes)
-        if len(members_of(e)) > 1 and e.uses <= given
-    }
-    if not names:
-        return kernel, {}
+    return [*extents, *(e for stmt in ir.walk(kernel.body) for e in stmt.exprs)]
+
+
+def _rewritten(kernel: Kernel, new: Mapping[Expr, Expr], assumes: Sequence[Expr]) -> Kernel:
+    """Replace some extents throughout a kernel. The symbols that only they used are no longer passed."""
 
     def named(e: Expr) -> Expr:
-        return scalar.transform(e, lambda part: names.get(part, part))
+        return scalar.replace(e, new)
 
-    implied: set[Expr] = set()
-    facts = []
-    for whole, name in names.items():
-        members = members_of(whole)
-        parts = [*normal.in_order(members), *(e for e in names if members_of(e) < members)]
-        facts += [named(part).eq(name) | named(part).eq(1) for part in parts]
-        implied.update(itertools.starmap(are_compatible, itertools.permutations(parts, 2)))
-    assumes = (*facts, *(named(condition) for condition in kernel.assumes if condition not in implied))
-
-    new = {
-        old: Buffer(old.name, [scalar.as_extent(named(scalar.as_expr(n))) for n in old.shape], old.dtype)
-        for old in buffers
+    buffers = {
+        old: Buffer(old.name, [n if isinstance(n, int) else named(n) for n in old.shape], old.dtype)
+        for old in (*kernel.buffers, *ir.allocated(kernel.body))
     }
-    body = ir.map_exprs(ir.replace_buffers(kernel.body, new), named)
-    params: list[Buffer | Var] = [
-        *(new[buffer] for buffer in kernel.buffers),
-        *kernel.scalars,
-        *names.values(),
-    ]
-    return Kernel(kernel.name, tuple(params), body, assumes), {name: e for e, name in names.items()}
+    body = ir.replace_buffers(ir.map_exprs(kernel.body, named), buffers)
+    scalars = [x for x in ir.free(body) if isinstance(x, Var)]
+    params = (*(buffers[buffer] for buffer in kernel.buffers), *scalar.variables(*scalars))
+    return Kernel(kernel.name, params, body, tuple(map(named, assumes)))

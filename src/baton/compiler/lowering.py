@@ -43,6 +43,7 @@ from baton.graph import (
 from baton.graph.control import Pattern
 from baton.graph.operator import typing_of
 from baton.graph.scopes import Scope, Scopes, inputs_of
+from baton.ops.slicing import MOST_SYMBOLIC_PIECES, in_tiers
 from baton.passes.inline import inline_literal_calls
 from baton.scalar import Extent
 
@@ -163,6 +164,8 @@ class _Lowering:
 
     def _call(self, w: RoutineWriter, call: Call) -> Node:
         typing = typing_of(call)
+        if call.op is ops.concatenate and len(call.args) > MOST_SYMBOLIC_PIECES:
+            return in_tiers(call.args, lambda parts: w.add(call.op.call(tuple(parts), call.attrs, call.span)))
         if not typing.is_staged:
             return w.add(call)
         if call.op is ops.read_extents:

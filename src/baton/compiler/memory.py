@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from baton import scalar
 from baton.runtime.abi import ALIGNMENT
-from baton.scalar import Extent
+from baton.scalar import Buffer, Expr, Extent, Var
 
 _CANDIDATES = 32
 """How many of the last slots to fall free are considered, so that planning takes linear time."""
@@ -20,6 +21,8 @@ _TYPICAL_EXTENT = 64
 class Slot:
     sizes: dict[Extent, None] = field(default_factory=dict)
     """In bytes, of each value that lives here."""
+    estimate: int = 0
+    """The largest of the sizes when each symbol has a typical value."""
 
     @property
     def size(self) -> Extent:
@@ -37,10 +40,15 @@ def plan_memory(
     last_use = {value: number for number, (reads, writes) in enumerate(steps) for value in (*reads, *writes)}
     slots: dict[Hashable, Slot] = {}
     free: list[Slot] = []
+    typical: dict[Var | Buffer, int] = defaultdict(lambda: _TYPICAL_EXTENT)
+    evaluated: dict[Expr, int] = {}
     for number, (reads, writes) in enumerate(steps):
         for value in filter(sizes.__contains__, writes):
-            slots[value] = _take(free, sizes[value])
-            slots[value].sizes[sizes[value]] = None
+            # A slot is as large as its largest value whatever this says, so a guess does in place of a proof.
+            estimate = int(scalar.evaluate(sizes[value], typical, evaluated))
+            slot = slots[value] = _take(free, estimate)
+            slot.sizes[sizes[value]] = None
+            slot.estimate = max(slot.estimate, estimate)
         free += [
             slots[value]
             for value in dict.fromkeys((*reads, *writes))
@@ -49,19 +57,11 @@ def plan_memory(
     return slots
 
 
-def _take(free: list[Slot], size: Extent) -> Slot:
+def _take(free: list[Slot], wanted: int) -> Slot:
     """The slot that has to grow least, and of those the last freed, which the cache still holds."""
 
-    wanted = _estimate(size)
-
     def growth(position: int) -> int:
-        return max(wanted - max(map(_estimate, free[position].sizes)), 0)
+        return max(wanted - free[position].estimate, 0)
 
     recent = range(len(free) - 1, max(len(free) - _CANDIDATES, 0) - 1, -1)
     return free.pop(min(recent, key=growth)) if free else Slot()
-
-
-@functools.lru_cache(maxsize=1024)
-def _estimate(size: Extent) -> int:
-    """A slot is as large as its largest value whatever this says, so a guess does in place of a proof."""
-    return int(scalar.evaluate(size, dict.fromkeys(scalar.variables(size), _TYPICAL_EXTENT)))

@@ -20,6 +20,7 @@ from baton.graph.attrs import Attrs
 from baton.graph.expr import Call, Constant, GetItem, Node, Tuple, Var, constant, walk
 from baton.graph.samples import Sample
 from baton.graph.types import ANY, TensorType, TupleType, Type, forgetting, naming_unknowns, symbols_in
+from baton.scalar import brief
 from baton.tensor import Tensor, placeholder, require
 from baton.tensor.requirements import Requirement, collecting_requirements
 
@@ -223,7 +224,7 @@ def forget_typings() -> None:
 def _trace_primitive(op: Operator, types: Sequence[Type], attrs: Attrs) -> tuple[Type, bool]:
     def type_of(tensor: Tensor) -> Type:
         for extent in tensor.shape:
-            require(extent >= 0, f"the result would have the negative extent {extent}")
+            require(extent >= 0, f"the result would have the negative extent {brief(extent)}")
         return TensorType(tensor.shape, tensor.dtype)
 
     result = op.compute(op.placeholders(types), attrs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,10 +15,14 @@ from baton.graph import Fusion, Node, boolean, f16, f32, i64, items, rejected, s
 from baton.ops.core import composite, op
 from baton.ops.gradients import moved_back, shaped_like
 from baton.ops.shape import require_one_per_axis
-from baton.scalar import LARGEST_EXTENT, Expr, Extent, Facts
+from baton.scalar import LARGEST_EXTENT, Const, Expr, Extent, Facts, Op, Prim, brief
 from baton.tensor import Tensor, axes_of, axis_of, compute, require, require_equal, same_dtype, show
 
+MOST_SYMBOLIC_PIECES = 16
+"""How many tensors of symbolic shape one kernel concatenates."""
+
 _N = symbol("n")
+_Piece = TypeVar("_Piece", Tensor, Node)
 
 
 def _slice_reference(x: Array, *, starts: Sequence[int], sizes: Sequence[int], steps: Sequence[int]) -> Array:
@@ -58,7 +62,10 @@ def slice_(
     steps = tuple(map(_usable_step, steps))
     for extent, start, size, step in zip(x.shape, starts, sizes, steps, strict=True):
         inside = scalar.in_range([start, start + (size - 1) * step], [extent, extent])
-        complaint = f"{size} elements from {start} in steps of {step} do not fit in an axis of {extent}"
+        complaint = (
+            f"{brief(size)} elements from {brief(start)} in steps of {step} "
+            f"do not fit in an axis of {brief(extent)}"
+        )
         require(inside | (size <= 0), complaint)
     return compute(sizes, lambda *point: x[[a + i * d for i, a, d in zip(point, starts, steps, strict=True)]])
 
@@ -74,26 +81,39 @@ def slice_bounds(
 ) -> tuple[Extent, Extent]:
     """The start and the size, for `slice_`, of Python's `[start:stop:step]` on an axis of `extent`."""
     step = 1 if step is None else _usable_step(step)
-    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+    facts = Facts().assuming(extent >= 0)
 
-    def clamp(bound: Extent | None, default: Extent) -> Extent:
-        if bound is None:
-            return default
+    def position(bound: Extent, length: Extent, *, floor: bool, ceiling: bool) -> Extent:
+        """Count a bound from the start of the axis, and keep it from going below or above the axis."""
+        low, high = (0, length) if step > 0 else (-1, length - 1)
         if isinstance(bound, int) and abs(bound) >= LARGEST_EXTENT:
             return high if bound > 0 else low
-        return _simplest(
-            scalar.select(bound < 0, scalar.maximum(bound + extent, low), scalar.minimum(bound, high))
-        )
+        from_end = scalar.maximum(bound + length, low) if floor else bound + length
+        return scalar.select(bound < 0, from_end, scalar.minimum(bound, high) if ceiling else bound)
 
-    first, end = (
-        (clamp(start, low), clamp(stop, high)) if step > 0 else (clamp(start, high), clamp(stop, low))
+    endless = LARGEST_EXTENT if step > 0 else -LARGEST_EXTENT
+    start, stop = -endless if start is None else start, endless if stop is None else stop
+    first = position(start, extent, floor=True, ceiling=True)
+    # Whatever has left the axis in any other way makes the distance 0 or less, so one maximum covers it all.
+    # Even an extent `max(n - 2, 0)` can do without its own, which keeps a slice of a slice as simple.
+    length = _without_floor_of_zero(extent)
+    lower, upper = (start, stop) if step > 0 else (stop, start)
+    distance = position(upper, length, floor=False, ceiling=True) - position(
+        lower, length, floor=True, ceiling=False
     )
-    distance = _simplest(scalar.maximum(end - first if step > 0 else first - end, 0))
-    return scalar.as_extent(first), scalar.ceildiv(distance, abs(step))
+    size = scalar.maximum(scalar.ceildiv(_simplest(distance, facts), abs(step)), 0)
+    return _simplest(first, facts), _simplest(size, facts)
 
 
-def _simplest(extent: Expr) -> Extent:
-    return scalar.as_extent(scalar.simplify(extent, Facts()))
+def _without_floor_of_zero(extent: Extent) -> Extent:
+    match extent:
+        case Prim(Op.MAX, (Const(value=0), inner) | (inner, Const(value=0))):
+            return inner
+    return extent
+
+
+def _simplest(extent: Extent, facts: Facts) -> Extent:
+    return scalar.as_extent(scalar.simplify(scalar.as_expr(extent), facts))
 
 
 @composite(
@@ -183,13 +203,29 @@ def concatenate(*xs: Tensor, axis: int) -> Tensor:
                 require_equal(extent, shape[other], complaint)
                 shape[other] = extent if isinstance(extent, int) else shape[other]
     pieces = [x for x in xs if x.shape[axis] != 0] or [xs[0]]
-    *starts, shape[axis] = itertools.accumulate((x.shape[axis] for x in pieces), initial=0)
+    return in_tiers(pieces, lambda parts: _joined(parts, shape, axis))
+
+
+def in_tiers(pieces: Sequence[_Piece], join: Callable[[Sequence[_Piece]], _Piece]) -> _Piece:
+    """Concatenate by `join`, a few pieces at a time if there are many and their shapes are symbolic.
+
+    A piece starts at the sum of the extents before it, so joining all at once takes quadratic space.
+    """
+    while len(pieces) > MOST_SYMBOLIC_PIECES and not all(isinstance(n, int) for x in pieces for n in x.shape):
+        count = -(-len(pieces) // MOST_SYMBOLIC_PIECES)
+        cuts = [len(pieces) * i // count for i in range(count + 1)]
+        pieces = [join(pieces[start:stop]) for start, stop in itertools.pairwise(cuts)]
+    return join(pieces)
+
+
+def _joined(pieces: Sequence[Tensor], shape: Sequence[Extent], axis: int) -> Tensor:
+    *starts, total = itertools.accumulate((x.shape[axis] for x in pieces), initial=0)
 
     def element(*point: Expr) -> Expr:
         i = point[axis]
         return pick_piece(i, starts, lambda k: pieces[k][_replaced(point, axis, i - starts[k])])
 
-    return compute(shape, element)
+    return compute(_replaced(shape, axis, total), element)
 
 
 def pick_piece(position: Expr, starts: Sequence[Extent], read: Callable[[int], Expr]) -> Expr:

@@ -7,13 +7,14 @@ epilogue, one reduction, or a row kernel (softmax, a norm) whose reductions all 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from baton import ops, scalar
 from baton.graph import Apply, Attrs, Call, Constant, Function, Fusion, Node, Var, walk
 from baton.graph.expr import rebuild, users
 from baton.graph.scopes import Scopes
+from baton.ops.slicing import MOST_SYMBOLIC_PIECES
 from baton.tensor import axes_of
 
 LARGEST_GROUP = 48
@@ -116,6 +117,9 @@ def _admit(call: Call, readers: list[Node], group: _Group, is_epilogue: bool) ->
     view = _View(paths[0] if len(set(paths)) == 1 else _REPEATED, min(shared), max(moves))
     if call.op.fusion is Fusion.MOVEMENT and view.moves >= _MOST_MOVES:
         return False
+    if call.op is ops.concatenate and _symbolic_pieces([call, *group.views]) > MOST_SYMBOLIC_PIECES:
+        # A wide concatenation was cut into tiers to keep each kernel small, and must stay so.
+        return False
     in_row = group.row_axis is not None and view.shared_axes >= group.row_axis
     if call.op.fusion is Fusion.CONTRACTION:
         fits = view.path is _ALIGNED and not group.anchors
@@ -138,6 +142,11 @@ def _admit(call: Call, readers: list[Node], group: _Group, is_epilogue: bool) ->
         group.views[call] = view
         _note_anchor(call, group)
     return fits
+
+
+def _symbolic_pieces(calls: Iterable[Call]) -> int:
+    """Count the operands of those of `calls` that are concatenations of symbolic shape."""
+    return sum(len(x.args) for x in calls if x.op is ops.concatenate and not x.tensor_type.is_static)
 
 
 def _view_of(x: Call, reader: Call, group: _Group) -> _View | None:

@@ -35,6 +35,7 @@ from baton.scalar.build import (
     maximum,
     minimum,
     ravel,
+    replace,
     select,
     substitute,
     substitute_extent,
@@ -47,6 +48,7 @@ from baton.scalar.build import (
 )
 from baton.scalar.evaluate import evaluate
 from baton.scalar.facts import Facts, conjuncts, in_range
+from baton.scalar.printer import brief
 from baton.scalar.simplify import simplify
 
 __all__ = [
@@ -75,6 +77,7 @@ __all__ = [
     "as_expr",
     "as_extent",
     "bitcast",
+    "brief",
     "cast",
     "ceildiv",
     "checked",
@@ -86,6 +89,7 @@ __all__ = [
     "maximum",
     "minimum",
     "ravel",
+    "replace",
     "select",
     "simplify",
     "substitute",

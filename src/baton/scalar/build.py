@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -125,6 +126,8 @@ def apply(op: Op, *operands: Operand) -> Expr:
     dtype = args[0].dtype
     if dtype is index:
         return _on_indices(op, args)
+    if op is Op.BROADCAST:
+        return select(args[0].eq(1), args[1], args[0])
     if (
         (op in meaning.FLOAT_FUNCTIONS and not dtype.is_float)
         or (op in meaning.BIT_FUNCTIONS and dtype.is_float)
@@ -157,6 +160,8 @@ def _on_indices(op: Op, args: tuple[Expr, ...]) -> Expr:
             return normal.floormod(a, b)
         case Op.MIN | Op.MAX:
             return normal.extreme(op, a, b)
+        case Op.BROADCAST:
+            return normal.broadcast(a, b)
         case Op.ABS:
             return normal.extreme(Op.MAX, a, -a)
         case Op.TRUNCDIV:
@@ -316,6 +321,14 @@ def transform(
     return done[root]
 
 
+def replace(root: Expr, new: Mapping[Expr, Expr]) -> Expr:
+    """Replace whole subexpressions, all at once, without looking inside those that are replaced."""
+    done: dict[Expr, Expr] = {}
+    for e in post_order([root], lambda e: () if e in new else e.operands):
+        done[e] = new[e] if e in new else e.with_operands(tuple([done[x] for x in e.operands]))
+    return done[root]
+
+
 def substitute(root: Expr, values: Mapping[Var, Any]) -> Expr:
     """Replace variables, all at once."""
 
@@ -340,4 +353,4 @@ def substitute_extent(extent: Extent, values: Mapping[Var, Any]) -> Extent:
 def variables(*extents: Extent) -> list[Var]:
     """The free variables, oldest first."""
     found = {used for e in extents if isinstance(e, Expr) for used in e.uses if isinstance(used, Var)}
-    return sorted(found, key=lambda var: var.serial)
+    return sorted(found, key=operator.attrgetter("serial"))

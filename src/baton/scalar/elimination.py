@@ -11,62 +11,74 @@ K = TypeVar("K", bound=Hashable)
 # Elimination can square the system at each step. Past this size the answer is "not shown".
 _MOST_ROWS = 400
 
-_System = dict[frozenset[tuple[int, int]], int]
+_Row = frozenset[tuple[int, int]]
+"""The number and the coefficient of each unknown."""
 
 
 def infeasible(rows: Iterable[tuple[Mapping[K, int], int]]) -> bool:
     """True only if no integers satisfy every `Σ coefficient * unknown + offset >= 0`."""
     numbers: dict[K, int] = {}
-    system: _System = {}
+    system = _System()
     for terms, offset in rows:
-        if _add(
-            system, {numbers.setdefault(unknown, len(numbers)): c for unknown, c in terms.items()}, offset
-        ):
+        if system.add({numbers.setdefault(unknown, len(numbers)): c for unknown, c in terms.items()}, offset):
             return True
-    while system:
-        unknown = _cheapest(system)
-        lower: list[tuple[dict[int, int], int, int]] = []
-        upper: list[tuple[dict[int, int], int, int]] = []
-        rest: _System = {}
-        for key, offset in system.items():
-            row = dict(key)
-            coefficient = row.get(unknown, 0)
-            if coefficient == 0:
-                rest[key] = offset
-            else:
-                (lower if coefficient > 0 else upper).append((row, offset, abs(coefficient)))
-        if len(rest) + len(lower) * len(upper) > _MOST_ROWS:
+    while system.offsets:
+        lower, upper = system.take_out(system.cheapest())
+        if len(system.offsets) + len(lower) * len(upper) > _MOST_ROWS:
             return False
         for low, low_offset, a in lower:
             for high, high_offset, b in upper:
-                row = {x: b * low.get(x, 0) + a * high.get(x, 0) for x in low.keys() | high.keys()}
-                if _add(rest, row, b * low_offset + a * high_offset):
+                row = {x: b * c for x, c in low}
+                for x, c in high:
+                    row[x] = row.get(x, 0) + a * c
+                if system.add(row, b * low_offset + a * high_offset):
                     return True
-        system = rest
     return False
 
 
-def _add(system: _System, row: dict[int, int], offset: int) -> bool:
-    """Add a row, keeping the stronger of two parallel ones. True if it is a contradiction."""
-    common = math.gcd(*row.values())
-    if common == 0:
-        return offset < 0
-    # Rounding the offset down is what makes this a test over the integers, not the rationals.
-    key, offset = frozenset([(x, c // common) for x, c in row.items() if c]), offset // common
-    system[key] = min(offset, system.get(key, offset))
-    return False
+class _System:
+    """Inequalities, indexed by their unknowns so that a step touches only the rows that it changes."""
 
+    def __init__(self) -> None:
+        self.offsets: dict[_Row, int] = {}
+        self._sides: dict[int, tuple[dict[_Row, int], dict[_Row, int]]] = {}
+        """The rows that bound each unknown from below and from above, with its coefficient's magnitude."""
 
-def _cheapest(system: _System) -> int:
-    """The next unknown to eliminate: one that loses nothing if there is one, and adds the fewest rows."""
-    sides: dict[int, tuple[list[int], list[int]]] = {}
-    for key in system:
-        for unknown, coefficient in key:
-            sides.setdefault(unknown, ([], []))[coefficient < 0].append(abs(coefficient))
+    def add(self, terms: dict[int, int], offset: int) -> bool:
+        """Add a row, keeping the stronger of two parallel ones. Return True if it is a contradiction."""
+        common = math.gcd(*terms.values())
+        if common == 0:
+            return offset < 0
+        # Rounding the offset down is what makes this a test over the integers, not the rationals.
+        row, offset = frozenset([(x, c // common) for x, c in terms.items() if c]), offset // common
+        if row in self.offsets:
+            offset = min(offset, self.offsets[row])
+        else:
+            for unknown, coefficient in row:
+                if unknown not in self._sides:
+                    self._sides[unknown] = {}, {}
+                self._sides[unknown][coefficient < 0][row] = abs(coefficient)
+        self.offsets[row] = offset
+        return False
 
-    def cost(unknown: int) -> tuple[bool, int, int]:
-        lower, upper = sides[unknown]
-        inexact = max(lower, default=1) > 1 and max(upper, default=1) > 1
-        return inexact, len(lower) * len(upper) - len(lower) - len(upper), unknown
+    def take_out(self, unknown: int) -> list[list[tuple[_Row, int, int]]]:
+        """Remove an unknown's lower and upper bounds, and return each with its offset and coefficient."""
+        sides = [
+            [(row, self.offsets.pop(row), c) for row, c in side.items()] for side in self._sides[unknown]
+        ]
+        for side in sides:
+            for row, _, _ in side:
+                for other, coefficient in row:
+                    del self._sides[other][coefficient < 0][row]
+        del self._sides[unknown]
+        return sides
 
-    return min(sides, key=cost)
+    def cheapest(self) -> int:
+        """Choose the unknown to eliminate: one that loses nothing if possible, and adds the fewest rows."""
+        costs = []
+        for unknown, (lower, upper) in self._sides.items():
+            if not (lower and upper):
+                return unknown
+            inexact = max(lower.values()) > 1 and max(upper.values()) > 1
+            costs.append((inexact, len(lower) * len(upper) - len(lower) - len(upper), unknown))
+        return min(costs)[-1]

@@ -31,6 +31,7 @@ class Op(enum.Enum):
     ADD, SUB, MUL, DIV, NEG, POW, FMA = "add", "sub", "mul", "div", "neg", "pow", "fma"
     FLOORDIV, FLOORMOD, TRUNCDIV, TRUNCMOD = "floordiv", "floormod", "truncdiv", "truncmod"
     MIN, MAX, ABS = "min", "max", "abs"
+    BROADCAST = "broadcast"
     AND, OR, XOR, NOT, SHL, SHR, POPCOUNT = "and", "or", "xor", "not", "shl", "shr", "popcount"
     LT, LE, EQ, NE = "lt", "le", "eq", "ne"
     SELECT, CAST, BITCAST = "select", "cast", "bitcast"
@@ -69,19 +70,29 @@ class Buffer(Weak, Displayed):
 
 
 class Expr(Weak, Displayed):
-    __slots__ = ("uses",)
+    __slots__ = ("height", "reads_memory", "uses")
     __array_priority__ = 100  # So that a NumPy scalar on the left defers to us.
 
     dtype: DType
     uses: frozenset[Var | Buffer]
     """The free variables, and the buffers read."""
+    reads_memory: bool
+    height: int
+    """How many operations are nested on the longest path down to a variable or a constant."""
 
     def __post_init__(self) -> None:
-        uses = _NOTHING
+        uses, height, reads_memory, others = _NOTHING, 0, False, []
         for operand in self.operands:
-            if not operand.uses <= uses:
-                uses = uses | operand.uses if uses else operand.uses
-        self.uses = uses
+            if operand.height >= height:
+                height = operand.height + 1
+            reads_memory = reads_memory or operand.reads_memory
+            more = operand.uses
+            if not uses:
+                uses = more
+            elif not more <= uses:
+                others.append(more)
+        self.uses = uses.union(*others) if others else uses
+        self.height, self.reads_memory = height, reads_memory
 
     @property
     def head(self) -> object:
@@ -93,10 +104,6 @@ class Expr(Weak, Displayed):
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
         return self if operands == self.operands else build.rebuild(self, operands)
-
-    @property
-    def reads_memory(self) -> bool:
-        return any(isinstance(used, Buffer) for used in self.uses)
 
     def __repr__(self) -> str:
         return shortened(str(self))
@@ -164,7 +171,7 @@ class Var(Expr):
     serial: int = field(default_factory=itertools.count().__next__, init=False)
 
     def __post_init__(self) -> None:
-        pass
+        self.height, self.reads_memory = 0, False
 
     @property
     def uses(self) -> frozenset[Var | Buffer]:  # type: ignore[override]
@@ -233,7 +240,7 @@ class Load(Expr, metaclass=Interned):
 
     def __post_init__(self) -> None:
         Expr.__post_init__(self)
-        self.uses = self.uses | {self.buffer}
+        self.uses, self.reads_memory = self.uses | {self.buffer}, True
 
     @property
     def dtype(self) -> DType:  # type: ignore[override]

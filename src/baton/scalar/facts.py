@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Iterator
+from weakref import WeakKeyDictionary
 
 from baton.base.dtype import index
+from baton.base.node import post_order
 from baton.scalar import normal
 from baton.scalar.build import FALSE, TRUE, all_of, as_condition, as_expr
 from baton.scalar.expr import Checked, Const, Expr, Extent, Op, Prim, Sum, Var
@@ -14,6 +16,15 @@ from baton.scalar.prover import contradictory
 
 Interval = tuple[float, float]
 """Inclusive bounds: integers, or infinite."""
+
+_MOST_CHOICES = 4
+"""How many disjunctions one proof may assume. Each can double its cases."""
+
+_FARTHEST = 8
+"""How many levels down a claim is searched for what a disjunction speaks of."""
+
+_TALLEST_BOUNDED = 32
+"""The operands of a taller atom are bounded once and for all, without the help of any assumption."""
 
 
 class Facts:
@@ -48,14 +59,17 @@ class Facts:
         """Draw constant bounds on single atoms from a comparison. They settle most questions."""
         match condition:
             case Prim(Op.LT | Op.LE as op, (a, b)) if a.dtype is index:
-                slack = b - a - int(op is Op.LT)
-                for atom, coefficient in normal.split(slack)[0].items():
-                    most = self.bounds(slack - atom * coefficient)[1]
-                    if most < math.inf:
-                        low, high = self.bounds(atom)
-                        limit = int(most) // abs(coefficient)
-                        narrowed = (max(low, -limit), high) if coefficient > 0 else (low, min(high, limit))
-                        self._ranges[atom] = narrowed
+                terms, offset = normal.split(b - a - int(op is Op.LT))
+                greatest = {atom: _multiply(self.bounds(atom), (c, c))[1] for atom, c in terms.items()}
+                unbounded = [atom for atom, most in greatest.items() if most == math.inf]
+                total = offset + sum(most for most in greatest.values() if most < math.inf)
+                # A term is limited only if all the others are bounded above.
+                for atom in () if len(unbounded) > 1 else unbounded or terms:
+                    low, high = self.bounds(atom)
+                    limit = int(total if unbounded else total - greatest[atom]) // abs(terms[atom])
+                    self._ranges[atom] = (
+                        (max(low, -limit), high) if terms[atom] > 0 else (low, min(high, limit))
+                    )
                 self._bounds.clear()
 
     def prove(self, claim: Expr | bool) -> bool:
@@ -95,19 +109,25 @@ class Facts:
 
     def _about(self, claim: Expr) -> list[Expr]:
         """The assumptions that are linked to `claim` by a chain of shared variables."""
-        reached, found = set(claim.uses), []
-        remaining = list(self._conditions)
+        reached, found = set(claim.uses), list[Expr]()
+        remaining = dict.fromkeys(self._conditions)
         while linked := [c for c in remaining if c is FALSE or not reached.isdisjoint(c.uses)]:
             found += linked
-            remaining = [c for c in remaining if c not in linked]
-            reached.update(*(c.uses for c in linked))
-        return found
+            for c in linked:
+                del remaining[c]
+                reached |= c.uses
+        choices = [c for c in found if c.head is Op.OR]
+        if len(choices) <= _MOST_CHOICES:
+            return found
+        # Each of a broadcast's operands is the whole or 1, but a claim concerns only one or two of them.
+        certain = [c for c in found if c.head is not Op.OR]
+        return certain + _closest_choices(choices, claim, certain)
 
     def bounds(self, e: Expr) -> Interval:
         """Constant bounds on an index."""
         found = self._bounds.get(e)
         if found is None:
-            low, high = self._structural_bounds(e)
+            low, high = _unconditional_bounds(e) if _is_too_tall(e) else self._structural_bounds(e)
             known_low, known_high = self._ranges.get(e, (low, high))
             found = self._bounds[e] = max(low, known_low), min(high, known_high)
         return found
@@ -131,7 +151,7 @@ class Facts:
                 return total
             case Prim(op, (*_, a, b)):
                 (a_low, a_high), (b_low, b_high) = self.bounds(a), self.bounds(b)
-                if op is Op.SELECT:
+                if op in (Op.SELECT, Op.BROADCAST):
                     return min(a_low, b_low), max(a_high, b_high)
                 if op in (Op.MIN, Op.MAX):
                     pick = min if op is Op.MIN else max
@@ -147,6 +167,45 @@ class Facts:
 
 
 _NO_FACTS = Facts()
+_tall_bounds: WeakKeyDictionary[Expr, Interval] = WeakKeyDictionary()
+
+
+def _is_too_tall(e: Expr) -> bool:
+    return e.height > _TALLEST_BOUNDED and e.dtype is index and e.head not in (Sum, Op.MUL)
+
+
+def _unconditional_bounds(atom: Expr) -> Interval:
+    """Bound a tall atom from the leaves up, so that a long chain needs no deep recursion and no repeats."""
+
+    def unbounded_operands(e: Expr) -> list[Expr]:
+        return [x for x in e.operands if x.height > _TALLEST_BOUNDED and x not in _tall_bounds]
+
+    if atom not in _tall_bounds:
+        facts = Facts()
+        for e in filter(_is_too_tall, post_order([atom], unbounded_operands)):
+            _tall_bounds[e] = facts._structural_bounds(e)
+    return _tall_bounds[atom]
+
+
+def _closest_choices(choices: list[Expr], claim: Expr, certain: list[Expr]) -> list[Expr]:
+    """Pick the few disjunctions of which every alternative speaks of something near the top of `claim`.
+
+    What the `certain` assumptions speak of counts too, but as farther than anything in the claim.
+    """
+    distances: dict[Expr, int] = {}
+    for first, level in ((0, [claim]), (_FARTHEST, certain)):
+        for distance in range(first, first + _FARTHEST):
+            level = [e for e in dict.fromkeys(level) if e not in distances]
+            distances |= dict.fromkeys(level, distance)
+            level = [operand for e in level for operand in e.operands]
+
+    def distance_of(condition: Expr) -> float:
+        if condition.head in (Op.OR, Op.AND):
+            return (max if condition.head is Op.OR else min)(map(distance_of, condition.operands))
+        atoms = [atom for side in condition.operands for atom in normal.split(side)[0]]
+        return min([distances.get(atom, math.inf) for atom in atoms], default=math.inf)
+
+    return sorted([c for c in choices if distance_of(c) < math.inf], key=distance_of)[:_MOST_CHOICES]
 
 
 @functools.lru_cache(maxsize=1 << 10)

@@ -19,6 +19,8 @@ _ON_INDICES: dict[Op, Callable[..., Any]] = {
     Op.FLOORMOD: lambda a, b: a % b if b else 0,
     Op.MIN: min,
     Op.MAX: max,
+    Op.BROADCAST: lambda a, b: b if a == 1 else a,
+    Op.SELECT: lambda test, a, b: a if test else b,
     Op.LT: operator.lt,
     Op.LE: operator.le,
     Op.EQ: operator.eq,
@@ -90,7 +92,7 @@ _ON_DATA: dict[Op, Callable[..., Any]] = {
 
 def compute(op: Op, values: Sequence[Any], source: DType, result: DType) -> Any:
     """Apply `op` to Python numbers of type `source`, giving a Python number of type `result`."""
-    if source is index and op is not Op.CAST:
+    if op is Op.SELECT or (source is index and op is not Op.CAST):
         return _ON_INDICES[op](*values)
     arrays: list[Array] = [np.array(value, source.numpy) for value in values]
     with np.errstate(all="ignore"):

@@ -1,20 +1,24 @@
 """The normal form of indices: a sum of integer multiples of atoms, in a fixed order.
 
-An atom is a variable, a product of atoms, a quotient, a remainder, a minimum, a maximum, a choice or
-a checked value. Everything here holds for all integers; what needs bounds is in `scalar.simplify`.
+An atom is a variable, a product of atoms, a quotient, a remainder, a minimum, a maximum, a choice, a
+broadcast or a checked value. Everything here holds for all integers; what needs bounds is in
+`scalar.simplify`.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from baton.base.dtype import index
 from baton.scalar.expr import Const, Expr, Load, Op, Prim, Sum, Var
 
 Terms = dict[Expr, int]
+
+_TALLEST_COMPARED = 16
+"""Expressions of up to this height are ordered by their whole structure."""
 
 
 def integer(value: int) -> Const:
@@ -130,20 +134,47 @@ def floormod(a: Expr, b: Expr) -> Expr:
 
 
 def extreme(op: Op, a: Expr, b: Expr) -> Expr:
-    """The minimum or the maximum."""
+    """The minimum or the maximum. `max(max(n - 2, 0) - 2, 0)` is `max(n - 4, 0)`."""
     difference = a - b
     if isinstance(difference, Const):
-        return a if (difference.value <= 0) == (op is Op.MIN) else b
+        return a if _wins(op, difference) else b
+    for nested, other in ((a, b), (b, a)):
+        for one, rest in _alternatives(op, nested):
+            if isinstance(difference := one - other, Const):
+                return nested if _wins(op, difference) else extreme(op, rest, other)
     return Prim(op, tuple(sorted((a, b), key=_order)), index)
+
+
+def _wins(op: Op, difference: Const) -> bool:
+    """Return whether `op` of a and b is a, given a - b."""
+    return bool(difference.value <= 0 if op is Op.MIN else difference.value >= 0)
+
+
+def _alternatives(op: Op, e: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """Yield the ways to write `e` as `op` of two expressions: `1 - min(p, q)` is `max(1 - p, 1 - q)`."""
+    for atom, coefficient in split(e)[0].items():
+        if atom.head in (Op.MIN, Op.MAX) and (atom.head is op) == (coefficient > 0):
+            p, q = (combine([(e, 1), (atom, -coefficient), (x, coefficient)]) for x in atom.operands)
+            yield from ((p, q), (q, p))
+
+
+def broadcast(a: Expr, b: Expr) -> Expr:
+    """The value `b if a == 1 else a`."""
+    if isinstance(a, Const):
+        return b if a.value == 1 else a
+    return a if b is a or b is integer(1) else Prim(Op.BROADCAST, (a, b), index)
 
 
 def in_order(exprs: Iterable[Expr]) -> list[Expr]:
     return sorted(exprs, key=_order)
 
 
-@functools.lru_cache(maxsize=1 << 12)
+@functools.lru_cache(maxsize=1 << 14)
 def _order(e: Expr) -> tuple[Any, ...]:
     """A key that depends on structure and on the order in which variables were made, and nothing else."""
+    if e.height > _TALLEST_COMPARED:
+        # Only the top is described, or the keys of a long chain would take as long to compare as to walk.
+        return (5, e.height, _outline(e, 4), id(e))
     match e:
         case Var():
             return (0, e.serial)
@@ -155,3 +186,11 @@ def _order(e: Expr) -> tuple[Any, ...]:
             return (2, tuple([(_order(atom), c) for atom, c in e.terms]), e.offset)
     # The identity only breaks ties between nodes that look alike.
     return (3, tuple(map(_order, e.operands)), e.buffer.name if isinstance(e, Load) else "", id(e))
+
+
+def _outline(e: Expr, levels: int) -> tuple[Any, ...]:
+    if e.height <= _TALLEST_COMPARED:
+        return _order(e)
+    numbers = (e.offset, *(c for _, c in e.terms)) if isinstance(e, Sum) else ()
+    below = tuple([_outline(x, levels - 1) for x in e.operands]) if levels else ()
+    return (5, e.height, e.op.value if isinstance(e, Prim) else "", numbers, below)

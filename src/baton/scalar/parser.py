@@ -10,7 +10,7 @@ from collections.abc import Callable
 from baton.base.dtype import ELEMENT_TYPES, DType, index
 from baton.base.errors import FormatError, ShapeError
 from baton.base.node import Steps, each, trampoline
-from baton.scalar import build
+from baton.scalar import build, normal
 from baton.scalar.expr import Buffer, Const, Expr, Foreign, Op, Var
 
 _OPERATORS: dict[type, Op] = {
@@ -53,6 +53,8 @@ class Reader:
                 return build.as_expr(value)
             case ast.Name(name):
                 return self._shared[name] if name in self._shared else self._variable(name)
+            case ast.BinOp(ast.BinOp(_, ast.Add() | ast.Sub()), ast.Add() | ast.Sub()):
+                return (yield from self._sum(tree))
             case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]) if type(op) in _OPERATORS:
                 return build.apply(_OPERATORS[type(op)], (yield self._read(a)), (yield self._read(b)))
             case ast.UnaryOp(sign, a) if type(sign) in _OPERATORS:
@@ -71,6 +73,21 @@ class Reader:
                 steps = (self._read(i, f"the index on axis {axis} of {name}") for axis, i in indices)
                 return self._buffer(name)[(yield from each(steps))]
         raise SyntaxError(f"`{ast.unparse(tree)}` is not an expression of the loop IR")
+
+    def _sum(self, tree: ast.expr) -> Steps[Expr]:
+        """Read a run of additions and subtractions at once: a term at a time takes quadratic time."""
+        rest: list[tuple[Op, ast.expr]] = []
+        while isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.Add | ast.Sub):
+            rest.append((_OPERATORS[type(tree.op)], tree.right))
+            tree = tree.left
+        signs, trees = zip((Op.ADD, tree), *reversed(rest), strict=True)
+        terms = yield from each(map(self._read, trees))
+        if all(term.dtype is index for term in terms):
+            return normal.combine(zip(terms, [1 if op is Op.ADD else -1 for op in signs], strict=True))
+        total = terms[0]
+        for op, term in zip(signs[1:], terms[1:], strict=True):
+            total = build.apply(op, total, term)
+        return total
 
     def _call(self, name: str, operands: list[ast.expr], what: str) -> Steps[Expr]:
         match name, operands:
@@ -99,7 +116,7 @@ class Reader:
 
 def _arity(op: Op) -> int:
     is_infix = op in _OPERATORS.values() and op not in (Op.NEG, Op.NOT)
-    is_binary = is_infix or op in (Op.MIN, Op.MAX, Op.POW, Op.ATAN2, Op.TRUNCDIV, Op.TRUNCMOD)
+    is_binary = is_infix or op in (Op.MIN, Op.MAX, Op.POW, Op.ATAN2, Op.TRUNCDIV, Op.TRUNCMOD, Op.BROADCAST)
     return 3 if op is Op.FMA else 1 + is_binary
 
 

@@ -36,6 +36,12 @@ INFIX = {
 _LONGEST_REPEATED = 80
 """Characters. A longer part that is used twice gets a name, as in `(t := ..., t * t)[-1]`."""
 
+# Python's parser refuses 200 nested parentheses, and a few thousand terms in a row.
+_DEEPEST_INDEX = 64
+_LONGEST_RUN = 256
+
+_MOST_PARTS_IN_BRIEF = 40
+
 Text = tuple[str, int]
 """Source, and how tightly its outermost operator binds."""
 
@@ -58,14 +64,25 @@ class Printer:
         parts = list(post_order([root], lambda e: e.operands))
         uses = Counter(operand for e in parts for operand in e.operands)
         texts: dict[Expr, Text] = {}
+        depths: dict[Expr, int] = {}
         definitions = []
         for e in parts:
             text, _ = texts[e] = self._node(e, [texts[operand] for operand in e.operands])
+            if root.height >= _DEEPEST_INDEX and e.dtype is index:
+                depths[e] = 1 + max([depths.get(operand, 0) for operand in e.operands], default=0)
+            is_too_deep = depths.get(e, 0) >= _DEEPEST_INDEX
             # Written out at each use, a chain of shared parts would double in length with each link.
-            if uses[e] > 1 and len(text) > _LONGEST_REPEATED:
+            if is_too_deep or (uses[e] > 1 and len(text) > _LONGEST_REPEATED):
+                depths[e] = 0
                 texts[e] = (name := self._names.of(e, "t")), ATOM
                 definitions.append(f"{name} := {text}")
         return f"({', '.join([*definitions, texts[root][0]])})[-1]" if definitions else texts[root][0]
+
+    def outline(self, e: Expr, levels: int) -> Text:
+        """Write only the outermost `levels` of operations."""
+        if len(e.operands) > (_MOST_PARTS_IN_BRIEF if levels else 0):
+            return "...", ATOM
+        return self._node(e, [self.outline(operand, levels - 1) for operand in e.operands])
 
     def _node(self, e: Expr, parts: Sequence[Text]) -> Text:
         listed = ", ".join(text for text, _ in parts)
@@ -112,6 +129,19 @@ class Printer:
         return f"{e.op.value}({listed})", ATOM
 
 
+def brief(extent: Expr | int) -> str:
+    """Return the text of an extent for a message, with `...` for the inner parts of a very large one."""
+    if isinstance(extent, int):
+        return str(extent)
+    parts = dict.fromkeys([extent])
+    pending = [extent]
+    while pending and len(parts) <= _MOST_PARTS_IN_BRIEF:
+        new = [x for x in pending.pop().operands[: _MOST_PARTS_IN_BRIEF + 1] if x not in parts]
+        parts.update(dict.fromkeys(new))
+        pending += new
+    return str(extent) if len(parts) <= _MOST_PARTS_IN_BRIEF else Printer().outline(extent, levels=3)[0]
+
+
 def _within(part: Text, level: int) -> str:
     return part[0] if part[1] >= level else f"({part[0]})"
 
@@ -134,8 +164,15 @@ def _sum(e: Sum, parts: Sequence[Text]) -> Text:
     ]
     if e.offset:
         pieces.append((e.offset < 0, str(abs(e.offset))))
-    (negated, text), *rest = sorted(pieces, key=lambda piece: piece[0])
+    pieces.sort(key=lambda piece: piece[0])
+    while len(pieces) > _LONGEST_RUN:
+        starts = range(0, len(pieces), _LONGEST_RUN)
+        pieces = [(False, f"({_signed_terms(pieces[i : i + _LONGEST_RUN])})") for i in starts]
+    return _signed_terms(pieces), _SUM if len(pieces) > 1 else _PRODUCT
+
+
+def _signed_terms(pieces: Sequence[tuple[bool, str]]) -> str:
+    (negated, text), *rest = pieces
     if negated:
         text = f"-{text}" if text.isidentifier() else f"-({text})"
-    text += "".join(f" {'-' if minus else '+'} {piece}" for minus, piece in rest)
-    return text, _SUM if rest else _PRODUCT
+    return text + "".join(f" {'-' if minus else '+'} {piece}" for minus, piece in rest)

@@ -14,12 +14,14 @@ from baton.base.dtype import index
 from baton.scalar import normal
 from baton.scalar.elimination import infeasible
 from baton.scalar.expr import Checked, Const, Expr, Op, Prim, Var
+from baton.scalar.horizon import atoms_beyond_horizon
 from baton.scalar.witness import has_witness
 
 Bounds = Callable[[Expr], tuple[float, float]]
 
-# How many linear systems one proof may solve before the answer is "unknown".
+# How many linear systems one proof may solve, and of how many rows in all, before the answer is "unknown".
 _MOST_CASES = 48
+_MOST_ROWS = 2000
 
 _Cases = tuple[tuple[Expr, ...], ...]
 """Alternatives, one of which holds. Each is a conjunction of conditions."""
@@ -27,12 +29,17 @@ _Cases = tuple[tuple[Expr, ...], ...]
 
 def contradictory(conditions: Sequence[Expr], bounds: Bounds) -> bool:
     """True only if no integers satisfy all the conditions. `bounds` gives constant bounds on atoms."""
-    if has_witness(conditions, bounds):
+    opaque = frozenset(atoms_beyond_horizon(conditions))
+    if has_witness(conditions, bounds, opaque):
         return False
-    open_cases = [_System(bounds).assuming(conditions)]
+    open_cases = [_System(bounds, opaque).assuming(conditions)]
+    rows_left = _MOST_ROWS
     for _ in range(_MOST_CASES):
         system = open_cases.pop()
-        if not infeasible(map(normal.split, system.with_products())):
+        rows = system.with_products()
+        if (rows_left := rows_left - len(rows)) < 0:
+            return False
+        if not infeasible(map(normal.split, rows)):
             if not system.splits:
                 return False
             cases = system.splits.pop(0)
@@ -45,13 +52,15 @@ def contradictory(conditions: Sequence[Expr], bounds: Bounds) -> bool:
 @dataclass
 class _System:
     bounds: Bounds
+    opaque: frozenset[Expr]
+    """Atoms of which only the bounds are used."""
     rows: dict[Expr, None] = field(default_factory=dict)
     """Indices that are 0 or more."""
     atoms: dict[Expr, None] = field(default_factory=dict)
     splits: list[_Cases] = field(default_factory=list)
 
     def assuming(self, conditions: Iterable[Expr]) -> _System:
-        system = _System(self.bounds, dict(self.rows), dict(self.atoms), list(self.splits))
+        system = _System(self.bounds, self.opaque, dict(self.rows), dict(self.atoms), list(self.splits))
         pending = list(conditions)[::-1]
         while pending:
             pending += system._assume(pending.pop())
@@ -88,6 +97,8 @@ class _System:
             yield atom >= int(low)
         if high < math.inf and not isinstance(atom, Var):
             yield atom <= int(high)
+        if atom in self.opaque:
+            return
         match atom:
             case Checked():
                 yield atom < atom.limit
@@ -97,6 +108,8 @@ class _System:
             case Prim(Op.MIN | Op.MAX as op, (a, b)):
                 yield (atom <= a) & (atom <= b) if op is Op.MIN else (atom >= a) & (atom >= b)
                 self.splits.append(((atom.eq(a),), (atom.eq(b),)))
+            case Prim(Op.BROADCAST, (a, b)):
+                self.splits.append(((a.eq(1), atom.eq(b)), (a.ne(1), atom.eq(a))))
             case Prim(Op.SELECT, (test, a, b)):
                 self.splits.append(((test, atom.eq(a)), (~test, atom.eq(b))))
             case Prim(Op.FLOORDIV | Op.FLOORMOD as op, (a, divisor)):

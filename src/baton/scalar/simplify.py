@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from baton.base.dtype import bool_, index
 from baton.base.rewrite import RuleSet, rule
 from baton.scalar import normal
-from baton.scalar.build import COMPARISONS, as_expr, cast
-from baton.scalar.expr import Checked, Const, Expr, Op, Prim, Reduce, Sum
+from baton.scalar.build import COMPARISONS, as_expr, cast, replace, substitute
+from baton.scalar.expr import Checked, Const, Expr, Op, Prim, Reduce, Sum, Var
 from baton.scalar.facts import Facts
+from baton.scalar.horizon import atoms_beyond_horizon
 
 
 @rule(*COMPARISONS)
@@ -129,4 +131,25 @@ _SIMPLIFIER = RuleSet[Expr, Facts](RULES, facts_of_operand)
 
 
 def simplify(e: Expr, facts: Facts | None = None) -> Expr:
-    return _SIMPLIFIER.rewrite(e, facts or Facts()) if e.operands else e
+    """Return an expression that equals `e` wherever `facts` hold."""
+    if not e.operands:
+        return e
+    facts = facts or Facts()
+    far = [] if e.dtype not in (index, bool_) or e.reads_memory else atoms_beyond_horizon([e])
+    if not far:
+        return _SIMPLIFIER.rewrite(e, facts)
+    names, known = stand_ins(far, facts)
+    simpler = _SIMPLIFIER.rewrite(replace(e, names), facts.assuming(*known))
+    return substitute(simpler, {name: atom for atom, name in names.items()})
+
+
+def stand_ins(atoms: Iterable[Expr], facts: Facts) -> tuple[dict[Expr, Var], list[Expr]]:
+    """Return a new variable for each of some indices, and conditions that give it the same bounds."""
+    names: dict[Expr, Var] = {}
+    known: list[Expr] = []
+    for atom in atoms:
+        low, high = facts.bounds(atom)
+        name = names[atom] = Var("broadcast" if atom.head is Op.BROADCAST else "extent", signed=low < 0)
+        known += [name >= int(low)] if low not in (0, -math.inf) else []
+        known += [name <= int(high)] if high < math.inf else []
+    return names, known

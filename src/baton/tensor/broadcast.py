@@ -7,32 +7,39 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from baton import scalar
-from baton.base.node import post_order
-from baton.scalar import Const, Expr, Extent, Facts, Op, Operand, Prim, normal
+from baton.scalar import Expr, Extent, Facts, Op, Operand, normal
+from baton.scalar.broadcasts import members_of
 from baton.tensor.compute import Tensor, compute
 from baton.tensor.requirements import require, show
 
-_EXTREMES = (scalar.minimum, scalar.maximum)
+_MOST_SORTED = 8
+"""A broadcast of up to this many extents is one expression, however it was ordered and nested."""
 
 
 def broadcast_shapes(*shapes: Sequence[Extent]) -> tuple[Extent, ...]:
     def join(a: Extent, b: Extent) -> Extent:
         if a == b or b == 1 or a == 1:
             return b if a == 1 else a
-        members = members_of(a) | members_of(b)
-        if members in (members_of(a), members_of(b)):
-            return a if members == members_of(a) else b
-        complaint = f"the shapes {' and '.join(map(show, shapes))} do not broadcast: {a} against {b}"
-        require(are_compatible(a, b), complaint)
+        first, second = normal.in_order(map(scalar.as_expr, (a, b)))
+        for whole, other in ((first, second), (second, first)):
+            if members_of(other) <= members_of(whole):
+                return whole
+        if _are_equal(first, second):
+            return scalar.as_extent(min(first, second, key=lambda e: e.height))
+        listed = " and ".join(map(show, shapes))
+        require(
+            are_compatible(a, b),
+            f"the shapes {listed} do not broadcast: {scalar.brief(a)} against {scalar.brief(b)}",
+        )
         if isinstance(a, int) or isinstance(b, int):
             return a if isinstance(a, int) else b
-        first, second = normal.in_order({a, b})
         for whole, other in ((first, second), (second, first)):
             if _is_never_stretched(whole, other):
                 return whole
-        # The same expression however broadcasts are ordered and nested, so equal results have equal types.
-        least, most = (functools.reduce(pick, normal.in_order(members)) for pick in _EXTREMES)
-        return scalar.as_extent(scalar.select(least.eq(0), 0, most))
+        # Sorting gives equal results equal types. In a long chain it would rebuild every link each time.
+        members = members_of(a) | members_of(b)
+        parts = normal.in_order(members) if len(members) <= _MOST_SORTED else (first, second)
+        return functools.reduce(normal.broadcast, parts)
 
     columns = itertools.zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1)
     return tuple([functools.reduce(join, column) for column in columns])[::-1]
@@ -42,17 +49,11 @@ def are_compatible(a: Extent, b: Extent) -> Expr:
     return scalar.equal(a, b) | scalar.equal(a, 1) | scalar.equal(b, 1)
 
 
-def members_of(extent: Extent) -> set[Expr]:
-    """The extents that were broadcast together to give this one."""
-    match extent:
-        case Prim(Op.SELECT, (Prim(Op.EQ, (least, Const(value=0))), Const(value=0), most)):
-            if (members := _leaves(least, Op.MIN)) == _leaves(most, Op.MAX):
-                return members
-    return {scalar.as_expr(extent)}
-
-
-def _leaves(e: Expr, op: Op) -> set[Expr]:
-    return {x for x in post_order([e], lambda x: x.operands if x.head is op else ()) if x.head is not op}
+def _are_equal(a: Expr, b: Expr) -> bool:
+    """Return whether two extents are equal, given that neither is negative: `n - 2` and `max(n - 2, 0)`."""
+    if a.uses != b.uses or not a.uses or Op.BROADCAST in (a.head, b.head):
+        return False
+    return Facts().assuming(a >= 0, b >= 0).prove(a.eq(b))
 
 
 def _is_never_stretched(extent: Expr, other: Expr) -> bool:
@@ -66,12 +67,16 @@ def broadcast_indices(shape: Sequence[Extent], to: Sequence[Extent], point: Sequ
     """Where a tensor of `shape`, broadcast `to` a larger one, holds the element at `point`."""
     skipped = len(to) - len(shape)
     return [
-        0 if extent == 1 else i if extent == full or isinstance(extent, int) else i * _stride(extent)
+        i * _stride(extent, full)
         for extent, full, i in zip(shape, to[skipped:], point[skipped:], strict=True)
     ]
 
 
-def _stride(extent: Expr) -> Expr:
+def _stride(extent: Extent, full: Extent) -> Extent:
+    if isinstance(extent, int):
+        return int(extent != 1)
+    if extent is full or _are_equal(extent, scalar.as_expr(full)):
+        return 1
     return scalar.select(extent.eq(1), 0, 1)
 
 

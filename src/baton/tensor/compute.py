@@ -103,7 +103,8 @@ def sources(tensor: Tensor) -> list[Tensor]:
     """The tensors that `tensor` is computed from directly."""
     match tensor.definition:
         case Compute(_, body):
-            used: Iterable[object] = dict.fromkeys(e.buffer for e in scalar.walk(body) if isinstance(e, Load))
+            parts = post_order([body], lambda e: e.operands if e.reads_memory else ())
+            used: Iterable[object] = dict.fromkeys(e.buffer for e in parts if isinstance(e, Load))
         case Procedure(outputs, loops):
             used = [thing for thing in ir.free(loops) if thing not in outputs]
         case None:

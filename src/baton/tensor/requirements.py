@@ -14,7 +14,12 @@ from typing import Protocol
 from baton import scalar
 from baton.base.dtype import DType
 from baton.base.errors import ShapeError
+from baton.base.node import post_order
 from baton.scalar import Expr, Extent, Facts, Op
+from baton.scalar.horizon import atoms_beyond_horizon
+
+_MOST_ASSUMED = 16
+"""How many of an operator's latest demands may help to decide the next. It may have thousands of operands."""
 
 
 class Shaped(Protocol):
@@ -52,7 +57,8 @@ def require(condition: Expr | bool, complaint: str, hint: str | None = None) -> 
         return
     kept = _open.get()
     test = scalar.as_condition(condition)
-    earlier = [requirement.condition for requirement in kept or ()]
+    kept = [] if kept is None else kept
+    earlier = [requirement.condition for requirement in kept[-_MOST_ASSUMED:]]
     if test in earlier:
         return
     # Products of symbols make proofs slow and seldom help. What is not proved only costs a run-time check.
@@ -60,12 +66,14 @@ def require(condition: Expr | bool, complaint: str, hint: str | None = None) -> 
     verdict = Facts().assuming(*useful).decide(test)
     if verdict is False:
         raise ShapeError(complaint, hint=hint)
-    if verdict is None and kept is not None:
+    if verdict is None:
         kept.append(Requirement(test, complaint))
 
 
 def _is_linear(condition: Expr) -> bool:
-    return all(e.head is not Op.MUL for e in scalar.walk(condition))
+    opaque = set(atoms_beyond_horizon([condition]))
+    parts = post_order([condition], lambda e: () if e in opaque else e.operands)
+    return all(e.head is not Op.MUL for e in parts)
 
 
 def require_equal(a: Extent, b: Extent, complaint: str, hint: str | None = None) -> None:
@@ -118,4 +126,4 @@ def axes_of(axes: Iterable[int], rank: int) -> tuple[int, ...]:
 
 
 def show(shape: Iterable[Extent]) -> str:
-    return f"[{', '.join(map(str, shape))}]"
+    return f"[{', '.join(map(scalar.brief, shape))}]"

@@ -174,6 +174,9 @@ class _Printer(LoopPrinter):
                 return "T." + super()._node(e, parts)[0], ATOM
             case Prim(Op.CAST | Op.BITCAST as op):
                 return f'T.{"Cast" if op is Op.CAST else "reinterpret"}("{e.dtype}", {listed})', ATOM
+            case Prim(Op.BROADCAST):  # TVM's `T.broadcast` makes a vector.
+                (a, _), (b, _) = parts
+                return f"T.if_then_else(({a}) == 1, {b}, {a})", ATOM
             case Prim(op) if op not in (*INFIX, Op.NEG, Op.NOT):
                 return f"T.{_FUNCTIONS.get(op, op.value)}({listed})", ATOM
         return super()._node(e, parts)
