@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from baton import ops, scalar
 from baton.base.dtype import float64, index, int64
@@ -26,7 +26,9 @@ from baton.tensor import show
 _TALLEST_REPEATED = 3
 """A value of at most this height is computed again where it is needed. A taller one gets a variable."""
 
-_VARIABLES_PER_BLOCK = 64
+_VARIABLES_PER_BLOCK = 2048
+"""LLVM promotes an array to registers only if it has few uses. So a short prologue runs in registers, and a
+long one stays in memory, where its many live values cost the register allocator no time."""
 
 
 def prologue_of(
@@ -118,7 +120,7 @@ class _Writer(Builder):
         self._values: dict[Expr, Expr] = {}
         self._partial_sums: dict[tuple[Expr | None, Expr, int], Expr] = {}
         self._may_fail: set[Expr] = set()
-        self._free_variables: list[Load] = []
+        self._variables: Iterator[Load] = iter(())
 
     def bind(self, symbol: scalar.Var, value: Expr) -> None:
         self.symbols.add(symbol)
@@ -171,8 +173,8 @@ class _Writer(Builder):
         return self._stored(value) if is_large and source not in self._may_fail else value
 
     def _stored(self, value: Expr) -> Expr:
-        if not self._free_variables:
+        if (variable := next(self._variables, None)) is None:
             block = self.allocate("extents", [_VARIABLES_PER_BLOCK], int64)
-            self._free_variables = [block[i] for i in reversed(range(_VARIABLES_PER_BLOCK))]
-        self.store(variable := self._free_variables.pop(), value)
+            variable, self._variables = block[0], (block[i] for i in range(1, _VARIABLES_PER_BLOCK))
+        self.store(variable, value)
         return variable

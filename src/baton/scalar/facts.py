@@ -30,11 +30,13 @@ _TALLEST_BOUNDED = 32
 class Facts:
     """An immutable set of assumptions. None of them reads memory, which a store could falsify."""
 
-    __slots__ = ("_bounds", "_conditions", "_proofs", "_ranges")
+    __slots__ = ("_bounds", "_conditions", "_offsets", "_proofs", "_ranges")
 
     def __init__(self) -> None:
         self._conditions: tuple[Expr, ...] = ()
         self._ranges: dict[Expr, Interval] = {}
+        self._offsets: dict[tuple[tuple[Expr, int], ...], int] = {}
+        """For the terms of a sum, the least offset with which it is assumed to be 0 or more."""
         self._bounds: dict[Expr, Interval] = {}
         self._proofs: dict[Expr, bool] = {}
 
@@ -59,7 +61,10 @@ class Facts:
         """Draw constant bounds on single atoms from a comparison. They settle most questions."""
         match condition:
             case Prim(Op.LT | Op.LE as op, (a, b)) if a.dtype is index:
-                terms, offset = normal.split(b - a - int(op is Op.LT))
+                terms, offset = normal.split(b - a)
+                offset -= op is Op.LT
+                key = tuple(terms.items())
+                self._offsets[key] = min(offset, self._offsets.get(key, offset))
                 greatest = {atom: _multiply(self.bounds(atom), (c, c))[1] for atom, c in terms.items()}
                 unbounded = [atom for atom, most in greatest.items() if most == math.inf]
                 total = offset + sum(most for most in greatest.values() if most < math.inf)
@@ -97,6 +102,10 @@ class Facts:
                 low, high = self.bounds(slack)
                 if low >= (op is Op.LT) or high < (op is Op.LT):
                     return low >= (op is Op.LT)
+                if isinstance(slack, Sum) and slack.offset - (op is Op.LT) >= self._offsets.get(
+                    slack.terms, math.inf
+                ):
+                    return True  # An assumption says the same, or more, in other words.
                 relevant = self._about(claim)
                 if _is_affine(slack) and all(len(c.uses) == 1 and _is_bound(c) for c in relevant):
                     return False  # Independent variables reach their bounds together.
@@ -213,7 +222,7 @@ def _extended(known: Facts, new: tuple[Expr, ...]) -> Facts:
     """Each pass over a kernel meets the same loops. One `Facts` for them all keeps what it has proved."""
     facts = Facts()
     facts._conditions = (*known._conditions, *new)
-    facts._ranges = dict(known._ranges)
+    facts._ranges, facts._offsets = dict(known._ranges), dict(known._offsets)
     for condition in new:
         facts._narrow(condition)
     return facts

@@ -60,7 +60,7 @@ def _is_never_stretched(extent: Expr, other: Expr) -> bool:
     """Whether `extent` is 1 only if `other` is: `n` against `min(n, 512)`, or `2 * n` against anything."""
     if isinstance(extent, scalar.Var):
         return scalar.substitute_extent(other, {extent: 1}) == 1
-    return Facts().decide(scalar.equal(extent, 1)) is False
+    return extent.head is not Op.BROADCAST and Facts().prove(extent.ne(1))
 
 
 def broadcast_indices(shape: Sequence[Extent], to: Sequence[Extent], point: Sequence[Expr]) -> list[Extent]:
