@@ -46,7 +46,7 @@ _Known = ChainMap[Expr, Value]
 
 
 class ExpressionWriter:
-    def __init__(self, module: ModuleText, faults: list[Fault], read_only: set[Buffer]) -> None:
+    def __init__(self, module: ModuleText, faults: dict[Fault, int], read_only: set[Buffer]) -> None:
         self.module, self.code = module, FunctionText(module.target, module.declarations)
         self.faults, self.read_only = faults, read_only
         self.values: dict[Var, Value] = {}
@@ -272,8 +272,7 @@ class ExpressionWriter:
         return position
 
     def fail_if(self, broken: Value, fault: Fault, *evidence: Value) -> None:
-        if fault not in self.faults:
-            self.faults.append(fault)
+        number = self.faults.setdefault(fault, len(self.faults) + 1)
         broken = self.active(broken)
         with self.leaving_if(self.code.any(broken), str(Status.FAILED_CHECK.value)):
             first: Any = 0
@@ -281,9 +280,7 @@ class ExpressionWriter:
                 count = f"llvm.experimental.cttz.elts.i64.{suffix(bool_, broken.lanes)}"
                 first = self.code.call("i64", count, broken, "i1 false")
             shown = [str(self.code.lane(x, first)) for x in evidence] or [f"{type_name(index)} 0"] * 2
-            self.code.do(
-                f"call void @baton.fault(ptr %call, i64 {self.faults.index(fault) + 1}, {', '.join(shown)})"
-            )
+            self.code.do(f"call void @baton.fault(ptr %call, i64 {number}, {', '.join(shown)})")
 
     @contextmanager
     def leaving_if(self, condition: str, status: str) -> Iterator[None]:

@@ -29,7 +29,7 @@ def write_kernel(module: ModuleText, kernel: Kernel) -> tuple[str, list[Fault]]:
 
     Returns its symbol, and its checks in the order of their numbers. The kernel has been prepared.
     """
-    symbol, faults = module.names.fresh(kernel.name) + ".kernel", list[Fault]()
+    symbol, faults = module.names.fresh(kernel.name) + ".kernel", dict[Fault, int]()
     writer = _Writer(module, faults, set(kernel.buffers) - ir.written(kernel.body), symbol)
     params = writer.declare(kernel.params)
     writer.write(kernel.body)
@@ -44,7 +44,7 @@ def write_kernel(module: ModuleText, kernel: Kernel) -> tuple[str, list[Fault]]:
         arguments.append(f"{_type_of(param)} {code.effect(f'load {_type_of(param)}, ptr {word}')}")
     code.do(f"ret i32 {code.effect(f'''call i32 @{body}({', '.join(['ptr %call', *arguments])})''')}")
     module.definitions.append(code.finish(f"define internal i32 @{symbol}(ptr %call, ptr %operands) #0"))
-    return symbol, faults
+    return symbol, list(faults)
 
 
 def _type_of(param: Var | Buffer) -> str:
@@ -52,7 +52,9 @@ def _type_of(param: Var | Buffer) -> str:
 
 
 class _Writer(ExpressionWriter):
-    def __init__(self, module: ModuleText, faults: list[Fault], read_only: set[Buffer], symbol: str) -> None:
+    def __init__(
+        self, module: ModuleText, faults: dict[Fault, int], read_only: set[Buffer], symbol: str
+    ) -> None:
         super().__init__(module, faults, read_only)
         self._symbol = symbol
         self._stack_left = _STACK_BYTES
