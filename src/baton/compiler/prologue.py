@@ -17,7 +17,7 @@ from baton.graph import Function, Node, TensorType, Var, walk
 from baton.graph.operator import requirements_of
 from baton.graph.types import tensors_in
 from baton.loops import Builder, Kernel
-from baton.runtime.abi import Word
+from baton.runtime.abi import VERSION, Word
 from baton.runtime.limits import LARGEST_ARENA, LARGEST_TENSOR, too_large
 from baton.runtime.program import CallLayout
 from baton.scalar import Buffer, Checked, Const, Expr, Extent, Load, Op, Prim, Sum, brief
@@ -26,16 +26,18 @@ from baton.tensor import show
 _TALLEST_REPEATED = 3
 """A value of at most this height is computed again where it is needed. A taller one gets a variable."""
 
-_VARIABLES_PER_BLOCK = 2048
-"""LLVM promotes an array to registers only if it has few uses. So a short prologue runs in registers, and a
-long one stays in memory, where its many live values cost the register allocator no time."""
+_MOST_IN_REGISTERS = 64
+"""Further variables stay in memory. Thousands of live values take LLVM quadratic time to allocate."""
+
+_VARIABLES_PER_ARRAY = 1024
 
 
 def prologue_of(
     written: Function, fused: Function, layout: CallLayout, words: Mapping[Slot | Expr, int]
 ) -> Kernel:
     """`words` says where to leave each slot's address and each symbol's value."""
-    b, call = _Writer(), Buffer("call", [layout.private + len(words)], int64)
+    call = Buffer("call", [layout.private + len(words)], int64)
+    b = _Writer(call)
     _bind_inputs(b, fused.params, [call[word] for word in range(layout.input_extents, layout.output_extents)])
     # What the program as written requires is checked even if a pass has since removed the need.
     _check_requirements(b, [*walk(written.body), *walk(fused.body)])
@@ -114,13 +116,14 @@ class _Writer(Builder):
     are kept in local variables instead of `Let`s, which would nest as deeply as the model is long.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, call: Buffer) -> None:
         super().__init__()
         self.symbols: set[Expr] = set()
         self._values: dict[Expr, Expr] = {}
         self._partial_sums: dict[tuple[Expr | None, Expr, int], Expr] = {}
         self._may_fail: set[Expr] = set()
-        self._variables: Iterator[Load] = iter(())
+        self._call = call
+        self._variables = self._new_variables()
 
     def bind(self, symbol: scalar.Var, value: Expr) -> None:
         self.symbols.add(symbol)
@@ -173,8 +176,17 @@ class _Writer(Builder):
         return self._stored(value) if is_large and source not in self._may_fail else value
 
     def _stored(self, value: Expr) -> Expr:
-        if (variable := next(self._variables, None)) is None:
-            block = self.allocate("extents", [_VARIABLES_PER_BLOCK], int64)
-            variable, self._variables = block[0], (block[i] for i in range(1, _VARIABLES_PER_BLOCK))
-        self.store(variable, value)
-        return variable
+        written, read = next(self._variables)
+        self.store(written, value)
+        return read
+
+    def _new_variables(self) -> Iterator[tuple[Load, Load]]:
+        """Yield the place to write each new variable, and the same place as it is read."""
+        first = self.allocate("extents", [_MOST_IN_REGISTERS], int64)
+        yield from ((first[i], first[i]) for i in range(_MOST_IN_REGISTERS))
+        # The entry point has checked the version, so this is a zero that LLVM cannot see through.
+        difference = scalar.checked(self._call[Word.VERSION] - VERSION, _VARIABLES_PER_ARRAY, "the version")
+        zero = self.let(scalar.Var("zero"), difference)
+        while True:
+            array = self.allocate("extents", [2 * _VARIABLES_PER_ARRAY], int64)
+            yield from ((array[zero + i], array[i]) for i in range(_VARIABLES_PER_ARRAY))
