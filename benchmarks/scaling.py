@@ -108,8 +108,8 @@ def pads_and_crops(g: _Graph, x: str) -> str:
 
 @_chain
 def pools(g: _Graph, x: str) -> str:
-    pooled = g.node("MaxPool", x, kernel_shape=[3], strides=[2], ceil_mode=1)
-    return g.node("ConvTranspose", pooled, np.full((_CHANNELS, _CHANNELS, 3), 0.05, "float32"), strides=[2])
+    pooled = g.node("MaxPool", x, kernel_shape=[4], strides=[3], ceil_mode=1)
+    return g.node("ConvTranspose", pooled, np.full((_CHANNELS, _CHANNELS, 4), 0.05, "float32"), strides=[2])
 
 
 @_chain

@@ -15,7 +15,7 @@ from baton.base.node import post_order
 from baton.loops import Kernel, ir
 from baton.scalar import Buffer, Checked, Expr, Facts, Op, Prim, Sum, Var, normal
 from baton.scalar.broadcasts import members_of
-from baton.scalar.horizon import atoms_beyond_horizon, tall_atoms
+from baton.scalar.horizon import atoms_beyond_horizon
 from baton.scalar.simplify import stand_ins
 from baton.tensor.broadcast import are_compatible
 
@@ -66,19 +66,13 @@ def _is_implied(condition: Expr, wholes: Iterable[Expr]) -> bool:
 
 
 def _name_deep_atoms(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
-    """Name the innermost tall atoms that the kernel mentions, and keep the formulas that build on those."""
+    """Name the parts of the kernel's extents that are too far down for its proofs to look into."""
     given = set(kernel.scalars)
     parts = post_order([*_exprs_of(kernel), *kernel.assumes], lambda e: () if e.uses <= given else e.operands)
-    mentioned = dict.fromkeys(tall_atoms([e for e in parts if e.uses <= given], set()))
+    named = atoms_beyond_horizon(e for e in parts if e.uses <= given)
     # A check may be in a branch or a loop that never runs, so it cannot move to the prologue.
-    if not mentioned or any(isinstance(e, Checked) for e in scalar.walk(*mentioned)):
+    if not named or any(isinstance(e, Checked) for e in scalar.walk(*named)):
         return kernel, {}
-    named = dict.fromkeys(atoms_beyond_horizon(mentioned))
-    builds_on_another: set[Expr] = set()
-    for e in post_order(mentioned, lambda e: () if e in named else e.operands):
-        if any(x in mentioned or x in builds_on_another for x in e.operands):
-            builds_on_another.add(e)
-    named |= dict.fromkeys(e for e in mentioned if e not in builds_on_another)
     names, known = stand_ins(named, Facts())
     return _rewritten(kernel, names, [*kernel.assumes, *known]), {name: e for e, name in names.items()}
 

@@ -17,6 +17,7 @@ from baton.ops.gradients import moved_back, shaped_like
 from baton.ops.shape import require_one_per_axis
 from baton.scalar import LARGEST_EXTENT, Const, Expr, Extent, Facts, Op, Prim, brief
 from baton.tensor import Tensor, axes_of, axis_of, compute, require, require_equal, same_dtype, show
+from baton.tensor.broadcast import simpler_of
 
 MOST_SYMBOLIC_PIECES = 16
 """How many tensors of symbolic shape one kernel concatenates."""
@@ -201,7 +202,7 @@ def concatenate(*xs: Tensor, axis: int) -> Tensor:
         for other, extent in enumerate(x.shape):
             if other != axis:
                 require_equal(extent, shape[other], complaint)
-                shape[other] = extent if isinstance(extent, int) else shape[other]
+                shape[other] = simpler_of(shape[other], extent)
     pieces = [x for x in xs if x.shape[axis] != 0] or [xs[0]]
     return in_tiers(pieces, lambda parts: _joined(parts, shape, axis))
 

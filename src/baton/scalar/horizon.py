@@ -23,13 +23,13 @@ _LEVELS = 3
 def atoms_beyond_horizon(roots: Iterable[Expr]) -> list[Expr]:
     """Return the outermost atoms of `roots` that are both tall and far down."""
     seen: set[Expr] = set()
-    level = tall_atoms(roots, seen)
+    level = _tall_atoms(roots, seen)
     for _ in range(_LEVELS):
-        level = tall_atoms([operand for atom in level for operand in atom.operands], seen)
+        level = _tall_atoms([operand for atom in level for operand in atom.operands], seen)
     return level
 
 
-def tall_atoms(roots: Iterable[Expr], seen: set[Expr]) -> list[Expr]:
+def _tall_atoms(roots: Iterable[Expr], seen: set[Expr]) -> list[Expr]:
     """Return the outermost atoms of `roots` that are not shallow. It skips `seen`, and adds to it."""
     found, pending = [], list(roots)
     for e in pending:

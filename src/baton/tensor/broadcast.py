@@ -25,7 +25,7 @@ def broadcast_shapes(*shapes: Sequence[Extent]) -> tuple[Extent, ...]:
             if members_of(other) <= members_of(whole):
                 return whole
         if _are_equal(first, second):
-            return scalar.as_extent(min(first, second, key=lambda e: e.height))
+            return simpler_of(first, second)
         listed = " and ".join(map(show, shapes))
         require(
             are_compatible(a, b),
@@ -47,6 +47,11 @@ def broadcast_shapes(*shapes: Sequence[Extent]) -> tuple[Extent, ...]:
 
 def are_compatible(a: Extent, b: Extent) -> Expr:
     return scalar.equal(a, b) | scalar.equal(a, 1) | scalar.equal(b, 1)
+
+
+def simpler_of(a: Extent, b: Extent) -> Extent:
+    """Choose between two extents that are equal when the program runs, so that later ones stay small."""
+    return min(a, b, key=lambda extent: -1 if isinstance(extent, int) else extent.height)
 
 
 def _are_equal(a: Expr, b: Expr) -> bool:
