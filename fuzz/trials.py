@@ -34,6 +34,7 @@ from baton.graph.inference import infer_types
 from baton.graph.printer import text_of
 from fuzz.chains import random_chains
 from fuzz.definitions import definition
+from fuzz.growth import RepeatedBlock, check_growth
 from fuzz.kernels import random_scheduled_kernel
 from fuzz.mutations import mutated_bytes, mutated_text
 from fuzz.operators import RandomProgram
@@ -101,6 +102,12 @@ def chains(seed, script):
 
 def control(seed, script):
     _check(*random_program(seed), seed, script)
+
+
+def compile_cost(seed, script):
+    program = RepeatedBlock(seed)
+    _check(*program.repeated(2), seed, script)
+    check_growth(lambda count: program.repeated(count)[0], str(program))
 
 
 def onnx_model(seed, script):
@@ -197,6 +204,7 @@ KINDS = {
         definition,
         chains,
         control,
+        compile_cost,
         onnx_model,
         schedule,
         kernel_script,

@@ -12,6 +12,7 @@ import baton
 from baton import graph, ops
 from fuzz import __main__ as command
 from fuzz import trials
+from fuzz.growth import RepeatedBlock, check_growth, ragged_concatenation
 from fuzz.operators import FEWEST, MOST, SAMPLED, RandomProgram
 from fuzz.plants import PLANTS
 from fuzz.worker import Worker
@@ -23,6 +24,7 @@ from fuzz.worker import Worker
         ("operators", 1),
         ("operators", 2),
         ("control", 1),
+        ("compile_cost", 1),
         ("passes", 1),
         ("definition", 1),
         ("onnx_model", 1),
@@ -39,6 +41,13 @@ def test_programs_have_the_stated_size_and_depend_only_on_their_seed():
         assert FEWEST <= len((program := RandomProgram(seed)).calls()) <= MOST
         assert str(RandomProgram(seed).module) == str(program.module)
     assert len(SAMPLED) > 500 and graph.OPERATORS["relax.nn.batch_norm"] in SAMPLED
+
+
+def test_compile_work_that_grows_too_fast_is_found():
+    program = RepeatedBlock(0)
+    program.steps = [(ragged_concatenation, 0)]
+    with pytest.raises(AssertionError, match="times the work"):
+        check_growth(lambda count: program.repeated(count**2 // 4)[0], "quadratic")
 
 
 def transposed_twice(x):

@@ -13,14 +13,12 @@ from baton import scalar
 from baton.base.dtype import index
 from baton.base.node import post_order
 from baton.loops import Kernel, ir
-from baton.scalar import Buffer, Checked, Expr, Facts, Op, Prim, Sum, Var, normal
+from baton.scalar import Buffer, Checked, Expr, Facts, Op, Prim, Var
 from baton.scalar.broadcasts import members_of
 from baton.scalar.horizon import atoms_beyond_horizon
 from baton.scalar.simplify import stand_ins
+from baton.scalar.totals import LONGEST_SUM, formulas_in_long_sum, name_totals
 from baton.tensor.broadcast import are_compatible
-
-_LONGEST_SUM = 4
-"""How many symbols that always appear added together are passed one by one."""
 
 
 def name_broadcast_extents(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
@@ -66,10 +64,11 @@ def _is_implied(condition: Expr, wholes: Iterable[Expr]) -> bool:
 
 
 def _name_deep_atoms(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
-    """Name the parts of the kernel's extents that are too far down for its proofs to look into."""
+    """Name the parts of the kernel's extents that are too far down, or too many, for proofs to look into."""
     given = set(kernel.scalars)
     parts = post_order([*_exprs_of(kernel), *kernel.assumes], lambda e: () if e.uses <= given else e.operands)
-    named = atoms_beyond_horizon(e for e in parts if e.uses <= given)
+    pieces = [x for buffer in kernel.buffers for n in buffer.shape for x in formulas_in_long_sum(n)]
+    named = dict.fromkeys([*atoms_beyond_horizon(e for e in parts if e.uses <= given), *pieces])
     # A check may be in a branch or a loop that never runs, so it cannot move to the prologue.
     if not named or any(isinstance(e, Checked) for e in scalar.walk(*named)):
         return kernel, {}
@@ -79,29 +78,9 @@ def _name_deep_atoms(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
 
 def _name_long_sums(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
     """Name the total of symbols that appear only added together, as the pieces of a concatenation do."""
-    given = [var for var in kernel.scalars if var.dtype is index and not var.signed]
-    if len(given) <= _LONGEST_SUM:
+    if len(given := set(kernel.scalars)) <= LONGEST_SUM:
         return kernel, {}
-    roots = [*_exprs_of(kernel), *kernel.assumes]
-    appearances: dict[Expr, list[tuple[Expr, int]]] = {var: [] for var in given}
-    alone = set(roots)
-    for e in scalar.walk(*roots):
-        if isinstance(e, Sum):
-            for atom, coefficient in e.terms:
-                if atom in appearances:
-                    appearances[atom].append((e, coefficient))
-        else:
-            alone.update(e.operands)
-    together: dict[tuple[tuple[Expr, int], ...], list[Expr]] = {}
-    for var in given:
-        if var not in alone and appearances[var]:
-            together.setdefault(tuple(appearances[var]), []).append(var)
-    new: dict[Expr, Expr] = {}
-    values: dict[Var, Expr] = {}
-    for first, *rest in (terms for terms in together.values() if len(terms) > _LONGEST_SUM):
-        new[first] = name = Var("total")
-        new |= dict.fromkeys(rest, normal.integer(0))
-        values[name] = normal.join(dict.fromkeys([first, *rest], 1))
+    new, values = name_totals([*_exprs_of(kernel), *kernel.assumes], given)
     return (_rewritten(kernel, new, kernel.assumes) if new else kernel), values
 
 

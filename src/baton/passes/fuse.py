@@ -15,6 +15,7 @@ from baton.graph import Apply, Attrs, Call, Constant, Function, Fusion, Node, Va
 from baton.graph.expr import rebuild, users
 from baton.graph.scopes import Scopes
 from baton.ops.slicing import MOST_SYMBOLIC_PIECES
+from baton.scalar.totals import formulas_in_long_sum
 from baton.tensor import axes_of
 
 LARGEST_GROUP = 48
@@ -162,6 +163,10 @@ def _view_of(x: Call, reader: Call, group: _Group) -> _View | None:
             return _View(_REPEATED, min(outer.shared_axes, [*same, False].index(False)), outer.moves)
         case Fusion.REDUCTION:
             return _View(reader, min(outer.shared_axes, _row_axis(reader) or 0), outer.moves)
+        case Fusion.MOVEMENT if reader.op is ops.concatenate and any(map(formulas_in_long_sum, reader.shape)):
+            return (
+                None  # The kernel is given each piece's length as a number, with no formula to reason from.
+            )
         case Fusion.MOVEMENT if reader.op is ops.concatenate or reader.op is ops.pad or not _grows(x, reader):
             return _View(path, 0, outer.moves + 1)
         case Fusion.MOVEMENT:

@@ -11,10 +11,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from baton.base.dtype import index
+from baton.base.node import post_order
 from baton.scalar import normal
+from baton.scalar.build import replace
 from baton.scalar.elimination import infeasible
 from baton.scalar.expr import Checked, Const, Expr, Op, Prim, Var
 from baton.scalar.horizon import atoms_beyond_horizon
+from baton.scalar.totals import name_totals
 from baton.scalar.witness import has_witness
 
 Bounds = Callable[[Expr], tuple[float, float]]
@@ -23,13 +26,15 @@ Bounds = Callable[[Expr], tuple[float, float]]
 _MOST_CASES = 48
 _MOST_ROWS = 2000
 
+_FEW_VARIABLES = 8
+
 _Cases = tuple[tuple[Expr, ...], ...]
 """Alternatives, one of which holds. Each is a conjunction of conditions."""
 
 
 def contradictory(conditions: Sequence[Expr], bounds: Bounds) -> bool:
     """True only if no integers satisfy all the conditions. `bounds` gives constant bounds on atoms."""
-    opaque = frozenset(atoms_beyond_horizon(conditions))
+    conditions, opaque = _reduced(conditions)
     if has_witness(conditions, bounds, opaque):
         return False
     open_cases = [_System(bounds, opaque).assuming(conditions)]
@@ -47,6 +52,20 @@ def contradictory(conditions: Sequence[Expr], bounds: Bounds) -> bool:
         if not open_cases:
             return True
     return False
+
+
+def _reduced(conditions: Sequence[Expr]) -> tuple[Sequence[Expr], frozenset[Expr]]:
+    """Make a problem smaller if it is deep or wide. Return it with the atoms that are not to be unfolded."""
+    far = frozenset(atoms_beyond_horizon(conditions))
+    used = frozenset[object]().union(*(condition.uses for condition in conditions))
+    if len(used) <= _FEW_VARIABLES:
+        return conditions, far
+    parts = post_order(conditions, lambda e: () if e in far or e.head is Op.BROADCAST else e.operands)
+    opaque = far.union(e for e in parts if e.head is Op.BROADCAST)
+    if totals := name_totals(conditions, used, opaque)[0]:
+        totals |= {atom: atom for atom in opaque}
+        conditions = [replace(condition, totals) for condition in conditions]
+    return conditions, opaque
 
 
 @dataclass
