@@ -63,6 +63,9 @@ def slice_(
     steps = tuple(map(_usable_step, steps))
     for extent, start, size, step in zip(x.shape, starts, sizes, steps, strict=True):
         inside = scalar.in_range([start, start + (size - 1) * step], [extent, extent])
+        # Each end is proved apart, in far fewer cases than the whole requirement takes.
+        if Facts().assuming(size > 0, extent >= 0).prove(inside):
+            continue
         complaint = (
             f"{brief(size)} elements from {brief(start)} in steps of {step} "
             f"do not fit in an axis of {brief(extent)}"
@@ -99,9 +102,12 @@ def slice_bounds(
     # Even an extent `max(n - 2, 0)` can do without its own, which keeps a slice of a slice as simple.
     length = _without_floor_of_zero(extent)
     lower, upper = (start, stop) if step > 0 else (stop, start)
-    distance = position(upper, length, floor=False, ceiling=True) - position(
-        lower, length, floor=True, ceiling=False
-    )
+    high = _simplest(position(upper, length, floor=False, ceiling=True), facts)
+    match low := _simplest(position(lower, length, floor=True, ceiling=False), facts):
+        case Prim(Op.MAX, (a, b)):  # The last 50 elements are `min(n, 50)`, and not `n - max(n - 50, 0)`.
+            distance: Extent = scalar.minimum(high - a, high - b)
+        case _:
+            distance = high - low
     size = scalar.maximum(scalar.ceildiv(_simplest(distance, facts), abs(step)), 0)
     return _simplest(first, facts), _simplest(size, facts)
 
