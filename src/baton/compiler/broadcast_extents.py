@@ -1,52 +1,107 @@
-"""Pass a kernel the extent of each undecided broadcast as an argument of its own.
+"""Pass a kernel its complicated extents as arguments of their own, which the segment's prologue computes.
 
-Written out, such an extent is a choice among the minimum and the maximum of several symbols, and every
-proof in the kernel would split on each. All that a kernel needs is that each of them is the whole or 1.
+An extent may depend on everything before it in the model: a broadcast of a hundred symbols, a sum of as many,
+or a nest of one quotient for each layer. A kernel needs only to know how its own extents relate to each
+other. With a name for the rest, the cost of compiling it does not depend on where in the model it is.
 """
 
 from __future__ import annotations
 
-import itertools
+from collections.abc import Iterable, Mapping, Sequence
 
 from baton import scalar
+from baton.base.dtype import index
+from baton.base.node import post_order
 from baton.loops import Kernel, ir
-from baton.scalar import Buffer, Expr, Var, normal
-from baton.tensor.broadcast import are_compatible, members_of
+from baton.scalar import Buffer, Checked, Expr, Facts, Op, Prim, Var
+from baton.scalar.broadcasts import members_of
+from baton.scalar.horizon import atoms_beyond_horizon
+from baton.scalar.simplify import stand_ins
+from baton.scalar.totals import LONGEST_SUM, formulas_in_long_sum, name_totals
+from baton.tensor.broadcast import are_compatible
 
 
 def name_broadcast_extents(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
-    """The kernel with new scalar parameters, and the value of each."""
+    """Return the kernel with new scalar parameters, and the value of each in terms of the old ones."""
+    values: dict[Var, Expr] = {}
+    if kernel.scalars:
+        for step in (_name_broadcasts, _name_deep_atoms, _name_long_sums):
+            kernel, new = step(kernel)
+            values |= {name: scalar.substitute(value, values) for name, value in new.items()}
+    return kernel, {name: values[name] for name in kernel.scalars if name in values}
+
+
+def _name_broadcasts(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
+    """All that a kernel needs to know of a broadcast is that each of its members is the whole or 1."""
+    given = set(kernel.scalars)
+
+    def parts_of(roots: Iterable[Expr]) -> list[Expr]:
+        return list(post_order(roots, lambda e: () if e.head is Op.BROADCAST else e.operands))
+
+    def broadcasts_in(parts: Iterable[Expr]) -> list[Expr]:
+        return [e for e in parts if e.head is Op.BROADCAST and e.uses <= given]
+
+    parts = parts_of(_exprs_of(kernel))
+    wholes = broadcasts_in(parts)
+    assumes = [c for c in kernel.assumes if not _is_implied(c, wholes)]
+    parts = list(dict.fromkeys([*parts, *parts_of(assumes)]))
+    if not (wholes := broadcasts_in(parts)):
+        return kernel, {}
+    extents = [e for e in parts if e.dtype is index and e.uses and e.uses <= given]
+    for whole in wholes:
+        members = [e for e in extents if e is not whole and members_of(e) <= members_of(whole)]
+        assumes += [e.eq(whole) | e.eq(1) for e in members]
+    names, known = stand_ins(wholes, kernel.facts)
+    return _rewritten(kernel, names, [*assumes, *known]), {name: e for e, name in names.items()}
+
+
+def _is_implied(condition: Expr, wholes: Iterable[Expr]) -> bool:
+    """Return whether `condition` says only that two parts of one of the broadcasts are compatible."""
+    match condition:
+        case Prim(Op.OR, (Prim(Op.OR, (Prim(Op.EQ, (a, b)), _)), _)) if condition is are_compatible(a, b):
+            return any(members_of(a) <= members_of(x) and members_of(b) <= members_of(x) for x in wholes)
+    return False
+
+
+def _name_deep_atoms(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
+    """Name the parts of the kernel's extents that are too far down, or too many, for proofs to look into."""
+    given = set(kernel.scalars)
+    parts = post_order([*_exprs_of(kernel), *kernel.assumes], lambda e: () if e.uses <= given else e.operands)
+    pieces = [x for buffer in kernel.buffers for n in buffer.shape for x in formulas_in_long_sum(n)]
+    named = dict.fromkeys([*atoms_beyond_horizon(e for e in parts if e.uses <= given), *pieces])
+    # A check may be in a branch or a loop that never runs, so it cannot move to the prologue.
+    if not named or any(isinstance(e, Checked) for e in scalar.walk(*named)):
+        return kernel, {}
+    names, known = stand_ins(named, Facts())
+    return _rewritten(kernel, names, [*kernel.assumes, *known]), {name: e for e, name in names.items()}
+
+
+def _name_long_sums(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
+    """Name the total of symbols that appear only added together, as the pieces of a concatenation do."""
+    if len(given := set(kernel.scalars)) <= LONGEST_SUM:
+        return kernel, {}
+    new, values = name_totals([*_exprs_of(kernel), *kernel.assumes], given)
+    return (_rewritten(kernel, new, kernel.assumes) if new else kernel), values
+
+
+def _exprs_of(kernel: Kernel) -> list[Expr]:
+    """List the extents of the kernel's buffers and the expressions of its statements."""
     buffers = [*kernel.buffers, *ir.allocated(kernel.body)]
     extents = [n for buffer in buffers for n in buffer.shape if not isinstance(n, int)]
-    given = set(kernel.scalars)
-    names = {
-        e: Var("broadcast")
-        for e in scalar.walk(*extents, *kernel.assumes)
-        if len(members_of(e)) > 1 and e.uses <= given
-    }
-    if not names:
-        return kernel, {}
+    return [*extents, *(e for stmt in ir.walk(kernel.body) for e in stmt.exprs)]
+
+
+def _rewritten(kernel: Kernel, new: Mapping[Expr, Expr], assumes: Sequence[Expr]) -> Kernel:
+    """Replace some extents throughout a kernel. The symbols that only they used are no longer passed."""
 
     def named(e: Expr) -> Expr:
-        return scalar.transform(e, lambda part: names.get(part, part))
+        return scalar.replace(e, new)
 
-    implied: set[Expr] = set()
-    facts = []
-    for whole, name in names.items():
-        members = members_of(whole)
-        parts = [*normal.in_order(members), *(e for e in names if members_of(e) < members)]
-        facts += [named(part).eq(name) | named(part).eq(1) for part in parts]
-        implied.update(itertools.starmap(are_compatible, itertools.permutations(parts, 2)))
-    assumes = (*facts, *(named(condition) for condition in kernel.assumes if condition not in implied))
-
-    new = {
-        old: Buffer(old.name, [scalar.as_extent(named(scalar.as_expr(n))) for n in old.shape], old.dtype)
-        for old in buffers
+    buffers = {
+        old: Buffer(old.name, [n if isinstance(n, int) else named(n) for n in old.shape], old.dtype)
+        for old in (*kernel.buffers, *ir.allocated(kernel.body))
     }
-    body = ir.map_exprs(ir.replace_buffers(kernel.body, new), named)
-    params: list[Buffer | Var] = [
-        *(new[buffer] for buffer in kernel.buffers),
-        *kernel.scalars,
-        *names.values(),
-    ]
-    return Kernel(kernel.name, tuple(params), body, assumes), {name: e for e, name in names.items()}
+    body = ir.replace_buffers(ir.map_exprs(kernel.body, named), buffers)
+    scalars = [x for x in ir.free(body) if isinstance(x, Var)]
+    params = (*(buffers[buffer] for buffer in kernel.buffers), *scalar.variables(*scalars))
+    return Kernel(kernel.name, params, body, tuple(map(named, assumes)))

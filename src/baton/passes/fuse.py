@@ -7,13 +7,15 @@ epilogue, one reduction, or a row kernel (softmax, a norm) whose reductions all 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from baton import ops, scalar
 from baton.graph import Apply, Attrs, Call, Constant, Function, Fusion, Node, Var, walk
 from baton.graph.expr import rebuild, users
 from baton.graph.scopes import Scopes
+from baton.ops.slicing import MOST_SYMBOLIC_PIECES
+from baton.scalar.totals import formulas_in_long_sum
 from baton.tensor import axes_of
 
 LARGEST_GROUP = 48
@@ -116,6 +118,9 @@ def _admit(call: Call, readers: list[Node], group: _Group, is_epilogue: bool) ->
     view = _View(paths[0] if len(set(paths)) == 1 else _REPEATED, min(shared), max(moves))
     if call.op.fusion is Fusion.MOVEMENT and view.moves >= _MOST_MOVES:
         return False
+    if call.op is ops.concatenate and _symbolic_pieces([call, *group.views]) > MOST_SYMBOLIC_PIECES:
+        # A wide concatenation was cut into tiers to keep each kernel small, and must stay so.
+        return False
     in_row = group.row_axis is not None and view.shared_axes >= group.row_axis
     if call.op.fusion is Fusion.CONTRACTION:
         fits = view.path is _ALIGNED and not group.anchors
@@ -140,6 +145,11 @@ def _admit(call: Call, readers: list[Node], group: _Group, is_epilogue: bool) ->
     return fits
 
 
+def _symbolic_pieces(calls: Iterable[Call]) -> int:
+    """Count the operands of those of `calls` that are concatenations of symbolic shape."""
+    return sum(len(x.args) for x in calls if x.op is ops.concatenate and not x.tensor_type.is_static)
+
+
 def _view_of(x: Call, reader: Call, group: _Group) -> _View | None:
     outer = group.views[reader]
     path = _REPEATED if outer.path is _REPEATED or reader.args.count(x) > 1 else (reader, x)
@@ -153,6 +163,10 @@ def _view_of(x: Call, reader: Call, group: _Group) -> _View | None:
             return _View(_REPEATED, min(outer.shared_axes, [*same, False].index(False)), outer.moves)
         case Fusion.REDUCTION:
             return _View(reader, min(outer.shared_axes, _row_axis(reader) or 0), outer.moves)
+        case Fusion.MOVEMENT if reader.op is ops.concatenate and any(map(formulas_in_long_sum, reader.shape)):
+            return (
+                None  # The kernel is given each piece's length as a number, with no formula to reason from.
+            )
         case Fusion.MOVEMENT if reader.op is ops.concatenate or reader.op is ops.pad or not _grows(x, reader):
             return _View(path, 0, outer.moves + 1)
         case Fusion.MOVEMENT:
