@@ -31,7 +31,7 @@ from baton.graph import (
     constant,
     i32,
 )
-from baton.passes.dead_code import remove_unused_functions
+from baton.graph.module import remove_unused_functions
 
 SCALAR, TRUTH, VECTOR, ROW = i32[()], boolean[()], i32[3], i32[ANY]
 PRELUDE = standard_module("prelude")

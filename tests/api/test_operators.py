@@ -3,7 +3,7 @@ import pytest
 
 import baton
 from baton import graph, ops, tensor
-from baton.passes.gradient import differentiate
+from baton.frontends.relay.language.gradient import differentiate
 from baton.tvm import IRModule, relay, te
 from benchmarks.pages import DOCS, blocks_of
 from tests.support import assert_same

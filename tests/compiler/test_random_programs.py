@@ -3,14 +3,18 @@
 import pytest
 
 import baton
+from baton.frontends.relay.language.dead_code import eliminate_dead_code
+from baton.frontends.relay.language.normal_forms import (
+    to_a_normal_form,
+    to_basic_block_normal_form,
+    to_graph_normal_form,
+)
+from baton.frontends.relay.language.partial_evaluation import evaluate_partially
 from baton.frontends.relay.text import parse
 from baton.graph.equality import structurally_equal
 from baton.graph.inference import infer_types
 from baton.graph.printer import text_of
-from baton.passes.dead_code import eliminate_dead_code
 from baton.passes.fold_constants import fold_constants
-from baton.passes.normal_forms import to_a_normal_form, to_basic_block_normal_form, to_graph_normal_form
-from baton.passes.partial_evaluation import evaluate_partially
 from baton.tvm import relay, transform
 from fuzz.programs import random_program
 from tests.support import assert_same

@@ -190,6 +190,15 @@ class Apply(Node):
         return replace(self, function=operands[0], args=operands[1:])
 
 
+PRIMITIVE = Attrs({"Primitive": 1})
+"""The attributes of a function that is a fused group."""
+
+
+def is_primitive(n: Node) -> bool:
+    """Whether `n` is the function of a fused group."""
+    return isinstance(n, Function) and bool(n.attrs.get("Primitive"))
+
+
 def constant(value: Any, dtype: DType | str | None = None) -> Constant:
     """A constant with the contents of an array or a Python number."""
     try:

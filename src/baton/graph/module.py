@@ -8,9 +8,9 @@ from typing import Any
 
 from baton.base.display import Displayed
 from baton.base.errors import ShapeError, did_you_mean
-from baton.base.node import node
+from baton.base.node import node, post_order
 from baton.graph.attrs import Attrs
-from baton.graph.control import Constructor, DataDefinition
+from baton.graph.control import Constructor, DataDefinition, globals_in
 from baton.graph.expr import Function, Node, Tuple, Var
 
 
@@ -70,3 +70,10 @@ class Module(Displayed):
         from baton.graph.verify import marked_text
 
         return marked_text(self)
+
+
+def remove_unused_functions(module: Module, entries: list[str]) -> Module:
+    """Keep only the functions that `entries` name, and those that they use."""
+    present = [name for name in entries if name in module.functions]
+    used = set(post_order(present, lambda name: globals_in(module[name])))
+    return replace(module, functions={name: f for name, f in module.functions.items() if name in used})

@@ -28,9 +28,9 @@ from baton.graph import (
     walk,
 )
 from baton.graph.inference import infer_types
+from baton.graph.module import remove_unused_functions
+from baton.graph.outline import instance_of
 from baton.graph.types import with_extents
-from baton.passes.dead_code import remove_unused_functions
-from baton.passes.outline import instance_of
 from baton.tensor import show
 
 _GENERAL = "main, of any shapes"

@@ -9,9 +9,9 @@ from baton.base.errors import InputError
 from baton.base.node import post_order
 from baton.base.span import located
 from baton.graph import Call, Constant, Function, GetItem, If, Let, Node, Tuple, constant, walk
+from baton.graph.expr import is_primitive
 from baton.graph.reference import apply_operator
 from baton.graph.types import tensors_in
-from baton.passes.fuse import is_primitive
 
 LARGEST_GROWTH = 1 << 20
 """Bytes. A result that outgrows its operands by more is cheaper to compute than to store."""

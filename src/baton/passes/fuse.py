@@ -11,13 +11,12 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from baton import ops, scalar
-from baton.graph import Apply, Attrs, Call, Constant, Function, Fusion, Node, Var, walk
-from baton.graph.expr import rebuild, users
+from baton.graph import Apply, Call, Constant, Function, Fusion, Node, Var, walk
+from baton.graph.expr import PRIMITIVE, is_primitive, rebuild, users
 from baton.graph.scopes import Scopes
 from baton.tensor import axes_of
 
 LARGEST_GROUP = 48
-PRIMITIVE = Attrs({"Primitive": 1})
 
 _MOST_MOVES = 6
 """Rearrangements in a row. Each may use its indices several times, so their text grows geometrically."""
@@ -81,10 +80,6 @@ def fuse(function: Function, largest: int = LARGEST_GROUP, claimed: Sequence[lis
         return rebuilt[old]
 
     return function.with_body(rebuild(function.body, change))
-
-
-def is_primitive(n: Node) -> bool:
-    return isinstance(n, Function) and bool(n.attrs.get("Primitive"))
 
 
 def _outside_groups(function: Function) -> list[Node]:

@@ -13,8 +13,8 @@ from weakref import WeakKeyDictionary
 from baton.base.node import post_order
 from baton.base.span import NodeSpan, Span, TextSpan
 from baton.graph import Apply, Call, Constant, Function, GetItem, Module, Node, Tuple, Var, walk
+from baton.graph.expr import is_primitive
 from baton.graph.printer import text_of
-from baton.passes.fuse import is_primitive
 
 _CONTEXT = 2
 

@@ -8,9 +8,9 @@ from typing import Any
 from baton import graph
 from baton.base.errors import UnsupportedError
 from baton.base.span import here, located
+from baton.frontends.relay.language.dead_code import eliminate_dead_code
 from baton.graph.operator import typing_of
 from baton.ops.tracing import apply_to_tensors
-from baton.passes.dead_code import eliminate_dead_code
 from baton.tvm.error import TVMValueError
 from baton.tvm.ir.base import unwrapped
 from baton.tvm.ir.module import IRModule

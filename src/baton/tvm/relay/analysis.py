@@ -8,12 +8,12 @@ from typing import Any
 
 from baton import graph
 from baton.base.node import post_order
+from baton.frontends.relay.language.normal_forms import bind_effects
 from baton.frontends.relay.passes.fuse_ops import fuse_ops
 from baton.graph import analysis, coverage
 from baton.graph.control import binders
 from baton.graph.equality import structural_hash
-from baton.passes.fuse import is_primitive
-from baton.passes.normal_forms import bind_effects
+from baton.graph.expr import is_primitive
 from baton.tvm.ir.adt import pattern_of
 from baton.tvm.ir.base import face_of, unwrapped
 from baton.tvm.ir.expr import as_node

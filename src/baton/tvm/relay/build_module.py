@@ -15,8 +15,8 @@ from baton.base.span import here
 from baton.compiler.interface import require_tensors
 from baton.compiler.options import Observer, Options
 from baton.compiler.pipeline import compile_module
+from baton.graph.module import remove_unused_functions
 from baton.graph.types import admits
-from baton.passes.dead_code import remove_unused_functions
 from baton.tvm.config import LOWER_PASSES
 from baton.tvm.ir.declared import REGISTERED
 from baton.tvm.ir.expr import Constant, Function, bind

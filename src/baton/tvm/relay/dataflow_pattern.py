@@ -7,11 +7,9 @@ from typing import Any
 
 from baton import graph
 from baton.base.span import here
-from baton.graph.equality import structurally_equal
-from baton.graph.operator import find_operator
-from baton.passes.normal_forms import bind_effects
-from baton.passes.patterns import regions
-from baton.passes.patterns.language import (
+from baton.frontends.relay.language.normal_forms import bind_effects
+from baton.frontends.relay.patterns import regions
+from baton.frontends.relay.patterns.language import (
     Dominated,
     Either,
     Exactly,
@@ -22,7 +20,9 @@ from baton.passes.patterns.language import (
     TypeOf,
     Wildcard,
 )
-from baton.passes.patterns.matching import Bindings, Matcher, with_types
+from baton.frontends.relay.patterns.matching import Bindings, Matcher, with_types
+from baton.graph.equality import structurally_equal
+from baton.graph.operator import find_operator
 from baton.tvm.error import DiagnosticError, TVMTypeError, TVMValueError, raised_as
 from baton.tvm.ir.attrs import native_attrs
 from baton.tvm.ir.base import Face, face_of, unwrapped

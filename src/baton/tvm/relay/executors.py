@@ -14,7 +14,7 @@ from baton.base.node import Steps, each, post_order, trampoline
 from baton.base.span import here
 from baton.compiler.interface import signature_of
 from baton.compiler.reference import checked_interpreter
-from baton.passes.dead_code import remove_unused_functions
+from baton.graph.module import remove_unused_functions
 from baton.runtime.arguments import in_order
 from baton.tvm.error import TVMValueError
 from baton.tvm.ir.base import unwrapped

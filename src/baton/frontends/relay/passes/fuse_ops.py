@@ -13,10 +13,9 @@ from baton.base.node import post_order
 from baton.frontends.relay.passes.calls import is_call
 from baton.frontends.relay.passes.fusion_classes import fusion_of
 from baton.graph import Call, Constant, Function, Fusion, GetItem, Node, TensorType, Tuple
-from baton.graph.expr import users
+from baton.graph.expr import PRIMITIVE, is_primitive, users
+from baton.graph.outline import outlined
 from baton.graph.scopes import Scopes
-from baton.passes.fuse import PRIMITIVE, is_primitive
-from baton.passes.outline import outlined
 
 LARGEST_GROUP = 256
 _ANNOTATIONS = ("annotation.stop_fusion", "annotation.checkpoint", "on_device")

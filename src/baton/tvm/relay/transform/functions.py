@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from baton import graph
+from baton.frontends.relay.language.eta_expand import eta_expand
+from baton.frontends.relay.language.inline_marked import inline_marked_globals
+from baton.frontends.relay.language.lift_lambdas import lift_lambdas
+from baton.frontends.relay.language.normal_forms import bind_effects
+from baton.frontends.relay.patterns.regions import partition
 from baton.frontends.relay.text import parse
 from baton.graph.printer import text_of
-from baton.passes.eta_expand import eta_expand
-from baton.passes.inline_marked import inline_marked_globals
-from baton.passes.lift_lambdas import lift_lambdas
-from baton.passes.normal_forms import bind_effects
-from baton.passes.patterns.regions import partition
 from baton.tvm.ir.base import face_of
 from baton.tvm.relay.dataflow_pattern import as_pattern
 from baton.tvm.relay.transform.standard import NativePass, on_each, standard

@@ -7,11 +7,16 @@ from typing import Any
 
 from baton import graph
 from baton.base.span import here
+from baton.frontends.relay.language.dead_code import eliminate_dead_code
+from baton.frontends.relay.language.gradient import differentiate
+from baton.frontends.relay.language.normal_forms import (
+    to_a_normal_form,
+    to_basic_block_normal_form,
+    to_graph_normal_form,
+)
+from baton.frontends.relay.language.partial_evaluation import evaluate_partially
+from baton.graph.module import remove_unused_functions
 from baton.passes.common_subexpressions import eliminate_common_subexpressions
-from baton.passes.dead_code import eliminate_dead_code, remove_unused_functions
-from baton.passes.gradient import differentiate
-from baton.passes.normal_forms import to_a_normal_form, to_basic_block_normal_form, to_graph_normal_form
-from baton.passes.partial_evaluation import evaluate_partially
 from baton.tvm.error import TVMValueError
 from baton.tvm.ir.base import face_of
 from baton.tvm.ir.expr import as_node

@@ -8,6 +8,8 @@ from typing import Any
 from baton import graph
 from baton.base.dtype import dtype_of
 from baton.base.span import here
+from baton.frontends.relay.language.inline_marked import defuse
+from baton.frontends.relay.language.normal_forms import bind_effects
 from baton.frontends.relay.passes.canonicalize import canonicalize_casts, canonicalize_ops
 from baton.frontends.relay.passes.combine_parallel import combine_parallel
 from baton.frontends.relay.passes.convert_layout import convert_layout
@@ -23,8 +25,6 @@ from baton.frontends.relay.passes.simplify_inference import simplify_inference
 from baton.graph.control import globals_in
 from baton.graph.expr import rebuild
 from baton.graph.types import tensors_in
-from baton.passes.inline_marked import defuse
-from baton.passes.normal_forms import bind_effects
 from baton.tensor import placeholder
 from baton.tvm.error import TVMValueError
 from baton.tvm.ir.attrs import Attrs

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from baton.base.node import post_order
+from baton.frontends.relay.language.normal_forms import to_basic_block_normal_form
 from baton.graph import ANY, Apply, Attrs, Call, Function, Global, Let, Module, Node, Var, free_vars, walk
 from baton.graph.analysis import free_type_vars
+from baton.graph.expr import is_primitive
+from baton.graph.outline import instance_of
 from baton.graph.types import Type, TypeVar, substitute_types, symbols_in
-from baton.passes.fuse import is_primitive
-from baton.passes.normal_forms import to_basic_block_normal_form
-from baton.passes.outline import instance_of
 
 CLOSURE = Attrs({"Closure": 1})
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from baton.base.node import post_order
+from baton.frontends.relay.patterns.language import Exactly, Form, Pattern, Wildcard
+from baton.frontends.relay.patterns.matching import Bindings, Matcher
 from baton.graph import (
     Apply,
     Attrs,
@@ -26,10 +28,8 @@ from baton.graph import (
 )
 from baton.graph.control import ATOMS, binders
 from baton.graph.expr import rebuild
+from baton.graph.outline import outlined, piece_of
 from baton.graph.scopes import bodies_of
-from baton.passes.outline import outlined, piece_of
-from baton.passes.patterns.language import Exactly, Form, Pattern, Wildcard
-from baton.passes.patterns.matching import Bindings, Matcher
 
 PARTITIONED = "PartitionedFromPattern"
 

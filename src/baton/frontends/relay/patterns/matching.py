@@ -8,11 +8,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from baton.base.errors import BatonError
 from baton.base.forks import cached_property
 from baton.base.node import post_order
+from baton.frontends.relay.patterns.language import (
+    Dominated,
+    Either,
+    Exactly,
+    Form,
+    Pattern,
+    Satisfying,
+    Subject,
+)
 from baton.graph import Call, Function, Let, Module, Node, Type, free_vars, walk
 from baton.graph.equality import structurally_equal
 from baton.graph.expr import users
 from baton.graph.inference import infer_types
-from baton.passes.patterns.language import Dominated, Either, Exactly, Form, Pattern, Satisfying, Subject
 
 Bindings = Mapping[Pattern, tuple[Subject, ...]]
 """What each pattern matched, from the leaves up. Only those of a dominator's path match several."""

@@ -10,9 +10,9 @@ from dataclasses import replace
 from baton.base.node import post_order
 from baton.graph import ANY, Apply, Function, Global, Module, Node, transform
 from baton.graph.control import globals_in
+from baton.graph.expr import is_primitive
+from baton.graph.outline import instance_of
 from baton.graph.types import symbols_in
-from baton.passes.fuse import is_primitive
-from baton.passes.outline import instance_of
 
 
 def defuse(function: Function) -> Function:

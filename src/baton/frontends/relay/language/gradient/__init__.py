@@ -7,12 +7,12 @@ more of it; `backpropagators` handles the whole language by recording, as the pr
 from __future__ import annotations
 
 from baton.base.errors import UnsupportedError
+from baton.frontends.relay.language.gradient.backpropagators import seeded_part, with_backpropagators
+from baton.frontends.relay.language.gradient.dataflow import beyond_dataflow, gradients_of
+from baton.frontends.relay.language.partial_evaluation import evaluate_partially
 from baton.graph import Function, Module, TensorType, Tuple, TupleType, Type
 from baton.graph.inference import infer_types
-from baton.passes.dead_code import remove_unused_functions
-from baton.passes.gradient.backpropagators import seeded_part, with_backpropagators
-from baton.passes.gradient.dataflow import beyond_dataflow, gradients_of
-from baton.passes.partial_evaluation import evaluate_partially
+from baton.graph.module import remove_unused_functions
 
 
 def differentiate(

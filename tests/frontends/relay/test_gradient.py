@@ -4,13 +4,13 @@ import pytest
 import baton
 import baton.tvm.relax
 from baton import graph
+from baton.frontends.relay.language.gradient import differentiate
+from baton.frontends.relay.language.gradient.dataflow import beyond_dataflow
+from baton.frontends.relay.language.partial_evaluation import evaluate_partially
 from baton.frontends.relay.library import standard_module
 from baton.frontends.relay.text import parse
 from baton.graph.inference import infer_types
-from baton.passes.dead_code import remove_unused_functions
-from baton.passes.gradient import differentiate
-from baton.passes.gradient.dataflow import beyond_dataflow
-from baton.passes.partial_evaluation import evaluate_partially
+from baton.graph.module import remove_unused_functions
 from tests.support import Case, assert_same, flatten, samples_of
 
 PROGRAMS = {

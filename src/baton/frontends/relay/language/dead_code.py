@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
 
-from baton.base.node import post_order
+from baton.frontends.relay.language.effects import Effect, effects_in
+from baton.frontends.relay.language.normal_forms import without_lets
 from baton.graph import ANY, Let, Module, Node, RefCreate, RefWrite, walk
-from baton.graph.control import globals_in
 from baton.graph.expr import rebuild
 from baton.graph.types import symbols_in
-from baton.passes.effects import Effect, effects_in
-from baton.passes.normal_forms import without_lets
 
 
 def eliminate_dead_code(module: Module, inline_once: bool = False, ignore_effects: bool = False) -> Module:
@@ -66,9 +63,3 @@ def _may_name_extents(let: Let) -> bool:
     """The value's type need not be known."""
     t = let.var.type
     return t is not None and t is not let.value.type and bool(set(symbols_in(t)) - {ANY})
-
-
-def remove_unused_functions(module: Module, entries: list[str]) -> Module:
-    present = [name for name in entries if name in module.functions]
-    used = set(post_order(present, lambda name: globals_in(module[name])))
-    return replace(module, functions={name: f for name, f in module.functions.items() if name in used})

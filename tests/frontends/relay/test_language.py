@@ -5,13 +5,14 @@ import pytest
 
 import baton
 from baton import graph
+from baton.frontends.relay.language.dead_code import eliminate_dead_code
+from baton.frontends.relay.language.normal_forms import to_a_normal_form, to_graph_normal_form
+from baton.frontends.relay.language.partial_evaluation import FUEL, evaluate_partially
 from baton.frontends.relay.library import standard_module
 from baton.frontends.relay.text import parse
 from baton.graph.equality import structurally_equal
 from baton.graph.inference import infer_types
-from baton.passes.dead_code import eliminate_dead_code, remove_unused_functions
-from baton.passes.normal_forms import to_a_normal_form, to_graph_normal_form
-from baton.passes.partial_evaluation import FUEL, evaluate_partially
+from baton.graph.module import remove_unused_functions
 
 
 def program(body, params="%x: int32"):
@@ -92,7 +93,7 @@ def test_unrolling_is_bounded(start):
 
 @pytest.mark.parametrize("fuel", [2000, pytest.param(FUEL, marks=pytest.mark.exhaustive)])
 def test_partial_evaluation_ends_where_the_program_does_not(fuel, monkeypatch):
-    monkeypatch.setattr("baton.passes.partial_evaluation.FUEL", fuel)
+    monkeypatch.setattr("baton.frontends.relay.language.partial_evaluation.FUEL", fuel)
     result = evaluate_partially(
         program("let %f = fn (%n: int32) -> int32 { %f(%n + 1) + %f(%n) }; if (%x > 0) { %x } else { %f(0) }")
     )

@@ -16,6 +16,7 @@ from baton import scalar
 from baton.base.errors import ShapeError
 from baton.base.node import Steps, each, trampoline
 from baton.base.span import Span
+from baton.frontends.relay.language.dead_code import eliminate_dead_code
 from baton.graph import (
     ANY,
     Apply,
@@ -40,13 +41,11 @@ from baton.graph import (
     walk,
 )
 from baton.graph.control import Pattern, map_pattern, under_lets
-from baton.graph.expr import users
+from baton.graph.expr import is_primitive, users
 from baton.graph.inference import infer_types
 from baton.graph.scopes import Scope, Scopes, inputs_of
 from baton.graph.types import Hole, substitute_types, symbols_in, with_extents
-from baton.passes.dead_code import eliminate_dead_code
 from baton.passes.fold_constants import fold
-from baton.passes.fuse import is_primitive
 from baton.passes.zero_divisors import warn_before_folding
 
 MOST_UNROLLED = 1024

@@ -13,6 +13,7 @@ from dataclasses import replace
 from baton import ops
 from baton.base.node import Steps, each, post_order, trampoline
 from baton.base.span import located
+from baton.frontends.relay.language.gradient.dataflow import gradients_of
 from baton.graph import (
     Apply,
     Call,
@@ -43,7 +44,6 @@ from baton.graph import (
 from baton.graph.control import Pattern, globals_in, under_lets
 from baton.graph.scopes import Scope, Scopes, inputs_of
 from baton.graph.types import map_type
-from baton.passes.gradient.dataflow import gradients_of
 
 _NOTHING = TupleType(())
 _TAPE = RefType(FuncType((), _NOTHING, ()))

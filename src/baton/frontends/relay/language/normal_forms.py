@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from baton.base.node import Steps, each, post_order, trampoline
+from baton.frontends.relay.language.effects import Effect, effects_in
 from baton.graph import Call, Constant, Function, GetItem, Let, Module, Node, Tuple, Var, walk
 from baton.graph.control import ATOMS, under_lets
+from baton.graph.expr import is_primitive
 from baton.graph.scopes import Scope, Scopes, bodies_of
-from baton.passes.effects import Effect, effects_in
-from baton.passes.fuse import is_primitive
 
 
 def to_a_normal_form(function: Function) -> Node:
