@@ -28,13 +28,13 @@ def replay_under_predicate(
         if not isinstance(stage.op, ComputeOp):
             raise ScheduleError(f"set_store_predicate: {stage.op.name} is not a compute", span=here())
         test = scalar.all_of(_on_axes(part, stage, threads) for part in scalar.conjuncts(predicate))
-        # An axis that a later step makes has no loop yet. Until then, it stands among the parameters.
-        params, later = target.kernel.params, [x.variable for step in stage.steps for x in step.outputs]
+        # An axis that a later call makes has no loop yet. Until then, it stands among the parameters.
+        params, later = target.kernel.params, [x.variable for call in stage.calls for x in call.outputs]
         target.kernel = replace(target.kernel, params=(*params, *later))
         _guard(target, stage, scalar.substitute(test, loops))
-        for step in stage.steps:
-            step.replay(target, loops)
-            made = {axis.variable: loops[axis.variable] for axis in step.outputs}
+        for call in stage.calls:
+            call.replay(target, loops)
+            made = {axis.variable: loops[axis.variable] for axis in call.outputs}
             target.kernel = replace(target.kernel, body=ir.substitute(target.kernel.body, made))
         target.kernel = replace(target.kernel, params=params)
 

@@ -81,7 +81,7 @@ class Schedule(Displayed):
 
     def cache_write(self, tensor: Any, scope: str) -> Any:
         stage = self._computing("cache_write", listed(tensor)[0])
-        if any(axis.iter_type == IterVar.CommReduce for step in stage.steps for axis in step.inputs):
+        if any(axis.iter_type == IterVar.CommReduce for call in stage.calls for axis in call.inputs):
             problem = f"cache_write: the reduction of {stage.op.name} has been scheduled, but would move"
             raise ScheduleError(problem, span=here(), hint="call cache_write first, and schedule its result")
         first = self._engine.cache_write(*stage.buffers)
@@ -98,10 +98,10 @@ class Schedule(Displayed):
         if len(rest) == len(reducing):
             raise ScheduleError(f"rfactor: {axis!r} is not a reduction axis of {stage}", span=here())
         trial, loops = self._engine.copy(), dict(stage.loops)
-        for step in stage.steps:
+        for call in stage.calls:
             # As in TVM, what was done to the other axes is forgotten.
-            if step.outputs and all(x.iter_type == IterVar.CommReduce for x in step.inputs):
-                step.replay(trial, loops)
+            if call.outputs and all(x.iter_type == IterVar.CommReduce for x in call.inputs):
+                call.replay(trial, loops)
         if mixed := [leaf for leaf in reducing if leaf.variable not in loops]:
             problem = f"rfactor: {mixed[0].var} runs over the elements of {stage.op.name} as well"
             raise ScheduleError(problem, span=here(), hint="call rfactor before fusing them")
@@ -204,12 +204,12 @@ class Schedule(Displayed):
                 bound = {var: (x, axis) for x in (*scheduled, stage) for var, axis in x.threads.items()}
                 replay_under_predicate(target, stage, loops[stage], bound)
             else:
-                for step in stage.steps:
-                    step.replay(target, loops[stage])
+                for call in stage.calls:
+                    call.replay(target, loops[stage])
         # A binding gives way to the other marks.
-        marks = [(step, loops[stage]) for stage in scheduled for step in stage.marks.values()]
-        for step, known in sorted(marks, key=lambda pair: pair[0].is_binding):
-            step.replay(target, known)
+        marks = [(call, loops[stage]) for stage in scheduled for call in stage.marks.values()]
+        for call, known in sorted(marks, key=lambda pair: pair[0].is_binding):
+            call.replay(target, known)
         for stage in scheduled:
             if stage.op.reduce_axis and stage.store_predicate:
                 with located(stage.store_predicate[1]):  # This is what puts the first values under it too.
@@ -243,7 +243,7 @@ def _place_of(stage: Stage, params: Sequence[Buffer | Var]) -> Attachment | None
 
 def AutoInlineInjective(sch: Schedule) -> None:
     for stage in sch.stages:
-        if stage.op.is_simple and not (stage.is_output or stage.steps or stage.marks or stage.attachment):
+        if stage.op.is_simple and not (stage.is_output or stage.calls or stage.marks or stage.attachment):
             stage.compute_inline()
 
 

@@ -22,8 +22,8 @@ from baton.tvm.tir.reduction import IterVar
 
 
 @dataclass(frozen=True)
-class Step:
-    """A call of the engine, on the loops of some axes, that gives the loops of others."""
+class DeferredCall:
+    """A recorded call of a primitive. It takes the loops of some axes and gives those of others."""
 
     run: Callable[..., Sequence[Var] | None]
     inputs: Sequence[IterVar]
@@ -60,8 +60,8 @@ class Stage:
         self.op, self.loops = op, loops
         self.leaf_iter_vars = [*op.axis, *op.reduce_axis]
         self.all_iter_vars = list(self.leaf_iter_vars)
-        self.steps: list[Step] = []
-        self.marks: dict[Var, Step] = {}
+        self.calls: list[DeferredCall] = []
+        self.marks: dict[Var, DeferredCall] = {}
         self.threads: dict[Var, IterVar] = {}
         """The axis that each thread's variable is bound to."""
 
@@ -109,7 +109,7 @@ class Stage:
         axes = self._leaves("reorder", *args)
         for position, axis in zip(sorted(map(self._position, axes)), axes, strict=True):
             self.leaf_iter_vars[position] = axis
-        self.steps.append(Step(engine.Schedule.reorder, axes, (), here()))
+        self.calls.append(DeferredCall(engine.Schedule.reorder, axes, (), here()))
 
     def parallel(self, var: Any) -> None:
         self._mark("parallel", var)
@@ -171,7 +171,7 @@ class Stage:
         if axis.iter_type == IterVar.CommReduce and kind in ("parallel", "vectorize"):
             problem = f"{kind}: {axis.var} is a reduction axis, so its iterations would race on one total"
             raise ScheduleError(problem, span=here(), hint="`rfactor` gives each iteration its own")
-        self.marks[axis.variable] = Step(
+        self.marks[axis.variable] = DeferredCall(
             lambda s, loop: mark(s, loop, kind), [axis], (), here(), bool(kind_of_tag(kind))
         )
 
@@ -179,7 +179,7 @@ class Stage:
         start = self._position(old[0]) if old else 0
         self.leaf_iter_vars[start : start + len(old)] = new
         self.all_iter_vars += new
-        self.steps.append(Step(run, old, new, here()))
+        self.calls.append(DeferredCall(run, old, new, here()))
         for axis in old:
             self.marks.pop(axis.variable, None)
 
