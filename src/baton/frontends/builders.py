@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from baton import graph, ops, scalar
 from baton.base.dtype import DType, float64
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype
 from baton.scalar import Expr, Extent, Facts
-from baton.tensor import require
+from baton.tensor import dims, require
 
 
 def as_float(x: Node) -> Node:
@@ -53,10 +53,14 @@ def simplest(extent: Extent) -> Extent:
     return extent if isinstance(extent, int) else scalar.as_extent(scalar.simplify(extent))
 
 
-def matrix_product(a: Node, b: Node) -> Node:
-    """A vector is a row on the left and a column on the right, and the result lacks that axis."""
-    product = ops.matmul(
-        reshape(a, (1, *a.shape)) if a.rank == 1 else a, reshape(b, (*b.shape, 1)) if b.rank == 1 else b
+def matrix_product(a: Node, b: Node, multiply: Callable[[Node, Node], Node] = ops.matmul) -> Node:
+    """Multiply as NumPy does: a vector is a row on the left and a column on the right.
+
+    The result lacks a vector's added axis. `multiply` gives the product of two stacks of matrices.
+    """
+    left, right = dims(a, min_rank=1), dims(b, min_rank=1)
+    product = multiply(
+        reshape(a, (1, *left)) if a.rank == 1 else a, reshape(b, (*right, 1)) if b.rank == 1 else b
     )
     *batch, rows, columns = product.shape
     return reshape(product, [*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)])

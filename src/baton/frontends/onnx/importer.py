@@ -16,11 +16,11 @@ from baton.base.node import post_order
 from baton.base.span import NodeSpan, located
 from baton.frontends.bindings import Bindings
 from baton.frontends.onnx import converters  # noqa: F401  (importing them fills the registry)
+from baton.frontends.onnx.emulated_types import EmulatedValues
 from baton.frontends.onnx.files import Source, domain_of, opsets_of, read_source
 from baton.frontends.onnx.functions import has_standard_body, instantiated, standard_body
 from baton.frontends.onnx.inputs import declare_inputs
 from baton.frontends.onnx.known import KnownValues
-from baton.frontends.onnx.narrow import NarrowValues
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import CONVERTERS
 from baton.frontends.onnx.schemas import (
@@ -61,7 +61,7 @@ def import_model(
         given = [info for info in body.input if info.name not in stored]
         inputs = declare_inputs(given, {} if shapes is None else shapes, found.name)
         importer = _Importer(
-            found, KnownValues(), Bindings(), NarrowValues(), Widening(keeps_float32), found.opsets
+            found, KnownValues(), Bindings(), EmulatedValues(), Widening(keeps_float32), found.opsets
         )
         with importer.bindings.region() as region:
             outputs = importer.convert_graph(body, {x.name: x for x in inputs})
@@ -116,7 +116,7 @@ class _Importer:
     source: Source
     known: KnownValues
     bindings: Bindings
-    narrow: NarrowValues
+    emulated: EmulatedValues
     widening: Widening
     opsets: Mapping[str, int]
     depth: int = 0
@@ -130,7 +130,7 @@ class _Importer:
         outputs = self._convert_nodes(body, visible)
         for info, value in zip(body.output, outputs, strict=True):
             with _within(self._span(info.name, "output")):
-                self.narrow.require_ordinary(value, f"the output {info.name!r}")
+                self.emulated.require_ordinary(value, f"the output {info.name!r}")
         return outputs
 
     def _convert_nodes(self, body: onnx.GraphProto, visible: Mapping[str, Node]) -> list[Node]:
@@ -145,7 +145,7 @@ class _Importer:
         for name, tensor in initializers(body):
             if name in read:
                 with _within(self._span(name, "initializer")):
-                    values[name] = self.narrow.constant(read_tensor(tensor, self.source.folder))
+                    values[name] = self.emulated.constant(read_tensor(tensor, self.source.folder))
         for node in nodes:
             with _within(self._span(name_of(node), node.op_type)):
                 values.update(self._convert_node(node, values, read))
@@ -167,8 +167,8 @@ class _Importer:
             raise FormatError(f"the model names no opset for the domain {domain!r} of {node.op_type}")
         schema = find_schema(node.op_type, self.opsets[domain], domain)
         check_arity(node, schema)
-        inputs = checked_inputs(inputs, schema, self.narrow)
-        moved = self.narrow.passed_through(node.op_type, inputs)
+        inputs = checked_inputs(inputs, schema, self.emulated)
+        moved = self.emulated.passed_through(node.op_type, inputs)
         attrs = dict(read_attributes(node, schema, self.source.folder))
         if domain or node.op_type not in CONVERTERS:
             # To the user the body is one operator, inside which nothing is rounded.
@@ -182,11 +182,11 @@ class _Importer:
                 inner = replace(self, widening=Widening(self.widening.between_nodes), depth=self.depth + 1)
                 attrs[name] = Subgraph(value, captured, inner.convert_graph)
         halves: Mapping[str, DType] = {}
-        if not any(x and self.narrow.type_of(x) for x in inputs):
+        if not any(x and self.emulated.type_of(x) for x in inputs):
             inputs, halves = self.widening.operands(schema, inputs)
         count = count_outputs(node, schema)
         operation = Operation(
-            schema, inputs, attrs, count, self.known, self.bindings, self.narrow, self.widening
+            schema, inputs, attrs, count, self.known, self.bindings, self.emulated, self.widening
         )
         converted = CONVERTERS[node.op_type](operation)
         results = [converted] if isinstance(converted, Node) else converted
@@ -198,13 +198,13 @@ class _Importer:
         for position, (name, x) in enumerate(zip(node.output, results, strict=False)):
             if name in read:
                 half = halves.get(formal_at(schema.outputs, position).type_str)
-                values[name] = self.narrow.marked(
+                values[name] = self.emulated.marked(
                     self.widening.rounded(self._settled(x, operation), half), moved
                 )
         return values
 
     def _settled(self, result: Node, operation: Operation) -> Node:
-        if not isinstance(result.type, TensorType) or self.narrow.type_of(result):
+        if not isinstance(result.type, TensorType) or self.emulated.type_of(result):
             return result
         return self.bindings.named(self.known.folded(result, operation.operands))
 

@@ -13,8 +13,8 @@ from baton import graph, ops
 from baton.base.dtype import Array, int64
 from baton.base.errors import FormatError, ShapeError, UnsupportedError
 from baton.frontends.bindings import Bindings
+from baton.frontends.onnx.emulated_types import EmulatedValues
 from baton.frontends.onnx.known import KnownValues, Unknown
-from baton.frontends.onnx.narrow import NarrowValues
 from baton.frontends.onnx.schemas import formal_at
 from baton.frontends.onnx.widening import Widening
 from baton.graph import Node
@@ -34,7 +34,7 @@ class Operation:
     output_count: int
     known: KnownValues
     bindings: Bindings
-    narrow: NarrowValues
+    emulated: EmulatedValues
     widening: Widening
 
     @property

@@ -11,8 +11,8 @@ from onnx.defs import OpSchema
 
 from baton.base.dtype import ELEMENT_TYPES
 from baton.base.errors import FormatError, ShapeError, did_you_mean
+from baton.frontends.onnx.emulated_types import EmulatedValues
 from baton.frontends.onnx.external import Folder
-from baton.frontends.onnx.narrow import NarrowValues
 from baton.frontends.onnx.tensors import onnx_name, read_tensor
 from baton.graph import Node
 from baton.graph.containers import OptionalType, SequenceType
@@ -59,9 +59,9 @@ def count_outputs(node: onnx.NodeProto, schema: OpSchema) -> int:
 
 
 def checked_inputs(
-    inputs: Sequence[Node | None], schema: OpSchema, narrow: NarrowValues
+    inputs: Sequence[Node | None], schema: OpSchema, emulated: EmulatedValues
 ) -> list[Node | None]:
-    return [x if x is None or narrow.type_of(x) else _checked(x, schema, i) for i, x in enumerate(inputs)]
+    return [x if x is None or emulated.type_of(x) else _checked(x, schema, i) for i, x in enumerate(inputs)]
 
 
 def _checked(value: Node, schema: OpSchema, position: int) -> Node:

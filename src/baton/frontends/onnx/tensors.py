@@ -10,8 +10,8 @@ import onnx
 from baton.base.dtype import ELEMENT_TYPES, Array, DType
 from baton.base.errors import FormatError, UnsupportedError
 from baton.base.out_of_memory import OutOfMemoryError
+from baton.frontends.onnx.emulated_types import EMULATED_TYPES
 from baton.frontends.onnx.external import Folder
-from baton.frontends.onnx.narrow import NARROW_TYPES
 
 _DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in ELEMENT_TYPES}
 _NAMES = {code: name.lower() for name, code in onnx.TensorProto.DataType.items() if code}
@@ -25,7 +25,7 @@ def element_type(code: int, owner: str) -> DType:
         raise UnsupportedError(
             f"{owner} is a {_NAMES[code]} tensor, which Baton does not support",
             hint="it can be only a weight, or a value between nodes"
-            if code in NARROW_TYPES
+            if code in EMULATED_TYPES
             else f"the dtypes are {', '.join(map(str, ELEMENT_TYPES))}",
         )
     return _DTYPES[code]
@@ -38,14 +38,14 @@ def onnx_name(dtype: DType) -> str:
 def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Folder | None) -> Array:
     """A tensor's elements. Those kept in another file must be inside `folder`.
 
-    Narrow types come in the dtypes of `ml_dtypes`.
+    Emulated types come in the dtypes of `ml_dtypes`.
     """
     if isinstance(tensor, onnx.SparseTensorProto):
         return _read_sparse(tensor, folder)
     owner = repr(tensor.name) if tensor.name else "the value"
-    narrow = NARROW_TYPES.get(tensor.data_type)
-    dtype = narrow or element_type(tensor.data_type, owner)
-    bits = int(narrow.limits.bits) if narrow else 8 * dtype.numpy.itemsize
+    emulated = EMULATED_TYPES.get(tensor.data_type)
+    dtype = emulated or element_type(tensor.data_type, owner)
+    bits = int(emulated.limits.bits) if emulated else 8 * dtype.numpy.itemsize
     if min(tensor.dims, default=0) < 0:
         raise FormatError(f"{owner} has the shape {list(tensor.dims)}, with a negative extent")
     place = ""

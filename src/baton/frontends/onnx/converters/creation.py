@@ -25,7 +25,7 @@ def constant(node: Operation) -> Node:
     if "string" in name:
         raise UnsupportedError("the value is a string tensor, which Baton does not support")
     if name.endswith("value"):
-        return node.narrow.constant(value)
+        return node.emulated.constant(value)
     return graph.constant(value, float32 if "float" in name else int64)
 
 
@@ -34,8 +34,10 @@ def constant_of_shape(node: Operation) -> Node:
     value = node.attrs["value"]
     if value is not None and value.size != 1:
         raise FormatError(f"the value of ConstantOfShape must have one element, not {value.size}")
-    fill = graph.constant(0, float32) if value is None else node.narrow.constant(value.reshape(()))
-    return node.narrow.marked(ops.broadcast_to(fill, shape=node.extents("input")), node.narrow.type_of(fill))
+    fill = graph.constant(0, float32) if value is None else node.emulated.constant(value.reshape(()))
+    return node.emulated.marked(
+        ops.broadcast_to(fill, shape=node.extents("input")), node.emulated.type_of(fill)
+    )
 
 
 @converts("EyeLike")

@@ -8,7 +8,7 @@ import math
 from baton import graph, ops
 from baton.base.dtype import DType, bool_, float64, int64, uint8
 from baton.frontends.builders import as_float
-from baton.frontends.onnx.narrow import NARROW_TYPES, NarrowType
+from baton.frontends.onnx.emulated_types import EMULATED_TYPES, EmulatedType
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.frontends.onnx.tensors import element_type
@@ -141,19 +141,19 @@ def is_inf(node: Operation) -> Node:
 @converts("Cast")
 def cast_to(node: Operation) -> Node:
     code = node.attrs["to"]
-    return _cast(node, NARROW_TYPES.get(code) or element_type(code, "the result of Cast"))
+    return _cast(node, EMULATED_TYPES.get(code) or element_type(code, "the result of Cast"))
 
 
 @converts("CastLike")
 def cast_like(node: Operation) -> Node:
-    return _cast(node, node.narrow.type_of(node[1]) or node[1].dtype)
+    return _cast(node, node.emulated.type_of(node[1]) or node[1].dtype)
 
 
-def _cast(node: Operation, to: DType | NarrowType) -> Node:
+def _cast(node: Operation, to: DType | EmulatedType) -> Node:
     if isinstance(to, DType):
-        return node.narrow.widened(node.widening.for_a_cast(node[0], to), to)
+        return node.emulated.widened(node.widening.for_a_cast(node[0], to), to)
     saturate, mode = bool(node.attrs.get("saturate", 1)), node.choice("round_mode", "up", "down", "nearest")
-    return node.narrow.marked(to.rounded(node[0], saturate, mode), to)
+    return node.emulated.marked(to.rounded(node[0], saturate, mode), to)
 
 
 @converts("BitCast")

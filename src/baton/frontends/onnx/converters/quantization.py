@@ -7,9 +7,9 @@ from dataclasses import replace
 from baton import ops, scalar
 from baton.base.dtype import DType, float32, float64, int32, int64, uint8
 from baton.base.errors import FormatError
-from baton.frontends.builders import as_float, per_channel, reshape
+from baton.frontends.builders import as_float, matrix_product, per_channel, reshape
 from baton.frontends.onnx.converters.windows import conv
-from baton.frontends.onnx.narrow import NARROW_TYPES
+from baton.frontends.onnx.emulated_types import EMULATED_TYPES
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.frontends.onnx.tensors import element_type
@@ -24,9 +24,9 @@ from baton.tensor import axis_of, dims, require_shape, same_dtype
 @converts("QuantizeLinear")
 def quantize_linear(node: Operation) -> Node:
     x, scale, zero = node[0], _spread(node, 1), node.optional(2) and _spread(node, 2)
-    zeros_type = zero and (node.narrow.type_of(node[2]) or zero.dtype)
+    zeros_type = zero and (node.emulated.type_of(node[2]) or zero.dtype)
     code = node.attrs.get("output_dtype", 0)
-    to = NARROW_TYPES.get(code) or (
+    to = EMULATED_TYPES.get(code) or (
         _chosen_dtype(node, "output_dtype", uint8) if code else zeros_type or uint8
     )
     if (isinstance(to, DType) and not to.is_integer) or zeros_type not in (None, to):
@@ -37,9 +37,9 @@ def quantize_linear(node: Operation) -> Node:
         return _rounded(steps, zero, to)
     if not to.holder.is_float:
         whole = ops.clip(_rounded(steps, zero, to.holder), int(to.limits.min), int(to.limits.max))
-        return node.narrow.marked(whole, to)
+        return node.emulated.marked(whole, to)
     steps = ops.add(as_float(steps), as_dtype(zero, precision.accumulator)) if zero else steps
-    return node.narrow.marked(to.rounded(steps, bool(node.attrs.get("saturate", 1))), to)
+    return node.emulated.marked(to.rounded(steps, bool(node.attrs.get("saturate", 1))), to)
 
 
 @converts("DequantizeLinear")
@@ -98,15 +98,17 @@ def _spread(node: Operation, position: int) -> Node:
 
 @converts("MatMulInteger")
 def matmul_integer(node: Operation) -> Node:
-    product = _integer_product(node[0], _unless_zero(node, 2), node[1], _unless_zero(node, 3))
-    return _without_vector_axes(product, node[0], node[1])
+    a_zero, b_zero = _unless_zero(node, 2), _unless_zero(node, 3)
+    return matrix_product(node[0], node[1], lambda a, b: _integer_product(a, a_zero, b, b_zero))
 
 
 @converts("QLinearMatMul")
 def qlinear_matmul(node: Operation) -> Node:
-    a, a_scale, _, b, b_scale, *_ = node.operands
-    product = _integer_product(a, _unless_zero(node, 2), b, _unless_zero(node, 5))
-    return _without_vector_axes(_requantized(node, product, _per_row(a_scale), b_scale), a, b)
+    def multiply(a: Node, b: Node) -> Node:
+        sums = _integer_product(a, _unless_zero(node, 2), b, _unless_zero(node, 5))
+        return _requantized(node, sums, _per_row(node[1]), node[4])
+
+    return matrix_product(node[0], node[3], multiply)
 
 
 def _unless_zero(node: Operation, position: int) -> Node | None:
@@ -117,8 +119,6 @@ def _unless_zero(node: Operation, position: int) -> Node | None:
 
 def _integer_product(a: Node, a_zero: Node | None, b: Node, b_zero: Node | None) -> Node:
     """`(a - a_zero) @ (b - b_zero)`, multiplied out so that the product itself stays in 8 bits."""
-    a = reshape(a, (1, *a.shape)) if a.rank == 1 else a
-    b = reshape(b, (*b.shape, 1)) if b.rank == 1 else b
     total: Node = ops.integer_matmul(a, b)
     a_zero, b_zero = a_zero and as_dtype(_per_row(a_zero), int32), b_zero and as_dtype(b_zero, int32)
     if a_zero:
@@ -136,11 +136,6 @@ def _integer_product(a: Node, a_zero: Node | None, b: Node, b_zero: Node | None)
 
 def _per_row(parameter: Node) -> Node:
     return reshape(parameter, (*parameter.shape, 1)) if parameter.rank == 1 else parameter
-
-
-def _without_vector_axes(product: Node, a: Node, b: Node) -> Node:
-    *batch, rows, columns = product.shape
-    return reshape(product, [*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)])
 
 
 def _requantized(node: Operation, sums: Node, a_scale: Node, b_scale: Node) -> Node:

@@ -1,6 +1,6 @@
 """Floats of 8 bits or fewer, and integers of 4 or 2, which Baton has no dtypes for.
 
-Such a tensor is held as float32 or int8, whose elements are only ever values of the narrow type.
+Such a tensor is held as float32 or int8, whose elements are only ever values of the emulated type.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _MOVERS = {"Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squee
 
 
 @dataclass(frozen=True)
-class NarrowType:
+class EmulatedType:
     name: str
     numpy: np.dtype[Any]
 
@@ -82,27 +82,27 @@ def _leading_power(x: Node) -> Node:
     return ops.bitcast(ops.bitwise_and(ops.bitcast(x, dtype=bits), mask), dtype=x.dtype)
 
 
-NARROW_TYPES = {
-    code: NarrowType(name.lower(), onnx.helper.tensor_dtype_to_np_dtype(code))
+EMULATED_TYPES = {
+    code: EmulatedType(name.lower(), onnx.helper.tensor_dtype_to_np_dtype(code))
     for name, code in onnx.TensorProto.DataType.items()
     if name.startswith(("FLOAT8", "FLOAT6", "FLOAT4")) or name.removeprefix("U") in ("INT2", "INT4")
 }
 """By ONNX's numbers."""
 
 
-class NarrowValues:
-    """Which of a model's values stand for narrow tensors."""
+class EmulatedValues:
+    """Which of a model's values stand for emulated tensors."""
 
     def __init__(self) -> None:
-        self._types: dict[Node | None, NarrowType] = {}
+        self._types: dict[Node | None, EmulatedType] = {}
 
-    def type_of(self, value: Node | None) -> NarrowType | None:
+    def type_of(self, value: Node | None) -> EmulatedType | None:
         return self._types.get(value)
 
-    def marked(self, value: Node, narrow: NarrowType | None) -> Node:
+    def marked(self, value: Node, emulated: EmulatedType | None) -> Node:
         """Nothing else may be using `value` as an ordinary tensor."""
-        if narrow:
-            self._types[value] = narrow
+        if emulated:
+            self._types[value] = emulated
         return value
 
     def widened(self, value: Node, dtype: DType) -> Node:
@@ -110,21 +110,23 @@ class NarrowValues:
         return ops.cast(value, dtype=dtype) if value in self._types else as_dtype(value, dtype)
 
     def constant(self, array: Array) -> Node:
-        narrow = next((t for t in NARROW_TYPES.values() if t.numpy == array.dtype), None)
-        return self.marked(graph.constant(array.astype(narrow.holder.numpy) if narrow else array), narrow)
+        emulated = next((t for t in EMULATED_TYPES.values() if t.numpy == array.dtype), None)
+        return self.marked(
+            graph.constant(array.astype(emulated.holder.numpy) if emulated else array), emulated
+        )
 
-    def passed_through(self, operator: str, inputs: list[Node | None]) -> NarrowType | None:
-        """The type of a result that only moves narrow elements. Arithmetic on them is refused."""
-        narrow = next(filter(None, map(self.type_of, inputs)), None)
-        if narrow and operator not in _READERS | _MOVERS:
-            raise _refusal(f"an input of {operator}", narrow)
-        return narrow if operator in _MOVERS else None
+    def passed_through(self, operator: str, inputs: list[Node | None]) -> EmulatedType | None:
+        """The type of a result that only moves emulated elements. Arithmetic on them is refused."""
+        emulated = next(filter(None, map(self.type_of, inputs)), None)
+        if emulated and operator not in _READERS | _MOVERS:
+            raise _refusal(f"an input of {operator}", emulated)
+        return emulated if operator in _MOVERS else None
 
     def require_ordinary(self, value: Node, owner: str) -> None:
-        if narrow := self.type_of(value):
-            raise _refusal(owner, narrow)
+        if emulated := self.type_of(value):
+            raise _refusal(owner, emulated)
 
 
-def _refusal(owner: str, narrow: NarrowType) -> UnsupportedError:
-    problem = f"{owner} is a {narrow.name} tensor, which Baton does not support there"
+def _refusal(owner: str, emulated: EmulatedType) -> UnsupportedError:
+    problem = f"{owner} is a {emulated.name} tensor, which Baton does not support there"
     return UnsupportedError(problem, hint="cast or dequantise it first")

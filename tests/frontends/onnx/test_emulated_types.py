@@ -6,11 +6,11 @@ import onnx
 import pytest
 
 import baton
-from baton.frontends.onnx.converters.packed import FORMATS
-from baton.frontends.onnx.narrow import NARROW_TYPES
+from baton.frontends.onnx.converters.gguf import FORMATS
+from baton.frontends.onnx.emulated_types import EMULATED_TYPES
 from tests.frontends.onnx.models import assert_agrees_at, by_reference, model_of
 
-FLOATS = {t.name: code for code, t in NARROW_TYPES.items() if "float" in t.name and t.name != "float8e8m0"}
+FLOATS = {t.name: code for code, t in EMULATED_TYPES.items() if "float" in t.name and t.name != "float8e8m0"}
 HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
 """Among them is every tie, and its neighbours."""
 
@@ -67,13 +67,13 @@ def test_quantised_activations_and_moved_weights(name):
         ("q = Cast<to=22>(x); r = Add(q, q); y = Cast<to=1>(r)", "an input of Add is a int4 tensor"),
     ],
 )
-def test_a_narrow_tensor_never_passes_for_its_holder(body, complaint):
+def test_an_emulated_tensor_never_passes_for_its_holder(body, complaint):
     with pytest.raises(baton.UnsupportedError, match=complaint):
         baton.compile(model_of("float[3] x", body))
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_packed_formats(name):
+def test_gguf_formats(name):
     elements, size, _ = FORMATS[name]
     body = f'y = DequantizePacked<format="{name}", shape=[4, {2 * elements}]>(x)'
     source = model_of(f"uint8[{8 * size}] x", body, opset=29)
@@ -82,7 +82,7 @@ def test_packed_formats(name):
     np.testing.assert_array_equal(actual, by_reference(source, inputs)[0])
 
 
-def test_another_packed_format_is_refused_by_name():
+def test_another_gguf_format_is_refused_by_name():
     source = model_of("uint8[50] x", 'y = DequantizePacked<format="gguf:iq1_s", shape=[256]>(x)', opset=29)
     with pytest.raises(baton.UnsupportedError, match="gguf:iq1_s"):
         baton.compile(source)
