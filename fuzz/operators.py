@@ -7,8 +7,8 @@ import random
 import numpy as np
 
 import baton
+import baton.frontends.relax.ops
 import baton.frontends.relay.ops
-import baton.tvm.relax
 from baton import graph, ops
 from baton.base.dtype import ELEMENT_TYPES, dtype_of
 from baton.base.node import post_order

@@ -3,14 +3,14 @@
 import pytest
 
 import baton
-import baton.tvm.relax
+import baton.frontends.relax.ops
 from baton import graph
 from tests.support import Case, assert_compiled_alike, cases_of, sample_count, samples_of
 
 NAMES = {
     name
     for name, op in graph.OPERATORS.items()
-    if op.samples and op.definition.__module__.startswith(("baton.frontends.relay", "baton.tvm.relax"))
+    if op.samples and op.definition.__module__.startswith(("baton.frontends.relay", "baton.frontends.relax"))
 }
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import baton
-import baton.tvm.relax
+import baton.frontends.relax.ops
 from baton import graph
 from baton.frontends.relay.language.gradient import differentiate
 from baton.frontends.relay.language.gradient.dataflow import beyond_dataflow

@@ -10,6 +10,7 @@ from typing import Any
 from baton import scalar
 from baton.graph import equality
 from baton.loops.equality import same_program
+from baton.loops.normal_form import Normalised
 from baton.tvm.error import TVMValueError
 from baton.tvm.ir.base import unwrapped
 from baton.tvm.ir.module import IRModule
@@ -34,7 +35,6 @@ def _kernels(thing: Any) -> Mapping[str | None, PrimFunc]:
 
 
 def _same_kernel(a: PrimFunc, b: PrimFunc) -> bool:
-    from baton.tvm.script.normal import Normalised
 
     return same_program(Normalised(a.native).kernel, Normalised(b.native).kernel)
 

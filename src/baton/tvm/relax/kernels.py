@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from baton import graph, loops, scalar, tensor
-from baton.base.errors import ShapeError, UnsupportedError, did_you_mean
-from baton.base.span import Span, here, located
-from baton.graph import ANY, OPERATORS, Operator
-from baton.graph.operator import Typing
+from baton.base.errors import ShapeError, did_you_mean
+from baton.base.span import here, located
+from baton.frontends.relax.ops.kernel_call import CALL_TIR
+from baton.graph import ANY, Operator
 from baton.graph.types import admits, forgetting, naming_unknowns, tensors_in
 from baton.loops import Stmt
 from baton.ops.kernel_calls import kernel_operator
@@ -23,28 +23,6 @@ from baton.tvm.relax.struct_info import ShapeExpr, as_type
 from baton.tvm.te.tensor import Tensor
 from baton.tvm.tir.function import PrimFunc
 from baton.tvm.tir.reduction import listed
-
-
-class _CallTir(Operator):
-    def typing(self, types: tuple[graph.Type, ...], attrs: graph.Attrs, span: Span | None = None) -> Typing:
-        results = [
-            graph.tensor_type([ANY if n is None else n for n in shape], dtype)
-            for shape, dtype in zip(attrs["shapes"], attrs["dtypes"], strict=True)
-        ]
-        return Typing(
-            results[0] if len(results) == 1 else graph.TupleType(tuple(results)), (), is_staged=True
-        )
-
-
-def _unlinked(*args: graph.Node, kernel: str, shapes: Any, dtypes: Any, values: Any = ()) -> graph.Node:
-    raise UnsupportedError(
-        f"the kernel {kernel} is not part of the graph", hint="build the module with `relax.build`"
-    )
-
-
-CALL_TIR = OPERATORS["relax.call_tir"] = _CallTir(
-    name="relax.call_tir", definition=_unlinked, is_composite=True
-)
 
 
 def call_tir(gvar: Any, args: Any, out_sinfo: Any, tir_vars: Any = None) -> Any:

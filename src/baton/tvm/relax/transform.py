@@ -8,6 +8,8 @@ from typing import Any
 from baton import graph
 from baton.base.errors import UnsupportedError
 from baton.base.span import here, located
+from baton.frontends.relax.ops.kernel_call import CALL_TIR
+from baton.frontends.relax.ops.normalization import decomposed_batch_norm
 from baton.frontends.relay.language.dead_code import eliminate_dead_code
 from baton.graph.operator import typing_of
 from baton.ops.tracing import apply_to_tensors
@@ -16,8 +18,7 @@ from baton.tvm.ir.base import unwrapped
 from baton.tvm.ir.module import IRModule
 from baton.tvm.relax.block_builder import BlockBuilder
 from baton.tvm.relax.expr import shown
-from baton.tvm.relax.kernels import CALL_TIR, traced
-from baton.tvm.relax.op.normalization import decomposed_batch_norm
+from baton.tvm.relax.kernels import traced
 from baton.tvm.relay.build_module import bind_params_by_name
 from baton.tvm.tir.function import Block
 from baton.tvm.transform import ModulePass, Pass, PassInfo, Sequential

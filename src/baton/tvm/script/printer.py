@@ -14,6 +14,7 @@ from baton.base.dtype import DType, float64, index, int32, int64
 from baton.base.errors import ShapeError
 from baton.base.names import Names
 from baton.loops import Kernel, LoopKind, ir
+from baton.loops.normal_form import Normalised
 from baton.loops.printer import LoopPrinter
 from baton.loops.verify import faults
 from baton.scalar import Buffer, Checked, Const, Expr, Load, Op, Prim, Var
@@ -21,7 +22,6 @@ from baton.scalar.printer import ATOM, INFIX, Text
 from baton.tensor import Compute
 from baton.tensor.script.intrinsics import as_index
 from baton.tvm.runtime.kernels import without_result
-from baton.tvm.script.normal import Normalised
 from baton.tvm.script.returns import without_guards
 from baton.tvm.tir.blocks import unused_name
 from baton.tvm.tir.function import PrimFunc

@@ -6,6 +6,7 @@ from typing import Any
 
 from baton import ops
 from baton.base.dtype import Array
+from baton.frontends.builders import matrix_product
 from baton.frontends.relay.ops.nn_operands import in_out_dtype, parameters_of_shape, with_out_dtype
 from baton.frontends.relay.ops.vocabulary import composite
 from baton.graph import Node, TensorType, f16, f32, i8, rejected, sample, u8
@@ -36,8 +37,7 @@ def _layer(a: Node, b: Node, units: int | None, transpose_b: bool) -> Node:
     columns = dims(b, rank=2)[not transpose_b]
     if units is not None:
         require_equal(columns, units, f"units is {units} but the weight gives {columns}")
-    product = ops.dense if transpose_b else ops.matmul
-    return ops.squeeze(product(ops.unsqueeze(a, axes=(0,)), b), axes=(0,)) if a.rank == 1 else product(a, b)
+    return matrix_product(a, b, ops.dense if transpose_b else ops.matmul)
 
 
 @composite(

@@ -11,12 +11,12 @@ from baton import ops, scalar
 from baton.base import numerics
 from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array, dtype_of
+from baton.frontends.relax.ops.vocabulary import operator
 from baton.frontends.relay.ops.arguments import as_tuple, dtype_or
-from baton.graph import Node, constant, f16, f32, i32, rejected, sample
+from baton.graph import Node, Operator, constant, f16, f32, i32, rejected, sample
 from baton.ops.creation import extent_as_value
 from baton.ops.elementwise import as_dtype
 from baton.tensor import require, require_shape
-from baton.tvm.relax.op.defining import Function, operator
 
 
 def _filled_reference(shape: Any, value: Array, dtype: Any) -> Array:
@@ -52,7 +52,7 @@ def full_like(x: Node, fill_value: Node, dtype: str | None = None) -> Node:
     return _filled(x.shape, fill_value, dtype or x.dtype)
 
 
-def _constants(name: str, value: int) -> tuple[Function, Function]:
+def _constants(name: str, value: int) -> tuple[Operator, Operator]:
     @operator(
         name,
         reference=lambda shape, dtype: np.full(as_tuple(shape), value, dtype_of(dtype).numpy),

@@ -10,12 +10,12 @@ import numpy as np
 
 from baton import ops
 from baton.base.dtype import Array, int64
-from baton.graph import Node, between, f16, f32, i32, i64, rejected, sample
+from baton.frontends.relax.ops.vocabulary import call, operator, reference_of
+from baton.graph import Node, Operator, between, f16, f32, i32, i64, rejected, sample
 from baton.ops.creation import extent_as_value
 from baton.ops.elementwise import FLOATS
 from baton.ops.masks import as_positions
 from baton.tensor import axis_of, require, require_one_of, same_dtype
-from baton.tvm.relax.op.defining import Function, call, operator, reference_of
 
 
 def _take_reference(x: Array, indices: Array, *, axis: int | None, mode: str) -> Array:
@@ -89,7 +89,7 @@ def strided_slice(
     return call("strided_slice", x, begin=begin, end=end, strides=strides, axes=axes)
 
 
-def _triangle(name: str, reference: Callable[..., Array], side: str) -> Function:
+def _triangle(name: str, reference: Callable[..., Array], side: str) -> Operator:
     @operator(
         name,
         reference=reference,

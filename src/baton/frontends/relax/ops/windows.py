@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from baton.frontends.relax.ops.vocabulary import call, operator, reference_of
 from baton.frontends.relay.ops.geometry import RANKS, plain
 from baton.graph import Node, f16, f32, i8, rejected, sample, u8
 from baton.graph.samples import Sample
-from baton.tvm.relax.op.defining import Function, call, operator, reference_of
 
 
-def _convolutions(rank: int) -> list[Function]:
+def _convolutions(rank: int) -> None:
     space, usual, ones, zeros = plain(rank, ""), plain(rank), (1,) * rank, (0,) * rank
     image, size, last = (5, 4, 6)[-rank:], (2, 3, 3)[-rank:], f"N{space}C"
     x, w = f32[1, 2, *image], f32[2, 2, *size]
@@ -75,8 +75,6 @@ def _convolutions(rank: int) -> list[Function]:
             transposed, data, weight, **window, **layouts, output_padding=output_padding, out_dtype=out_dtype
         )
 
-    return [conv, conv_transpose]
-
 
 def _pool_samples(rank: int) -> list[Sample]:
     image, last = (4, 5, 6)[-rank:], f"N{plain(rank, '')}C"
@@ -90,7 +88,7 @@ def _pool_samples(rank: int) -> list[Sample]:
     ]
 
 
-def _pool(kind: str, rank: int, doc: str) -> Function:
+def _pool(kind: str, rank: int, doc: str) -> None:
     name, ones, zeros = f"nn.{kind}_pool{rank}d", (1,) * rank, (0,) * max(rank, 2)
 
     @operator(name, reference=reference_of(name), samples=_pool_samples(rank), doc=doc)
@@ -109,10 +107,8 @@ def _pool(kind: str, rank: int, doc: str) -> Function:
         window |= {"count_include_pad": count_include_pad} if kind == "avg" else {}
         return call(name, data, **window, ceil_mode=ceil_mode, layout=layout, out_layout=out_layout or "")
 
-    return pool
 
-
-def _adaptive_pool(rank: int) -> Function:
+def _adaptive_pool(rank: int) -> None:
     name, image, last = f"nn.adaptive_avg_pool{rank}d", (4, 5, 7)[-rank:], f"N{plain(rank, '')}C"
     samples = [
         sample(f32[1, 2, *image], output_size=(2, 1, 3)[-rank:]),
@@ -127,16 +123,9 @@ def _adaptive_pool(rank: int) -> Function:
         """Average each of `output_size` bins, which cover the image. By default each pixel is a bin."""
         return call(name, data, output_size=output_size, layout=layout, out_layout=out_layout or "")
 
-    return adaptive
 
-
-CONVOLUTIONS_AND_POOLS = {
-    function.__name__: function
-    for rank in RANKS
-    for function in (
-        *_convolutions(rank),
-        _pool("max", rank, "Take the greatest of each window, in which padding never counts."),
-        _pool("avg", rank, "Average each window. Padding counts on request, but not what `ceil_mode` adds."),
-        _adaptive_pool(rank),
-    )
-}
+for _rank in RANKS:
+    _convolutions(_rank)
+    _pool("max", _rank, "Take the greatest of each window, in which padding never counts.")
+    _pool("avg", _rank, "Average each window. Padding counts on request, but not what `ceil_mode` adds.")
+    _adaptive_pool(_rank)

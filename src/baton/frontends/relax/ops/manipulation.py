@@ -9,10 +9,10 @@ import numpy as np
 from baton import ops
 from baton.base.dtype import Array
 from baton.frontends.builders import flattened
+from baton.frontends.relax.ops.vocabulary import call, operator
 from baton.frontends.relay.ops.arguments import as_tuple
 from baton.graph import Node, boolean, f16, f32, i32, items, rejected, sample, symbol
 from baton.tensor import axis_of, require, show
-from baton.tvm.relax.op.defining import call, operator
 
 
 @operator(

@@ -10,12 +10,12 @@ import numpy as np
 from baton import ops
 from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array, DType, dtype_of
+from baton.frontends.relax.ops.vocabulary import call, operator
 from baton.frontends.relay.ops.arguments import as_tuple
 from baton.graph import Node, Tuple, between, constant, f16, f32, rejected, sample
 from baton.ops.elementwise import FLOATS
 from baton.ops.normalization import added_epsilon, norm_reference, standardized_reference
 from baton.tensor import axes_of, axis_of, require, require_equal, require_shape, same_dtype
-from baton.tvm.relax.op.defining import call, operator
 
 
 def _spread(parameter: Node, role: str, data: Node, axes: Any) -> Node:

@@ -9,30 +9,29 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from baton import graph
-from baton.base.span import here
+from baton.frontends.relay import ops  # noqa: F401  (Relax's operators expand into Relay's)
 from baton.graph.operator import find_operator
 from baton.graph.samples import Sample
-from baton.tvm.error import TVMTypeError
-from baton.tvm.ir.attrs import native_attr
-from baton.tvm.relax.expr import Constant, as_node, shown
-from baton.tvm.relax.struct_info import ShapeExpr
 
 _composite = graph.Vocabulary("relax.").composite
 
 Function = Callable[..., Any]
 
+SIGNATURES: dict[graph.Operator, inspect.Signature] = {}
+"""The signature of each operator's Python function, in which an attribute may come before an operand."""
+
 
 def operator(
     name: str, *, reference: Function, samples: Sequence[Sample], doc: str | None = None, **parts: Any
-) -> Callable[[Function], Function]:
-    """Decorate an expansion that has Relax's signature, and give the function that Relax's users call.
+) -> Callable[[Function], graph.Operator]:
+    """Define an operator by an expansion that has the signature of Relax's Python function.
 
     The parameters that are declared as `Node` are the operands, and the rest are the attributes. As in every
     vocabulary, the reference and the samples have the operands first and the attributes by name. `doc`
     stands for the docstring of an expansion that serves several operators.
     """
 
-    def define(expansion: Function) -> Function:
+    def define(expansion: Function) -> graph.Operator:
         expansion.__doc__ = doc or expansion.__doc__
         signature = inspect.signature(expansion)
         operands = [key for key, p in signature.parameters.items() if p.annotation == "Node"]
@@ -51,31 +50,10 @@ def operator(
             operands_by_name=operands[len(leading) :],
         )
         op = _composite(name=name, reference=reference, samples=samples, **parts)(definition)
-
-        @functools.wraps(expansion)
-        def function(*args: Any, **kwargs: Any) -> Any:
-            try:
-                given = signature.bind(*args, **kwargs).arguments
-            except TypeError as error:
-                hint = f"it is called as {name}({', '.join(signature.parameters)})"
-                raise TVMTypeError(f"{name}: {error}", span=here(), hint=hint) from None
-            values = [as_node(given.pop(key)) for key in operands]
-            return shown(op(*values, **{key: _attribute(key, x) for key, x in given.items()}))
-
-        function.__name__ = function.__qualname__ = name.rpartition(".")[2]
-        return function
+        SIGNATURES[op] = signature
+        return op
 
     return define
-
-
-def _attribute(name: str, value: Any) -> Any:
-    """Return an argument as the graph keeps it."""
-    if isinstance(value, ShapeExpr):
-        return value.extents
-    if isinstance(value, Constant) and isinstance(number := value.native, graph.Constant) and not number.rank:
-        return number.value.item()
-    # TVMScript prints a dtype that was left out as "void".
-    return None if name.endswith("dtype") and value == "void" else native_attr(value)
 
 
 def call(name: str, /, *operands: graph.Node | float, **attrs: Any) -> graph.Node:

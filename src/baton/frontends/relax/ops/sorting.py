@@ -10,9 +10,9 @@ import numpy as np
 from baton import ops
 from baton.base.dtype import Array, dtype_of, float32
 from baton.frontends.builders import flattened
+from baton.frontends.relax.ops.vocabulary import call, operator, reference_of
 from baton.graph import Node, Tuple, between, f16, f32, i32, items, rejected, sample
 from baton.ops.edge_values import edges
-from baton.tvm.relax.op.defining import call, operator, reference_of
 
 _TIES = between(i32[7, 3], 0, 3)
 _SAMPLES = [

@@ -1,4 +1,4 @@
-"""A kernel in the form that TVMScript can say, so that printing and parsing it changes nothing."""
+"""A normal form of kernels, which printing as a script and parsing again does not change."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from baton.scalar import Buffer, Const, Expr, Load, Var
 
 
 class Normalised:
-    """Names last to the end of their block, and variables are made in the order that they are written.
+    """A copy of a kernel in which each name lasts to the end of its block.
 
-    That order is also the order of the terms of an index.
+    Its variables are made in the order that they are written, which is also the order of an index's terms.
     """
 
     def __init__(self, kernel: Kernel) -> None:

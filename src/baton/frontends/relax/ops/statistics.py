@@ -10,11 +10,11 @@ import numpy as np
 from baton import ops
 from baton.base.dtype import Array, dtype_of, float32
 from baton.frontends.builders import flattened
+from baton.frontends.relax.ops.vocabulary import call, operator, reference_of
 from baton.graph import Node, Operator, between, f16, f32, i32, items, rejected, sample
 from baton.graph.operator import find_operator
 from baton.graph.samples import Sample
 from baton.ops.edge_values import edges
-from baton.tvm.relax.op.defining import Function, call, operator, reference_of
 
 _AXES = [
     sample(f32[2, "n", 3], axis=(2, 0), keepdims=True),
@@ -26,7 +26,7 @@ _AXES = [
 _INTEGERS = sample(i32[4, 3], axis=0)
 
 
-def _reduction(name: str, what: str, samples: list[Sample]) -> Function:
+def _reduction(name: str, what: str, samples: list[Sample]) -> Operator:
     @operator(
         name,
         reference=reference_of(name),
@@ -49,7 +49,7 @@ def variance(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
     return items(call("mean_variance", x, axis=axis, keepdims=keepdims))[1]
 
 
-def _position(core: Operator, find: Callable[..., Array], best: str) -> Function:
+def _position(core: Operator, find: Callable[..., Array], best: str) -> Operator:
     def reference(x: Array, *, axis: int | None, keepdims: bool) -> Array:
         return np.asarray(
             find(x.astype(dtype_of(x.dtype).accumulator.numpy), axis, keepdims=keepdims), np.int64
@@ -75,8 +75,8 @@ def _position(core: Operator, find: Callable[..., Array], best: str) -> Function
     return position
 
 
-def _scan(name: str) -> Function:
-    """These mean what Relay's operators do."""
+def _scan(name: str) -> Operator:
+    """Define a scan that means what Relay's of the same name does."""
     relay = find_operator(name)
 
     @operator(name, reference=reference_of(name), samples=relay.samples, doc=relay.definition.__doc__)
@@ -91,5 +91,5 @@ argmax, argmin = _position(ops.argmax, np.argmax, "greatest"), _position(ops.arg
 std = _reduction("std", "square root of the variance", _AXES)
 
 _FOLDS = {"sum": "sum", "prod": "product", "max": "greatest", "min": "least", "mean": "mean"}
-REDUCTIONS = {name: _reduction(name, what, [*_AXES, _INTEGERS]) for name, what in _FOLDS.items()}
-"""They are kept by name, since some would hide Python's own functions."""
+for _name, _what in _FOLDS.items():
+    _reduction(_name, _what, [*_AXES, _INTEGERS])

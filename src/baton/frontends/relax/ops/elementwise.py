@@ -10,13 +10,13 @@ from baton import ops
 from baton.base import numerics
 from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array, dtype_of, float16, float32, int8, int32
+from baton.frontends.relax.ops.vocabulary import call, operator
 from baton.frontends.relay.ops.arguments import nearest
 from baton.graph import Node, bf16, boolean, f16, f32, i32, i64, rejected, sample
 from baton.graph.operator import find_operator
 from baton.ops.edge_values import edges
 from baton.ops.elementwise import as_dtype
 from baton.tensor import same_dtype
-from baton.tvm.relax.op.defining import Function, call, operator
 
 _UNARY = """
     abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh erf exp floor isfinite isinf isnan log
@@ -30,29 +30,30 @@ _BINARY = """
 
 
 def _as_in_relay(name: str) -> Any:
-    """These mean what Relay's operator of the same name does, so they share all but its signature."""
+    """Return a decorator that defines an operator with the reference and samples of Relay's of that name."""
     relay = find_operator(name)
     assert relay.reference is not None
     return operator(name, reference=relay.reference, samples=relay.samples, doc=relay.definition.__doc__)
 
 
-def _unary(name: str) -> Function:
+def _unary(name: str) -> None:
     def apply(x: Node) -> Node:
         return call(name, x)
 
-    function: Function = _as_in_relay(name)(apply)
-    return function
+    _as_in_relay(name)(apply)
 
 
-def _binary(name: str) -> Function:
+def _binary(name: str) -> None:
     def apply(x1: Node, x2: Node) -> Node:
         return call(name, x1, x2)
 
-    function: Function = _as_in_relay(name)(apply)
-    return function
+    _as_in_relay(name)(apply)
 
 
-AS_IN_RELAY = {name: _unary(name) for name in _UNARY} | {name: _binary(name) for name in _BINARY}
+for _name in _UNARY:
+    _unary(_name)
+for _name in _BINARY:
+    _binary(_name)
 
 
 @operator(

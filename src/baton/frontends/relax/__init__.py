@@ -1,0 +1,1 @@
+"""Relax's vocabulary, as graph IR. `baton.tvm.relax` is the interface that its users call."""
