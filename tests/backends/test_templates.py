@@ -308,7 +308,7 @@ def test_paired_convolutions(image, size, stride, padding):
 
 
 @pytest.mark.parametrize("batch", [1, 6])
-def test_a_wide_recurrent_layer_shares_out_its_gates(batch):
+def test_a_wide_recurrent_layer_computes_its_gates_in_parallel(batch):
     def build(x, h):
         r = in_panels(weights(3, 200, 200))
         return ops.gru(x, r, graph.constant([3] * batch, "int64"), h, weights(1, 200))

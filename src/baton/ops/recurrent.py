@@ -8,7 +8,6 @@ and its output is zero, from step `lengths[item]` on. They give every step's out
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,121 +16,96 @@ import numpy as np
 from baton import scalar
 from baton.base.dtype import Array, dtype_of, int64
 from baton.graph import Node, between, f16, f32, f64, i32, i64, rejected, sample, symbol
-from baton.loops import LoopKind
 from baton.ops.core import op
 from baton.ops.elementwise import FLOATS, INTEGERS
 from baton.ops.padding import pad
 from baton.ops.recurrent_cells import SCALAR, SIGMOID, TANH, Activation, Cell, gru_cell, lstm_cell, rnn_cell
 from baton.ops.shape import reshape, transpose
 from baton.tensor import Tensor, dims, require, require_shape, same_dtype
-from baton.tensor.script import allocate, cast, const_range, output, parallel, script, vectorize
-from baton.tensor.script.intrinsics import Grid
+from baton.tensor.script import allocate, cast, const_range, output, parallel, script
 
-_LANES = 16
-_TOTALS = 8
-"""How many vectors of sums a product keeps in registers."""
-
-_FEWEST_THREADED = 192
-"""Hidden units. From about here, one core's cache does not hold the weights of every gate."""
-
-_tile = functools.partial(Grid, LoopKind.UNROLLED)
+_PANEL_WIDTH = 16
 
 
 def in_panels(r: Node) -> Node:
-    """Matrices [gates, hidden, hidden] cut into panels of columns, each in the order in which it is read."""
+    """Cut matrices [gates, hidden, hidden] into panels of columns, padding the last panel with zeros."""
     gates, hidden, _ = r.shape
-    panels = scalar.ceildiv(hidden, _LANES)
-    padded = pad(r, 0, padding=((0, 0), (0, 0), (0, panels * _LANES - hidden)))
-    return transpose(reshape(padded, shape=(gates, hidden, panels, _LANES)), axes=(0, 2, 1, 3))
+    panels = scalar.ceildiv(hidden, _PANEL_WIDTH)
+    padded = pad(r, 0, padding=((0, 0), (0, 0), (0, panels * _PANEL_WIDTH - hidden)))
+    return transpose(reshape(padded, shape=(gates, hidden, panels, _PANEL_WIDTH)), axes=(0, 2, 1, 3))
 
 
 @script
 def _multiply(left: Any, r: Any, first_gate: int, end_gate: int, products: Any) -> None:
-    """`products[:, gate] = left @ r[gate]`, a few panels at a time. Those past the end repeat the last."""
-    (rows, hidden), (_, panels, _, width) = left.shape, r.shape
-    together = _TOTALS // rows
-    if isinstance(panels, int):
-        together = scalar.ceildiv(max(panels, 1), scalar.ceildiv(max(panels, 1), together))
-    is_large = isinstance(hidden, int) and hidden >= _FEWEST_THREADED
-    for number in (parallel if is_large else range)(end_gate - first_gate):
-        gate = first_gate + number
-        for first in range(0, panels, together):
-            totals = allocate((rows, together, width), left.dtype)
-            for row, n in _tile((rows, together)):
-                for lane in vectorize(width):
-                    totals[row, n, lane] = 0
+    """Set `products[gate]` to `left @ r[gate]` for a range of gates."""
+    hidden, width = r.shape[2:]
+    for j in parallel(hidden):
+        for gate in range(first_gate, end_gate):
+            accumulator = cast(0, left.dtype)
             for k in range(hidden):
-                for row, n in _tile((rows, together)):
-                    for lane in vectorize(width):
-                        weight = r[gate, min(first + n, panels - 1), k, lane]
-                        totals[row, n, lane] += left[row, k] * cast(weight, left.dtype)
-            for row, n in _tile((rows, together)):
-                for lane in vectorize(width):
-                    products[row, gate, min(first + n, panels - 1) * width + lane] = totals[row, n, lane]
+                accumulator += left[k] * cast(r[gate, j // width, k, j % width], left.dtype)
+            products[gate, j] = accumulator
 
 
 @script
-def _steps(
-    cell: Cell, x: Any, r: Any, lengths: Any, initial: Any, constants: Any, rows: int, reverse: bool
-) -> Any:
-    """Each task takes a few `rows` of the batch through every step. Those past its end repeat the last."""
+def _steps(cell: Cell, x: Any, r: Any, lengths: Any, initial: Any, constants: Any, reverse: bool) -> Any:
+    """Take each item of the batch through every step. Within a step, its hidden units are independent."""
     (steps, batch, gates, hidden), wide = x.shape, x.dtype.accumulator
     y = output((steps, batch, hidden), x.dtype)
     finals = [output((batch, hidden), x.dtype) for _ in initial]
-    for task in parallel(scalar.ceildiv(batch, rows)):
-        states = [allocate((rows, hidden), wide) for _ in initial]
-        products = allocate((rows, gates, r.shape[1] * r.shape[3]), wide)
-        for row in range(rows):
-            for j in range(hidden):
-                for n in const_range(len(states)):
-                    states[n][row, j] = initial[n][min(task * rows + row, batch - 1), j]
+    for item in parallel(batch):
+        states = [allocate((hidden,), wide) for _ in initial]
+        products = allocate((gates, hidden), wide)
+        for j in parallel(hidden):
+            for n in const_range(len(states)):
+                states[n][j] = initial[n][item, j]
         for step in range(steps):
             t = steps - 1 - step if reverse else step
             _multiply(states[0], r, 0, gates if cell.last_gates_input is None else gates - 1, products)
             if cell.last_gates_input is not None:
-                gated = allocate((rows, hidden), wide)
-                for row in range(rows):
-                    item = min(task * rows + row, batch - 1)
-                    for j in range(hidden):
-                        given = [cast(x[t, item, k, j], wide) for k in const_range(gates)]
-                        sums = [products[row, k, j] for k in const_range(gates)]
-                        gated[row, j] = cell.last_gates_input(given, sums, states[0][row, j])
+                gated = allocate((hidden,), wide)
+                for j in parallel(hidden):
+                    gated[j] = gated_state(cell, x, (t, item), products, states, (), j)
                 _multiply(gated, r, gates - 1, gates, products)
-            for row in range(rows):
-                item = task * rows + row
-                if item < batch:
-                    if t < cast(lengths[item], int64):
-                        for start in range(0, hidden, _LANES):
-                            for lane in vectorize(_LANES):
-                                j = start + lane
-                                if j < hidden:
-                                    _advance(cell, x, (t, item), products, states, constants, row, j)
-                                    y[t, item, j] = states[0][row, j]
-                    else:
-                        for j in range(hidden):
-                            y[t, item, j] = 0
-        for row in range(rows):
-            if task * rows + row < batch:
-                for j in range(hidden):
-                    for n in const_range(len(states)):
-                        finals[n][task * rows + row, j] = states[n][row, j]
+            for j in parallel(hidden):
+                if t < cast(lengths[item], int64):
+                    advance_unit(cell, x, (t, item), products, states, constants, (), j)
+                    y[t, item, j] = states[0][j]
+                else:
+                    y[t, item, j] = 0
+        for j in parallel(hidden):
+            for n in const_range(len(states)):
+                finals[n][item, j] = states[n][j]
     return [y, *finals]
 
 
 @script
-def _advance(
+def gated_state(cell: Cell, x: Any, place: Any, products: Any, states: Any, row: Any, j: Any) -> Any:
+    """Give what the last gate's product takes in place of unit `j`'s state. See `advance_unit`."""
+    given = [cast(x[*place, k, j], products.dtype) for k in const_range(cell.gates)]
+    sums = [products[*row, k, j] for k in const_range(cell.gates)]
+    assert cell.last_gates_input is not None
+    return cell.last_gates_input(given, sums, states[0][*row, j])
+
+
+@script
+def advance_unit(
     cell: Cell, x: Any, place: Any, products: Any, states: Any, constants: Any, row: Any, j: Any
 ) -> None:
+    """Update the states of hidden unit `j`.
+
+    `place` is the step and the item of the batch. `row` is the leading indices of `products` and `states`.
+    """
     given = [cast(x[*place, k, j], products.dtype) for k in const_range(cell.gates)]
-    sums = [products[row, k, j] for k in const_range(cell.gates)]
+    sums = [products[*row, k, j] for k in const_range(cell.gates)]
     fixed = [
         cast(constants[k, j], products.dtype) for k in const_range(constants.shape[0] if constants else 0)
     ]
-    following = cell.advance(given, sums, [state[row, j] for state in states], fixed)
+    following = cell.advance(given, sums, [state[*row, j] for state in states], fixed)
     if len(states) == 1:
-        states[0][row, j] = following[0]
+        states[0][*row, j] = following[0]
     else:
-        states[0][row, j], states[1][row, j] = following
+        states[0][*row, j], states[1][*row, j] = following
 
 
 def _define(
@@ -153,8 +127,7 @@ def _define(
     require_shape(lengths, (batch,), "lengths")
     for state in states:
         require_shape(state, (batch, hidden), "a state")
-    rows = max(1, min(batch, 4)) if isinstance(batch, int) else 2
-    return tuple(_steps(cell, x, r, lengths, states, fixed, rows, reverse))
+    return tuple(_steps(cell, x, r, lengths, states, fixed, reverse))
 
 
 def _reference(make_cell: Callable[..., Cell], state_count: int) -> Callable[..., list[Array]]:

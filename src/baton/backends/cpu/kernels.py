@@ -11,6 +11,7 @@ from baton.backends.cpu.templates import contractions
 from baton.backends.cpu.templates.attention import attention
 from baton.backends.cpu.templates.depthwise import depthwise
 from baton.backends.cpu.templates.generic import generic
+from baton.backends.cpu.templates.recurrent import LAYERS, recurrent
 from baton.backends.cpu.templates.winograd import winograd
 from baton.backends.cpu.winograd import winograd_conv
 from baton.backends.groups import Group
@@ -27,9 +28,11 @@ TEMPLATES: dict[tuple[Operator, ...], Template] = {
     (packed.depthwise_conv,): depthwise,
     (packed.blocked_conv, packed.depthwise_conv): depthwise,
     (ops.matmul, ops.matmul): attention,
+    **{(layer,): recurrent for layer in LAYERS},
 }
-"""By the group's contractions."""
+"""By the group's contractions or, if it has none, by its last operator."""
 
 
 def kernel_of(group: Group, target: CpuTarget) -> Kernel:
-    return group.kernel(TEMPLATES.get(group.contractions), lambda: generic(group, target), target)
+    template = TEMPLATES.get(group.contractions or (group.members[-1].op,))
+    return group.kernel(template, lambda: generic(group, target), target)
