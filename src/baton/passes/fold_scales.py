@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from baton import ops
-from baton.base.dtype import Array, float32, float64
+from baton.base.dtype import Array
 from baton.base.span import located
 from baton.graph import Call, Constant, Function, Node, constant, walk
 from baton.graph.expr import rebuild, users
+from baton.passes.algebra import SCALABLE, along_axis, as_channel_vector, hides_sign_of_zero, operand_orders
 
 # The axis of the result that the channels are on, and that of the weights.
 _CHANNEL_AXES = {ops.conv: (1, 0), ops.matmul: (-1, -1)}
@@ -36,7 +37,7 @@ def fold_scales(function: Function) -> Function:
         if isinstance(n, Call) and _has_constant_weights(n):
             affine[n] = _Affine(n, np.ones(n.shape[_CHANNEL_AXES[n.op][0]]))
         elif isinstance(n, Call) and n.op in (ops.add, ops.subtract, ops.multiply, ops.divide):
-            for x, y in (n.args, n.args[::-1]) if n.op in (ops.add, ops.multiply) else (n.args,):
+            for x, y in operand_orders(n):
                 if x in affine and len(readers[x]) == 1 and (longer := _extended(affine[x], n, y)):
                     affine[n] = longer
     rebuilt: dict[Node, Node] = {}
@@ -51,22 +52,17 @@ def fold_scales(function: Function) -> Function:
 
 
 def _has_constant_weights(call: Call) -> bool:
-    # In a narrower type, the scaled weights would round too coarsely.
-    return (
-        call.op in _CHANNEL_AXES and isinstance(call.args[1], Constant) and call.dtype in (float32, float64)
-    )
+    return call.op in _CHANNEL_AXES and isinstance(call.args[1], Constant) and call.dtype in SCALABLE
 
 
 def _extended(so_far: _Affine, call: Call, operand: Node) -> _Affine | None:
     source = so_far.source
-    if not isinstance(operand, Constant) or call.type is not source.type:
+    if call.type is not source.type:
         return None
-    along = np.moveaxis(
-        np.array(operand.value, np.float64, ndmin=source.rank), _CHANNEL_AXES[source.op][0], 0
-    )
-    if along.size != len(along) or not np.isfinite(along).all():
+    vector = as_channel_vector(operand, _CHANNEL_AXES[source.op][0], source.rank)
+    if vector is None or not np.isfinite(vector).all():
         return None
-    vector, longer = along.reshape(-1), replace(so_far, steps=so_far.steps + 1)
+    longer = replace(so_far, steps=so_far.steps + 1)
     if call.op in (ops.add, ops.subtract):
         vector = vector if call.op is ops.add else -vector
         return replace(longer, shift=vector if so_far.shift is None else so_far.shift + vector)
@@ -85,19 +81,14 @@ def _folded(value: _Affine, source: Node) -> Node | None:
     is_scaled = bool((value.scale != 1).any())
     if not is_scaled and value.steps < 2:
         return None
-    # A sum that comes to zero is +0 whatever its terms' signs; only adding to it hides that.
-    hidden = False if value.shift is None else (value.shift != 0) | ~np.signbit(value.shift)
+    hidden = False if value.shift is None else hides_sign_of_zero(value.shift)
     if not ((value.scale > 0) | hidden).all():
         return None
     with np.errstate(all="ignore"), located(source.span):
-        weights = w.value * _along(value.scale, weight_axis, w.rank).astype(w.value.dtype)
+        weights = w.value * along_axis(value.scale, weight_axis, w.rank).astype(w.value.dtype)
         if not np.isfinite(weights).all() or np.count_nonzero(weights) != np.count_nonzero(w.value):
             return None
         result = source.op(x, constant(weights), **source.attrs)
         if value.shift is None:
             return result
-        return ops.add(result, constant(_along(value.shift, axis, source.rank), source.dtype))
-
-
-def _along(vector: Array, axis: int, rank: int) -> Array:
-    return vector.reshape(-1, *[1] * (rank - 1 - axis % rank))
+        return ops.add(result, constant(along_axis(value.shift, axis, source.rank), source.dtype))

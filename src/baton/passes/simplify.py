@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from baton import ops, scalar
 from baton.base.rewrite import RuleSet, rule
-from baton.graph import Call, Constant, Function, Node
+from baton.graph import OPERATORS, Call, Function, Node
 from baton.ops.windows import Window
+from baton.passes.algebra import NEUTRAL, is_filled_with, merged_padding, operand_orders
 from baton.tensor import axes_of
-
-
-def is_filled_with(x: Node, value: float) -> bool:
-    """Whether `x` is a constant that has just the bits of `value` in every element."""
-    if not isinstance(x, Constant) or not x.value.size:
-        return False
-    wanted = np.array(value).astype(x.value.dtype).tobytes()
-    return x.value.flat[0].tobytes() == wanted and x.value.tobytes() == wanted * x.value.size
 
 
 @rule(ops.reshape, ops.broadcast_to, ops.cast, ops.bitcast, ops.tile)
@@ -61,14 +52,12 @@ def reshape_if_nothing_moves(call: Call, _: None) -> Node | None:
     return ops.reshape(x, shape=call.shape) if moving == sorted(moving) else None
 
 
-# `x + 0.0` is not x when x is -0.0, but `x + -0.0` always is.
-_NEUTRAL = {ops.add: -0.0, ops.subtract: 0.0, ops.multiply: 1, ops.divide: 1, ops.power: 1}
-
-
-@rule(*_NEUTRAL)
+@rule(*(OPERATORS[f"core.{name}"] for name in NEUTRAL))
 def drop_neutral_operand(call: Call, _: None) -> Node | None:
-    orders = [call.args, call.args[::-1]] if call.op in (ops.add, ops.multiply) else [call.args]
-    return next((x for x, y in orders if x.type is call.type and is_filled_with(y, _NEUTRAL[call.op])), None)
+    neutral = NEUTRAL[call.op.short_name]
+    return next(
+        (x for x, y in operand_orders(call) if x.type is call.type and is_filled_with(y, neutral)), None
+    )
 
 
 @rule(ops.where)
@@ -84,17 +73,12 @@ def absorb_padding(call: Call, _: None) -> Node | None:
     padded, *rest = call.args
     if not (isinstance(padded, Call) and padded.op is ops.pad and padded.attrs["mode"] == "constant"):
         return None
-    (x, value), given = padded.args, padded.attrs["padding"]
-    end = x.rank if call.op is ops.conv else 2 + len(call.attrs["size"])
+    x, value = padded.args
     if not is_filled_with(value, x.dtype.lowest if call.op is ops.max_pool else 0):
         return None
-    if {*given[:2], *given[end:]} != {(0, 0)} or not all(
-        isinstance(n, int) and n >= 0 for p in given for n in p
-    ):
-        return None
-    own = call.attrs["padding"] or [(0, 0)] * (end - 2)
-    padding = [(a + c, b + d) for (a, b), (c, d) in zip(own, given[2:end], strict=True)]
-    return call.op(x, *rest, **(call.attrs | {"padding": padding}))
+    rank = x.rank - 2 if call.op is ops.conv else len(call.attrs["size"])
+    padding = merged_padding(padded.attrs["padding"], call.attrs["padding"] or ((0, 0),) * rank)
+    return None if padding is None else call.op(x, *rest, **(call.attrs | {"padding": padding}))
 
 
 _LARGEST_WHOLE_WINDOW = 16

@@ -1,21 +1,19 @@
 """Move a constant scale for each channel into the weights of the convolution or dense layer beside it.
 
 A scale passes through the addition of a bias and, if it is positive, through a rectifier or a maximum.
-Only float32 and float64 are scaled: narrower weights would round too coarsely.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from baton.base.dtype import Array, float32, float64
+from baton.base.dtype import Array
 from baton.base.span import located
 from baton.frontends.relay.passes.calls import call, is_call
 from baton.frontends.relay.passes.fold_constants import fold
 from baton.graph import Call, Constant, Function, Node, constant, walk
 from baton.graph.expr import rebuild, users
+from baton.passes.algebra import SCALABLE, along_axis, as_channel_vector, hides_sign_of_zero, operand_orders
 
 _LAYERS = ("nn.conv1d", "nn.conv2d", "nn.conv3d", "nn.dense")
 _RECTIFIERS = ("nn.relu", "nn.leaky_relu")
@@ -52,9 +50,8 @@ def fold_scales_backward(function: Function) -> Function:
             if (offer := _common(terms)) and _adds_along(n, offer.axis):
                 offers[n] = offer
         elif is_call(n, "multiply"):
-            for x, factor in (n.args, n.args[::-1]):
-                # A sum that comes to zero is +0 whatever its terms' signs; only adding to it hides that.
-                shows_sign = not all(map(_hides_sign_of_zero, readers[n]))
+            for x, factor in operand_orders(n):
+                shows_sign = not all(map(_ignores_sign_of_zero, readers[n]))
                 offer = offered(x)
                 if offer and (scale := _scale(n, x, factor, offer, shows_sign)) is not None:
                     offers[n], folded[n] = offer, (x, scale)
@@ -128,16 +125,16 @@ def _adds_along(total: Call, axis: int) -> bool:
 
 
 def _is_layer(n: Node) -> bool:
-    return is_call(n, *_LAYERS) and n.dtype in (float32, float64) and all(x.dtype is n.dtype for x in n.args)
+    return is_call(n, *_LAYERS) and n.dtype in SCALABLE and all(x.dtype is n.dtype for x in n.args)
 
 
 def _is_bias(x: Node, total: Node) -> bool:
     return is_call(total, *_SUMS) and (isinstance(x, Constant) or x.shape != total.shape)
 
 
-def _hides_sign_of_zero(reader: Node) -> bool:
+def _ignores_sign_of_zero(reader: Node) -> bool:
     added = [x.value for x in reader.operands if isinstance(x, Constant)] if is_call(reader, "add") else []
-    return any(((value != 0) | ~np.signbit(value)).all() for value in added)
+    return any(hides_sign_of_zero(value).all() for value in added)
 
 
 def _weight_axis(layer: Call, side: str) -> int:
@@ -162,25 +159,23 @@ def _scale(product: Call, x: Node, factor: Node, offer: _Offer, shows_sign: bool
     """`factor` as a vector along the offer's axis, if that is what it is and the offer covers it."""
     if is_call(factor, "expand_dims", "reshape"):
         factor = fold(factor)
-    if not isinstance(factor, Constant) or x.type is not product.type:
+    if x.type is not product.type or (vector := as_channel_vector(factor, offer.axis, x.rank)) is None:
         return None
-    moved = np.moveaxis(np.array(factor.value, np.float64, ndmin=x.rank), offer.axis, 0)
-    size = moved if offer.only_positive or shows_sign else abs(moved)
-    is_moderate = ((size > 1 / _LARGEST_SCALE) & (size < _LARGEST_SCALE)).all()
-    return moved.reshape(-1) if moved.size == len(moved) and is_moderate else None
+    size = vector if offer.only_positive or shows_sign else abs(vector)
+    return vector if ((size > 1 / _LARGEST_SCALE) & (size < _LARGEST_SCALE)).all() else None
 
 
 def _absorbing(old: Node, new: Node, scale: Array, axis: int, side: str) -> Node:
     """`new`, with its weight or its bias multiplied by `scale`."""
 
-    def scaled(x: Node, trailing: int) -> Node:
-        return fold(call("multiply", x, constant(scale.reshape(-1, *[1] * trailing), x.dtype)))
+    def scaled(x: Node, axis: int, rank: int) -> Node:
+        return fold(call("multiply", x, constant(along_axis(scale, axis, rank), x.dtype)))
 
     assert isinstance(old, Call)
     with located(old.span):
         if _is_layer(old):
             x, w = new.operands
-            return new.with_operands((x, scaled(w, w.rank - 1 - _weight_axis(old, side))))
-        trailing = 0 if old.op.name == "nn.bias_add" else old.rank - 1 - axis
+            return new.with_operands((x, scaled(w, _weight_axis(old, side), w.rank)))
+        place = (0, 1) if old.op.name == "nn.bias_add" else (axis, old.rank)
         pairs = zip(old.args, new.operands, strict=True)
-        return new.with_operands(tuple([scaled(y, trailing) if _is_bias(x, old) else y for x, y in pairs]))
+        return new.with_operands(tuple([scaled(y, *place) if _is_bias(x, old) else y for x, y in pairs]))

@@ -19,7 +19,7 @@ from baton.frontends.relay.passes.calls import (
 from baton.frontends.relay.passes.fold_constants import fold
 from baton.frontends.relay.passes.transposes import TRANSPOSE_RULES
 from baton.graph import ANY, Call, Constant, Node, constant
-from baton.passes.simplify import is_filled_with
+from baton.passes.algebra import NEUTRAL, is_filled_with, operand_orders
 
 _RESHAPES = "reshape contrib_reverse_reshape squeeze expand_dims nn.batch_flatten"
 
@@ -103,18 +103,10 @@ def broadcast_the_fill(n: Call, _: None) -> Node | None:
     return n.op(fill, y) if (fill := _fill_of(x)) and _keeps_shape(n, y, x) else None
 
 
-# `x + 0.0` is not x when x is -0.0, but `x + -0.0` always is.
-_NEUTRAL = {"add": -0.0, "subtract": 0.0, "multiply": 1, "divide": 1, "power": 1}
-
-
-def _orders(n: Call) -> list[tuple[Node, ...]]:
-    return [n.args, n.args[::-1]] if n.op.name in ("add", "multiply") else [n.args]
-
-
-@rule(*named(" ".join(_NEUTRAL)))
+@rule(*named(" ".join(NEUTRAL)))
 def drop_neutral_operand(n: Call, _: None) -> Node | None:
-    for x, y in _orders(n):
-        if is_filled_with(_fill_of(y) or y, _NEUTRAL[n.op.name]):
+    for x, y in operand_orders(n):
+        if is_filled_with(_fill_of(y) or y, NEUTRAL[n.op.name]):
             if _keeps_shape(n, x, y):
                 return x
             if is_static(n):
@@ -131,9 +123,9 @@ def multiply_integer_by_zero(n: Call, _: None) -> Node | None:
 @rule(*named("add multiply"))
 def gather_integer_constants(n: Call, _: None) -> Node | None:
     """Integers wrap, so they associate. Floats round and overflow, so they do not."""
-    for inner, b in _orders(n):
+    for inner, b in operand_orders(n):
         if n.dtype.is_integer and isinstance(b, Constant) and is_call(inner, n.op.name):
-            for x, a in _orders(inner):
+            for x, a in operand_orders(inner):
                 if isinstance(a, Constant) and np.broadcast(a.value, b.value).size <= max(
                     a.value.size, b.value.size
                 ):
