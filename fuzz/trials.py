@@ -154,6 +154,12 @@ def tvm_threads(seed, script=False):
     _check_tvmscript(*random_threaded_script(seed), seed)
 
 
+def relay_passes(seed, script=False):
+    from fuzz.relay_passes import compare_after_each_pass
+
+    return compare_after_each_pass(seed)
+
+
 def torch_program(seed, script=False):
     from fuzz.torch_programs import compare_with_eager
 
@@ -194,6 +200,7 @@ KINDS = {
     for trial in (
         operators,
         passes,
+        relay_passes,
         definition,
         chains,
         control,

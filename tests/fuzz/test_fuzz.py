@@ -24,6 +24,7 @@ from fuzz.worker import Worker
         ("operators", 2),
         ("control", 1),
         ("passes", 1),
+        ("relay_passes", 1),
         ("definition", 1),
         ("onnx_model", 1),
         ("damaged_text", 1),
