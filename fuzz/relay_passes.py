@@ -3,8 +3,11 @@
 import contextlib
 import random
 
+import numpy as np
+
 import baton
 from baton import graph
+from baton.base.accuracy import as_float64
 from baton.base.dtype import ELEMENT_TYPES
 from baton.debug.case import Case
 from baton.debug.rounding import Oracle
@@ -209,7 +212,8 @@ class RelayProgram(RandomProgram):
         return self.repeated(x, steps, 2, 4)
 
     def casts(self, x):
-        y = self.repeated(x, [lambda y: call("cast", y, dtype=self.rng.choice(ELEMENT_TYPES).name)], 1, 3)
+        dtypes = self.rng.choice([ELEMENT_TYPES, [dtype for dtype in ELEMENT_TYPES if dtype.is_float]])
+        y = self.repeated(x, [lambda y: call("cast", y, dtype=self.rng.choice(dtypes).name)], 1, 3)
         return call("cast_like", call("add", y, call("negative", y)) if self.rng.random() < 0.2 else y, x)
 
     def clips(self, x):
@@ -311,11 +315,19 @@ def _foreign_operators(module):
     return {n.op.name for n in calls if n.op.name.startswith(("core.", "relax."))}
 
 
+def _has_infinite_gamma(case):
+    """`SimplifyInference` multiplies a batch norm out, as TVM does, and the manual says what that costs."""
+    gammas = [n.args[1] for n in case.calls if n.op.name == "nn.batch_norm"]
+    return bool(gammas) and any(np.isinf(as_float64(x)).any() for x in case.values(gammas).values())
+
+
 def compare_after_each_pass(seed):
     """Raise if a pass changes the outputs, or brings in an operator that is not Relay's."""
     rng, case, changed = random.Random(seed), random_case(seed), []
     oracle, before = Oracle(case, None, SURE), case.module
     for each in random_passes(rng):
+        if each.info.name == "SimplifyInference" and _has_infinite_gamma(case):
+            continue
         try:
             after = each(IRModule.over(before)).native
             if structurally_equal(after.main, before.main):

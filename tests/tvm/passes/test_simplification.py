@@ -159,3 +159,18 @@ def test_optimize_leaves_one_group_for_a_convolution_with_batch_norm():
     assert after["main"].body.op.attrs["Primitive"] == 1
     bound = tvm.IRModule.from_expr(relay.build_module.bind_params_by_name(before["main"], params))
     assert_same_results(bound, after, kind="graph")
+
+
+@pytest.mark.parametrize(
+    ("values", "inner", "outer", "expected"),
+    [
+        ([False, True], (-300, 0), (-300, 0.5), [True, True]),
+        ([False, True], (0, 1), (-1, 2), [True, True]),
+        (np.int8([-5, 1, 5]), (-2.5, 300), (-300, 2.5), [-2, 1, 2]),
+    ],
+)
+def test_clips_merge_by_their_bounds_in_the_tensors_dtype(values, inner, outer, expected):
+    values = np.asarray(values)
+    x = relay.var("x", shape=values.shape, dtype=values.dtype.name)
+    after = transform.SimplifyExpr()(tvm.IRModule.from_expr(relay.clip(relay.clip(x, *inner), *outer)))
+    assert relay.create_executor("debug", after).evaluate()(values).numpy().tolist() == expected

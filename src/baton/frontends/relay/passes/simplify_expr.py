@@ -6,6 +6,7 @@ import numpy as np
 
 from baton.base.dtype import DType
 from baton.base.rewrite import rule
+from baton.frontends.relay.ops.arguments import nearest
 from baton.frontends.relay.passes.calls import (
     applying,
     as_dtype,
@@ -72,12 +73,18 @@ def merge_clips(n: Call, _: None) -> Node | None:
     (x,) = n.args
     if not is_call(x, "clip"):
         return None
+
+    def converted(bound: float) -> float:
+        """Return the bound that `clip` uses: a tiny one may become a zero, and as a bool -1 exceeds 0."""
+        value: float = nearest(bound, n.dtype).item()
+        return value
+
     lows, highs = ([n.attrs[name], x.attrs[name]] for name in ("a_min", "a_max"))
     # Which zero a bound of zero leaves depends on the order, unless both calls have the same one.
-    zeros = {repr(float(bound)) for bound in lows + highs if bound == 0}
-    if len(zeros) > 1 or not all(low < high for low in lows for high in highs):
+    zeros = {repr(bound) for bound in map(converted, lows + highs) if bound == 0}
+    if len(zeros) > 1 or not all(converted(low) < converted(high) for low in lows for high in highs):
         return None
-    return call("clip", x.args[0], a_min=max(lows), a_max=min(highs))
+    return call("clip", x.args[0], a_min=max(lows, key=converted), a_max=min(highs, key=converted))
 
 
 def _fill_of(n: Node) -> Node | None:
