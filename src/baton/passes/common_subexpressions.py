@@ -1,4 +1,4 @@
-"""Compute equal values once."""
+"""Common subexpression elimination (CSE): compute equal values once."""
 
 from __future__ import annotations
 
@@ -9,13 +9,16 @@ from baton.graph.expr import rebuild
 from baton.graph.scopes import Scopes
 
 _LARGEST_COMPARED = 1 << 10
-"""Bytes. Larger constants are equal only if they are the same array."""
+"""Constants of more bytes than this count as equal only if they are the same array."""
 
 
 def eliminate_common_subexpressions(
     function: Function, skip: Callable[[Node], bool] | None = None
 ) -> Function:
-    """Only nodes of one scope merge: a value shared between two would be computed before either is chosen."""
+    """Merge the nodes that do the same thing to the same operands, except those that `skip` accepts.
+
+    Only nodes of one scope merge: a value shared by two branches would be computed before either is chosen.
+    """
     home = Scopes(function).home
     first: dict[Hashable, Node] = {}
 

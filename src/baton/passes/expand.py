@@ -7,6 +7,7 @@ from baton.graph import Call, Function, GetItem, Node, Tuple
 
 
 def expand_composites(function: Function) -> Function:
+    """Return `function` with only primitive operators, each at the span of the call that it came from."""
     return function.with_body(_expand(function.body, {}))
 
 

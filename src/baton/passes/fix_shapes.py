@@ -37,7 +37,7 @@ _GENERAL = "main, of any shapes"
 
 
 def fix_shapes(module: Module, shapes: Mapping[str, Sequence[int]]) -> Module:
-    """`module` is typed, and so is the result."""
+    """Give the inputs of a typed module the `shapes` that are named, and infer its types again."""
     main = module.main
     given = checked_shapes(shapes, [param.name for param in main.params])
     values = fixed_symbols({p.name: p.tensor_type for p in main.params if p.name in given}, given)
@@ -52,22 +52,22 @@ def fix_shapes(module: Module, shapes: Mapping[str, Sequence[int]]) -> Module:
     params = tuple(map(fixed, main.params))
     module = _with_general_main(module)
 
-    def having(body: Node) -> Module:
+    def with_main_body(body: Node) -> Module:
         result = module.with_function("main", Function(params, body, attrs=main.attrs))
         return infer_types(remove_unused_functions(result, [*result.functions.keys() - {_GENERAL}]))
 
     try:
         body = instance_of(module.main, params, lambda t: with_extents(t, values))
-        return having(transform(body, retype))
+        return with_main_body(transform(body, retype))
     except ShapeError:
         if all(isinstance(n, Var | Constant | Call | Tuple | GetItem | Let) for n in walk(main.body)):
             raise
     # Values that meet, as the sides of an `if` do, may differ in a symbolic extent but not in a known one.
-    return having(Apply(Global(_GENERAL), params))
+    return with_main_body(Apply(Global(_GENERAL), params))
 
 
 def _with_general_main(module: Module) -> Module:
-    """Calls of `main` go to a copy, which keeps its symbols."""
+    """Add a copy of `main` that keeps its symbolic extents, and redirect the calls of `main` to it."""
 
     def redirect(n: Node) -> Node:
         return replace(n, name=_GENERAL) if isinstance(n, Global) and n.name == "main" else n
@@ -77,6 +77,7 @@ def _with_general_main(module: Module) -> Module:
 
 
 def checked_shapes(shapes: Mapping[str, Sequence[int]], names: list[str]) -> dict[str, list[int]]:
+    """Return the user's `shapes` as lists of integers, or raise if a name or an extent is wrong."""
     if not isinstance(shapes, Mapping):
         raise ShapeError(f"shapes must map inputs' names to their shapes, not be {shapes!r}")
     for name, shape in shapes.items():
@@ -95,7 +96,7 @@ def _is_extent(n: object) -> bool:
 
 
 def fixed_symbols(types: Mapping[str, TensorType], given: Mapping[str, list[int]]) -> dict[scalar.Var, int]:
-    """The value that the given shapes imply for each symbol in them."""
+    """Return the value that the given shapes imply for each symbol in the inputs' declared `types`."""
     fixed: dict[scalar.Var, int] = {}
     fixed_by: dict[scalar.Var, str] = {}
     for name, shape in given.items():

@@ -1,4 +1,4 @@
-"""Evaluate, with the operators' references, each call whose operands are all constants."""
+"""Constant folding: evaluate each call whose operands are all constants, by its NumPy reference."""
 
 from __future__ import annotations
 
@@ -14,19 +14,19 @@ from baton.graph.reference import apply_operator
 from baton.graph.types import tensors_in
 
 LARGEST_GROWTH = 1 << 20
-"""Bytes. A result that outgrows its operands by more is cheaper to compute than to store."""
+"""A result that outgrows its operands by more bytes than this is cheaper to compute than to store."""
 
 _LARGEST_WEIGHT_GROWTH = 512 << 20
-"""Bytes. Without it, a chain of calls that each double a constant would take all the memory."""
+"""A weight may grow by at most this many bytes, so that a chain of doublings cannot take all the memory."""
 
 _LARGEST_INTERPRETED = 1 << 12
-"""Bytes. An operator without a reference runs on the loop evaluator, an element at a time."""
+"""An operator without a reference is folded only up to this many bytes, as the loop evaluator is slow."""
 
 
 def fold_constants(function: Function, step: Callable[[Node], Node] | None = None) -> Function:
-    """A variable bound to a constant gives way to it. Groups that are already fused are left alone.
+    """Fold the calls on constants, and replace each variable that is bound to a constant by its value.
 
-    `step` takes the place of `fold`.
+    Groups that are already fused are left alone. `step`, if given, folds one node in place of `fold`.
     """
     step = step or fold
     lets = [n for n in walk(function.body) if isinstance(n, Let) and n.var.type is n.value.type]
@@ -43,7 +43,7 @@ def fold_constants(function: Function, step: Callable[[Node], Node] | None = Non
 
 
 def fold(n: Node) -> Node:
-    """`n` as a constant, if its operands are and that is worthwhile."""
+    """Return `n` as a constant if its operands are constants and the result is worth storing, or else `n`."""
     if isinstance(n, GetItem) and isinstance(n.tuple, Tuple) and _is_constant(n.tuple):
         return n.tuple.fields[n.index]
     if isinstance(n, If) and isinstance(n.condition, Constant) and n.then.type is n.otherwise.type:
@@ -59,6 +59,7 @@ def fold(n: Node) -> Node:
 
 
 def _is_worthwhile(call: Call) -> bool:
+    """Whether the result of `call` is small enough to store, and quick enough to evaluate now."""
     if call.type is None or call.attrs.symbols:
         return False
     given = sum(x.value.nbytes for x in walk(*call.args) if isinstance(x, Constant))

@@ -1,6 +1,6 @@
 """Fold constant per-channel scales and shifts, as batch norm leaves them, into weights and one bias.
 
-It follows constant folding, which is what makes them constants.
+It must run after constant folding, which turns a batch norm's statistics into one scale.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from baton.graph import Call, Constant, Function, Node, constant, walk
 from baton.graph.expr import rebuild, users
 from baton.passes.algebra import SCALABLE, along_axis, as_channel_vector, hides_sign_of_zero, operand_orders
 
-# The axis of the result that the channels are on, and that of the weights.
+# For each operator, the axis of the output channels in its result, and in its weights.
 _CHANNEL_AXES = {ops.conv: (1, 0), ops.matmul: (-1, -1)}
 
 
@@ -28,9 +28,11 @@ class _Affine:
     scale: Array
     shift: Array | None = None
     steps: int = 0
+    """How many calls lie between the source and this value."""
 
 
 def fold_scales(function: Function) -> Function:
+    """Rewrite `layer(x, w) * scale + shift`, in any number of steps, as `layer(x, w * scale) + bias`."""
     readers = users(walk(function.body))
     affine: dict[Node, _Affine] = {}
     for n in readers:
@@ -56,6 +58,7 @@ def _has_constant_weights(call: Call) -> bool:
 
 
 def _extended(so_far: _Affine, call: Call, operand: Node) -> _Affine | None:
+    """Return the value after one more `call`, if its other `operand` is a constant for each channel."""
     source = so_far.source
     if call.type is not source.type:
         return None
@@ -75,6 +78,7 @@ def _extended(so_far: _Affine, call: Call, operand: Node) -> _Affine | None:
 
 
 def _folded(value: _Affine, source: Node) -> Node | None:
+    """Compute `value` by `source` with scaled weights, unless that saves nothing or could change a result."""
     assert isinstance(source, Call)
     (x, w), (axis, weight_axis) = source.args, _CHANNEL_AXES[source.op]
     assert isinstance(w, Constant)

@@ -15,6 +15,7 @@ _LONGEST_CHAIN = 4
 
 
 def hoist_reshapes(function: Function) -> Function:
+    """Rewrite `reshape(a @ b + bias)` as `reshape(a) @ b + bias`, where an elementwise call follows."""
     readers = users(walk(function.body))
 
     def change(old: Node, new: Node) -> Node:
@@ -39,7 +40,11 @@ def hoist_reshapes(function: Function) -> Function:
 
 
 def _chain(old: Node, new: Node, readers: dict[Node, list[Node]]) -> list[Call]:
-    """From `new` back to a product by one matrix, through calls whose other operands serve every row."""
+    """Return the calls from `new` back to a product by one matrix, or nothing if there is no such chain.
+
+    Those on the way are elementwise, and their other operands are the same for every row. `old` is `new` as
+    it was before the pass, by which `readers` knows it.
+    """
     chain: list[Call] = []
     while (
         isinstance(new, Call)

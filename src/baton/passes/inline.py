@@ -10,7 +10,7 @@ from baton.graph.expr import rebuild
 
 
 def inline_literal_calls(function: Function) -> Function:
-    """Open each function that is written where it is called, and used nowhere else, as a fused group is."""
+    """Inline each function that is written where it is called and used nowhere else, as a fused group is."""
     uses = Counter[Node](x for n in walk(function) for x in n.operands if isinstance(x, Function))
 
     def change(old: Node, new: Node) -> Node:
@@ -23,5 +23,5 @@ def inline_literal_calls(function: Function) -> Function:
 
 
 def applied(function: Function, args: tuple[Node, ...]) -> Node:
-    """The body, with the parameters bound to `args`. It shares the function's variables."""
+    """Return the body of `function` with its parameters bound to `args`. No variable is copied."""
     return under_lets(list(zip(function.params, args, strict=True)), function.body)

@@ -1,4 +1,4 @@
-"""Carry the channel-blocked layout from one convolution to the next.
+"""Carry the channel-blocked layout (NCHWc) from one convolution to the next.
 
 Each convolution arrives between `to_blocks` and `from_blocks`. The rules push `from_blocks` down through
 whatever can work on blocks, until it meets a `to_blocks` and both vanish.
@@ -13,7 +13,10 @@ from baton.tensor import axes_of, axis_of
 
 
 def _blocks_of(x: Node) -> Node | None:
-    """Only if `to_blocks` could have made them. A program's own may be empty, or of a symbolic size."""
+    """Return the blocked tensor that `x` is converted from, if `to_blocks` could have made it.
+
+    A program may call `from_blocks` itself, on blocks that are empty or of a symbolic size.
+    """
     if x.head is not ops.from_blocks:
         return None
     blocks = x.operands[0]
@@ -28,15 +31,16 @@ def cancel_conversions(call: Call, _: None) -> Node | None:
 
 @rule(*(op for op in OPERATORS.values() if op.fusion is Fusion.ELEMENTWISE and op.name.startswith("core.")))
 def map_over_blocks(call: Call, _: None) -> Node | None:
-    leader = next((_blocks_of(x) for x in call.args if x.shape == call.shape and _blocks_of(x)), None)
+    """Apply an elementwise call in the blocked layout, if one of its full-sized operands is blocked."""
+    blocks = next((_blocks_of(x) for x in call.args if x.shape == call.shape and _blocks_of(x)), None)
     shapes = [(1,) * (call.rank - x.rank) + x.shape for x in call.args]
-    if leader is None or any(shape[1] not in (1, call.shape[1]) for shape in shapes):
+    if blocks is None or any(shape[1] not in (1, call.shape[1]) for shape in shapes):
         return None
 
     def blocked(x: Node, shape: tuple[object, ...]) -> Node:
         if shape[1] == 1:
             return ops.reshape(x, shape=(*shape, 1)) if x.rank else x
-        return ops.to_blocks(x if x.shape == shape else ops.reshape(x, shape=shape), block=leader.shape[-1])
+        return ops.to_blocks(x if x.shape == shape else ops.reshape(x, shape=shape), block=blocks.shape[-1])
 
     return ops.from_blocks(call.op(*map(blocked, call.args, shapes), **call.attrs))
 
@@ -87,15 +91,16 @@ def slice_blocks(call: Call, _: None) -> Node | None:
 
 @rule(ops.concatenate)
 def concatenate_blocks(call: Call, _: None) -> Node | None:
-    leader = next(filter(None, map(_blocks_of, call.args)), None)
-    if leader is None or any(x.shape[1] % leader.shape[-1] != 0 for x in call.args):
+    blocks = next(filter(None, map(_blocks_of, call.args)), None)
+    if blocks is None or any(x.shape[1] % blocks.shape[-1] != 0 for x in call.args):
         return None
-    pieces = [ops.to_blocks(x, block=leader.shape[-1]) for x in call.args]
+    pieces = [ops.to_blocks(x, block=blocks.shape[-1]) for x in call.args]
     return ops.from_blocks(ops.concatenate(*pieces, axis=axis_of(call.attrs["axis"], call.rank)))
 
 
 @rule(ops.to_blocks, ops.from_blocks)
 def reshape_single_pixel(call: Call, _: None) -> Node | None:
+    """Convert an image of one pixel by a reshape, since both layouts store it alike."""
     plain = call if call.op is ops.from_blocks else call.args[0]
     return ops.reshape(call.args[0], shape=call.shape) if set(plain.shape[2:]) <= {1} else None
 
@@ -112,9 +117,10 @@ _PUSH_DOWN = RuleSet[Node, None](
         concatenate_blocks,
     ]
 )
-# Afterwards, since a reshape would hide the layout from the other rules.
+# This runs last, since a reshape would hide the layout from the other rules.
 _TIDY = RuleSet[Node, None]([reshape_single_pixel])
 
 
 def propagate_layout(function: Function) -> Function:
+    """Move layout conversions towards the results, and drop those that meet their inverse."""
     return function.with_body(_TIDY.rewrite(_PUSH_DOWN.rewrite(function.body, None), None))

@@ -1,4 +1,4 @@
-"""Local identities. Each holds for every value, NaN and signed zeros included."""
+"""Algebraic simplification by local identities. Each holds for every value, NaN and signed zeros included."""
 
 from __future__ import annotations
 
@@ -47,6 +47,7 @@ def merge_transposes(call: Call, _: None) -> Node | None:
 
 @rule(ops.transpose)
 def reshape_if_nothing_moves(call: Call, _: None) -> Node | None:
+    """Replace a transpose that moves only axes of extent 1 by a reshape, which needs no kernel."""
     (x,) = call.args
     moving = [axis for axis in axes_of(call.attrs["axes"], x.rank) if x.shape[axis] != 1]
     return ops.reshape(x, shape=call.shape) if moving == sorted(moving) else None
@@ -62,6 +63,7 @@ def drop_neutral_operand(call: Call, _: None) -> Node | None:
 
 @rule(ops.where)
 def decide_choice(call: Call, _: None) -> Node | None:
+    """Replace a `where` whose condition is all true or all false by the operand that it picks."""
     condition, x, y = call.args
     picked = x if is_filled_with(condition, True) else y if is_filled_with(condition, False) else None
     return picked and ops.broadcast_to(picked, shape=call.shape)
@@ -69,7 +71,7 @@ def decide_choice(call: Call, _: None) -> Node | None:
 
 @rule(ops.conv, ops.max_pool, ops.sum_pool)
 def absorb_padding(call: Call, _: None) -> Node | None:
-    """A window pads by itself, if the value is the one that it would use."""
+    """Let a convolution or a pool do the work of a `pad` before it, if both pad with the same value."""
     padded, *rest = call.args
     if not (isinstance(padded, Call) and padded.op is ops.pad and padded.attrs["mode"] == "constant"):
         return None
@@ -86,7 +88,7 @@ _LARGEST_WHOLE_WINDOW = 16
 
 @rule(ops.max_pool)
 def pool_axis_by_axis(call: Call, _: None) -> Node | None:
-    """The greatest of each row's greatest: the sum of a window's sides in place of their product."""
+    """Split a large max pool into one for each axis: an h by w window then reads h + w elements, not h * w."""
     (x,), window = call.args, Window.of(**call.attrs)
     is_large = isinstance(taps := scalar.volume(window.size), int) and taps > _LARGEST_WHOLE_WINDOW
     if not is_large or taps in window.size or set(window.strides) != {1}:
@@ -116,4 +118,5 @@ _SIMPLIFIER = RuleSet[Node, None](RULES)
 
 
 def simplify(function: Function) -> Function:
+    """Apply `RULES` until none of them applies."""
     return function.with_body(_SIMPLIFIER.rewrite(function.body, None))

@@ -12,12 +12,16 @@ _DIVISIONS = (ops.divide, ops.floor_divide, ops.floor_mod, ops.trunc_mod)
 
 
 def warn_of_zero_divisors(function: Function) -> Function:
+    """Warn once for each line that divides integers by a constant zero, and return `function`."""
     _warn_once_each(_divisions_by_zero(function))
     return function
 
 
 def warn_before_folding(call: Call) -> bool:
-    """For a call, of any vocabulary, that the compiler will never see. Gives whether it warned."""
+    """Warn if `call` divides integers by zero, and return whether it does.
+
+    It is for a call of any vocabulary that is about to be folded, so that the pipeline will never see it.
+    """
     match call.args:
         case (_, Constant() as divisor) if divisor.dtype.is_integer and not divisor.value.all():
             _warn_once_each(found := _divisions_by_zero(expand_composites(Function((), call))))
@@ -26,7 +30,7 @@ def warn_before_folding(call: Call) -> bool:
 
 
 def _divisions_by_zero(function: Function) -> list[Call]:
-    """It does its own folding, so that what it finds does not depend on the level."""
+    """Find the divisions by zero. Divisors are folded here, so that every level gives the same warnings."""
     known: set[Node] = set()
     found = []
     for n in walk(function.body):
