@@ -26,6 +26,7 @@ from fuzz.worker import Worker
         ("control", 1),
         ("compile_cost", 1),
         ("passes", 1),
+        ("relay_passes", 1),
         ("definition", 1),
         ("onnx_model", 1),
         ("damaged_text", 1),

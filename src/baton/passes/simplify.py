@@ -1,22 +1,13 @@
-"""Local identities. Each holds for every value, NaN and signed zeros included."""
+"""Algebraic simplification by local identities. Each holds for every value, NaN and signed zeros included."""
 
 from __future__ import annotations
 
-import numpy as np
-
 from baton import ops, scalar
 from baton.base.rewrite import RuleSet, rule
-from baton.graph import Call, Constant, Function, Node
+from baton.graph import OPERATORS, Call, Function, Node
 from baton.ops.windows import Window
+from baton.passes.algebra import NEUTRAL, is_filled_with, merged_padding, operand_orders
 from baton.tensor import axes_of
-
-
-def is_filled_with(x: Node, value: float) -> bool:
-    """Whether `x` is a constant that has just the bits of `value` in every element."""
-    if not isinstance(x, Constant) or not x.value.size:
-        return False
-    wanted = np.array(value).astype(x.value.dtype).tobytes()
-    return x.value.flat[0].tobytes() == wanted and x.value.tobytes() == wanted * x.value.size
 
 
 @rule(ops.reshape, ops.broadcast_to, ops.cast, ops.bitcast, ops.tile)
@@ -56,23 +47,23 @@ def merge_transposes(call: Call, _: None) -> Node | None:
 
 @rule(ops.transpose)
 def reshape_if_nothing_moves(call: Call, _: None) -> Node | None:
+    """Replace a transpose that moves only axes of extent 1 by a reshape, which needs no kernel."""
     (x,) = call.args
     moving = [axis for axis in axes_of(call.attrs["axes"], x.rank) if x.shape[axis] != 1]
     return ops.reshape(x, shape=call.shape) if moving == sorted(moving) else None
 
 
-# `x + 0.0` is not x when x is -0.0, but `x + -0.0` always is.
-_NEUTRAL = {ops.add: -0.0, ops.subtract: 0.0, ops.multiply: 1, ops.divide: 1, ops.power: 1}
-
-
-@rule(*_NEUTRAL)
+@rule(*(OPERATORS[f"core.{name}"] for name in NEUTRAL))
 def drop_neutral_operand(call: Call, _: None) -> Node | None:
-    orders = [call.args, call.args[::-1]] if call.op in (ops.add, ops.multiply) else [call.args]
-    return next((x for x, y in orders if x.type is call.type and is_filled_with(y, _NEUTRAL[call.op])), None)
+    neutral = NEUTRAL[call.op.short_name]
+    return next(
+        (x for x, y in operand_orders(call) if x.type is call.type and is_filled_with(y, neutral)), None
+    )
 
 
 @rule(ops.where)
 def decide_choice(call: Call, _: None) -> Node | None:
+    """Replace a `where` whose condition is all true or all false by the operand that it picks."""
     condition, x, y = call.args
     picked = x if is_filled_with(condition, True) else y if is_filled_with(condition, False) else None
     return picked and ops.broadcast_to(picked, shape=call.shape)
@@ -80,21 +71,16 @@ def decide_choice(call: Call, _: None) -> Node | None:
 
 @rule(ops.conv, ops.max_pool, ops.sum_pool)
 def absorb_padding(call: Call, _: None) -> Node | None:
-    """A window pads by itself, if the value is the one that it would use."""
+    """Let a convolution or a pool do the work of a `pad` before it, if both pad with the same value."""
     padded, *rest = call.args
     if not (isinstance(padded, Call) and padded.op is ops.pad and padded.attrs["mode"] == "constant"):
         return None
-    (x, value), given = padded.args, padded.attrs["padding"]
-    end = x.rank if call.op is ops.conv else 2 + len(call.attrs["size"])
+    x, value = padded.args
     if not is_filled_with(value, x.dtype.lowest if call.op is ops.max_pool else 0):
         return None
-    if {*given[:2], *given[end:]} != {(0, 0)} or not all(
-        isinstance(n, int) and n >= 0 for p in given for n in p
-    ):
-        return None
-    own = call.attrs["padding"] or [(0, 0)] * (end - 2)
-    padding = [(a + c, b + d) for (a, b), (c, d) in zip(own, given[2:end], strict=True)]
-    return call.op(x, *rest, **(call.attrs | {"padding": padding}))
+    rank = x.rank - 2 if call.op is ops.conv else len(call.attrs["size"])
+    padding = merged_padding(padded.attrs["padding"], call.attrs["padding"] or ((0, 0),) * rank)
+    return None if padding is None else call.op(x, *rest, **(call.attrs | {"padding": padding}))
 
 
 _LARGEST_WHOLE_WINDOW = 16
@@ -102,7 +88,7 @@ _LARGEST_WHOLE_WINDOW = 16
 
 @rule(ops.max_pool)
 def pool_axis_by_axis(call: Call, _: None) -> Node | None:
-    """The greatest of each row's greatest: the sum of a window's sides in place of their product."""
+    """Split a large max pool into one for each axis: an h by w window then reads h + w elements, not h * w."""
     (x,), window = call.args, Window.of(**call.attrs)
     is_large = isinstance(taps := scalar.volume(window.size), int) and taps > _LARGEST_WHOLE_WINDOW
     if not is_large or taps in window.size or set(window.strides) != {1}:
@@ -132,4 +118,5 @@ _SIMPLIFIER = RuleSet[Node, None](RULES)
 
 
 def simplify(function: Function) -> Function:
+    """Apply `RULES` until none of them applies."""
     return function.with_body(_SIMPLIFIER.rewrite(function.body, None))
