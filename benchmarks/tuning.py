@@ -11,7 +11,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import baton
-from baton.api.compile import backend_for, checked_module
+from baton.api.compile import checked_module, tunable_for
+from baton.backends.plans import key_of
 from baton.tuning import records
 from baton.tuning.records import Outcome, Record
 from benchmarks.agreement import TOLERANCE, relative_error
@@ -25,13 +26,13 @@ RECOVERED_WITHIN = 0.05
 
 def write_bad_records(model, path: Path, threads: int) -> None:
     """Choose for each kernel the smallest register tile and the smallest task, without Winograd."""
-    backend = backend_for("cpu", threads, 3, None)
+    backend = tunable_for("cpu", threads, 3, None)
 
     def size(plan):
         return plan.winograd, plan.width, plan.height or np.inf, plan.band or np.inf
 
     def choose(function):
-        for key, call in {backend.key_of(call): call for call in backend.planned_calls(function)}.items():
+        for key, call in {key_of(call): call for call in backend.planned_calls(function)}.items():
             worst = min(backend.candidates(call), key=size)
             records.append(path, Record(key, backend.conditions, Outcome.CHOSEN, asdict(worst)))
         return {}

@@ -18,7 +18,6 @@ from baton.api.compile import checked_module
 from baton.backends.cpu.target import CpuTarget
 from baton.base.dtype import float32, int64
 from baton.base.steps import Step, watching
-from baton.compiler.emitters import emitter_for
 from baton.compiler.kernel import compile_kernel
 from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
@@ -93,7 +92,7 @@ class _Optimised(Lowered):
         super().__init__(case)
 
     def _segment(self, function):
-        return super()._segment(optimize(function, emitter_for(self._options), self._options))
+        return super()._segment(optimize(function, self._options).fused)
 
 
 def chains(seed, script):
@@ -229,7 +228,10 @@ KINDS = {
 def run(kind, seed, script=False):
     """`script` is where to write one that reproduces a fault."""
     # The verifier finds races that a run would not, but takes longer than the rest of compiling.
-    verifying = mock.patch.dict(os.environ, BATON_VERIFY=str(int(seed % 8 == 0)))
+    # A planted fault must not reach the cache, nor a cached kernel hide one.
+    verifying = mock.patch.dict(
+        os.environ, BATON_VERIFY=str(int(seed % 8 == 0)), BATON_CACHE_DIR=os.devnull, BATON_COMPILE_JOBS="1"
+    )
     with verifying, watching() as steps, warnings.catch_warnings(action="ignore"):
         try:
             reached = KINDS[kind](seed, script) or []

@@ -15,6 +15,14 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 _cache = tempfile.TemporaryDirectory()
 os.environ["BATON_CACHE_DIR"] = _cache.name
+os.environ["BATON_COMPILE_JOBS"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def cache_only_what_the_real_compiler_makes(request):
+    """Tests share a kernel cache, which tries its keys. A test that may patch the compiler gets none."""
+    if "monkeypatch" in request.fixturenames:
+        request.getfixturevalue("monkeypatch").setenv("BATON_CACHE_DIR", os.devnull)
 
 
 def pytest_addoption(parser):

@@ -13,7 +13,7 @@ import pytest
 
 import baton
 from baton import graph, ops
-from baton.api.compile import target_of
+from baton.backends.interface import parse_target
 from baton.base.accuracy import TOLERANCE, Accuracy, allowed_error, as_float64, distance
 from baton.base.dtype import float32
 from baton.compiler.options import Options
@@ -179,7 +179,7 @@ class Case:
 def program_of(cases, target, **options):
     functions = {f"sample_{number}": case.module.main for number, case in enumerate(cases)}
     return compile_module(
-        infer_types(graph.Module(functions)), Options(target_of(target, 2), **options), list(functions)
+        infer_types(graph.Module(functions)), Options(parse_target(target, 2), **options), list(functions)
     )
 
 

@@ -7,10 +7,10 @@ import pytest
 
 import baton
 from baton import ops
-from baton.backends.cpu.codegen import module
+from baton.backends.cpu.codegen import machine_code
 from baton.compiler import cache
 from baton.graph import f32
-from tests.passes.graphs import module_of, var
+from tests.passes.graphs import var
 
 # It needs a fresh process, in which Baton has compiled nothing yet.
 NEIGHBOUR = '''
@@ -70,9 +70,9 @@ def test_another_librarys_code_is_unchanged_during_and_after_a_compile():
 @pytest.mark.parametrize(
     ("table", "name", "value"),
     [
-        (module._OPTIONS, "-enable-misched=true", "-enable-misched=true"),
-        (module._MACHINE, "opt", 1),
-        (module._PIPELINE, "speed_level", 2),
+        (machine_code._OPTIONS, "-enable-misched=true", "-enable-misched=true"),
+        (machine_code._MACHINE, "opt", 1),
+        (machine_code._PIPELINE, "speed_level", 2),
     ],
 )
 def test_another_setup_of_llvm_misses_the_cache(table, name, value, tmp_path, monkeypatch):

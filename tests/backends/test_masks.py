@@ -17,7 +17,7 @@ def test_groups_of_one_filter_keep_their_neighbours(wide, narrow):
     module = graph.Module.of([x, w], ops.cast(ops.conv(x, w, groups=2), dtype=dtype_of(narrow)))
     result = baton.compile(module)(np.arange(1, 9, dtype=wide).reshape(1, 4, 2), np.ones((2, 2, 1), wide))
     assert result.ravel().tolist() == [4, 6, 12, 14]
-    assert baton.compile(module, "llvm -mtriple=aarch64-linux-gnu").program.code.object
+    assert baton.compile(module, "llvm -mtriple=aarch64-linux-gnu").program.code.objects
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

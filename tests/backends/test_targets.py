@@ -40,8 +40,8 @@ def test_a_network_compiles_for_another_architecture(dtype):
     image = var(graph.tensor_type([symbol("n"), 3, 6, 6], dtype))
     features = ops.max_pool(ops.gelu(ops.conv(image, weights(6, 3, 2, 2, dtype=dtype))), size=[2, 2])
     code = baton.compile(module_of(ops.softmax(features, axis=-1)), FOREIGN).program.code
-    machine = int.from_bytes(code.object[18:20], "little")
-    assert (code.object[:4], machine) == (b"\x7fELF", {ARM: 183, X86: 62}[FOREIGN])
+    machine = int.from_bytes(code.objects[0][18:20], "little")
+    assert (code.objects[0][:4], machine) == (b"\x7fELF", {ARM: 183, X86: 62}[FOREIGN])
 
 
 def test_a_foreign_model_can_be_saved_but_is_refused_before_it_runs(tmp_path):

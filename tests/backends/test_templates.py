@@ -5,8 +5,9 @@ import pytest
 
 import baton
 from baton import graph, ops
+from baton.api.compile import tunable_for
 from baton.backends.cpu.packing import planned_calls
-from baton.backends.cpu.plans import Plan, candidates, default_plan
+from baton.backends.cpu.plans import Plan, candidates
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.plans import key_of
 from baton.compiler.options import Observer, Options
@@ -202,8 +203,8 @@ def test_winograd_tiles_shrink_where_fetching_the_weights_costs_most(cpu, channe
     x = graph.Var("x", type=f32[1, channels, side, side])
     y = ops.conv(x, weights(channels, channels, 3, 3), padding=((1, 1),) * 2)
     (call,) = planned_calls(graph.Module.of([x], y).main)
-    target = CpuTarget.parse(f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu}", 2)
-    assert default_plan(call, target, exact=False).winograd == tile
+    tunable = tunable_for(f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu}", 2, 3, None)
+    assert tunable.default_plan(call).winograd == tile
 
 
 @pytest.mark.parametrize(("channels", "fetches"), [(16, False), (256, True)])
@@ -248,7 +249,7 @@ def test_every_candidate_plan_gives_the_same_answer(seed):
     (call,) = planned_calls(module.main)
     plans = list(candidates(call, target, exact=False))
     plan = plans[np.random.default_rng(seed).integers(len(plans))]
-    model = NativeModel(compile_module(module, Options(target, plans={key_of(call): plan})))
+    model = NativeModel(compile_module(module, Options(target, planner=lambda _: {key_of(call): plan})))
     assert_same(model(values), graph.evaluate(y, {x: values}))
 
 
@@ -258,7 +259,7 @@ def paired_model(build, *types):
     module = graph.Module.of(params, build(*params))
     target, (call,) = CpuTarget.host(2), planned_calls(module.main)
     plan = Plan(2 * target.lanes(call.dtype), paired=True)
-    model = NativeModel(compile_module(module, Options(target, plans={key_of(call): plan})))
+    model = NativeModel(compile_module(module, Options(target, planner=lambda _: {key_of(call): plan})))
     is_paired = any("balanced_rows" in step.kernel for step in model.program.segments[0].steps)
     return model, module, is_paired
 

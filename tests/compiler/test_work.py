@@ -7,6 +7,7 @@ import pytest
 
 import baton
 from baton import graph, ops, scalar
+from baton.backends.artifacts import Artifact
 from baton.backends.groups import Group
 from baton.compiler.work import _formula, with_work
 from baton.runtime import formulas
@@ -78,10 +79,11 @@ def is_compiled(name):
 @pytest.mark.parametrize(
     ("op", "sample"), samples_of(is_compiled, marks=pytest.mark.sampled(every=4, per="op"))
 )
-def test_the_quick_count_of_each_operator_is_that_of_its_whole_definition(op, sample):
+def test_the_formula_of_each_operator_gives_its_count(op, sample):
     case = Case.of(op, sample)
     group = graph.Function(case.call.args, case.call)
-    (step,) = with_work([Step("", ())], [graph.Apply(group, group.params)], group.params)
+    kernel = Artifact("", "", operations=Group(group).arithmetic)
+    (step,) = with_work([Step("", ())], [kernel], group.params)
     extents = [scalar.evaluate(n, case.extents) for x in group.params for n in x.shape]
     if step.operations_formula:
         expected = scalar.evaluate(Group(group).arithmetic, case.extents)

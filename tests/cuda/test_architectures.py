@@ -63,7 +63,10 @@ def test_a_model_loads_on_a_later_gpu_that_has_less_shared_memory(older, become,
 def test_a_saved_model_that_needs_too_much_shared_memory_says_so(become):
     module, target = product(8, 1024, 8), replace(kernels.target("cuda -arch=sm_80"), shared_bytes=163 << 10)
     plans = {key_of(call): Plan(64, 64, 256, 3) for call in planned_calls(module.main)}
-    program, x = compile_module(module, Options(target, plans=plans)), np.ones((8, 1024), "float16")
+    program, x = (
+        compile_module(module, Options(target, planner=lambda _: plans)),
+        np.ones((8, 1024), "float16"),
+    )
     become(80)
     assert (NativeModel(program)(x) == 1024).all()
     become(86)

@@ -10,8 +10,9 @@ from typer.testing import CliRunner
 
 import baton
 from baton import graph, ops
-from baton.api.compile import backend_for
+from baton.api.compile import tunable_for
 from baton.backends.cuda.codegen import nvrtc
+from baton.backends.plans import key_of
 from baton.cli.main import app
 from baton.runtime.cuda.segment import DeviceSegment
 from baton.tuning import records
@@ -48,24 +49,24 @@ def convolution(groups=1):
 
 @pytest.mark.parametrize("module", [one_product, pytest.param(convolution, marks=pytest.mark.exhaustive)])
 def test_the_tuners_default_is_the_templates(module, gpu):
-    backend = backend_for("cuda", None, 3, "fp16")
+    backend = tunable_for("cuda", None, 3, "fp16")
     (call,) = calls_of(module(), backend)
-    spelled_out = backend.compile(module(), lambda _: {backend.key_of(call): backend.default_plan(call)})
+    spelled_out = backend.compile(module(), lambda _: {key_of(call): backend.default_plan(call)})
     assert (
         spelled_out.device.source == baton.compile(module(), "cuda", precision="fp16").program.device.source
     )
 
 
 def test_what_has_no_tiles_has_no_plan():
-    backend = backend_for("cuda -arch=sm_90", None, 3, None)
+    backend = tunable_for("cuda -arch=sm_90", None, 3, None)
     assert [backend.planned_calls(x.main) for x in (one_product(rows=1), convolution(groups=8))] == [[], []]
 
 
 def test_a_recorded_plan_is_compiled_in(gpu, tmp_path):
-    backend, path = backend_for("cuda", None, 3, None), tmp_path / "records.jsonl"
+    backend, path = tunable_for("cuda", None, 3, None), tmp_path / "records.jsonl"
     (call,) = backend.planned_calls(one_product().main)
     plan = replace(backend.default_plan(call), rows=64, columns=64)
-    records.append(path, Record(backend.key_of(call), backend.conditions, Outcome.CHOSEN, asdict(plan)))
+    records.append(path, Record(key_of(call), backend.conditions, Outcome.CHOSEN, asdict(plan)))
     model = baton.compile(one_product(), f"cuda -arch={backend.conditions.features}", tuning=path)
     assert model.program.segments[0].steps[0].launches[0].shared_bytes >= 64 * 64 * 4
     np.testing.assert_allclose(model(X), np.maximum(X @ W1, 0), atol=1e-5)

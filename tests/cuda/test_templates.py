@@ -93,7 +93,7 @@ def test_any_plan_gives_the_same_answer(plan, dtype, gpu):
         graph.tensor_type([130, 328], dtype),
     )
     plans = {key_of(call): plan for call in planned_calls(module.main)}
-    program = compile_module(module, Options(CudaTarget.parse("cuda"), plans=plans))
+    program = compile_module(module, Options(CudaTarget.parse("cuda"), planner=lambda _: plans))
     launches = program.segments[0].steps[-1].launches
     assert len(launches) == 1 + (plan.splits > 1)
     assert launches[0].shared_bytes <= plan.shared_bytes(graph.f32[1].dtype)

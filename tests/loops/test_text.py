@@ -8,8 +8,8 @@ import pytest
 
 import baton
 from baton import graph, loops, ops, scalar, tensor
+from baton.backends.cpu import backend
 from baton.base.dtype import ELEMENT_TYPES, float32, float64, int32, int64
-from baton.compiler import emitters
 from baton.loops import Builder, Kernel, ir
 from baton.loops.bounds import guard_accesses
 from baton.loops.equality import same_program
@@ -49,9 +49,9 @@ def test_random_scripts_with_their_checks(seed):
 
 @pytest.mark.parametrize("batch", [2, "batch"])
 def test_the_kernels_of_a_small_network(batch, monkeypatch):
-    kernels, prepare = [], emitters.prepare
+    kernels, prepare = [], backend.prepare
     monkeypatch.setattr(
-        emitters, "prepare", lambda k, *a, **named: prepare(kernels.append(k) or k, *a, **named)
+        backend, "prepare", lambda k, *a, **named: prepare(kernels.append(k) or k, *a, **named)
     )
     weights = [graph.constant(np.ones(shape, "float32")) for shape in [(20, 3, 3, 3), (20, 10)]]
     x = graph.Var("x", type=graph.f32[batch, 3, 13, 13])

@@ -104,7 +104,7 @@ def tracer(*words):
 
 def require_symbols(text):
     if symbols := re.findall(r"\w+[._]kernel(?:\.task)?\.body", text):
-        code = baton.compile("resnet18.onnx").program.code.object
+        code = b"".join(baton.compile("resnet18.onnx").program.code.objects)
         assert [symbol for symbol in symbols if f"{symbol}\0".encode() not in code] == []
 
 

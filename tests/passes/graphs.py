@@ -10,7 +10,6 @@ import baton
 from baton import graph
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.groups import members_of
-from baton.compiler.emitters import emitter_for
 from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
 from baton.frontends.relay.text import parse
@@ -52,7 +51,7 @@ def groups(function):
 def kernels(*results, level=3):
     """The operators in each kernel, after the whole pipeline."""
     options = Options(AVX2, level)
-    return groups(optimize(function_of(*results), emitter_for(options), options))
+    return groups(optimize(function_of(*results), options).fused)
 
 
 def parsed(params, body, constants):

@@ -5,10 +5,10 @@ import functools
 import numpy as np
 
 from baton.backends.cpu.joining import join_depthwise
-from baton.backends.cpu.packing import pack_contractions
 from baton.backends.cpu.quantized import multiply_quantized
-from baton.backends.cuda import packing as cuda_packing
 from baton.backends.cuda.target import CudaTarget
+from baton.backends.interface import backend_of
+from baton.compiler.planning import pack_contractions
 from baton.passes.fold_constants import fold_constants
 from tests.passes.graphs import AVX2, assert_keeps, assert_rewrites, weights
 
@@ -22,7 +22,7 @@ def folding_after(step, **options):
 
 def test_a_cpu_packs_weights_into_panels_of_whole_vectors():
     assert_rewrites(
-        folding_after(pack_contractions, target=AVX2, exact=True),
+        folding_after(pack_contractions, backend=backend_of(AVX2, level=2)),
         "%x: Tensor[(3, 4), float32]",
         "core.matmul(%x, $w)",
         'cpu.packed_matmul(%x, $panels, columns=7, dtype="float32", height=0, band=0, by_panel=None)',
@@ -34,7 +34,7 @@ def test_a_cpu_packs_weights_into_panels_of_whole_vectors():
 def test_a_gpu_transposes_weights_so_that_both_operands_are_read_along_rows():
     w = weights(8, 7).value
     assert_rewrites(
-        folding_after(cuda_packing.pack_contractions, target=CudaTarget.parse("cuda -arch=sm_80")),
+        folding_after(pack_contractions, backend=backend_of(CudaTarget.parse("cuda -arch=sm_80"))),
         "%x: Tensor[(3, 8), float32]",
         "core.matmul(%x, $w)",
         'cuda.row_products(%x, $rows, dtype="float32", plan=None)',

@@ -8,14 +8,14 @@ import numpy as np
 import psutil
 
 from baton import graph, ops
-from baton.api.compile import backend_for, checked_module
+from baton.api.compile import checked_module, tunable_for
 from baton.tuning import records
-from baton.tuning.cpu import CpuBackend
 from baton.tuning.records import Outcome
 from baton.tuning.session import Limits, Session
 from baton.tuning.trials import Measured, ModelTrial
+from baton.tuning.tunable import Tunable
 
-BACKEND = backend_for("cpu", 1, 3, None)
+BACKEND = tunable_for("cpu", 1, 3, None)
 CRASHES, HANGS, LIES, RAISES, WORKS = 1, 2, 4, 8, 32
 """Values of a plan's `band`."""
 
@@ -70,7 +70,7 @@ def wait_until(condition):
 
 
 @dataclass(frozen=True)
-class FaultyBackend(CpuBackend):
+class FaultyBackend(Tunable):
     def candidates(self, call):
         return [replace(self.default_plan(call), band=n) for n in (CRASHES, HANGS, LIES, RAISES, WORKS)]
 

@@ -16,7 +16,7 @@ import pytest
 from typer.testing import CliRunner
 
 import baton
-from baton.api.compile import backend_for
+from baton.api.compile import tunable_for
 from baton.cli.main import app
 from baton.tuning import cluster, records
 from baton.tuning.records import Outcome
@@ -116,7 +116,7 @@ def test_a_cluster_times_one_job_at_a_time_and_outlives_a_worker(path, tmp_path,
     with distributed.Client(address, set_as_default=False) as client:
         client.wait_for_workers(2, timeout=120)
 
-    runner = cluster.ClusterRunner(address, partial(backend_for, "cpu", 1, 3, None))
+    runner = cluster.ClusterRunner(address, partial(tunable_for, "cpu", 1, 3, None))
     try:
         nap = partial(eval, "[(t := __import__('time')).monotonic(), t.sleep(0.1) or t.monotonic()]")
         for _ in range(3):

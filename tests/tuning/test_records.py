@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import baton
+from baton.backends.plans import key_of
 from baton.tuning import records
 from baton.tuning.records import Outcome, Record
 from tests.tuning.cases import BACKEND, W1, W2, X, calls_of, one_product, two_products
@@ -78,7 +79,7 @@ def test_files_that_are_not_there(path):
 @pytest.fixture(scope="module")
 def choices():
     return [
-        Record(BACKEND.key_of(call), BACKEND.conditions, Outcome.CHOSEN, asdict(next(iter(others))))
+        Record(key_of(call), BACKEND.conditions, Outcome.CHOSEN, asdict(next(iter(others))))
         for call in calls_of(two_products())
         for others in [(plan for plan in BACKEND.candidates(call) if plan.height)]
     ]

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from baton.backends.plans import key_of
 from baton.tuning import records
 from baton.tuning.records import Outcome, Record
 from baton.tuning.turns import Ratio, play, undisturbed
@@ -52,7 +53,7 @@ def test_plans_that_do_not_help_the_whole_model_are_not_chosen(path):
 def test_an_earlier_choice_stays_only_if_it_beats_the_default(path, whole, stays):
     (call,) = calls_of(one_product())
     earlier = replace(BACKEND.default_plan(call), band=2, by_panel=False)
-    records.append(path, Record(BACKEND.key_of(call), BACKEND.conditions, Outcome.CHOSEN, asdict(earlier)))
+    records.append(path, Record(key_of(call), BACKEND.conditions, Outcome.CHOSEN, asdict(earlier)))
     runner = PretendRunner(lambda *_: 1, whole)
     run_session(one_product(), runner, path, trials=3)
     assert [plan for _, plan in runner.measured[:2]] == [None, earlier]

@@ -5,7 +5,7 @@ import pytest
 
 import baton
 from baton import graph, ops
-from baton.api.compile import backend_for, checked_module
+from baton.api.compile import checked_module, tunable_for
 from baton.backends.cpu.dot_products import narrowed
 from baton.base.dtype import int32
 from baton.graph import constant
@@ -60,7 +60,7 @@ def test_a_convolution_is_measured_in_blocks_at_the_given_size():
 
 
 def test_quantised_operands_are_multiplied_as_in_the_model():
-    backend = backend_for("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell", 1, 3, None)
+    backend = tunable_for("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell", 1, 3, None)
     x = graph.Var("x", type=graph.u8[1, 8, 4, 4])
     w = constant(np.arange(-64, 64).reshape(16, 8, 1, 1), "int32")
     y = ops.conv(ops.subtract(ops.cast(x, dtype=int32), 3), w)

@@ -193,6 +193,4 @@ def _step(kernel: Artifact, step: Apply, launches: tuple[Launch, ...]) -> Step:
     faults = kernel.faults
     members = members_of(_group_of(step)) if faults else []
     spans = [members[f.origin.position if isinstance(f.origin, Member) else -1].span for f in faults]
-    return Step(
-        kernel.name, tuple(map(Fault.at, faults, spans)), str(step.type), launches=launches
-    )
+    return Step(kernel.name, tuple(map(Fault.at, faults, spans)), str(step.type), launches=launches)

@@ -103,5 +103,5 @@ def _rewritten(kernel: Kernel, new: Mapping[Expr, Expr], assumes: Sequence[Expr]
     }
     body = ir.replace_buffers(ir.map_exprs(kernel.body, named), buffers)
     scalars = [x for x in ir.free(body) if isinstance(x, Var)]
-    params = (*(buffers[buffer] for buffer in kernel.buffers), *scalar.variables(*scalars))
-    return Kernel(kernel.name, params, body, tuple(map(named, assumes)))
+    params: list[Buffer | Var] = [*(buffers[x] for x in kernel.buffers), *scalar.variables(*scalars)]
+    return Kernel(kernel.name, tuple(params), body, tuple(map(named, assumes)))

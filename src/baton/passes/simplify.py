@@ -88,7 +88,7 @@ _LARGEST_WHOLE_WINDOW = 16
 
 @rule(ops.max_pool)
 def pool_axis_by_axis(call: Call, _: None) -> Node | None:
-    """Split a large max pool into one for each axis: an h by w window then reads h + w elements, not h * w."""
+    """Split a large max pool into one for each axis: an h by w window then takes h + w reads, not h * w."""
     (x,), window = call.args, Window.of(**call.attrs)
     is_large = isinstance(taps := scalar.volume(window.size), int) and taps > _LARGEST_WHOLE_WINDOW
     if not is_large or taps in window.size or set(window.strides) != {1}:

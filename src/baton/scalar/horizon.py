@@ -31,7 +31,8 @@ def atoms_beyond_horizon(roots: Iterable[Expr]) -> list[Expr]:
 
 def _tall_atoms(roots: Iterable[Expr], seen: set[Expr]) -> list[Expr]:
     """Return the outermost atoms of `roots` that are not shallow. It skips `seen`, and adds to it."""
-    found, pending = [], list(roots)
+    found: list[Expr] = []
+    pending = list(roots)
     for e in pending:
         if e.height > SHALLOW and e not in seen:
             seen.add(e)

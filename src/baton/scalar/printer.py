@@ -131,7 +131,7 @@ class Printer:
 
 def brief(extent: Expr | int) -> str:
     """Return the text of an extent for a message, with `...` for the inner parts of a very large one."""
-    if isinstance(extent, int):
+    if not isinstance(extent, Expr):
         return str(extent)
     parts = dict.fromkeys([extent])
     pending = [extent]

@@ -11,8 +11,9 @@ import pytest
 
 import baton
 from baton import graph, ops
-from baton.api.compile import backend_for
+from baton.api.compile import tunable_for
 from baton.backends.cpu.plans import Plan
+from baton.backends.plans import key_of
 from baton.cli.main import main
 from baton.debug.explain.repeats import find_repeats
 from baton.runtime.abi import Word
@@ -62,9 +63,9 @@ def test_the_reason_for_an_algorithm_is_the_cost_model_the_level_or_the_records(
     side = int(best["plan"].split()[1][0])
     assert report.work_of("c")[0] == 2 * math.ceil(14 / side) ** 2 * (side + 2) ** 2 * 32 * 32
 
-    backend, path = backend_for(HASWELL, 1, 3, None), tmp_path / "records.jsonl"
+    backend, path = tunable_for(HASWELL, 1, 3, None), tmp_path / "records.jsonl"
     x, w = graph.Var("x", type=graph.f32[1, 32, 16, 16]), graph.constant(np.ones((32, 32, 3, 3), "float32"))
-    key = backend.key_of(ops.conv(x, w, strides=(1, 1), padding=((0, 0), (0, 0)), dilation=(1, 1)))
+    key = key_of(ops.conv(x, w, strides=(1, 1), padding=((0, 0), (0, 0)), dilation=(1, 1)))
     records.append(
         path, records.Record(key, backend.conditions, records.Outcome.CHOSEN, asdict(Plan(16, height=5)))
     )

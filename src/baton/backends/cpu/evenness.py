@@ -95,7 +95,7 @@ def reliance_of(weights: Array) -> Reliance | None:
 
 @op(
     fusion=Fusion.REDUCTION,
-    samples=[sample(f32[2, 2, 3, 4, 8], f32[2, 2, 8], np.float32([2]), before=(1, 0), cells=(3, 2))],
+    samples=[sample(f32[2, 2, 3, 4, 8], f32[2, 2, 8], np.full(1, 2, "f"), before=(1, 0), cells=(3, 2))],
 )
 def cell_sizes(
     x: Tensor, scales: Tensor, blind_spots: Tensor, *, before: tuple[int, ...], cells: tuple[Extent, ...]
@@ -136,7 +136,7 @@ def cell_sizes(
         low, high = (sum_over(half, lambda i, first=first: sizes[*cell, first + i]) for first in (0, half))
         total = sum_over(lanes, lambda i: squares[*cell, i])
         padded = scalar.select(low + high > 0, total + _VANISHING_SQUARES, total)
-        spots = blind_spots[0]
+        spots: Expr = blind_spots[0]
         for first, second in sides_of(cell[1:]):  # In an image of one row, each pixel is there twice.
             spots = scalar.select(first < second, spots, 2 * spots)
         # By Cauchy's inequality, n elements add up to no more than the root of n times the sum of squares.

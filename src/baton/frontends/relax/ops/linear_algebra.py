@@ -29,7 +29,8 @@ from baton.ops.contraction import einsum_reference
 )
 def matmul(x1: Node, x2: Node, out_dtype: str | None = None) -> Node:
     """Multiply matrices as NumPy does: a vector is a row on the left and a column on the right."""
-    return matrix_product(*in_out_dtype(out_dtype, x1, x2))
+    left, right = in_out_dtype(out_dtype, x1, x2)
+    return matrix_product(left, right)
 
 
 @operator(
