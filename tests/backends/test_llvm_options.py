@@ -10,7 +10,7 @@ from baton import ops
 from baton.backends.cpu.codegen import machine_code
 from baton.compiler import cache
 from baton.graph import f32
-from tests.passes.graphs import var
+from tests.passes.graphs import module_of, var
 
 # It needs a fresh process, in which Baton has compiled nothing yet.
 NEIGHBOUR = '''

@@ -51,14 +51,14 @@ def compile(
     with protecting_inputs() as sources:
         if tuning is None:
             machine = parse_target(str(target), thread_count(threads))
-            module = checked_module(model, shapes, passes, target)
+            module = checked_module(model, shapes, passes, target, defers=True)
             sizes, observer = checked_typical(typical, module), observer or Observer()
             options = Options(machine, opt_level, precision=precision, typical=sizes, observer=observer)
             program = compile_module(module, options)
         else:
             tunable = tunable_for(str(target), threads, opt_level, precision, measures=False)
             found = read_records(path := as_path(tuning))
-            module = checked_module(model, shapes, passes, target)
+            module = checked_module(model, shapes, passes, target, defers=True)
             tunable = replace(tunable, typical=tuple(checked_typical(typical, module).items()))
             program = compile_tuned(tunable, module, path, found, observer)
     return NativeModel(program, threads, sources)
@@ -102,9 +102,11 @@ def checked_module(
     shapes: Mapping[str, Sequence[int]] | None,
     passes: Iterable[Callable[[Module], Module]],
     target: str = "cpu",
+    defers: bool = False,
 ) -> Module:
-    """Return the model as a graph, after the user's passes."""
-    passes, module = checked_passes(passes), module_of(model, shapes, target)
+    """Return the model as a graph, after the user's passes. Those may keep it, so it then defers nothing."""
+    passes = checked_passes(passes)
+    module = module_of(model, shapes, target, defers and not passes)
     for users_pass in passes:
         if code := getattr(users_pass, "__code__", None):
             announce_input(code.co_filename)

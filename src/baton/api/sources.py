@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from baton.backends.interface import backend_class
+from baton.base.collector import deferring_full_collections
 from baton.base.errors import FormatError, UnsupportedError
 from baton.base.files import as_path
 from baton.base.formats import LISTED_SUFFIXES, is_source, refuse_foreign_format
@@ -19,7 +20,11 @@ from baton.passes.fix_shapes import fix_shapes
 from baton.runtime.model import Model
 
 
-def module_of(model: Any, shapes: Mapping[str, Sequence[int]] | None = None, target: str = "cpu") -> Module:
+@deferring_full_collections()
+def module_of(
+    model: Any, shapes: Mapping[str, Sequence[int]] | None = None, target: str = "cpu", defers: bool = False
+) -> Module:
+    """Return `model` as a typed module. One that `defers` may go on reading its weights from their files."""
     if hasattr(model, "as_baton"):
         model = model.as_baton()
     if isinstance(model, str | os.PathLike):
@@ -45,7 +50,7 @@ def module_of(model: Any, shapes: Mapping[str, Sequence[int]] | None = None, tar
         from baton.frontends.onnx import import_model
 
         keeps_float32 = target == "reference" or backend_class(str(target)).keeps_float32
-        return import_model(model, shapes, keeps_float32=keeps_float32)
+        return import_model(model, shapes, keeps_float32, defers)
     if isinstance(model, Model):
         raise UnsupportedError("a compiled model has forgotten its graph", hint="pass the model's source")
     hint = "pass a path, an onnx.ModelProto, a torch.export.ExportedProgram or a graph module"

@@ -6,7 +6,8 @@ import numpy as np
 
 from baton import ops
 from baton.base.dtype import DType, bfloat16, float16, float32
-from baton.graph import Call, Constant, Node, constant
+from baton.graph import Call, Constant, Node, TensorType
+from baton.graph.deferred import derived
 from baton.scalar import Expr
 from baton.tensor import Tensor, compute, sum_over
 
@@ -25,9 +26,10 @@ def narrow_operands(call: Call) -> tuple[Node, Node] | None:
 
 def _before_widening(w: Node, dtype: DType) -> Node | None:
     if isinstance(w, Constant):  # Its cast has been folded.
+        wide = w.elements()
         with np.errstate(all="ignore"):
-            narrow = w.value.astype(dtype.numpy)
-        return constant(narrow) if np.array_equal(narrow.astype(np.float32), w.value) else None
+            is_exact = np.array_equal(wide.astype(dtype.numpy).astype(np.float32), wide)
+        return derived(TensorType(w.shape, dtype), lambda x: x.astype(dtype.numpy), w) if is_exact else None
     if isinstance(w, Call) and w.op is ops.transpose and (inner := _before_widening(w.args[0], dtype)):
         return ops.transpose(inner, **w.attrs)
     return w.operands[0] if w.head is ops.cast and w.operands[0].dtype is dtype else None

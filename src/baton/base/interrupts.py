@@ -1,7 +1,9 @@
-"""Keep Ctrl-C prompt during a long call into a native library."""
+"""Hand work to other threads, while Ctrl-C stays prompt."""
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -38,6 +40,29 @@ def interruptibly(work: Callable[[], T]) -> T:
     outcome.exception()  # The wait. In Python 3.11 an interrupted `join` would mark the thread as ended.
     thread.join()
     return outcome.result()
+
+
+def on_threads(work: Callable[[int], None], count: int, threads: int) -> None:
+    """Call `work` with each number below `count`, on this thread and up to `threads - 1` others."""
+    numbers, errors, helpers = iter(range(count)), list[BaseException](), []
+
+    def run() -> None:
+        try:
+            for number in numbers:
+                work(number)
+        except BaseException as error:
+            collections.deque(numbers, maxlen=0)  # The other threads find nothing left to do.
+            errors.append(error)
+
+    with contextlib.suppress(RuntimeError):  # The process is at its limit of threads.
+        for _ in range(threads - 1 if has_room_for(threads * _THREAD_BYTES) else 0):
+            (thread := threading.Thread(target=run, name=_NAME)).start()
+            helpers.append(thread)
+    run()
+    for thread in helpers:
+        thread.join()
+    if errors:
+        raise errors[0]
 
 
 def is_work_abandoned() -> bool:

@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from baton import scalar
 from baton.backends.artifacts import Artifact, Fault, Grid
 from baton.backends.groups import Member, members_of
 from baton.backends.typical import expecting
-from baton.base.dtype import Array, dtype_of
 from baton.base.node import post_order
 from baton.compiler.interface import signature_of
 from baton.compiler.kernel_builder import KernelBuilder, Request
@@ -21,11 +18,10 @@ from baton.compiler.options import Options, SegmentPlan
 from baton.compiler.planning import Decisions
 from baton.compiler.prologue import prologue_of
 from baton.compiler.results import storage_of
+from baton.compiler.weights import in_one_block
 from baton.compiler.work import with_work
 from baton.graph import Apply, Constant, Function, GetItem, Node
 from baton.graph.types import tensors_in
-from baton.runtime.abi import ALIGNMENT
-from baton.runtime.memory import aligned_bytes
 from baton.runtime.program import (
     CallLayout,
     Launch,
@@ -34,7 +30,6 @@ from baton.runtime.program import (
     Segment,
     Signature,
     Step,
-    StoredConstant,
 )
 from baton.scalar import Extent
 
@@ -59,7 +54,7 @@ class Assembler:
         self._options, self._backend = options, options.backend
         self._builder = KernelBuilder(options.observer, options.verify)
         self._linker = Linker(self._backend, self._builder, options.verify)
-        self._constants: dict[int, tuple[int, Array]] = {}
+        self._constants: dict[Hashable, tuple[int, Constant]] = {}
         self._waiting: list[tuple[Optimized, dict[Apply, Request]]] = []
 
     def add_segment(self, segment: Optimized) -> int:
@@ -72,19 +67,20 @@ class Assembler:
         self._waiting.append((segment, requests))
         return len(self._waiting) - 1
 
-    def add_constant(self, value: Array) -> int:
-        return self._constants.setdefault(id(value), (len(self._constants), value))[0]
+    def add_constant(self, x: Constant) -> int:
+        return self._constants.setdefault(x.identity, (len(self._constants), x))[0]
 
     def finish(self, entries: Sequence[Signature], routines: Sequence[Routine]) -> Program:
         self._builder.run()
         segments = tuple([self._assemble(number, *each) for number, each in enumerate(self._waiting)])
-        self._options.observer.before_machine_code(self._linker.llvm_ir())
+        if self._options.observer.reads_llvm_ir:
+            self._options.observer.before_machine_code(self._linker.llvm_ir())
         code, device = self._linker.link()
         # Nothing else may hold the packed weights while they move into one block.
         self._waiting.clear()
-        arrays = [array for _, array in self._constants.values()]
+        constants = [x for _, x in self._constants.values()]
         self._constants.clear()
-        stored, weights = _in_one_block(arrays)
+        stored, weights = in_one_block(constants)
         return Program(tuple(entries), tuple(routines), segments, tuple(stored), code, weights, device)
 
     def _assemble(self, number: int, segment: Optimized, requests: Mapping[Apply, Request]) -> Segment:
@@ -111,7 +107,7 @@ class Assembler:
             entry=entry,
             inputs=signature.inputs,
             outputs=signature.outputs,
-            constants=tuple([self.add_constant(x.value) for x in constants]),
+            constants=tuple([self.add_constant(x) for x in constants]),
             words=layout.private + len(private),
             checks=tuple([fault.at(fault.origin) for fault in faults]),
             steps=with_work(steps, plan.artifacts, plan.fused.params),
@@ -160,19 +156,6 @@ def _launch(grid: Grid, words: Sequence[int], blocks: int) -> Launch:
     return Launch(
         grid.function, grid.threads, grid.shared_bytes, blocks, tuple([words[i] for i in grid.operands])
     )
-
-
-def _in_one_block(arrays: list[Array]) -> tuple[list[StoredConstant], Array]:
-    """Copy the arrays into one block. The list is emptied as it goes, so that none is in memory twice."""
-    offsets = np.cumsum([0, *(-(-array.nbytes // ALIGNMENT) * ALIGNMENT for array in arrays)]).tolist()
-    stored = [
-        StoredConstant(at, dtype_of(x.dtype).name, x.shape) for at, x in zip(offsets, arrays, strict=False)
-    ]
-    weights = aligned_bytes(offsets[-1])
-    for place, end in zip(reversed(stored), reversed(offsets), strict=False):
-        weights[max(end - ALIGNMENT, place.offset) : end] = 0
-        place.view(weights)[...] = arrays.pop()
-    return stored, weights
 
 
 def _data_operands(n: Node) -> Sequence[Node]:

@@ -46,6 +46,11 @@ class Observer:
         """Whether it has an `after_kernel`. If so, each kernel's loops are built, even if it is cached."""
         return type(self).after_kernel is not Observer.after_kernel
 
+    @property
+    def reads_llvm_ir(self) -> bool:
+        """Whether it has a `before_machine_code`. If so, the kernels' sources are joined for it."""
+        return type(self).before_machine_code is not Observer.before_machine_code
+
     def before_pass(self, name: str, function: Function) -> None:
         pass
 

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from baton import scalar
-from baton.base.dtype import Array
 from baton.base.node import post_order
 from baton.base.span import located
 from baton.graph import Call, Constant, Function, Node, Tuple, Type, Var, items
@@ -122,11 +121,11 @@ class RoutineWriter:
     def each_register(self, values: Iterable[Node]) -> tuple[int, ...]:
         return tuple(map(self.register, values))
 
-    def finish(self, compile_segment: Callable[[Function], int], store: Callable[[Array], int]) -> Routine:
+    def finish(self, compile_segment: Callable[[Function], int], store: Callable[[Constant], int]) -> Routine:
         """The two functions give the number of a segment, and of a constant."""
 
         def operand(x: Any) -> Any:
-            return x.position if isinstance(x, Label) else store(x.value) if isinstance(x, Constant) else x
+            return x.position if isinstance(x, Label) else store(x) if isinstance(x, Constant) else x
 
         def instruction(item: Dataflow | tuple[Any, ...]) -> tuple[Any, ...]:
             if isinstance(item, tuple):

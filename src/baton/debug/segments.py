@@ -13,7 +13,7 @@ from baton.base.dtype import Array
 from baton.compiler.interface import signature_of
 from baton.compiler.lowering import lower
 from baton.debug.case import Case, tensors_among
-from baton.graph import Function
+from baton.graph import Constant, Function
 from baton.runtime.machine import Machine
 from baton.runtime.model import Model
 from baton.runtime.program import MachineCode, Program
@@ -37,8 +37,8 @@ class Lowered(Machine):
         model = Model(entry, functools.partial(self.call, entry))
         self.outputs = tensors_among(model.run_in_order([*case.inputs.values()]))
 
-    def _constant(self, value: Array) -> int:
-        self._constants.append(value)
+    def _constant(self, x: Constant) -> int:
+        self._constants.append(x.value)
         return len(self._constants) - 1
 
     def _segment(self, function: Function) -> int:

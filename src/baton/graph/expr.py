@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -89,6 +90,23 @@ class Constant(Node):
 
     def __post_init__(self) -> None:
         self._derive_type(type_of_array(self.value))
+
+    @property
+    def size(self) -> int:
+        """The number of elements. Unlike `value.size`, it reads nothing of a deferred constant."""
+        return math.prod(map(int, self.shape))
+
+    @property
+    def identity(self) -> Hashable:
+        """It is equal for constants that share their memory."""
+        return id(self.value)
+
+    def elements(self) -> Array:
+        """Return `value`, in whichever layout is cheapest."""
+        return self.value
+
+    def write_to(self, destination: Array) -> None:
+        destination[...] = self.value
 
 
 @node

@@ -30,10 +30,10 @@ def operand_orders(call: Call) -> Iterator[tuple[Node, ...]]:
 
 def is_filled_with(x: Node, value: float) -> bool:
     """Whether `x` is a constant that has just the bits of `value` in every element."""
-    if not isinstance(x, Constant) or not x.value.size:
+    if not isinstance(x, Constant) or not x.size:
         return False
-    wanted = np.array(value).astype(x.value.dtype).tobytes()
-    return x.value.flat[0].tobytes() == wanted and x.value.tobytes() == wanted * x.value.size
+    wanted, elements = np.array(value).astype(x.dtype.numpy).tobytes(), x.elements()
+    return elements.flat[0].tobytes() == wanted and elements.tobytes() == wanted * x.size
 
 
 def as_channel_vector(x: Node, axis: int, rank: int) -> Array | None:

@@ -126,7 +126,7 @@ def _views_before(operands: list[Node], members: set[Call], readers: dict[Node, 
 
 def _is_view(call: Call) -> bool:
     """Whether `call` rearranges a tensor, widens it, or does arithmetic on one rearranged tensor."""
-    tensors = [x for x in call.args if not (isinstance(x, Constant) and x.value.size == 1)]
+    tensors = [x for x in call.args if not (isinstance(x, Constant) and x.size == 1)]
     widens = call.op is ops.cast and call.args[0].dtype in _HALF_FLOATS
     return (
         widens

@@ -33,8 +33,8 @@ def eliminate_common_subexpressions(
 
 def _key(n: Node) -> Hashable:
     match n:
-        case Constant(value):
-            return n.type, value.tobytes() if value.nbytes <= _LARGEST_COMPARED else id(value)
+        case Constant():
+            return n.type, n.value.tobytes() if int(n.tensor_type.bytes) <= _LARGEST_COMPARED else n.identity
         case Call(op, args, attrs):
             return op, args, attrs
         case Tuple(fields):

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+from baton import ops
 from baton.base.errors import InputError
 from baton.base.node import post_order
 from baton.base.span import located
 from baton.graph import Call, Constant, Function, GetItem, If, Let, Node, Tuple, constant, walk
+from baton.graph.deferred import SMALLEST_DEFERRED, derived
 from baton.graph.expr import is_primitive
 from baton.graph.reference import apply_operator
 from baton.graph.types import tensors_in
@@ -19,6 +22,14 @@ LARGEST_GROWTH = 1 << 20
 _LARGEST_WEIGHT_GROWTH = 512 << 20
 """A weight may grow by at most this many bytes, so that a chain of doublings cannot take all the memory."""
 
+_CANNOT_FAIL = frozenset(
+    [
+        *(ops.reshape, ops.transpose, ops.pad, ops.concatenate, ops.flip, ops.to_blocks),
+        *(ops.cast, ops.add, ops.subtract, ops.multiply),
+    ]
+)
+"""The operators that prepare weights, and that no values can make fail."""
+
 _LARGEST_INTERPRETED = 1 << 12
 """An operator without a reference is folded only up to this many bytes, as the loop evaluator is slow."""
 
@@ -28,7 +39,7 @@ def fold_constants(function: Function, step: Callable[[Node], Node] | None = Non
 
     Groups that are already fused are left alone. `step`, if given, folds one node in place of `fold`.
     """
-    step = step or fold
+    step = step or _fold_or_defer
     lets = [n for n in walk(function.body) if isinstance(n, Let) and n.var.type is n.value.type]
     values: dict[Node, Node] = {let.var: let.value for let in lets}
     done: dict[Node, Node] = {}
@@ -58,11 +69,24 @@ def fold(n: Node) -> Node:
         return _node_of(value)
 
 
+def _fold_or_defer(n: Node) -> Node:
+    """Fold `n`, but leave the work on a large weight until its elements are needed."""
+    if not (isinstance(n, Call) and n.op in _CANNOT_FAIL and (reference := n.op.reference)):
+        return fold(n)
+    sources = [x for x in n.args if isinstance(x, Constant)]
+    if len(sources) < len(n.args) or not _is_worthwhile(n):
+        return n
+    if int(n.tensor_type.bytes) < SMALLEST_DEFERRED:
+        return fold(n)
+    with located(n.span):
+        return derived(n.tensor_type, functools.partial(reference, **n.attrs), *sources)
+
+
 def _is_worthwhile(call: Call) -> bool:
     """Whether the result of `call` is small enough to store, and quick enough to evaluate now."""
     if call.type is None or call.attrs.symbols:
         return False
-    given = sum(x.value.nbytes for x in walk(*call.args) if isinstance(x, Constant))
+    given = sum(int(x.tensor_type.bytes) for x in walk(*call.args) if isinstance(x, Constant))
     size = sum(t.bytes for t in tensors_in(call.type) if isinstance(t.bytes, int))
     if call.op.reference is None and not call.op.is_composite:
         return max(given, size) <= _LARGEST_INTERPRETED

@@ -13,6 +13,7 @@ from baton import ops
 from baton.base.dtype import Array
 from baton.base.span import located
 from baton.graph import Call, Constant, Function, Node, constant, walk
+from baton.graph.deferred import derived
 from baton.graph.expr import rebuild, users
 from baton.passes.algebra import SCALABLE, along_axis, as_channel_vector, hides_sign_of_zero, operand_orders
 
@@ -89,10 +90,11 @@ def _folded(value: _Affine, source: Node) -> Node | None:
     if not ((value.scale > 0) | hidden).all():
         return None
     with np.errstate(all="ignore"), located(source.span):
-        weights = w.value * along_axis(value.scale, weight_axis, w.rank).astype(w.value.dtype)
-        if not np.isfinite(weights).all() or np.count_nonzero(weights) != np.count_nonzero(w.value):
+        scale, before = along_axis(value.scale, weight_axis, w.rank).astype(w.dtype.numpy), w.elements()
+        after = before * scale
+        if not np.isfinite(after).all() or np.count_nonzero(after) != np.count_nonzero(before):
             return None
-        result = source.op(x, constant(weights), **source.attrs)
+        result = source.op(x, derived(w.tensor_type, scale.__mul__, w), **source.attrs)
         if value.shift is None:
             return result
         return ops.add(result, constant(along_axis(value.shift, axis, source.rank), source.dtype))

@@ -204,7 +204,7 @@ def _outline(members: list[Call], rebuilt: dict[Node, Node]) -> Node:
     params: dict[Var, Node] = {}
     for member in members:
         for x in member.args:
-            if x not in inner and isinstance(x, Constant) and x.value.size == 1 and x not in multiplied:
+            if x not in inner and isinstance(x, Constant) and x.size == 1 and x not in multiplied:
                 inner[x] = x
             elif x not in inner:
                 inner[x] = param = Var(f"p{len(params)}", type=x.type, span=x.span)

@@ -21,9 +21,10 @@ from baton.backends.cpu.plans import Plan, can_be_paired, winograd_sides
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.winograd import by_winograd
 from baton.backends.products import narrow_operands
-from baton.base.dtype import DType
+from baton.base.dtype import Array, DType
 from baton.base.span import located
-from baton.graph import Call, Constant, Function, Node, constant, walk
+from baton.graph import Call, Constant, Function, Node, TensorType, walk
+from baton.graph.deferred import derived
 from baton.graph.expr import rebuild
 from baton.ops.windows import Window
 from baton.passes.attention import attention_groups
@@ -186,7 +187,7 @@ def _paired_matmul(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
     if not (isinstance(w, Constant) and (paired := Paired.of(w.value))):
         return None
     rows = paired.rows(x)
-    operands = rows.balanced, constant(paired.panels(plan.width)), rows.is_plain
+    operands = rows.balanced, paired.panels(w, plan.width), rows.is_plain
     product = packed_matmul(*operands, columns=w.shape[1], dtype=call.dtype, dot=PAIRED, **plan.schedule)
     return paired.corrected(product, rows)
 
@@ -195,18 +196,21 @@ def _paired_conv(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
     """Each pixel needs a scale of its own, so its window is gathered into a row."""
     (x, w), window, ones = call.args, _window_of(call), (1,) * (call.rank - 2)
     assert isinstance(w, Constant)
-    filters, channels = w.value.shape[:2]
-    x_block = _input_block(x, target)
-    by_block = w.value.reshape(filters, channels // x_block, x_block, -1)
-    matrix = np.moveaxis(by_block, 2, 3).reshape(filters, -1)
-    if not (paired := Paired.of(matrix.T)):
+    filters, x_block = int(w.shape[0]), _input_block(x, target)
+
+    def as_matrix(weights: Array) -> Array:
+        by_block = weights.reshape(filters, -1, x_block, math.prod(weights.shape[2:]))
+        return np.moveaxis(by_block, 2, 3).reshape(filters, -1).T
+
+    matrix = derived(TensorType((w.size // filters, filters), w.dtype), as_matrix, w)
+    if not (paired := Paired.of(matrix.elements())):
         return None
     rows = paired.rows(patches(_as_blocks(x, x_block), **vars(window)))
-    panels = paired.panels(plan.width)
-    panels = panels.reshape(1, len(panels), 1, *ones, *panels.shape[1:])
+    panels = paired.panels(matrix, plan.width)
+    spread = ops.reshape(panels, shape=(1, panels.shape[0], 1, *ones, *panels.shape[1:]))
     block = channel_block(filters, call.dtype, target)
     geometry = {"filters": filters, "block": block, "strides": ones, "dilation": ones}
-    operands = rows.balanced, constant(panels), rows.is_plain
+    operands = rows.balanced, spread, rows.is_plain
     product = blocked_conv(*operands, **geometry, dtype=call.dtype, dot=PAIRED, **plan.schedule)
     return paired.corrected(ops.from_blocks(product), rows, trailing=len(ones))
 
@@ -225,4 +229,4 @@ def _as_blocks(x: Node, block: int) -> Node:
 def _winograd(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
     x, w = call.args
     assert isinstance(w, Constant)
-    return by_winograd(x, w.value, _window_of(call).padding, plan, target.lanes(x.dtype))
+    return by_winograd(x, w, _window_of(call).padding, plan, target.lanes(x.dtype))

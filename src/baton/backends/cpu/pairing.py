@@ -23,7 +23,8 @@ import numpy as np
 from baton import ops, scalar
 from baton.backends.cpu.operators import PAIRED, op
 from baton.base.dtype import Array, float32, float64, uint64
-from baton.graph import Fusion, Node, constant, f32, items, sample
+from baton.graph import Constant, Fusion, Node, constant, f32, items, sample
+from baton.graph.deferred import derived
 from baton.scalar import Expr, Op
 from baton.tensor import Tensor, compute, sum_over
 
@@ -65,8 +66,12 @@ class Paired:
     """A matrix as `steps[k] * weights[k, j] * columns[j]`, with weights of about 1."""
 
     steps: Array
-    weights: Array
     columns: Array
+    is_read: Array
+    is_used: Array
+    """Which rows, and which columns, are not all zero."""
+    pair_sums: Array
+    """For each column, the sum of the products of its paired weights."""
     needed: Array
     """How many of a row's elements must be of each usual size for every column to have its fair terms."""
 
@@ -88,7 +93,7 @@ class Paired:
         if not (np.isfinite(sizes_of_columns).all() and _SMALLEST_SCALE < sizes.max() < 1 / _SMALLEST_SCALE):
             return None
         # A row or a column of zeros contributes exactly nothing.
-        is_read, is_used = matrix.any(axis=1), sizes_of_columns > 0
+        is_read, is_used = np.asarray(matrix.any(axis=1)), sizes_of_columns > 0
         magnitudes, unread = np.abs(weights), np.count_nonzero(~is_read)
         negligible = [
             (magnitudes < _LEAST_TERM / size).sum(axis=0, dtype=np.int32)[is_used].max() for size in _USUAL
@@ -97,31 +102,39 @@ class Paired:
         needed = np.array(negligible) - unread + len(matrix) * _FAIR_TERMS / _LEAST_TERM
         if needed[0] > _MOST_NEEDED * (len(matrix) - unread):
             return None
-        return Paired(steps * is_read, weights, columns * is_used, needed.astype(np.float32))
+        firsts, seconds = weights[::PAIRED], weights[1::PAIRED]
+        pair_sums = np.einsum("kj,kj->j", firsts[: len(seconds)], seconds, dtype=np.float64)
+        return Paired(steps, columns, is_read, is_used, *(x.astype(np.float32) for x in (pair_sums, needed)))
 
     def rows(self, x: Node) -> Rows:
         """Balance the rows of `x`."""
-        whole = balanced_rows(x, *map(constant, (self.steps, _starts_of_pairs(len(self.steps)), self.needed)))
-        return Rows(*items(whole))
+        operands = self.steps * self.is_read, _starts_of_pairs(len(self.steps)), self.needed
+        return Rows(*items(balanced_rows(x, *map(constant, operands))))
 
-    def panels(self, width: int) -> Array:
-        """[panels, steps, 3 * width], filled out with zeros."""
-        depth, columns = self.weights.shape
-        panels = np.zeros((-(-columns // width), depth + -depth % PAIRED, width), np.float32)
-        for panel, start in zip(panels, range(0, columns, width), strict=True):
-            panel[:depth, : columns - start] = self.weights[:, start : start + width]
-        return panels.reshape(len(panels), -1, PAIRED * width)
+    def panels(self, matrix: Constant, width: int) -> Constant:
+        """Return the balanced weights as [panels, steps, 3 * width], filled out with zeros."""
+        depth, columns = map(int, matrix.shape)
+        shape = -(-columns // width), -(-depth // PAIRED), PAIRED * width
+
+        def packed(elements: Array) -> Array:
+            panels = np.zeros((shape[0], shape[1] * PAIRED, width), np.float32)
+            for panel, start in zip(panels, range(0, columns, width), strict=True):
+                part = slice(start, start + width)
+                panel[:depth, : columns - start] = (
+                    elements[:, part] / self.steps[:, None] / self.columns[part]
+                )
+            return panels.reshape(shape)
+
+        return derived(f32[shape], packed, matrix)
 
     def corrected(self, product: Node, rows: Rows, trailing: int = 0) -> Node:
         """Return the true product. `trailing` axes follow that of the columns, as in a convolution."""
         of_rows, row_scales, is_plain = (
             ops.reshape(x, shape=x.shape[:-1]) if trailing else x for x in rows[1:]
         )
-        firsts, seconds = self.weights[::PAIRED], self.weights[1::PAIRED]
-        of_columns = np.einsum("kj,kj->j", firsts[: len(seconds)], seconds, dtype=np.float64).astype(
-            np.float32
+        of_columns, scales = (
+            constant(x.reshape(-1, *[1] * trailing)) for x in (self.pair_sums, self.columns * self.is_used)
         )
-        of_columns, scales = (constant(x.reshape(-1, *[1] * trailing)) for x in (of_columns, self.columns))
         balanced = ops.where(is_plain, product, ops.subtract(ops.subtract(product, of_rows), of_columns))
         return ops.multiply(ops.multiply(balanced, scales), row_scales)
 

@@ -94,19 +94,19 @@ def winograd_sides(call: Call, target: CpuTarget) -> list[int]:
         return []
     w, lanes = call.args[1], target.lanes(float32)
     steps = {*(call.attrs["strides"] or ()), *(call.attrs["dilation"] or ())}
-    if not isinstance(w, Constant) or steps - {1} or any(n % lanes for n in w.value.shape[:2]):
+    if not isinstance(w, Constant) or steps - {1} or any(n % lanes for n in map(int, w.shape[:2])):
         return []
     # The guard needs each window to hold a cell that is not all padding.
-    if any(n > w.value.shape[-1] - 2 for pair in call.attrs["padding"] or () for n in pair):
+    if any(n > int(w.shape[-1]) - 2 for pair in call.attrs["padding"] or () for n in pair):
         return []
-    return {(3, 3): [2, 4], (5, 5): [2]}.get(w.value.shape[2:], [])
+    return [2, 4] if w.shape[2:] == (3, 3) else [2] if w.shape[2:] == (5, 5) else []
 
 
 def can_be_paired(call: Call) -> bool:
     w, is_conv = call.args[1], call.op is ops.conv
     is_one_matrix = call.attrs["groups"] == 1 if is_conv else w.rank == 2
     rows = scalar.volume([call.shape[0], *call.shape[2:]] if is_conv else call.shape[:-1])
-    is_large = isinstance(w, Constant) and w.value.size >= _FEWEST_PAIRED_WEIGHTS
+    is_large = isinstance(w, Constant) and w.size >= _FEWEST_PAIRED_WEIGHTS
     return is_large and is_one_matrix and call.dtype is float32 and estimate(rows) >= _FEWEST_PAIRED_ROWS
 
 

@@ -17,7 +17,8 @@ from baton.backends.cpu.plans import Plan
 from baton.backends.cpu.toom_cook import Filter
 from baton.base.dtype import Array
 from baton.base.out_of_memory import require_room_for_blas
-from baton.graph import Call, Fusion, Node, constant, f32, sample
+from baton.graph import Call, Constant, Fusion, Node, TensorType, constant, f32, sample
+from baton.graph.deferred import DeferredConstant, derived
 from baton.ops.slicing import pick_piece
 from baton.ops.windows import Padding, Window
 from baton.scalar import Expr, Extent
@@ -104,14 +105,25 @@ def _along_both_axes(
     return pick_piece(position, range(len(results)), results.__getitem__)
 
 
-def by_winograd(x: Node, weights: Array, padding: Padding, plan: Plan, lanes: int) -> Node | None:
+def by_winograd(x: Node, weights: Constant, padding: Padding, plan: Plan, lanes: int) -> Node | None:
     """Return the convolution of `x` by `weights`, or None if they would not round well."""
-    if (reliance := reliance_of(weights)) is None:
+    if (reliance := reliance_of(weights.value)) is None:
         return None
-    (filters, channels, size, _), side = weights.shape, plan.winograd
-    padded = np.pad(weights, [(0, -filters % plan.width), (0, 0), (0, 0), (0, 0)])
-    by_block = padded.reshape(-1, plan.width, channels // lanes, lanes, size, size)
-    w = np.ascontiguousarray(by_block.transpose(0, 2, 4, 5, 3, 1))
+    (filters, channels, size, _), side = map(int, weights.shape), plan.winograd
+    panels, how = -(-filters // plan.width), Filter(side, side + size - 1)
+
+    def packed(elements: Array) -> Array:
+        if spare := panels * plan.width - filters:
+            elements = np.pad(elements, [(0, spare), (0, 0), (0, 0), (0, 0)])
+        return elements.reshape(panels, plan.width, -1, lanes, size, size).transpose(0, 2, 4, 5, 3, 1)
+
+    w = derived(
+        TensorType((panels, channels // lanes, size, size, lanes, plan.width), x.dtype), packed, weights
+    )
+    u = DeferredConstant(
+        TensorType((panels, (side + size - 1) ** 2, channels, plan.width), x.dtype),
+        lambda room: _transformed(w.elements(), how, room),
+    )
     output = Window.of((size, size), None, padding).output_shape(x.shape[2:])
     blocks = ops.to_blocks(x, block=lanes)
     cells = cell_sizes(
@@ -121,19 +133,18 @@ def by_winograd(x: Node, weights: Array, padding: Padding, plan: Plan, lanes: in
         before=tuple([before for before, _ in padding]),
         cells=tuple([scalar.ceildiv(n, side) * (side // 2) + size // 2 for n in output]),
     )
-    u = constant(_transformed(w, Filter(side, side + size - 1)))
     geometry = {"filters": filters, "side": side, "padding": padding}
-    return ops.from_blocks(winograd_conv(blocks, u, constant(w), cells, **geometry, **plan.schedule))
+    return ops.from_blocks(winograd_conv(blocks, u, w, cells, **geometry, **plan.schedule))
 
 
-def _transformed(w: Array, how: Filter) -> Array:
+def _transformed(w: Array, how: Filter, u: Array | None) -> Array:
     """Transform packed weights in float64, so that each is rounded once, and one panel at a time."""
     (panels, blocks, *_, lanes, width), matrix = w.shape, np.kron(how.of_weights(), how.of_weights())
     require_room_for_blas(8 * len(matrix) * blocks * lanes * width)
-    u = np.empty((panels, len(matrix), blocks, lanes * width), w.dtype)
-    for points, taps in zip(u, w, strict=True):
+    u = np.empty((panels, len(matrix), blocks * lanes, width), w.dtype) if u is None else u
+    for points, taps in zip(u.reshape(panels, len(matrix), blocks, -1), w, strict=True):
         points.swapaxes(0, 1)[...] = matrix @ taps.reshape(blocks, -1, lanes * width)
-    return u.reshape(panels, len(matrix), blocks * lanes, width)
+    return u
 
 
 def multiplications_of(call: Call) -> Extent:

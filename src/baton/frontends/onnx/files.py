@@ -13,7 +13,8 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from baton.base.errors import FormatError, UnsupportedError
 from baton.base.files import refuse_lfs_pointer
 from baton.base.forks import cached_property
-from baton.frontends.onnx.external import Folder
+from baton.frontends.onnx.external import Folder, version_of
+from baton.frontends.onnx.outline import outline_of
 from baton.frontends.onnx.structure import every_graph
 
 OLDEST_OPSET = 7
@@ -21,7 +22,7 @@ OLDEST_OPSET = 7
 
 @dataclass(frozen=True)
 class Source:
-    """A model, and where it came from. Its external weights have not been read."""
+    """A model, and where it came from. Its external and large weights have not been read."""
 
     model: onnx.ModelProto
     name: str
@@ -29,6 +30,8 @@ class Source:
     folder: Folder | None
     opsets: Mapping[str, int]
     """The version of each domain. The default one is called ""."""
+    defers: bool = False
+    """Whether large weights may stay in their files for as long as the graph lives."""
 
     @cached_property
     def functions(self) -> dict[tuple[str, str, str], onnx.FunctionProto]:
@@ -52,8 +55,7 @@ def read_source(source: str | os.PathLike[str] | onnx.ModelProto) -> Source:
     if isinstance(source, onnx.ModelProto):
         model, name, folder = source, f"<{source.graph.name or 'model'}>", None
     elif isinstance(source, str | os.PathLike):
-        path = Path(source)
-        model, name, folder = _read_model(path), str(path), Folder(path)
+        (model, folder), name = _read_model(Path(source)), str(Path(source))
     else:
         raise FormatError(f"expected a path or an onnx.ModelProto, not a {type(source).__name__}")
     if not model.graph.output:
@@ -62,22 +64,24 @@ def read_source(source: str | os.PathLike[str] | onnx.ModelProto) -> Source:
     return Source(model, name, folder, {**opsets_of(model), "": _opset(model, name)})
 
 
-def _read_model(path: Path) -> onnx.ModelProto:
+def _read_model(path: Path) -> tuple[onnx.ModelProto, Folder]:
+    is_text = path.suffix.lower() == ".onnxtxt"
     try:
-        contents = path.read_bytes()
+        with path.open("rb") as file:
+            folder = Folder(path, version_of(file.fileno()))
+            contents = file.read() if is_text or not path.is_file() else outline_of(file)
+            size = file.tell() if file.seekable() else len(contents)
     except (OSError, ValueError) as error:
         raise FormatError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
     if not contents or contents.isspace():
         raise FormatError(f"expected an ONNX model, but {path} is empty")
     refuse_lfs_pointer(contents, path)
-    if path.suffix.lower() == ".onnxtxt":
-        return _parse_text(contents, path)
     try:
-        return onnx.load_model_from_string(contents)
+        return _parse_text(contents, path) if is_text else onnx.load_model_from_string(contents), folder
     except DecodeError:
         raise FormatError(
             f"{path} is truncated, damaged or not an ONNX model",
-            notes=[f"it has {len(contents)} bytes and starts with {contents[:16]!r}"],
+            notes=[f"it has {size} bytes and starts with {contents[:16]!r}"],
         ) from None
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import onnx
 from onnx import helper
-from onnx.defs import OpSchema
 
 from baton.base.errors import FormatError, UnsupportedError
+from baton.frontends.onnx.schemas import Schema
 from baton.frontends.onnx.structure import every_graph
 from baton.graph import Node, TensorType, Type
 from baton.graph.containers import OptionalType, SequenceType
@@ -23,10 +23,10 @@ def has_standard_body(operator: str, domain: str) -> bool:
 
 
 def standard_body(
-    node: onnx.NodeProto, schema: OpSchema, opset: int, inputs: Sequence[Node | None]
+    node: onnx.NodeProto, schema: Schema, opset: int, inputs: Sequence[Node | None]
 ) -> onnx.FunctionProto:
     """ONNX's own definition of an operator, which may depend on the node's attributes and input types."""
-    bodies: Any = schema  # The stubs lack these methods.
+    bodies: Any = schema.specification  # The stubs lack these methods.
     versions = [*bodies.function_opset_versions, *bodies.context_dependent_function_opset_versions]
     if not versions:
         raise UnsupportedError(f"Baton does not support version {schema.since_version} of {schema.name}")

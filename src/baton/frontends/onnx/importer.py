@@ -33,7 +33,7 @@ from baton.frontends.onnx.schemas import (
 )
 from baton.frontends.onnx.structure import captured_names, every_graph, in_order, initializers, name_of
 from baton.frontends.onnx.subgraphs import Subgraph
-from baton.frontends.onnx.tensors import read_tensor
+from baton.frontends.onnx.tensors import deferred_tensor, read_tensor
 from baton.frontends.onnx.widening import Widening
 from baton.graph import Module, Node, TensorType
 from baton.runtime.limits import MOST_NODES
@@ -47,13 +47,15 @@ def import_model(
     source: str | os.PathLike[str] | onnx.ModelProto,
     shapes: Mapping[str, Sequence[int]] | None = None,
     keeps_float32: bool = True,
+    defers: bool = False,
 ) -> Module:
     """The model in an `.onnx` or `.onnxtxt` file, or in memory. `shapes` fixes inputs' symbolic extents.
 
-    With `keeps_float32`, a 16-bit float is not rounded between two nodes.
+    With `keeps_float32`, a 16-bit float is not rounded between two nodes. If it `defers`, large weights
+    stay in their files until they are needed, so the module must be used at once.
     """
     with blaming("the ONNX importer"):
-        found = read_source(source)
+        found = replace(read_source(source), defers=defers)
         _refuse_unsupported_operators(found)
         _refuse_too_many_nodes(found)
         body = found.model.graph
@@ -145,7 +147,9 @@ class _Importer:
         for name, tensor in initializers(body):
             if name in read:
                 with _within(self._span(name, "initializer")):
-                    values[name] = self.emulated.constant(read_tensor(tensor, self.source.folder))
+                    folder = self.source.folder
+                    deferred = deferred_tensor(tensor, folder) if folder and self.source.defers else None
+                    values[name] = deferred or self.emulated.constant(read_tensor(tensor, folder))
         for node in nodes:
             with _within(self._span(name_of(node), node.op_type)):
                 values.update(self._convert_node(node, values, read))

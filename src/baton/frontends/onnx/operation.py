@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx.defs import OpSchema
 
 from baton import graph, ops
 from baton.base.dtype import Array, int64
@@ -15,7 +14,7 @@ from baton.base.errors import FormatError, ShapeError, UnsupportedError
 from baton.frontends.bindings import Bindings
 from baton.frontends.onnx.emulated_types import EmulatedValues
 from baton.frontends.onnx.known import KnownValues, Unknown
-from baton.frontends.onnx.schemas import formal_at
+from baton.frontends.onnx.schemas import Schema, formal_at
 from baton.frontends.onnx.widening import Widening
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype
@@ -28,7 +27,7 @@ from baton.tensor import show
 class Operation:
     """`node[i]` is an input, and `node.attrs[name]` an attribute. The schema has vouched for both."""
 
-    schema: OpSchema
+    schema: Schema
     inputs: list[Node | None]
     attrs: Mapping[str, Any]
     output_count: int

@@ -19,11 +19,23 @@ from baton.graph.containers import OptionalType, SequenceType
 from baton.ops import containers
 
 
+class Schema:
+    """One version of an operator. ONNX's own object builds these lists anew each time that one is read."""
+
+    def __init__(self, specification: OpSchema) -> None:
+        self.specification = specification
+        self.name, self.since_version = specification.name, specification.since_version
+        self.inputs, self.outputs = specification.inputs, specification.outputs
+        self.attributes = specification.attributes
+        self.defaults = {name: _value(x.default_value, None) for name, x in self.attributes.items()}
+        self.required = [name for name, x in self.attributes.items() if x.required]
+
+
 @functools.cache
-def find_schema(operator: str, opset: int, domain: str = "") -> OpSchema:
+def find_schema(operator: str, opset: int, domain: str = "") -> Schema:
     if not onnx.defs.has(operator, opset, domain):
         raise FormatError(f"the model uses opset {opset}, which does not have {operator} yet")
-    return onnx.defs.get_schema(operator, opset, domain)
+    return Schema(onnx.defs.get_schema(operator, opset, domain))
 
 
 def formal_at(formals: Sequence[OpSchema.FormalParameter], position: int) -> OpSchema.FormalParameter:
@@ -31,24 +43,24 @@ def formal_at(formals: Sequence[OpSchema.FormalParameter], position: int) -> OpS
     return formals[min(position, len(formals) - 1)]
 
 
-def check_arity(node: onnx.NodeProto, schema: OpSchema) -> None:
+def check_arity(node: onnx.NodeProto, schema: Schema) -> None:
     for role, count, most in (
-        ("input", len(node.input), schema.max_input),
-        ("output", len(node.output), schema.max_output),
+        ("input", len(node.input), schema.specification.max_input),
+        ("output", len(node.output), schema.specification.max_output),
     ):
         if count > most:
             raise FormatError(f"{node.op_type} has at most {most} {role}{'s' * (most != 1)}, not {count}")
     if not node.output:
         raise FormatError(f"{node.op_type} has an output, but this node names none")
     formals = schema.inputs
-    for position in range(max(len(node.input), schema.min_input)):
+    for position in range(max(len(node.input), schema.specification.min_input)):
         formal = formal_at(formals, position)
         is_given = position < len(node.input) and node.input[position]
         if not is_given and formal.option != OpSchema.FormalParameterOption.Optional:
             raise FormatError(f"{node.op_type} needs the input {formal.name!r}, but has {list(node.input)}")
 
 
-def count_outputs(node: onnx.NodeProto, schema: OpSchema) -> int:
+def count_outputs(node: onnx.NodeProto, schema: Schema) -> int:
     """Optional ones at the end are left out by an empty name as much as by no name."""
     formals, count = schema.outputs, len(node.output)
     while count > 1 and not node.output[count - 1]:
@@ -59,12 +71,12 @@ def count_outputs(node: onnx.NodeProto, schema: OpSchema) -> int:
 
 
 def checked_inputs(
-    inputs: Sequence[Node | None], schema: OpSchema, emulated: EmulatedValues
+    inputs: Sequence[Node | None], schema: Schema, emulated: EmulatedValues
 ) -> list[Node | None]:
     return [x if x is None or emulated.type_of(x) else _checked(x, schema, i) for i, x in enumerate(inputs)]
 
 
-def _checked(value: Node, schema: OpSchema, position: int) -> Node:
+def _checked(value: Node, schema: Schema, position: int) -> Node:
     """An input must be of a kind that the operator takes. Its width is free: exporters outrun opsets."""
     forms = _forms_taken(schema, position)
     if isinstance(value.type, OptionalType):
@@ -83,19 +95,19 @@ def _checked(value: Node, schema: OpSchema, position: int) -> Node:
 
 
 @functools.cache
-def _forms_taken(schema: OpSchema, position: int) -> set[str]:
+def _forms_taken(schema: Schema, position: int) -> set[str]:
     """Which of "tensor", "seq" and "optional" the newest version takes."""
-    newest = onnx.defs.get_schema(schema.name, schema.domain)
+    newest = onnx.defs.get_schema(schema.name, schema.specification.domain)
     return {t.partition("(")[0] for t in formal_at(newest.inputs or schema.inputs, position).types}
 
 
 @functools.cache
-def _kinds_taken(schema: OpSchema, position: int) -> list[str]:
+def _kinds_taken(schema: Schema, position: int) -> list[str]:
     taken = formal_at(schema.inputs, position).types
     return sorted({dtype.kind for dtype in ELEMENT_TYPES if any(f"({onnx_name(dtype)})" in t for t in taken)})
 
 
-def read_attributes(node: onnx.NodeProto, schema: OpSchema, folder: Folder | None) -> Mapping[str, Any]:
+def read_attributes(node: onnx.NodeProto, schema: Schema, folder: Folder | None) -> Mapping[str, Any]:
     """Every attribute of this version, as Python values: the node's own, or the default, or None."""
     declared, given = schema.attributes, {attribute.name: attribute for attribute in node.attribute}
     for name, attribute in given.items():
@@ -110,10 +122,10 @@ def read_attributes(node: onnx.NodeProto, schema: OpSchema, folder: Folder | Non
         found = onnx.AttributeProto.AttributeType.Name(attribute.type).lower()
         if found != wanted:
             raise FormatError(f"the attribute {name!r} of {node.op_type} must be {wanted}, not {found}")
-    for name, formal in declared.items():
-        if formal.required and name not in given:
+    for name in schema.required:
+        if name not in given:
             raise FormatError(f"{node.op_type} needs the attribute {name!r}, but has {list(given) or 'none'}")
-    return {name: _value(given.get(name, formal.default_value), folder) for name, formal in declared.items()}
+    return schema.defaults | {name: _value(attribute, folder) for name, attribute in given.items()}
 
 
 def _value(attribute: onnx.AttributeProto, folder: Folder | None) -> Any:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import onnx
@@ -11,7 +13,10 @@ from baton.base.dtype import ELEMENT_TYPES, Array, DType
 from baton.base.errors import FormatError, UnsupportedError
 from baton.base.out_of_memory import OutOfMemoryError
 from baton.frontends.onnx.emulated_types import EMULATED_TYPES
-from baton.frontends.onnx.external import Folder
+from baton.frontends.onnx.external import OWN_FILE, Folder
+from baton.graph import Constant, TensorType
+from baton.graph.deferred import SMALLEST_DEFERRED, DeferredConstant
+from baton.runtime.memory import allocate
 
 _DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in ELEMENT_TYPES}
 _NAMES = {code: name.lower() for name, code in onnx.TensorProto.DataType.items() if code}
@@ -42,34 +47,64 @@ def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Folde
     """
     if isinstance(tensor, onnx.SparseTensorProto):
         return _read_sparse(tensor, folder)
-    owner = repr(tensor.name) if tensor.name else "the value"
     emulated = EMULATED_TYPES.get(tensor.data_type)
-    dtype = emulated or element_type(tensor.data_type, owner)
+    dtype = emulated or element_type(tensor.data_type, _owner(tensor))
     bits = int(emulated.limits.bits) if emulated else 8 * dtype.numpy.itemsize
     if min(tensor.dims, default=0) < 0:
-        raise FormatError(f"{owner} has the shape {list(tensor.dims)}, with a negative extent")
-    place = ""
-    if onnx.external_data_helper.uses_external_data(tensor):
-        location = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
-        place = f" from {location!r}"
-        if folder is None:
-            raise FormatError(
-                f"{owner} must be read{place}, but a ModelProto does not say from which folder",
-                hint="pass the model's path instead",
-            )
+        raise FormatError(f"{_owner(tensor)} has the shape {list(tensor.dims)}, with a negative extent")
+    is_external = tensor.data_location == tensor.EXTERNAL
+    if is_external and folder is None:
+        raise FormatError(
+            f"{_owner(tensor)} must be read{_place(tensor)}, but a ModelProto does not say from which folder",
+            hint="pass the model's path instead",
+        )
+    with _reading(tensor, dtype.short if isinstance(dtype, DType) else dtype.name):
+        if folder is None or not is_external:
+            return onnx.numpy_helper.to_array(tensor).astype(dtype.numpy, copy=False)
+        contents = folder.bytes_of(tensor, -(-math.prod(tensor.dims) * bits // 8))
+        if bits >= 8:
+            return np.frombuffer(contents, dtype.numpy).reshape(tuple(tensor.dims))
+        inline = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(contents))
+        return onnx.numpy_helper.to_array(inline).astype(dtype.numpy, copy=False)
+
+
+def deferred_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Folder) -> Constant | None:
+    """Return a constant that reads a large tensor from its file when it is needed, or None for any other."""
+    if not (isinstance(tensor, onnx.TensorProto) and tensor.data_location == tensor.EXTERNAL):
+        return None
+    dtype, shape = _DTYPES.get(tensor.data_type), tuple(tensor.dims)
+    if dtype is None or min(shape, default=0) < 1 or math.prod(shape) * dtype.size < SMALLEST_DEFERRED:
+        return None
+    with _reading(tensor, dtype.short):
+        region = folder.region_of(tensor, math.prod(shape) * dtype.size)
+
+    def read(room: Array | None) -> Array:
+        with _reading(tensor, dtype.short):
+            region.read_into(array := allocate(shape, dtype.numpy) if room is None else room)
+        return array
+
+    return DeferredConstant(TensorType(shape, dtype), read)
+
+
+def _owner(tensor: onnx.TensorProto) -> str:
+    return repr(tensor.name) if tensor.name else "the value"
+
+
+def _place(tensor: onnx.TensorProto) -> str:
+    location = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
+    return f" from {location!r}" if tensor.data_location == tensor.EXTERNAL and location != OWN_FILE else ""
+
+
+@contextmanager
+def _reading(tensor: onnx.TensorProto, dtype: str) -> Iterator[None]:
     try:
-        if folder is not None and place:
-            contents = folder.bytes_of(tensor, -(-math.prod(tensor.dims) * bits // 8))
-            if bits >= 8:
-                return np.frombuffer(contents, dtype.numpy).reshape(tuple(tensor.dims))
-            tensor = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(contents))
-        return onnx.numpy_helper.to_array(tensor).astype(dtype.numpy, copy=False)
+        yield
     except OutOfMemoryError:
         raise
     except (onnx.checker.ValidationError, OSError, RuntimeError, TypeError, ValueError) as error:
-        described = f"{dtype.short if isinstance(dtype, DType) else dtype.name}{list(tensor.dims)}"
+        place = _place(tensor)
         raise FormatError(
-            f"cannot read {owner}, a {described}{',' * bool(place)}{place}",
+            f"cannot read {_owner(tensor)}, a {dtype}{list(tensor.dims)}{',' * bool(place)}{place}",
             notes=[str(error)],
             hint="the weights must be a whole, regular file inside the model's folder" if place else None,
         ) from None

@@ -9,11 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from onnx.defs import OpSchema
-
 from baton import graph
 from baton.base.dtype import DType, bfloat16, float16, float32
-from baton.frontends.onnx.schemas import formal_at
+from baton.frontends.onnx.schemas import Schema, formal_at
 from baton.graph import Constant, Node, TensorType
 from baton.ops.elementwise import as_dtype
 
@@ -38,7 +36,7 @@ class Widening:
     _unrounded: dict[Node, Node] = field(default_factory=dict)
 
     def operands(
-        self, schema: OpSchema, inputs: Sequence[Node | None]
+        self, schema: Schema, inputs: Sequence[Node | None]
     ) -> tuple[list[Node | None], dict[str, DType]]:
         """Return what to convert a node with, and the narrow dtype of each type variable that was widened."""
         typed = [(formal_at(schema.inputs, i).type_str, x) for i, x in enumerate(inputs) if x is not None]
@@ -48,7 +46,7 @@ class Widening:
         return [self._wide(x) if x and _is_half(x) else x for x in inputs], narrow
 
     def _is_widened(
-        self, schema: OpSchema, typed: Sequence[tuple[str, Node]], narrow: dict[str, DType]
+        self, schema: Schema, typed: Sequence[tuple[str, Node]], narrow: dict[str, DType]
     ) -> bool:
         has_subgraph = any(x.type.name == "GRAPH" for x in schema.attributes.values())  # type: ignore[attr-defined]
         if (
@@ -68,7 +66,7 @@ class Widening:
         return result.type_str in narrow or not any("float16" in name for name in result.types)
 
     def _wide(self, x: Node) -> Node:
-        if isinstance(x, Constant) and x.value.size <= _LARGEST_COPIED:  # Converters read such operands.
+        if isinstance(x, Constant) and x.size <= _LARGEST_COPIED:  # Converters read such operands.
             return graph.constant(x.value.astype("float32"))
         return as_dtype(self._before_rounding(x), float32)
 
