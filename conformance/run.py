@@ -10,9 +10,10 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+from baton.base.isolation import Isolated
 from baton.runtime.pool import available_cores
 from conformance.cases import Verdict, is_plain, judge, load_cases
-from conformance.isolation import Isolated
+from conformance.isolation import outcome_in
 
 _SECONDS_FOR_A_TEST = 300
 _FAULTS = (Verdict.FAILED, Verdict.CRASHED)
@@ -30,7 +31,8 @@ def main() -> int:
     function = functools.partial(judge, target=arguments.target, opt_level=arguments.opt_level)
 
     def run_share(share):
-        with closing(Isolated(function, _SECONDS_FOR_A_TEST)) as isolated:
+        with closing(Isolated()) as process:
+            isolated = functools.partial(outcome_in, process, function, seconds=_SECONDS_FOR_A_TEST)
             return [(is_plain(case), _reported(isolated, case, arguments.verbose)) for case in share]
 
     with ThreadPoolExecutor(arguments.jobs) as pool:

@@ -271,13 +271,13 @@ def test_bench_says_which_shapes_it_timed(baton):
 
 def test_bench_times_and_profiles_a_random_model_at_the_same_draws(baton, monkeypatch):
     onnx.save(model_of("float[2] x", "y = RandomUniformLike(x)"), "random.onnx")
-    seeds, prepare = set(), NativeSegment._prepare
+    seeds, prepare = set(), NativeSegment.prepare
 
     def noting_seed(segment, inputs, *more):
         seeds.add(int(inputs[-1]))
         return prepare(segment, inputs, *more)
 
-    monkeypatch.setattr(NativeSegment, "_prepare", noting_seed)
+    monkeypatch.setattr(NativeSegment, "prepare", noting_seed)
     monkeypatch.setattr("baton.debug.explain.timing.measure_roofs", lambda *_: None)
     baton("bench random.onnx --seconds 0 --profile")
     baton("explain random.onnx --seconds 0.001")

@@ -8,9 +8,10 @@ from fnmatch import fnmatchcase
 
 import pytest
 
+from baton.base.isolation import Isolated
 from conformance import page
 from conformance.cases import Outcome, Verdict, is_in_scope, judge, load_cases
-from conformance.isolation import Isolated
+from conformance.isolation import outcome_in
 
 
 @pytest.fixture(scope="module")
@@ -55,14 +56,16 @@ def test_each_kind_of_outcome_is_told_apart(cases):
 
 
 def test_the_runner_outlives_a_crash():
-    with closing(Isolated(os._exit, seconds=60)) as isolated:
+    with closing(Isolated()) as process:
         for status in (3, 4):
-            assert isolated(status) == Outcome(Verdict.CRASHED, f"the process ended with status {status}")
+            assert outcome_in(process, os._exit, status, 60) == Outcome(
+                Verdict.CRASHED, f"exit status {status}"
+            )
 
 
 def test_the_runner_outlives_a_hang():
-    with closing(Isolated(time.sleep, seconds=0.1)) as isolated:
-        assert isolated(600).verdict is Verdict.CRASHED
+    with closing(Isolated()) as process:
+        assert outcome_in(process, time.sleep, 600, 0.1).verdict is Verdict.CRASHED
 
 
 def test_the_page_of_operators_is_current():

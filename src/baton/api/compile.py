@@ -134,8 +134,14 @@ def checked_typical(typical: Mapping[str, int] | None, module: Module) -> dict[s
 
 
 def tunable_for(
-    target: str, threads: int | None, opt_level: int, precision: str | None, measures: bool = True
+    target: str,
+    threads: int | None,
+    opt_level: int,
+    precision: str | None,
+    measures: bool = True,
+    typical: Mapping[str, int] | None = None,
 ) -> Tunable:
     """Unless it `measures`, a target that names another machine does not start this one's GPU."""
     backend = backend_of(parse_target(target, thread_count(threads)), int(opt_level), precision)
-    return Tunable(backend, backend.machine_name() if measures or backend.is_for_this_machine else target)
+    machine = backend.machine_name() if measures or backend.is_for_this_machine else target
+    return Tunable(backend, machine, tuple((typical or {}).items()))

@@ -48,7 +48,7 @@ def explain(
     target = parse_target(str(options.get("target", "cpu")), compiled.threads)
     backend = backend_of(target, options.get("opt_level", 3), options.get("precision"))
     view = TargetView(recorder, backend)
-    given = _inputs_of(compiled, inputs)
+    given = _inputs_of(compiled, inputs, options.get("typical"))
     timing = _timing(compiled, given, backend, seconds, are_made_up=inputs is None)
     title = Path(model).name if isinstance(model, str | os.PathLike) else path.stem
     page = page_of(report_of(compiled, recorder, view, given, timing), title, _description(backend, options))
@@ -67,9 +67,9 @@ def _check_arguments(path: Path, seconds: float, options: Mapping[str, Any]) -> 
     require_writable(path)
 
 
-def _inputs_of(model: NativeModel, inputs: Any) -> dict[str, Any]:
+def _inputs_of(model: NativeModel, inputs: Any, typical: Mapping[str, int] | None) -> dict[str, Any]:
     if inputs is None:
-        return made_up_inputs(model.inputs, {}) if _takes_tensors(model) else {}
+        return made_up_inputs(model.inputs, {}, typical=typical) if _takes_tensors(model) else {}
     return given_inputs(model.program.entries[0], inputs)
 
 

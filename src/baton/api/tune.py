@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from baton.api.compile import check_options, checked_module, tunable_for
+from baton.api.compile import check_options, checked_module, checked_typical, tunable_for
 from baton.api.inputs import given_inputs
 from baton.base.errors import BatonError, InputError, UnsupportedError, warn
 from baton.base.files import as_path, is_stream, require_writable
@@ -40,6 +40,7 @@ def tune(
     progress: Callable[[Report], object] | None = None,
     opt_level: int = 3,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    typical: Mapping[str, int] | None = None,
     threads: int | None = None,
     precision: str | None = None,
     passes: Iterable[Callable[[Module], Module]] = (),
@@ -53,14 +54,16 @@ def tune(
     if target == "reference":
         raise UnsupportedError("the reference target has no kernels to tune")
     open_tunable = functools.partial(tunable_for, str(target), threads, opt_level, precision)
-    here = open_tunable()
+    open_tunable()  # A target that cannot be tuned is refused before the model is read.
     require_writable(path)
     if is_stream(path):
         raise BatonError(f"cannot keep tuning records in {path}: it is not a file that can be read back")
     module = checked_module(model, shapes, passes, target)
+    sizes = checked_typical(typical, module)
+    open_tunable = functools.partial(open_tunable, typical=sizes)
     history = record_files.read(path) if path.exists() else []
     specs = (signature := signature_of(module.main)).inputs
-    arrays = _examples(signature, inputs)
+    arrays = _examples(signature, inputs, sizes)
     extents = {
         symbol: n
         for spec in specs
@@ -68,7 +71,7 @@ def tune(
         if isinstance(symbol, str)
     }
     record_files.append(path)  # A file that cannot be written is found out before the work.
-    runner = ClusterRunner(scheduler, open_tunable) if scheduler else LocalRunner(here)
+    runner = ClusterRunner(scheduler, open_tunable) if scheduler else LocalRunner(open_tunable())
     with contextlib.closing(runner):
         return Session(module, runner, path, limits, progress or (lambda _: None)).run(
             history, arrays, extents
@@ -85,7 +88,7 @@ def _limits(seconds: Any, trials: Any, timeout: Any) -> Limits:
     return Limits(float(seconds), None if trials is None else int(trials), float(timeout))
 
 
-def _examples(signature: Signature, inputs: Any) -> dict[str, Any]:
+def _examples(signature: Signature, inputs: Any, typical: Mapping[str, int]) -> dict[str, Any]:
     specs = signature.inputs
     if inputs is not None:
         pairs = zip(specs, given_inputs(signature, inputs).values(), strict=True)
@@ -93,6 +96,6 @@ def _examples(signature: Signature, inputs: Any) -> dict[str, Any]:
     for spec in specs:
         if spec.is_sequence:
             raise InputError(f"cannot make up a value for {spec}", hint="pass `inputs`")
-    if symbols := dict.fromkeys(n for spec in specs for n in spec.shape if isinstance(n, str)):
+    if symbols := {n: 1 for spec in specs for n in spec.shape if isinstance(n, str) and n not in typical}:
         warn(f"tuning with {', '.join(symbols)} as 1; give inputs of the usual size, or fix the shapes", None)
-    return made_up_inputs(specs, {})
+    return made_up_inputs(specs, {}, typical=typical)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from baton.backends.choices import Choice
 from baton.base.span import Span
 from baton.runtime.callbacks import Callback
-from baton.runtime.program import Check
+from baton.runtime.program import Check, DeviceCode
 from baton.scalar import Expr, Extent
 
 
@@ -56,3 +56,12 @@ class Artifact:
     choices: Sequence[Choice] = ()
     code: bytes = b""
     """What `Backend.compile` made of the source."""
+
+
+def as_device_code(
+    kind: str, artifacts: Sequence[Artifact], source: str, architecture: int = 0
+) -> DeviceCode:
+    """Gather the code of kernels that have grids, for the device called `kind`."""
+    functions = tuple([tuple([grid.function for grid in x.grids]) for x in artifacts])
+    sizes, code = tuple([len(x.code) for x in artifacts]), b"".join(x.code for x in artifacts)
+    return DeviceCode(architecture, source, functions, sizes, code, kind)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from baton import ops, scalar
 from baton.graph import Function, walk
-from baton.scalar import Extent, Var
+from baton.scalar import Expr, Extent, Var
 
 _BATCH, _IMAGE_SIDE, _LENGTH = 1, 224, 128
 
@@ -40,9 +41,16 @@ def expecting(sizes: Mapping[Var, int]) -> Iterator[None]:
         _sizes.reset(token)
 
 
-def estimate(extent: Extent) -> int:
-    """Return an extent's typical value, which is at least 1. Only speed may depend on it."""
+def estimate(extent: Extent, known: dict[Expr, int] | None = None) -> int:
+    """Return an extent's typical value, which is at least 1. Only speed may depend on it.
+
+    `known` keeps the values of its parts for later calls, which matters if extents are built on each other.
+    """
     if isinstance(extent, int):
         return max(extent, 1)
-    sizes = _sizes.get()
-    return max(1, scalar.evaluate(extent, {n: sizes.get(n, _LENGTH) for n in scalar.variables(extent)}))
+    return max(1, int(scalar.evaluate(extent, _OrUsualLength(_sizes.get()), known)))
+
+
+class _OrUsualLength(dict[Any, int]):
+    def __missing__(self, symbol: Var) -> int:
+        return _LENGTH

@@ -16,7 +16,7 @@ import numpy as np
 from baton.base.dtype import Array
 from baton.base.errors import FormatError, InputError
 from baton.base.files import refuse_lfs_pointer, replacing
-from baton.cli.options import Fill
+from baton.cli.options import Fill, Settings
 from baton.runtime.arguments import in_order
 from baton.runtime.made_up import made_up_inputs
 from baton.runtime.model import Model
@@ -80,12 +80,11 @@ class InputFile:
             raise FormatError(f"{self._path} is not an .npz or .npy file of numbers, or is damaged") from None
 
 
-def inputs_for(
-    model: Model, stored: InputFile | None, shapes: Mapping[str, Sequence[int]], fill: Fill
-) -> dict[str, Array]:
+def inputs_for(model: Model, stored: InputFile | None, settings: Settings, fill: Fill) -> dict[str, Array]:
     require_tensors(model.inputs)
     if stored is None:
-        return made_up_inputs(model.inputs, shapes, {Fill.ZEROS: 0, Fill.ONES: 1}.get(fill))
+        value, keywords = {Fill.ZEROS: 0, Fill.ONES: 1}.get(fill), settings.keywords
+        return made_up_inputs(model.inputs, keywords["shapes"], value, keywords["typical"])
     return stored(model.inputs, model.seed)
 
 

@@ -15,7 +15,7 @@ from baton.runtime import archive
 EXAMPLES = options.examples("baton info resnet18.onnx", "baton info resnet18.baton --json")
 
 
-@options.with_settings(but=["target", "opt_level", "threads", "precision", "records", "dump"])
+@options.with_settings(but=["target", "opt_level", "typical", "threads", "precision", "records", "dump"])
 def info(model: ModelPath, *, settings: Settings, as_json: AsJson = False) -> None:
     """Show a model's inputs, outputs and weights.
 

@@ -28,7 +28,6 @@ from baton.cli.options import (
 )
 from baton.cli.summary import compiled_summary, lines_of, report, tensor_facts
 from baton.runtime.arguments import checked_arrays, in_order
-from baton.runtime.cuda.arrays import DeviceArray
 from baton.runtime.model import NativeModel
 from baton.runtime.profile import with_fixed_seed
 
@@ -132,7 +131,7 @@ def run(
     stored = arrays.InputFile(inputs) if inputs else None
     opened = options.opened(model, settings)
     arrays.require_tensors(opened.outputs)
-    given = arrays.inputs_for(opened, stored, options.parse_shapes(settings.shapes), fill)
+    given = arrays.inputs_for(opened, stored, settings, fill)
     results = opened.run(given)
     if output:
         arrays.save(output, results)
@@ -160,7 +159,7 @@ def bench(
     """Measure a model's latency."""
     stored = arrays.InputFile(inputs) if inputs else None
     opened = options.opened(model, settings)
-    given = arrays.inputs_for(opened, stored, options.parse_shapes(settings.shapes), Fill.RANDOM)
+    given = arrays.inputs_for(opened, stored, settings, Fill.RANDOM)
     facts = _timed(opened, given, seconds)
     lines = _timing_lines(facts)
     if stored is None and not settings.shapes and (symbols := _symbols_in(opened)):
@@ -216,13 +215,10 @@ def _timed(model: baton.Model, inputs: dict[str, Any], seconds: float) -> dict[s
     """A model for a GPU is timed with its tensors there."""
     described = {spec.name: tensor_facts(inputs[spec.name]) for spec in model.inputs}
     inputs = with_fixed_seed(model, inputs)
-    if isinstance(model, NativeModel) and model.program.device:
+    if isinstance(model, NativeModel) and not model.device.is_host:
         specs = model.program.entries[0].inputs
         checked = checked_arrays(specs, in_order([spec.name for spec in specs], (), inputs))
-        inputs = {
-            s.name: DeviceArray.of(x) if isinstance(x, np.ndarray) else x
-            for s, x in zip(specs, checked, strict=True)
-        }
+        inputs = {spec.name: model.device.place(x) for spec, x in zip(specs, checked, strict=True)}
     for duration in (min(_WARM_UP_SECONDS, seconds), seconds):
         stamps = [time.perf_counter()]
         while len(stamps) < 2 or stamps[-1] - stamps[0] < duration:

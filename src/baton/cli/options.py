@@ -56,6 +56,7 @@ Command = Callable[..., None]
 
 _EXTENT = r"(?:0|[1-9]\d*)\b\s*,?\s*"  # Neither [1,000] nor [1,,3] can be taken for two extents.
 _SHAPE = re.compile(rf"[\s,]*([^][]+?)\s*:\s*\[\s*((?:{_EXTENT})*)\]\s*")
+_SIZE = re.compile(r"[\s,]*([^\s,][^:=]*?)\s*[:=]\s*(\d{1,18})\b\s*")
 
 
 def examples(*lines: str) -> str:
@@ -76,6 +77,14 @@ def parse_shapes(text: str | None) -> dict[str, list[int]]:
     return shapes
 
 
+def parse_sizes(text: str | None) -> dict[str, int]:
+    pairs = _SIZE.findall(text or "")
+    if _SIZE.sub("", text or "") or len(dict(pairs)) < len(pairs):
+        problem = f"expected each extent once, as in 'batch:1 sequence:128', not {text!r}"
+        raise typer.BadParameter(problem, param_hint="--typical")
+    return {name: int(size) for name, size in pairs}
+
+
 @dataclass(frozen=True)
 class Settings:
     """How to compile a source. Each field is an option of the commands that are `with_settings`."""
@@ -88,6 +97,9 @@ class Settings:
     ] = 3
     shapes: Annotated[
         str | None, typer.Option("--input-shapes", "--shapes", help="As in 'a:[1,3] b:[2]'.")
+    ] = None
+    typical: Annotated[
+        str | None, typer.Option(help="The usual sizes of symbolic extents, as in 'batch:1 sequence:128'.")
     ] = None
     threads: Annotated[
         int | None, typer.Option(min=1, max=MOST_THREADS, help="By default, one for each core.")
@@ -110,6 +122,7 @@ class Settings:
             "target": self.target,
             "opt_level": self.opt_level,
             "shapes": parse_shapes(self.shapes),
+            "typical": parse_sizes(self.typical),
             "threads": self.threads,
             "precision": self.precision and self.precision.value,
         }
@@ -184,6 +197,7 @@ def opened(path: Path, settings: Settings) -> baton.Model:
     for name, is_given in {
         "--target or --opt-level": is_retargeted,
         "--precision": settings.precision,
+        "--typical": settings.typical,
         "--tuning-records": settings.records,
         "--dump-ir": settings.dump,
     }.items():

@@ -8,13 +8,12 @@ from typing import Any
 
 from baton.base.dtype import Array
 from baton.cli.options import Settings
+from baton.runtime.devices import device_of
 from baton.runtime.model import Model, NativeModel
 from baton.runtime.program import Program, Signature, TensorSpec
 
 Rows = list[tuple[str, object]]
 """Each has a label and a value."""
-
-_WIDEST_FIRST = {"avx512f": "AVX-512", "avx2": "AVX2", "avx": "AVX"}
 
 
 def report(facts: Mapping[str, Any], lines: list[str], as_json: bool) -> None:
@@ -37,7 +36,7 @@ def compiled_summary(model: Model, settings: Settings | None) -> tuple[dict[str,
 
 def program_summary(program: Program, settings: Settings | None) -> tuple[dict[str, Any], Rows]:
     """There are no settings for a saved model, which does not keep them."""
-    facts: dict[str, Any] = {"target": _target_of(program), "features": program.code.features}
+    facts: dict[str, Any] = {"target": str(device_of(program)), "features": program.code.features}
     rows: Rows = [("target", facts["target"])]
     if settings:
         narrow = settings.keywords["precision"]
@@ -58,11 +57,3 @@ def signature_summary(signature: Signature) -> tuple[dict[str, Any], Rows]:
         facts[f"{side}s"] = {spec.name: tensor_facts(spec) for spec in specs}
         rows += [(side, spec) for spec in specs]
     return facts, rows + [("seed", f"{spec}, which may be left out") for spec in seeds]
-
-
-def _target_of(program: Program) -> str:
-    if program.device:
-        return f"CUDA sm_{program.device.architecture}"
-    triple, features = program.code.triple, program.code.features
-    baseline = "SSE" if triple.startswith("x86") else "NEON"
-    return f"{triple} with {next((name for x, name in _WIDEST_FIRST.items() if x in features), baseline)}"

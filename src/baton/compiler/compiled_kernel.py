@@ -18,7 +18,6 @@ from baton.base.forks import cached_property
 from baton.loops import Kernel, ir
 from baton.runtime import archive, jit
 from baton.runtime.arguments import as_array, checked_arrays
-from baton.runtime.cuda.arrays import DeviceArray, is_on_device
 from baton.runtime.devices import KernelRunner, device_of
 from baton.runtime.model import thread_count
 from baton.runtime.program import Program, Signature, TensorSpec
@@ -29,6 +28,9 @@ from baton.tensor import show
 
 _Numbers = dict[Var | Buffer, Any]
 """An environment for `scalar.evaluate`. Only variables are in it."""
+
+_HOST_MEMORIES = (1, 3)
+"""DLPack's numbers for ordinary and for pinned memory."""
 
 
 def signature_of(kernel: Kernel, segment: int) -> Signature:
@@ -117,14 +119,14 @@ class CompiledKernel:
             if not scalar.evaluate(condition, numbers):
                 raise InputError(f"{name} assumes `{condition}`{_values(numbers, condition)}")
         for a, b in itertools.combinations(arrays, 2):
-            if not self.written.isdisjoint((a, b)) and _overlap(arrays[a], arrays[b]):
+            if not self.written.isdisjoint((a, b)) and self._device.overlap(arrays[a], arrays[b]):
                 problem = f"{a.name!r} and {b.name!r} overlap, and {name} writes to one of them"
                 raise InputError(problem, hint="pass a copy")
         scalars = [np.array(numbers[v], spec_of(v).dtype) for v in self._scalars]
         self._run([*arrays.values()], scalars, [i for i, p in enumerate(arrays) if p in self.written])
 
     def _array(self, buffer: Buffer, value: Any) -> Any:
-        if type(value) is not np.ndarray and is_on_device(value):
+        if type(value) is not np.ndarray and _is_off_the_host(value):
             return self._on_device(buffer, value)
         array = as_array(spec_of(buffer), value)
         is_callers = isinstance(value, np.ndarray) and (not array.size or np.may_share_memory(array, value))
@@ -138,14 +140,13 @@ class CompiledKernel:
             raise InputError(problem, hint="compile it for 'cuda'")
         if buffer in self.written and hasattr(value, "is_contiguous") and not value.is_contiguous():
             raise InputError(f"{buffer.name!r} is written, so it must be contiguous")
-        array = DeviceArray.shared_with(value, buffer.name)
-        return checked_arrays([replace(spec_of(buffer), shape=array.shape)], [array], DeviceArray)[0]
+        array = self._device.adopt(value, buffer.name)
+        return checked_arrays([replace(spec_of(buffer), shape=array.shape)], [array], type(array))[0]
 
 
-def _overlap(a: Any, b: Any) -> bool:
-    if isinstance(a, DeviceArray) and isinstance(b, DeviceArray):
-        return max(a.address, b.address) < min(a.address + a.nbytes, b.address + b.nbytes)
-    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
+def _is_off_the_host(value: Any) -> bool:
+    """Whether DLPack says that a tensor is in a GPU's memory."""
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _HOST_MEMORIES
 
 
 def spec_of(param: Buffer | Var) -> TensorSpec:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from baton import scalar
+from baton.backends.typical import estimate
 from baton.runtime.abi import ALIGNMENT
-from baton.scalar import Buffer, Expr, Extent, Var
+from baton.scalar import Expr, Extent
 
 _CANDIDATES = 32
 """How many of the last slots to fall free are considered, so that planning takes linear time."""
-
-_TYPICAL_EXTENT = 64
 
 
 @dataclass(eq=False)
@@ -40,15 +38,14 @@ def plan_memory(
     last_use = {value: number for number, (reads, writes) in enumerate(steps) for value in (*reads, *writes)}
     slots: dict[Hashable, Slot] = {}
     free: list[Slot] = []
-    typical: dict[Var | Buffer, int] = defaultdict(lambda: _TYPICAL_EXTENT)
     evaluated: dict[Expr, int] = {}
     for number, (reads, writes) in enumerate(steps):
         for value in filter(sizes.__contains__, writes):
             # A slot is as large as its largest value whatever this says, so a guess does in place of a proof.
-            estimate = int(scalar.evaluate(sizes[value], typical, evaluated))
-            slot = slots[value] = _take(free, estimate)
+            typical = estimate(sizes[value], evaluated)
+            slot = slots[value] = _take(free, typical)
             slot.sizes[sizes[value]] = None
-            slot.estimate = max(slot.estimate, estimate)
+            slot.estimate = max(slot.estimate, typical)
         free += [
             slots[value]
             for value in dict.fromkeys((*reads, *writes))

@@ -6,6 +6,8 @@ import importlib
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from baton.base.dtype import Array
 from baton.base.errors import UnsupportedError
 from baton.runtime.program import Program, Segment
@@ -48,6 +50,10 @@ class Device:
     def adopt(self, value: Any, name: str) -> Any:
         """Return a tensor that it holds as one of its own arrays, without a copy."""
         return value
+
+    def overlap(self, a: Any, b: Any) -> bool:
+        """Whether two arrays, its own or NumPy's, may share memory."""
+        return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
 
     def place(self, value: Any) -> Any:
         """Copy a NumPy array to the device, if that has its own memory. Other values stay as they are."""

@@ -13,11 +13,18 @@ from baton.runtime.program import TensorSpec
 
 
 def made_up_inputs(
-    specs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[int]], fill: int | None = None
+    specs: Sequence[TensorSpec],
+    shapes: Mapping[str, Sequence[int]],
+    fill: int | None = None,
+    typical: Mapping[str, int] | None = None,
 ) -> dict[str, Array]:
-    """A symbolic extent is 1 unless a shape gives it. Random integers are 0 or 1, to serve as indices."""
+    """Return an array for each input. Random integers are 0 or 1, so that they can serve as indices.
+
+    A symbolic extent has the size that one of `shapes` gives it, or else its `typical` one, or else 1.
+    """
     given = in_order([spec.name for spec in specs], (), {spec.name: () for spec in specs} | dict(shapes))
-    symbols = {
+    symbols: dict[int | str, int] = {name: size for name, size in (typical or {}).items()}
+    symbols |= {
         symbol: n
         for spec, shape in zip(specs, given, strict=True)
         for symbol, n in zip(spec.shape, shape, strict=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -170,6 +171,12 @@ class DeviceCode:
     """The modules' code, one after another."""
     kind: str = "cuda"
     """The name of its device in `devices.DEVICES`."""
+
+    def binaries(self) -> list[tuple[tuple[str, ...], bytes]]:
+        """Return the functions of each module, with its code."""
+        ends = itertools.accumulate(self.sizes)
+        parts = zip(self.modules, self.sizes, ends, strict=True)
+        return [(functions, self.cubins[end - size : end]) for functions, size, end in parts]
 
 
 @dataclass(frozen=True)

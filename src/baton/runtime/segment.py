@@ -58,7 +58,7 @@ class NativeSegment:
 
     def __call__(self, inputs: Sequence[Array], into: Sequence[Array | None] = ()) -> list[Array]:
         """`into` has, for each output, an array to write if it fits, or None."""
-        workspace, outputs = self._prepare(inputs, into)
+        workspace, outputs = self.prepare(inputs, into)
         if status := self._entry(workspace.block):
             raise self._failure(status, workspace.block, inputs)
         self._idle.append(workspace)
@@ -68,7 +68,7 @@ class NativeSegment:
         self, inputs: Sequence[Array], clock: Callable[[], float], note: Callable[[int, float], None]
     ) -> list[Array]:
         """Like a call, but `note` is told how long each step took, less the cost of a call that runs none."""
-        workspace, outputs = self._prepare(inputs)
+        workspace, outputs = self.prepare(inputs)
         block, count = workspace.block, len(self.segment.steps)
 
         def timed(first: int, end: int) -> float:
@@ -94,9 +94,10 @@ class NativeSegment:
                     workspace.free_arena()
         self._period += 1
 
-    def _prepare(
+    def prepare(
         self, inputs: Sequence[Array], into: Sequence[Array | None] = ()
     ) -> tuple[Workspace, list[Array]]:
+        """Take a call block, and fill it with the extents and addresses of one call. Allocate the outputs."""
         try:
             workspace = self._idle.pop()
         except IndexError:
@@ -133,10 +134,14 @@ class NativeSegment:
                 raise InputError(f"expected {spec}, but got {x.dtype}{list(x.shape)}")
         block[Word.ARENA] = 0
         block[layout.input_extents : layout.output_extents] = [n for x in inputs for n in x.shape]
-        if status := self._entry(block):
-            raise self._failure(status, block, inputs)
+        self.enter(block, inputs)
         extents = iter(block[layout.output_extents : layout.inputs])
         return [tuple(itertools.islice(extents, len(t.shape))) for t in self.segment.outputs]
+
+    def enter(self, block: Any, inputs: Sequence[Array]) -> None:
+        """Call the entry point, which runs the prologue and then those of the block's steps that it has."""
+        if status := self._entry(block):
+            raise self._failure(status, block, inputs)
 
     def _failure(self, status: int, block: Any, inputs: Sequence[Array]) -> BaseException:
         if status == Status.CALLBACK_RAISED:

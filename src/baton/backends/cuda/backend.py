@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from baton.backends.artifacts import Artifact
+from baton.backends.artifacts import Artifact, as_device_code
 from baton.backends.choices import Choice, counted
 from baton.backends.cuda import kernels, packing, plans
 from baton.backends.cuda.codegen import nvrtc
@@ -70,13 +70,8 @@ class CudaBackend(Backend[CudaTarget]):
 
     def device_code(self, artifacts: Sequence[Artifact]) -> DeviceCode:
         launched = [x for x in artifacts if x.grids]
-        return DeviceCode(
-            self.target.architecture,
-            whole_source([x.source for x in launched]),
-            tuple([tuple([grid.function for grid in x.grids]) for x in launched]),
-            tuple([len(x.code) for x in launched]),
-            b"".join(x.code for x in launched),
-        )
+        source = whole_source([x.source for x in launched])
+        return as_device_code("cuda", launched, source, self.target.architecture)
 
     def require_device(self) -> None:
         require_architecture(self.target.architecture)

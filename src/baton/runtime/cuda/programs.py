@@ -41,5 +41,10 @@ class CudaDevice(Device):
     def adopt(self, value: Any, name: str) -> DeviceArray:
         return DeviceArray.shared_with(value, name)
 
+    def overlap(self, a: Any, b: Any) -> bool:
+        if isinstance(a, DeviceArray) and isinstance(b, DeviceArray):
+            return max(a.address, b.address) < min(a.address + a.nbytes, b.address + b.nbytes)
+        return super().overlap(a, b)
+
     def place(self, value: Any) -> Any:
         return DeviceArray.of(value) if isinstance(value, np.ndarray) else value

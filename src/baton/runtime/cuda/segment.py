@@ -62,10 +62,8 @@ class Loaded:
         with gpu.current():
             gpu.catch_up()
             heap.reserve_for(code.source)
-            for names, end, size in zip(
-                code.modules, itertools.accumulate(code.sizes), code.sizes, strict=True
-            ):
-                module = gpu.call("cuModuleLoadData", code.cubins[end - size : end])
+            for names, cubin in code.binaries():
+                module = gpu.call("cuModuleLoadData", cubin)
                 gpu.release_with(self, "cuModuleUnload", module)
                 self.functions |= {
                     name: gpu.call("cuModuleGetFunction", module, name.encode()) for name in names
