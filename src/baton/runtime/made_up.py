@@ -23,7 +23,7 @@ def made_up_inputs(
     A symbolic extent has the size that one of `shapes` gives it, or else its `typical` one, or else 1.
     """
     given = in_order([spec.name for spec in specs], (), {spec.name: () for spec in specs} | dict(shapes))
-    symbols: dict[int | str, int] = {name: size for name, size in (typical or {}).items()}
+    symbols: dict[int | str, int] = dict((typical or {}).items())
     symbols |= {
         symbol: n
         for spec, shape in zip(specs, given, strict=True)
