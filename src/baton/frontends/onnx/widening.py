@@ -73,11 +73,8 @@ class Widening:
         return as_dtype(self._before_rounding(x), float32)
 
     def for_a_cast(self, x: Node, to: DType) -> Node:
-        """Return what a cast reads. One to a wider float loses nothing, and any other ends the widening."""
-        wide = self._before_rounding(x)
-        if wide is x or (to.is_float and to.size > x.dtype.size):
-            return wide
-        return as_dtype(wide, x.dtype)  # A node of its own, of which no unrounded form is on record.
+        """Return what a cast reads. One to the dtype that `x` has is no operation, and so does not round."""
+        return x if to is x.dtype else self._before_rounding(x)
 
     def _before_rounding(self, x: Node) -> Node:
         return self._unrounded.get(x, x) if self.between_nodes else x

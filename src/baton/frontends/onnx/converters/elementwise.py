@@ -153,7 +153,7 @@ def _cast(node: Operation, to: DType | EmulatedType) -> Node:
     if isinstance(to, DType):
         return node.emulated.widened(node.widening.for_a_cast(node[0], to), to)
     saturate, mode = bool(node.attrs.get("saturate", 1)), node.choice("round_mode", "up", "down", "nearest")
-    return node.emulated.marked(to.rounded(node[0], saturate, mode), to)
+    return node.emulated.marked(to.rounded(node.widening.for_a_cast(node[0], to.holder), saturate, mode), to)
 
 
 @converts("BitCast")
