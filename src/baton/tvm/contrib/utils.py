@@ -12,7 +12,7 @@ from pathlib import Path
 class TempDirectory:
     """The folder goes when this object does."""
 
-    def __init__(self, custom_path: str | None = None, keep_for_debug: bool = False) -> None:
+    def __init__(self, custom_path: str | None = None, keep_for_debug: bool | None = None) -> None:
         if custom_path:
             os.mkdir(custom_path)
         self.temp_dir = custom_path or tempfile.mkdtemp()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -117,18 +118,29 @@ def _decomposing(name: str, func_name: str | None, training: bool) -> Pass:
 
 
 _LEFT_TO_BUILD = """
-    AnnotateTIROpPattern AttachGlobalSymbol CallTIRRewrite CanonicalizeBindings ConvertToDataflow
-    EliminateCommonSubexpr FoldConstant FuseOps FuseTIR LambdaLift Normalize
-    RemovePurityChecking RewriteDataflowReshape StaticPlanBlockMemory ToNonDataflow
+    AnnotateTIROpPattern AttachGlobalSymbol CallTIRRewrite CanonicalizeBindings FoldConstant FuseTIR
+    LambdaLift Normalize RemovePurityChecking RewriteDataflowReshape StaticPlanBlockMemory ToNonDataflow
 """.split()  # noqa: SIM905
 """`relax.build` does the work of these on any module, so they give theirs back as it is."""
 
 
-def _left_to_build(name: str) -> Callable[..., Pass]:
-    return lambda *_, **__: _module_pass(name, lambda mod: mod)
+def _left_to_build(name: str) -> Pass:
+    return _module_pass(name, lambda mod: mod)
 
 
-globals().update({name: _left_to_build(name) for name in _LEFT_TO_BUILD})
+globals().update({name: functools.partial(_left_to_build, name) for name in _LEFT_TO_BUILD})
+
+
+def ConvertToDataflow(min_size: int = 2) -> Pass:
+    return _left_to_build("ConvertToDataflow")
+
+
+def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
+    return _left_to_build("EliminateCommonSubexpr")
+
+
+def FuseOps(fuse_opt_level: int = -1) -> Pass:
+    return _left_to_build("FuseOps")
 
 
 _PIPELINES = ("zero", "default", "default_build", "static_shape_tuning")

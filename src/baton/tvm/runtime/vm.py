@@ -68,20 +68,20 @@ class VirtualMachine(Module):
     def functions(self) -> dict[str, Callable[..., Any]]:
         return {name: getattr(self, name) for name in ("invoke", "invoke_stateful", "set_input")}
 
-    def set_input(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
+    def set_input(self, /, func_name: str, *args: Any, **kwargs: Any) -> None:
         entry = self._machine.entry(func_name)
         # The machine itself works on the host, so only a program of one segment takes tensors on the GPU.
         stay = self._device.is_cuda and self._machine.only_segment(entry) is not None
         self._inputs[func_name] = arguments_for(entry, self._library.source, func_name, args, kwargs, stay)
 
-    def invoke(self, func_name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def invoke(self, /, func_name: str, *args: Any, **kwargs: Any) -> Any:
         self.invoke_stateful(func_name, *args, **kwargs)
         return shown(self._result, self._device)
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.invoke("main", *args, **kwargs)
 
-    def invoke_stateful(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
+    def invoke_stateful(self, /, func_name: str, *args: Any, **kwargs: Any) -> None:
         if args or kwargs or func_name not in self._inputs:
             self.set_input(func_name, *args, **kwargs)
         self._result = self._machine.call(self._machine.entry(func_name), self._inputs[func_name])

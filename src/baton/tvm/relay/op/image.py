@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from baton.tvm.importing import refusing
@@ -14,6 +15,11 @@ __getattr__ = refusing(__name__)
 _static_resize2d = function_for("image.resize2d")
 
 
+def affine_grid(data: Any, target_shape: Any = None) -> Any:
+    return call("image.affine_grid", data, target_shape=() if target_shape is None else target_shape)
+
+
+@functools.wraps(_static_resize2d)
 def resize2d(data: Any, size: Any, roi: Any = None, *args: Any, **kwargs: Any) -> Any:
     if not any(isinstance(x, Expr) and not isinstance(x, Constant) for x in (size, roi)):
         return _static_resize2d(data, size, roi, *args, **kwargs)

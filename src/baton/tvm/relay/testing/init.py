@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, ParamSpec
@@ -76,4 +77,9 @@ def create_workload(
 
 def workload_of(get_net: Callable[P, Any]) -> Callable[P, Workload]:
     """A network's `get_workload`, which takes what its `get_net` does."""
-    return lambda *args, **kwargs: create_workload(get_net(*args, **kwargs))
+
+    @functools.wraps(get_net, assigned=["__module__"])
+    def get_workload(*args: P.args, **kwargs: P.kwargs) -> Workload:
+        return create_workload(get_net(*args, **kwargs))
+
+    return get_workload

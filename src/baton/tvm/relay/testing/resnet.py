@@ -35,6 +35,7 @@ def get_net(
     image_shape: Sequence[int] = (3, 224, 224),
     layout: str = "NCHW",
     dtype: str = "float32",
+    **kwargs: object,  # TVM accepts other keywords, and reads none of them.
 ) -> Function:
     """`image_shape` is in the order of `layout`. An image of 32 rows or fewer is not shrunk at the start."""
     net, rows = ImageLayers(layout), image_shape[1]
