@@ -117,8 +117,11 @@ class Builder:
     def add_to(self, target: Load, value: Expr) -> None:
         self.accumulate([target], [value], reducers.standard("sum", target.dtype))
 
-    def accumulate(self, targets: Sequence[Load], values: Sequence[Expr], reducer: Reducer) -> None:
-        self.emit(ir.Accumulate(tuple(targets), tuple(map(self.lowered, values)), reducer))
+    def accumulate(
+        self, targets: Sequence[Load], values: Sequence[Expr], reducer: Reducer, from_reduction: bool = False
+    ) -> None:
+        items = tuple(map(self.lowered, values))
+        self.emit(ir.Accumulate(tuple(targets), items, reducer, from_reduction=from_reduction))
 
     def check(self, condition: Expr | bool, complaint: str) -> None:
         self.emit(ir.Assert(self.lowered(scalar.as_condition(condition)), complaint))
@@ -143,7 +146,8 @@ class Builder:
         totals = [self.variable(e.reducer.name, identity) for identity in e.reducer.identity]
         fresh = {axis: axis.copy() for axis in e.axes}
         with self.grid([scalar.substitute(n, fresh) for n in e.extents], fresh.values(), kind):
-            self.accumulate(totals, [scalar.substitute(value, fresh) for value in e.values], e.reducer)
+            values = [scalar.substitute(value, fresh) for value in e.values]
+            self.accumulate(totals, values, e.reducer, from_reduction=True)
         return totals
 
     def _lower(self, e: Expr, reducing: set[Expr], done: dict[Expr, Expr]) -> Steps[Expr]:

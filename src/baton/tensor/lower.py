@@ -99,4 +99,4 @@ def emit_nest(
     extents = [scalar.substitute(extent, fresh) for extent in fold.extents]
     with b.grid(shape, axes), b.grid(extents, fresh.values()):
         values = [scalar.substitute(value, fresh) for value in fold.values]
-        b.accumulate([target[(*row, *axes)] for target in targets], values, fold.reducer)
+        b.accumulate([target[(*row, *axes)] for target in targets], values, fold.reducer, from_reduction=True)

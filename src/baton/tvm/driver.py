@@ -20,6 +20,7 @@ from baton.tvm.target import native_target, require_plain_build, source_form
 from baton.tvm.te.schedule import Schedule
 from baton.tvm.tir.buffer import Buffer, bind_layouts
 from baton.tvm.tir.function import PrimFunc, native_param
+from baton.tvm.tir.long_sums import compensate_sums
 from baton.tvm.tir.reduction import listed
 from baton.tvm.transform import PassContext, Sequential
 
@@ -82,7 +83,8 @@ def build(
             raise TVMValueError(f"two of the functions are called {key!r}", span=here())
     if not (functions := dict(with_lower_passes(IRModule(functions)).prim_funcs)):
         raise TVMValueError("there is no PrimFunc to build", span=here(), hint="Relay goes to `relay.build`")
-    first, *_ = compile_kernels([f.native for f in functions.values()], native_target(target, target_host))
+    kernels = [compensate_sums(f.native) for f in functions.values()]
+    first, *_ = compile_kernels(kernels, native_target(target, target_host))
     # A function answers to its `global_symbol` as well as to its name in the module.
     entries = dict(zip(functions, first.program.entries, strict=True))
     for key, function in functions.items():

@@ -110,7 +110,15 @@ def _described(function: PrimFunc) -> dict[str, Any]:
         for name, block in {**{x.name: Block(x) for x in computed}, **function.blocks}.items()
         if block.buffer in buffers
     }
-    return {"text": printer.text_of(kernel), "attrs": function.attrs, "blocks": blocks}
+    reductions = [
+        n for n, stmt in enumerate(stores) if isinstance(stmt, ir.Accumulate) and stmt.from_reduction
+    ]
+    return {
+        "text": printer.text_of(kernel),
+        "attrs": function.attrs,
+        "blocks": blocks,
+        "reductions": reductions,
+    }
 
 
 def _kernel_from(described: Mapping[str, Any]) -> PrimFunc:
@@ -126,7 +134,15 @@ def _kernel_from(described: Mapping[str, Any]) -> PrimFunc:
         )
         for name, block in described["blocks"].items()
     }
-    return PrimFunc.over(kernel, described["attrs"], blocks)
+    body = _marked(kernel.body, {stores[n] for n in described.get("reductions", ())})
+    return PrimFunc.over(replace(kernel, body=body), described["attrs"], blocks)
+
+
+def _marked(stmt: ir.Stmt, reductions: set[ir.Stmt]) -> ir.Stmt:
+    """The text of a kernel does not say which of its folds were lowered from reductions."""
+    if isinstance(stmt, ir.Accumulate):
+        return replace(stmt, from_reduction=stmt in reductions)
+    return stmt.rebuilt(stmt.exprs, tuple([_marked(child, reductions) for child in stmt.children]))
 
 
 def _parts(kernel: Kernel) -> tuple[list[scalar.Buffer], list[ir.Stmt], list[scalar.Var]]:

@@ -89,6 +89,8 @@ class Accumulate(Stmt):
     targets: tuple[Load, ...]
     values: tuple[Expr, ...]
     reducer: Reducer
+    from_reduction: bool = field(default=False, kw_only=True)
+    """Whether it was lowered from a `Reduce`. Otherwise its author wrote the loops, and chose their order."""
 
     @property
     def exprs(self) -> tuple[Expr, ...]:

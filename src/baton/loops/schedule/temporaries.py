@@ -116,7 +116,7 @@ def rfactor(kernel: Kernel, var: Var, axis: int) -> tuple[Kernel, tuple[Buffer, 
     ):
         position = dict(enumerate(first.indices)) | dict(zip(moving, point, strict=True))
         totals = [target.buffer[list(position.values())] for target in fold.targets]
-        b.accumulate(totals, cells(point, part), fold.reducer)
+        b.accumulate(totals, cells(point, part), fold.reducer, fold.from_reduction)
     scope, (*factored, final) = Scope.around(top), statements_of(b.finish())
     at = scope.statements.index(top.stmt)
     # The totals' initial nest stays beside their last, so that the two can be moved as one stage.

@@ -22,6 +22,7 @@ from baton.tvm.relax.expr import Expr, as_node, shown
 from baton.tvm.relax.struct_info import ShapeExpr, as_type
 from baton.tvm.te.tensor import Tensor
 from baton.tvm.tir.function import PrimFunc
+from baton.tvm.tir.long_sums import compensate_sums
 from baton.tvm.tir.reduction import listed
 
 
@@ -100,7 +101,8 @@ def linked(module: graph.Module, kernels: Mapping[str, PrimFunc]) -> graph.Modul
     @functools.cache
     def operator_for(name: str, operand_count: int) -> Operator:
         is_plain = isinstance(f := kernels[name], TracedFunc) and f.is_plain
-        return kernel_operator(f.native, operand_count, by_definitions=is_plain)
+        kernel = f.native if is_plain else compensate_sums(f.native)
+        return kernel_operator(kernel, operand_count, by_definitions=is_plain)
 
     def link(n: graph.Node) -> graph.Node:
         if not (isinstance(n, graph.Call) and n.op is CALL_TIR):
