@@ -5,11 +5,13 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from baton.api.quantizing import with_quantized_weights
 from baton.api.sources import module_of
 from baton.backends.interface import backend_of, parse_target
 from baton.base.errors import BatonError, did_you_mean
@@ -18,15 +20,16 @@ from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.base.overwrites import announce_input, protecting_inputs
 from baton.compiler.interface import require_tensors
 from baton.compiler.options import Observer, Options
-from baton.compiler.pipeline import compile_module
+from baton.compiler.pipeline import compile_module, compile_with_state
 from baton.compiler.reference import reference_model
+from baton.compiler.state import INITIAL_STATE, prepare_state, state_of
 from baton.graph import Module
 from baton.graph.inference import infer_types
 from baton.graph.types import symbols_in
-from baton.runtime.model import Model, NativeModel, thread_count
+from baton.runtime.model import Model, StatefulModel, model_of, thread_count
 from baton.scalar import LARGEST_EXTENT
 from baton.tuning import records
-from baton.tuning.choices import compile_tuned
+from baton.tuning.choices import planning_by
 from baton.tuning.tunable import Tunable
 
 
@@ -40,28 +43,37 @@ def compile(
     typical: Mapping[str, int] | None = None,
     threads: int | None = None,
     precision: str | None = None,
+    weights: str | None = None,
+    state: Mapping[str, str] | None = None,
     tuning: str | os.PathLike[str] | None = None,
     passes: Iterable[Callable[[Module], Module]] = (),
     observer: Observer | None = None,
 ) -> Model:
     """Compile a path, an `onnx.ModelProto` or a graph module. docs/interface.md describes the options."""
-    check_options(opt_level, precision)
+    check_options(opt_level, precision, weights)
     if target == "reference":
-        return reference_model(checked_module(model, shapes, passes))
-    with protecting_inputs() as sources:
-        if tuning is None:
-            machine = parse_target(str(target), thread_count(threads))
-            module = checked_module(model, shapes, passes, target, defers=True)
-            sizes, observer = checked_typical(typical, module), observer or Observer()
-            options = Options(machine, opt_level, precision=precision, typical=sizes, observer=observer)
-            program = compile_module(module, options)
-        else:
+        return _reference(with_quantized_weights(checked_module(model, shapes, passes), weights), state)
+    with protecting_inputs() as sources, ExitStack() as stack:
+        options = Options(parse_target(str(target), thread_count(threads)), opt_level, precision=precision)
+        if tuning is not None:
             tunable = tunable_for(str(target), threads, opt_level, precision, measures=False)
-            found = read_records(path := as_path(tuning))
-            module = checked_module(model, shapes, passes, target, defers=True)
-            tunable = replace(tunable, typical=tuple(checked_typical(typical, module).items()))
-            program = compile_tuned(tunable, module, path, found, observer)
-    return NativeModel(program, threads, sources)
+            planner = stack.enter_context(planning_by(tunable, path := as_path(tuning), read_records(path)))
+            options = replace(options, planner=planner)
+        module = with_quantized_weights(checked_module(model, shapes, passes, target, defers=True), weights)
+        options = replace(options, typical=checked_typical(typical, module), observer=observer or Observer())
+        if pairs := state_of(module, state):
+            program = compile_with_state(module, pairs, options)
+        else:
+            program = compile_module(module, options)
+    return model_of(program, threads, sources)
+
+
+def _reference(module: Module, state: Mapping[str, str] | None) -> Model:
+    if not (pairs := state_of(module, state)):
+        return reference_model(module)
+    prepared, first = prepare_state(module, pairs, None, rewrites=False), module.functions.get(INITIAL_STATE)
+    values = reference_model(Module({"main": first})).run({}) if first else {}
+    return StatefulModel(reference_model(prepared.module), prepared.state, lambda: values)
 
 
 def read_records(path: Path) -> list[records.Record]:
@@ -69,11 +81,13 @@ def read_records(path: Path) -> list[records.Record]:
     return records.read(path)
 
 
-def check_options(opt_level: int, precision: str | None) -> None:
+def check_options(opt_level: int, precision: str | None, weights: str | None = None) -> None:
     if opt_level not in range(4):
         raise BatonError(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
-    if precision not in (None, "bf16", "fp16", "tf32"):
-        raise BatonError(f"precision must be None, 'bf16', 'fp16' or 'tf32', not {precision!r}")
+    if precision not in (None, "bf16", "fp16", "tf32", "int8"):
+        raise BatonError(f"precision must be None, 'bf16', 'fp16', 'tf32' or 'int8', not {precision!r}")
+    if weights not in (None, "int8", "int4"):
+        raise BatonError(f"weights must be None, 'int8' or 'int4', not {weights!r}")
 
 
 def checked_keywords(given: Mapping[str, Any], *besides: str, **further: Any) -> dict[str, Any]:

@@ -20,6 +20,9 @@ from baton.tensor import Compute, Procedure, Tensor
 from baton.tensor.broadcast import copy_of
 from baton.tensor.compute import inline, sources, stages
 
+IN_PLACE = "InPlace"
+"""The attribute of a group whose result lies in its first operand's memory."""
+
 _LONGEST_NAME = 60
 _ARITHMETIC = {Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX, *meaning.FLOAT_FUNCTIONS}
 
@@ -51,7 +54,7 @@ def structure_of(function: Function) -> Hashable:
             (n.op, n.attrs) if isinstance(n, Call) else n.value.tobytes() if isinstance(n, Constant) else None
         )
         parts.append((n.type, detail, *(numbers[x] for x in n.operands)))
-    return tuple(parts)
+    return function.attrs, *parts
 
 
 class Group:
@@ -75,6 +78,10 @@ class Group:
         for x in result if isinstance(result, tuple) else [result]:
             is_own = x.definition is not None and x not in self.outputs
             self.outputs.append(x if is_own else copy_of(x))
+        if function.attrs.get(IN_PLACE):
+            whole = self.outputs[0].definition
+            assert isinstance(whole, Procedure) and whole.in_place
+            self.outputs[0].definition = Procedure(whole.outputs, whole.in_place)
 
     def _tensor_of(self, n: Node) -> Tensor:
         if isinstance(n, Constant) and n not in self.tensors:

@@ -83,6 +83,11 @@ class Backend(ABC, Generic[T]):
         """Rewrite a call with its operands laid out for `plan`. Return None if that does not suit them."""
         return call
 
+    @property
+    def packed_panel_width(self) -> int:
+        """How many rows of quantised weights its kernels want side by side."""
+        return 1
+
     def lay_out_unplanned(self, function: Function) -> Function:
         """Give the back end's layouts to the calls that need no plan."""
         return function

@@ -9,7 +9,7 @@ from typing import Any
 from baton.base.dtype import Array
 from baton.cli.options import Settings
 from baton.runtime.devices import device_of
-from baton.runtime.model import Model, NativeModel
+from baton.runtime.model import Model, native_of
 from baton.runtime.program import Program, Signature, TensorSpec
 
 Rows = list[tuple[str, object]]
@@ -30,8 +30,7 @@ def tensor_facts(tensor: Array | TensorSpec) -> dict[str, Any]:
 
 
 def compiled_summary(model: Model, settings: Settings | None) -> tuple[dict[str, Any], Rows]:
-    assert isinstance(model, NativeModel)
-    return program_summary(model.program, settings)
+    return program_summary(native_of(model).program, settings)
 
 
 def program_summary(program: Program, settings: Settings | None) -> tuple[dict[str, Any], Rows]:

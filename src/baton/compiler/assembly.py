@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from baton import scalar
 from baton.backends.artifacts import Artifact, Fault, Grid
-from baton.backends.groups import Member, members_of
+from baton.backends.groups import IN_PLACE, Member, members_of
 from baton.backends.typical import expecting
-from baton.base.node import post_order
+from baton.compiler.donation import group_of, steps_of
 from baton.compiler.interface import signature_of
 from baton.compiler.kernel_builder import KernelBuilder, Request
 from baton.compiler.linking import Linker
@@ -59,9 +59,9 @@ class Assembler:
 
     def add_segment(self, segment: Optimized) -> int:
         """Ask for the segment's kernels, and return its number."""
-        steps = [n for n in post_order([segment.fused.body], _data_operands) if isinstance(n, Apply)]
+        steps = steps_of(segment.fused)
         requests = {
-            step: self._builder.add_group(self._backend, _group_of(step), segment.typical, (done, len(steps)))
+            step: self._builder.add_group(self._backend, group_of(step), segment.typical, (done, len(steps)))
             for done, step in enumerate(steps, 1)
         }
         self._waiting.append((segment, requests))
@@ -103,6 +103,7 @@ class Assembler:
         self._linker.add_kernels(plan.artifacts, on_host)
         prologue = prologue_of(segment.source, plan.fused, layout, private)
         faults = self._linker.add_entry(entry, prologue, calls if on_host else [], {})
+        inputs: dict[Node, int] = {x: position for position, x in enumerate(plan.fused.params)}
         return Segment(
             entry=entry,
             inputs=signature.inputs,
@@ -111,6 +112,7 @@ class Assembler:
             words=layout.private + len(private),
             checks=tuple([fault.at(fault.origin) for fault in faults]),
             steps=with_work(steps, plan.artifacts, plan.fused.params),
+            aliases=tuple([(i, inputs[x]) for i, (x, _) in enumerate(plan.results) if x in inputs]),
         )
 
     def _plan_of(self, segment: Optimized, kernels: Mapping[Apply, Artifact]) -> SegmentPlan:
@@ -123,8 +125,12 @@ class Assembler:
         for step, kernel in kernels.items():
             sizes |= {(step, -i): size for i, size in enumerate(kernel.scratch, 1)}
         writes: dict[Node, list[_Value]] = {step: [] for step in steps}
-        for value in sizes:
-            writes[value[0]].append(value)
+        for value in list(sizes):
+            writer, position = value
+            if position == 0 and isinstance(writer, Apply) and group_of(writer).attrs.get(IN_PLACE):
+                del sizes[value]
+                value = reads[writer][0]
+            writes[writer].append(value)
         results = list(map(_value_of, fused.body.operands))
         returned = set(results)
         temporaries: dict[Hashable, Extent] = {x: size for x, size in sizes.items() if x not in returned}
@@ -158,22 +164,15 @@ def _launch(grid: Grid, words: Sequence[int], blocks: int) -> Launch:
     )
 
 
-def _data_operands(n: Node) -> Sequence[Node]:
-    return n.args if isinstance(n, Apply) else n.operands
-
-
-def _group_of(step: Apply) -> Function:
-    assert isinstance(step.function, Function)
-    return step.function
-
-
 def _value_of(n: Node) -> _Value:
     n = storage_of(n)
+    while isinstance(n, Apply) and group_of(n).attrs.get(IN_PLACE):
+        n = storage_of(n.args[0])
     return (n.tuple, n.index) if isinstance(n, GetItem) else (n, 0)
 
 
 def _step(kernel: Artifact, step: Apply, launches: tuple[Launch, ...]) -> Step:
     faults = kernel.faults
-    members = members_of(_group_of(step)) if faults else []
+    members = members_of(group_of(step)) if faults else []
     spans = [members[f.origin.position if isinstance(f.origin, Member) else -1].span for f in faults]
     return Step(kernel.name, tuple(map(Fault.at, faults, spans)), str(step.type), launches=launches)

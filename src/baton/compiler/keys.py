@@ -53,7 +53,7 @@ def key_of_backend(backend: Backend[Any]) -> str:
 def text_of_group(function: Function, symbols: Symbols, typical: Mapping[Var, int]) -> str | None:
     """Describe a fused group, naming its symbolic extents with `symbols`. Not every group can be."""
     numbers: dict[Node, int] = {}
-    lines = []
+    lines = [str(function.attrs)]
     try:
         for n in walk(*function.params, function.body):
             numbers[n] = len(numbers)

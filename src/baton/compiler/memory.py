@@ -40,7 +40,7 @@ def plan_memory(
     free: list[Slot] = []
     evaluated: dict[Expr, int] = {}
     for number, (reads, writes) in enumerate(steps):
-        for value in filter(sizes.__contains__, writes):
+        for value in [x for x in writes if x in sizes and x not in slots]:  # An update has its operand's.
             # A slot is as large as its largest value whatever this says, so a guess does in place of a proof.
             typical = estimate(sizes[value], evaluated)
             slot = slots[value] = _take(free, typical)

@@ -9,6 +9,7 @@ from typing import Any
 
 from baton.backends.artifacts import Artifact
 from baton.backends.interface import Backend, Target, backend_of
+from baton.compiler.donation import Donation
 from baton.compiler.memory import Slot
 from baton.compiler.planning import Decisions, Planner
 from baton.graph import Apply, Function, Node
@@ -107,6 +108,8 @@ class Options:
     planner: Planner = lambda _: {}
     typical: Mapping[str, int] = field(default_factory=dict)
     """The usual size of symbolic extents, by name."""
+    donated: Mapping[str, Donation] = field(default_factory=dict)
+    """The inputs whose memory the program may overwrite, by name."""
     observer: Observer = field(default_factory=Observer)
     verify: bool = field(default_factory=lambda: os.environ.get("BATON_VERIFY", "0") != "0")
     """Whether to check the graph after every pass, and every kernel for races."""

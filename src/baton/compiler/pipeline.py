@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from baton.backends.interface import Pass
@@ -11,11 +12,13 @@ from baton.base.collector import deferring_full_collections
 from baton.base.errors import VerifyError, blaming, internal_error
 from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.compiler.assembly import Assembler, Optimized
+from baton.compiler.donation import update_in_place
 from baton.compiler.interface import signature_of
 from baton.compiler.lowering import lower
 from baton.compiler.options import Options
 from baton.compiler.planning import Decisions, pack_contractions
 from baton.compiler.results import own_results
+from baton.compiler.state import INITIAL_STATE, prepare_state
 from baton.graph import Function, Module
 from baton.graph.verify import verify
 from baton.passes import fuse as fusion
@@ -27,6 +30,7 @@ from baton.passes.fold_scales import fold_scales
 from baton.passes.hoist_reshapes import hoist_reshapes
 from baton.passes.merge_projections import merge_projections
 from baton.passes.propagate_layout import propagate_layout
+from baton.passes.read_packed_weights import lay_out_packed_weights, read_packed_weights
 from baton.passes.simplify import simplify
 from baton.passes.zero_divisors import warn_of_zero_divisors
 from baton.runtime.program import Program
@@ -49,6 +53,16 @@ def compile_module(module: Module, options: Options, entries: Sequence[str] = ("
     return assembler.finish(signatures, routines)
 
 
+def compile_with_state(module: Module, state: Mapping[str, str], options: Options) -> Program:
+    """Compile a module for sessions, in which each input in `state` takes an output of the call before."""
+    with blaming("preparing the state", module):
+        prepared = prepare_state(module, state, options.precision, rewrites=True)
+    names = ["main", *[INITIAL_STATE] * (INITIAL_STATE in module.functions)]
+    program = compile_module(prepared.module, replace(options, donated=prepared.donated), names)
+    main, *others = program.entries
+    return replace(program, entries=(replace(main, state=prepared.state), *others))
+
+
 def optimize(segment: Function, options: Options) -> Optimized:
     """Turn a straight-line function into fused groups. No walk reaches dead code, so that needs no pass."""
     function = _run("expand_composites", expand_composites, segment, options)
@@ -67,6 +81,7 @@ def _passes(options: Options, decisions: Decisions) -> list[tuple[int, Pass]]:
     backend = options.backend
     return [
         (0, warn_of_zero_divisors),
+        (1, partial(read_packed_weights, activations="int8" if options.precision == "int8" else "float32")),
         *((3, step) for step in backend.passes_before_folding()),
         (2, fold_constants),
         (1, simplify),
@@ -76,6 +91,7 @@ def _passes(options: Options, decisions: Decisions) -> list[tuple[int, Pass]]:
         (1, hoist_reshapes),
         (3, merge_projections),
         (1, partial(pack_contractions, backend=backend, planner=options.planner, made=decisions)),
+        (2, partial(lay_out_packed_weights, width=backend.packed_panel_width)),
         (3, propagate_layout),
         # Packing and layouts leave rearrangements of constants, and repeated conversions.
         (1, simplify),
@@ -84,6 +100,7 @@ def _passes(options: Options, decisions: Decisions) -> list[tuple[int, Pass]]:
         (0, own_results),
         (0, partial(fuse, together=options.level > 0 and "fuse" not in options.disabled)),
         *((3, step) for step in backend.passes_after_fusion()),
+        (0, partial(update_in_place, donated=options.donated)),
     ]
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from baton import ops, scalar
 from baton.backends.artifacts import Artifact
-from baton.graph import Call, Function, Fusion, Node, Var, walk
+from baton.graph import Call, Function, Fusion, Node, TensorType, Var, walk
 from baton.graph.expr import users
 from baton.graph.types import tensors_in
 from baton.runtime.formulas import FUNCTIONS
@@ -21,8 +21,7 @@ _READ_ALL = (ops.reshape, ops.transpose, ops.broadcast_to, ops.concatenate, ops.
 
 def with_work(steps: Sequence[Step], kernels: Sequence[Artifact], inputs: Sequence[Var]) -> tuple[Step, ...]:
     """Give a segment's steps their kernels' counts, as numbers or as formulas in the inputs' extents."""
-    extents = [extent for param in inputs for extent in param.shape]
-    positions = {n: f"${i}" for i, n in enumerate(extents) if isinstance(n, scalar.Var)}
+    positions = _positions_in(inputs)
     formula = functools.cache(lambda count: _formula(count, positions))
 
     def counted(step: Step, kernel: Artifact) -> Step:
@@ -55,6 +54,8 @@ def bytes_moved(group: Function) -> Extent:
 def _reads_part(reader: Node, value: Node, parts: Mapping[Node, Extent]) -> bool:
     """Say whether `reader` may skip elements of `value`, and needs one for each element of its own."""
     assert isinstance(reader, Call)
+    if reader.op is ops.packed_take:
+        return value is not reader.args[0]
     if reader.op.fusion is Fusion.MOVEMENT and reader.op not in _READ_ALL:
         return value not in reader.args[1:]  # The others are indices.
     return reader in parts and reader.op.fusion in (Fusion.MOVEMENT, Fusion.ELEMENTWISE)
@@ -62,6 +63,16 @@ def _reads_part(reader: Node, value: Node, parts: Mapping[Node, Extent]) -> bool
 
 def _bytes(value: Node) -> Extent:
     return sum(t.bytes for t in tensors_in(value.type)) if value.type else 0
+
+
+def formula_of(count: Extent, inputs: Sequence[Var]) -> str:
+    """Write a symbolic count as a formula of the extents of those of `inputs` that are tensors."""
+    return _formula(count, _positions_in(inputs))
+
+
+def _positions_in(inputs: Sequence[Var]) -> dict[scalar.Var, str]:
+    extents = [extent for param in inputs if isinstance(param.type, TensorType) for extent in param.shape]
+    return {n: f"${i}" for i, n in enumerate(extents) if isinstance(n, scalar.Var)}
 
 
 def _formula(count: Extent, positions: Mapping[scalar.Var, str]) -> str:

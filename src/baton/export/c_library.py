@@ -21,7 +21,7 @@ from baton.export import c_text
 from baton.export.wiring import wiring_of
 from baton.runtime import jit, weights_file
 from baton.runtime.archive import object_names
-from baton.runtime.model import Model, NativeModel
+from baton.runtime.model import Model, NativeModel, StatefulModel
 from baton.runtime.pool import pool_object
 from baton.runtime.program import MachineCode
 
@@ -32,6 +32,10 @@ def export_c(model: Model, folder: str | os.PathLike[str], name: str = "model") 
     if not isinstance(model, Model):
         problem = f"expected what `baton.compile` or `baton.load` gives, not a {type(model).__name__}"
         raise BatonError(problem)
+    if isinstance(model, StatefulModel):
+        raise UnsupportedError(
+            "a model with state cannot be exported to C", hint="compile it without `state`"
+        )
     if not isinstance(model, NativeModel) or not model.device.is_host:
         raise UnsupportedError(
             "only a model compiled for a CPU can be exported to C", hint="use the target 'cpu'"

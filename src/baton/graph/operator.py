@@ -59,6 +59,8 @@ class Operator:
     on_containers: bool = False
     """If so, `definition` maps types to a type, and the executor does the work: see `ops.containers`."""
     fusion: Fusion = Fusion.OPAQUE
+    updates_in_place: bool = False
+    """Whether its result is a changed copy of its first operand, and so may take over that one's memory."""
     reference: Callable[..., Any] | None = None
     """The same function on NumPy arrays. Where there is one, it defines the operator's meaning."""
     accuracy: Accuracy | Callable[..., Accuracy] | None = None

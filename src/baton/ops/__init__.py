@@ -16,6 +16,7 @@ from baton.ops.activations import (
 )
 from baton.ops.adaptive_pooling import adaptive_average_pool, adaptive_max_pool
 from baton.ops.anchors import multibox_prior, multibox_transform_loc
+from baton.ops.attention import attention
 from baton.ops.binary import (
     add,
     atan2,
@@ -65,6 +66,7 @@ from baton.ops.normalization import (
     rms_norm,
     softmax,
 )
+from baton.ops.packed_weights import dequantize, packed_dense, packed_take
 from baton.ops.padding import pad
 from baton.ops.pooling import average_pool, max_pool, sum_pool
 from baton.ops.proposals import proposal
@@ -124,6 +126,7 @@ from baton.ops.unary import (
     tanh,
     trunc,
 )
+from baton.ops.updating import update_slice
 from baton.ops.views import diagonal, fusion_barrier, sliding_window
 
 __all__ = [
@@ -143,6 +146,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "attention",
     "average_pool",
     "batch_norm",
     "bitcast",
@@ -164,6 +168,7 @@ __all__ = [
     "deformable_conv",
     "dense",
     "depth_to_space",
+    "dequantize",
     "determinant",
     "dft",
     "diagonal",
@@ -225,6 +230,8 @@ __all__ = [
     "nonzero",
     "not_equal",
     "one_hot",
+    "packed_dense",
+    "packed_take",
     "pad",
     "power",
     "prelu",
@@ -287,6 +294,7 @@ __all__ = [
     "trunc_mod",
     "unique",
     "unsqueeze",
+    "update_slice",
     "weighted_take",
     "where",
     "with_extents",

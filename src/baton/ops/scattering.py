@@ -16,6 +16,7 @@ from baton.base import numerics
 from baton.base.accuracy import Accuracy
 from baton.base.dtype import Array, DType, dtype_of, float32, float64, int64
 from baton.graph import Call, Node, Operator, between, boolean, f16, f32, i8, i32, i64, rejected, sample, u8
+from baton.loops import Builder, LoopKind
 from baton.ops.binary import divide, equal, multiply, subtract
 from baton.ops.core import op
 from baton.ops.edge_values import edge_pairs
@@ -24,7 +25,7 @@ from baton.ops.gradients import Gradient, numbered, shaped_like, zeros_like
 from baton.ops.indexing import gather_nd, take_along
 from baton.scalar import Extent
 from baton.tensor import Tensor, axis_of, elementwise, require_one_of, require_shape, same_dtype
-from baton.tensor.script import grid, output, parallel_grid, script
+from baton.tensor.compute import updated
 
 # How each reduction joins an old element and an update: as an expression, and in NumPy.
 _REDUCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
@@ -38,20 +39,6 @@ _REDUCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
 _MOST_IN_FLOAT32 = 128
 
 
-@script
-def _write(x: Tensor, updates: Tensor, wide: DType, apart: int, read: Any, join: Any) -> Any:
-    """Each update goes where `read` finds an element of `x`. The first `apart` axes never meet."""
-    y = output(x.shape, wide)
-    for row in parallel_grid(x.shape[:-1]):
-        for column in grid(x.shape[-1:]):
-            y[*row, *column] = x[*row, *column].cast(wide)
-    for outer in parallel_grid(updates.shape[:apart]):
-        for inner in grid(updates.shape[apart:]):
-            place = read((*outer, *inner)).indices
-            y[place] = join(y[place], updates[*outer, *inner].cast(wide))
-    return y
-
-
 def _scatter(
     x: Tensor, updates: Tensor, gathered: Any, apart: int, meeting: Extent, reduction: str
 ) -> Tensor:
@@ -60,7 +47,17 @@ def _scatter(
     same_dtype(x, updates, kinds=NUMBERS if reduction in ("add", "mul") else ANYTHING)
     require_shape(updates, gathered.shape, "updates")
     wide = joining_dtype(x.dtype, reduction, meeting)
-    y: Tensor = _write(x, updates, wide, apart, gathered.definition.at, _REDUCTIONS[reduction][0])
+
+    def write(b: Builder, y: Tensor) -> None:
+        # Updates that differ in the first `apart` axes never meet.
+        with (
+            b.grid(updates.shape[:apart], kind=LoopKind.PARALLEL) as outer,
+            b.grid(updates.shape[apart:]) as inner,
+        ):
+            place = y[gathered.definition.at((*outer, *inner)).indices]
+            b.store(place, _REDUCTIONS[reduction][0](place, updates[*outer, *inner].cast(wide)))
+
+    y = updated(x, write, wide)
     return y if wide is x.dtype else elementwise(lambda element: element.cast(x.dtype), y)
 
 
@@ -145,6 +142,7 @@ def _gradient_of(gather: Operator) -> Gradient:
 
 @op(
     accuracy=_accuracy,
+    updates_in_place=True,
     reference=_scatter_reference(take_along),
     gradient=_gradient_of(take_along),
     samples=[
@@ -170,6 +168,7 @@ def scatter_elements(
 
 @op(
     accuracy=_accuracy,
+    updates_in_place=True,
     reference=_scatter_reference(gather_nd),
     gradient=_gradient_of(gather_nd),
     samples=[

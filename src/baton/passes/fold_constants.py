@@ -39,7 +39,7 @@ def fold_constants(function: Function, step: Callable[[Node], Node] | None = Non
 
     Groups that are already fused are left alone. `step`, if given, folds one node in place of `fold`.
     """
-    step = step or _fold_or_defer
+    step = step or fold_or_defer
     lets = [n for n in walk(function.body) if isinstance(n, Let) and n.var.type is n.value.type]
     values: dict[Node, Node] = {let.var: let.value for let in lets}
     done: dict[Node, Node] = {}
@@ -69,7 +69,7 @@ def fold(n: Node) -> Node:
         return _node_of(value)
 
 
-def _fold_or_defer(n: Node) -> Node:
+def fold_or_defer(n: Node) -> Node:
     """Fold `n`, but leave the work on a large weight until its elements are needed."""
     if not (isinstance(n, Call) and n.op in _CANNOT_FAIL and (reference := n.op.reference)):
         return fold(n)
@@ -84,7 +84,7 @@ def _fold_or_defer(n: Node) -> Node:
 
 def _is_worthwhile(call: Call) -> bool:
     """Whether the result of `call` is small enough to store, and quick enough to evaluate now."""
-    if call.type is None or call.attrs.symbols:
+    if call.type is None or call.attrs.symbols or call.op is ops.dequantize:  # Weights stay packed.
         return False
     given = sum(int(x.tensor_type.bytes) for x in walk(*call.args) if isinstance(x, Constant))
     size = sum(t.bytes for t in tensors_in(call.type) if isinstance(t.bytes, int))

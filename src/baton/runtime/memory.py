@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,10 @@ def aligned_bytes(count: int) -> Array:
         raise OutOfMemoryError(problem) from None
     start = -address(raw) % ALIGNMENT
     return raw[start : start + count]
+
+
+def aligned_array(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    return aligned_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
 
 def return_to_system(data: Array) -> None:

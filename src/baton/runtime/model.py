@@ -22,9 +22,10 @@ from baton.runtime.devices import device_of
 from baton.runtime.machine import Machine
 from baton.runtime.memory import aligned
 from baton.runtime.pool import MOST_THREADS, available_cores
-from baton.runtime.program import Program, Signature
+from baton.runtime.program import Program, Signature, State
 from baton.runtime.seeds import SEED_SOURCES
 from baton.runtime.segment import NativeSegment
+from baton.runtime.session import Session, Stepper
 from baton.runtime.workspaces import countdown
 
 
@@ -77,6 +78,26 @@ class Model:
     def _run_into(self, values: Sequence[Any], out: Mapping[str, Array]) -> list[Array]:
         destinations = checked_destinations(self.outputs, out, values)
         return delivered(self.outputs, self.run_in_order(values), destinations)
+
+    def session(self, state: Mapping[str, Any] | None = None) -> Session:
+        """Return a session, which keeps the model's state between calls. It starts from `state`, if given."""
+        stateless = State(tuple(self.inputs), tuple(self.outputs), tuple(range(len(self.outputs))), ())
+        return Session(self.stepper(stateless), state)
+
+    def stepper(self, state: State, initial: Callable[[], Mapping[str, Array]] = dict) -> Stepper:
+        def call(arrays: list[Any], seed: Any) -> list[Any]:
+            if self.seed:
+                arrays = [
+                    *arrays,
+                    *checked_arrays([self.seed], self._seeded(arrays)[-1:] if seed is None else [seed]),
+                ]
+            return self._call_unchecked(arrays)
+
+        return Stepper(state, self.inputs, call, initial, self.seed.name if self.seed else None)
+
+    def _call_unchecked(self, arrays: list[Any]) -> list[Any]:
+        """Native code checks the extents itself, but the reference does not."""
+        return leaves(self._function(nested(self._params, checked_arrays(self._specs, arrays))))
 
     def allocate_outputs_with(self, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]) -> None:
         """Take the memory of outputs from `allocate(shape, dtype)`, where that spares the caller a copy."""
@@ -164,6 +185,9 @@ class NativeModel(Model):
         if self.device.is_host and (segment := self._only_segment):
             segment.new_output = allocate
 
+    def _call_unchecked(self, arrays: list[Any]) -> list[Any]:
+        return leaves(self._function(nested(self._params, arrays)))
+
     def _run_on_device(self, values: Sequence[Any]) -> list[Any]:
         """With an input on the device, the outputs are there too. The virtual machine works on the host."""
         device, pairs = self.device, zip(self._specs, values, strict=True)
@@ -185,9 +209,58 @@ class NativeModel(Model):
         return _unpickled, (self.program, self._asked_threads)
 
 
+class StatefulModel(Model):
+    """A model that was compiled with `state`. A plain call is a new session's first, and returns the state."""
+
+    def __init__(self, inner: Model, state: State, initial: Callable[[], Mapping[str, Array]] = dict) -> None:
+        self.inner, self._stepper = inner, inner.stepper(state, initial)
+        names = tuple([spec.name for spec in state.inputs])
+        super().__init__(Signature(0, names, state.inputs, state.outputs, ()), tuple)
+        self.seed = inner.seed
+        self.state = {names[slot.input]: state.outputs[slot.output].name for slot in state.slots}
+        """The name of each input that is state, with that of the output which gives its next value."""
+
+    def session(self, state: Mapping[str, Any] | None = None) -> Session:
+        return Session(self._stepper, state)
+
+    def _in_order(self, by_position: Sequence[Any], by_name: Mapping[str, Any]) -> Sequence[Any]:
+        left_out = [name for name in self._input_names[len(by_position) :] if name in self.state]
+        return super()._in_order(by_position, dict.fromkeys(left_out) | dict(by_name))
+
+    def run_in_order(self, values: Sequence[Any]) -> list[Array]:
+        given = zip([*self._input_names, self.seed.name if self.seed else ""], values, strict=False)
+        outputs = (session := self.session()).run(
+            {n: x for n, x in given if x is not None or n not in self.state}
+        )
+        outputs |= {self.state[name]: x for name, x in session.state.items()}
+        return [outputs[name] for name in self._output_names]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        self.inner.save(path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.inner.__reduce__()
+
+
+def model_of(program: Program, threads: int | None = None, sources: Iterable[Path] = ()) -> Model:
+    """Return the model that runs a program. Its second entry, if it has state, gives that its first values."""
+    model = NativeModel(program, threads, sources)
+    if not (state := program.entries[0].state):
+        return model
+
+    def initial() -> dict[str, Array]:
+        return {
+            spec.name: x
+            for entry in program.entries[1:]
+            for spec, x in zip(entry.outputs, leaves(model.machine.call(entry, [])), strict=True)
+        }
+
+    return StatefulModel(model, state, initial)
+
+
 @reporting_lack_of_memory()
-def _unpickled(program: Program, threads: int | None) -> NativeModel:
-    return NativeModel(replace(program, weights=aligned(program.weights)), threads)
+def _unpickled(program: Program, threads: int | None) -> Model:
+    return model_of(replace(program, weights=aligned(program.weights)), threads)
 
 
 @reporting_lack_of_memory()
@@ -199,9 +272,16 @@ def load(path: str | os.PathLike[str], threads: int | None = None, *, mmap: bool
     """
     if not (program := archive.read(path, mmap)).routines:
         raise FormatError(f"{path} holds kernels, not a model", hint="open it with `baton.kernels.load`")
-    model = NativeModel(program, threads)
-    _ = model.machine  # A model that cannot run here is refused now.
+    model = model_of(program, threads)
+    _ = native_of(model).machine  # A model that cannot run here is refused now.
     return model
+
+
+def native_of(model: Model) -> NativeModel:
+    """Return the compiled function of a model for a native target, whether or not it has state."""
+    native = model.inner if isinstance(model, StatefulModel) else model
+    assert isinstance(native, NativeModel)
+    return native
 
 
 def thread_count(threads: int | None) -> int:

@@ -99,6 +99,8 @@ class Segment:
     words: int
     checks: tuple[Check, ...]
     steps: tuple[Step, ...]
+    aliases: tuple[tuple[int, int], ...] = ()
+    """The position of each output that is an input, changed where it lies, and the position of that input."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,34 @@ class Routine:
 
 
 @dataclass(frozen=True)
+class StateSlot:
+    """An input that takes an output's value from the call before."""
+
+    input: int
+    output: int
+    """Positions in `State.inputs` and `State.outputs`."""
+    result: int
+    """The position of its next value among the compiled function's outputs, or -1 if it never changes."""
+    axis: int = -1
+    """If it is appended to, along which axis. The function then takes and gives a buffer with spare room."""
+    length: int = -1
+    """The function's input that says how much of the buffer is in use, by the first of its two extents."""
+    next_length: str = ""
+    """The length after a call, as a formula of the extents of the function's inputs."""
+
+
+@dataclass(frozen=True)
+class State:
+    """A model with state, as its user wrote it. The compiled function's inputs start with these."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    results: tuple[int, ...]
+    """For each output that is no state, in order, its position among the compiled function's."""
+    slots: tuple[StateSlot, ...]
+
+
+@dataclass(frozen=True)
 class Signature:
     """How a caller's values map to tensors."""
 
@@ -143,6 +173,7 @@ class Signature:
     """For each parameter: a position in `inputs`, a tuple of such descriptions, or else None."""
     seeds: str = ""
     """If the last input is a seed, how calls that leave it out get theirs: `fresh` or `counted`."""
+    state: State | None = None
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class NativeSegment:
         self._pool, self._threads = shared_pool(), threads
         self._layout = CallLayout.of(segment.inputs, segment.outputs, len(segment.constants))
         self._dtypes = [spec.dtype for spec in segment.outputs]
+        self._aliases = dict(segment.aliases)
         self._addresses = slice(self._layout.inputs, self._layout.constants)
         self.new_output: Callable[[tuple[int, ...], np.dtype[Any]], Array] = allocate
         self.new_arena = aligned_bytes
@@ -106,7 +107,13 @@ class NativeSegment:
             workspace.start_period(self._period)
         if workspace.input_types != list(map(_type_of, inputs)):
             self._plan(workspace, inputs)
-        if into:
+        if self._aliases:
+            shapes, aliases = enumerate(workspace.output_shapes), self._aliases
+            outputs = [
+                inputs[aliases[i]].reshape(shape) if i in aliases else self.new_output(shape, self._dtypes[i])
+                for i, shape in shapes
+            ]
+        elif into:
             outputs = list(map(place_for, workspace.output_shapes, self._dtypes, into))
         else:
             outputs = list(map(self.new_output, workspace.output_shapes, self._dtypes))

@@ -9,7 +9,7 @@ from typing import Any
 from baton.base.dtype import dtype_of
 from baton.runtime import containers
 from baton.runtime.abi import ALIGNMENT
-from baton.runtime.program import CallLayout, Program, Routine, Segment
+from baton.runtime.program import CallLayout, Program, Routine, Segment, Signature
 from baton.runtime.seeds import SEED_SOURCES
 
 INSTRUCTIONS = {
@@ -61,10 +61,26 @@ def validate(program: Program) -> None:
         len(device.sizes) != len(device.modules) or sum(device.sizes) != len(device.cubins)
     ):
         raise ValueError("the sizes of the cubins do not add up")
+    for entry in program.entries:
+        _validate_state(entry)
     for segment in program.segments:
         _validate_segment(segment, program)
     for routine in program.routines:
         _validate_routine(routine, program)
+
+
+def _validate_state(entry: Signature) -> None:
+    if not (state := entry.state):
+        return
+    _require_below([len(state.inputs)], len(entry.inputs) + 1, "the number of inputs")
+    results = [*state.results, *(slot.result for slot in state.slots if slot.result != -1)]
+    _require_below(results, len(entry.outputs), "an output of the model")
+    for slot in state.slots:
+        _require_below([slot.input], len(state.inputs), "the input of a state")
+        _require_below([slot.output], len(state.outputs), "the output of a state")
+        if slot.axis != -1:
+            _require_below([slot.axis], len(state.inputs[slot.input].shape), "the axis of a state")
+            _require_below([slot.length], len(entry.inputs), "the length of a state")
 
 
 def _validate_segment(segment: Segment, program: Program) -> None:
@@ -72,6 +88,9 @@ def _validate_segment(segment: Segment, program: Program) -> None:
     layout = CallLayout.of(segment.inputs, segment.outputs, len(segment.constants))
     if not layout.private <= segment.words < _LARGEST_COUNT:
         raise ValueError(f"the call block of {segment.entry} cannot have {segment.words} words")
+    for output, given in segment.aliases:
+        _require_below([output], len(segment.outputs), f"an output of {segment.entry}")
+        _require_below([given], len(segment.inputs), f"an input of {segment.entry}")
     for launch in (launch for step in segment.steps for launch in step.launches):
         _require_below(
             [launch.blocks, *launch.operands], segment.words, f"a word that {launch.function} reads"

@@ -9,7 +9,7 @@ from baton import scalar
 from baton.base.dtype import DType, dtype_of, float32, index, int64
 from baton.base.node import node, post_order
 from baton.base.span import Span, here
-from baton.loops import Builder, Stmt, ir
+from baton.loops import Builder, LoopKind, Stmt, ir
 from baton.scalar import Buffer, Expr, Extent, Load, Operand, Var
 
 _AXIS_NAMES = "ijklmnopq"
@@ -53,6 +53,8 @@ class Procedure:
     body: Stmt
     axes: tuple[Var, ...] | None = None
     """The loops that its author wrote, if `body` has others too."""
+    in_place: Stmt | None = None
+    """If its one output starts as a copy of another tensor: the rest of `body`, which changes that copy."""
 
 
 def placeholder(shape: Sequence[Extent], dtype: DType | str = float32, name: str = "x") -> Tensor:
@@ -97,6 +99,17 @@ def procedure(outputs: Sequence[Tensor], fill: Callable[[Builder], None]) -> tup
     for output in outputs:
         output.definition = definition
     return definition.outputs
+
+
+def updated(x: Tensor, change: Callable[[Builder, Tensor], None], dtype: DType | None = None) -> Tensor:
+    """Return a copy of `x`, in `dtype`, as the loops that `change` writes leave it."""
+    y, copy, rest = placeholder(x.shape, dtype or x.dtype, "y"), Builder(), Builder()
+    with copy.grid(x.shape[:-1], kind=LoopKind.PARALLEL) as row, copy.grid(x.shape[-1:]) as column:
+        copy.store(y[*row, *column], x[*row, *column].cast(y.dtype))
+    change(rest, y)
+    copy.emit(changes := rest.finish())
+    y.definition = Procedure((y,), copy.finish(), in_place=changes if y.dtype is x.dtype else None)
+    return y
 
 
 def sources(tensor: Tensor) -> list[Tensor]:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from baton.backends.plans import Plan, key_of
 from baton.base.errors import warn
-from baton.compiler.options import Observer
-from baton.graph import Function, Module
-from baton.runtime.program import Program
+from baton.graph import Function
 from baton.tuning.records import Outcome, Record
 from baton.tuning.tunable import Tunable
 
@@ -61,11 +60,9 @@ class Choices:
         return found
 
 
-def compile_tuned(
-    tunable: Tunable, module: Module, path: Path, records: Sequence[Record], observer: Observer | None
-) -> Program:
-    choices = Choices(tunable, records)
-    program = tunable.compile(module, choices, observer)
+@contextmanager
+def planning_by(tunable: Tunable, path: Path, records: Sequence[Record]) -> Iterator[Choices]:
+    """Yield a planner that follows the records. Afterwards, warn of those that did not suit the model."""
+    yield (choices := Choices(tunable, records))
     for complaint in choices.complaints():
         warn(f"{path}: {complaint}", None)
-    return program

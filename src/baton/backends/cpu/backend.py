@@ -18,11 +18,12 @@ from baton.backends.cpu.dot_products import narrowed
 from baton.backends.cpu.joining import join_depthwise
 from baton.backends.cpu.quantized import multiply_quantized
 from baton.backends.cpu.target import CpuTarget, host_name
+from baton.backends.cpu.templates.packed_panels import PANEL_VECTORS
 from baton.backends.cpu.winograd import multiplications_of, winograd_conv
 from baton.backends.groups import Group
 from baton.backends.interface import Backend, Pass
 from baton.backends.plans import Decision
-from baton.base.dtype import int16
+from baton.base.dtype import float32, int16
 from baton.graph import Call, Function, Node, Operator
 from baton.loops import Kernel
 from baton.scalar import Expr, Extent
@@ -61,6 +62,10 @@ class CpuBackend(Backend[CpuTarget]):
 
     def packed(self, call: Call, plan: plans.Plan) -> Node | None:
         return packing.packed(call, plan, self.target, self.precision)
+
+    @property
+    def packed_panel_width(self) -> int:
+        return PANEL_VECTORS * self.target.lanes(float32)
 
     def lay_out_unplanned(self, function: Function) -> Function:
         return packing.lay_out_unplanned(function, self.target, self._is_exact)

@@ -10,7 +10,9 @@ from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates import contractions
 from baton.backends.cpu.templates.attention import attention
 from baton.backends.cpu.templates.depthwise import depthwise
+from baton.backends.cpu.templates.flash_attention import flash_attention
 from baton.backends.cpu.templates.generic import generic
+from baton.backends.cpu.templates.packed_dense import packed_dense
 from baton.backends.cpu.templates.recurrent import LAYERS, recurrent
 from baton.backends.cpu.templates.winograd import winograd
 from baton.backends.cpu.winograd import winograd_conv
@@ -27,6 +29,8 @@ TEMPLATES: dict[tuple[Operator, ...], Template] = {
     (winograd_conv,): winograd,
     (operators.depthwise_conv,): depthwise,
     (operators.blocked_conv, operators.depthwise_conv): depthwise,
+    (ops.packed_dense,): packed_dense,
+    (ops.attention,): flash_attention,
     (ops.matmul, ops.matmul): attention,
     **{(layer,): recurrent for layer in LAYERS},
 }

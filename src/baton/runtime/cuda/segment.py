@@ -215,6 +215,11 @@ class DeviceSegment(NativeSegment):
         fault, *places = [
             DeviceArray(start + at, *t, self._memory) for at, t in zip(offsets, types, strict=True)
         ]
+        for output, given in self.segment.aliases:
+            place = places[len(inputs) + output]
+            places[len(inputs) + output] = DeviceArray(
+                places[given].address, place.shape, place.dtype, self._memory
+            )
         block[Word.ARENA], block[self._addresses] = start + arena, [place.address for place in places]
         self._entry(block)
         require_launchable(block[x.blocks] for step in self.segment.steps for x in step.launches)

@@ -12,6 +12,12 @@ from baton.base.node import node
 from baton.loops import Stmt, ir
 from baton.scalar import Expr, Load, Op, Prim, Var, normal
 
+UNSIGNED_DOT, SIGNED_DOT = "unsigned_dot", "signed_dot"
+"""Intrinsics on an int32 accumulator, a word of four codes, and the first of four signed bytes.
+
+Without VNNI, `UNSIGNED_DOT` needs codes below 128.
+"""
+
 
 @node
 class Dot(Expr):
@@ -78,6 +84,8 @@ def _is_plain_load(e: Expr) -> bool:
 def as_dot(loop: ir.For, target: CpuTarget) -> Stmt | None:
     """A whole vector's accumulation as one instruction, if it is one. Buffers are flat."""
     fold = loop.body
+    if isinstance(fold, ir.Intrinsic) and fold.name in (UNSIGNED_DOT, SIGNED_DOT):
+        return replace(loop, body=ir.Store(fold.operands[0], Dot(*fold.operands)))
     if not (isinstance(fold, ir.Accumulate) and fold.reducer.name == "sum" and len(fold.targets) == 1):
         return None
     total, products = fold.targets[0], _terms(fold.values[0])
@@ -115,12 +123,28 @@ def _word(parts: tuple[Expr, ...], lane: Var) -> Load | None:
 
 
 def dot(code: FunctionText, target: CpuTarget, element: DType, total: Value, *words: Value) -> Value:
+    """Return `total` plus the products of the words' parts, which are of the dtype `element`."""
     bits, name = 32 * total.lanes, "bfloat" if element is bfloat16 else f"i{element.bits}"
     parts = f"<{bits // element.bits} x {name}>"
     operands = [
         f"{parts} {code.pure(f'bitcast {code.splat(word, total.lanes)} to {parts}')}" for word in words
     ]
-    if element is int16 and not target.dots(uint8, int8):
+    if not target.is_x86:
+        return total._replace(
+            text=code.call(total.type, "llvm.aarch64.neon.sdot.v4i32.v16i8", total, *operands)
+        )
+    if element is not bfloat16 and not target.dots(uint8, int8):
+        if element is not int16:
+            pairs = f"<{bits // 16} x i16>"
+            instruction = {
+                128: "ssse3.pmadd.ub.sw.128",
+                256: "avx2.pmadd.ub.sw",
+                512: "avx512.pmaddubs.w.512",
+            }[bits]
+            operands = [
+                f"{pairs} {code.call(pairs, f'llvm.x86.{instruction}', *operands)}",
+                f"{pairs} splat (i16 1)",
+            ]
         instruction = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
         return total._replace(
             text=code.pure(f"add {total}, {code.call(total.type, f'llvm.x86.{instruction}', *operands)}")

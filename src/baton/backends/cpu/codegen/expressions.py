@@ -93,7 +93,7 @@ class ExpressionWriter:
             case Dot(so_far, left, right):
                 words = yield from each(self._word(x, known) for x in (left, right))
                 result = dot(
-                    self.code, self.module.target, left.dtype, (yield self._value(so_far, known)), *words
+                    self.code, self.module.target, right.dtype, (yield self._value(so_far, known)), *words
                 )
             case Prim(Op.SELECT) if _is_guard(e, known):
                 result = yield self._choose(e, known)

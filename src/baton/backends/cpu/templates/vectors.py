@@ -9,7 +9,7 @@ from baton.backends.axes import is_long, is_short, merge_last_axes
 from baton.backends.compensation import Runs, carry, compensated_sum, is_long_sum
 from baton.backends.cpu.target import CpuTarget
 from baton.loops import Builder, LoopKind
-from baton.scalar import Expr, Extent, Reduce
+from baton.scalar import Buffer, Expr, Extent, Reduce
 
 CHAINS = 4
 """Vectors of running totals. With one, each addition would wait for the one before."""
@@ -110,3 +110,37 @@ class VectorBuilder(Builder):
         while lanes := lanes // 2:
             self.vector(lanes, lambda lane: combine(lane, [total[lane + lanes] for total in totals]))
         return [total[0] for total in totals]
+
+    def either(self, condition: Expr | bool, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        """Write both sides of a choice, or only the one that is known to be taken."""
+        if (test := scalar.as_condition(condition)) in (scalar.TRUE, scalar.FALSE):
+            with self.scope():
+                (then if test is scalar.TRUE else otherwise)()
+            return
+        with self.when(test):
+            then()
+        with self.otherwise():
+            otherwise()
+
+    def fold_neighbours(self, x: Buffer, run: int, join: Callable[[Expr, Expr], Expr]) -> Buffer:
+        """Join each `run` neighbours of a vector, where `run` is a power of two, and return the results.
+
+        Halving the whole vector keeps every lane busy. Folding one run at a time would not.
+        """
+        for _ in range(run.bit_length() - 1):
+            x, longer = self.allocate("halved", [x.shape[0] // 2], x.dtype), x
+
+            def halve(i: Expr, x: Buffer = x, longer: Buffer = longer) -> None:
+                self.store(x[i], join(longer[2 * i], longer[2 * i + 1]))
+
+            self.vectors(x.shape[0], self.target.lanes(x.dtype), halve)
+        return x
+
+
+def larger(a: Expr, b: Expr) -> Expr:
+    """Return the maximum in one instruction. If either is NaN, it is `b`."""
+    return scalar.select(b < a, a, b)
+
+
+def smaller(a: Expr, b: Expr) -> Expr:
+    return scalar.select(a < b, a, b)

@@ -40,7 +40,7 @@ class Arithmetic:
 
     @staticmethod
     def of(operand: DType, total: DType, precision: str | None, target: CudaTarget) -> Arithmetic:
-        if target.has_tensor_cores and operand is float32 and precision:
+        if target.has_tensor_cores and operand is float32 and precision in _NARROW:
             return Arithmetic(_NARROW[precision], total, TensorCores)
         is_narrow = target.has_tensor_cores and operand in (float16, bfloat16)
         return Arithmetic(operand, total, TensorCores if is_narrow else Threads)

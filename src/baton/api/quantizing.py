@@ -1,0 +1,136 @@
+"""`weights="int8"` and `"int4"`: quantise the weights of matrix products, in blocks.
+
+Searching for each block's best scale is a dozen passes over every weight, so the search is itself a graph,
+which Baton compiles for this machine.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from baton import ops
+from baton.backends.interface import parse_target
+from baton.base.dtype import Array, float32
+from baton.base.span import located
+from baton.compiler.options import Options
+from baton.compiler.pipeline import compile_module
+from baton.graph import (
+    Call,
+    Constant,
+    Function,
+    Module,
+    Node,
+    Var,
+    constant,
+    f32,
+    symbol,
+    walk,
+)
+from baton.graph.expr import rebuild
+from baton.ops.elementwise import as_dtype
+from baton.ops.packed_weights import PackedMatrix
+from baton.ops.quantizing import quantized_blocks
+from baton.ops.weight_format import GROUP, Format, format_of
+from baton.passes.expand import expand_composites
+from baton.runtime.model import NativeModel
+from baton.runtime.pool import available_cores
+
+_FEWEST_WEIGHTS = 1 << 12
+"""A smaller matrix is left as it is: it stays in the cache, and has the least to spare."""
+
+_LARGEST_WEIGHT = 1e15
+"""Its square does not overflow."""
+
+_WEIGHTS_AT_A_TIME = 1 << 20
+
+
+def with_quantized_weights(module: Module, weights: str | None) -> Module:
+    """Replace each constant matrix that is multiplied by, or has rows taken from it, with a packed one."""
+    if weights is None:
+        return module
+    return module.with_each(lambda function: _quantized(expand_composites(function), int(weights[3:])))
+
+
+def _quantized(function: Function, bits: int) -> Function:
+    uses = {n: use for n in walk(function.body) if (use := _use_of(n))}
+    tables = {use for n, use in uses.items() if n.head is ops.take}
+
+    @functools.cache
+    def packed(source: Node, is_transposed: bool) -> Node | None:
+        # An embedding's errors reach every layer, and a tied one's every logit, so it keeps 8 bits.
+        its_bits = 8 if (source, is_transposed) in tables else bits
+        matrix = quantize(_elements_of(source).T if is_transposed else _elements_of(source), its_bits)
+        return matrix.dequantized() if matrix else None
+
+    def change(old: Node, new: Node) -> Node:
+        if old not in uses or not isinstance(new, Call):
+            return new
+        with located(new.span):
+            if (matrix := packed(*uses[old])) is None:
+                return new
+            if new.op is ops.take:
+                return as_dtype(ops.take(matrix, new.args[1], axis=0), new.dtype)
+            product = ops.matmul(as_dtype(new.args[0], float32), ops.transpose(matrix, axes=(1, 0)))
+            return as_dtype(product, new.dtype)
+
+    return function.with_body(rebuild(function.body, change))
+
+
+def _use_of(n: Node) -> tuple[Node, bool] | None:
+    """Return the stored matrix that `n` reads, and whether its columns are what `n` takes as rows."""
+    if not (
+        isinstance(n, Call) and (n.op is ops.matmul or (n.op is ops.take and n.attrs["axis"] in (0, -2)))
+    ):
+        return None
+    w, is_transposed = (n.args[1], True) if n.op is ops.matmul else (n.args[0], False)
+    if w.rank != 2 or w.dtype.accumulator is not float32 or not w.tensor_type.is_static:
+        return None
+    while isinstance(w, Call) and (
+        w.op is ops.transpose or (w.op is ops.cast and w.args[0].dtype.size <= w.dtype.size)
+    ):
+        is_transposed ^= w.op is ops.transpose and w.attrs["axes"][0] % 2 == 1
+        w = w.args[0]
+    if isinstance(w, Call) and w.op is ops.dequantize:
+        is_float = bool(format_of(w.attrs).floats) and isinstance(w.args[0], Constant)
+    else:
+        is_float = isinstance(w, Constant) and w.dtype.is_float
+    is_large = int(w.shape[0] * w.shape[1]) >= _FEWEST_WEIGHTS and int(w.shape[not is_transposed]) >= GROUP
+    return (w, is_transposed) if is_float and is_large else None
+
+
+def _elements_of(source: Node) -> Array:
+    if isinstance(source, Constant):
+        return source.elements()
+    assert isinstance(source, Call) and isinstance(source.args[0], Constant)
+    return format_of(source.attrs).codes_of(source.args[0].value)
+
+
+def quantize(matrix: Array, bits: int) -> PackedMatrix | None:
+    """Return a matrix of floats with 8 or 4 bits for each weight, or None if one is huge or not finite."""
+    rows, columns = matrix.shape
+    if bits == 8:
+        how = Format(rows, columns, 8, (("scale", GROUP), ("scale", columns)), zero=128)
+    else:
+        terms = (("scale", GROUP), ("scale", columns), ("offset", GROUP), ("offset", columns))
+        how = Format(rows, columns, 4, terms)
+    step, parts = max(_WEIGHTS_AT_A_TIME // columns, 1), []
+    for start in range(0, rows, step):
+        # Repeating the last weight fills its block without widening its range.
+        some = np.pad(
+            matrix[start : start + step].astype(np.float32), [(0, 0), (0, -columns % GROUP)], "edge"
+        )
+        if not np.abs(some).max() < _LARGEST_WEIGHT:
+            return None
+        codes, *terms_of_rows = _quantizer(bits).run_in_order([some.reshape(len(some), -1, GROUP)])
+        words = how.words_of(codes.reshape(len(some), -1)[:, :columns])
+        parts.append([words, *(x.reshape(len(some), -1, 1) for x in terms_of_rows)])
+    return PackedMatrix(how, tuple([constant(np.concatenate(x)) for x in zip(*parts, strict=True)]))
+
+
+@functools.cache
+def _quantizer(bits: int) -> NativeModel:
+    blocks = Var("blocks", type=f32[symbol("rows"), symbol("blocks"), GROUP])
+    module = Module.of([blocks], quantized_blocks(blocks, bits))
+    return NativeModel(compile_module(module, Options(parse_target("cpu", available_cores()))))
