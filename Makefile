@@ -4,7 +4,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # Or each process that a test starts would compile Baton and PyTorch to bytecode again.
 unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test-gpu bench-gpu
-.PHONY: demo test test-all lint bench bench-torch bench-relay bench-nms bench-matmul bench-tuning conformance conformance-torch architectures minilm
+.PHONY: demo test test-all lint bench bench-startup bench-torch bench-relay bench-nms bench-matmul bench-tuning conformance conformance-torch architectures minilm
 .PHONY: fuzz fuzz-torch fuzz-planted soak emulate c-library installation
 
 demo: .venv/dev.stamp
@@ -38,6 +38,10 @@ bench-footprint: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.footprint
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.crowding
+
+bench-startup: .venv/bench.stamp
+	$(BIN)/python -m benchmarks.startup $(BENCH_FLAGS)
+	$(BIN)/python -m benchmarks.scaling
 
 bench-torch: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.pytorch

@@ -16,7 +16,7 @@ from baton import graph, ops
 from baton.backends.interface import parse_target
 from baton.base.accuracy import TOLERANCE, Accuracy, allowed_error, as_float64, distance
 from baton.base.dtype import float32
-from baton.compiler.options import Options
+from baton.compiler.options import Observer, Options
 from baton.compiler.pipeline import compile_module
 from baton.debug.rounding import may_give_either_zero
 from baton.graph.accuracy import accuracy_of
@@ -190,6 +190,18 @@ def assert_compiled_alike(cases, target="cpu", **options):
     for name, case in zip(functions, cases, strict=True):
         actual = machine.call(machine.entry(name), [np.asarray(x, order="C") for x in case.inputs.values()])
         case.assert_gives(actual)
+
+
+def llvm_ir_of(model, target="cpu"):
+    texts = []
+
+    class Reader(Observer):
+        def before_machine_code(self, llvm_ir):
+            texts.append(llvm_ir)
+
+    baton.compile(model, target, observer=Reader())
+    (text,) = texts
+    return text
 
 
 def require_programs(*names):

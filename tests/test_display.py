@@ -117,7 +117,7 @@ def test_perf_is_told_the_names_of_kernels(monkeypatch):
     assert model(np.zeros(5, "float32"))[0] == 1
     rows = [line.split() for line in path.read_text().splitlines()]
     path.unlink()
-    (start,) = [int(address, 16) for address, _, name in rows if name == "add_exp.kernel.body"]
+    (start,) = [int(address, 16) for address, _, name in rows if re.fullmatch(r"add_exp_\w+\.body", name)]
     regions = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
     code = [
         range(*(int(end, 16) for end in span.split("-"))) for span, rights, *_ in regions if "x" in rights

@@ -3,15 +3,6 @@
 import subprocess
 import sys
 
-import pytest
-
-import baton
-from baton import ops
-from baton.backends.cpu.codegen import machine_code
-from baton.compiler import cache
-from baton.graph import f32
-from tests.passes.graphs import module_of, var
-
 # It needs a fresh process, in which Baton has compiled nothing yet.
 NEIGHBOUR = '''
 import threading
@@ -65,20 +56,3 @@ assert theirs()[1] != without_peephole[1]
 
 def test_another_librarys_code_is_unchanged_during_and_after_a_compile():
     subprocess.run([sys.executable, "-c", NEIGHBOUR], check=True)
-
-
-@pytest.mark.parametrize(
-    ("table", "name", "value"),
-    [
-        (machine_code._OPTIONS, "-enable-misched=true", "-enable-misched=true"),
-        (machine_code._MACHINE, "opt", 1),
-        (machine_code._PIPELINE, "speed_level", 2),
-    ],
-)
-def test_another_setup_of_llvm_misses_the_cache(table, name, value, tmp_path, monkeypatch):
-    monkeypatch.setenv("BATON_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(cache, "_SHORTEST_CACHED", 0)
-    baton.compile(negate := module_of(ops.negative(var(f32[3]))))
-    monkeypatch.setitem(table, name, value)
-    baton.compile(negate)
-    assert len(list(tmp_path.iterdir())) == 2

@@ -5,12 +5,11 @@ import pytest
 
 import baton
 from baton import graph, ops
-from baton.backends.cpu.codegen.module import ModuleText
 from baton.base.steps import watching
 from baton.graph import f16, f32, f64, i8, i64
 from baton.graph.samples import draw
 from baton.graph.types import symbols_in
-from tests.support import assert_same, runnable_targets
+from tests.support import assert_same, llvm_ir_of, runnable_targets
 
 RANDOM = np.random.default_rng(0)
 TARGETS = runnable_targets()
@@ -92,16 +91,14 @@ def test_elements_that_neighbouring_lanes_share():
     check(build, lambda x: x.repeat(2), f32[37, 1], is_turned=False)
 
 
-def test_near_elements_are_not_gathered(monkeypatch):
-    written, machine_code = [], ModuleText.machine_code
-    monkeypatch.setattr(ModuleText, "machine_code", lambda m: written.append(str(m)) or machine_code(m))
+def test_near_elements_are_not_gathered():
     x = graph.Var("x", type=f32["n", 64])
     odd = ops.pad(
         ops.slice_(x, starts=[0, 1], sizes=[x.shape[0], 30], steps=[1, 2]), 0, padding=((0, 0), (1, 1))
     )
-    baton.compile(graph.Module.of([x], odd))
-    assert "llvm.masked.load" in written[0]
-    assert "gather" not in written[0]
+    written = llvm_ir_of(graph.Module.of([x], odd))
+    assert "llvm.masked.load" in written
+    assert "gather" not in written
 
 
 @pytest.mark.parametrize("channels", [32, 19])

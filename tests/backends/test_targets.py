@@ -5,12 +5,12 @@ import pytest
 
 import baton
 from baton import graph, ops
-from baton.backends.cpu.codegen.module import ModuleText
+from baton.backends.cpu.codegen import machine_code
 from baton.backends.cpu.target import CpuTarget
 from baton.graph import f32, symbol
 from baton.runtime import jit
 from tests.passes.graphs import module_of, var, weights
-from tests.support import assert_same, runnable_targets
+from tests.support import assert_same, llvm_ir_of, runnable_targets
 
 X86, ARM = "llvm -mtriple=x86_64-linux-gnu", "llvm -mtriple=aarch64-linux-gnu"
 FOREIGN = ARM if jit.host_triple().startswith("x86") else X86
@@ -26,11 +26,8 @@ LAYER = module_of(ops.relu(ops.matmul(var(f32[8, 32]), weights(32, 64))))
         (f"{ARM} -mattr=+neon", r"fmla\s+v\d+\.4s", r"fmadd\s"),
     ],
 )
-def test_the_vectors_are_as_wide_as_the_targets(target, wanted, unwanted, monkeypatch):
-    written, real = [], ModuleText.__init__
-    monkeypatch.setattr(ModuleText, "__init__", lambda text, *args: written.append(text) or real(text, *args))
-    baton.compile(LAYER, target)
-    assembly = written[0].assembly()
+def test_the_vectors_are_as_wide_as_the_targets(target, wanted, unwanted):
+    assembly = machine_code.assembly(llvm_ir_of(LAYER, target), CpuTarget.parse(target, 1))
     assert re.search(wanted, assembly)
     assert not re.search(unwanted, assembly)
 

@@ -141,9 +141,10 @@ def large(tmp_path_factory):
 
 
 USES = """
-import resource, psutil, numpy as np, baton
+import os, resource, psutil, numpy as np, baton
 from baton import graph, kernels, ops, tvm
 
+os.environ["BATON_CACHE_DIR"] = os.devnull  # Kernels that are cached need next to no memory.
 x = graph.Var("x", type=graph.f32[graph.symbol("n")])
 model = baton.compile(small := graph.Module.of([x], {"y": ops.relu(x)}))
 model(np.ones(1, "float32"))

@@ -229,7 +229,7 @@ def test_a_progress_bar_shows_only_on_a_terminal(monkeypatch, capsys):
     for is_terminal in (False, True):
         monkeypatch.setenv("TTY_COMPATIBLE", str(int(is_terminal)))
         options.compiled(Path("m.onnx"), options.Settings())
-        assert ("generating machine code" in capsys.readouterr().err) == is_terminal
+        assert ("compiling kernels" in capsys.readouterr().err) == is_terminal
 
 
 def test_the_installed_command_prints_no_traceback():

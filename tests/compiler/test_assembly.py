@@ -1,4 +1,4 @@
-"""The arena, shared kernels and the cache of object files."""
+"""The arena, and kernels that steps share."""
 
 import functools
 import itertools
@@ -9,8 +9,6 @@ import pytest
 
 import baton
 from baton import graph, ops, scalar
-from baton.backends.cpu.codegen.module import ModuleText
-from baton.compiler import cache
 from baton.compiler.memory import plan_memory
 from baton.compiler.options import Observer
 from baton.graph import f32, symbol
@@ -58,47 +56,6 @@ def test_kernels_that_differ_in_an_immediate_stay_apart():
     x = var(f32[2])
     outputs = baton.compile(module_of(ops.multiply(x, 2), ops.multiply(x, 3)))([1, 10])
     assert [y.tolist() for y in outputs] == [[2, 20], [3, 30]]
-
-
-@pytest.fixture
-def compilations(monkeypatch, tmp_path):
-    """Compiles a model, checks it, and says how many times LLVM has run so far."""
-    runs, real = [], ModuleText.machine_code
-    monkeypatch.setattr(ModuleText, "machine_code", lambda text: runs.append(text) or real(text))
-    monkeypatch.setattr(cache, "_SHORTEST_CACHED", 0)
-    monkeypatch.setenv("BATON_CACHE_DIR", str(tmp_path / "cache"))
-
-    def compile_and_count(factor=2):
-        assert baton.compile(module_of(ops.multiply(var(f32[1]), factor)))([3]) == 3 * factor
-        return len(runs)
-
-    return compile_and_count
-
-
-def test_the_same_code_comes_from_the_cache(compilations, tmp_path):
-    assert [compilations(), compilations(), compilations(5)] == [1, 1, 2]
-    assert len(list((tmp_path / "cache").iterdir())) == 2
-
-
-@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:40] + bytes(len(b) - 40)])
-def test_a_damaged_entry_is_replaced(compilations, tmp_path, damage):
-    compilations()
-    (entry,) = (tmp_path / "cache").iterdir()
-    entry.write_bytes(damage(entry.read_bytes()))
-    assert [compilations(), compilations()] == [2, 2]
-
-
-def test_a_cache_that_cannot_be_written_only_costs_time(compilations, tmp_path):
-    (tmp_path / "cache").write_text("a file, where the folder should be")
-    assert [compilations(), compilations()] == [1, 2]
-
-
-def test_the_cache_keeps_to_its_limit(compilations, tmp_path, monkeypatch):
-    compilations()
-    (entry,) = (tmp_path / "cache").iterdir()
-    monkeypatch.setattr(cache, "LARGEST_CACHE", entry.stat().st_size * 5 // 2)
-    assert [compilations(factor) for factor in (3, 5, 7)] == [2, 3, 4]
-    assert len(list((tmp_path / "cache").iterdir())) == 2
 
 
 def test_a_chain_of_undecided_broadcasts():

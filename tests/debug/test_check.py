@@ -248,7 +248,7 @@ def test_a_fault_under_control_flow_is_cut_out_of_its_branch():
 
 
 def test_an_internal_error_keeps_its_ir_and_is_reduced(monkeypatch):
-    monkeypatch.setattr(simplify, "_NEUTRAL", {})
+    monkeypatch.setattr(simplify, "NEUTRAL", {})
     with pytest.raises(baton.InternalError, match="drop_neutral_operand failed") as raised:
         baton.compile(chain(3))
     assert "in the pass simplify" in raised.value.notes and "baton check" in raised.value.hint

@@ -62,10 +62,10 @@ def emulate(cpu, monkeypatch):
     monkeypatch.setattr(jit, "require_runnable", lambda code: None)
     machine = {"aarch64": 183, "x86_64": 62}[cpu.architecture]
 
-    def link(code, symbols):
-        if int.from_bytes(code[18:20], "little") != machine:
+    def link(objects, symbols):
+        if any(int.from_bytes(code[18:20], "little") != machine for code in objects):
             pytest.skip("the test names a target of its own")
-        return _Process(cpu, code)
+        return _Process(cpu, objects)
 
     monkeypatch.setattr(jit, "link", link)
     monkeypatch.setattr(support, "runnable_targets", lambda: ["cpu"])
@@ -83,15 +83,17 @@ def _common_objects(cpu):
 class _Process:
     """It stands for a linked library."""
 
-    def __init__(self, cpu, code):
-        if callbacks.is_used_by(code):
+    def __init__(self, cpu, objects):
+        if callbacks.is_used_by(objects):
             pytest.skip("an emulated program cannot call back to Python")
         with TemporaryDirectory() as folder:
-            Path(folder, "code.o").write_bytes(code)
+            files = [Path(folder, f"{number}.o") for number in range(len(objects))]
+            for file, code in zip(files, objects, strict=True):
+                file.write_bytes(code)
             link = [
                 *compiler_for(cpu.triple),
                 *_common_objects(cpu),
-                "code.o",
+                *files,
                 "-rdynamic",
                 "-pthread",
                 "-lm",

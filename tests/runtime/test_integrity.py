@@ -14,14 +14,9 @@ import pytest
 import safetensors.numpy
 
 import baton
-from baton import ops
-from baton.base.files import replacing
-from baton.compiler import cache
-from baton.graph import f32
 from baton.runtime import archive, weights_file
 from baton.runtime.memory import address
 from tests.frontends.onnx.models import model_of
-from tests.passes.graphs import module_of, var
 from tests.support import assert_same, in_a_child
 
 W = np.float32([1, 2, 3])
@@ -95,7 +90,7 @@ def test_a_field_with_a_default_may_be_absent(saved, field):
 @pytest.mark.parametrize(
     ("place", "value", "complaint"),
     [
-        ("version", 2, "format version 2"),
+        ("version", 3, "format version 3"),
         ("program.colour", "red", "field 'colour', which this Baton does not know"),
         ("program.segments.0.words", ..., "'words'"),
         ("program.segments.0.words", "many", "'words' cannot be 'many'"),
@@ -166,39 +161,3 @@ def test_a_kill_leaves_the_old_file_whole(model, saved, monkeypatch):
     monkeypatch.setattr(weights_file, "write", lambda _, file: os.kill(os.getpid(), signal.SIGKILL))
     assert in_a_child(lambda: model.save(saved)) == -signal.SIGKILL
     assert saved.read_bytes() == old
-
-
-@pytest.mark.parametrize(
-    "damaged",
-    [
-        lambda own, other: b"",
-        lambda own, other: own[:-40],
-        lambda own, other: own[:200] + bytes([own[200] ^ 1]) + own[201:],
-        lambda own, other: other,
-    ],
-    ids=["empty", "truncated", "altered", "another's"],
-)
-def test_a_bad_cache_entry_is_rebuilt(damaged, tmp_path, monkeypatch):
-    monkeypatch.setenv("BATON_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(cache, "_SHORTEST_CACHED", 0)
-    baton.compile(negate := module_of(ops.negative(x := var(f32[3]))))
-    (entry,) = tmp_path.iterdir()
-    baton.compile(module_of(ops.relu(x)))
-    (other,) = set(tmp_path.iterdir()) - {entry}
-    entry.write_bytes(damaged(whole := entry.read_bytes(), other.read_bytes()))
-    assert_same(baton.compile(negate)(W), -W)
-    assert entry.read_bytes() == whole
-
-
-def test_the_cache_is_by_version_and_sweeps_what_a_kill_left(tmp_path, monkeypatch):
-    monkeypatch.setenv("BATON_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(cache, "_SHORTEST_CACHED", 0)
-    with replacing(tmp_path / "in-progress"):
-        (being_written,) = tmp_path.iterdir()
-        (abandoned := being_written.with_name(".0123456789abcdef.partial")).touch()
-        os.utime(abandoned, (0, 0))
-        for version in ("1", "2", "2"):
-            monkeypatch.setattr(cache, "VERSION", version)
-            baton.compile(module_of(ops.negative(var(f32[3]))))
-        assert list(tmp_path.glob("*.partial")) == [being_written]
-    assert len(list(tmp_path.glob("*.object"))) == 2

@@ -18,9 +18,8 @@ import pytest
 
 import baton
 from baton import ops
-from baton.backends.cpu.codegen.module import ModuleText
+from baton.backends.cpu.codegen import machine_code
 from baton.base.interrupts import is_work_abandoned
-from baton.compiler import cache
 from baton.graph import f32
 from baton.runtime import cores
 from baton.runtime.segment import NativeSegment
@@ -104,15 +103,14 @@ def test_ctrl_c_stops_an_endless_loop(ctrl_c, monkeypatch):
 def test_ctrl_c_does_not_wait_for_llvm(ctrl_c, monkeypatch, tmp_path):
     released, workers = threading.Event(), []
 
-    def deaf_to_signals(_):
+    def deaf_to_signals(*_):
         assert threading.current_thread() is not threading.main_thread()
         workers.append(threading.current_thread())
         ctrl_c()
         released.wait(60)
 
     monkeypatch.setenv("BATON_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(cache, "_SHORTEST_CACHED", 0)
-    monkeypatch.setattr(ModuleText, "machine_code", deaf_to_signals)
+    monkeypatch.setattr(machine_code, "object_code", deaf_to_signals)
     with pytest.raises(KeyboardInterrupt):
         baton.compile(PRODUCT)
     assert is_work_abandoned()

@@ -92,7 +92,7 @@ class FaultyBackend(Tunable):
 class PretendRunner:
     """`cost(text of the kernel, plan)` is a kernel's time. The whole model's ratio is `whole`."""
 
-    backend = BACKEND
+    tunable = BACKEND
 
     def __init__(self, cost, whole=0.5, capacity=1, stop_after=None):
         self.cost, self.whole, self.capacity, self.stop_after = cost, whole, capacity, stop_after

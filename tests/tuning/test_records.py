@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import baton
+from baton.api.compile import tunable_for
 from baton.backends.plans import key_of
 from baton.tuning import records
 from baton.tuning.records import Outcome, Record
@@ -121,8 +122,6 @@ def test_records_that_do_not_apply_draw_one_warning(path, choices, changes, comp
 
 
 def test_a_named_target_takes_records_from_any_machine():
-    named = replace(
-        BACKEND, target=BACKEND.target.parse("llvm -mtriple=aarch64-linux-gnu -mattr=+dotprod", 1)
-    )
+    named = tunable_for("llvm -mtriple=aarch64-linux-gnu -mattr=+dotprod", 1, 3, None)
     assert named.accepts(replace(named.conditions, name="Graviton"))
     assert not named.accepts(replace(named.conditions, features="sse3"))

@@ -53,7 +53,7 @@ def test_a_convolution_is_measured_in_blocks_at_the_given_size():
     y = ops.add(ops.conv(halved, constant(weights(16, 16, 1, 1))), halved)
     ((call, cutout),) = cut_out(graph.Module.of([x], y), height=10)
     bench = trials._bench(BACKEND, cutout)
-    lanes = BACKEND.target.lanes(call.dtype)
+    lanes = BACKEND.backend.target.lanes(call.dtype)
     assert [step.kernel for step in bench.default.segments[0].steps] == ["blocked_conv_add"]
     assert bench.expected[0].shape == (1, 16 // lanes, 5, 6, lanes)
     assert KernelTrial(BACKEND, cutout, None, None, 1 << 16, patience=0)().outcome is Outcome.DEFAULT
@@ -66,7 +66,8 @@ def test_quantised_operands_are_multiplied_as_in_the_model():
     y = ops.conv(ops.subtract(ops.cast(x, dtype=int32), 3), w)
     ((call, cutout),) = cut_out(graph.Module.of([x], y), backend)
     (alone,) = backend.planned_calls(cutout.function())
-    assert narrowed(alone, backend.target, None).dot == narrowed(call, backend.target, None).dot == 2
+    target = backend.backend.target
+    assert narrowed(alone, target, None).dot == narrowed(call, target, None).dot == 2
 
 
 @pytest.mark.parametrize(

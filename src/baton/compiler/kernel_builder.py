@@ -74,18 +74,20 @@ class KernelBuilder:
             return self._by_structure[structure]
         symbols, name = Symbols(), name_of(function)
         needs_loops = self._cache is None or self._observer.reads_kernels
+        # A request that referred to its builder would make a cycle, which would keep the weights alive.
+        observer, verify = self._observer, self._verify
 
         def render(symbol: str) -> Artifact:
             with expecting(typical):
-                kernel, artifact = _render_group(backend, function, symbol, self._verify)
+                kernel, artifact = _render_group(backend, function, symbol, verify)
             if needs_loops:
-                self._observer.after_kernel(kernel, *place)
+                observer.after_kernel(kernel, *place)
             return artifact
 
         if needs_loops or not (text := text_of_group(function, symbols, typical)):
             request = self.add_rendered(backend, render(self.fresh_symbol(name)))
         else:
-            key = digest(self._key_of(backend), str(self._verify), text)
+            key = digest(self._key_of(backend), str(verify), text)
             request = Request(backend, key, lambda: render(Names().fresh(f"{name}_{key[:12]}")), symbols)
             self._waiting.append(request)
         return self._by_structure.setdefault(structure, request)
@@ -175,25 +177,35 @@ def _render_group(
     )
 
 
-def _dumped(artifact: Artifact, request: Request) -> bytes:
+class _Pickler(pickle.Pickler):
     """Extents are stored as text, so that another compilation can read them in its own variables."""
 
-    class Pickler(pickle.Pickler):
-        def persistent_id(self, value: Any) -> str | None:
-            return request.symbols.expr(value) if isinstance(value, Expr) else None
+    symbols: Symbols
 
+    def persistent_id(self, value: Any) -> str | None:
+        return self.symbols.expr(value) if isinstance(value, Expr) else None
+
+
+class _Unpickler(pickle.Unpickler):
+    symbols: Symbols
+
+    def persistent_load(self, text: str) -> Expr:
+        return parse_extent(text, self.symbols.variables.__getitem__)
+
+
+def _dumped(artifact: Artifact, request: Request) -> bytes:
     if request.rendered:
         return artifact.code
-    Pickler(file := io.BytesIO()).dump(artifact)
+    pickler = _Pickler(file := io.BytesIO())
+    pickler.symbols = request.symbols
+    pickler.dump(artifact)
     return file.getvalue()
 
 
 def _loaded(stored: bytes, request: Request) -> Artifact:
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, text: str) -> Expr:
-            return parse_extent(text, request.symbols.variables.__getitem__)
-
     if request.rendered:
         return replace(request.rendered, code=stored)
-    artifact: Artifact = Unpickler(io.BytesIO(stored)).load()
+    unpickler = _Unpickler(io.BytesIO(stored))
+    unpickler.symbols = request.symbols
+    artifact: Artifact = unpickler.load()
     return artifact

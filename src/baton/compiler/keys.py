@@ -71,7 +71,8 @@ def _head(n: Node, symbols: Symbols) -> str:
     if not isinstance(n, Call):
         return type(n).__name__
     # Any other operator runs the user's code, or a front end's.
-    is_ours = getattr(n.op.definition, "__module__", "").startswith(("baton.ops.", "baton.backends."))
+    module = getattr(n.op.definition, "__module__", None) or ""
+    is_ours = module.startswith(("baton.ops.", "baton.backends."))
     if not (
         is_ours and n.op.name.partition(".")[0] in ("core", *BACKENDS) and OPERATORS.get(n.op.name) is n.op
     ):

@@ -145,7 +145,7 @@ def test_a_tour_of_a_timed_model(opened):
     expect(page.locator("b", has_text='é"')).to_have_count(0)
     page.locator("#graph .chosen .opener").click()
     expect(page.locator(".member text")).to_have_text(["packed_matmul", "maximum"])
-    for tab, text in {"Loop IR": "for lane in vectorize(", "Assembly": "maximum.kernel.body:"}.items():
+    for tab, text in {"Loop IR": "for lane in vectorize(", "Assembly": "maximum_kernel.body:"}.items():
         page.get_by_role("tab", name=tab).click()
         expect(page.locator("#details .code")).to_contain_text(text)
 

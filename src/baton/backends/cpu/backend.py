@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from baton.backends.artifacts import Artifact
@@ -110,7 +111,11 @@ class CpuBackend(Backend[CpuTarget]):
         return " ".join(sorted(self.target.features)), self.target.cores
 
     def describe_plan(self, decision: Decision, call: Call) -> Choice:
-        return describe_plan(decision, call)
+        choice = describe_plan(decision, call)
+        if not self._is_exact:
+            return choice
+        limit = "Below level 3, only the multiplications that are written may be done, so not Winograd's."
+        return replace(choice, why=f"{choice.why} {limit}")
 
     def describe_loops(self, kernel: Kernel, artifact: Artifact) -> Iterable[Choice]:
         return describe_loops(kernel, artifact, self.target)
