@@ -35,7 +35,7 @@ STAGES = {
         Stage("smoke", ("smoke",)),
         Stage("operators", ("maths", "operators")),
         Stage("templates", ("templates", "kernels", "long_sums", "recurrent")),
-        Stage("runtime", ("runtime", "memory", "sharing", "heap", "architectures", "forking")),
+        Stage("runtime", ("runtime", "memory", "sharing", "heap", "architectures", "forking", "cache")),
         Stage("networks", ("networks",), ("onnxruntime",)),
         Stage("torch", ("pytorch",), ("torch",)),
         Stage("suite", ("suite",), ("onnxruntime", "onnxscript", "torch", "transformers")),

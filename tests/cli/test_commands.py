@@ -15,6 +15,8 @@ from baton.cli import arrays, options
 from baton.cli.main import main
 from baton.runtime.program import TensorSpec
 from baton.runtime.segment import NativeSegment
+from baton.tuning.session import Session
+from tests.debug.explain.reports import Report
 from tests.frontends.onnx.models import model_of
 from tests.support import require_programs
 
@@ -222,6 +224,40 @@ def test_an_output_on_the_standard_output_has_nothing_mixed_into_it():
     done = subprocess.run(command, capture_output=True, check=True)
     np.testing.assert_equal(dict(np.load(io.BytesIO(done.stdout))), {"y": np.maximum(X, 0), "file": -X})
     assert b"float32" in done.stderr and b"float32" not in done.stdout
+
+
+@pytest.mark.parametrize("command", ["compile", "run", "bench", "explain", "tune"])
+@pytest.mark.parametrize(
+    ("sizes", "code", "complaint"),
+    [
+        *((text, 2, "expected each extent once") for text in ("n", "n:-1", "n:2.5", "n:[2]", "n:1 n:2")),
+        ("n:0", 1, "must be a whole number, 1 or more"),
+        ("rows:2", 1, "'rows', which is no symbolic extent"),
+    ],
+)
+def test_bad_typical_sizes_are_refused(baton, command, sizes, code, complaint):
+    assert complaint in baton(f"{command} m.onnx --typical '{sizes}'", code)
+
+
+def test_run_and_bench_make_up_inputs_of_the_typical_size(baton, monkeypatch):
+    assert "y: float32[37, 2]" in baton("run m.onnx --typical n:37")
+    assert "y: float32[2, 2]" in baton("run m.onnx --typical n:37 -i in.npz")
+    shapes, call = set(), NativeSegment.__call__
+    monkeypatch.setattr(
+        NativeSegment, "__call__", lambda self, xs, *rest: shapes.add(xs[0].shape) or call(self, xs, *rest)
+    )
+    assert "taken as 1" not in baton("bench m.onnx --typical n:37 --seconds 0")
+    assert shapes == {(37, 2)}
+
+
+def test_explain_and_tune_make_up_inputs_of_the_typical_size(baton, monkeypatch):
+    onnx.save(model_of("float[n, 2] x", "[minus] y = Neg(x)"), "neg.onnx")
+    baton("explain neg.onnx --typical n:37 --seconds 0 -o neg.html")
+    assert Report(Path("neg.html")).work_of("minus")[1] == 2 * 37 * 2 * 4
+    shapes, run = [], Session.run
+    monkeypatch.setattr(Session, "run", lambda *args: shapes.append(args[2]["x"].shape) or run(*args))
+    baton("tune neg.onnx --typical n:37 --trials 0")
+    assert shapes == [(37, 2)]
 
 
 def test_a_progress_bar_shows_only_on_a_terminal(monkeypatch, capsys):

@@ -47,7 +47,8 @@ def compile(
     """Compile a path, an `onnx.ModelProto` or a graph module. docs/interface.md describes the options."""
     check_options(opt_level, precision)
     if target == "reference":
-        return reference_model(checked_module(model, shapes, passes))
+        checked_typical(typical, module := checked_module(model, shapes, passes))
+        return reference_model(module)
     with protecting_inputs() as sources:
         if tuning is None:
             machine = parse_target(str(target), thread_count(threads))

@@ -162,7 +162,8 @@ def bench(
     given = arrays.inputs_for(opened, stored, settings, Fill.RANDOM)
     facts = _timed(opened, given, seconds)
     lines = _timing_lines(facts)
-    if stored is None and not settings.shapes and (symbols := _symbols_in(opened)):
+    symbols = [name for name in _symbols_in(opened) if name not in settings.keywords["typical"]]
+    if stored is None and not settings.shapes and symbols:
         lines.append(f"{', '.join(symbols)} taken as 1; choose sizes with --input-shapes or --inputs")
     if profile:
         facts["kernels"] = kernels.ranked(opened, given, seconds)

@@ -113,9 +113,11 @@ def _admit(call: Call, readers: list[Node], group: _Group, is_epilogue: bool) ->
     view = _View(paths[0] if len(set(paths)) == 1 else _REPEATED, min(shared), max(moves))
     if call.op.fusion is Fusion.MOVEMENT and view.moves >= _MOST_MOVES:
         return False
-    if call.op is ops.concatenate and _symbolic_pieces([call, *group.views]) > MOST_SYMBOLIC_PIECES:
+    if call.op is ops.concatenate:
         # A wide concatenation was cut into tiers to keep each kernel small, and must stay so.
-        return False
+        tier = [x for n in readers if n.head is ops.concatenate for x in n.operands if isinstance(x, Call)]
+        if _symbolic_pieces({call, *tier, *group.views}) > MOST_SYMBOLIC_PIECES:
+            return False
     in_row = group.row_axis is not None and view.shared_axes >= group.row_axis
     if call.op.fusion is Fusion.CONTRACTION:
         fits = view.path is _ALIGNED and not group.anchors

@@ -114,7 +114,7 @@ class CpuBackend(Backend[CpuTarget]):
         choice = describe_plan(decision, call)
         if not self._is_exact:
             return choice
-        limit = "Below level 3, only the multiplications that are written may be done, so not Winograd's."
+        limit = "Below level 3, only the multiplications that are written may be done: no Winograd."
         return replace(choice, why=f"{choice.why} {limit}")
 
     def describe_loops(self, kernel: Kernel, artifact: Artifact) -> Iterable[Choice]:
