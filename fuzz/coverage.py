@@ -2,7 +2,8 @@
 
 import sys
 
-import baton.compiler.pipeline  # noqa: F401  (for the rules that it uses)
+import baton.backends.cpu.backend
+import baton.compiler.pipeline  # noqa: F401  (for the rules that the two use)
 from baton.backends.cpu.kernels import TEMPLATES
 from baton.base.rewrite import Rule
 from fuzz.operators import SAMPLED

@@ -158,9 +158,10 @@ def work_of_compiling(module):
     """Count the calls that compiling makes with an empty cache. It fails if they are far too many."""
     size = sum(isinstance(n, graph.Call) for n in graph.walk(module["main"]))
     # The verifier proves everything a second time, which is not the work that a user waits for.
+    # The calls of other processes would go uncounted.
     with (
         tempfile.TemporaryDirectory() as cache,
-        mock.patch.dict(os.environ, BATON_CACHE_DIR=cache, BATON_VERIFY="0"),
+        mock.patch.dict(os.environ, BATON_CACHE_DIR=cache, BATON_VERIFY="0", BATON_COMPILE_JOBS="1"),
     ):
         return calls_made_by(lambda: baton.compile(module, threads=1), size * _MOST_CALLS_PER_OPERATOR)
 

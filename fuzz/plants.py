@@ -3,9 +3,11 @@
 import contextlib
 import inspect
 import linecache
+import os
 import pkgutil
 from dataclasses import dataclass
 from types import CodeType
+from unittest import mock
 
 from baton.base.rewrite import Rule
 from fuzz import trials
@@ -31,7 +33,9 @@ class Plant:
         changed = whole.replace(source, source.replace(self.old, self.new))
         function.__code__ = _code_of(compile(changed, original.co_filename, "exec"), original.co_qualname)
         try:
-            yield
+            # The cache's keys hash Baton's files, which do not have the fault.
+            with mock.patch.dict(os.environ, BATON_CACHE_DIR=os.devnull):
+                yield
         finally:
             function.__code__ = original
 
@@ -64,8 +68,8 @@ PLANTS = {
     "merged biases are out of order": Plant(
         "merge_projections",
         "passes.merge_projections:_merged",
-        "n.args[1] for n in family",
-        "n.args[1] for n in family[::-1]",
+        "n.args[1] for n in projections",
+        "n.args[1] for n in projections[::-1]",
     ),
     "a hoisted reshape loses the bias": Plant(
         "hoist_reshapes", "passes.hoist_reshapes:hoist_reshapes", "reversed(steps)", "()"

@@ -71,6 +71,23 @@ def test_a_planted_fault_is_named(name, type, program):
     assert report.culprit in PLANTS[name].culprits.split("|")
 
 
+@pytest.mark.parametrize("name", PLANTS)
+def test_the_text_that_a_plant_replaces_is_still_there(name):
+    with PLANTS[name].planted():
+        pass
+
+
+def test_a_planted_fault_is_neither_cached_nor_hidden_by_the_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("BATON_CACHE_DIR", str(tmp_path))
+    x = graph.Var("x", type=graph.i8[1])
+    module, answers = graph.Module.of([x], ops.cast(x, dtype=graph.i32[()].dtype)), []
+    for _ in range(2):
+        with PLANTS["integers widen without their sign"].planted():
+            answers += baton.compile(module)([-1]).tolist()
+        answers += baton.compile(module)([-1]).tolist()
+    assert answers == [255, -1, 255, -1]
+
+
 def test_the_command_resumes_and_its_worker_may_die(tmp_path):
     with contextlib.closing(Worker()) as worker:
         assert "the worker failed" in worker.outcome(os.abort).problem
