@@ -68,14 +68,18 @@ def test_a_dropped_model_frees_its_code_and_memory_without_the_collector(tmp_pat
         gc.enable()
 
 
-def test_compiling_leaves_no_ir_for_the_collector():
+@pytest.mark.parametrize("from_file", [False, True])
+def test_compiling_leaves_no_ir_for_the_collector(from_file, monkeypatch, tmp_path):
     """IR in a cycle would keep its weights until a full collection, which may be hundreds of models away."""
     body = "p = MatMul(x, w) \n s = Softmax(p) \n y = Concat<axis=1>(s, p)"
-    model = model_of("float[n, 64] x", body, w=W.value)
+    model = model_of("float[n, 64] x", body, w=weights(64, 512).value)  # It is large enough to be deferred.
+    onnx.save(model, path := tmp_path / "m.onnx")
+    monkeypatch.setenv("BATON_CACHE_DIR", str(tmp_path))
     gc.collect()
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
-        baton.compile(model)
+        for _ in ("cold", "warm"):
+            baton.compile(path if from_file else model)
         gc.collect()
         left = {type(x) for x in gc.garbage if type(x).__module__.startswith("baton")}
     finally:
