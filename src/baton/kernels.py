@@ -45,12 +45,17 @@ __all__ = [
 def compile(
     kernel: Kernel | Schedule, target: Target | str | None = None, threads: int | None = None
 ) -> CompiledKernel:
-    """The kernel is verified first, races included, and each index not proved in bounds is checked."""
+    """Compile a kernel, or a schedule's.
+
+    It is verified first, races included, and each index that is not proved in bounds is checked when it runs.
+    """
     return compile_kernel(_kernel_of(kernel), target, threads)
 
 
 def operator(kernel: Kernel | Schedule) -> Callable[..., Node]:
-    """It takes a graph value for each buffer that the kernel only reads, and gives those that it writes.
+    """Make a graph operator of a kernel.
+
+    It takes a graph value for each buffer that the kernel only reads, and gives those that it writes.
 
     If the kernel lists variables among its parameters, `values=` gives them.
     """
@@ -65,7 +70,7 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> CompiledKe
 
 
 def target(name: str = "cpu") -> Target:
-    """What a schedule may be shaped for.
+    """Return a description of a machine, to size a schedule's tiles by.
 
     A CPU has `.lanes(dtype)` of a vector, vector `.registers` and `.l2_bytes`. A GPU has `.architecture`,
     `.processors` and the `.shared_bytes` of a block.

@@ -37,5 +37,8 @@ __all__ = [
 
 
 def kernel(function: Callable[..., Any]) -> Script:
-    """On NumPy arrays the function runs as Python. On tensors it gives tensors, which its loops define."""
+    """Make a kernel script of a function.
+
+    On NumPy arrays the function runs as Python. On tensors it gives tensors, which its loops define.
+    """
     return Script(function, Dialect(EXTREMES, starts_zeroed=True))

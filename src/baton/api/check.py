@@ -1,4 +1,4 @@
-"""`baton.check`."""
+"""`baton.check`, which compares a compiled model with the reference and finds the step at fault."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ from baton.runtime.made_up import made_up_inputs
 from baton.runtime.model import Model, thread_count
 
 _EXTENTS = (7, 1, 32, 224)
-"""For a symbol that nothing fixes: the first of these that the program accepts."""
+"""A symbolic extent that nothing fixes gets the first of these sizes that the program accepts."""
 
 
 @reporting_lack_of_memory()
@@ -94,7 +94,10 @@ def check(
 
 
 def _run_by(worker: Isolated, model: Model, inputs: Sequence[Any], seconds: float) -> list[Any]:
-    """A GPU does not survive a fork, and after one kernel has crashed, every later one would seem to."""
+    """Run a model in a fresh process.
+
+    A GPU does not survive a fork, and after one kernel has crashed, every later one would seem to.
+    """
     answer = worker.run(pickle.dumps(functools.partial(model.run_in_order, inputs), protocol=5), seconds)
     if isinstance(answer, Failure):
         raise Crash(answer.detail.partition("\n")[0])
@@ -103,7 +106,7 @@ def _run_by(worker: Isolated, model: Model, inputs: Sequence[Any], seconds: floa
 
 
 def _checked_settings(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Before any trial, in which a mistake would look like the compiler's."""
+    """Validate the options before any trial, in which a mistake would look like the compiler's."""
     settings = checked_keywords(options)
     check_options(settings["opt_level"], settings["precision"])
     if settings["tuning"] is not None:

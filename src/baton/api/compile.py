@@ -1,4 +1,4 @@
-"""`baton.compile`."""
+"""`baton.compile`, and the checks of the options that other public functions share with it."""
 
 from __future__ import annotations
 
@@ -65,6 +65,7 @@ def compile(
 
 
 def read_records(path: Path) -> list[records.Record]:
+    """Read tuning records, and protect their file from being overwritten by an output."""
     announce_input(path)
     return records.read(path)
 
@@ -141,7 +142,10 @@ def tunable_for(
     measures: bool = True,
     typical: Mapping[str, int] | None = None,
 ) -> Tunable:
-    """Unless it `measures`, a target that names another machine does not start this one's GPU."""
+    """Return the back end and the machine's name that tuning records are matched against.
+
+    Unless it `measures`, a target that names another machine does not start this one's GPU.
+    """
     backend = backend_of(parse_target(target, thread_count(threads)), int(opt_level), precision)
     machine = backend.machine_name() if measures or backend.is_for_this_machine else target
     return Tunable(backend, machine, tuple((typical or {}).items()))

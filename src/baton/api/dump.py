@@ -1,4 +1,4 @@
-"""`baton.dump`."""
+"""`baton.dump`, which prints any piece of IR."""
 
 from __future__ import annotations
 
@@ -8,5 +8,5 @@ from baton.base.out_of_memory import reporting_lack_of_memory
 
 @reporting_lack_of_memory()
 def dump(thing: object) -> str:
-    """The whole text of a module, a node, a kernel, a tensor, a schedule or a type, with any fault marked."""
+    """Return the text of a module, node, kernel, tensor, schedule or type, with any fault marked."""
     return thing.script() if isinstance(thing, Displayed) else str(thing)

@@ -1,4 +1,4 @@
-"""`baton.explain`."""
+"""`baton.explain`, which writes a page about a model's kernels, times, passes and memory."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def explain(
 
 
 def _check_arguments(path: Path, seconds: float, options: Mapping[str, Any]) -> None:
-    """Before a long compilation."""
+    """Refuse bad arguments now, rather than after a long compilation."""
     checked_keywords(options, "observer")
     if not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
         raise BatonError(f"seconds must be a number, 0 or more, not {seconds!r}")

@@ -11,7 +11,7 @@ from baton.runtime.seeds import repeatable_inputs
 
 
 def given_inputs(signature: Signature, inputs: Any) -> dict[str, Any]:
-    """From a mapping by name, a list or a tuple by position, or the only input.
+    """Return checked inputs by name, given a mapping, a list or tuple in order, or the only input.
 
     The commands give a function instead, which reads from their file the arrays that the model has a use for.
     """

@@ -20,11 +20,13 @@ _OPTIONS = frozenset(inspect.signature(compile).parameters) - {"model"}
 
 
 class PreparedModel(BackendRep):
+    """A compiled model, behind ONNX's `BackendRep` interface."""
+
     def __init__(self, model: Model) -> None:
         self.model = model
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """`inputs` is a list, a mapping or a single array. The outputs can be indexed by position or name."""
+        """Run on a list, a mapping or a single array. The outputs can be indexed by position or name."""
         if isinstance(inputs, Mapping):
             outputs = self.model(**inputs)
         else:
@@ -36,7 +38,11 @@ class PreparedModel(BackendRep):
 
 
 class BatonBackend(Backend):
-    """Keywords that are options of `baton.compile` go to it. Callers pass others, such as tolerances."""
+    """Baton as an ONNX backend.
+
+    Keywords that are options of `baton.compile` are passed to it. Others, such as a test's tolerances, are
+    ignored.
+    """
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
@@ -44,6 +50,7 @@ class BatonBackend(Backend):
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """Return whether the device is the CPU, and the model can be imported."""
         try:
             import_model(model, kwargs.get("shapes"))
         except BatonError:
@@ -52,6 +59,7 @@ class BatonBackend(Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+        """Compile a model, so that it can be run many times."""
         if not cls.supports_device(device):
             raise UnsupportedError(f"the backend has no device {device!r}", hint="use 'CPU'")
         return PreparedModel(compile(model, **{name: kwargs[name] for name in _OPTIONS & kwargs.keys()}))

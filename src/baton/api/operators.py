@@ -1,4 +1,4 @@
-"""`baton.operator`."""
+"""`baton.operator`, which defines a custom operator."""
 
 from __future__ import annotations
 

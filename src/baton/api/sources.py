@@ -1,4 +1,4 @@
-"""Whatever a user hands in as a model, as a graph module."""
+"""Import whatever a user hands in as a model, giving a graph module."""
 
 from __future__ import annotations
 

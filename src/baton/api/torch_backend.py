@@ -13,7 +13,10 @@ from baton.base.errors import BatonError
 def backend(
     module: Any, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
-    """`options` are `freeze` and those of `baton.compile`. PyTorch's `mode` makes no difference."""
+    """Compile a graph that Dynamo captured.
+
+    `options` are `freeze` and those of `baton.compile`. PyTorch's `mode` makes no difference.
+    """
     from baton.frontends.torch.dynamo import compile_graph
 
     target = "cuda" if any(getattr(x, "is_cuda", False) for x in examples) else "cpu"

@@ -1,4 +1,4 @@
-"""`baton.tune`."""
+"""`baton.tune`, the autotuner."""
 
 from __future__ import annotations
 

@@ -39,7 +39,10 @@ class Grid:
 
 @dataclass(frozen=True)
 class Artifact:
-    """`Backend.render` gives the fields as far as `callbacks`, and the compiler fills in the rest."""
+    """A compiled kernel, with what a program must know in order to call it.
+
+    `Backend.render` gives the fields as far as `callbacks`, and the compiler fills in the rest.
+    """
 
     symbol: str
     source: str

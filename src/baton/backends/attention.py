@@ -14,7 +14,11 @@ from baton.tensor import axes_of, broadcast_indices
 
 
 class Attention:
-    """`scores` is queries by keys. Work on each of its rows makes weights, and `mix` is those by values."""
+    """The two products of an attention group.
+
+    `scores` multiplies the queries by the keys. Work on each of its rows, such as a softmax, makes weights,
+    and `mix` multiplies those by the values.
+    """
 
     def __init__(self, group: Group) -> None:
         self.group = group
@@ -23,18 +27,18 @@ class Attention:
         self.keys, self.depth = self.scores.shape[-1], self.scores.args[0].shape[-1]
 
     def head_of(self, head: Sequence[Expr], shape: Sequence[Extent]) -> list[Expr]:
-        """The leading indices in a stage of this shape, which may have merged or split the heads."""
+        """Return a head's leading indices in a tensor of `shape`, which may merge or split the heads."""
         return _reshaped(head, self.heads, shape[:-2])
 
     def reader(self, product: Call, side: int, head: Sequence[Expr]) -> Callable[[Extent, Extent], Expr]:
-        """One head's matrix of an operand, through whatever rearranges it."""
+        """Return a function that reads one head's matrix of an operand, through any fused rearrangement."""
         operand = product.args[side]
         item = broadcast_indices(operand.shape[:-2], product.shape[:-2], self.head_of(head, product.shape))
         element = self.group.element(operand)
         return lambda i, j: element.at([*item, i, j])
 
     def store(self, b: Builder, head: Sequence[Expr], row: Extent, feature: Expr, value: Expr) -> None:
-        """Follow an element through the rearrangements and roundings that end the group."""
+        """Store one element of the result, through the transposes, reshapes and casts that end the group."""
         point: Sequence[Extent] = [*head, row, feature]
         value = value.cast(self.mix.dtype)
         for call in self.group.members[self.group.members.index(self.mix) + 1 :]:

@@ -1,4 +1,4 @@
-"""What the axes of a tensor expression do to memory, which is what generic schedules go by."""
+"""Analyse how the axes of a tensor expression step through memory, which decides its generic loops."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _SHORTEST_VECTORIZED = 8
 
 
 def row_axes(stored: Mapping[Tensor, Compute], outputs: Sequence[Tensor]) -> int:
-    """Along how many leading axes each stage needs only the same position of the others."""
+    """Count the leading axes along which each stage reads the other stages only at its own position."""
 
     def is_shared(axis: int) -> bool:
         return all(
@@ -34,12 +34,13 @@ def row_axes(stored: Mapping[Tensor, Compute], outputs: Sequence[Tensor]) -> int
 
 
 def is_short(e: Reduce) -> bool:
+    """Return whether a reduction has few enough terms to unroll."""
     count = scalar.volume(e.extents)
     return isinstance(count, int) and 0 < count <= _LONGEST_UNROLLED
 
 
 def is_long(e: Reduce) -> bool:
-    """Whether its innermost loop could fill a vector."""
+    """Return whether a reduction's innermost loop could fill a vector."""
     if not e.axes:
         return False
     length = scalar.as_extent(merge_last_axes(e.axes, e.extents, e.values)[1][-1])
@@ -47,13 +48,13 @@ def is_long(e: Reduce) -> bool:
 
 
 def flat_position(buffer: Buffer, indices: Sequence[Expr]) -> Expr:
-    """In which an axis that was merged, and so taken apart to index, is whole again."""
+    """Return an element's row-major offset. An axis that was split by `//` and `%` is made whole again."""
     not_empty = Facts().assuming(*(extent > 0 for extent in buffer.shape))
     return _JOIN.rewrite(scalar.ravel(indices, buffer.shape), not_empty)
 
 
 def is_contiguous(values: Iterable[Expr], axis: Var) -> bool:
-    """Whether each load in `values` reads the same element, or the next, when `axis` steps by one."""
+    """Return whether each load in `values` reads the same element, or the next, when `axis` steps by one."""
     for e in scalar.walk(*values):
         if isinstance(e, Load) and axis in e.uses:
             stride, rest = normal.take_multiples(flat_position(e.buffer, e.indices), axis)
@@ -63,7 +64,7 @@ def is_contiguous(values: Iterable[Expr], axis: Var) -> bool:
 
 
 def step_along(load: Load, axis: Var, run: int, facts: Facts) -> int | None:
-    """How far `load` moves as `axis` steps through an aligned `run`, if that is a constant."""
+    """Return the stride of `load` as `axis` steps through an aligned `run`, or None if it varies."""
     if axis not in load.uses:
         return 0
     whole, step = Var("whole"), Var("step")
@@ -92,7 +93,7 @@ def merge_last_axes(
 def fewest_axes(
     loops: Mapping[Var, Extent], values: Sequence[Expr]
 ) -> tuple[list[Var], list[Extent], list[Expr]]:
-    """`merge_last_axes`, without the loops of one iteration."""
+    """Drop the loops of one iteration, and then apply `merge_last_axes`."""
     kept = {axis: extent for axis, extent in loops.items() if extent != 1}
     single = {axis: 0 for axis in loops if axis not in kept}
     return merge_last_axes([*kept], [*kept.values()], [scalar.substitute(e, single) for e in values])

@@ -9,7 +9,7 @@ from baton.loops import Kernel, LoopKind, ir
 from baton.scalar import Extent
 
 GENERIC = "loops"
-"""What the choice of template says of a kernel that has none."""
+"""The name that is shown as the template of a kernel with generic loops."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Choice:
+    """One decision about a kernel: what it concerns, what was chosen, and why."""
+
     topic: str
     chosen: str
     why: str
@@ -30,7 +32,7 @@ class Choice:
 
 
 def nests(kernel: Kernel, kind: LoopKind) -> list[list[ir.For]]:
-    """Each run of directly nested loops of this kind, outermost first."""
+    """Return each run of directly nested loops of this kind, outermost first."""
     found: list[list[ir.For]] = []
     for stmt in ir.walk(kernel.body):
         if isinstance(stmt, ir.For) and stmt.kind is kind:
@@ -42,4 +44,5 @@ def nests(kernel: Kernel, kind: LoopKind) -> list[list[ir.For]]:
 
 
 def counted(number: Extent, noun: str) -> str:
+    """Return a number with its noun, as in "1 row" and "2 rows"."""
     return f"{number} {noun}{'s' * (number != 1)}"

@@ -18,11 +18,12 @@ from baton.scalar import Expr, Extent, Load, Reduce, reducers
 
 
 def needs_compensation(dtype: DType, additions: Extent, most: int) -> bool:
-    """Whether a total of floats may have more than `most` additions, one after another."""
+    """Return whether a total of floats may have more than `most` additions, one after another."""
     return dtype.is_float and not (isinstance(additions, int) and additions <= most)
 
 
 def is_long_sum(fold: Reduce, additions: Extent, most: int) -> bool:
+    """Return whether a reduction is a sum of floats that is long enough to need compensation."""
     is_sum = fold.reducer.name == "sum" and reducers.is_standard(fold.reducer)
     return is_sum and needs_compensation(fold.dtype, additions, most)
 
@@ -54,7 +55,7 @@ class Runs:
     extents: Sequence[Extent]
     most: int
     between: Callable[[], None] | None
-    """None leaves the loops as they are."""
+    """What to emit between two runs. With None, the loops are not cut."""
 
     @contextmanager
     def loops(self, b: Builder, outer: Sequence[Expr] = (), count: int | None = None) -> Iterator[list[Expr]]:
@@ -70,7 +71,7 @@ class Runs:
 
     @property
     def _cut_axis(self) -> int:
-        """The innermost loop that may be too long, with those inside it."""
+        """The innermost loop that, together with those inside it, may have too many terms."""
         volumes = [scalar.volume(self.extents[axis:]) for axis in range(len(self.extents))]
         return max((i for i, n in enumerate(volumes) if not isinstance(n, int) or n > self.most), default=0)
 

@@ -17,24 +17,31 @@ _CHEAP = {Op.DIV, Op.FMA, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.SQRT}
 
 @dataclass(frozen=True)
 class Epilogue:
+    """The elementwise operators that are fused after a contraction, such as a bias and an activation."""
+
     anchor: Tensor
     result: Tensor
     definition: Compute
 
     @staticmethod
     def of(group: Group, anchor: Node, result: Node | None = None) -> Epilogue:
-        """Fusion has made sure that `result`, or the group's own, needs the anchor at the same point only."""
+        """Return the epilogue from `anchor` to `result`, which by default is the group's own.
+
+        Fusion has made sure that it reads the anchor at the same point only.
+        """
         last, source = result or group.members[-1], group.tensors[anchor]
         return Epilogue(source, group.tensors[last], group.element(last, [source]))
 
     @property
     def is_costly(self) -> bool:
+        """Whether it has a function such as `exp`, which takes many instructions."""
         return any(
             e.head in meaning.FLOAT_FUNCTIONS and e.head not in _CHEAP
             for e in scalar.walk(self.definition.body)
         )
 
     def value(self, point: Sequence[Expr], total: Expr) -> Expr:
+        """Return the result at `point`, given the contraction's accumulator there."""
         rounded = total.cast(self.anchor.dtype)
         return scalar.transform(
             self.definition.at(point),

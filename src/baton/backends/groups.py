@@ -32,6 +32,7 @@ class Member(Span):
 
 
 def members_of(function: Function) -> list[Call]:
+    """Return the operator calls of a fused group, operands first."""
     return [n for n in walk(function.body) if isinstance(n, Call)]
 
 
@@ -42,7 +43,7 @@ def name_of(function: Function) -> str:
 
 
 def structure_of(function: Function) -> Hashable:
-    """Equal for groups that one kernel can serve."""
+    """Return a key that is equal for groups that one kernel can serve."""
     numbers: dict[Node, int] = {}
     parts: list[Hashable] = []
     for n in walk(*function.params, function.body):
@@ -84,13 +85,13 @@ class Group:
 
     @property
     def contractions(self) -> tuple[Operator, ...]:
-        """What its template is chosen by."""
+        """The operators of its contractions, by which its template is chosen."""
         return tuple([call.op for call in self.anchors])
 
     def kernel(
         self, template: Callable[..., Stmt | None] | None, generic: Callable[[], Stmt], *settings: object
     ) -> Kernel:
-        """By `template(self, *settings)`, unless it declines.
+        """Write the group's kernel by `template(self, *settings)`, or by `generic()` if that declines.
 
         The parameters are the group's, its results, and the symbols in its attributes.
         """
@@ -105,7 +106,7 @@ class Group:
 
     @property
     def operations(self) -> int:
-        """0 if it is not known."""
+        """`arithmetic` as a number, or 0 if it is symbolic."""
         return total if isinstance(total := self.arithmetic, int) else 0
 
     @property
@@ -120,7 +121,7 @@ class Group:
     def stored(
         self, results: Sequence[Tensor] = (), given: Collection[Buffer] = (), views: Collection[Tensor] = ()
     ) -> dict[Tensor, Compute | Procedure]:
-        """The tensors that are stored, sources first, each defined in terms of stored ones and inputs.
+        """Return the tensors that are stored, sources first, each defined in terms of stored ones and inputs.
 
         A template asks for a part of the group: its `results`, from tensors that it supplies as `given`.
         Its `views` are inlined however often they are read.
@@ -148,12 +149,12 @@ class Group:
         return stored
 
     def with_temporaries(self, stored: Mapping[Tensor, Compute | Procedure], body: Stmt) -> Stmt:
-        """`body`, with room for what is `stored` on the way to the outputs."""
+        """Wrap `body` in the allocation of each `stored` tensor that is not an output."""
         filled = [y for x, d in stored.items() for y in (d.outputs if isinstance(d, Procedure) else [x])]
         return ir.Allocate(tuple([x for x in dict.fromkeys(filled) if x not in self.outputs]), body)
 
     def element(self, n: Node, given: Collection[Tensor] = ()) -> Compute:
-        """The value of `n` at a point, as one expression of the inputs and of the `given` tensors."""
+        """Return the value of `n` at a point, as one expression of the inputs and of the `given` tensors."""
         order = post_order([self.tensors[n]], lambda x: () if x in given else sources(x))
         whole = inlined(
             {x: x.definition for x in order if x not in given and isinstance(x.definition, Compute)}
@@ -174,7 +175,7 @@ def _why_generic(group: Group) -> str:
 
 
 def inlined(stages: Mapping[Tensor, Compute]) -> dict[Tensor, Compute]:
-    """Each of `stages`, which are listed sources first, in terms of none of the others."""
+    """Inline `stages`, which are listed sources first, so that none of them reads another."""
     whole: dict[Tensor, Compute] = {}
     for x, definition in stages.items():
         whole[x] = replace(definition, body=inline(definition.body, whole))

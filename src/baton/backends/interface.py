@@ -195,6 +195,7 @@ def backend_class(target: str) -> type[Backend[Any]]:
 
 
 def parse_target(text: str, cores: int) -> Target:
+    """Read a target string, such as "cpu" or "cuda -arch=sm_90", with the back end that it names."""
     return backend_class(text).parse(text, cores)
 
 

@@ -12,6 +12,8 @@ from baton.scalar import Const, Expr, Op, Prim, apply, bitcast, select
 
 
 class Target(Protocol):
+    """What legalisation needs to know of a target."""
+
     @property
     def converts_float16(self) -> bool: ...
 
@@ -29,6 +31,7 @@ def widen_narrow_floats(e: Prim, target: Target) -> Expr | None:
 
 @rule(Op.CAST)
 def convert_narrow_floats(e: Prim, target: Target) -> Expr | None:
+    """Spell out a cast of 16-bit floats through float32, and in integer arithmetic where need be."""
     (x,), to = e.args, e.dtype
     if x.dtype is float64 and to is float16:
         return _round_to_odd(x).cast(to)
@@ -46,7 +49,7 @@ def convert_narrow_floats(e: Prim, target: Target) -> Expr | None:
 
 
 def _round_to_odd(x: Expr) -> Expr:
-    """A float32 that rounds to the same float16 as the float64 `x` does."""
+    """Return a float32 that rounds to the same float16 as the float64 `x` does."""
     near = x.cast(float32)
     back, bits = near.cast(float64), bitcast(near, uint32)
     towards_zero = bits - (abs(back) > abs(x)).cast(uint32)
@@ -76,7 +79,10 @@ def _half_of_float32(x: Expr) -> Expr:
 
 @rule(Op.MIN, Op.MAX)
 def pass_nan_on(e: Prim, target: Target) -> Expr | None:
-    """Against a constant this is one instruction, and otherwise two; `llvm.maximum` takes six."""
+    """Rewrite a float minimum or maximum as choices that propagate NaN.
+
+    Against a constant this is one instruction, and otherwise two; `llvm.maximum` takes six.
+    """
     if not e.dtype.is_float:
         return None
     a, b = e.args
@@ -93,6 +99,7 @@ def choose_broadcast_extent(e: Prim, target: Target) -> Expr:
 
 @rule(Op.FLOORDIV, Op.FLOORMOD)
 def floor_by_truncating(e: Prim, target: Target) -> Expr | None:
+    """Rewrite floor division and its remainder in terms of the truncating ones."""
     a, b = e.args
     if e.dtype is index:
         return None
@@ -108,7 +115,7 @@ def floor_by_truncating(e: Prim, target: Target) -> Expr | None:
 
 
 def _floor_of_exact_quotient(a: Expr, b: Expr) -> Expr:
-    """Python's `a // b`. A quotient that has been rounded may have reached the next whole number."""
+    """Return Python's `a // b`. A quotient that has been rounded may have reached the next whole number."""
     remainder = apply(Op.TRUNCMOD, a, b)
     nearly_whole = (a - remainder) / b - (remainder.ne(0) & (remainder < 0).ne(b < 0)).cast(a.dtype)
     floor = apply(Op.FLOOR, nearly_whole)
@@ -129,6 +136,7 @@ def truncate_quotient(e: Prim, target: Target) -> Expr | None:
 
 @rule(Op.POW)
 def power_by_squaring(e: Prim, target: Target) -> Expr | None:
+    """Rewrite an integer power, or a float's square or cube, as multiplications."""
     base, exponent = e.args
     if e.dtype.is_float:
         small = isinstance(exponent, Const) and exponent.value in (2, 3)

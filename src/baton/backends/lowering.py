@@ -16,17 +16,17 @@ from baton.scalar import Buffer, Expr, Facts, Op, Prim, Var
 
 @dataclass(frozen=True)
 class Instructions:
-    """A back end's part in `lower`."""
+    """The hooks by which a back end selects its instructions in `lower`."""
 
     legalize: Callable[[Expr], Expr]
     select: Callable[[Stmt], Stmt | None] = lambda _: None
-    """The final form of a statement, if there is an instruction for all of it."""
+    """Returns the final form of a statement, if there is an instruction for all of it."""
     improve: Callable[[Stmt], Stmt] = lambda stmt: stmt
-    """Applied to each other statement, once it is lowered."""
+    """Is applied to each other statement, once that is lowered."""
 
 
 def guarded(kernel: Kernel, thorough: bool) -> Kernel:
-    """Simplified, with a check on each access that is not proved in bounds."""
+    """Simplify a kernel, and add a check to each access that is not proved in bounds."""
     # LLVM ends the process on some bad input, so scopes and types are checked even when not `thorough`.
     verify(kernel, accesses=False, races=False)
     # Without a loop, as in a segment's prologue, the proofs would cost far more than they could save.
@@ -38,7 +38,10 @@ def guarded(kernel: Kernel, thorough: bool) -> Kernel:
 
 
 def _verify_either(guarded: Kernel, written: Kernel) -> None:
-    """Simplifying may spell one extent two ways in two branches, which hides that they do not race."""
+    """Verify a kernel, accepting a proof of no races from before or after it was simplified.
+
+    Simplifying may spell one extent two ways in two branches, which hides that they do not race.
+    """
     try:
         verify(guarded)
     except VerifyError:
@@ -47,6 +50,7 @@ def _verify_either(guarded: Kernel, written: Kernel) -> None:
 
 
 def flatten_buffers(kernel: Kernel) -> Kernel:
+    """Make each of a kernel's buffers one-dimensional."""
     new = {old: Buffer(old.name, [scalar.volume(old.shape)], old.dtype) for old in kernel.buffers}
     body = flattened(kernel.body, new | {old: flat(old) for old in ir.allocated(kernel.body)})
     return replace(kernel, params=(*(new[buffer] for buffer in kernel.buffers), *kernel.scalars), body=body)
@@ -58,11 +62,15 @@ def flat(buffer: Buffer) -> Buffer:
 
 
 def flattened(body: Stmt, new: Mapping[Buffer, Buffer]) -> Stmt:
+    """Replace buffers by the one-dimensional ones in `new`, and their indices by offsets."""
     return ir.replace_buffers(body, new, lambda old, indices: [flat_position(old, indices)])
 
 
 def lower(stmt: Stmt, facts: Facts, instructions: Instructions) -> Stmt:
-    """Buffers are flat. It leaves no folds, no nests of concurrent loops, and only legal expressions."""
+    """Lower a statement on flat buffers to the form that code is written from.
+
+    It leaves no accumulations, no nests of parallel loops, and only legal expressions.
+    """
     if isinstance(stmt, ir.Let) and is_pure_index(stmt.value) and not _is_quotient(stmt.value):
         body = ir.substitute(stmt.body, {stmt.var: stmt.value})
         if _is_in_a_quotient(stmt.body, stmt.var):
@@ -85,7 +93,7 @@ def lower(stmt: Stmt, facts: Facts, instructions: Instructions) -> Stmt:
 
 
 def _with_legal_sizes(allocation: ir.Allocate, legalize: Callable[[Expr], Expr]) -> Stmt:
-    """A buffer's extent is computed too, but is not among its statement's expressions."""
+    """Legalise the extents of allocated buffers, which are not among their statement's expressions."""
     resized = {
         old: Buffer(old.name, [size], old.dtype)
         for old in allocation.buffers
@@ -95,7 +103,10 @@ def _with_legal_sizes(allocation: ir.Allocate, legalize: Callable[[Expr], Expr])
 
 
 def _is_quotient(e: Expr) -> bool:
-    """A name keeps a division out of the loops below it. Anything else is better seen in the addresses."""
+    """Return whether `e` is a quotient or a remainder.
+
+    A name keeps a division out of the loops below it. Anything else is better seen in the addresses.
+    """
     return e.head in (Op.FLOORDIV, Op.FLOORMOD)
 
 
@@ -105,7 +116,7 @@ def _is_in_a_quotient(body: Stmt, var: Var) -> bool:
 
 
 def collapsed(outermost: ir.For, facts: Facts) -> ir.For:
-    """One loop over the points of several of its kind."""
+    """Fuse directly nested loops of one kind into a single loop."""
     loops = [outermost]
     while (
         isinstance(inner := loops[-1].body, ir.For)

@@ -48,7 +48,10 @@ class Optimized:
 
 
 class Assembler:
-    """It first collects every segment, so that all the program's kernels can be built together."""
+    """Builds a program from optimised segments.
+
+    It first collects them all, so that all the program's kernels can be built together.
+    """
 
     def __init__(self, options: Options) -> None:
         self._options, self._backend = options, options.backend
@@ -68,9 +71,11 @@ class Assembler:
         return len(self._waiting) - 1
 
     def add_constant(self, x: Constant) -> int:
+        """Return a constant's number in the program, adding it if it is new."""
         return self._constants.setdefault(x.identity, (len(self._constants), x))[0]
 
     def finish(self, entries: Sequence[Signature], routines: Sequence[Routine]) -> Program:
+        """Build the kernels, link them, pack the weights, and return the program."""
         self._builder.run()
         segments = tuple([self._assemble(number, *each) for number, each in enumerate(self._waiting)])
         if self._options.observer.reads_llvm_ir:

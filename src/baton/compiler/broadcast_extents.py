@@ -32,7 +32,10 @@ def name_broadcast_extents(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
 
 
 def _name_broadcasts(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
-    """All that a kernel needs to know of a broadcast is that each of its members is the whole or 1."""
+    """Replace each broadcast of extents by a scalar parameter.
+
+    All that a kernel needs to know of it is that each of its members is the whole or 1.
+    """
     given = set(kernel.scalars)
 
     def parts_of(roots: Iterable[Expr]) -> list[Expr]:

@@ -25,6 +25,7 @@ _ABANDONED_AFTER = 3600
 
 
 def directory() -> Path:
+    """Return the cache's folder: `BATON_CACHE_DIR`, or else the platform's."""
     if named := os.environ.get("BATON_CACHE_DIR"):
         return Path(named)
     import platformdirs
@@ -33,12 +34,16 @@ def directory() -> Path:
 
 
 class Cache:
-    """Each entry is a file that starts with a checksum of its key and its contents."""
+    """A store of bytes by key.
+
+    Each entry is a file that starts with a checksum of its key and its contents.
+    """
 
     def __init__(self) -> None:
         self._folder = directory()
 
     def load(self, key: str) -> bytes | None:
+        """Return an entry and mark it as used, or return None if it is missing or damaged."""
         path = self._folder / f"{key}.object"
         with contextlib.suppress(OSError):
             contents = path.read_bytes()

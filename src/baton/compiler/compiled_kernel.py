@@ -34,7 +34,11 @@ _HOST_MEMORIES = (1, 3)
 
 
 def signature_of(kernel: Kernel, segment: int) -> Signature:
-    """Its inputs are the parameters, and its outputs those written. `params` has variables and `assumes`."""
+    """Describe a kernel's interface in a form that can be saved.
+
+    The inputs are its parameters, and the outputs those that it writes. `params` holds its scalar variables
+    and its assumptions.
+    """
     printer, written = Printer(), ir.written(kernel.body)
     specs = {
         p: TensorSpec(printer.name(p), spec_of(p).dtype, tuple(map(printer.expr, getattr(p, "shape", ()))))
@@ -47,7 +51,7 @@ def signature_of(kernel: Kernel, segment: int) -> Signature:
 
 
 def _interface(signature: Signature) -> Kernel:
-    """The inverse of `signature_of`, but for the body."""
+    """Rebuild a kernel, with an empty body, from what `signature_of` gave."""
     described, assumes = signature.params
     variables = {name: Var(name, DTYPES[dtype], signed=signed) for name, dtype, signed in described}
 
@@ -62,11 +66,15 @@ def _interface(signature: Signature) -> Kernel:
 
 
 def kernels_of(program: Program, threads: int | None = None, llvm_ir: str = "") -> list[CompiledKernel]:
+    """Return a callable for each hand-written kernel in a program."""
     return [CompiledKernel(program, entry, thread_count(threads), llvm_ir) for entry in program.entries]
 
 
 class CompiledKernel:
-    """Call it with an array or a number for each of `params`. It writes its results in place."""
+    """A compiled kernel, which writes its results in place.
+
+    Call it with an array or a number for each of `params`.
+    """
 
     def __init__(self, program: Program, signature: Signature, threads: int, llvm_ir: str) -> None:
         self.program, self._threads, self._llvm_ir = program, threads, llvm_ir
@@ -83,7 +91,10 @@ class CompiledKernel:
 
     @cached_property
     def _run(self) -> KernelRunner:
-        """Code is loaded at its first call, so that a kernel for another CPU can still be saved."""
+        """Load the code.
+
+        That waits for the first call, so that a kernel for another CPU can still be saved.
+        """
         jit.require_runnable(code := self.program.code)
         library = jit.link(code.objects, [self._segment.entry])
         return self._device.load_kernel(self._segment, library, self._threads)
@@ -93,14 +104,15 @@ class CompiledKernel:
         archive.write(self.program, path)
 
     def llvm_ir(self) -> str:
-        """Empty for a kernel that was loaded from a file, as is `assembly`."""
+        """Return the host's LLVM IR. It is empty for a kernel that was loaded from a file."""
         return self._llvm_ir
 
     def assembly(self) -> str:
+        """Return the host's assembly. It is empty for a kernel that was loaded from a file."""
         return self._llvm_ir and assembly_for(self._llvm_ir, self.program.code)
 
     def cuda_source(self) -> str:
-        """Empty for a kernel that runs on a CPU."""
+        """Return the CUDA C. It is empty for a kernel that runs on a CPU."""
         return self.program.device.source if self.program.device else ""
 
     def __repr__(self) -> str:
@@ -145,11 +157,12 @@ class CompiledKernel:
 
 
 def _is_off_the_host(value: Any) -> bool:
-    """Whether DLPack says that a tensor is in a GPU's memory."""
+    """Return whether DLPack says that a tensor is in a GPU's memory."""
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _HOST_MEMORIES
 
 
 def spec_of(param: Buffer | Var) -> TensorSpec:
+    """Describe a parameter by its name, dtype and rank. A scalar has rank 0."""
     dtype = int64 if param.dtype is index else param.dtype
     return TensorSpec(param.name, dtype.numpy, ("?",) * param.rank if isinstance(param, Buffer) else ())
 

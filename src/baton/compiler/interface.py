@@ -17,6 +17,7 @@ _PASSABLE = (TensorType, SequenceType, OptionalType)
 
 
 def spec_of(name: str, t: Type) -> TensorSpec:
+    """Describe an input or an output of a type in the runtime's terms."""
     if isinstance(t, OptionalType):
         return replace(spec_of(name, t.value), is_optional=True)
     if isinstance(t, SequenceType):
@@ -28,6 +29,7 @@ def spec_of(name: str, t: Type) -> TensorSpec:
 
 
 def signature_of(function: Function, routine: int = 0) -> Signature:
+    """Describe a function's inputs and outputs, with their tuples flattened."""
     inputs: list[TensorSpec] = []
     params = tuple([_describe(param.name, param.type, inputs) for param in function.params])
     types = [t for t in _leaves(function.result or function.body.type) if isinstance(t, _PASSABLE)]
@@ -43,7 +45,7 @@ def signature_of(function: Function, routine: int = 0) -> Signature:
 
 
 def _describe(name: str, t: Type | None, inputs: list[TensorSpec]) -> Any:
-    """A parameter as `Signature.params` has it. Its tensors are added to `inputs`."""
+    """Describe a parameter for `Signature.params`, and add its tensors to `inputs`."""
     if isinstance(t, _PASSABLE):
         inputs.append(spec_of(name, t))
         return len(inputs) - 1
@@ -53,7 +55,11 @@ def _describe(name: str, t: Type | None, inputs: list[TensorSpec]) -> Any:
 
 
 def require_tensors(function: Function) -> None:
-    """A `Model` takes and gives nothing else, but for sequences and optionals of them."""
+    """Refuse a function that a `Model` cannot run.
+
+    Its inputs and outputs must be tensors, or sequences or optionals of them, and its inputs' names must
+    differ.
+    """
     types = [
         leaf for t in (*(param.type for param in function.params), function.body.type) for leaf in _leaves(t)
     ]
@@ -70,6 +76,7 @@ def require_tensors(function: Function) -> None:
 
 
 def require_shallow_tuples(module: Module) -> None:
+    """Refuse tuples that are nested too deeply to be taken apart on Python's stack."""
     depths: dict[Type, int] = {}
 
     def unmeasured(t: Type) -> list[Type]:

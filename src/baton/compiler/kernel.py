@@ -28,7 +28,10 @@ _NO_PROLOGUE = Kernel("prologue", (Buffer("call", [1], int64),), ir.NOTHING)
 def compile_kernel(
     kernel: Kernel, target: Target | str | None = None, threads: int | None = None
 ) -> CompiledKernel:
-    """The kernel is verified first, races included, and each index not proved in bounds is checked."""
+    """Compile one hand-written kernel.
+
+    It is verified first, races included, and each index that is not proved in bounds is checked when it runs.
+    """
     return compile_kernels([kernel], target, threads)[0]
 
 
@@ -36,6 +39,7 @@ def compile_kernel(
 def compile_kernels(
     kernels: Sequence[Kernel], target: Target | str | None = None, threads: int | None = None
 ) -> list[CompiledKernel]:
+    """Compile hand-written kernels into one program, and return a callable for each."""
     threads = thread_count(threads)
     backend = backend_of(parse_target(target or "cpu", threads) if isinstance(target, str | None) else target)
     linker = Linker(backend, builder := KernelBuilder())

@@ -53,11 +53,13 @@ class Request:
     symbols: Symbols = field(default_factory=Symbols)
     """The variables that the stored artifact's extents are written in."""
     rendered: Artifact | None = None
-    """If it had to be rendered in order to have a key. Then only its code is stored."""
+    """The artifact without its code, if it was rendered to get a key. Then only the code is cached."""
     artifact: Artifact = field(init=False)
 
 
 class KernelBuilder:
+    """Collects requests for kernels, and builds them all together when it is `run`."""
+
     def __init__(self, observer: Observer | None = None, verify: bool = False) -> None:
         self._observer, self._verify = observer or Observer(), verify
         self._key_of = functools.cache(key_of_backend)
@@ -104,7 +106,7 @@ class KernelBuilder:
         return request
 
     def fresh_symbol(self, name: str) -> str:
-        """The suffix keeps a kernel from taking the name of a function of the C library."""
+        """Return an unused symbol, whose suffix keeps it from being a function of the C library."""
         return self._names.fresh(f"{name}_kernel")
 
     def run(self) -> None:
@@ -176,7 +178,10 @@ def _render_group(
 
 
 def _dumped(artifact: Artifact, request: Request) -> bytes:
-    """Extents are stored as text, so that another compilation can read them in its own variables."""
+    """Serialise an artifact.
+
+    Extents are stored as text, so that another compilation can read them in its own variables.
+    """
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> str | None:

@@ -41,6 +41,7 @@ class Symbols(Printer):
 
 
 def digest(*texts: str) -> str:
+    """Return the SHA-256 of some texts, in hexadecimal."""
     return hashlib.sha256("\0".join(texts).encode(errors="surrogatepass")).hexdigest()
 
 

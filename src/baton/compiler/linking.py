@@ -18,7 +18,10 @@ from baton.runtime.program import DeviceCode, MachineCode
 
 
 class Linker:
-    """Each kernel stays an object file of its own, and the runtime resolves the calls between them."""
+    """Gathers a program's kernels and entry points.
+
+    Each kernel stays an object file of its own, and the runtime resolves the calls between them.
+    """
 
     def __init__(self, backend: Backend[Any], builder: KernelBuilder, verify: bool = False) -> None:
         self._backend, self._host, self._builder, self._verify = backend, backend.host, builder, verify
@@ -50,6 +53,7 @@ class Linker:
         return whole_module([x.source for x in (*self._on_host.values(), *self._entries)], self._host.target)
 
     def link(self) -> tuple[MachineCode, DeviceCode | None]:
+        """Compile the entry points, and return the host's code and the device's, if there is any."""
         entries = [self._builder.add_rendered(self._host, entry) for entry in self._entries]
         self._builder.run()
         target, parts = self._host.target, [*(x.artifact for x in entries), *self._on_host.values()]

@@ -52,7 +52,7 @@ _SELF = 0
 
 
 def lower(module: Module, entries: Sequence[str]) -> list[RoutineWriter]:
-    """The routines of `entries`, in order, and then those of everything that they use."""
+    """Return the routines of `entries`, in order, and then those of everything that they use."""
     require_shallow_tuples(module)
     lowering = _Lowering(module)
     for name in entries:
@@ -251,7 +251,10 @@ class _Lowering:
     def _received(
         self, w: RoutineWriter, register: int, t: Type | None, name: str = "value", binds: bool = False
     ) -> Node:
-        """The value in a register. With `binds`, the new symbols of its type stand for its extents."""
+        """Return a node for the value in a register.
+
+        With `binds`, the new symbols of its type stand for its extents.
+        """
         if isinstance(t, TupleType):
             fields = [
                 (w.result_of("field", register, i), part, f"{name}.{i}") for i, part in enumerate(t.fields)
@@ -274,13 +277,16 @@ class _Lowering:
         return var
 
     def _known(self, extent: Extent) -> scalar.Expr | None:
-        """An extent of the program in terms of the symbols that have values here, if it can be."""
+        """Rewrite an extent in the symbols that have values here, or return None if it cannot be."""
         if all(symbol in self._extents or symbol in self._sources for symbol in scalar.variables(extent)):
             return scalar.substitute(scalar.as_expr(extent), self._extents)
         return None
 
     def _conformed(self, w: RoutineWriter, value: Node, t: Type | None, name: str) -> Node:
-        """`value` as a variable of type `t` holds it: new symbols take its extents; the rest are checked."""
+        """Give `value` the declared type `t`.
+
+        New symbols take its extents, and the other extents are checked.
+        """
         if isinstance(t, TupleType) and t is not value.type:
             return Tuple(
                 tuple(

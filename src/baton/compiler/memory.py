@@ -17,8 +17,10 @@ _CANDIDATES = 32
 
 @dataclass(eq=False)
 class Slot:
+    """A part of the arena, which values whose lifetimes do not overlap use in turn."""
+
     sizes: dict[Extent, None] = field(default_factory=dict)
-    """In bytes, of each value that lives here."""
+    """The size in bytes of each value that lives here."""
     estimate: int = 0
     """The largest of the sizes when each symbol has a typical value."""
 
@@ -34,7 +36,7 @@ class Slot:
 def plan_memory(
     steps: Sequence[tuple[Sequence[Hashable], Sequence[Hashable]]], sizes: Mapping[Hashable, Extent]
 ) -> dict[Hashable, Slot]:
-    """Each step reads some values and writes others. Those with `sizes` get slots."""
+    """Assign a slot to each value in `sizes`. Each of `steps` lists the values that it reads and writes."""
     last_use = {value: number for number, (reads, writes) in enumerate(steps) for value in (*reads, *writes)}
     slots: dict[Hashable, Slot] = {}
     free: list[Slot] = []
@@ -55,7 +57,7 @@ def plan_memory(
 
 
 def _take(free: list[Slot], wanted: int) -> Slot:
-    """The slot that has to grow least, and of those the last freed, which the cache still holds."""
+    """Take the free slot that has to grow least, and of those the last freed, which the cache still holds."""
 
     def growth(position: int) -> int:
         return max(wanted - free[position].estimate, 0)

@@ -29,7 +29,7 @@ class SegmentPlan:
     writes: Mapping[Node, Sequence[tuple[Node, int]]]
     results: Sequence[tuple[Node, int]]
     sizes: Mapping[tuple[Node, int], Extent]
-    """In bytes, of each value that a step writes. A kernel's scratch has a negative position."""
+    """The size in bytes of each value that a step writes. A kernel's scratch has a negative position."""
     slots: Mapping[Hashable, Slot]
     options: Options
 
@@ -39,7 +39,7 @@ class SegmentPlan:
 
 
 class Observer:
-    """It is told of each stage as that is reached. A progress bar is one, and so is a dump."""
+    """Subclass this to be told of each stage of a compilation, as a progress bar or a dump is."""
 
     @property
     def reads_kernels(self) -> bool:
@@ -52,10 +52,10 @@ class Observer:
         return type(self).before_machine_code is not Observer.before_machine_code
 
     def before_pass(self, name: str, function: Function) -> None:
-        pass
+        """Look at the segment that the pass `name` is about to be given."""
 
     def after_pass(self, name: str, function: Function) -> None:
-        pass
+        """Look at the segment that the pass `name` has returned."""
 
     def after_kernel(self, kernel: Kernel, done: int, total: int) -> None:
         """Look at the loops of step number `done`, of the `total` in its segment. Equal steps share them."""
@@ -64,10 +64,10 @@ class Observer:
         """Note that `done` of the `total` kernels that are not in the cache have been started."""
 
     def after_segment(self, plan: SegmentPlan) -> None:
-        pass
+        """Look at a segment's steps, kernels and memory plan, once its kernels are built."""
 
     def before_machine_code(self, llvm_ir: str) -> None:
-        pass
+        """Look at all the host's LLVM IR as one module, before the program is linked."""
 
 
 class Forwarding(Observer):
@@ -97,6 +97,8 @@ class Forwarding(Observer):
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of one compilation."""
+
     target: Target
     level: int = 3
     disabled: Collection[str] = ()

@@ -13,7 +13,7 @@ from baton.graph import Call, Function, Fusion, Node
 from baton.graph.expr import rebuild
 
 Planner = Callable[[Function], Mapping[str, Plan]]
-"""It is shown each segment just before packing, and gives plans by `key_of` to replace the cost model's."""
+"""A function that is shown each segment before packing, and returns tuned plans by their `key_of`."""
 
 
 class Decisions:
@@ -26,6 +26,7 @@ class Decisions:
         return self._made.get(_identity(call))
 
     def note(self, call: Call, packed: Node, decision: Decision) -> None:
+        """Record `decision` for each contraction in `packed`, which is what `call` was rewritten to."""
         for n in post_order([packed], lambda n: () if n in call.args else n.operands):
             if isinstance(n, Call) and n.op.fusion is Fusion.CONTRACTION and n not in call.args:
                 self._made[_identity(n)] = decision
@@ -52,5 +53,5 @@ def pack_contractions(
 
 
 def _identity(call: Call) -> Hashable:
-    """Later passes rebuild a call, but leave these as they are."""
+    """Return a key for a call that stays the same when later passes rebuild it."""
     return call.span, call.op, call.attrs, *(x.type for x in call.args)

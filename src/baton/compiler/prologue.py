@@ -35,7 +35,10 @@ _VARIABLES_PER_ARRAY = 1024
 def prologue_of(
     written: Function, fused: Function, layout: CallLayout, words: Mapping[Slot | Expr, int]
 ) -> Kernel:
-    """`words` says where to leave each slot's address and each symbol's value."""
+    """Write a segment's prologue, given its function before and after the passes.
+
+    `words` says where in the call block to leave each slot's address and each scalar's value.
+    """
     call = Buffer("call", [layout.private + len(words)], int64)
     b = _Writer(call)
     _bind_inputs(b, fused.params, [call[word] for word in range(layout.input_extents, layout.output_extents)])

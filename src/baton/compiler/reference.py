@@ -20,6 +20,7 @@ from baton.runtime.model import Model
 
 
 def checked_interpreter(module: Module, entry: str = "main") -> Interpreter:
+    """Return an interpreter for a module, after giving the warnings that compiling it would."""
     for routine in lower(module, [entry]):
         for segment in routine.code:
             if isinstance(segment, Dataflow):
@@ -28,6 +29,7 @@ def checked_interpreter(module: Module, entry: str = "main") -> Interpreter:
 
 
 def reference_model(module: Module) -> Model:
+    """Return a `Model` that runs on the operators' NumPy references."""
     return Model(signature_of(module.main), functools.partial(_run, checked_interpreter(module)))
 
 

@@ -21,13 +21,13 @@ def own_results(function: Function) -> Function:
 
 
 def leaves(value: Node) -> list[Node]:
-    """The tensors in a nest of tuples, from left to right."""
+    """Return the tensors in a nest of tuples, from left to right."""
     fields = items(value)
     return fields if fields == [value] else [leaf for field in fields for leaf in leaves(field)]
 
 
 def storage_of(value: Node) -> Node:
-    """A reshape is another view of its operand's memory."""
+    """Return the node that owns a value's memory. A reshape is only a view of its operand."""
     while value.head is ops.reshape:
         value = value.operands[0]
     return value

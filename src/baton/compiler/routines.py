@@ -21,6 +21,8 @@ from baton.runtime.program import Routine
 
 @dataclass(eq=False)
 class Label:
+    """The target of a jump, whose position is filled in by `RoutineWriter.place`."""
+
     position: int = -1
 
 
@@ -33,6 +35,7 @@ class Dataflow:
     """For each symbol that it may need, a tensor that has it as an extent."""
 
     def function(self) -> Function:
+        """Return the segment as a function of the values that it reads from registers."""
         nodes = list(post_order(self.results, lambda n: n.operands))
         params = {n: None for n in nodes if isinstance(n, Var)}
         given = {extent for param in params for extent in param.shape}
@@ -49,7 +52,10 @@ class Dataflow:
 
 
 class RoutineWriter:
-    """A value is a `Var` that stands for a register, a constant, a call in a segment, or a tuple of them."""
+    """Writes the instructions of one routine.
+
+    A value is a `Var` that stands for a register, a constant, a call in a segment, or a tuple of them.
+    """
 
     def __init__(self, name: str, sources: Mapping[scalar.Var, Var]) -> None:
         self.name = name
@@ -72,6 +78,7 @@ class RoutineWriter:
         self.code.append(instruction)
 
     def result_of(self, name: str, *operands: Any) -> int:
+        """Emit an instruction whose target is a new register, and return that register."""
         self.emit(name, target := self.new_register(), *operands)
         return target
 
@@ -103,7 +110,7 @@ class RoutineWriter:
         return value if fields == [value] else Tuple(tuple([self._exploded(x, home) for x in fields]))
 
     def operand(self, value: Node) -> Node:
-        """`value` as the open segment can read it."""
+        """Return `value` in a form that the open segment can read."""
         if isinstance(value, Tuple):
             return value.with_operands(tuple(map(self.operand, value.fields)))
         is_at_hand = isinstance(value, Constant) or (
@@ -112,6 +119,7 @@ class RoutineWriter:
         return value if is_at_hand else self._in_register(value)
 
     def register(self, value: Node) -> int:
+        """Return a register that holds `value`, closing the open segment if that computes it."""
         if isinstance(value, Tuple):
             return self.result_of("tuple", self.each_register(value.fields))
         if isinstance(value, Constant):
@@ -122,7 +130,10 @@ class RoutineWriter:
         return tuple(map(self.register, values))
 
     def finish(self, compile_segment: Callable[[Function], int], store: Callable[[Constant], int]) -> Routine:
-        """The two functions give the number of a segment, and of a constant."""
+        """Return the routine.
+
+        `compile_segment` and `store` give the numbers of its segments and constants.
+        """
 
         def operand(x: Any) -> Any:
             return x.position if isinstance(x, Label) else store(x) if isinstance(x, Constant) else x

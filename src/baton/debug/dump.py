@@ -21,7 +21,10 @@ _OURS = re.compile(r"\d{3,}-\w+\.(relay|loops|ll)")
 
 
 class Dump(Forwarding):
-    """Files are numbered in the order of writing, and replace those of an earlier dump."""
+    """An observer that writes the IR of every pass and kernel to a folder.
+
+    Files are numbered in the order of writing, and replace those of an earlier dump.
+    """
 
     def __init__(self, folder: str | os.PathLike[str], also: Observer | None = None) -> None:
         super().__init__(also)

@@ -14,6 +14,8 @@ from baton.base.span import here
 
 
 class Attrs(Mapping[str, Any]):
+    """An immutable, hashable mapping of attributes by name. Lists are stored as tuples."""
+
     __slots__ = ("_hash", "_key", "_values")
 
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:

@@ -54,6 +54,8 @@ class Let(Node):
 
 @node
 class If(Node):
+    """A branch on a boolean scalar. Only the side that is picked is evaluated."""
+
     condition: Node
     then: Node
     otherwise: Node
@@ -68,6 +70,8 @@ class If(Node):
 
 @node
 class RefCreate(Node):
+    """A new mutable cell that holds `value`."""
+
     value: Node
 
     @property
@@ -80,6 +84,8 @@ class RefCreate(Node):
 
 @node
 class RefRead(Node):
+    """The value that a mutable cell holds."""
+
     ref: Node
 
     @property
@@ -92,6 +98,8 @@ class RefRead(Node):
 
 @node
 class RefWrite(Node):
+    """A write of `value` to a mutable cell. Its own value is the empty tuple."""
+
     ref: Node
     value: Node
 
@@ -116,6 +124,8 @@ class Constructor(Node):
 
 @node
 class DataDefinition:
+    """The definition of an algebraic data type: its type parameters and its constructors."""
+
     name: str
     params: tuple[TypeVar, ...]
     constructors: tuple[Constructor, ...]
@@ -182,7 +192,7 @@ def binders(n: Node) -> list[Var]:
 
 
 def free_vars(root: Node) -> list[Var]:
-    """In the order of their first use."""
+    """Return the variables that an expression uses but does not bind, in the order of their first use."""
     nodes = list(walk(root))
     bound = {var for n in nodes for var in binders(n)}
     return [n for n in nodes if isinstance(n, Var) and n not in bound]

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 @node
 class Node(Weak, Displayed):
+    """An immutable expression of the graph IR, with its type and the place that it came from."""
+
     language = "rust"
 
     span: Span | None = field(default_factory=here, kw_only=True)
@@ -79,12 +81,14 @@ class Node(Weak, Displayed):
 
 @node
 class Var(Node):
+    """A variable. It is distinct from every other, even of the same name."""
+
     name: str
 
 
 @node
 class Constant(Node):
-    """Nobody writes to `value` once it is here. Build one with `constant`."""
+    """A tensor that is known when compiling. Build one with `constant`, and never write to its `value`."""
 
     value: Array
 
@@ -133,6 +137,8 @@ class Call(Node):
 
 @node
 class Tuple(Node):
+    """Several values as one."""
+
     fields: tuple[Node, ...]
 
     def __post_init__(self) -> None:
@@ -150,6 +156,8 @@ class Tuple(Node):
 
 @node
 class GetItem(Node):
+    """The field of a tuple at `index`."""
+
     tuple: Node
     index: int
 
@@ -170,6 +178,8 @@ Nodes = tuple[Node, ...]
 
 @node
 class Function(Node):
+    """A function of `params`, which is itself a value."""
+
     params: tuple[Var, ...]
     body: Node
     result: Type | None = None
@@ -213,12 +223,12 @@ PRIMITIVE = Attrs({"Primitive": 1})
 
 
 def is_primitive(n: Node) -> bool:
-    """Whether `n` is the function of a fused group."""
+    """Return whether `n` is the function of a fused group."""
     return isinstance(n, Function) and bool(n.attrs.get("Primitive"))
 
 
 def constant(value: Any, dtype: DType | str | None = None) -> Constant:
-    """A constant with the contents of an array or a Python number."""
+    """Return a constant with the contents of an array or a Python number."""
     try:
         with np.errstate(over="ignore"):
             return Constant(np.asarray(value, None if dtype is None else dtype_of(dtype).numpy, order="C"))
@@ -229,7 +239,7 @@ def constant(value: Any, dtype: DType | str | None = None) -> Constant:
 
 
 def items(value: Node) -> list[Node]:
-    """The fields of a tuple, or else the value itself."""
+    """Return the fields of a tuple, or else the value itself."""
     if isinstance(value, Tuple):
         return list(value.fields)
     if isinstance(value.type, TupleType):
@@ -238,7 +248,7 @@ def items(value: Node) -> list[Node]:
 
 
 def walk(*roots: Node) -> Iterator[Node]:
-    """Every node, operands first."""
+    """List every node that `roots` depend on, once each, operands first."""
     return post_order(roots, lambda n: n.operands)
 
 
@@ -254,11 +264,12 @@ def rebuild(
 
 
 def transform(root: Node, change: Callable[[Node], Node], given: Mapping[Any, Node] | None = None) -> Node:
-    """`rebuild`, for a change that has no use for the original node."""
+    """From the leaves up, replace each node by `change(node)`, or by its entry in `given`."""
     return rebuild(root, lambda _, new: change(new), given)
 
 
 def substitute(root: Node, values: Mapping[Any, Node]) -> Node:
+    """Return `root` with each node in `values` replaced by its entry."""
     return transform(root, lambda n: n, values)
 
 

@@ -198,5 +198,5 @@ def _bind(variables: Sequence[Var], values: Sequence[Any], frame: _Frame, span: 
 
 
 def evaluate(root: Node, given: Mapping[Any, Any] | None = None, module: Module | None = None) -> Any:
-    """The value of an expression. `given` has a value for each of its free variables and symbols."""
+    """Return the value of an expression. `given` has a value for each of its free variables and symbols."""
     return Interpreter(module or Module()).evaluate(root, given or {})

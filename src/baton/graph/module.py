@@ -16,6 +16,8 @@ from baton.graph.expr import Function, Node, Tuple, Var
 
 @node
 class Module(Displayed):
+    """A whole program: its functions and its data types, by name."""
+
     language = Node.language
 
     functions: Mapping[str, Function] = field(default_factory=dict)
@@ -23,7 +25,10 @@ class Module(Displayed):
 
     @staticmethod
     def of(inputs: Iterable[Var], outputs: Node | Sequence[Node] | Mapping[str, Node]) -> Module:
-        """A program with one function. A mapping gives the outputs their names."""
+        """Make a module whose `main` computes `outputs` from `inputs`.
+
+        A mapping gives the outputs their names.
+        """
         attrs = Attrs({"output_names": list(outputs)} if isinstance(outputs, Mapping) else {})
         if not isinstance(outputs, Node):
             values = tuple(outputs.values() if isinstance(outputs, Mapping) else outputs)
@@ -52,10 +57,11 @@ class Module(Displayed):
         return names.index(constructor.name)
 
     def with_function(self, name: str, function: Function) -> Module:
+        """Return a copy with a function added or replaced."""
         return replace(self, functions={**self.functions, name: function})
 
     def with_each(self, change: Callable[[Function], Any]) -> Module:
-        """`change` gives a function for each function."""
+        """Return a copy in which each function is replaced by `change(function)`."""
         return replace(self, functions={name: change(f) for name, f in self.functions.items()})
 
     def __repr__(self) -> str:

@@ -47,7 +47,7 @@ class Typing:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Operator:
-    """`definition` takes the operands by position and the attributes by keyword.
+    """An operator of the graph IR. `definition` takes the operands by position and the attributes by keyword.
 
     That of a primitive maps tensors to tensor expressions; that of a composite maps graph values to
     calls of other operators. The result type comes from tracing it.

@@ -42,14 +42,17 @@ class Sample:
 
 
 def sample(*operands: Operand | tuple[Operand, ...], **attrs: Any) -> Sample:
+    """Describe an example call. A type among the operands is filled with random values."""
     return Sample(operands, attrs)
 
 
 def rejected(*operands: Operand | tuple[Operand, ...], match: str, **attrs: Any) -> Sample:
+    """Describe a call that must be refused, with a message that contains the pattern `match`."""
     return Sample(operands, attrs, match)
 
 
 def between(type: TensorType, low: float, high: float) -> Between:
+    """Describe an operand whose values are drawn from [low, high)."""
     return Between(type, low, high)
 
 

@@ -25,11 +25,13 @@ _symbols: WeakValueDictionary[str, scalar.Var] = WeakValueDictionary()
 
 
 def symbol(name: str) -> scalar.Var:
-    """The symbolic extent with this name."""
+    """Return the symbolic extent with this name."""
     return _symbols.setdefault(name, scalar.Var(name))
 
 
 class Type(Weak, Displayed):
+    """The base of the graph IR's types."""
+
     __slots__ = ()
 
     @property
@@ -52,7 +54,7 @@ class Type(Weak, Displayed):
 
 @node
 class TensorType(Type, metaclass=Interned):
-    """Build one with `tensor_type`, or as `f32[3, "batch"]`."""
+    """A tensor's shape and dtype. Build one with `tensor_type`, or as `f32[3, "batch"]`."""
 
     shape: tuple[Extent, ...]
     dtype: DType
@@ -125,6 +127,8 @@ class TypeVar(Type):
 
 @node
 class FuncType(Type, metaclass=Interned):
+    """The type of a function, which may be generic in `type_params`."""
+
     params: tuple[Type, ...]
     result: Type
     type_params: tuple[TypeVar, ...]
@@ -142,6 +146,8 @@ class FuncType(Type, metaclass=Interned):
 
 @node
 class RefType(Type, metaclass=Interned):
+    """The type of a mutable cell."""
+
     value: Type
 
     @property
@@ -189,7 +195,7 @@ def require_small_tuple(size: int) -> None:
 
 
 def tensor_type(shape: Iterable[Extent | str], dtype: DType | str) -> TensorType:
-    """A string in `shape` is the symbol of that name."""
+    """Return the type of a tensor. A string in `shape` is the symbolic extent of that name."""
     extents = tuple([symbol(n) if isinstance(n, str) else scalar.as_extent(n) for n in shape])
     if any(isinstance(n, int) and n < 0 for n in extents):
         raise ShapeError(f"the shape {list(extents)} has a negative extent", span=here())
@@ -264,7 +270,7 @@ def naming_unknowns(root: Type) -> tuple[Type, list[scalar.Var]]:
 
 
 def admits(general: Type, actual: Type) -> bool:
-    """Whether the two are equal, but for extents that are `ANY` in `general`."""
+    """Return whether the two are equal, but for extents that are `ANY` in `general`."""
     pairs = [(general, actual)]
     for wide, narrow in pairs:
         if isinstance(wide, TensorType) and isinstance(narrow, TensorType):

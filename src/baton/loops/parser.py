@@ -22,7 +22,10 @@ _LOOPS = {kind.value: kind for kind in ir.LoopKind}
 def parse(
     text: str, file: str = "<loops>", callbacks: Mapping[str, Callable[..., object]] | None = None
 ) -> ir.Kernel:
-    """Text cannot hold a Python function, so `callbacks` gives those that the kernel calls, by name."""
+    """Read a kernel from its printed loops.
+
+    Text cannot hold a Python function, so `callbacks` gives those that the kernel calls, by name.
+    """
     try:
         tree = ast.parse(text, file)
     except SyntaxError as error:

@@ -75,7 +75,7 @@ def _bins(x: Node, axis: int, size: Extent) -> tuple[Node, Node]:
 
 @composite(reference=lambda x, sizes: _by_bins(x, sizes, np.max), samples=_SAMPLES)
 def adaptive_max_pool(x: Node, *, sizes: tuple[Extent, ...]) -> Node:
-    """The greatest of each of `sizes` bins, which cover the image and may overlap."""
+    """Return the greatest of each of `sizes` bins, which cover the image and may overlap."""
     if simple := _with_equal_bins(x, sizes, reduce_max, max_pool):
         return simple
     for axis, size in enumerate(sizes, 2):
@@ -85,7 +85,7 @@ def adaptive_max_pool(x: Node, *, sizes: tuple[Extent, ...]) -> Node:
 
 @composite(reference=_average_reference, samples=_SAMPLES)
 def adaptive_average_pool(x: Node, *, sizes: tuple[Extent, ...]) -> Node:
-    """The mean of each of `sizes` bins, which cover the image and may overlap."""
+    """Return the mean of each of `sizes` bins, which cover the image and may overlap."""
     if simple := _with_equal_bins(x, sizes, reduce_mean, average_pool):
         return simple
     wide = averaging_dtype(same_dtype(x, kinds=NUMBERS))

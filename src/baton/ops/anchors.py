@@ -59,7 +59,7 @@ def multibox_prior(
     offsets: Floats = (0.5, 0.5),
     clip: bool = False,
 ) -> Node:
-    """The float32 anchors [1, boxes, 4] for the pixels of `data` [n, c, height, width], row by row.
+    """Return the float32 anchors [1, boxes, 4] for the pixels of `data` [n, c, height, width], row by row.
 
     A pixel has a box of each size, and then one of the first size for each further ratio. `steps` and
     `offsets` place the centres, y first; a step that is not positive spreads them over the image.
@@ -171,7 +171,9 @@ def multibox_transform_loc(
     variances: Floats = VARIANCES,
     keep_background: bool = False,
 ) -> tuple[Tensor, ...]:
-    """Rows [batch, n, 6] of class, score and box, and the int32 count of each item's. Spare rows are -1.
+    """Decode anchors into rows [batch, n, 6] of class, score and box, and count each item's in int32.
+
+    Spare rows are -1.
 
     `cls_prob` [batch, classes, n] scores each `anchor` [1, n, 4], and `loc_pred` [batch, 4n] moves its
     centre and scales its size. One is kept if its best class, other than the background at 0, scores

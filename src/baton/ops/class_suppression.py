@@ -78,7 +78,7 @@ def all_class_non_max_suppression(
     *,
     output_format: str = "onnx",
 ) -> Node:
-    """The kept boxes as int64 rows [batch * classes * n, 3] of item, class and box, and their count [1].
+    """Return the kept boxes as int64 rows [batch * classes * n, 3] of item, class and box, and a count [1].
 
     Of `boxes` [batch, n, 4], each class considers those whose `scores` [batch, classes, n] are above the
     threshold. One is dropped if its overlap with a kept one reaches `iou_threshold`. That and the limit
@@ -147,7 +147,7 @@ def regular_non_max_suppression(
     iou_threshold: float,
     score_threshold: float,
 ) -> list[Node]:
-    """TFLite's: the boxes, float32 classes and scores of the best detections of any class, and their counts.
+    """Return the boxes, float32 classes, scores and counts of the best detections, as TFLite does.
 
     The classes are the last columns of `scores` [batch, n, columns]. Each considers the boxes that reach
     `score_threshold`, and drops one whose overlap with a kept one is above `iou_threshold`. The results

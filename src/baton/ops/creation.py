@@ -32,7 +32,7 @@ from baton.tensor import Tensor, compute, require
     ],
 )
 def iota(*, extent: Extent, dtype: DType) -> Tensor:
-    """The vector 0, 1, ..., `extent` - 1."""
+    """Return the vector 0, 1, ..., `extent` - 1."""
     require_element_type(dtype)
     require(dtype is not bool_, "booleans cannot count")
     return compute([extent], lambda i: i.cast(dtype))
@@ -44,7 +44,7 @@ def iota(*, extent: Extent, dtype: DType) -> Tensor:
     samples=[sample(values=(3, -1, 1 << 40)), sample(values=(7,)), sample(values=())],
 )
 def extents(*, values: tuple[Extent, ...]) -> Tensor:
-    """An int64 vector of extents, which may be symbolic."""
+    """Return an int64 vector of extents, which may be symbolic."""
     numbers = [scalar.cast(scalar.as_extent(value), int64) for value in values or [0]]
     return compute([len(values)], lambda i: pick_piece(i, range(len(numbers)), numbers.__getitem__))
 
@@ -54,7 +54,7 @@ def extents(*, values: tuple[Extent, ...]) -> Tensor:
     samples=[sample(f32[2, 0, 3]), sample(boolean["n", 2, "m"]), sample(f32[()])],
 )
 def shape_of(x: Node) -> Node:
-    """The shape of `x` as an int64 vector."""
+    """Return the shape of `x` as an int64 vector."""
     return extents(values=x.shape)
 
 

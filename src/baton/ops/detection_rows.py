@@ -70,7 +70,7 @@ def _require_columns(data: Any, **first_and_last: tuple[int, int]) -> None:
 def get_valid_counts(
     data: Tensor, score_threshold: Tensor, *, id_index: int = 0, score_index: int = 1
 ) -> tuple[Tensor, ...]:
-    """How many of each item's rows are valid, those rows packed first, and where they were, in int32.
+    """Return how many of each item's rows are valid, those rows packed first, and their int32 positions.
 
     A valid row scores above the threshold, and its class is not negative. A negative `id_index` means
     that there are no classes.
@@ -162,7 +162,7 @@ def suppress_rows(
     return_indices: bool = True,
     invalid_to_bottom: bool = False,
 ) -> Node:
-    """Non-maximum suppression of the first `valid_count` rows of each item, or of their `top_k` best.
+    """Apply non-maximum suppression to the first `valid_count` rows of each item, or to their `top_k` best.
 
     In falling order of score, a row is dropped if its overlap with a kept row of its class, or of any with
     `force_suppress`, reaches a positive threshold. A `max_output_size` below 0 is no limit.
@@ -235,7 +235,7 @@ def multibox_detection(
     variances: Floats = VARIANCES,
     nms_topk: int = -1,
 ) -> Node:
-    """The rows of `multibox_transform_loc` in falling order of score, those that are suppressed being -1."""
+    """Return the rows of `multibox_transform_loc` by falling score, with -1 for those suppressed."""
     decoding = {"clip": clip, "threshold": threshold, "variances": variances}
     rows, counts = items(multibox_transform_loc(cls_prob, loc_pred, anchor, **decoding))
     unused = ops.broadcast_to(constant(0, int32), shape=rows.shape[:2])

@@ -74,7 +74,7 @@ def _gradient(g: Node, y: Node, x: Node) -> list[Node]:
     ],
 )
 def determinant(x: Tensor) -> Tensor:
-    """That of each matrix in `x` [..., n, n], worked out in float64."""
+    """Return the determinant of each matrix in `x` [..., n, n], worked out in float64."""
     *_, rows, columns = dims(x, min_rank=2)
     require_equal(rows, columns, f"the matrices must be square, not {rows} by {columns}")
     same_dtype(x, kinds=FLOATS)

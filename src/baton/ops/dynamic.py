@@ -28,7 +28,7 @@ from baton.tensor.requirements import collecting_requirements
     ],
 )
 def read_extents(values: Tensor) -> Tensor:
-    """A tensor with no elements, of shape `[*values, 0]`. No kernel computes it: the executor does."""
+    """Return a tensor with no elements, of shape `[*values, 0]`. No kernel computes it: the executor does."""
     same_dtype(values, kinds=INTEGERS)
     (count,) = dims(values, rank=1)
     if not isinstance(count, int):
@@ -44,13 +44,16 @@ def read_extents(values: Tensor) -> Tensor:
     ],
 )
 def provided(x: Node, *, condition: scalar.Expr | bool, complaint: str) -> Node:
-    """`x`, if a condition on extents holds. Otherwise the program stops with `complaint`."""
+    """Return `x`, if a condition on extents holds.
+
+    Otherwise the program stops with the message `complaint`.
+    """
     require(condition, complaint)
     return x
 
 
 def with_extents(values: Node, build: Callable[..., Node]) -> Node:
-    """`build(*extents)`, where the extents are symbols for the elements of an integer vector.
+    """Return `build(*extents)`, where the extents are symbols for the elements of an integer vector.
 
     A negative element is an error when the program runs. Outside `build` the symbols are `ANY`.
     """
@@ -60,7 +63,7 @@ def with_extents(values: Node, build: Callable[..., Node]) -> Node:
 
 
 def with_named_extents(value: Node, build: Callable[[Node], Node]) -> Node:
-    """`build(value)`, with a symbol in place of each `ANY`, so that `build` can work with the extents."""
+    """Return `build(value)`, with a symbol in place of each `ANY`, so that `build` can use the extents."""
     assert value.type is not None
     named, symbols = naming_unknowns(value.type)
     var = Var("named", type=named)

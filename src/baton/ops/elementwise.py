@@ -195,7 +195,7 @@ def cast(x: Tensor, *, dtype: DType) -> Tensor:
     ],
 )
 def bitcast(x: Tensor, *, dtype: DType) -> Tensor:
-    """The same bits as another dtype of the same size."""
+    """Reinterpret the bits of `x` as another dtype of the same size."""
     require_element_type(dtype)
     return elementwise(lambda element: scalar.bitcast(element, dtype), x)
 

@@ -91,7 +91,7 @@ def _transform_rows(z: Complex) -> Complex:
     ],
 )
 def dft(real: Node, imaginary: Node, *, axis: int = -1, inverse: bool = False) -> Complex:
-    """The Fourier transform along `axis`. The `inverse` divides by the length.
+    """Return the Fourier transform along `axis`. The `inverse` divides by the length.
 
     It takes O(n log n) time at any length. A known one is split into its factors, and a symbolic one or a
     large prime goes to `bluestein`. One element that is not finite makes its whole transform NaN.

@@ -67,7 +67,7 @@ def _take_gradient(g: Node, y: Node, x: Node, indices: Node, *, axis: int) -> li
     ],
 )
 def take(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
-    """The slices of `x` along `axis` that `indices` name. The axes of `indices` replace `axis`."""
+    """Return the slices of `x` along `axis` that `indices` name. The axes of `indices` replace `axis`."""
     same_dtype(indices, kinds=INTEGERS)
     axis = axis_of(axis, x.rank)
     end = axis + indices.rank
@@ -145,7 +145,7 @@ def _gather_nd_reference(x: Array, indices: Array, *, batch_dims: int) -> Array:
     ],
 )
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    """The slices of `x` whose coordinates lie along the last axis of `indices`.
+    """Return the slices of `x` whose coordinates lie along the last axis of `indices`.
 
     The first `batch_dims` axes of the two run together, and the coordinates are for the axes after those.
     """

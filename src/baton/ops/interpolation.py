@@ -92,7 +92,7 @@ def _weighted_take_gradient(
 def weighted_take(
     x: Tensor, positions: Tensor, weights: Tensor, *, axis: int, reads_zeros: bool = False
 ) -> Tensor:
-    """Weighted sums of the slices of `x` along `axis`, by the tables [*batch, results, taps].
+    """Return weighted sums of the slices of `x` along `axis`, by the tables [*batch, results, taps].
 
     The batch axes run with the first axes of `x`. A tap of weight 0 is not read, and adds nothing.
     With `reads_zeros` it is read, so that it passes a NaN on, and a tap at a negative position is not.

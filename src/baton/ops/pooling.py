@@ -133,7 +133,10 @@ def max_pool(
     padding: Padding | None = None,
     dilation: tuple[int, ...] | None = None,
 ) -> Tensor:
-    """The greatest of each window over the `len(size)` axes from axis 2. Padding is the dtype's lowest."""
+    """Return the greatest of each window over the `len(size)` axes from axis 2.
+
+    Padding is the dtype's lowest.
+    """
     return _pool(x, Window.of(size, strides, padding, dilation), max_over, x.dtype.lowest, x.dtype)
 
 
@@ -156,7 +159,7 @@ def sum_pool(
     padding: Padding | None = None,
     dilation: tuple[int, ...] | None = None,
 ) -> Tensor:
-    """The sum of each window over the `len(size)` axes from axis 2. Padding is zero."""
+    """Return the sum of each window over the `len(size)` axes from axis 2. Padding is zero."""
     wide = same_dtype(x, kinds=NUMBERS).accumulator
     return _pool(x, Window.of(size, strides, padding, dilation), sum_over, 0, wide)
 

@@ -199,7 +199,9 @@ def proposal(
     rpn_min_size: int = 16,
     iou_loss: bool = False,
 ) -> Node:
-    """Rows [batch * rpn_post_nms_top_n, 5] of item and box. Too few of an item's are repeated to fill them.
+    """Return region proposals as rows [batch * rpn_post_nms_top_n, 5] of item and box.
+
+    Too few of an item's are repeated to fill them.
 
     Each pixel has an anchor for each ratio and scale. The second half of `cls_prob` [batch, 2a, h, w] scores
     them, and `bbox_pred` [batch, 4a, h, w] moves them: by centre and size, or with `iou_loss` by edges.

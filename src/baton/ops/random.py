@@ -76,7 +76,7 @@ def bits_reference(key: Array, *, shape: tuple[int, ...]) -> Array:
     ],
 )
 def random_bits(key: Node, *, shape: tuple[Extent, ...]) -> Node:
-    """Random uint64s from a 0-d uint64 key. They are also good keys."""
+    """Return random uint64s from a 0-d uint64 key. They are also good keys."""
     require_shape(key, (), "the key")
     return threefry(key, reshape(iota(extent=scalar.volume(shape), dtype=uint64), shape=shape))
 
@@ -99,7 +99,7 @@ _FLOAT_SAMPLES = [
 
 @composite(accuracy=Accuracy.NORMWISE, reference=uniform_reference, samples=_FLOAT_SAMPLES)
 def random_uniform(key: Node, *, shape: tuple[Extent, ...], dtype: DType) -> Node:
-    """Floats drawn evenly from [0, 1)."""
+    """Return floats drawn evenly from [0, 1)."""
     bits = _precision(dtype)  # With any more, a value could round up to 1.
     return multiply(as_dtype(right_shift(random_bits(key, shape=shape), 64 - bits), dtype), 2.0**-bits)
 
@@ -114,7 +114,7 @@ def normal_reference(key: Array, *, shape: tuple[int, ...], dtype: DType) -> Arr
 
 @composite(accuracy=Accuracy.NORMWISE, reference=normal_reference, samples=_FLOAT_SAMPLES)
 def random_normal(key: Node, *, shape: tuple[Extent, ...], dtype: DType) -> Node:
-    """Floats of mean 0 and variance 1, by Box and Muller's method."""
+    """Return floats of mean 0 and variance 1, by Box and Muller's method."""
     u, v = (random_uniform(threefry(key, stream), shape=shape, dtype=dtype.accumulator) for stream in (0, 1))
     radius = sqrt(multiply(log(subtract(1, u)), -2))
     return as_dtype(multiply(radius, cos(multiply(v, math.tau))), dtype)

@@ -173,7 +173,7 @@ def rnn(
     clip: float | None = None,
     reverse: bool = False,
 ) -> tuple[Tensor, ...]:
-    """`h = f(x + h @ r)` at each step. `clip` bounds what goes into a gate's activation."""
+    """Run a plain recurrent layer: `h = f(x + h @ r)` at each step. `clip` bounds what goes into `f`."""
     return _define(rnn_cell(SCALAR, activations, clip), x, r, lengths, [h], None, reverse)
 
 
@@ -204,7 +204,9 @@ def gru(
     reset_last: bool = False,
     reverse: bool = False,
 ) -> tuple[Tensor, ...]:
-    """Gates in the order update, reset, candidate. `bias` [1, hidden] is added to the candidate's product.
+    """Run a GRU layer, with gates in the order update, reset, candidate.
+
+    `bias` [1, hidden] is added to the candidate's product.
 
     The reset gate scales the state that goes into that product, or with `reset_last` the sum that comes out.
     """
@@ -235,7 +237,9 @@ def lstm(
     coupled: bool = False,
     reverse: bool = False,
 ) -> tuple[Tensor, ...]:
-    """Gates in the order input, output, forget, candidate. `peepholes` [3, hidden] show the first three `c`.
+    """Run an LSTM layer, with gates in the order input, output, forget, candidate.
+
+    `peepholes` [3, hidden] weigh the cell state `c` into the first three.
 
     If `coupled`, the forget gate is one minus the input gate.
     """

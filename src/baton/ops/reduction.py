@@ -134,7 +134,7 @@ _LONG_HALVES = sample(np.ones(2100, np.float16), axes=(0,))
     samples=[*_SAMPLES, _LONG_HALVES, rejected(boolean[3], axes=(0,), match="not bool")],
 )
 def reduce_sum(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> Tensor:
-    """The sum over `axes`, which with `keepdims` remain with extent 1. Of no elements it is 0."""
+    """Return the sum over `axes`, which with `keepdims` remain with extent 1. Of no elements it is 0."""
     dtype = same_dtype(x, kinds=NUMBERS)
     return _fold_axes(x, axes, keepdims, _accumulating(sum_over, dtype, dtype.accumulator))
 
@@ -147,7 +147,7 @@ def reduce_sum(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> T
     samples=[*_SAMPLES, sample(np.array([1e3, 1e3, 1e-3], np.float16), axes=(0,))],
 )
 def reduce_product(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> Tensor:
-    """The product over `axes`, which with `keepdims` remain with extent 1. Of no elements it is 1."""
+    """Return the product over `axes`, which with `keepdims` remain with extent 1. Of no elements it is 1."""
     dtype = same_dtype(x, kinds=NUMBERS)
     return _fold_axes(x, axes, keepdims, _accumulating(product_over, dtype, _for_products(dtype)))
 
@@ -160,7 +160,10 @@ def reduce_product(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) 
     samples=[*_SAMPLES, *_BOOLEANS],
 )
 def reduce_max(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> Tensor:
-    """The greatest over `axes`, or NaN if any is. Of no elements, the dtype's lowest; of booleans, "any"."""
+    """Return the greatest over `axes`, or NaN if any is.
+
+    Of no elements, the dtype's lowest; of booleans, "any".
+    """
     return _fold_axes(x, axes, keepdims, max_over)
 
 
@@ -172,7 +175,10 @@ def reduce_max(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> T
     samples=[*_SAMPLES, *_BOOLEANS],
 )
 def reduce_min(x: Tensor, *, axes: tuple[int, ...], keepdims: bool = False) -> Tensor:
-    """The least over `axes`, or NaN if any is. Of no elements, the dtype's highest; of booleans, "all"."""
+    """Return the least over `axes`, or NaN if any is.
+
+    Of no elements, the dtype's highest; of booleans, "all".
+    """
     return _fold_axes(x, axes, keepdims, min_over)
 
 
@@ -198,7 +204,7 @@ def _mean_reference(x: Array, *, axes: tuple[int, ...], keepdims: bool) -> Array
     ],
 )
 def reduce_mean(x: Node, *, axes: tuple[int, ...], keepdims: bool = False) -> Node:
-    """The mean over `axes`. That of integers is summed in 64 bits and rounded towards zero."""
+    """Return the mean over `axes`. That of integers is summed in 64 bits and rounded towards zero."""
     wide = averaging_dtype(same_dtype(x, kinds=NUMBERS))
     total = reduce_sum(as_dtype(x, wide), axes=axes, keepdims=keepdims)
     count = scalar.volume(x.shape[axis] for axis in axes)
@@ -264,11 +270,17 @@ _POSITION_SAMPLES = [
 
 @op(fusion=Fusion.REDUCTION, reference=_position_reference(np.argmax), samples=_POSITION_SAMPLES)
 def argmax(x: Tensor, *, axis: int, keepdims: bool = False, last: bool = False) -> Tensor:
-    """The int64 position of the first, or the `last`, greatest element on `axis`. NaN beats any number."""
+    """Return the int64 position of the first, or the `last`, greatest element on `axis`.
+
+    NaN beats any number.
+    """
     return _find_best("argmax", x, axis, keepdims, last)
 
 
 @op(fusion=Fusion.REDUCTION, reference=_position_reference(np.argmin), samples=_POSITION_SAMPLES)
 def argmin(x: Tensor, *, axis: int, keepdims: bool = False, last: bool = False) -> Tensor:
-    """The int64 position of the first, or the `last`, least element on `axis`. NaN beats any number."""
+    """Return the int64 position of the first, or the `last`, least element on `axis`.
+
+    NaN beats any number.
+    """
     return _find_best("argmin", x, axis, keepdims, last)

@@ -161,7 +161,7 @@ def roi_align(
     half_pixel: bool = False,
     mode: str = "mean",
 ) -> Tensor:
-    """[boxes, c, *size]: the "mean" or the "max" of points interpolated in each bin of the box's image.
+    """Return [boxes, c, *size]: the "mean" or "max" of points interpolated in each bin of the box's image.
 
     A bin has `samples` points along each side, or about one for each pixel if that is 0. With `half_pixel`
     the centres of pixels are at halves, and without it a box is at least a pixel long. The mode "max_term"
@@ -240,7 +240,7 @@ def roi_pool_reference(x: Array, boxes: Array, images: Array, *, size: Any, scal
 def roi_pool(
     x: Tensor, boxes: Tensor, images: Tensor, *, size: tuple[int, int], scale: float = 1.0
 ) -> Tensor:
-    """[boxes, c, *size]: the greatest pixel in each bin of the box's image, or 0 in one that has none.
+    """Return [boxes, c, *size]: the greatest pixel in each bin of the box's image, or 0 in an empty bin.
 
     A box is rounded to whole pixels, and includes its last row and column.
     """

@@ -94,7 +94,10 @@ _SAMPLES = [
     samples=[*_SAMPLES, sample(np.ones(2100, np.float16), axis=0)],
 )
 def cumulative_sum(x: Tensor, *, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    """The sum of each element and those before it, or in `reverse` after it. `exclusive` leaves it out."""
+    """Return the sum of each element and those before it, or in `reverse` after it.
+
+    `exclusive` leaves it out.
+    """
     return _scan(operator.add, 0, x, axis=axis, exclusive=exclusive, reverse=reverse)
 
 
@@ -108,7 +111,10 @@ def _product_gradient(g: Node, y: Node, x: Node, *, axis: int, exclusive: bool, 
 
 @op(reference=cumulative_reference(np.multiply), gradient=_product_gradient, samples=_SAMPLES)
 def cumulative_product(x: Tensor, *, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    """The product of each element and those before, or in `reverse` after. `exclusive` leaves it out."""
+    """Return the product of each element and those before, or in `reverse` after.
+
+    `exclusive` leaves it out.
+    """
     return _scan(operator.mul, 1, x, axis=axis, exclusive=exclusive, reverse=reverse)
 
 

@@ -57,7 +57,10 @@ def _first_nonzero_reference(x: Array, *, count: int) -> Array:
     ],
 )
 def first_nonzero(x: Tensor, *, count: Extent) -> Tensor:
-    """The int64 coordinates [count, rank] of the first elements that are not zero. Spare rows are -1."""
+    """Return the int64 coordinates [count, rank] of the first elements that are not zero.
+
+    Spare rows are -1.
+    """
     coordinates: Tensor = _list_nonzero(x, count)
     return coordinates
 
@@ -73,7 +76,7 @@ def first_nonzero(x: Tensor, *, count: Extent) -> Tensor:
     ],
 )
 def nonzero(x: Node) -> Node:
-    """The int64 coordinates [?, rank] of the elements that are not zero, in row-major order."""
+    """Return the int64 coordinates [?, rank] of the elements that are not zero, in row-major order."""
     mask = as_dtype(x, bool_)
     count = reshape(reduce_sum(as_dtype(mask, int64), axes=range(x.rank)), shape=(1,))
     return with_extents(count, lambda n: first_nonzero(mask, count=n))
@@ -165,7 +168,7 @@ def _unique_reference(x: Array, *, axis: int, in_order: bool) -> tuple[Array, ..
     ],
 )
 def unique(x: Node, *, axis: int = 0, in_order: bool = True) -> Node:
-    """The distinct slices along `axis`, where each first is, which of them each slice is, and their counts.
+    """Return the distinct slices along `axis`, their first positions, the inverse indices and the counts.
 
     They are `in_order`, or else in the order in which they first appear. NaN equals NaN.
     """

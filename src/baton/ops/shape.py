@@ -37,7 +37,7 @@ from baton.tensor import (
     ],
 )
 def reshape(x: Tensor, *, shape: tuple[Extent, ...]) -> Tensor:
-    """The same elements, in row-major order, in another shape. Every extent is spelled out."""
+    """Give the same elements, in row-major order, another shape. Every extent is spelled out."""
     count, wanted = scalar.volume(x.shape), scalar.volume(shape)
     require_equal(count, wanted, f"{show(x.shape)} has {count} elements but {show(shape)} has {wanted}")
 
@@ -75,7 +75,7 @@ def matching_axes(old: Sequence[Extent], new: Sequence[Extent]) -> list[tuple[sl
     ],
 )
 def transpose(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
-    """Axis i of the result is axis `axes[i]` of `x`."""
+    """Permute the axes: axis i of the result is axis `axes[i]` of `x`."""
     require(len(axes) == x.rank, f"{list(axes)} is not a permutation of {x.rank} axes")
     order = axes_of(axes, x.rank)
     return compute([x.shape[a] for a in order], lambda *i: x[[i[order.index(a)] for a in range(x.rank)]])
@@ -134,7 +134,7 @@ def _tile_gradient(g: Node, y: Node, x: Node, *, repeats: tuple[Extent, ...]) ->
     ],
 )
 def tile(x: Tensor, *, repeats: tuple[Extent, ...]) -> Tensor:
-    """`repeats[i]` copies of `x`, end to end, along each axis i."""
+    """Repeat `x` end to end, `repeats[i]` times along each axis i."""
     require_one_per_axis(x.rank, repeats=repeats)
     require(scalar.all_of(count >= 0 for count in repeats), f"repeats cannot be negative: {show(repeats)}")
     axes = list(zip(x.shape, repeats, strict=True))

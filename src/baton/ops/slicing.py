@@ -58,7 +58,7 @@ def _slice_gradient(g: Node, y: Node, x: Node, **where: Any) -> list[Node]:
 def slice_(
     x: Tensor, *, starts: tuple[Extent, ...], sizes: tuple[Extent, ...], steps: tuple[int, ...]
 ) -> Tensor:
-    """On each axis, `size` elements from `start` in steps of `step`. All must be inside the axis."""
+    """On each axis, take `size` elements from `start` in steps of `step`. All must be inside the axis."""
     require_one_per_axis(x.rank, starts=starts, sizes=sizes, steps=steps)
     steps = tuple(map(_usable_step, steps))
     for extent, start, size, step in zip(x.shape, starts, sizes, steps, strict=True):
@@ -83,7 +83,7 @@ def _usable_step(step: int) -> int:
 def slice_bounds(
     extent: Extent, start: Extent | None, stop: Extent | None, step: int | None = None
 ) -> tuple[Extent, Extent]:
-    """The start and the size, for `slice_`, of Python's `[start:stop:step]` on an axis of `extent`."""
+    """Return the start and the size, for `slice_`, of Python's `[start:stop:step]` on an axis of `extent`."""
     step = 1 if step is None else _usable_step(step)
     facts = Facts().assuming(extent >= 0)
 
@@ -157,7 +157,7 @@ def _replaced(values: Sequence[Extent], axis: int, value: Extent) -> list[Extent
     ],
 )
 def split(x: Node, *, sizes: tuple[Extent, ...], axis: int) -> tuple[Node, ...]:
-    """A tuple of consecutive parts of `x`, which have the extents `sizes` on `axis`."""
+    """Return a tuple of consecutive parts of `x`, which have the extents `sizes` on `axis`."""
     rank = len(x.shape)
     axis = axis_of(axis, rank)
     require(len(sizes) > 0, "there must be at least one part")

@@ -116,7 +116,7 @@ _SAMPLES = [
     ],
 )
 def argsort(x: Tensor, *, axis: int, descending: bool = False, count: Extent | None = None) -> Tensor:
-    """The int64 positions that sort `axis`. Equal elements keep their order, in either direction.
+    """Return the int64 positions that sort `axis`. Equal elements keep their order, in either direction.
 
     With `count`, only that many of the first are found, in time proportional to n log `count`.
     """
@@ -135,7 +135,7 @@ def argsort(x: Tensor, *, axis: int, descending: bool = False, count: Extent | N
     samples=_SAMPLES,
 )
 def sort(x: Node, *, axis: int, descending: bool = False) -> Node:
-    """The elements in order along `axis`. NaN is the greatest."""
+    """Return the elements in order along `axis`. NaN is the greatest."""
     return take_along(x, argsort(x, axis=axis, descending=descending), axis=axis)
 
 
@@ -154,7 +154,7 @@ def top_k_reference(x: Array, *, k: int, axis: int, largest: bool) -> tuple[Arra
     ],
 )
 def top_k(x: Node, *, k: Extent, axis: int, largest: bool = True) -> tuple[Node, Node]:
-    """The `k` largest, or else smallest, along `axis`, best first, and their int64 positions."""
+    """Return the `k` largest, or else smallest, along `axis`, best first, and their int64 positions."""
     order = argsort(x, axis=axis, descending=largest, count=k)
     return take_along(x, order, axis=axis), order
 
@@ -203,7 +203,7 @@ def _precedes(a: Array, b: Array) -> Array:
     ],
 )
 def searchsorted(table: Tensor, values: Tensor, *, right: bool = False) -> Tensor:
-    """The first int64 position, or with `right` the last, at which each value keeps `table` in order.
+    """Return the first int64 position, or with `right` the last, at which each value keeps `table` in order.
 
     A `table` [..., n] has a rising row for each row of `values` [..., m]. A vector serves any shape.
     In a row that does not rise, it is where bisection ends.

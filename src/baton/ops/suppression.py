@@ -213,7 +213,7 @@ def non_max_suppression(
     count: Extent,
     inclusive: bool = False,
 ) -> Tensor:
-    """The int64 numbers [batch, groups, count] of the first boxes that are kept, and then -1.
+    """Return the int64 numbers [batch, groups, count] of the first boxes that are kept, and then -1.
 
     `boxes` [batch, n, 4] has pairs of opposite corners. In each group, those that are `eligible` are taken
     in falling order of `scores` [batch, groups, n] as float32, and the earlier of equals first. One is kept

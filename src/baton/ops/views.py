@@ -26,7 +26,7 @@ from baton.tensor.broadcast import copy_of
     samples=[sample(f32[2, "n"]), sample(boolean[()])],
 )
 def fusion_barrier(x: Tensor) -> Tensor:
-    """`x` itself. What computes it and what reads it stay in different kernels."""
+    """Return `x`, keeping what computes it and what reads it in different kernels."""
     return copy_of(x)
 
 
@@ -79,7 +79,10 @@ def _window_reference(
 def sliding_window(
     x: Tensor, *, axes: tuple[int, ...], sizes: tuple[Extent, ...], strides: tuple[int, ...]
 ) -> Tensor:
-    """Every window of `sizes` on `axes`. Those axes come to count windows, and the window's own go last."""
+    """Return every window of `sizes` on `axes`.
+
+    Those axes come to count windows, and the window's own go last.
+    """
     require(len(sizes) == len(axes), f"the window has {len(sizes)} extents for {len(axes)} axes")
     axes, window = axes_of(axes, x.rank), Window.of(sizes, strides)
     counts = dict(zip(axes, window.output_shape([x.shape[axis] for axis in axes]), strict=True))

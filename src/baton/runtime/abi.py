@@ -14,10 +14,12 @@ import enum
 
 VERSION = 1
 ALIGNMENT = 64
-"""Of the arena and of each constant. Inputs and outputs need only that of their elements."""
+"""The alignment of the arena and of each constant. Inputs and outputs need only that of their elements."""
 
 
 class Word(enum.IntEnum):
+    """The positions of the words in a call block's header."""
+
     VERSION = 0
     ARENA = enum.auto()
     ARENA_BYTES = enum.auto()
@@ -41,6 +43,8 @@ HEADER_WORDS = len(Word)
 
 
 class Status(enum.IntEnum):
+    """What an entry point returns."""
+
     OK = 0
     FAILED_CHECK = 1
     OUT_OF_MEMORY = 2

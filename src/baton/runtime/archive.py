@@ -46,6 +46,7 @@ def object_names() -> Iterator[str]:
 
 
 def write(program: Program, path: str | os.PathLike[str]) -> None:
+    """Save a program to a file, atomically."""
     with replacing(path) as file:
         write_to(program, file)
 
@@ -72,7 +73,7 @@ def write_to(program: Program, file: IO[bytes]) -> None:
 
 
 def read(path: str | os.PathLike[str], mapped: bool = False) -> Program:
-    """Unless it is `mapped`, the program needs nothing of the file afterwards."""
+    """Load a program. Unless it is `mapped`, it needs nothing of the file afterwards."""
     try:
         with open(as_path(path), "rb") as file:
             if not file.peek():
@@ -125,7 +126,10 @@ def _checksums(archive: zipfile.ZipFile) -> dict[str, int]:
 
 
 def _require_unaltered(archive: zipfile.ZipFile) -> None:
-    """A member is checked against the zip's directory, but any zip tool makes that fit a new member."""
+    """Compare the members with the checksums that were saved.
+
+    A member is checked against the zip's directory, but any zip tool makes that fit a new member.
+    """
     written, found = dict(json.loads(archive.read(_CHECKSUMS))), _checksums(archive)
     for member in sorted(written.keys() | found.keys()):
         if written.get(member) != found.get(member):
@@ -141,7 +145,10 @@ def _contents(archive: zipfile.ZipFile, name: str, mapping: mmap.mmap | None) ->
 
 
 def _copied(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
-    """Piece by piece, so that the weights are never in memory twice. `zipfile` checks the checksum."""
+    """Read a member in pieces, so that the weights are never in memory twice.
+
+    `zipfile` checks its checksum.
+    """
     data = aligned_bytes(member.file_size)
     with archive.open(member) as stream:
         for start in range(0, len(data), _PIECE):

@@ -21,7 +21,7 @@ _C_ORDER_ALIGNED = 0x101
 
 
 def in_order(names: Sequence[str], by_position: Sequence[Any], by_name: Mapping[str, Any]) -> Sequence[Any]:
-    """One value for each name."""
+    """Match arguments, given by position and by name, to `names`, and return them in that order."""
     if not by_name and len(by_position) == len(names):
         return by_position
     if not by_position and list(by_name) == names:
@@ -44,7 +44,7 @@ def in_order(names: Sequence[str], by_position: Sequence[Any], by_name: Mapping[
 def checked_arrays(
     specs: Sequence[TensorSpec], values: Sequence[Any], as_they_are: type[Any] | None = None
 ) -> list[Array]:
-    """Contiguous arrays of the right dtypes and shapes. Only those that are not so already are copied."""
+    """Check inputs' dtypes and shapes, and return them as contiguous arrays, copied only where need be."""
     arrays: list[Any] = []
     bound: dict[str, tuple[int, str]] = {}
     for spec, value in zip(specs, values, strict=True):
@@ -62,7 +62,7 @@ def checked_arrays(
 
 
 def forms_of(values: Sequence[Any]) -> list[Any]:
-    """All that `checked_arrays` looks at, for those values that are arrays."""
+    """Return all that `checked_arrays` looks at in each array, so that a repeated check can be skipped."""
     return [(x.shape, x.dtype, x.flags.num & _C_ORDER_ALIGNED) for x in values if type(x) is np.ndarray]
 
 
@@ -88,6 +88,7 @@ def _of_dtype(spec: TensorSpec, array: Array) -> Array:
 
 
 def as_array(spec: TensorSpec, value: Any) -> Array:
+    """Convert one input to a contiguous, aligned array, and check its dtype."""
     try:
         array = _of_dtype(spec, value if type(value) is np.ndarray else _converted(spec, value))
     except MemoryError as error:
@@ -145,11 +146,12 @@ def nested(description: Any, arrays: Sequence[Array]) -> Any:
 
 
 def leaves(value: Any) -> list[Any]:
+    """Flatten a nest of tuples into a list."""
     return [leaf for field in value for leaf in leaves(field)] if isinstance(value, tuple) else [value]
 
 
 def owned(results: list[Any], inputs: Sequence[Any]) -> list[Any]:
-    """Results that belong to the caller: a copy of each that is a view, an input or a repeat."""
+    """Make results the caller's own, by copying each that is a view, an input or a repeat."""
     taken = set(map(id, inputs))
     taken.update(id(x) for given in inputs if isinstance(given, TensorList) for x in given)
     for position, result in enumerate(results):

@@ -25,14 +25,16 @@ SYMBOL = "baton_call_python"
 
 @dataclass(frozen=True)
 class Parameter:
+    """One argument of a callback."""
+
     dtype: np.dtype[np.generic]
     rank: int | None
-    """None for a number."""
+    """The rank of an array, or None for a number."""
     is_written: bool
 
 
 class Callback:
-    """Code calls it by its number, for as long as the code's `MachineCode` keeps it alive."""
+    """A Python function that compiled code calls by number, for as long as a `MachineCode` keeps it alive."""
 
     def __init__(self, function: Callable[..., object], parameters: Sequence[Parameter]) -> None:
         self.function, self.parameters, self.number = function, parameters, next(_numbers)
@@ -42,7 +44,7 @@ class Callback:
 _numbers = itertools.count()
 _alive = WeakValueDictionary[int, Callback]()
 _raised: dict[int, BaseException] = {}
-"""By the address of the call block, since the function may have run on any thread."""
+"""Callbacks' exceptions, by the address of the call block, since one may have run on any thread."""
 
 
 def is_used_by(objects: Sequence[bytes]) -> bool:
@@ -55,6 +57,7 @@ def require_absent(objects: Sequence[bytes], action: str) -> None:
 
 
 def raised_in(call: int) -> BaseException:
+    """Take the exception that a callback raised during the call whose block is at this address."""
     return _raised.pop(call)
 
 

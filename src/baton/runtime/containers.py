@@ -42,7 +42,7 @@ class TensorList:
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
-"""By the names that the instruction `container` uses."""
+"""The functions on sequences and optionals, by the names that the instruction `container` uses."""
 
 
 def _instruction(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,14 +10,17 @@ from pathlib import Path, PurePosixPath
 
 
 def usable_cores() -> int:
-    """Threads beyond a container's quota would spend it on spinning, and then all be stopped."""
+    """Count the cores that affinity and any container's quota allow.
+
+    Threads beyond a quota would spend it on spinning, and then all be stopped.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return math.ceil(min(cores, cpu_quota(Path("/"))))
 
 
 @functools.cache
 def cpu_quota(root: Path) -> float:
-    """In cores: the least that this process's control group, or one above it, allows."""
+    """Return the least quota, in cores, of this process's control group and those above it."""
     try:
         memberships = (root / "proc/self/cgroup").read_text(errors="surrogateescape").splitlines()
     except OSError:

@@ -14,7 +14,7 @@ from baton.runtime.program import TensorSpec
 
 
 def checked_destinations(specs: Sequence[TensorSpec], out: Any, inputs: Sequence[Any]) -> list[Array | None]:
-    """An array or None for each output. Their shapes are checked once the outputs' are known."""
+    """Check `out`, and return an array or None for each output. Shapes are checked later, when known."""
     if not isinstance(out, Mapping):
         raise InputError(f"out must be a mapping from output names to arrays, not a {type(out).__name__}")
     by_name = {spec.name: spec for spec in specs}
@@ -38,7 +38,7 @@ def checked_destinations(specs: Sequence[TensorSpec], out: Any, inputs: Sequence
 
 
 def place_for(shape: tuple[int, ...], dtype: np.dtype[np.generic], destination: Array | None) -> Array:
-    """Where native code is to write an output: in its destination, if that is laid out as the code needs."""
+    """Return the array for native code to write an output in: its destination if that fits, or a new one."""
     if destination is not None and destination.shape == shape and destination.flags.carray:
         return destination
     return allocate(shape, dtype)

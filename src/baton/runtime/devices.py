@@ -14,7 +14,7 @@ from baton.runtime.program import Program, Segment
 from baton.runtime.segment import NativeSegment
 
 KernelRunner = Callable[[Sequence[Any], Sequence[Array], Collection[int]], object]
-"""It takes a hand-written kernel's arrays, its scalars, and the positions of the arrays that it writes."""
+"""A function that runs a hand-written kernel on its arrays, its scalars, and the positions written."""
 
 _WIDEST_FIRST = {"avx512f": "AVX-512", "avx2": "AVX2", "avx": "AVX"}
 
@@ -44,7 +44,7 @@ class Device:
         return lambda arrays, scalars, _: native([*arrays, *scalars])
 
     def holds(self, value: Any) -> bool:
-        """Whether `value` is a tensor, of any library, in the device's own memory."""
+        """Return whether `value` is a tensor, of any library, in the device's own memory."""
         return False
 
     def adopt(self, value: Any, name: str) -> Any:
@@ -52,7 +52,7 @@ class Device:
         return value
 
     def overlap(self, a: Any, b: Any) -> bool:
-        """Whether two arrays, its own or NumPy's, may share memory."""
+        """Return whether two arrays, its own or NumPy's, may share memory."""
         return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
 
     def place(self, value: Any) -> Any:
@@ -65,6 +65,7 @@ DEVICES = {"cuda": "baton.runtime.cuda.programs:CudaDevice"}
 
 
 def device_of(program: Program) -> Device:
+    """Return the device that a program was compiled for."""
     if not program.device:
         return Device(program)
     if program.device.kind not in DEVICES:

@@ -11,7 +11,10 @@ from baton.base.dtype import Array, bfloat16
 
 
 def shared_array(tensor: Any) -> Array:
-    """`tensor` has `__dlpack__`. PyTorch is never imported here: if it is not loaded, this is not its."""
+    """View a tensor that has `__dlpack__` as a NumPy array.
+
+    PyTorch is never imported here: if it is not loaded, the tensor is not one of its own.
+    """
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(tensor, torch.Tensor):
         tensor = tensor.detach().resolve_neg()

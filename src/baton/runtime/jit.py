@@ -37,7 +37,7 @@ def host_features() -> frozenset[str]:
 
 
 def all_features() -> frozenset[str]:
-    """Those that a CPU of this one's architecture might have."""
+    """Return every feature that LLVM knows for CPUs of this one's architecture."""
     return frozenset(llvm.get_host_cpu_features())
 
 
@@ -46,7 +46,10 @@ def host_triple() -> str:
 
 
 def require_room_to_compile(text: str) -> None:
-    """Allow twice what LLVM has been seen to take: 6 MiB, and 20 bytes for each byte of IR."""
+    """Check that there is memory for LLVM to compile `text`.
+
+    Allow twice what LLVM has been seen to take: 6 MiB, and 20 bytes for each byte of IR.
+    """
     require_room_for((12 << 20) + 40 * len(text), "generate machine code")
 
 

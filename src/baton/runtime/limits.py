@@ -1,26 +1,27 @@
 """Limits on a program. docs/semantics.md lists them."""
 
 DEEPEST_RECURSION = 1_000_000
-"""Calls that are not tail calls. Beyond this, a program that never stops would take all the memory."""
+"""The most nested calls, not counting tail calls. A program that never stops would take all the memory."""
 
 DEEPEST_TUPLE = 100
-"""Tuples inside tuples. They are taken apart on Python's stack."""
+"""The deepest nest of tuples. They are taken apart on Python's stack."""
 
 LARGEST_TENSOR = 1 << 40
-"""Bytes. It keeps every address and every arena's size far from wrapping."""
+"""The most bytes in a tensor. It keeps every address and every arena's size far from wrapping."""
 
 LARGEST_ARENA = 1 << 42
-"""Bytes of intermediate tensors in one segment."""
+"""The most bytes of intermediate tensors in one segment."""
 
 HIGHEST_RANK = 64
-"""It is NumPy's."""
+"""The most axes of a tensor, which is NumPy's limit."""
 
 LARGEST_TUPLE = 1 << 16
-"""Fields, with those of the tuples inside it. Each level of pairs of one value would double them."""
+"""The most fields of a tuple, with those of the tuples inside it. Each level of pairs can double them."""
 
 MOST_NODES = 1_000_000
-"""Of an ONNX model, with each call of a function written out."""
+"""The most nodes of an ONNX model, with each call of a function written out."""
 
 
 def too_large(tensor_type: object) -> str:
+    """Return the message for a tensor that is beyond `LARGEST_TENSOR`."""
     return f"a tensor of type {tensor_type} is larger than the limit of {LARGEST_TENSOR} bytes"

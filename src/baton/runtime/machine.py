@@ -21,12 +21,17 @@ from baton.runtime.workspaces import countdown
 
 @dataclass(slots=True, eq=False, repr=False)
 class Closure:
+    """A routine, with the values that it has captured."""
+
     routine: Routine
     values: Sequence[Any]
 
 
 class Machine:
-    """It keeps no values between calls, so any number of threads may use it."""
+    """A loaded program, and the interpreter of its routines.
+
+    It keeps no values between calls, so any number of threads may use it.
+    """
 
     def __init__(self, program: Program, threads: int) -> None:
         jit.require_runnable(program.code)
@@ -49,7 +54,7 @@ class Machine:
         return entries[name]
 
     def only_segment(self, entry: Signature) -> NativeSegment | None:
-        """If all that `entry` does is to pass its tensors to one segment, and to return that one's."""
+        """Return the segment that `entry` only passes its tensors to and returns the results of, if any."""
         match self.program.routines[entry.routine].code:
             case ("segment", made, number, given), ("return", result):
                 returns_them = list(made) == [result]
@@ -63,7 +68,10 @@ class Machine:
         return self.segments[number] if returns_them and passes_them and are_plain else None
 
     def call(self, entry: Signature, args: Sequence[Any]) -> Any:
-        """The result may share memory with the arguments and with the program's constants."""
+        """Run a function of the program.
+
+        The result may share memory with the arguments and with the program's constants.
+        """
         if not next(self._countdown):
             self.end_period()
         routines, segments = self.program.routines, self.segments

@@ -19,7 +19,7 @@ _hints = functools.cache(typing.get_type_hints)
 
 
 def encode(value: Any) -> Any:
-    """Dataclasses as JSON objects. Bytes are left out: they are members of the archive."""
+    """Convert dataclasses to JSON objects. Bytes are left out, since they are members of the archive."""
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in _saved_fields(value)}
         return {name: encode(x) for name, x in fields.items() if not isinstance(x, bytes | np.ndarray)}
@@ -33,7 +33,11 @@ def _saved_fields(record: Any) -> list[dataclasses.Field[Any]]:
 
 
 def decode(value: Any, blobs: Mapping[str, Any]) -> Program:
-    """`blobs` has what `encode` left out, by field. Raises a `ValueError` or a `TypeError` for a misfit."""
+    """Rebuild and validate a program.
+
+    `blobs` has what `encode` left out, by field. A manifest that does not fit raises a `ValueError` or a
+    `TypeError`.
+    """
     program: Program = _decode(Program, value, blobs, "program")
     validate(program)
     return program
@@ -57,7 +61,11 @@ def _decode(kind: Any, value: Any, blobs: Mapping[str, Any], field: str) -> Any:
 
 
 def _record(kind: Any, value: dict[str, Any], blobs: Mapping[str, Any]) -> Any:
-    """A field that is newer than the file takes its default. One newer than Baton may change the meaning."""
+    """Decode one dataclass.
+
+    A field that the file lacks takes its default. One that Baton does not know is refused, since it may
+    change the meaning.
+    """
     hints = _hints(kind)
     if unknown := value.keys() - {field.name for field in _saved_fields(kind)}:
         raise ValueError(f"it has a field {min(unknown)!r}, which this Baton does not know")

@@ -25,6 +25,7 @@ def address(array: Array) -> int:
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
+    """Return an uninitialised array, or raise Baton's own error if there is no memory for it."""
     try:
         return np.empty(shape, dtype)
     except (MemoryError, ValueError):
@@ -32,7 +33,10 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
 
 
 def aligned_bytes(count: int) -> Array:
-    """A vector load that straddles two cache lines costs two, and NumPy aligns to less than a line."""
+    """Allocate bytes that start on a cache line.
+
+    A vector load that straddles two cache lines costs two, and NumPy aligns to less than a line.
+    """
     try:
         raw = np.empty(count + ALIGNMENT, np.uint8)
     except MemoryError:
@@ -51,7 +55,7 @@ def return_to_system(data: Array) -> None:
 
 
 def aligned(data: Array) -> Array:
-    """The same bytes, copied only if they do not start on a cache line."""
+    """Return the same bytes, copied only if they do not start on a cache line."""
     if address(data) % ALIGNMENT == 0:
         return data
     (copy := aligned_bytes(len(data)))[:] = data

@@ -29,7 +29,10 @@ from baton.runtime.workspaces import countdown
 
 
 class Model:
-    """What `baton.compile` and `baton.load` return. It may be called from several threads at once."""
+    """A compiled model, as `baton.compile` and `baton.load` return it.
+
+    It may be called from several threads at once.
+    """
 
     def __init__(self, signature: Signature, function: Callable[[Sequence[Any]], Any]) -> None:
         self.inputs, self.outputs = list(signature.inputs), list(signature.outputs)
@@ -82,6 +85,10 @@ class Model:
         """Take the memory of outputs from `allocate(shape, dtype)`, where that spares the caller a copy."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, atomically, for `baton.load`.
+
+        A model for the reference target refuses.
+        """
         raise UnsupportedError(
             "a model for the reference target has no code to save", hint="use the target 'cpu'"
         )
@@ -97,7 +104,7 @@ class Model:
 
 
 class _Linked:
-    """Code is loaded at its first call, so that a model for another CPU can still be saved."""
+    """A program that is loaded at its first call, so that a model for another CPU can still be saved."""
 
     def __init__(self, program: Program, threads: int) -> None:
         self._program, self._threads = program, threads
@@ -116,6 +123,8 @@ class _Linked:
 
 
 class NativeModel(Model):
+    """A model that runs compiled code, on the CPU or a device."""
+
     def __init__(self, program: Program, threads: int | None = None, sources: Iterable[Path] = ()) -> None:
         self.program, self.threads = program, thread_count(threads)
         self.device = device_of(program)
@@ -165,7 +174,7 @@ class NativeModel(Model):
             segment.new_output = allocate
 
     def _run_on_device(self, values: Sequence[Any]) -> list[Any]:
-        """With an input on the device, the outputs are there too. The virtual machine works on the host."""
+        """Run on inputs of which some are on the device, and leave the outputs there."""
         device, pairs = self.device, zip(self._specs, values, strict=True)
         arrays = [device.adopt(x, spec.name) if device.holds(x) else x for spec, x in pairs]
         if segment := self._only_segment:
@@ -205,6 +214,7 @@ def load(path: str | os.PathLike[str], threads: int | None = None, *, mmap: bool
 
 
 def thread_count(threads: int | None) -> int:
+    """Check a requested number of threads. None means the cores that this process may use."""
     if threads is None:
         return available_cores()
     if not hasattr(threads, "__index__") or not 1 <= threads <= MOST_THREADS:

@@ -43,6 +43,7 @@ _POOL_BYTES = _FIELDS["runs"] + 128 * MOST_THREADS
 
 
 def pool_ir(triple: str) -> str:
+    """Return the thread pool's LLVM IR."""
     fields = "\n".join(f"  %{name} = getelementptr i8, ptr %pool, i64 {at}" for name, at in _FIELDS.items())
     on_x86 = triple.startswith("x86")
     pause = "void @llvm.x86.sse2.pause(" if on_x86 else "void @llvm.aarch64.isb(i32"
@@ -258,6 +259,7 @@ define i32 @baton_pool_add_worker(ptr %pool) {{
 
 
 def pool_object(triple: str) -> bytes:
+    """Compile the thread pool to an object file."""
     jit.require_room_to_compile(text := pool_ir(triple))
     jit.initialize_llvm()
     machine = llvm.Target.from_triple(triple).create_target_machine(opt=1, reloc="pic", codemodel="large")
@@ -265,6 +267,8 @@ def pool_object(triple: str) -> bytes:
 
 
 class Pool:
+    """The loaded thread pool. It starts workers as they are needed, and again after a fork."""
+
     def __init__(self) -> None:
         code = pool_object(jit.host_triple())
         library = jit.link([code], ["baton_launch", "baton_pool", "baton_pool_init", "baton_pool_add_worker"])
@@ -282,7 +286,10 @@ class Pool:
         self._threads = 1
 
     def reserve(self, threads: int) -> None:
-        """Have workers for a team of `threads`. If the system refuses one, the others take its share."""
+        """Start enough workers for `threads` threads.
+
+        If the system refuses one, the others take its share.
+        """
         if threads > self._threads:
             with self._growing:
                 for _ in range(self._threads, threads):

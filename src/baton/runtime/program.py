@@ -26,9 +26,9 @@ class TensorSpec:
     shape: tuple[int | str, ...]
     """`ANY_SHAPE` for a sequence whose tensors may be of any rank."""
     is_sequence: bool = False
-    """If so, it is a list of such tensors."""
+    """Whether the value is a list of such tensors."""
     is_optional: bool = False
-    """If so, it may be None."""
+    """Whether the value may be None."""
 
     def __str__(self) -> str:
         kind = "optional " * self.is_optional + "sequence of " * self.is_sequence
@@ -37,6 +37,8 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class StoredConstant:
+    """Where a constant lies in a program's weights."""
+
     offset: int
     dtype: str
     shape: tuple[int, ...]
@@ -59,23 +61,28 @@ class Check:
 
 @dataclass(frozen=True)
 class Launch:
-    """Of a function on a GPU. After its operands it takes the address of the fault's words, and its step."""
+    """One launch of a function on a device.
+
+    After its operands it takes the address of the fault's words, and its step.
+    """
 
     function: str
     threads: int
     shared_bytes: int
     blocks: int
-    """The word of the call block that has their number."""
+    """The word of the call block that holds the number of blocks."""
     operands: tuple[int, ...]
-    """Words of the call block."""
+    """The word of the call block that holds each argument."""
 
 
 @dataclass(frozen=True)
 class Step:
+    """One call of a kernel in a segment."""
+
     kernel: str
     checks: tuple[Check, ...]
     result: str = ""
-    """Its type."""
+    """The type of its result, as text."""
     operations: int = 0
     """Its arithmetic, with a multiply-add as two. 0 where extents are symbolic."""
     bytes: int = 0
@@ -162,7 +169,7 @@ class DeviceCode:
     """The kernels for a device. The machine code beside them only checks extents and lays out the arena."""
 
     architecture: int
-    """90 for sm_90."""
+    """A GPU's compute capability: 90 for sm_90."""
     source: str
     modules: tuple[tuple[str, ...], ...]
     """The functions in each cubin."""
@@ -181,6 +188,8 @@ class DeviceCode:
 
 @dataclass(frozen=True)
 class Program:
+    """Everything that a model needs in order to run, which is what a saved model holds."""
+
     entries: tuple[Signature, ...]
     """The functions that can be called from outside. The first is the model."""
     routines: tuple[Routine, ...]

@@ -15,7 +15,10 @@ from baton.runtime.program import Signature
 
 
 def _fresh() -> Callable[[], Array]:
-    """With no generator in the process, there is none for threads to share or for a fork to duplicate."""
+    """Return a source of seeds from the operating system.
+
+    With no generator in the process, there is none for threads to share or for a fork to duplicate.
+    """
     return lambda: np.frombuffer(os.urandom(8), np.int64).reshape(())
 
 
@@ -25,11 +28,11 @@ def _counted() -> Callable[[], Array]:
 
 
 SEED_SOURCES = {"fresh": _fresh, "counted": _counted}
-"""By `Signature.seeds`."""
+"""What makes the source of seeds for each value of `Signature.seeds`."""
 
 
 def repeatable_inputs(signature: Signature, by_position: Sequence[Any], by_name: Mapping[str, Any]) -> Any:
-    """A value for each input, for runs that must agree with one another: a seed that is left out is 0."""
+    """Return a value for each input, for runs that must agree with one another. A missing seed is 0."""
     names = [spec.name for spec in signature.inputs]
     if signature.seeds and len(by_position) < len(names):
         by_name = {names[-1]: np.array(0, np.int64), **by_name}

@@ -27,7 +27,7 @@ _type_of = operator.attrgetter("shape", "dtype")
 
 
 class NativeSegment:
-    """Any number of threads may call it at once. Inputs are contiguous."""
+    """A loaded segment, to be called on contiguous arrays. Any number of threads may call it at once."""
 
     def __init__(self, segment: Segment, library: Any, constants: Sequence[Array], threads: int) -> None:
         self.segment = segment
@@ -57,7 +57,10 @@ class NativeSegment:
             block[layout.constants : layout.private] = [address(constants[i]) for i in self.segment.constants]
 
     def __call__(self, inputs: Sequence[Array], into: Sequence[Array | None] = ()) -> list[Array]:
-        """`into` has, for each output, an array to write if it fits, or None."""
+        """Run the segment and return its outputs.
+
+        `into` has, for each output, an array to write if it fits, or None.
+        """
         workspace, outputs = self.prepare(inputs, into)
         if status := self._entry(workspace.block):
             raise self._failure(status, workspace.block, inputs)
@@ -67,7 +70,7 @@ class NativeSegment:
     def run_by_steps(
         self, inputs: Sequence[Array], clock: Callable[[], float], note: Callable[[int, float], None]
     ) -> list[Array]:
-        """Like a call, but `note` is told how long each step took, less the cost of a call that runs none."""
+        """Run the segment, and tell `note` how long each step took, less the cost of an empty call."""
         workspace, outputs = self.prepare(inputs)
         block, count = workspace.block, len(self.segment.steps)
 

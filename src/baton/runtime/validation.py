@@ -34,14 +34,14 @@ INSTRUCTIONS = {
     "container": "register function registers list list",
     "fail": "text list",
 }
-"""The kinds of each one's operands."""
+"""The kinds of each instruction's operands."""
 
 _LARGEST_COUNT = 1 << 26
-"""Of a routine's registers, and of a call block's words. Both are allocated before anything runs."""
+"""The limit on a routine's registers and a call block's words. Both are allocated before anything runs."""
 
 
 def validate(program: Program) -> None:
-    """Raises a `ValueError` that names the part at fault."""
+    """Check a program's numbers, and raise a `ValueError` that names any part at fault."""
     if not program.entries:
         raise ValueError("it has no entry")
     for entry in program.entries:

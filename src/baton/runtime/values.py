@@ -25,11 +25,13 @@ class Data:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Reference:
+    """A mutable cell."""
+
     value: Any
 
 
 def shape_witness(extents: Array) -> Array:
-    """An empty tensor that carries extents, read from data, as its shape."""
+    """Return an empty tensor that carries extents, read from data, as its shape."""
     try:
         return np.empty((*extents.tolist(), 0), np.bool_)
     except (ValueError, OverflowError):

@@ -15,7 +15,7 @@ _PIECE = 16 << 20
 
 
 def header_of(weights: Array) -> bytes:
-    """It is padded so that the weights are as aligned as the start of the file."""
+    """Return the safetensors header, padded so that the weights are as aligned as the start of the file."""
     tensor = {"dtype": "U8", "shape": [len(weights)], "data_offsets": [0, len(weights)]}
     text = json.dumps({"constants": tensor}).encode()
     text += b" " * (-(_LENGTH.size + len(text)) % ALIGNMENT)
@@ -29,5 +29,6 @@ def write(weights: Array, file: IO[bytes]) -> None:
 
 
 def weights_in(contents: Array) -> Array:
+    """Return the part of a safetensors file that follows its header."""
     (length,) = _LENGTH.unpack_from(contents.data)
     return contents[_LENGTH.size + length :]

@@ -21,7 +21,7 @@ CALLS_PER_PERIOD = 256
 
 
 def countdown() -> Iterator[int]:
-    """Each call takes a number, which is atomic, and the one that gets 0 ends the period."""
+    """Return a counter of calls. Taking a number is atomic, and the call that gets 0 ends the period."""
     return itertools.cycle(range(CALLS_PER_PERIOD - 1, -1, -1))
 
 
@@ -41,6 +41,7 @@ class Workspace:
         """Bytes of the arena: for the shapes last seen, and for the largest call of that period."""
 
     def start_period(self, period: int) -> None:
+        """Begin a period, freeing the arena if no call of the last one needed half of it."""
         if 2 * self.most_needed < len(self.arena):
             self.free_arena()
         self.period, self.most_needed = period, self.needed

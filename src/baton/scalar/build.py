@@ -196,7 +196,10 @@ def _on_booleans(op: Op, args: tuple[Expr, ...]) -> Expr | None:
 
 
 def select(condition: Expr | bool, then: Operand, otherwise: Operand) -> Expr:
-    """Only the side that is picked is evaluated, so the condition may guard its loads."""
+    """Return `then` where `condition` holds, and else `otherwise`.
+
+    Only the side that is picked is evaluated, so the condition may guard its loads.
+    """
     test, (a, b) = as_condition(condition), unify(then, otherwise)
     if isinstance(test, Const) or a is b:
         return b if test is FALSE else a
@@ -227,6 +230,7 @@ def all_of(conditions: Iterable[Expr | bool]) -> Expr:
 
 
 def ceildiv(a: Extent, b: Extent) -> Extent:
+    """Divide, rounding up."""
     return as_extent((a + b - 1) // b)
 
 

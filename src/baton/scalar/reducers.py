@@ -62,17 +62,23 @@ def _fold(name: str, extents: Extents, value: Callable[..., Operand]) -> Expr:
 
 
 def sum_over(extents: Extents, value: Callable[..., Operand]) -> Expr:
+    """Return the sum of `value(*indices)` over all the indices below `extents`."""
     return _fold("sum", extents, value)
 
 
 def product_over(extents: Extents, value: Callable[..., Operand]) -> Expr:
+    """Return the product of `value(*indices)` over all the indices below `extents`."""
     return _fold("product", extents, value)
 
 
 def max_over(extents: Extents, value: Callable[..., Operand]) -> Expr:
-    """NaN if any value is. Of no values, the lowest of the type; of booleans, whether any is true."""
+    """Return the greatest `value(*indices)` over all the indices below `extents`, or NaN if any is.
+
+    Of no values it is the type's lowest, and of booleans whether any is true.
+    """
     return _fold("max", extents, value)
 
 
 def min_over(extents: Extents, value: Callable[..., Operand]) -> Expr:
+    """Return the least `value(*indices)` over all the indices below `extents`, or NaN if any is."""
     return _fold("min", extents, value)

@@ -56,11 +56,12 @@ class Procedure:
 
 
 def placeholder(shape: Sequence[Extent], dtype: DType | str = float32, name: str = "x") -> Tensor:
+    """Return an input tensor, which has no definition."""
     return Tensor(name, shape, dtype_of(dtype))
 
 
 def compute(shape: Sequence[Extent], element: Callable[..., Operand], name: str = "y") -> Tensor:
-    """The tensor whose value at `(i, j, ...)` is `element(i, j, ...)`."""
+    """Return the tensor whose value at `(i, j, ...)` is `element(i, j, ...)`."""
     axes = tuple([Var(_AXIS_NAMES[axis % len(_AXIS_NAMES)]) for axis in range(len(shape))])
     return define(name, shape, axes, scalar.as_expr(element(*axes)))
 

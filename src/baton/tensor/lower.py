@@ -16,7 +16,7 @@ from baton.tensor.compute import Compute, Procedure, Tensor, companions, sources
 def lower(
     params: Sequence[Tensor | Var], name: str = "main", assumes: Sequence[Expr] = (), *, in_place: bool = True
 ) -> Kernel:
-    """A kernel that computes those of `params` that have a definition from those that have none.
+    """Return a kernel that computes those of `params` that have a definition from those that have none.
 
     With `in_place`, a tensor that is a reduction and nothing more accumulates in its own elements, so
     its reduction loops can be reordered with the others. Otherwise each element has a local total.

@@ -53,6 +53,10 @@ def collecting_requirements() -> Iterator[list[Requirement]]:
 
 
 def require(condition: Expr | bool, complaint: str, hint: str | None = None) -> None:
+    """Raise a `ShapeError` if a condition on extents is false.
+
+    One that cannot be decided yet is checked when the program runs.
+    """
     if condition is True:
         return
     kept = _open.get()
@@ -77,6 +81,7 @@ def _is_linear(condition: Expr) -> bool:
 
 
 def require_equal(a: Extent, b: Extent, complaint: str, hint: str | None = None) -> None:
+    """Require two extents to be equal, as `require` does."""
     require(a == b or scalar.equal(a, b), complaint, hint)
 
 
@@ -85,6 +90,7 @@ def require_one_of(role: str, value: object, choices: Collection[object]) -> Non
 
 
 def require_shape(x: Shaped, shape: Sequence[Extent], role: str) -> None:
+    """Require `x` to have a shape. `role` is what the error calls it."""
     complaint = f"{role} has shape {show(x.shape)} but must have {show(shape)}"
     require(len(x.shape) == len(shape), complaint)
     for actual, wanted in zip(x.shape, shape, strict=True):
@@ -92,7 +98,7 @@ def require_shape(x: Shaped, shape: Sequence[Extent], role: str) -> None:
 
 
 def dims(x: Shaped, *, rank: int | None = None, min_rank: int = 0) -> tuple[Extent, ...]:
-    """The shape of `x`, which must have the given rank."""
+    """Return the shape of `x`, which must have the given rank."""
     count = len(x.shape)
     if count < min_rank or rank not in (None, count):
         wanted = f"{min_rank} or more" if rank is None else rank
@@ -101,7 +107,7 @@ def dims(x: Shaped, *, rank: int | None = None, min_rank: int = 0) -> tuple[Exte
 
 
 def same_dtype(*operands: Shaped, kinds: str = "bool int uint float") -> DType:
-    """The one dtype of the operands, which must be of one of the `kinds`."""
+    """Return the one dtype of the operands, which must be of one of the `kinds`."""
     dtypes = list(dict.fromkeys(operand.dtype for operand in operands))
     if len(dtypes) > 1:
         listed = " and ".join(map(str, dtypes))

@@ -27,7 +27,7 @@ class MissingModule(UnsupportedError, ImportError):
 
 
 def install() -> None:
-    """From now on, `import tvm` and `import topi` give Baton's."""
+    """Make `import tvm` and `import topi` give Baton's modules from now on."""
     other = sys.modules.get("tvm")
     if other is not None and other.__name__ != _OURS:
         raise BatonError("another package called tvm has been imported", hint="call install() before that")

@@ -29,6 +29,8 @@ from baton.scalar import Expr, Extent
 
 
 class CpuBackend(Backend[CpuTarget]):
+    """Compiles kernels for x86-64 and AArch64 CPUs."""
+
     runs_on_host = True
     language = ("Assembly", "gas")
 
@@ -43,7 +45,7 @@ class CpuBackend(Backend[CpuTarget]):
 
     @property
     def _is_exact(self) -> bool:
-        """Below level 3, only the multiplications that are written may be done."""
+        """Whether only the multiplications that are written may be done, as is so below level 3."""
         return self.level < 3
 
     def passes_before_folding(self) -> list[Pass]:

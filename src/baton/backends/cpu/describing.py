@@ -55,7 +55,7 @@ def _vectors(kernel: Kernel, target: CpuTarget) -> Choice:
 
 
 def _tasks(nest: Sequence[ir.For]) -> str:
-    """Its axes are listed if they have names, and not just letters."""
+    """Describe a nest of parallel loops. Its axes are listed if they have names, and not just letters."""
     loops = [loop for loop in nest if scalar.as_extent(loop.extent) != 1]
     is_named = bool(loops) and all(len(loop.var.name) > 2 for loop in loops)
     axes = f" over {' and '.join(f'{loop.var.name}s' for loop in loops)}" * is_named

@@ -19,10 +19,12 @@ _FEWEST_CHANNELS = 8
 
 @dataclass(frozen=True)
 class Narrowed:
+    """A contraction's operands in the types that will be multiplied, and how to correct its result."""
+
     left: Node
     right: Node
     converted: Callable[[Node], Node] = lambda x: x
-    """Applied to the left operand, once that is in its layout."""
+    """Converts the left operand, once that is in its layout."""
     dot: int = 1
     """How many products one instruction adds in each lane."""
     corrected: Callable[[Node], Node] = lambda product: product
@@ -31,6 +33,7 @@ class Narrowed:
 
 
 def narrowed(call: Call, target: CpuTarget, precision: str | None) -> Narrowed:
+    """Choose the narrowest types in which the target can multiply a contraction's operands."""
     (a, b), is_conv = call.args, call.op is ops.conv
     depth = b.shape[1] if is_conv else b.shape[-2]
     if not isinstance(depth, int) or (is_conv and (depth % 2 or depth < _FEWEST_CHANNELS)):
@@ -53,13 +56,16 @@ def _both_as(dtype: DType, a: Node, b: Node) -> Narrowed:
 
 
 def _moved(x: Node, dtype: DType) -> Node:
-    """A byte of the other kind is moved by 128."""
+    """Convert between signed and unsigned bytes by shifting their range by 128."""
     top_bit = 128 if dtype is uint8 else -128
     return x if x.dtype is dtype else ops.bitwise_xor(ops.bitcast(x, dtype=dtype), top_bit)
 
 
 def _about_zero_point(call: Call) -> Narrowed | None:
-    """Bytes less a zero point, by constants that fit in bytes. The zero point comes off the sums instead."""
+    """Match bytes less a zero point, times constants that fit in int8.
+
+    The zero point then comes off the sums instead.
+    """
     a, w = call.args
     widened, zero = a.operands if a.head is ops.subtract else (a, constant(0, int32))
     if widened.head is not ops.cast or widened.type is not a.type or set(zero.shape) - {1}:
@@ -92,7 +98,10 @@ def _fits(x: Node, dtype: DType) -> bool:
 
 
 def _unsigned_by_signed(a: Node, b: Node) -> Narrowed:
-    """An operand of the wrong kind is moved, and the sums of the other put that right."""
+    """Make a product uint8 by int8, as VNNI needs.
+
+    An operand of the wrong kind is shifted by 128, and the sums of the other correct for that.
+    """
 
     def sums(x: Node, axis: int) -> Node:
         return ops.multiply(ops.reduce_sum(as_dtype(x, int32), axes=(axis,), keepdims=True), 128)
@@ -106,7 +115,7 @@ def _unsigned_by_signed(a: Node, b: Node) -> Narrowed:
 
 
 def _fits_int16(x: Node, room: int = 1 << 15) -> bool:
-    """Quantised values are bytes less a zero point."""
+    """Return whether every value of `x` is known to fit in int16, as bytes less a zero point do."""
     if x.dtype is not int32:
         return x.dtype in (int8, uint8)
     if isinstance(x, Constant):

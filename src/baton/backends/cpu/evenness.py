@@ -28,25 +28,25 @@ from baton.scalar import Expr, Extent, Op
 from baton.tensor import Tensor, compute, sum_over
 
 _MOST_UNEVEN = 200
-"""A tile's Euclidean norm over its least cell, times the root of the channels, with which its error grows.
+"""The limit on a tile's norm over its least cell, times the root of the channels. Error grows with that.
 
 ResNets on photographs reach 185 in one layer, and otherwise 50.
 """
 
 _FEWEST_CHANNELS = 64
-"""With fewer, the transforms' own rounding is most of the error."""
+"""With fewer channels, the transforms' own rounding is most of the error."""
 
 _MOST_CONCENTRATED = 7
-"""A filter's largest channel over its mean one. In ResNets it is below 6."""
+"""The limit on a filter's largest channel over its mean one. In ResNets the ratio is below 6."""
 
 _FAIR_SHARE = 1 / 8
-"""Of a filter's mean channel, or its mean tap."""
+"""A channel or a tap counts in full if it has this fraction of its filter's mean one."""
 
 _NEGLIGIBLE = 1 / 1024
-"""Of a filter's mean weight."""
+"""A weight is negligible below this fraction of its filter's mean weight."""
 
 _MOST_NEGLIGIBLE = 1 / 16
-"""Of the weights that meet a cell. With more, most cells after a ReLU would fail the guard."""
+"""At most this fraction of a cell's weights may be negligible, or most cells after a ReLU would fail."""
 
 _SMALLEST_SCALE = 2.0**-40
 _LARGEST_WEIGHT = 2.0**40
@@ -147,7 +147,7 @@ def cell_sizes(
 
 
 def is_even(cells: Tensor, n: Expr, corner: Sequence[Expr], count: int, channels: int) -> Expr:
-    """Whether the tile of `count` by `count` padded pixels, from `corner` on, passes the guard."""
+    """Return whether the tile of `count` by `count` padded pixels, from `corner` on, passes the guard."""
     places = list(itertools.product(*([first // 2 + i for i in range(count // 2)] for first in corner)))
     norm = scalar.apply(Op.SQRT, _total([cells[n, *place, 0] for place in places]))
     halves: list[Expr] = [cells[n, *place, 1] for place in places]

@@ -10,10 +10,11 @@ from baton.graph import Apply, Call, Function, Fusion, Node, Operator, substitut
 from baton.graph.expr import rebuild, users
 
 _DEEPEST_REPEATED = 256
-"""Products for each element. Bands overlap, and more would cost more to repeat than storing them would."""
+"""The most products per element. Bands overlap, and more would cost more to repeat than to store."""
 
 
 def join_depthwise(function: Function, target: CpuTarget) -> Function:
+    """Fuse each depthwise convolution with the convolution that feeds only it, where that pays."""
     readers = users(walk(function.body))
 
     def change(old: Node, new: Node) -> Node:
@@ -43,7 +44,7 @@ def join_depthwise(function: Function, target: CpuTarget) -> Function:
 
 
 def _anchor(step: Node, op: Operator) -> Call | None:
-    """The group's one contraction, if it is a call of `op`."""
+    """Return the group's one contraction, if it is a call of `op`."""
     calls = [n for n in walk(step.function) if isinstance(n, Call)] if isinstance(step, Apply) else []
     anchors = [call for call in calls if call.op.fusion is Fusion.CONTRACTION]
     return anchors[0] if [call.op for call in anchors] == [op] else None

@@ -19,7 +19,7 @@ from baton.graph import Operator
 from baton.loops import Kernel, Stmt
 
 Template = Callable[[Group, CpuTarget], Stmt | None]
-"""It may decline, and then the generic loops take over."""
+"""A template writes a group's loops, or returns None to leave it to the generic ones."""
 
 TEMPLATES: dict[tuple[Operator, ...], Template] = {
     (operators.packed_matmul,): contractions.matmul,
@@ -30,7 +30,7 @@ TEMPLATES: dict[tuple[Operator, ...], Template] = {
     (ops.matmul, ops.matmul): attention,
     **{(layer,): recurrent for layer in LAYERS},
 }
-"""By the group's contractions or, if it has none, by its last operator."""
+"""The template for a group's contractions or, if it has none, for its last operator."""
 
 
 def kernel_of(group: Group, target: CpuTarget) -> Kernel:

@@ -32,11 +32,12 @@ PAIRED = 3
 
 
 def place_in_step(column: Extent, part: int, width: Extent, dot: int) -> Extent:
+    """Return where, in one step of a panel, a column's weight number `part` lies."""
     return part * width + column if dot == PAIRED else column * dot + part
 
 
 def step_of_sum(factors: Sequence[tuple[Expr, Expr]], dtype: DType, in_pairs: bool) -> Expr:
-    """What `dot` elements of a row, each with its weight, add to a total."""
+    """Return what `dot` elements of a row, each with its weight, add to a total."""
     terms = [(x.cast(dtype), y.cast(dtype)) for x, y in factors]
     if in_pairs:
         (a0, b0), (a1, b1), plain = terms
@@ -77,7 +78,7 @@ def packed_matmul(
     dot: int = 1,
     **_schedule: object,
 ) -> Tensor:
-    """`a` [..., m, k] times the first `columns` columns of `b` [..., panels, k / dot, width * dot].
+    """Multiply `a` [..., m, k] by the first `columns` columns of `b` [..., panels, k / dot, width * dot].
 
     Paired products come with `is_plain` [..., m, 1], which marks the rows that are multiplied as written.
     """
@@ -102,7 +103,7 @@ def packed_matmul(
 
 @op(fusion=Fusion.CONTRACTION, samples=[sample(f32[2, 3, 19], f16[7, 19], dtype=float32)])
 def row_products(a: Tensor, b: Tensor, *, dtype: DType) -> Tensor:
-    """`a` [..., m, k] times the transpose of `b` [n, k], which is read where it lies."""
+    """Multiply `a` [..., m, k] by the transpose of `b` [n, k], which is read where it lies."""
     return products_of_rows(a, b, dtype)
 
 
@@ -164,7 +165,7 @@ def blocked_conv(
 def patches(
     x: Tensor, *, size: tuple[int, ...], strides: tuple[int, ...], padding: Padding, dilation: tuple[int, ...]
 ) -> Tensor:
-    """For each window on the blocks `x`, a row of what is under it, in the order [blocks, *size, block]."""
+    """Gather each window of a channel-blocked image into a row [blocks, *size, block], as im2col does."""
     (batch, blocks, *image, block), window = x.shape, Window.of(size, strides, padding, dilation)
     steps = [blocks, *size, block]
 
@@ -183,7 +184,7 @@ def patches(
 def depthwise_conv(
     x: Tensor, w: Tensor, *, strides: tuple[int, ...], padding: Padding, dilation: tuple[int, ...]
 ) -> Tensor:
-    """Each channel of the blocks `x` under its own filter. `w` is [1, blocks, *window, block]."""
+    """Convolve each channel of a blocked image with its own filter. `w` is [1, blocks, *window, block]."""
     (batch, blocks, *image, block), size = x.shape, w.shape[2:-1]
     window, wide = Window.of(size, strides, padding, dilation), x.dtype.accumulator
 

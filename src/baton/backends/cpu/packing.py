@@ -90,7 +90,7 @@ def _is_depthwise(call: Call) -> bool:
 
 
 def _is_by_a_transpose(call: Call) -> bool:
-    """Whether it is a linear layer whose weights are an input, in the order that PyTorch holds them in."""
+    """Return whether a call is a linear layer whose weights are an input, in PyTorch's [out, in] order."""
     if call.op is not ops.matmul:
         return False
     a, b = call.args
@@ -104,7 +104,7 @@ def _by_rows(call: Call) -> Node:
 
 
 def channel_block(channels: int, dtype: DType, target: CpuTarget) -> int:
-    """Channels that do not fill whole vectors stay together, as one block."""
+    """Return the channels in a block of NCHWc: a vector's lanes, or all if those do not divide them."""
     lanes = target.lanes(dtype.accumulator)
     return lanes if channels % lanes == 0 else channels
 
@@ -151,7 +151,7 @@ def _depthwise(call: Call, target: CpuTarget) -> Node:
 
 
 def _interpolation(call: Call, target: CpuTarget) -> Node:
-    """On blocks a tap is one vector of channels, where on an image it is a gather of pixels."""
+    """Interpolate in the blocked layout, where a tap is one vector of channels and not a gather of pixels."""
     x, positions, weights = call.args
     axis = axis_of(call.attrs["axis"], x.rank)
     if axis < 2 or positions.rank > 3 or not isinstance(channels := x.shape[1], int):
@@ -193,7 +193,10 @@ def _paired_matmul(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
 
 
 def _paired_conv(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
-    """Each pixel needs a scale of its own, so its window is gathered into a row."""
+    """Convolve by Winograd's inner product.
+
+    Each pixel needs a scale of its own, so its window is gathered into a row.
+    """
     (x, w), window, ones = call.args, _window_of(call), (1,) * (call.rank - 2)
     assert isinstance(w, Constant)
     filters, x_block = int(w.shape[0]), _input_block(x, target)
@@ -216,7 +219,10 @@ def _paired_conv(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
 
 
 def _input_block(x: Node, target: CpuTarget) -> int:
-    """A tile reads its input one element at a time, so a few channels may as well stay where they are."""
+    """Return the channel block of a convolution's input.
+
+    A tile reads its input one element at a time, so a few channels may as well stay where they are.
+    """
     channels = int(x.shape[1])
     is_few = channels < target.lanes(x.dtype) and x.head is not ops.from_blocks
     return 1 if is_few else channel_block(channels, x.dtype, target)

@@ -31,25 +31,28 @@ from baton.tensor import Tensor, compute, sum_over
 _SMALLEST_NORMAL = 2.0**-126
 _SMALLEST_SCALE = 2.0**-40
 _USUAL = (1.0, 0.25)
-"""Sizes of a row's elements. A sparse row has enough of the first, and one with outliers of the second."""
+"""Two usual sizes of a row's elements.
+
+Sparse rows have enough of the first; rows with outliers, the second.
+"""
 
 _LEAST_TERM = 2.0**-6
 """A weight is negligible if its product with a usual element is less. One in 80 is, with the first size."""
 
 _FAIR_TERMS = 2.0**-11
-"""For each step of a sum. Pairing errs by less than 5e-8 a step, which is 1e-4 of this."""
+"""The least mean term that an output needs. Pairing errs by under 5e-8 a step, which is 1e-4 of this."""
 
 _MOST_NEEDED = 0.15
-"""Of a row's elements. If more had to be of the usual size, too many rows after a ReLU would fall short."""
+"""The most of a row that may have to be of the usual size. Beyond it, rows after a ReLU would fall short."""
 
 _LARGEST_PAIRS = 256
-"""For each step, the sum of the squares of `a0 a1`. Those are in the running total, and so in its error."""
+"""The limit on the mean square of `a0 a1`. Those products are in the running sum, and so in its error."""
 
 _PLAIN_SIZES = (2.0**60, 2.0**100)
 """A plain row is scaled only to bring it between these, so that its small elements do not underflow."""
 
 _SEED_OF_SIGNS = 0x5EED_0F51
-"""Not one that people use: an input with these very signs would round worse."""
+"""It is not a seed that people use, since an input with these very signs would round worse."""
 
 
 class Rows(NamedTuple):
@@ -225,5 +228,5 @@ def _root_mean_square(matrix: Array, subscripts: str) -> Array:
 
 
 def _power_of_two(sizes: Array) -> Array:
-    """The nearest, or 1 for 0."""
+    """Round each size to the nearest power of two, and 0 to 1."""
     return np.ldexp(np.float32(1), np.frexp(sizes * np.float32(0.5**0.5))[1])

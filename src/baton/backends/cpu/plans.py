@@ -27,7 +27,7 @@ _FEWEST_PAIRED_ROWS = 8
 
 @dataclass(frozen=True)
 class Plan:
-    """Zero and None leave a choice to the template."""
+    """How to compute one contraction on a CPU. Zero and None leave a choice to the template."""
 
     width: int
     """The columns of a panel of weights, and so of the register tile."""
@@ -36,7 +36,7 @@ class Plan:
     height: int = 0
     """The rows of the register tile."""
     band: int = 0
-    """The register tiles of a task."""
+    """The number of register tiles in one thread's task."""
     by_panel: bool | None = None
     """Whether threads share out the panels rather than the rows."""
     paired: bool = False
@@ -44,11 +44,16 @@ class Plan:
 
     @property
     def schedule(self) -> dict[str, int | None]:
+        """The fields that reach the template as attributes of the packed call."""
         return {"height": self.height, "band": self.band, "by_panel": self.by_panel}
 
 
 def estimates(call: Call, target: CpuTarget, exact: bool, speed: int = 1) -> dict[Plan, float]:
-    """An `exact` plan does the multiplications that are written, `speed` of them in each lane at once."""
+    """Return the cost of each plan that the cost model considers.
+
+    With `exact`, plans do just the multiplications that are written. One instruction does `speed` of them in
+    each lane.
+    """
     plan = Plan(panel_width(_columns(call), call.dtype, target))
     plans = [plan]
     if not exact:
@@ -59,7 +64,7 @@ def estimates(call: Call, target: CpuTarget, exact: bool, speed: int = 1) -> dic
 
 
 def candidates(call: Call, target: CpuTarget, exact: bool) -> Iterator[Plan]:
-    """Every plan that is worth measuring."""
+    """Yield every plan that is worth measuring."""
     lanes = target.lanes(call.dtype.accumulator)
     needed = math.ceil(estimate(_columns(call)) / lanes)
     for vectors in range(1, min(needed, target.registers // 6 + 1) + 1):
@@ -73,7 +78,7 @@ def candidates(call: Call, target: CpuTarget, exact: bool) -> Iterator[Plan]:
 
 
 def panel_width(columns: Extent, dtype: DType, target: CpuTarget) -> int:
-    """The widest panel that wastes few columns on padding."""
+    """Return the widest panel that wastes few columns on padding."""
     lanes, most = target.lanes(dtype.accumulator), 4 if target.registers >= 32 else 3
     if not isinstance(columns, int):
         return 2 * lanes
@@ -83,13 +88,19 @@ def panel_width(columns: Extent, dtype: DType, target: CpuTarget) -> int:
 
 
 def most_rows(vectors: int, target: CpuTarget, dot: int = 1) -> int:
-    """Beside the totals, the registers hold a step's weights, and a broadcast element or a pair of sums."""
+    """Return the height of the tallest register tile that is `vectors` wide.
+
+    Beside its accumulators, the registers hold a step's weights, and a broadcast element or a pair of sums.
+    """
     others = PAIRED * vectors + 4 if dot == PAIRED else vectors + 1
     return max(min((target.registers - others) // vectors, 14), 1)
 
 
 def winograd_sides(call: Call, target: CpuTarget) -> list[int]:
-    """The output tiles for which the transforms have 4 or 6 points. More would round too coarsely."""
+    """Return the sides of output tile that Winograd's convolution can use for a call.
+
+    The transforms have 4 or 6 points, since more would round too coarsely.
+    """
     if call.op is not ops.conv or call.dtype is not float32 or call.attrs["groups"] != 1:
         return []
     w, lanes = call.args[1], target.lanes(float32)
@@ -103,6 +114,7 @@ def winograd_sides(call: Call, target: CpuTarget) -> list[int]:
 
 
 def can_be_paired(call: Call) -> bool:
+    """Return whether Winograd's inner product applies to a call, and it is large enough to gain."""
     w, is_conv = call.args[1], call.op is ops.conv
     is_one_matrix = call.attrs["groups"] == 1 if is_conv else w.rank == 2
     rows = scalar.volume([call.shape[0], *call.shape[2:]] if is_conv else call.shape[:-1])
@@ -116,7 +128,10 @@ def _columns(call: Call) -> Extent:
 
 
 def _cost(call: Call, plan: Plan, target: CpuTarget, speed: int) -> float:
-    """In multiplications of vectors. Weights come from memory: a network's do not fit in the cache."""
+    """Estimate a plan's time, in multiplications of vectors.
+
+    Weights are taken to come from memory, since a network's do not fit in the cache.
+    """
     lanes, columns, w = target.lanes(float32), estimate(_columns(call)), call.args[1]
     depth = estimate(scalar.volume(w.shape[1:]) if call.op is ops.conv else w.shape[-2])
     if call.op is ops.conv:

@@ -18,7 +18,7 @@ from baton.graph import Call, Constant, Function, Node, constant, walk
 from baton.passes.fold_constants import fold_constants
 
 _MOST_PRODUCTS = 1 << 15
-"""So many of 255 by 255 cannot overflow an int32."""
+"""This many products of 255 by 255 cannot overflow an int32."""
 
 _LARGEST_SCALE = 2.0**30
 """Between this and its inverse, no product or quotient of three scales overflows or vanishes."""
@@ -28,7 +28,7 @@ _LARGEST_SCALE = 2.0**30
 class _Known:
     constants: set[Node] = field(default_factory=set)
     products: set[Node] = field(default_factory=set)
-    """Those that this pass has made: the integer sums times their scale."""
+    """The products that this pass has made: the integer sums times their scale."""
 
     def scale(self, x: Node) -> Array | None:
         folded = fold_constants(Function((), x)).body if x in self.constants else None
@@ -41,11 +41,11 @@ class _Known:
 class _Dequantized(NamedTuple):
     steps: Node
     scale: Array
-    """Of the same rank."""
+    """It has the same rank as `steps`."""
 
 
 def _dequantized(x: Node, known: _Known) -> _Dequantized | None:
-    """`x` as `(bytes - zero) * scale`."""
+    """Match `x` as `(bytes - zero) * scale`."""
     if isinstance(x, Call) and x.op is ops.transpose and x.args[0].head is ops.multiply:
         inner, axes = _dequantized(x.args[0], known), x.attrs["axes"]
         return inner and _Dequantized(ops.transpose(inner.steps, axes=axes), inner.scale.transpose(axes))
@@ -62,6 +62,7 @@ def _dequantized(x: Node, known: _Known) -> _Dequantized | None:
 
 @rule(ops.conv, ops.matmul)
 def multiply_integers(call: Call, known: _Known) -> Node | None:
+    """Rewrite a product of two dequantised operands as a product of integers, times one scale."""
     (x, w), is_conv = call.args, call.op is ops.conv
     if (
         w not in known.constants
@@ -86,7 +87,7 @@ def multiply_integers(call: Call, known: _Known) -> Node | None:
 
 @rule(ops.divide)
 def divide_the_scale(call: Call, known: _Known) -> Node | None:
-    """Quantising the result again would take a division, which costs more than a short product does."""
+    """Fold a requantising division into the product's scale, since it costs more than a short product."""
     value, divisor = call.args
     product, *bias = value.operands if value.head is ops.add else (value,)
     if product not in known.products or not known.constants.issuperset(bias) or known.scale(divisor) is None:
@@ -100,6 +101,7 @@ _RULES = RuleSet[Node, _Known]([multiply_integers, divide_the_scale])
 
 
 def multiply_quantized(function: Function) -> Function:
+    """Rewrite the products of a statically quantised (QDQ) model to multiply integers."""
     known = _Known()
     for n in walk(function.body):
         if isinstance(n, Constant) or (isinstance(n, Call) and known.constants.issuperset(n.args)):

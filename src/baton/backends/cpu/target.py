@@ -43,6 +43,8 @@ _FLAGS = ("mtriple", "target", "mcpu", "mattr")
 
 @dataclass(frozen=True)
 class CpuTarget:
+    """A CPU's architecture, instruction sets, cores and cache size."""
+
     triple: str
     features: frozenset[str]
     cores: int = 2
@@ -61,7 +63,7 @@ class CpuTarget:
 
     @staticmethod
     def parse(text: str, cores: int) -> CpuTarget:
-        """A TVM target string: `llvm`, with any of `-mtriple=`, `-mcpu=` and `-mattr=`."""
+        """Read a TVM target string: `llvm`, with any of `-mtriple=`, `-mcpu=` and `-mattr=`."""
         flags = _flags_of(text)
         triple, cpu = flags.get("mtriple") or flags.get("target") or jit.host_triple(), flags.get("mcpu")
         if cpu == "native" or (triple == jit.host_triple() and cpu is None and "mattr" not in flags):
@@ -106,7 +108,7 @@ class CpuTarget:
         return "f16c" in self.features or not self.is_x86
 
     def dots(self, left: DType, right: DType) -> bool:
-        """Whether one instruction adds up the products of these that fit side by side in 32 bits."""
+        """Return whether the CPU has a dot-product instruction, such as VNNI's, for these types."""
         has_bytes = bool(self.features & {"avx512vnni", "avxvnni"})
         return self.is_x86 and {
             ("uint8", "int8"): has_bytes and (self.vector_bytes < 64 or "avx512vnni" in self.features),
@@ -116,13 +118,19 @@ class CpuTarget:
         }.get((left.name, right.name), False)
 
     def lanes(self, dtype: DType) -> int:
-        """Narrower elements are mostly widened to 32 bits to be worked on, so they count as that."""
+        """Return how many elements a vector holds.
+
+        Types under 32 bits count as that, since they are mostly widened.
+        """
         return self.vector_bytes // max(dtype.size, 4)
 
 
 @functools.cache
 def host_name() -> str:
-    """A virtual machine may say no more than "AMD EPYC", so LLVM's name for the core goes with it."""
+    """Name this machine's CPU.
+
+    A virtual machine may say no more than "AMD EPYC", so LLVM's name for the core goes with it.
+    """
     found = None
     with contextlib.suppress(OSError):
         found = re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
@@ -131,12 +139,18 @@ def host_name() -> str:
 
 
 def _has_spare_adders(cpu: str | None, features: Collection[str]) -> bool:
-    """No feature flag tells of execution units, so this is a list of where it has been measured."""
+    """Return whether Winograd's inner product pays on a CPU.
+
+    No feature flag tells of execution units, so this is a list of where it has been measured.
+    """
     return cpu == "znver4" and "avx512f" in features
 
 
 def _flags_of(text: str) -> dict[str, str]:
-    """Other flags are passed over, unless they look like slips: those would quietly choose another CPU."""
+    """Read a target's flags.
+
+    Unknown ones are ignored, unless they look like slips, which would quietly choose another CPU.
+    """
     try:
         words = shlex.split(text)[1:]
     except ValueError as error:

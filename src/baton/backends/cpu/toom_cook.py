@@ -22,7 +22,7 @@ _OPPOSITES = {4: (1.0,), 6: (0.625, 1.5)}
 
 @dataclass(frozen=True)
 class Filter:
-    """`side` outputs of a correlation, from `count` inputs and as many multiplications."""
+    """Winograd's transforms for `side` outputs of a correlation, from `count` inputs and as many products."""
 
     side: int
     count: int
@@ -32,12 +32,14 @@ class Filter:
         return [0.0, *(sign * p for p in _OPPOSITES[self.count] for sign in (1, -1))]
 
     def of_weights(self) -> Array:
-        """The matrix that takes a filter's taps to the points."""
+        """Return the matrix that takes a filter's taps to the points."""
         taps, points = self.count - self.side + 1, self._points
         rows = [p ** np.arange(taps) / np.prod([p - q for q in points if q != p]) for p in points]
         return np.array([*rows, np.eye(taps)[-1]])
 
     def of_inputs(self, values: Sequence[Expr]) -> list[Expr]:
+        """Apply the input transform to `count` values."""
+
         def part(without: float | None, parity: int) -> Expr:
             coefficients = polyfromroots([p for p in self._points if p != without]).round(12)
             return _weighted(list(zip(coefficients[parity::2], values[parity::2], strict=False)))
@@ -46,6 +48,7 @@ class Filter:
         return [part(0.0, 0), *(x for even, odd in pairs for x in (even + odd, even - odd)), part(None, 1)]
 
     def of_products(self, values: Sequence[Expr]) -> list[Expr]:
+        """Apply the output transform to `count` products, giving `side` outputs."""
         pairs = list(zip(_OPPOSITES[self.count], values[1:-1:2], values[2:-1:2], strict=True))
         return [
             _weighted(

@@ -24,6 +24,8 @@ from baton.runtime.program import DeviceCode
 
 
 class CudaBackend(Backend[CudaTarget]):
+    """Compiles kernels for NVIDIA's GPUs."""
+
     keeps_float32 = False  # On a GPU, 16-bit values between the operators are what such a file is for.
     compiles_in_batches = True
     language = ("CUDA", "cuda")
@@ -39,7 +41,7 @@ class CudaBackend(Backend[CudaTarget]):
         return packing.planned_calls(function)
 
     def estimates(self, call: Call) -> Mapping[Plan, float]:
-        """A product that is too thin for tiles needs no plan."""
+        """Return the cost of each plan. A product that is too thin for tiles needs no plan."""
         if problem := packing.problem_of(call, self.target, self.precision):
             return plans.estimates(problem, self.target)
         return {None: 0}

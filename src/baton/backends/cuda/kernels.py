@@ -15,7 +15,7 @@ from baton.graph import Operator
 from baton.loops import Kernel, Stmt
 
 Template = Callable[[Group, CudaTarget, str | None], Stmt | None]
-"""It is given the precision. It may decline, and then the generic threads take over."""
+"""A template is also given the precision. It returns None to leave a group to the generic threads."""
 
 _PRODUCTS = (packing.row_products, packing.channels_last_conv, ops.matmul, ops.integer_matmul, ops.conv)
 
@@ -23,7 +23,7 @@ TEMPLATES: dict[tuple[Operator, ...], Template] = {
     **{(op,): contraction for op in _PRODUCTS},
     (ops.matmul, ops.matmul): attention,
 }
-"""By the group's contractions."""
+"""The template for a group's contractions."""
 
 
 def kernel_of(group: Group, target: CudaTarget, precision: str | None) -> Kernel:

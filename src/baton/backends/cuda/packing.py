@@ -27,7 +27,7 @@ op = Vocabulary("cuda.").op
 
 @op(fusion=Fusion.CONTRACTION, samples=[sample(f32[2, 3, 8], f32[7, 8], dtype=float32, plan=None)])
 def row_products(a: Tensor, b: Tensor, *, dtype: DType, plan: tuple[int, ...] | None) -> Tensor:
-    """`a` [..., m, k] times the transpose of `b` [n, k]."""
+    """Multiply `a` [..., m, k] by the transpose of `b` [n, k]."""
     return products_of_rows(a, b, dtype)
 
 
@@ -57,7 +57,7 @@ def channels_last_conv(
     dtype: DType,
     plan: tuple[int, ...] | None,
 ) -> Tensor:
-    """Of `x` [n, 1, *image, c] by `w` [f, 1, *window, c / groups]."""
+    """Convolve `x` [n, 1, *image, c] with `w` [f, 1, *window, c / groups], in the NHWC layout."""
     (batch, _, *image, _), (filters, _, *size, depth) = x.shape, w.shape
     window, wide = Window.of(size, strides, padding, dilation), dtype.accumulator
 
@@ -76,6 +76,7 @@ def channels_last_conv(
 
 
 def planned_calls(function: Function) -> list[Call]:
+    """Return the contractions whose operands are laid out for tiles."""
     return [n for n in walk(function.body) if isinstance(n, Call) and _is_packed(n)]
 
 
@@ -91,6 +92,7 @@ def _is_packed(call: Call) -> bool:
 
 
 def packed(call: Call, target: CudaTarget, precision: str | None, plan: Plan | None) -> Node:
+    """Rewrite a contraction on operands that have the type to multiply in, and the sum along their rows."""
     (x, w), groups = narrow_operands(call) or call.args, call.attrs.get("groups", 1)
     # A depthwise convolution never reaches the tensor cores, so narrowing it would only lose precision.
     is_depthwise = groups > 1 and w.shape[1] == 1

@@ -13,7 +13,7 @@ from baton.backends.plans import Decision
 from baton.base.dtype import DType
 
 PADDING_BYTES = 16
-"""After each row of a tile in shared memory, so that eight rows lie in eight different groups of banks."""
+"""The gap after each row of a tile in shared memory, which puts eight rows in different groups of banks."""
 
 MOST_PLAIN_ADDITIONS = 512
 """A longer sum is compensated. That doubles the registers of the totals, so the usual layers go without."""
@@ -28,15 +28,17 @@ _ESTIMATES_SHOWN = 5
 
 @dataclass(frozen=True)
 class Plan:
+    """How to compute one contraction on a GPU."""
+
     rows: int
     columns: int
-    """Of a block's tile of the result."""
+    """A block's tile of the result has this many rows and columns."""
     depth: int
     """The bytes of each row that one step of the pipeline copies."""
     stages: int
     """The steps that are in shared memory or on their way there."""
     splits: int = 1
-    """The blocks that share one tile's sum."""
+    """The number of blocks that share one tile's sum (split-K)."""
 
     def shared_bytes(self, total: DType) -> int:
         operands = self.stages * (self.rows + self.columns) * (self.depth + PADDING_BYTES)
@@ -45,13 +47,13 @@ class Plan:
 
 @dataclass(frozen=True)
 class Problem:
-    """A guess at a batch of products' size, which only speed depends on."""
+    """The estimated size of a batch of matrix products. Only speed depends on it."""
 
     items: int
     rows: int
     columns: int
     depth: int
-    """In bytes."""
+    """The length of the sum, in bytes of an operand."""
     total: DType
     is_static: bool
     is_depth_static: bool
@@ -62,6 +64,7 @@ def estimates(problem: Problem, target: CudaTarget) -> dict[Plan, float]:
 
 
 def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:
+    """Yield each plan that fits the GPU's registers and shared memory."""
     for (rows, columns), depth, stages in itertools.product(_TILES, (64, 128, 256), (2, 3, 4)):
         steps = math.ceil(problem.depth / depth)
         splits = [
@@ -78,7 +81,7 @@ def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:
 
 
 def _cost(plan: Plan, problem: Problem, target: CudaTarget) -> float:
-    """In cycles, from round figures for an H100's tensor cores and L2 cache."""
+    """Estimate a plan's cycles, from round figures for an H100's tensor cores and L2 cache."""
     blocks = (
         problem.items
         * math.ceil(problem.rows / plan.rows)

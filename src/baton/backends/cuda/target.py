@@ -29,12 +29,14 @@ _ARCHITECTURES = {
 
 @dataclass(frozen=True)
 class CudaTarget:
+    """A GPU's architecture, shared memory and multiprocessors."""
+
     architecture: int
-    """90 for sm_90."""
+    """The compute capability: 90 for sm_90."""
     shared_bytes: int
     """The most that a block may take on every GPU that runs this architecture's code."""
     processors: int
-    """How many the work is shaped for. The code runs on any number."""
+    """How many multiprocessors the work is shaped for. The code runs on any number."""
     processor_shared_bytes: int
     """What the blocks on one processor of this very architecture have between them."""
 
@@ -46,7 +48,10 @@ class CudaTarget:
 
     @staticmethod
     def parse(text: str) -> CudaTarget:
-        """`cuda` is this machine's GPU, and `cuda -arch=sm_90` needs none. Other flags are passed over."""
+        """Read a target string.
+
+        `cuda` is this machine's GPU, and `cuda -arch=sm_90` needs none. Other flags are passed over.
+        """
         if named := re.search(r"-(?:arch|mcpu)[= ](\S*)", text):
             number = re.fullmatch(r"sm_(\d+)[af]?", named[1])
             return _known(int(number[1]) if number else 0, named[1], None)

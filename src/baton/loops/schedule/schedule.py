@@ -20,7 +20,9 @@ from baton.scalar import Buffer, Expr, Var
 
 
 class Schedule(Displayed):
-    """Loops are known by their variables, and stages by the buffers that they compute.
+    """A kernel under a sequence of loop transformations.
+
+    Loops are known by their variables, and stages by the buffers that they compute.
 
     Each primitive applies at once. One that is refused leaves the schedule as it was.
     """
@@ -36,6 +38,7 @@ class Schedule(Displayed):
         self._review(ir.written(kernel.body))
 
     def copy(self) -> Schedule:
+        """Return an independent schedule in the same state."""
         other = copy.copy(self)
         other.trace, other._moved, other._whole = list(self.trace), dict(self._moved), set(self._whole)
         return other
@@ -47,7 +50,7 @@ class Schedule(Displayed):
         return str(self.kernel)
 
     def loops(self, buffer: Buffer, *, initial: bool = False) -> list[Var]:
-        """The stage's own loops round its last write (or its `initial` one), outermost first."""
+        """Return the stage's own loops round its last write (or its `initial` one), outermost first."""
         return [loop.var for loop in Sweep.of(self.kernel, self.current(buffer), initial=initial).loops]
 
     def extent(self, loop: Var) -> Expr:
@@ -62,13 +65,13 @@ class Schedule(Displayed):
         return buffer
 
     def split(self, loop: Var, factor: int | None = None, *, parts: int | None = None) -> tuple[Var, Var]:
-        """An outer and an inner loop: the inner of `factor` steps, or the outer of `parts`."""
+        """Split a loop in two: an inner one of `factor` steps, or else an outer one of `parts`."""
         with self._step("split", loop, factor or f"parts={parts}"):
             self.kernel, loops = nests.split(self.kernel, loop, factor, parts)
         return loops
 
     def fuse(self, *loops: Var) -> Var:
-        """One loop in place of several that are directly nested."""
+        """Replace directly nested loops by one, and return it."""
         with self._step("fuse", *loops):
             around = [Sweep.of(self.kernel, buffer) for buffer in self._whole]
             self.kernel, fused = nests.fuse(self.kernel, loops)
@@ -78,7 +81,7 @@ class Schedule(Displayed):
         return fused
 
     def add_unit_loop(self, buffer: Buffer) -> Var:
-        """A loop of one iteration, for a stage that has none to schedule."""
+        """Add a loop of one iteration, for a stage that has none to schedule."""
         with self._step("add_unit_loop", buffer):
             self.kernel, loop = nests.add_unit_loop(self.kernel, self.current(buffer))
         return loop
@@ -89,12 +92,15 @@ class Schedule(Displayed):
             self.kernel = nests.reorder(self.kernel, loops)
 
     def vectorize(self, loop: Var) -> None:
+        """Run a loop's iterations as the lanes of a vector."""
         self._mark("vectorize", loop, LoopKind.VECTORIZED)
 
     def unroll(self, loop: Var) -> None:
+        """Repeat a loop's body in the code, once for each iteration."""
         self._mark("unroll", loop, LoopKind.UNROLLED)
 
     def parallel(self, loop: Var) -> None:
+        """Share a loop's iterations among a CPU's threads, or across a GPU's grid."""
         self._mark("parallel", loop, LoopKind.PARALLEL)
 
     def threads(self, loop: Var) -> None:
@@ -112,7 +118,10 @@ class Schedule(Displayed):
             self.kernel = stages.compute_at(self.kernel, self.current(buffer), loop)
 
     def consume_at(self, buffer: Buffer, loop: Var) -> None:
-        """In each iteration of `loop`, go on to compute the part of `buffer` that its results allow."""
+        """In each iteration of `loop`, go on to compute the part of `buffer` that its results allow.
+
+        This is TVM's `reverse_compute_at`.
+        """
         with self._step("consume_at", buffer, loop, may_race=True):
             buffer = self.current(buffer)
             producer = self._known_whole(sweeps.producer_in(self.kernel, buffer, loop))
@@ -122,7 +131,10 @@ class Schedule(Displayed):
             self._whole.discard(buffer)
 
     def absorb(self, buffer: Buffer) -> None:
-        """Compute `buffer` in the loops of the one that it is a function of, which is no longer stored."""
+        """Inline the elementwise stage `buffer` into its producer, which is then no longer stored.
+
+        This is TVM's `reverse_compute_inline`.
+        """
         with self._step("absorb", buffer, may_race=True):
             buffer = self.current(buffer)
             producer = self._known_whole(sweeps.producer_in(self.kernel, buffer, None))
@@ -143,7 +155,7 @@ class Schedule(Displayed):
             self.kernel = stages.shrink(self.kernel, self.current(buffer))
 
     def cache_read(self, buffer: Buffer, readers: Buffer | Sequence[Buffer]) -> Buffer:
-        """A copy of `buffer`, which the stages of `readers` read instead."""
+        """Make a copy of `buffer`, which the stages of `readers` read instead, and return it."""
         readers = readers if isinstance(readers, Sequence) else [readers]
         with self._step("cache_read", buffer, *readers):
             current = list(map(self.current, readers))
@@ -152,7 +164,10 @@ class Schedule(Displayed):
         return cache
 
     def cache_write(self, buffer: Buffer, *together: Buffer) -> Buffer:
-        """A new buffer that takes over the computation and its loops. `buffer` becomes a copy of it."""
+        """Return a new buffer that takes over the computation and its loops.
+
+        `buffer` becomes a copy of it.
+        """
         with self._step("cache_write", buffer):
             buffers = list(map(self.current, (buffer, *together)))
             self.kernel, caches = temporaries.cache_write(self.kernel, buffers, self._whole)

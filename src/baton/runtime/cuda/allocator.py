@@ -21,7 +21,7 @@ _MOST_SPARES, _LARGEST_SPARE = 16, 1 << 20
 
 
 class Memory:
-    """It is freed when this is dropped."""
+    """An allocation on the device, which is freed when this object is dropped."""
 
     def __init__(self, size: int) -> None:
         source = allocator()
@@ -32,7 +32,10 @@ class Memory:
 
 
 class Allocator:
-    """It takes no lock, since a finalizer could interrupt the thread that held it."""
+    """Allocates device memory, and reuses small blocks.
+
+    It takes no lock, since a finalizer could interrupt the thread that held it.
+    """
 
     def __init__(self, gpu: Device) -> None:
         self._gpu, self._spares = gpu, deque[tuple[int, int]]()

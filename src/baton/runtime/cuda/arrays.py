@@ -77,7 +77,7 @@ class DeviceArray:
 
     @staticmethod
     def of(array: Array) -> DeviceArray:
-        """A copy of an array on the host."""
+        """Copy an array from the host to the device."""
         (result := DeviceArray.empty(array.shape, array.dtype)).assign(array)
         return result
 
@@ -97,7 +97,7 @@ class DeviceArray:
         return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Its elements are pickled, since its address would mean nothing once its memory was freed."""
+        """Pickle the elements, since the address would mean nothing once the memory was freed."""
         return DeviceArray.of, (self.numpy(),)
 
     @staticmethod
@@ -137,7 +137,7 @@ class DeviceArray:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def wait_for_other_users(self, on_legacy_stream: bool = False) -> None:
-        """Call this before each use. A library that shares the memory may have queued work on it since."""
+        """Wait for work that a library which shares the memory may have queued. Call this before each use."""
         streams = self.owner.streams if isinstance(self.owner, Memory) else set()
         is_in_order = not streams or (on_legacy_stream and streams == {LEGACY_STREAM})
         if isinstance(self.owner, _Borrowed) or not is_in_order:
@@ -160,7 +160,10 @@ class DeviceArray:
     def __dlpack__(
         self, *, stream: int | None = None, dl_device: Any = None, copy: bool | None = None, **_: object
     ) -> object:
-        """Baton's own work on it is complete by now, but an earlier borrower's may not be."""
+        """Lend the memory to another library.
+
+        Baton's own work on it is complete by now, but an earlier borrower's may not be.
+        """
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             raise BufferError("a DeviceArray is on GPU 0; `.numpy()` copies it to the host")
         if copy:
@@ -195,7 +198,7 @@ def is_on_device(value: Any) -> bool:
 
 
 def copy(target: DeviceArray | Array, source: DeviceArray | Array) -> None:
-    """Queue it on Baton's stream. The context is current, and at least one of the two is on the device."""
+    """Queue a copy on Baton's stream. The context must be current, and one of the two on the device."""
     if not (size := source.nbytes):
         return
     for x in (target, source):

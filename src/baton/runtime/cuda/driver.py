@@ -91,11 +91,14 @@ class Device:
         return int(self.call("cuDeviceGetAttribute", which, self.handle))
 
     def call(self, function: str, *arguments: object) -> Any:
-        """The driver's function of that name. Most need the context to be `current`."""
+        """Call the driver's function of that name, and raise if it fails. Most need the context `current`."""
         return _result_of(function, getattr(self.api, function)(*arguments))
 
     def current(self) -> AbstractContextManager[None]:
-        """A thread that has no context keeps this one afterwards, as it would with CUDA's own runtime."""
+        """Make the context current within a block.
+
+        A thread that has no context keeps this one afterwards, as it would with CUDA's own runtime.
+        """
         if os.getpid() != self.process:
             raise DeviceError(_FORKED[0], hint=_FORKED[1])
         if not (found := int(self.call("cuCtxGetCurrent"))):
@@ -122,7 +125,10 @@ class Device:
         when_dropped(owner, self.postponed.append, functools.partial(self.call, function, handle))
 
     def catch_up(self) -> None:
-        """The context is current. What fails, or is postponed again on the way, waits for the next time."""
+        """Do the releases that finalizers have postponed.
+
+        The context is current. What fails, or is postponed again on the way, waits for the next time.
+        """
         for _ in range(len(self.postponed)):
             try:
                 (work := self.postponed.popleft())()
@@ -136,7 +142,7 @@ _ALREADY = nullcontext()
 
 
 def when_dropped(owner: object, function: Callable[..., object], *arguments: object) -> None:
-    """Not at exit, when the driver may have gone."""
+    """Call `function` when `owner` is collected, but not at exit, when the driver may have gone."""
     weakref.finalize(owner, function, *arguments).atexit = False
 
 
@@ -149,14 +155,15 @@ def _result_of(function: str, results: tuple[Any, ...]) -> Any:
 
 @functools.cache
 def device() -> Device:
+    """Return the process's GPU, starting CUDA at the first call."""
     return Device()
 
 
 def has_started() -> bool:
-    """Whether Baton has started CUDA, after which no process that this one forks can use it."""
+    """Return whether Baton has started CUDA, after which no process that this one forks can use it."""
     return device.cache_info().currsize > 0 and device().process == os.getpid()
 
 
 def can_run(architecture: int, compiled_for: int) -> bool:
-    """A cubin runs on its own architecture, and on later ones of the same major version."""
+    """Return whether a GPU runs a cubin, which must be of its major version and no later than it."""
     return architecture // 10 == compiled_for // 10 and architecture >= compiled_for

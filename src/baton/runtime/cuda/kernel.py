@@ -21,7 +21,9 @@ _VECTOR_BYTES = 16
 
 
 class DeviceKernel(NativeSegment):
-    """From the scalars, the host's code works out the bytes of each scratch and the blocks of each launch.
+    """A hand-written kernel on the GPU.
+
+    The host's code works out its scratch and its blocks from the scalars.
 
     The launches' words are the buffers, the scratch, the scalars and the blocks.
     """
@@ -33,7 +35,10 @@ class DeviceKernel(NativeSegment):
     def run(
         self, arrays: Sequence[DeviceArray | Array], scalars: Sequence[Array], written: Collection[int]
     ) -> None:
-        """An array on the host, or one that is not aligned for vectors, goes through a copy."""
+        """Launch the kernel and wait for it.
+
+        An array on the host, or one that is not aligned for vectors, goes through a copy.
+        """
         sizes = np.empty([int(n) for n in self.segment.inputs[0].shape], np.int64)
         self(inputs := [sizes, *scalars])
         split, gpu, fault = len(sizes) - len(self._launches), device(), np.zeros(4, np.int64)

@@ -17,6 +17,8 @@ from baton.runtime.segment import NativeSegment
 
 
 class CudaDevice(Device):
+    """Loads a program's kernels and weights onto the GPU, and recognises tensors that are there."""
+
     is_host = False
     array_type = DeviceArray
 

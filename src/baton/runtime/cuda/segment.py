@@ -31,10 +31,11 @@ _ALIGNMENT = 256
 FAULT_WORDS = slice(Word.FAULT_STEP, Word.FAULT_LIMIT + 1)
 _MOST_GRAPHS = 32
 _USUAL_SHARED_BYTES = 47 << 10
-"""A function that takes more must ask for it."""
+"""A function that takes more shared memory than this must ask the driver for it."""
 
 
 def require_architecture(wanted: int) -> None:
+    """Raise a `DeviceError` unless this machine's GPU runs code for the architecture `wanted`."""
     gpu = device()
     if not can_run(gpu.architecture, wanted):
         problem = f"the model is for sm_{wanted}, but this GPU, {gpu.name}, is sm_{gpu.architecture}"
@@ -82,7 +83,7 @@ class Loaded:
 
 
 def _arguments(launch: Launch, words: Sequence[int], fault: int, step: int) -> Any:
-    """An array of pointers to them, followed by the arguments themselves."""
+    """Return a launch's arguments as the driver takes them: an array of pointers, and then the values."""
     values = [*(words[word] for word in launch.operands), fault, step]
     table = (ctypes.c_int64 * (2 * len(values)))()
     first = ctypes.addressof(table) + 8 * len(values)
@@ -97,7 +98,7 @@ def require_launchable(blocks: Iterable[int]) -> None:
 
 @dataclass(eq=False)
 class _Run:
-    """Everything for one set of input shapes."""
+    """The call block, the buffers and the CUDA graph for one set of input shapes."""
 
     block: Any
     fault: DeviceArray
@@ -110,7 +111,10 @@ class _Run:
 
 
 class DeviceSegment(NativeSegment):
-    """Calls from several threads take turns. Outputs are on the device if any input is."""
+    """A segment whose kernels run on the GPU.
+
+    Calls from several threads take turns. Outputs are on the device if any input is.
+    """
 
     def __init__(self, segment: Segment, library: Any, loaded: Loaded) -> None:
         self._loaded, self._gpu, self._lock = loaded, device(), Lock()
@@ -125,12 +129,12 @@ class DeviceSegment(NativeSegment):
         """Every run reports to the first words of `_memory`."""
 
     def use_constants(self, constants: Sequence[Any]) -> None:
-        """They stay where they were uploaded."""
+        """Point the call block at the weights that were uploaded, ignoring `constants`."""
         places = [self._loaded.weights.address + self._loaded.offsets[i] for i in self.segment.constants]
         self._blank[self._layout.constants : self._layout.private] = places
 
     def __call__(self, inputs: Sequence[Any], into: Sequence[Any] = ()) -> list[Any]:
-        """It never writes `into` the caller's arrays itself."""
+        """Run the segment. The outputs are always new arrays, so `into` is ignored."""
         return self._call(inputs, self._replay)
 
     def end_period(self) -> None:
@@ -141,14 +145,14 @@ class DeviceSegment(NativeSegment):
             self._most_needed = 0
 
     def _free_memory(self) -> None:
-        """The graphs go too, since they hold its addresses."""
+        """Free the memory, and the CUDA graphs that hold its addresses."""
         self._runs.clear()
         self._memory, self._is_fault_clear = Memory(0), False
 
     def run_by_steps(
         self, inputs: Sequence[Any], clock: Callable[[], float], note: Callable[[int, float], None]
     ) -> list[Any]:
-        """The device's own clock takes the place of `clock`."""
+        """Run the segment, and tell `note` how long each step took, by the GPU's clock and not `clock`."""
 
         def by_steps(run: _Run) -> None:
             gpu = self._gpu
@@ -221,7 +225,10 @@ class DeviceSegment(NativeSegment):
         return _Run(block, fault, places[: len(inputs)], places[len(inputs) :], needed)
 
     def _replay(self, run: _Run) -> None:
-        """Shapes that come only once, as when a cache grows, would not repay a graph."""
+        """Launch the kernels, through a CUDA graph from the second call on.
+
+        Shapes that come only once, as when a KV cache grows, would not repay a graph.
+        """
         if run.is_new:
             run.is_new = False
             for step in range(len(self.segment.steps)):
@@ -233,7 +240,7 @@ class DeviceSegment(NativeSegment):
         self._gpu.call("cuGraphLaunch", run.graph, self._gpu.stream)
 
     def _launches(self, run: _Run, step: int) -> list[tuple[Launch, int, Any]]:
-        """Each with its blocks and its arguments."""
+        """Return each of a step's launches that has work, with its blocks and its arguments."""
         return [
             (launch, run.block[launch.blocks], _arguments(launch, run.block, run.fault.address, step))
             for launch in self.segment.steps[step].launches
@@ -245,7 +252,7 @@ class DeviceSegment(NativeSegment):
             self._loaded.launch(launch, run.block, run.fault.address, step)
 
     def _graph_of(self, run: _Run, events: Sequence[Any] = ()) -> Any:
-        """Built node by node: capturing the stream would also catch other threads' work on it.
+        """Build a CUDA graph node by node. Capturing the stream would also catch other threads' work on it.
 
         `events` are recorded before each step and after the last.
         """

@@ -46,7 +46,7 @@ tracing: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
 def allocate(shape: Sequence[Any], dtype: Any = float32, scope: str = "global") -> Any:
-    """A buffer that lives to the end of the enclosing block. `scope` is for TVM's bound loops."""
+    """Return a buffer that lives to the end of the enclosing block. `scope` is for TVM's bound loops."""
     if (trace := tracing.get()) is None:
         return np.zeros(shape, dtype_of(dtype).numpy)
     b = trace.builder
@@ -61,7 +61,7 @@ def allocate(shape: Sequence[Any], dtype: Any = float32, scope: str = "global") 
 
 
 def output(shape: Sequence[Any], dtype: Any = float32) -> Any:
-    """A tensor for the script to fill and return."""
+    """Return a tensor for the script to fill and return."""
     if (trace := tracing.get()) is None or trace.depth:
         return allocate(shape, dtype)
     if any(map(_is_data, shape := _extents(shape))):
@@ -141,7 +141,7 @@ parallel_grid = functools.partial(Grid, LoopKind.PARALLEL)
 
 
 def const_range(*bounds: int) -> list[int]:
-    """A loop that runs while compiling, so that its variable may pick from a Python list."""
+    """Loop while compiling, so that the variable may pick from a Python list."""
     return list(range(*bounds))
 
 

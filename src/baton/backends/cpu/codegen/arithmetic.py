@@ -25,6 +25,7 @@ def calls_libm(e: Expr) -> bool:
 
 
 def primitive(code: FunctionText, op: Op, args: list[Value], result: DType) -> Value:
+    """Emit the instructions of one primitive operation. Scalar operands are broadcast to the lanes."""
     lanes = max(arg.lanes for arg in args)
     args = [code.splat(arg, lanes) for arg in args]
     if op is Op.SELECT:
@@ -39,17 +40,20 @@ def primitive(code: FunctionText, op: Op, args: list[Value], result: DType) -> V
 
 
 def _select(code: FunctionText, test: Value, a: Value, b: Value) -> str:
-    """x86's maximum is exactly a choice between the two floats compared, so there LLVM may see that."""
+    """Emit a choice.
+
+    On x86 a maximum is exactly a choice between the floats compared, so LLVM may see that.
+    """
     if code.target.is_x86:
         a, b = code.as_fenced(a), code.as_fenced(b)
     return code.pure(f"select {test}, {a}, {b}")
 
 
 def _compare_floats(code: FunctionText, op: Op, a: Value, b: Value) -> str:
-    """LLVM takes a comparison and a choice for a maximum, careless of NaN and -0.
+    """Compare floats behind a fence, so that LLVM does not know where they come from.
 
-    It then drops the second of two, or uses Arm's instruction, which differs on those. So it is not told
-    where the floats come from.
+    It would take a comparison and a choice for a maximum, careless of NaN and -0. It would then drop the
+    second of two, or use Arm's instruction, which differs on those.
     """
     return code.pure(f"fcmp {_FLOAT_TESTS[op]} {code.fence(a)}, {code.fence(b).text}")
 
@@ -108,7 +112,10 @@ def _on_integers(code: FunctionText, op: Op, args: list[Value]) -> str:
 
 
 def _divide(code: FunctionText, op: Op, a: Value, b: Value) -> str:
-    """Dividing by 0, or the lowest integer by -1, traps. Divide by 1 then, and put the result right."""
+    """Emit an integer division that cannot trap.
+
+    Dividing by 0, or the lowest integer by -1, traps. Divide by 1 then, and put the result right.
+    """
     zero, one, minus_one = (literal(value, a.dtype, a.lanes) for value in (0, 1, -1))
     flags = type_name(bool_, a.lanes)
     by_zero = code.pure(f"icmp eq {b}, {zero.text}")
@@ -148,7 +155,10 @@ def _cast(code: FunctionText, x: Value, to: DType) -> str:
 
 
 def _saturated(code: FunctionText, x: Value, to: DType) -> str:
-    """`llvm.fptosi.sat` means the same, but on x86 it converts one lane at a time."""
+    """Emit a saturating cast from float to integer.
+
+    `llvm.fptosi.sat` means the same, but on x86 it converts one lane at a time.
+    """
 
     def pick(test: Op, a: Value, b: Value, then: Value, otherwise: Value) -> Value:
         return primitive(code, Op.SELECT, [primitive(code, test, [a, b], bool_), then, otherwise], then.dtype)

@@ -10,6 +10,8 @@ from baton.scalar import Buffer, Expr, foreign
 
 
 def write_call(writer: ExpressionWriter, call: ir.Call) -> None:
+    """Emit a call of a C function, or of a Python function through the runtime's callback."""
+
     def passed(x: Expr | Buffer) -> str:
         return f"ptr {writer.pointers[x]}" if isinstance(x, Buffer) else str(writer.value(x))
 

@@ -15,7 +15,7 @@ from baton.scalar import Expr, Load, Op, Prim, Var, normal
 
 @node
 class Dot(Expr):
-    """`total` plus the products of the 32 bits that start at each load."""
+    """A dot-product instruction: `total` plus the products of the 32 bits that start at each load."""
 
     total: Expr
     left: Load
@@ -52,7 +52,10 @@ def _reloading(e: Expr, lane: scalar.Var) -> Expr:
 
 
 def as_paired(loop: ir.For, target: CpuTarget) -> Stmt | None:
-    """A step of Winograd's inner product. A broadcast of its own would take a turn from the adders."""
+    """Rewrite a step of Winograd's inner product as two multiply-adds, or return None if it is not one.
+
+    With AVX-512 its broadcasts are memory operands, since a separate one would take a turn from the adders.
+    """
     match loop.body:
         case ir.Accumulate(
             (total,),
@@ -76,7 +79,7 @@ def _is_plain_load(e: Expr) -> bool:
 
 
 def as_dot(loop: ir.For, target: CpuTarget) -> Stmt | None:
-    """A whole vector's accumulation as one instruction, if it is one. Buffers are flat."""
+    """Rewrite a vector loop on flat buffers as one dot-product instruction, if it is one."""
     fold = loop.body
     if not (isinstance(fold, ir.Accumulate) and fold.reducer.name == "sum" and len(fold.targets) == 1):
         return None
@@ -103,7 +106,7 @@ def _terms(e: Expr) -> list[Expr]:
 
 
 def _word(parts: tuple[Expr, ...], lane: Var) -> Load | None:
-    """The first of loads that fill 32 bits, in every lane the same word or the next."""
+    """Return the first of some adjacent loads that fill 32 bits, if each lane reads that word or the next."""
     first = parts[0]
     if not isinstance(first, Load) or len(parts) * first.dtype.size != 4:
         return None
@@ -115,6 +118,7 @@ def _word(parts: tuple[Expr, ...], lane: Var) -> Load | None:
 
 
 def dot(code: FunctionText, target: CpuTarget, element: DType, total: Value, *words: Value) -> Value:
+    """Emit x86's dot-product instruction for `element`: VNNI, `pmaddwd` or AVX-512 BF16."""
     bits, name = 32 * total.lanes, "bfloat" if element is bfloat16 else f"i{element.bits}"
     parts = f"<{bits // element.bits} x {name}>"
     operands = [

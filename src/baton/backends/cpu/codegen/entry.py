@@ -21,7 +21,9 @@ def write_entry(
     calls: Sequence[KernelCall],
     scalars: Mapping[int, tuple[int, DType]],
 ) -> None:
-    """`prologue` is a kernel whose one parameter is the call block. It leaves the fault's words alone.
+    """Define the function `name`, which runs `prologue` and then the `calls`.
+
+    The prologue is a kernel whose one parameter is the call block, and it leaves the fault's words alone.
 
     Each word in `scalars` is given the number, of that dtype, whose address is in the other word.
     """

@@ -46,6 +46,8 @@ _Known = ChainMap[Expr, Value]
 
 
 class ExpressionWriter:
+    """Writes the expressions of one LLVM function, tracking its variables, lanes and mask."""
+
     def __init__(self, module: ModuleText, faults: dict[Fault, int], read_only: set[Buffer]) -> None:
         self.module, self.code = module, FunctionText(module.target, module.declarations)
         self.faults, self.read_only = faults, read_only
@@ -127,7 +129,7 @@ class ExpressionWriter:
         return load(self.code, (yield self._place(buffer, position, known)), self.mask, unchanging=unchanging)
 
     def _pattern(self, position: Expr) -> tuple[Expr, tuple[int, ...]] | None:
-        """A uniform start and each lane's distance from it, if those are known and not simply in a row."""
+        """Return a uniform start and each lane's offset from it, if known and not simply in a row."""
         if self.lane is None:
             return None
         terms = {x: weight for x, weight in normal.split(position)[0].items() if x.uses & self.varying}
@@ -147,7 +149,7 @@ class ExpressionWriter:
         return self.code.pack([Value(text, e.dtype) for text in calls])
 
     def _reload(self, element: Load, known: _Known) -> Steps[Value]:
-        """LLVM would merge the loads, were each not moved by a zero that it cannot see through."""
+        """Emit a load that LLVM cannot merge with another, by adding a zero that it cannot see."""
         code, place = self.code, (yield self._place(element.buffer, element.indices[0], known))
         version = code.pure(
             f"load i64, ptr {code.pure(f'getelementptr i64, ptr %call, i64 {Word.VERSION:d}')}"
@@ -168,7 +170,10 @@ class ExpressionWriter:
         return load(self.code, words, self.mask, unchanging=first.buffer in self.read_only)
 
     def _sum(self, e: Expr, known: _Known) -> Steps[tuple[Value, int]]:
-        """The variable part and the constant. Outer variables come first, so LLVM can hoist their sum."""
+        """Return the variable part and the constant.
+
+        Outer variables come first, so LLVM can hoist their sum.
+        """
         terms, offset = normal.split(e)
         total = literal(0, index)
         for atom in sorted(terms, key=self._depth):
@@ -192,7 +197,7 @@ class ExpressionWriter:
         return a._replace(text=self.code.pure(f"add nsw {a}, {b.text}"))
 
     def _divide(self, e: Prim, a: Value, b: Value) -> Value:
-        """Indices round down. Unsigned division does that for free where the signs are known."""
+        """Emit floor division of indices, which is unsigned division where the signs are known."""
         quotient, divisor = e.op is Op.FLOORDIV, b.known or 0
         if a.known is not None and divisor:
             return literal(a.known // divisor if quotient else a.known % divisor, index)
@@ -227,7 +232,7 @@ class ExpressionWriter:
         return Place(pointer, buffer.dtype, 1 if step.known == 0 else self.lanes, step)
 
     def _choose(self, e: Prim, known: _Known) -> Steps[Value]:
-        """A choice whose sides must not be evaluated unless they are picked."""
+        """Emit a choice whose sides must not be evaluated unless they are picked."""
         test = yield self._value(e.args[0], known)
         sides = []
         for side, condition in zip(e.args[1:], (test, self.negated(test)), strict=True):
@@ -245,14 +250,17 @@ class ExpressionWriter:
         return primitive(self.code, Op.NOT, [condition], bool_)
 
     def active(self, condition: Value) -> Value:
-        """`condition`, false in the lanes that are masked off."""
+        """Return `condition`, made false in the lanes that are masked off."""
         if self.mask is None or condition.lanes == 1:
             return condition
         return primitive(self.code, Op.SELECT, [self.mask, condition, literal(0, bool_)], bool_)
 
     @contextmanager
     def where(self, condition: Value) -> Iterator[str]:
-        """Code for the lanes in which `condition` holds. Yields the block that may jump past it."""
+        """Run the code written within only in the lanes where `condition` holds.
+
+        It yields the label of the block that may jump past that code.
+        """
         outer, condition = self.mask, self.active(condition)
         some = self.code.any(condition)
         before = self.code.block
@@ -272,6 +280,7 @@ class ExpressionWriter:
         return position
 
     def fail_if(self, broken: Value, fault: Fault, *evidence: Value) -> None:
+        """Emit a run-time check. `evidence` is the index and its limit, for a bounds check."""
         number = self.faults.setdefault(fault, len(self.faults) + 1)
         broken = self.active(broken)
         with self.leaving_if(self.code.any(broken), str(Status.FAILED_CHECK.value)):
@@ -284,7 +293,7 @@ class ExpressionWriter:
 
     @contextmanager
     def leaving_if(self, condition: str, status: str) -> Iterator[None]:
-        """Code to run before returning `status` early."""
+        """Return `status` early if `condition` holds, after the code that is written within."""
         leave, stay = self.code.fresh("leave"), self.code.fresh("stay")
         self.code.do(f"br i1 {condition}, label %{leave}, label %{stay}, !prof !0")
         self.code.begin(leave)
@@ -297,7 +306,7 @@ class ExpressionWriter:
 
 
 def _is_total(e: Expr) -> bool:
-    """Whether it has a value in every lane, active or not."""
+    """Return whether it has a value in every lane, active or not."""
     return not any(isinstance(part, Checked | Foreign) for part in scalar.walk(e))
 
 
@@ -315,7 +324,10 @@ def _has_effects(e: Expr, known: _Known) -> bool:
 
 
 def _is_guard(choice: Prim, known: _Known) -> bool:
-    """A condition on data proved no load in bounds, so under one only checks and slow calls are skipped."""
+    """Return whether a choice must be a branch, because a side is unsafe or slow to evaluate.
+
+    A condition on data proved no load in bounds, so under one only checks and slow calls are skipped.
+    """
     test, *sides = choice.args
     on_data = all(part.reads_memory for whole in (test, ~test) for part in scalar.conjuncts(whole))
     risky = Checked if on_data else Checked | Load

@@ -12,6 +12,7 @@ from baton.scalar import Expr, Prim
 
 @rule(*maths.FLOAT32)
 def inline_maths(e: Prim, target: CpuTarget) -> Expr | None:
+    """Replace a float32 function such as `exp` by arithmetic that vectorises."""
     return maths.FLOAT32[e.op](*e.args) if e.dtype is float32 else None
 
 

@@ -55,7 +55,10 @@ def assembly_for(text: str, code: MachineCode) -> str:
 
 @functools.lru_cache(maxsize=8)
 def _machine_for(target: CpuTarget) -> llvm.TargetMachine:
-    """Setting one up takes longer than compiling a small kernel. llvmlite's lock keeps its users apart."""
+    """Return LLVM's target machine, which is kept.
+
+    Setting one up takes longer than compiling a small kernel. llvmlite's lock keeps its users apart.
+    """
     jit.initialize_llvm()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu="x86-64" if target.is_x86 else "generic",

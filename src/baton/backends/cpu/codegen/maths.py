@@ -39,13 +39,13 @@ def _fma(a: Operand, b: Operand, c: Operand) -> Expr:
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    """Coefficients from the constant term up."""
+    """Evaluate a polynomial by Horner's rule. The coefficients start with the constant term."""
     *lower, second, top = coefficients
     return functools.reduce(lambda total, c: _fma(total, x, c), reversed(lower), _fma(x, top, second))
 
 
 def exp(x: Expr) -> Expr:
-    """e^x = 2^n * e^r, where |r| <= ln(2) / 2."""
+    """Compute e^x as 2^n * e^r, where |r| <= ln(2) / 2."""
     # Beyond these the result has become 0 or infinity. Clamping keeps NaN.
     x = minimum(maximum(x, -105.0), 89.0)
     shifted = _fma(x, 1 / math.log(2), _ROUNDER)
@@ -58,7 +58,7 @@ def exp(x: Expr) -> Expr:
 
 
 def tanh(x: Expr) -> Expr:
-    """1 - 2 / (e^2x + 1), but near 0, where that cancels, the Taylor series."""
+    """Compute tanh as 1 - 2 / (e^2x + 1), or near 0, where that cancels, by its Taylor series."""
     series = x * _polynomial(x * x, _TANH_SERIES)
     magnitude = 1 - 2 / (exp(2 * abs(x)) + 1)
     return select(abs(x) < 0.5, series, select(x < 0, -magnitude, magnitude))
@@ -70,7 +70,10 @@ def expm1(x: Expr) -> Expr:
 
 
 def erf(x: Expr) -> Expr:
-    """GELU adds 1 to it, so towards -1 it is the distance from there that must be accurate."""
+    """Compute erf by two minimax fits.
+
+    GELU adds 1 to it, so towards -1 it is the distance from there that must be accurate.
+    """
     root = _polynomial(minimum(abs(x), 4.0) - _ERF_BEND, _ERF_FAR)
     fourth_power = (root * root) * (root * root)
     far = _fma(-fourth_power, fourth_power, 1.0)
@@ -78,7 +81,7 @@ def erf(x: Expr) -> Expr:
 
 
 def _logarithm(x: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
-    """`combine(e, ln m)` for x = 2^e * m, with m near 1, where ln m = 2 atanh((m - 1) / (m + 1))."""
+    """Return `combine(e, ln m)` for x = 2^e * m, with m near 1, where ln m = 2 atanh((m - 1) / (m + 1))."""
     is_subnormal = x < 2.0**-126
     bits = bitcast(select(is_subnormal, x * 2.0**24, x), int32)
     exponent = (bits - _ROOT_HALF_BITS) >> 23
@@ -99,13 +102,13 @@ def log2(x: Expr) -> Expr:
 
 
 def log1p(x: Expr) -> Expr:
-    """The last term puts back what rounding the sum took away."""
+    """Compute log(1 + x). The last term puts back what rounding the sum took away."""
     u = x + 1
     return select(u.eq(1), x, log(u) + select((u > 0) & (u < 2.0**24), (x - (u - 1)) / u, 0.0))
 
 
 def _wave(x: Expr, quarters: int, op: Op) -> Expr:
-    """sin(x + quarters * pi / 2). Beyond where float64 can reduce x, libm does, in just those vectors."""
+    """Compute sin(x + quarters * pi / 2). Vectors with an x too large to reduce in float64 call libm."""
     wide = x.cast(float64)
     shifted = _fma(wide, const(2 / math.pi, float64), const(1.5 * 2**52, float64))
     n = shifted - 1.5 * 2**52

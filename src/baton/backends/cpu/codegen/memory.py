@@ -26,6 +26,7 @@ class Place(NamedTuple):
 
 
 def load(code: FunctionText, place: Place, mask: Value | None, *, unchanging: bool = False) -> Value:
+    """Emit a load of each active lane's element. Loads of `unchanging` memory may be reused."""
     dtype, lanes = place.stored, place.lanes
     emit, vector = code.pure if unchanging else code.effect, type_name(dtype, lanes)
     # Without `align`, LLVM would assume that of the whole vector.
@@ -46,6 +47,7 @@ def load(code: FunctionText, place: Place, mask: Value | None, *, unchanging: bo
 
 
 def store(code: FunctionText, place: Place, value: Value, mask: Value | None) -> None:
+    """Emit a store of each active lane's element."""
     if value.lanes > place.lanes:  # The loop has no race, so only one lane can be active.
         place = place._replace(lanes=value.lanes)
     value = code.splat(value, place.lanes)
@@ -65,7 +67,10 @@ def store(code: FunctionText, place: Place, value: Value, mask: Value | None) ->
 
 
 def _hidden(code: FunctionText, mask: Value) -> Value:
-    """With AVX-512, LLVM forgets to truncate a narrowed value if it sees that one lane alone stores it."""
+    """Hide a mask's value from LLVM.
+
+    With AVX-512, LLVM forgets to truncate a narrowed value if it sees that one lane alone stores it.
+    """
     if mask.lanes > 64:
         return mask
     bits = f"i{mask.lanes}"
@@ -88,7 +93,7 @@ def _each_pointer(code: FunctionText, place: Place) -> list[str]:
 
 
 def _masked(code: FunctionText, place: Place, contiguous: str, scattered: str) -> tuple[str, str]:
-    """The name of a masked intrinsic, and its pointer argument."""
+    """Return the name of a masked intrinsic, and its pointer argument."""
     overload, aligned = suffix(place.stored, place.lanes), f"align {place.stored.size}"
     if place.is_contiguous:
         return f"llvm.masked.{contiguous}.{overload}.p0", f"ptr {aligned} {place.pointer}"

@@ -15,6 +15,8 @@ from baton.scalar import Expr, Op, Prim, Var, normal
 
 
 def prepare(kernel: Kernel, target: CpuTarget, thorough: bool) -> Kernel:
+    """Add a kernel's bounds checks, flatten its buffers, and select the CPU's instructions."""
+
     def select(stmt: Stmt) -> Stmt | None:
         return as_dot(stmt, target) or as_paired(stmt, target) if _is_vector(stmt) else None
 
@@ -33,7 +35,10 @@ def _is_vector(stmt: Stmt) -> TypeGuard[ir.For]:
 
 
 def _unmask_full_vectors(loop: ir.For) -> Stmt:
-    """Only a loop's last vector needs its mask, and without AVX-512 a masked access is slow."""
+    """Add an unmasked copy of a guarded vector loop, for when every lane is active.
+
+    Only a loop's last vector needs its mask, and without AVX-512 a masked access is slow.
+    """
     guard = loop.body
     if not isinstance(guard, ir.If) or guard.condition.reads_memory:
         return loop
@@ -46,7 +51,7 @@ def _unmask_full_vectors(loop: ir.For) -> Stmt:
 
 
 def _is_convex(test: Expr, lane: Var) -> bool:
-    """Whether a test that holds in two lanes holds in all those between."""
+    """Return whether a test that holds in two lanes holds in all those between."""
     if lane not in test.uses:
         return True
     if not (isinstance(test, Prim) and test.op in (Op.LT, Op.LE) and test.args[0].dtype is lane.dtype):

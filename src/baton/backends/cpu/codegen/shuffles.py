@@ -9,7 +9,7 @@ from baton.backends.cpu.codegen.text import FunctionText, Value, literal, type_n
 from baton.base.dtype import bool_, index
 
 _LANES_PER_LOAD = 2
-"""With fewer, the shuffles cost more than they save."""
+"""Each load must serve this many lanes, or the shuffles cost more than they save."""
 
 
 def load_shuffled(
@@ -21,7 +21,7 @@ def load_shuffled(
     *,
     unchanging: bool,
 ) -> Value | None:
-    """Lane i is `offsets[i]` elements from `origin`. None if they are too far apart."""
+    """Load lane i from `offsets[i]` elements after `origin`, or return None if they are too far apart."""
     lanes = len(offsets)
     length = 1 << min(len(readable), lanes).bit_length() - 1
     # The last piece moves back to fit.
@@ -42,7 +42,7 @@ def load_shuffled(
 
 
 def _for_elements(code: FunctionText, mask: Value, wanted: dict[int, int], length: int) -> Value:
-    """Which elements of a piece an active lane reads."""
+    """Return the mask of the elements of a piece that an active lane reads."""
     readers = {element: lane for lane, element in wanted.items()}
     picks = [readers.get(element, mask.lanes) for element in range(length)]
     return _shuffle(code, mask, literal(0, bool_, mask.lanes), picks)

@@ -72,7 +72,10 @@ class _Writer(ExpressionWriter):
         return declared
 
     def finish(self, params: Sequence[str]) -> str:
-        """Only a function's parameters can promise not to alias, so the work is apart from the unpacking."""
+        """Define the function that does the work, and return its name.
+
+        Only a function's parameters can promise not to alias, so it is apart from the one that unpacks them.
+        """
         self.code.do("ret i32 0")
         name = f"{self._symbol}.body"
         header = f"define internal i32 @{name}({', '.join(['ptr %call', *params])}) noinline #0"

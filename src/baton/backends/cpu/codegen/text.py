@@ -13,6 +13,8 @@ from baton.base.dtype import DType, bool_, float32, float64
 
 
 class Value(NamedTuple):
+    """A scalar or vector operand of an LLVM instruction."""
+
     text: str
     dtype: DType
     lanes: int = 1
@@ -35,13 +37,17 @@ class Value(NamedTuple):
 
 
 def type_name(dtype: DType, lanes: int = 1) -> str:
-    """16-bit floats are carried as their bits: for some of their uses LLVM calls a library that we lack."""
+    """Return LLVM's name for a type.
+
+    Floats of 16 bits are carried as integers, since for some of their uses LLVM calls a library that may be
+    absent.
+    """
     element = "float" if dtype is float32 else "double" if dtype is float64 else f"i{dtype.bits}"
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
 def suffix(dtype: DType, lanes: int = 1) -> str:
-    """The type as the name of an overloaded intrinsic spells it."""
+    """Return the type as the name of an overloaded intrinsic spells it."""
     element = f"{'f' if dtype in (float32, float64) else 'i'}{dtype.bits}"
     return element if lanes == 1 else f"v{lanes}{element}"
 
@@ -79,14 +85,17 @@ class FunctionText:
         return f"{stem}.{next(self._numbers)}"
 
     def do(self, instruction: str) -> None:
+        """Emit an instruction that has no result."""
         self._lines.append("  " + instruction)
 
     def effect(self, instruction: str) -> str:
+        """Emit an instruction, and return the name of its result."""
         name = "%" + self.fresh("t")
         self._lines.append(f"  {name} = {instruction}")
         return name
 
     def pure(self, instruction: str) -> str:
+        """Return the result of an instruction without effects, emitting it only if no equal one dominates."""
         name = self._available.get(instruction)
         if name is None:
             name = self._available[instruction] = self.effect(instruction)
@@ -104,15 +113,15 @@ class FunctionText:
         return self.pure(instruction) if pure else self.effect(instruction)
 
     def fence(self, x: Value) -> Value:
-        """The same float, at no instruction, but LLVM's patterns do not see through it."""
+        """Return the same float, hidden from LLVM's patterns. It costs no instruction."""
         return x if x.is_literal else x._replace(text=self.pure(_fence_of(x)))
 
     def as_fenced(self, x: Value) -> Value:
-        """What `fence` gave for it, if that dominates this place. Otherwise itself."""
+        """Return what `fence` gave for `x`, if that dominates this place, and otherwise `x`."""
         return x._replace(text=self._available.get(_fence_of(x), x.text))
 
     def stack(self, type: str) -> str:
-        """Stack space, reserved once however many loops enclose this place."""
+        """Reserve stack space, once however many loops enclose this place, and return its address."""
         name = "%" + self.fresh("local")
         self._entry.append(f"  {name} = alloca {type}, align 64")
         return name
@@ -131,7 +140,7 @@ class FunctionText:
 
     @contextmanager
     def region(self) -> Iterator[None]:
-        """Code that may not run, so that nothing after it can use its values."""
+        """Enclose code that may not run, so that nothing after it reuses its values."""
         count = len(self._available)
         yield
         while len(self._available) > count:
@@ -149,7 +158,7 @@ class FunctionText:
 
     @contextmanager
     def counting(self, start: str, stop: str, turns: int = 32) -> Iterator[str]:
-        """A loop over [start, stop). A guess at its `turns` tells LLVM whose values deserve the registers."""
+        """Open a loop over [start, stop). A guess at its `turns` guides LLVM's register allocation."""
         body, after, counter = self.fresh("loop"), self.fresh("after"), "%" + self.fresh("i")
         self.do(f"br i1 {self.pure(f'icmp slt i64 {start}, {stop}')}, label %{body}, label %{after}")
         before = self.block

@@ -86,7 +86,7 @@ class _Writer(Attention):
     def _panels(
         self, name: str, read: Callable[[Extent, Extent], Expr], depth: Extent, columns: Extent, width: int
     ) -> Buffer:
-        """The last panel is filled out with zeros."""
+        """Pack one head's keys or values into panels. The last panel is filled out with zeros."""
         b, lanes = self.b, self._target.lanes(self._dtype)
         packed = b.allocate(name, [scalar.ceildiv(columns, width), depth, width], self._dtype)
         with b.grid([packed.shape[0], width // lanes], ["panel", "vector"]) as (panel, vector):
@@ -120,7 +120,10 @@ class _Writer(Attention):
             tile(self.b, job, self._target, 0, height, height)
 
     def _stages(self, result: Tensor, given: Collection[Buffer]) -> dict[Tensor, Compute | Procedure]:
-        """Each has a row for each query. The operands do not, even where keys and values are one tensor."""
+        """Return the tensors to store on the way to `result`, each of which has a row for each query.
+
+        The operands are never among them, even where keys and values are one tensor.
+        """
         tensors = self.group.tensors
         stored = [tensors[self.scores], tensors[self.mix.args[0]], result]
         operands = set(stages([tensors[x] for x in (*self.scores.args, self.mix.args[1])]))
@@ -129,7 +132,7 @@ class _Writer(Attention):
     def _room_for_rows(
         self, height: int, result: Tensor, given: dict[Buffer, Buffer]
     ) -> dict[Buffer, Buffer]:
-        """For each stage up to `result`. Rows start at whole vectors."""
+        """Allocate `height` rows for each stage up to `result`. Rows start at whole vectors."""
         lanes, places = self._target.lanes(self._dtype), dict(given)
         for x in self._stages(result, given):
             length = 1 if x.shape[-1] == 1 else scalar.ceildiv(x.shape[-1], lanes) * lanes
@@ -145,7 +148,10 @@ class _Writer(Attention):
         places: Mapping[Buffer, Buffer],
         given: Collection[Buffer] = (),
     ) -> None:
-        """Stage by stage rather than row by row: one row's steps would each wait for the one before."""
+        """Compute some rows of each stage up to `result`.
+
+        It goes stage by stage, since within one row each stage would wait for the one before.
+        """
         for x, definition in self._stages(result, given).items():
             assert isinstance(definition, Compute)
             with self.b.loop(height, "row") as r:

@@ -95,7 +95,10 @@ def conv_product(
     panel: Expr,
     store: Callable[[Sequence[Expr], Expr], None],
 ) -> Product:
-    """Of one image and one group. The rows are output pixels, and the columns filters."""
+    """Describe one image and one group of a convolution as an implicit GEMM.
+
+    The rows are output pixels, and the columns filters.
+    """
     x, w, *marks = (group.tensors[operand] for operand in conv.args)
     attrs, (image, which) = conv.attrs, map(scalar.as_expr, item)
     (_, _, *output, block), (groups, _, runs, *size, steps, words), dot = conv.shape, w.shape, attrs["dot"]
@@ -142,7 +145,10 @@ def _parallelize(
     even_rows: Extent,
     row_bytes: Extent,
 ) -> None:
-    """A task is a band of rows against a panel. `row_bytes` is what each further row adds to the cache."""
+    """Share a product among threads.
+
+    A task is a band of rows against a panel. `row_bytes` is what each further row adds to the cache.
+    """
     item, panel, number = [scalar.Var("item") for _ in items], scalar.Var("panel"), scalar.Var("band")
     (anchor,) = group.anchors
     job, attrs = product(item, panel), anchor.attrs
@@ -170,7 +176,7 @@ def _parallelize(
 
 
 def _band(tiles: int, tile_bytes: int, others: int, target: CpuTarget) -> int:
-    """How many tiles make a task: their rows stay in the cache while the panels go by."""
+    """Return how many tiles make a task, so that their rows stay in the cache while the panels go by."""
     fitting = max(target.l2_bytes // 4 // tile_bytes, 1)
     bands = max(math.ceil(tiles / fitting), math.ceil(TASKS_PER_CORE * target.cores / others))
     return math.ceil(tiles / bands)

@@ -24,6 +24,7 @@ from baton.scalar import Buffer, Expr
 
 
 def suits(call: Call, target: CpuTarget) -> bool:
+    """Return whether the template takes this call: a small window on a 2-D image of known size."""
     _, _, *image, block = call.args[0].shape
     is_known = all(isinstance(n, int) and n > 0 for n in (*image, *call.shape[2:]))
     # The totals here are not compensated.
@@ -88,7 +89,10 @@ class _Writer:
                 yield left_over
 
     def _band(self, row_bytes: int, panels: int) -> int:
-        """Output rows. Neighbouring bands both fill the rows between them, so each is as tall as possible."""
+        """Return how many output rows make a task.
+
+        Neighbouring bands both fill the rows between them, so each is as tall as possible.
+        """
         fitting = max(self._target.l2_bytes // 4 // row_bytes // self._window.strides[0], 4)
         batch, cores = self._call.shape[0], self._target.cores
         others = panels * (batch if isinstance(batch, int) else 1)
@@ -154,7 +158,7 @@ class _Writer:
     def _slide(
         self, padded: Buffer, vector: Expr, row: Expr, start: Expr, line: Sequence[Expr], lanes: int
     ) -> None:
-        """One run of outputs. `line` is its item, its first channel and its row."""
+        """Compute one run of outputs. `line` is its item, its first channel and its row."""
         b, window, w = self._b, self._window, self._group.tensors[self._call.args[1]]
         totals, (item, channel, y) = b.allocate("totals", [self._run, lanes], self._dtype), line
 

@@ -21,13 +21,14 @@ from baton.scalar import Buffer, Expr, Extent, Load, Op, Prim, Var, normal
 from baton.tensor import Compute, Procedure, Tensor
 
 SMALLEST_THREADED = 1 << 15
-"""Element operations. Less work is over before another core could fetch its share of the data."""
+"""The fewest element operations worth threads. Less is over before another core could fetch its data."""
 
 _SMALLEST_TASK = 256
 _LONGEST_RUN = 4096
 
 
 def generic(group: Group, target: CpuTarget) -> Stmt:
+    """Write vectorised, threaded loops for any group."""
     b, stored = VectorBuilder(target), group.stored()
     computes = {x: definition for x, definition in stored.items() if isinstance(definition, Compute)}
     if len(computes) == len(stored) > 1 and (shared := row_axes(computes, group.outputs)):
@@ -118,7 +119,7 @@ def _by_tiles(
 
 
 def _lanes(b: VectorBuilder, axis: Var, extent: Extent, value: Expr) -> int | None:
-    """How many elements to compute at once, or None if it is better to vectorise each one's reduction."""
+    """Return how many elements to compute at once, or None if it is better to vectorise their reductions."""
     folds = reductions_in(value)
     is_narrow = isinstance(extent, int) and extent < 4
     if any(is_long(e) and (is_narrow or not is_contiguous(e.values, axis)) for e in folds):
@@ -139,7 +140,10 @@ def _is_one_long_row(extents: Sequence[Extent], target: CpuTarget) -> bool:
 def _tasks(
     b: VectorBuilder, extents: Sequence[Extent], threaded: bool, each: Extent | None = None
 ) -> Iterator[tuple[Var, ...]]:
-    """Loops over `extents`. The last few stay inside a task if a point, of `each` elements, is too little."""
+    """Open loops over `extents`, in parallel if `threaded`.
+
+    The last few stay inside a task if one point, of `each` elements, is too little work.
+    """
     shared = len(extents) if threaded else 0
     while shared > 1 and isinstance(each, int) and each < _SMALLEST_TASK:
         shared -= 1
@@ -150,7 +154,7 @@ def _tasks(
 
 
 def _interior(value: Expr, lane_axis: Var) -> Expr:
-    """A condition under which no window of `value` reaches into its padding."""
+    """Return a condition under which no window of `value` reaches into its padding."""
     tests = []
     for fold in reductions_in(value):
         choices = [e for e in scalar.walk(*fold.values) if isinstance(e, Prim) and e.op is Op.SELECT]
@@ -166,7 +170,7 @@ def _interior(value: Expr, lane_axis: Var) -> Expr:
 
 
 def _apart(b: VectorBuilder, condition: Expr, write: Callable[[], None]) -> None:
-    """The same code twice, so that the copy under `condition` can be simplified by it."""
+    """Write the same code twice, so that the copy under `condition` can be simplified by it."""
     with b.when(condition):
         write()
     if condition is not scalar.TRUE:

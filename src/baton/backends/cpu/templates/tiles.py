@@ -1,4 +1,4 @@
-"""The register tile that every contraction runs on: a few rows by a few vectors of running totals.
+"""The register tile (GEMM micro-kernel) of every contraction: a few rows by a few vectors of accumulators.
 
 Each step of the sum loads one panel row of vectors, broadcasts one element for each row of the tile, and
 multiplies every pair. The epilogue takes the totals straight from the registers.
@@ -27,38 +27,38 @@ _MOST_SCATTERED_ROWS = 8
 """Rows that are not a constant distance apart each need an address register."""
 
 _LONG_SUM = 256
-"""Steps. After so many, an epilogue that is a loop is as quick as an unrolled one, and far less code."""
+"""After this many steps, an epilogue that is a loop is as quick as an unrolled one, and far less code."""
 
 MOST_PLAIN_STEPS = 1024
 """A longer sum is compensated. Doing that once in so many steps costs under 1% of the time."""
 
 _STEPS_OF_LONGEST_SUMS = 256
-"""Between two carries, where the sum is longer than a network's layers have, or of unknown length."""
+"""The steps between two carries, in a sum that is longer than a network's layers have, or symbolic."""
 
 _ROWS_REDONE = 4
-"""With fewer, each multiplication would wait for the one before. More would be code that seldom runs."""
+"""The height of the tile that redoes unpaired rows. A lower one would stall, and a taller add cold code."""
 
 CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
 class Product:
-    """[rows, *steps] by one panel [*steps, width]."""
+    """The product of a matrix [rows, *steps] and one panel [*steps, width], as callbacks for `tile`."""
 
     rows: Extent
     steps: Sequence[Extent]
     width: int
     dtype: DType
     left: Callable[[Expr, Sequence[Expr], int], Expr]
-    """(row, step, which of `dot`)"""
+    """Reads the left operand at (row, step, which of the step's `dot` products)."""
     right: Callable[[Sequence[Expr], Expr, int], Expr]
-    """(step, column, which of `dot`)"""
+    """Reads the panel at (step, column, which of the step's `dot` products)."""
     finish: Callable[[Expr, Expr, Expr], None]
-    """(row, column, total)"""
+    """Stores one result, given (row, column, accumulator)."""
     dot: int = 1
-    """Products in each step."""
+    """The number of products in each step."""
     is_plain: Callable[[Expr], Expr] | None = None
-    """Given if the products are paired: whether a row must be multiplied as written all the same."""
+    """If the products are paired, this says whether a row must be multiplied as written all the same."""
     is_costly: bool = False
     """Whether `finish` is a lot of code."""
     following: Load | None = None
@@ -66,13 +66,13 @@ class Product:
     sweep: int | None = None
     """How many rows pass over a panel before the next is needed, if that is not all of them."""
     lines: Callable[[Extent, int, Expr], list[Load]] = lambda *_: []
-    """(first row, height, outermost step): the cache lines of those rows, if they need fetching."""
+    """Gives the cache lines to prefetch for (first row, height, outermost step)."""
 
 
 def tile_height(
     rows: Extent, even_rows: Extent, width: int, dtype: DType, target: CpuTarget, dot: int = 1
 ) -> int:
-    """Rows are a constant distance apart within each run of `even_rows`."""
+    """Choose a register tile's height. Rows are a constant distance apart within each run of `even_rows`."""
     vectors = width // target.lanes(dtype)
     most = most_rows(vectors, target, dot)
     if even_rows == rows and isinstance(rows, int):
@@ -103,7 +103,7 @@ def describe_tile(height: int, width: int, anchor: Call, target: CpuTarget) -> C
 def band_of_tiles(
     b: Builder, job: Product, target: CpuTarget, height: int, band: int, number: Extent
 ) -> None:
-    """The tiles of one band. The last band also has the rows that do not fill a tile."""
+    """Emit the tiles of band `number`. The last band also has the rows that do not fill a tile."""
     first, whole = number * band, job.rows // height
     with b.loop(scalar.minimum(band, whole - first), "tile") as position:
         tile(b, job, target, (first + position) * height, height, height)
@@ -135,7 +135,10 @@ def tile(
     usual: int,
     may_overhang: bool = False,
 ) -> None:
-    """`usual` is the height of the other tiles of this panel."""
+    """Emit one register tile of `height` rows from row `start`, with its epilogue.
+
+    `usual` is the height of the panel's other tiles. If it `may_overhang`, rows past the end repeat the last.
+    """
     lanes = target.lanes(job.dtype)
     shape = (height, job.width // lanes)
 
@@ -211,7 +214,7 @@ def _redo_plain_rows(b: Builder, job: Product, target: CpuTarget, start: Extent,
 
 
 def _fetch_ahead(b: Builder, job: Product, number: Extent, height: int, step: Sequence[Expr]) -> None:
-    """Only a panel's first tile would wait for memory. So each tile fetches its share of the next panel."""
+    """Prefetch this tile's share of the next panel, whose first tile would otherwise wait for memory."""
     rows = estimate(job.rows)
     tiles = math.ceil(min(rows, job.sweep or rows) / height)
     if job.following is None or tiles == 1:

@@ -23,6 +23,8 @@ _NEAR = range(-2, 3)
 
 @dataclass(frozen=True)
 class Transposition:
+    """How to compute a tensor in square tiles that are transposed in registers."""
+
     down: Var
     """The axis that the operands lie along."""
     across: Var
@@ -32,7 +34,7 @@ class Transposition:
 
     @staticmethod
     def of(value: Expr, loops: Mapping[Var, Extent], lanes: int) -> Transposition | None:
-        """The result lies along the last of `loops`."""
+        """Find a transposition that helps, if there is one. The result lies along the last of `loops`."""
         *others, across = loops
         long = [axis for axis, n in loops.items() if not isinstance(n, int) or 2 * n >= lanes]
         if across not in long or len(long) == 1:
@@ -52,7 +54,10 @@ class Transposition:
     def tile(
         self, b: VectorBuilder, target: Load, value: Expr, loops: Mapping[Var, Extent], at: Point
     ) -> None:
-        """`at` counts whole tiles along `down` and `across`, and elements along the other axes."""
+        """Emit one tile.
+
+        `at` counts whole tiles along `down` and `across`, and elements along the other axes.
+        """
         lanes = self.lanes
 
         def each_element(rows: Var, columns: Var, body: Callable[[Expr, Expr, Point], None]) -> None:
@@ -80,7 +85,10 @@ class Transposition:
 
 
 def _turned(b: VectorBuilder, tile: Buffer) -> Buffer:
-    """Exchange the bits of the row with those of the column. Each pair takes one shuffle of two rows."""
+    """Transpose a tile by exchanging the bits of its row and column.
+
+    Each pair takes one shuffle of two rows.
+    """
     lanes = int(tile.shape[0])
     bits = [2] * (lanes.bit_length() - 1)
     for bit in range(len(bits)):
@@ -96,7 +104,7 @@ def _turned(b: VectorBuilder, tile: Buffer) -> Buffer:
 
 
 def _largest_parts(value: Expr, wanted: set[Load], unwanted: set[Load]) -> list[Expr]:
-    """Those that are always evaluated, and have some `wanted` load in them and no `unwanted` one."""
+    """Return the largest parts of `value` that always run, and have a `wanted` load and no `unwanted` one."""
     gains, loses = set[Expr](wanted), set[Expr](unwanted)
     for e in scalar.walk(value):
         for found in (gains, loses):

@@ -12,10 +12,10 @@ from baton.loops import Builder, LoopKind
 from baton.scalar import Expr, Extent, Reduce
 
 CHAINS = 4
-"""Vectors of running totals. With one, each addition would wait for the one before."""
+"""The number of vector accumulators. With one, each addition would wait for the one before."""
 
 _MOST_PLAIN_ADDITIONS = 64
-"""To one total, one after another. NumPy's pairwise summation stops halving at about this length too."""
+"""A longer chain of additions is compensated. NumPy's pairwise summation stops halving at about this too."""
 
 
 def fold_in_order(b: Builder, e: Reduce) -> Sequence[Expr]:
@@ -27,6 +27,8 @@ def fold_in_order(b: Builder, e: Reduce) -> Sequence[Expr]:
 
 
 class VectorBuilder(Builder):
+    """A builder with vector loops, which also vectorises long reductions."""
+
     def __init__(self, target: CpuTarget) -> None:
         super().__init__()
         self.target = target
@@ -43,7 +45,7 @@ class VectorBuilder(Builder):
         self._in_vector = False
 
     def vectors(self, extent: Extent, lanes: int, body: Callable[[Expr], None]) -> None:
-        """`body(i)` for each i below `extent`, `lanes` at a time."""
+        """Emit `body(i)` for each i below `extent`, `lanes` at a time."""
         whole, left_over = extent // lanes, extent % lanes
 
         def masked(lane: Expr) -> None:
@@ -63,7 +65,7 @@ class VectorBuilder(Builder):
         return self._fold_by_vectors(e) if is_long(e) and not self._in_vector else fold_in_order(self, e)
 
     def _fold_by_vectors(self, e: Reduce) -> Sequence[Expr]:
-        """Each lane has its own total, and those are folded in halves at the end."""
+        """Emit a reduction with an accumulator in each lane. Those are combined in halves at the end."""
         axes, extents, values = merge_last_axes(e.axes, e.extents, e.values)
         length, lanes = scalar.as_extent(extents[-1]), self.lanes_for(*values)
         if isinstance(length, int):

@@ -75,7 +75,7 @@ class _Writer:
                 self._panel(v, number * rows, panel, band, number)
 
     def _band(self, by_panel: bool) -> int:
-        """In register tiles. What a task writes stays in the cache, and each core gets as many tasks."""
+        """Count a task's register tiles, so that its output stays in the cache and cores share evenly."""
         written = self._points * self._height * 4 * (self._width + (0 if by_panel else self._channels))
         fitting, cores = max(self._target.l2_bytes // 2 // written, 1), self._target.cores
         count, others = math.ceil(self._usual_tiles / self._height), self._panels if by_panel else 1
@@ -87,7 +87,7 @@ class _Writer:
         return min(range(1, min(fitting, count) + 1), key=slowest_core)
 
     def _planes(self, name: str, tiles: Extent, length: int) -> Buffer:
-        """A matrix for each point. The gap keeps one tile's points out of each other's cache sets."""
+        """Allocate a matrix for each point. A gap keeps one tile's points out of each other's cache sets."""
         return self.b.allocate(name, [self._points, tiles * length + self._lanes], self._x.dtype)
 
     @contextmanager

@@ -31,12 +31,15 @@ class _Effects:
 
 
 def is_collective(stmt: Stmt) -> bool:
-    """Whether every thread of the block runs it."""
+    """Return whether every thread of the block must run a statement."""
     return any(is_shared_out(inner) or isinstance(inner, ir.Barrier) for inner in ir.walk(stmt))
 
 
 def with_barriers(body: Stmt, overlap: Callable[[Buffer, Buffer], bool]) -> Stmt:
-    """`overlap` says whether different threads may reach the same memory through two buffers."""
+    """Insert the barriers that a block's body needs.
+
+    `overlap` says whether different threads may reach the same memory through two buffers.
+    """
     return _Placer(overlap).visit(body, _Effects())[0] if is_collective(body) else body
 
 
@@ -52,7 +55,10 @@ class _Placer:
         return ([ir.Barrier()], own) if self._collide(recent, own) else ([], recent | own)
 
     def visit(self, stmt: Stmt, recent: _Effects) -> tuple[Stmt, _Effects]:
-        """`recent` is what may have happened since the last barrier."""
+        """Return `stmt` with barriers, and the accesses since the last of them.
+
+        `recent` has those before it.
+        """
         if isinstance(stmt, ir.Barrier):
             return stmt, recent if stmt.pending else _Effects()
         if is_shared_out(stmt) or not is_collective(stmt) or _has_own_barrier(stmt):
@@ -80,7 +86,7 @@ def _has_own_barrier(stmt: Stmt) -> bool:
 
 
 def _with_lone_runs_joined(block: ir.Block) -> list[Stmt]:
-    """One thread's statements need no barriers between them."""
+    """Join neighbouring statements that one thread runs, since they need no barriers between them."""
     runs: list[Stmt] = []
     for child in block.statements:
         if runs and not is_collective(child) and not is_collective(runs[-1]):

@@ -34,7 +34,7 @@ _MADE_EXACT = {"pow", "exp2", "log2", "log10", "cbrt", "hypot", "tgamma"}
 """maths.cuh has versions of these that are exact wherever the result can be represented."""
 
 _LONGEST = 72
-"""Characters. A longer expression gets a name."""
+"""An expression of more characters than this gets a name."""
 
 _Known = ChainMap[Expr, str]
 
@@ -44,6 +44,8 @@ def type_name(dtype: DType) -> str:
 
 
 class ExpressionWriter:
+    """Writes the expressions of one CUDA function, and the lines that they need."""
+
     def __init__(self, faults: list[Fault], facts: Facts) -> None:
         self.faults, self.facts = faults, facts
         self.lines: list[str] = []
@@ -53,7 +55,10 @@ class ExpressionWriter:
         self._uses = Counter[Expr]()
 
     def name(self, thing: Var | Buffer) -> str:
-        """No keyword or function of CUDA's ends in an underscore."""
+        """Return a variable's name in C.
+
+        It ends in an underscore, as no keyword or function of CUDA's does.
+        """
         return self._names.of(thing, thing.name) + "_"
 
     def line(self, text: str) -> None:
@@ -75,7 +80,7 @@ class ExpressionWriter:
         return "i32" if max(map(self._magnitude, parts)) < 2**31 - 2**11 else "i64"
 
     def _magnitude(self, e: Expr) -> float:
-        """A bound on it, and on each partial sum or product on the way to it."""
+        """Return a bound on an index, and on each partial sum or product on the way to it."""
         if isinstance(e, Sum):
             return abs(e.offset) + sum(
                 abs(weight) * max(self._magnitude(atom), 1) for atom, weight in e.terms
@@ -85,7 +90,7 @@ class ExpressionWriter:
         return max(map(abs, self.facts.bounds(e)))
 
     def values(self, *roots: Expr) -> list[str]:
-        """Their texts, after any lines that those need."""
+        """Return the C text of each expression, after emitting any lines that those need."""
         self._uses = Counter(x for e in scalar.walk(*roots) for x in e.operands)
         known = ChainMap({}, self.given)
         return [trampoline(self._value(e, known)) for e in roots]
@@ -143,7 +148,10 @@ class ExpressionWriter:
         return f"{_ON_INTEGERS.get(e.op, e.op.value)}<{type}>({', '.join(args)})"
 
     def _choose(self, e: Prim, known: _Known) -> Steps[str]:
-        """Only the side that is picked may be evaluated, so the lines of each stay under the condition."""
+        """Write a choice.
+
+        Only the side that is picked may be evaluated, so the lines of each stay under the condition.
+        """
         test, outer = (yield self._value(e.args[0], known)), self.lines
         type = self.index_type(e) if e.dtype is index else type_name(e.dtype)
         is_guard = _has_effects(e.args[1:], known)
@@ -168,7 +176,7 @@ class ExpressionWriter:
         self.line(f"if ({broken}) {{ report(fault, step, {site}, {value}, {limit}); {self.leave()} }}")
 
     def leave(self) -> str:
-        """The statements with which a thread gives up."""
+        """Return the statements with which a thread gives up."""
         raise NotImplementedError
 
 

@@ -16,7 +16,10 @@ def has_checks(body: Stmt) -> bool:
 
 
 def follows_data(body: Stmt) -> bool:
-    """A thread that failed has left its results unwritten, and a loop that they bound might never end."""
+    """Return whether a loop or an index in `body` depends on data.
+
+    A thread that failed has left its results unwritten, and a loop that they bound might never end.
+    """
     return any(map(_is_bounded_by_data, ir.walk(body)))
 
 

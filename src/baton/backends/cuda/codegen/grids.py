@@ -23,17 +23,17 @@ class Block:
 
     number: Var
     count: Expr
-    """How many there are. It depends only on the kernel's scalars, so the host can work it out."""
+    """The number of blocks. It depends only on the kernel's scalars, so the host can work it out."""
     threads: int
     body: Stmt
     facts: Facts
     tasks: Expr | None = None
-    """If each is a thread of the grid, which has some to spare."""
+    """The number of tasks, if each is one thread of the grid. The grid may have more threads than that."""
     turns: tuple[Var, Expr] | None = None
     """If only so many blocks may be launched: the number of each of those, and the limit."""
 
     def taking_turns(self) -> Block:
-        """The blocks that are launched, which do the work of all."""
+        """Return a launch of no more blocks than the limit, each of which loops over the work of several."""
         if self.turns is None:
             return self
         (slot, limit), turn = self.turns, Var("turn")
@@ -45,7 +45,7 @@ class Block:
 
 
 def split_into_grids(kernel: Kernel) -> tuple[list[Block], list[Buffer]]:
-    """Also gives the temporaries that outlive a launch."""
+    """Return a kernel's launches, and the temporaries that outlive a launch."""
     temporaries: list[Buffer] = []
     return list(_split(kernel.body, scalar.TRUE, kernel.facts, temporaries)), temporaries
 
@@ -74,7 +74,7 @@ def _split(stmt: Stmt, condition: Expr, assumed: Facts, temporaries: list[Buffer
 
 
 def _has_grid(stmt: Stmt) -> bool:
-    """Whether the host can see its way down to a parallel loop. If not, one block does everything."""
+    """Return whether the host can see its way down to a parallel loop. If not, one block does everything."""
     if any(e.reads_memory or any(isinstance(x, Checked) for x in scalar.walk(e)) for e in stmt.exprs):
         return False
     if isinstance(stmt, ir.For):
@@ -112,7 +112,7 @@ def _block(number: Var, count: Expr, body: Stmt, facts: Facts) -> Block:
 
 
 def lone_loop(kernel: Kernel) -> ir.For | None:
-    """A long loop that the whole GPU would leave to one thread."""
+    """Find a long loop that the whole GPU would leave to one thread."""
     return next(_lone_loops(kernel.body, kernel.facts), None)
 
 
@@ -131,11 +131,12 @@ def _iterations(stmt: Stmt, facts: Facts) -> float:
 
 
 def is_shared_out(stmt: Stmt) -> bool:
+    """Return whether a statement is a loop whose iterations go to different blocks or threads."""
     return isinstance(stmt, ir.For) and stmt.kind in (LoopKind.PARALLEL, LoopKind.THREADS)
 
 
 def _with_threads(stmt: Stmt, facts: Facts, is_inside: bool) -> Stmt:
-    """The outermost concurrent loops take the block's threads, which leaves none for those inside them."""
+    """Give the block's threads to the outermost concurrent loops, and make those inside them serial."""
     if isinstance(stmt, ir.For) and is_shared_out(stmt):
         stmt = (
             replace(stmt, kind=LoopKind.SERIAL)

@@ -24,7 +24,7 @@ _LEGALIZE = RuleSet[Expr, CudaTarget](legalize.RULES)
 _HEADER = '#include "baton.cuh"'
 
 _STATIC_SHARED_BYTES = 128
-"""For baton.cuh's own use."""
+"""This much shared memory is kept for baton.cuh's own use."""
 
 
 def render_kernel(kernel: Kernel, symbol: str, target: CudaTarget, thorough: bool) -> Artifact:

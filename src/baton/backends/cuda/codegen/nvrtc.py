@@ -16,7 +16,7 @@ _HEADERS = ("baton.cuh", "maths.cuh", "ptx.cuh")
 
 
 def compile_all(sources: Sequence[str], architecture: int) -> list[bytes]:
-    """A cubin for each. NVRTC releases the GIL."""
+    """Compile each source to a cubin. It uses threads, since NVRTC releases the GIL."""
     _library()
     with ThreadPoolExecutor(available_cores()) as threads:
         return list(threads.map(functools.partial(_cubin, architecture=architecture), sources))

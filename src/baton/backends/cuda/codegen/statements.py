@@ -33,6 +33,7 @@ def function_text(
     registers: Collection[Buffer],
     faults: list[Fault],
 ) -> str:
+    """Write one launch as a CUDA function, and add its checks to `faults`."""
     writer, written = _Writer(block, params, shared, registers, faults), ir.written(block.body)
     # The compiler may move a restricted pointer's accesses across a barrier, as if no other thread had it.
     has_barriers = any(isinstance(stmt, ir.Barrier) for stmt in ir.walk(block.body))
@@ -80,7 +81,10 @@ class _Writer(ExpressionWriter):
             self._stop_after_a_fault()
 
     def leave(self) -> str:
-        """A thread that returned by itself would leave the others at a barrier or a shuffle."""
+        """Return the code with which a thread gives up.
+
+        A thread that returned by itself would leave the others at a barrier or a shuffle.
+        """
         if self._way_out is None:
             return "return;"
         self._is_way_out_used = True
@@ -253,7 +257,7 @@ class _Writer(ExpressionWriter):
             self.given.clear()
 
     def _asynchronous(self, target: Load, source: Load, loop: ir.For) -> str | None:
-        """The addresses for a copy to shared memory, if nothing reads its result before the next barrier."""
+        """Return the addresses for `cp.async`, if nothing reads its result before the next barrier."""
         is_whole = int(loop.extent) * target.dtype.size == _ASYNCHRONOUS_BYTES
         is_fixed = source.buffer in self._params and source.buffer not in self._written
         if (
@@ -265,7 +269,7 @@ class _Writer(ExpressionWriter):
         return to and start and f"{to}, {start}"
 
     def _start(self, element: Load, loop: ir.For) -> str | None:
-        """The first lane's address, if the lanes are neighbours in memory that is aligned for them all."""
+        """Return the first lane's address, if the lanes are adjacent and aligned as a vector."""
         lanes, (stride, start) = int(loop.extent), normal.take_multiples(element.indices[0], loop.var)
         is_aligned = element.buffer in self._params or element.buffer in self._shared
         if (
@@ -287,10 +291,10 @@ def _vector_type(element: Load, loop: ir.For) -> str:
 
 
 def _is_harmless(position: Expr) -> bool:
-    """Whether it can be worked out even where its element is not wanted."""
+    """Return whether it can be worked out even where its element is not wanted."""
     return not any(isinstance(e, Load | Checked) for e in scalar.walk(position))
 
 
 def _sure_loads(value: Expr) -> list[Load]:
-    """Those that no condition guards."""
+    """Return the loads that no condition guards."""
     return [e for e in scalar.walk_unconditional(value) if isinstance(e, Load)]

@@ -24,7 +24,7 @@ _MOST_PRIVATE_BYTES = 4096
 """What does not fit in registers spills, and the driver reserves that much for every thread of the device."""
 
 MOST_SCRATCH_BYTES = 1 << 30
-"""For one launch, unless a single block needs more. Beyond it, fewer blocks take the tasks in turn."""
+"""The limit on a launch's scratch, unless one block needs more. Beyond it, fewer blocks take turns."""
 
 
 def bytes_of(buffer: Buffer) -> Extent:
@@ -36,12 +36,12 @@ def _fits(size: Extent, room: int) -> bool:
 
 
 def is_small(buffer: Buffer) -> bool:
-    """Whether each thread can have one."""
+    """Return whether a buffer is small enough for each thread to have its own."""
     return _fits(bytes_of(buffer), _MOST_PRIVATE_BYTES)
 
 
 def with_registers(block: Block) -> tuple[Block, set[Buffer]]:
-    """Also gives the buffers that the block allocates, but of which each thread now has its own."""
+    """Move to registers the buffers that have a row for each thread, and also return the new buffers."""
     uses: dict[Buffer, list[Access]] = {buffer: [] for buffer in _allocated_by_block(block.body)}
     for access in accesses(block.body):
         uses.get(access.element.buffer, []).append(access)
@@ -96,7 +96,7 @@ def _is_in_reach(access: Access, block: Block) -> bool:
 
 
 def shared_offsets(body: Stmt, registers: Collection[Buffer], room: int) -> tuple[dict[Buffer, int], int]:
-    """For as many of the block's buffers as fit, and the bytes that they take.
+    """Place as many of a block's buffers as fit in shared memory. Return their offsets and total bytes.
 
     Inner buffers come first, since they are the busiest. Those that are never alive together overlap.
     """

@@ -22,7 +22,7 @@ _PLAN = Plan(rows=32, columns=64, depth=128, stages=2)
 _NARROW = (float16, bfloat16)
 
 _PADDING = 4
-"""After each row of scores, so that the teams of one warp read different banks."""
+"""The gap after each row of scores, so that the teams of one warp read different banks."""
 
 
 def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
@@ -74,7 +74,7 @@ def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
 
 
 def _arithmetic(parts: Attention, precision: str | None, target: CudaTarget) -> tuple[Arithmetic, Arithmetic]:
-    """For the scores, and for the mixing.
+    """Choose the arithmetic of the scores, and that of the product with the values.
 
     PyTorch's attention on 16-bit floats widens them and rounds its result. Their products are as exact on
     tensor cores, and tf32 rounds the weights no more than the result is rounded, and cannot overflow.
@@ -91,6 +91,6 @@ def _arithmetic(parts: Attention, precision: str | None, target: CudaTarget) -> 
 
 
 def _narrow(e: Expr) -> Expr:
-    """The same value, as it was before it was widened."""
+    """Strip a cast that widens a 16-bit float to float32."""
     is_widened = e.head is Op.CAST and e.dtype is float32 and e.operands[0].dtype in _NARROW
     return e.operands[0] if is_widened else e

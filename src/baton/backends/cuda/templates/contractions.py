@@ -34,6 +34,8 @@ _Axes = dict[Var, Extent]
 
 @dataclass(frozen=True)
 class Matrices:
+    """A contraction seen as a batch of matrix products (an implicit GEMM)."""
+
     items: _Axes
     sides: tuple[_Axes, _Axes]
     """The rows and the columns. The result's last axis is the last of the columns."""
@@ -44,6 +46,7 @@ class Matrices:
 
     @staticmethod
     def of(definition: Compute, shape: Sequence[Extent]) -> Matrices | None:
+        """Sort the axes of a sum of products into batch, rows and columns, or else return None."""
         point: list[Expr] = [
             axis if n != 1 else scalar.as_expr(0) for axis, n in zip(definition.axes, shape, strict=True)
         ]
@@ -107,13 +110,14 @@ class Matrices:
 
 
 def _group_size(body: Expr, axis: Var, extent: Extent) -> int | None:
-    """If an operand depends on `axis` through which of several equal groups it is in."""
+    """Return the size of the equal groups that `axis` is divided into, as in a grouped convolution."""
     divisors = {e.operands[1] for e in scalar.walk(body) if e.head is Op.FLOORDIV and e.operands[0] is axis}
     size = int(divisor) if len(divisors) == 1 and isinstance(divisor := divisors.pop(), Const) else None
     return size if size and isinstance(extent, int) and extent > size and extent % size == 0 else None
 
 
 def matrices_of(group: Group, anchor: Call) -> Matrices | None:
+    """Return a contraction as matrix products, or None if it is not one or is too thin for tiles."""
     found = Matrices.of(group.element(anchor), anchor.shape)
     return found if found and found.suit_tiles else None
 

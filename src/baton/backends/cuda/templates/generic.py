@@ -18,7 +18,7 @@ from baton.tensor import Compute, Procedure, Tensor
 VECTOR_BYTES = 16
 _BLOCK = 128
 _LONGEST_LONE_ROW = 1 << 15
-"""Elements. Where rows are few and longer than this, each stage is better off with a whole grid."""
+"""Where rows are few and have more elements than this, each stage is better off with a whole grid."""
 
 
 class ThreadBuilder(Builder):
@@ -31,6 +31,7 @@ class ThreadBuilder(Builder):
 
 
 def generic(group: Group, target: CudaTarget) -> Stmt:
+    """Write the launches of any group, with a thread for each element or a team for each reduction."""
     b, stored = ThreadBuilder(), group.stored()
     computes = {x: definition for x, definition in stored.items() if isinstance(definition, Compute)}
     if len(computes) == len(stored) > 1 and (axes := _as_rows(computes, group.outputs, target)) is not None:
@@ -52,7 +53,7 @@ def generic(group: Group, target: CudaTarget) -> Stmt:
 
 
 def each_element(b: Builder, target: Load, value: Expr, loops: Mapping[Var, Extent]) -> None:
-    """A thread for each point of `loops`, or for each few neighbours."""
+    """Store `value` to `target` with a thread for each point of `loops`, or for each few neighbours."""
     axes, extents, exprs = fewest_axes(loops, [target, value])
     lanes = lanes_for(extents[-1], target.dtype.size) if axes and not reductions_in(value) else 1
     *outer, last = extents or [1]
@@ -68,12 +69,12 @@ def each_element(b: Builder, target: Load, value: Expr, loops: Mapping[Var, Exte
 
 
 def lanes_for(extent: Extent, size: int) -> int:
-    """The most elements of `size` bytes that one instruction moves, and that divide `extent`."""
+    """Return the most elements of `size` bytes that one instruction moves, and that divide `extent`."""
     return next(n for n in (8, 4, 2, 1) if n * size <= VECTOR_BYTES and scalar.as_extent(extent % n) == 0)
 
 
 def _as_rows(stored: Mapping[Tensor, Compute], outputs: Sequence[Tensor], target: CudaTarget) -> int | None:
-    """How many leading axes make a row, if each stage that reduces has one long reduction for each row."""
+    """Return how many leading axes number the rows, if each reduction is long and once for each row."""
     axes = row_axes(stored, outputs)
     is_lone = estimate(scalar.volume(outputs[0].shape[:axes])) < target.processors // 4
     if is_lone and estimate(scalar.volume(outputs[0].shape[axes:])) > _LONGEST_LONE_ROW:
@@ -86,7 +87,10 @@ def _as_rows(stored: Mapping[Tensor, Compute], outputs: Sequence[Tensor], target
 
 
 def _wants_teams(x: Tensor, definition: Compute, target: CudaTarget) -> bool:
-    """A thread for each result does well only if they are many, and neighbours read neighbouring elements."""
+    """Return whether several threads should share each reduction.
+
+    A thread for each result does well only if they are many, and neighbours read neighbouring elements.
+    """
     folds = [fold for fold in reductions_in(definition.body) if estimate(scalar.volume(fold.extents)) >= WARP]
     axes = [axis for axis, extent in zip(definition.axes, x.shape, strict=True) if extent != 1]
     is_few = estimate(scalar.volume(x.shape)) < 64 * target.processors
@@ -127,7 +131,7 @@ def _by_teams(b: Builder, results: Mapping[Tensor, Compute], axes: int, target: 
 
 
 def _team_size(rows: int, lengths: Sequence[Extent], target: CudaTarget) -> int:
-    """A warp, unless rows are short, or so few and so long that it takes more to hide the waiting."""
+    """Choose the threads for each row: a warp, unless rows are short, or few and long."""
     length = max((n if isinstance(n, int) else 256 for n in lengths), default=1)
     size = 8 if length <= 32 else WARP
     while size < 1024 and (

@@ -12,13 +12,15 @@ from baton.loops import Builder, LoopKind
 from baton.scalar import Buffer, Expr, Extent, Load
 
 Tile = Callable[[Extent, Extent], Load]
-"""(row or column of the result, step of the sum)"""
+"""Reads an operand's tile at (row or column of the result, step of the sum)."""
 
 
 class Multiplier:
+    """A way of dividing a block's tile among its threads, and of multiplying into their accumulators."""
+
     threads: int
     shape: tuple[int, ...]
-    """Of each thread's totals."""
+    """The shape of each thread's accumulators."""
 
     def __init__(self, b: Builder, rows: int, columns: int, operand: DType, total: DType) -> None:
         self._b, self._rows, self._columns, self._operand, self._total = b, rows, columns, operand, total
@@ -29,7 +31,7 @@ class Multiplier:
         return 1
 
     def place(self, thread: Expr, at: Sequence[Expr]) -> tuple[Expr, Expr]:
-        """The row and the column of one of a thread's totals."""
+        """Return the row and the column of one of a thread's totals."""
         raise NotImplementedError
 
     def add_product(self, totals: Buffer, left: Tile, right: Tile, depth: int) -> None:
@@ -37,7 +39,7 @@ class Multiplier:
 
     @contextmanager
     def each(self, *shape: int) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
-        """Every thread, and every point of `shape` within it."""
+        """Open loops over every thread, and over every point of `shape` within it."""
         with (
             self._b.loop(self.threads, "thread", LoopKind.THREADS) as thread,
             self._b.grid(shape, kind=LoopKind.UNROLLED) as at,
@@ -46,7 +48,10 @@ class Multiplier:
 
 
 class Threads(Multiplier):
-    """Exact, for any dtype. Each thread has every 16th row and column, and reads them 16 bytes at a time."""
+    """Multiplies with ordinary arithmetic, in any dtype.
+
+    Each thread has every 16th row and column, and reads them 16 bytes at a time.
+    """
 
     threads, _SIDE = 256, 16
 
@@ -78,7 +83,9 @@ class Threads(Multiplier):
 
 
 class TensorCores(Multiplier):
-    """Four warps, each with a quarter of the tile, which it multiplies 16 rows by 8 columns at a time.
+    """Multiplies on tensor cores.
+
+    Each of four warps takes a quarter of the tile, 16 rows by 8 columns at a time.
 
     In 32-bit words the fragments of every type are alike. Of a matrix of 8 rows by 4 words, lane `l` holds
     word `l % 4` of row `l // 4`. A fragment is four such matrices: 16 rows by 8 words.

@@ -1,4 +1,4 @@
-"""Work on rows by teams of threads. A team folds its row's reductions together, then shares out the rest."""
+"""Reduce rows cooperatively. A team of threads does its row's reductions together, then divides the rest."""
 
 from __future__ import annotations
 
@@ -21,11 +21,13 @@ MOST_PLAIN_TERMS = 64
 
 @dataclass(frozen=True)
 class Team:
+    """The neighbouring threads of a block that work on one row."""
+
     thread: Var
     threads: int
-    """In the block."""
+    """The number of threads in the whole block."""
     size: int
-    """A power of two."""
+    """The number of threads that share a row, which is a power of two."""
 
     @property
     def number(self) -> Expr:
@@ -39,7 +41,10 @@ class Team:
 def through_rows(
     b: Builder, team: Team, has_row: Expr, stores: Sequence[tuple[Load, Expr, Mapping[Var, Extent]]]
 ) -> None:
-    """Each store is made at every point of its loops. They speak of the team's row through `team.number`."""
+    """Emit each store at every point of its loops, with the row's reductions done cooperatively first.
+
+    The stores refer to their row through `team.number`.
+    """
     values = [value for _, value, _ in stores]
     while (fold := _next_fold(values, {axis for _, _, loops in stores for axis in loops})) is not None:
         parts = [
@@ -55,7 +60,7 @@ def through_rows(
 
 
 def _next_fold(values: Sequence[Expr], inner: set[Var]) -> Reduce | None:
-    """The innermost that is the same all along a row."""
+    """Return the innermost long reduction that has one value for a whole row."""
     folds = [e for e in scalar.walk_unconditional(*values) if isinstance(e, Reduce)]
     varying = inner.union(*(fold.axes for fold in folds))
     return next((fold for fold in folds if is_long(fold) and varying.isdisjoint(fold.uses)), None)
@@ -67,7 +72,10 @@ def _each_thread(b: Builder, team: Team) -> AbstractContextManager[Var]:
 
 @contextmanager
 def _shared_out(b: Builder, team: Team, loops: Mapping[Var, Extent]) -> Iterator[dict[Var, Expr]]:
-    """Neighbouring threads take neighbouring points, so that their accesses coalesce."""
+    """Divide the points of `loops` among a team.
+
+    Neighbouring threads take neighbouring points, so that their accesses coalesce.
+    """
     count = scalar.volume(loops.values())
     turns = scalar.ceildiv(count, team.size)
     is_short = isinstance(turns, int) and turns <= _MOST_UNROLLED

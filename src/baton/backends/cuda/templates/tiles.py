@@ -22,18 +22,20 @@ from baton.loops import Builder, LoopKind, ir
 from baton.scalar import Buffer, Expr, Extent, Op, Prim, Var
 
 Reader = Callable[[Expr, Sequence[Expr]], Expr]
-"""(row or column of the whole product, position on each axis of the sum)"""
+"""Reads an operand at (row or column of the whole product, position on each axis of the sum)."""
 
 _NARROW = {"fp16": float16, "bf16": bfloat16, "tf32": float32}
 
 _TURNS_TOGETHER = 4
-"""Of the epilogue, so that a thread waits for several loads of a residual at once."""
+"""This many turns of the epilogue are unrolled, so that several loads of a residual are in flight."""
 
 _ADDITIONS_PER_CARRY = 128
 
 
 @dataclass(frozen=True)
 class Arithmetic:
+    """The types in which a product is multiplied and summed, and the units that do it."""
+
     operand: DType
     total: DType
     multiplier: type[Multiplier]
@@ -48,12 +50,14 @@ class Arithmetic:
 
 @dataclass(frozen=True)
 class Product:
+    """A matrix product, as callbacks for `tile`."""
+
     shape: tuple[Extent, Extent]
     steps: Sequence[Extent]
     """The extents of the sum."""
     readers: tuple[Reader, Reader]
     finish: Callable[[Expr, Expr, Expr], None]
-    """(row, column, total)"""
+    """Stores one result, given (row, column, accumulator)."""
     lanes: int = 1
     """Neighbouring columns that are finished together. It divides their number."""
 
@@ -61,6 +65,7 @@ class Product:
 def tile(
     b: Builder, job: Product, how: Arithmetic, plan: Plan, corner: tuple[Extent, Extent], split: Extent = 0
 ) -> None:
+    """Emit one block's tile, which starts at `corner`. With split-K, `split` says which part of the sum."""
     multiplier = how.multiplier(b, plan.rows, plan.columns, how.operand, how.total)
     totals = Buffer("totals", [multiplier.threads, *multiplier.shape], how.total)
     with b.scope(lambda body: ir.Allocate((totals,), body)):
@@ -89,7 +94,7 @@ def tile(
 
 
 def _dealt(thread: Expr, turn: Expr, threads: int, across: int) -> tuple[Expr, Expr]:
-    """A place in rows of `across`, which divides `threads`. A thread keeps to one column, turn after turn."""
+    """Return a thread's row and column in rows of `across`, which divides `threads`. It keeps its column."""
     return turn * (threads // across) + thread // across, thread % across
 
 
@@ -148,7 +153,7 @@ def _copy(
     start: Expr,
     depth: int,
 ) -> None:
-    """Beyond the operand's ends are zeros."""
+    """Copy one step of an operand into a slot of shared memory, with zeros beyond the operand's ends."""
     rows, lanes, read = int(target.shape[1]), VECTOR_BYTES // target.dtype.size, job.readers[side]
     across, (*outer, last) = depth // lanes, job.steps
     probe = [Var("k") for _ in job.steps]
@@ -173,7 +178,7 @@ def _copy(
 
 
 def _or_zero(condition: Expr, value: Expr, dtype: DType) -> Expr:
-    """As one choice, so that what is left of a padded operand is a plain copy."""
+    """Return `value` or else 0 as one choice, so that the rest of a padded operand is a plain copy."""
     if isinstance(value, Prim) and value.op is Op.SELECT and value.args[2] is scalar.const(0, value.dtype):
         test, inner, _ = value.args
         if not test.reads_memory:
