@@ -17,7 +17,7 @@ from baton import loops, scalar, tensor
 from baton.api.compile import checked_module
 from baton.backends.cpu.target import CpuTarget
 from baton.base.dtype import float32, int64
-from baton.base.steps import Step, watching
+from baton.base.steps import CompilerPart, watching
 from baton.compiler.kernel import compile_kernel
 from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
@@ -247,6 +247,6 @@ def glance(kind, seed):
     with (
         mock.patch.object(guarded, "in_child", lambda job, seconds: job()),
         mock.patch("baton.debug.check.reductions", lambda case, *_: [case]),
-        mock.patch("baton.debug.check.blame", lambda *_: Blame(Step("stage", "not looked for"))),
+        mock.patch("baton.debug.check.blame", lambda *_: Blame(CompilerPart("stage", "not looked for"))),
     ):
         return run(kind, seed)

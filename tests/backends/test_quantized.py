@@ -7,7 +7,7 @@ import baton
 from baton import graph, ops
 from baton.backends.cpu.target import CpuTarget
 from baton.base.dtype import dtype_of, float32, int32
-from baton.base.steps import Step, watching
+from baton.base.steps import CompilerPart, watching
 from baton.graph import i8, u8
 from tests.support import assert_same, runnable_targets
 
@@ -47,7 +47,9 @@ def test_a_convolution_between_quantised_tensors(kind, zero, weight_zero, channe
         return ops.cast(ops.add(ops.rint(ops.divide(y, 8.0)), 3.0), dtype=kind.dtype)
 
     steps = check(build, kind[2, channels, 5, 6], target=target)
-    assert ({Step("rule", "multiply_integers"), Step("rule", "divide_the_scale")} <= set(steps)) == IS_X86
+    assert (
+        {CompilerPart("rule", "multiply_integers"), CompilerPart("rule", "divide_the_scale")} <= set(steps)
+    ) == IS_X86
 
 
 @pytest.mark.parametrize(("scale_shape", "is_integer"), [((), IS_X86), ((7, 1), IS_X86), ((1, 12), False)])
@@ -58,7 +60,7 @@ def test_a_scale_comes_out_of_a_sum_only_if_its_terms_share_it(scale_shape, is_i
             dequantized(x, 9, 0.5), dequantized(graph.constant(any_of(u8.dtype, 7, 12)), 128, scale)
         )
 
-    assert (Step("rule", "multiply_integers") in check(build, u8[2, 3, 12])) == is_integer
+    assert (CompilerPart("rule", "multiply_integers") in check(build, u8[2, 3, 12])) == is_integer
 
 
 @pytest.mark.parametrize("scale", [np.inf, -0.5, 0.0])
@@ -68,7 +70,7 @@ def test_an_odd_scale_is_applied_as_written(scale):
             dequantized(x, 9, scale), dequantized(graph.constant(any_of(i8.dtype, 8, 5)), 0, 0.5)
         )
 
-    assert Step("rule", "multiply_integers") not in check(build, u8[3, 8])
+    assert CompilerPart("rule", "multiply_integers") not in check(build, u8[3, 8])
 
 
 @pytest.mark.parametrize("kind", [u8, i8])

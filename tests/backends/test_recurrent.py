@@ -3,10 +3,10 @@
 import pytest
 
 from baton import ops
-from baton.base.steps import Step, watching
+from baton.base.steps import CompilerPart, watching
 from tests.support import assert_compiled_alike, cases_of
 
-TEMPLATE = Step("template", "recurrent")
+TEMPLATE = CompilerPart("template", "recurrent")
 
 
 @pytest.mark.parametrize("layer", [ops.rnn, ops.gru, ops.lstm], ids=str)
@@ -14,4 +14,4 @@ TEMPLATE = Step("template", "recurrent")
 def test_a_recurrent_layer_gives_the_reference_answer(layer, is_tiled):
     with watching([] if is_tiled else [TEMPLATE]) as steps:
         assert_compiled_alike(cases_of(layer))
-    assert (TEMPLATE if is_tiled else Step("template", "generic")) in steps
+    assert (TEMPLATE if is_tiled else CompilerPart("template", "generic")) in steps

@@ -22,7 +22,7 @@ def test_only_an_undecided_demand_is_kept():
         tensor.require(n > 2, "follows from the last")
         with pytest.raises(ShapeError, match="contradicts it"):
             tensor.require_equal(n, 3, "contradicts it")
-    assert [requirement.complaint for requirement in kept] == ["unknown"]
+    assert [requirement.message for requirement in kept] == ["unknown"]
 
 
 @pytest.mark.parametrize(

@@ -17,13 +17,13 @@ class Attention:
     """The two products of an attention group.
 
     `scores` multiplies the queries by the keys. Work on each of its rows, such as a softmax, makes weights,
-    and `mix` multiplies those by the values.
+    and `weighted_values` multiplies those by the values.
     """
 
     def __init__(self, group: Group) -> None:
         self.group = group
-        self.scores, self.mix = group.anchors
-        *self.heads, self.rows, self.features = self.mix.shape
+        self.scores, self.weighted_values = group.anchors
+        *self.heads, self.rows, self.features = self.weighted_values.shape
         self.keys, self.depth = self.scores.shape[-1], self.scores.args[0].shape[-1]
 
     def head_of(self, head: Sequence[Expr], shape: Sequence[Extent]) -> list[Expr]:
@@ -40,8 +40,8 @@ class Attention:
     def store(self, b: Builder, head: Sequence[Expr], row: Extent, feature: Expr, value: Expr) -> None:
         """Store one element of the result, through the transposes, reshapes and casts that end the group."""
         point: Sequence[Extent] = [*head, row, feature]
-        value = value.cast(self.mix.dtype)
-        for call in self.group.members[self.group.members.index(self.mix) + 1 :]:
+        value = value.cast(self.weighted_values.dtype)
+        for call in self.group.members[self.group.members.index(self.weighted_values) + 1 :]:
             if call.op is ops.cast:
                 value = value.cast(call.dtype)
             elif call.op is ops.transpose:

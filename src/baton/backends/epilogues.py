@@ -40,13 +40,13 @@ class Epilogue:
             for e in scalar.walk(self.definition.body)
         )
 
-    def value(self, point: Sequence[Expr], total: Expr) -> Expr:
+    def value(self, point: Sequence[Expr], accumulator: Expr) -> Expr:
         """Return the result at `point`, given the contraction's accumulator there."""
-        rounded = total.cast(self.anchor.dtype)
+        rounded = accumulator.cast(self.anchor.dtype)
         return scalar.transform(
             self.definition.at(point),
             lambda e: rounded if isinstance(e, Load) and e.buffer is self.anchor else e,
         )
 
-    def store(self, b: Builder, point: Sequence[Expr], total: Expr) -> None:
-        b.store(self.result[point], self.value(point, total))
+    def store(self, b: Builder, point: Sequence[Expr], accumulator: Expr) -> None:
+        b.store(self.result[point], self.value(point, accumulator))

@@ -55,13 +55,13 @@ def post_order(roots: Iterable[H], children: Callable[[H], Iterable[H]]) -> Iter
                 yield path.pop()
 
 
-Steps: TypeAlias = Generator["Steps[Any]", Any, T]
+Recursion: TypeAlias = Generator["Recursion[Any]", Any, T]
 """A recursive function that writes `(yield f(x))` where it would call `f(x)`. See `trampoline`."""
 
 
-def trampoline(steps: Steps[T]) -> T:
+def trampoline(recursion: Recursion[T]) -> T:
     """Run a recursion on the heap, so that its depth is bounded by memory alone."""
-    stack: list[Steps[Any]] = [steps]
+    stack: list[Recursion[Any]] = [recursion]
     result: Any = None
     try:
         while stack:
@@ -78,7 +78,7 @@ def trampoline(steps: Steps[T]) -> T:
     return result  # type: ignore[no-any-return]
 
 
-def each(calls: Iterable[Steps[T]]) -> Steps[tuple[T, ...]]:
+def each(calls: Iterable[Recursion[T]]) -> Recursion[tuple[T, ...]]:
     """The results of several recursive calls: `values = yield from each(f(x) for x in xs)`."""
     results = []
     for call in calls:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from baton.base.errors import BatonError, internal_error
-from baton.base.node import Steps, trampoline
+from baton.base.node import Recursion, trampoline
 from baton.base.span import located
 from baton.base.steps import takes
 
@@ -55,7 +55,7 @@ class RuleSet(Generic[N, C]):
         """Apply the rules from the leaves up until none applies."""
         return trampoline(self._rewrite(root, context, {}, 0))
 
-    def _rewrite(self, node: N, context: C, done: dict[tuple[N, C], N], chain: int) -> Steps[N]:
+    def _rewrite(self, node: N, context: C, done: dict[tuple[N, C], N], chain: int) -> Recursion[N]:
         operands = []
         for position, operand in enumerate(node.operands):
             inner = self._enter(node, position, context) if self._enter else context

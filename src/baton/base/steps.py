@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 
-class Step(NamedTuple):
+class CompilerPart(NamedTuple):
     kind: str
     name: str
 
@@ -16,13 +16,15 @@ class Step(NamedTuple):
         return self.name if self.kind == "stage" else f"the {self.kind} {self.name}"
 
 
-_watches: ContextVar[tuple[tuple[Collection[Step], dict[Step, None]], ...]] = ContextVar("steps", default=())
+_watches: ContextVar[tuple[tuple[Collection[CompilerPart], dict[CompilerPart, None]], ...]] = ContextVar(
+    "steps", default=()
+)
 
 
 @contextmanager
-def watching(without: Collection[Step] = ()) -> Iterator[dict[Step, None]]:
+def watching(without: Collection[CompilerPart] = ()) -> Iterator[dict[CompilerPart, None]]:
     """Gives the steps that are taken within the block, in the order of their first use."""
-    taken: dict[Step, None] = {}
+    taken: dict[CompilerPart, None] = {}
     token = _watches.set((*_watches.get(), (without, taken)))
     try:
         yield taken
@@ -38,7 +40,7 @@ def is_watched() -> bool:
 def takes(kind: str, name: str) -> bool:
     """Whether to keep the work of a step that applies."""
     if watches := _watches.get():
-        step = Step(kind, name)
+        step = CompilerPart(kind, name)
         if any(step in without for without, _ in watches):
             return False
         for _, taken in watches:

@@ -12,10 +12,10 @@ from baton.base.errors import VerifyError, blaming, internal_error
 from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.compiler.assembly import Assembler, Optimized
 from baton.compiler.interface import signature_of
-from baton.compiler.lowering import lower
 from baton.compiler.options import Options
 from baton.compiler.planning import Decisions, pack_contractions
 from baton.compiler.results import own_results
+from baton.compiler.segmentation import split_into_segments
 from baton.graph import Function, Module
 from baton.graph.verify import verify
 from baton.passes import fuse as fusion
@@ -38,7 +38,7 @@ def compile_module(module: Module, options: Options, entries: Sequence[str] = ("
     """Compile a typed module. The first of `entries` is the function that a `Model` runs."""
     assembler = Assembler(options)
     with blaming("lowering", module):
-        writers = lower(module, entries)
+        writers = split_into_segments(module, entries)
     routines = [
         writer.finish(
             lambda segment: assembler.add_segment(optimize(segment, options)), assembler.add_constant

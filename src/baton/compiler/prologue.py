@@ -88,7 +88,7 @@ def _check_requirements(b: _Writer, nodes: Iterable[Node]) -> None:
                     checked.add(requirement.condition)
                     _require_bound(requirement.condition, b, n)
                     culprit = "" if n.head is ops.provided else f"{n.head.short_name}: "  # type: ignore[attr-defined]
-                    b.check(b.value_of(requirement.condition), culprit + requirement.complaint)
+                    b.check(b.value_of(requirement.condition), culprit + requirement.message)
             if isinstance(n.type, TensorType) and n.type not in checked:
                 checked.add(n.type)
                 _check_size(b, n)
@@ -96,15 +96,15 @@ def _check_requirements(b: _Writer, nodes: Iterable[Node]) -> None:
 
 def _check_size(b: _Writer, n: Node) -> None:
     t = n.tensor_type
-    complaint = too_large(f"{t.dtype.short}{show(t.shape)}")
+    message = too_large(f"{t.dtype.short}{show(t.shape)}")
     if t.is_too_large:
-        raise UnsupportedError(complaint, span=n.span)
+        raise UnsupportedError(message, span=n.span)
     if not t.is_static:
         for extent in t.shape:
             _require_bound(scalar.as_expr(extent), b, n)
         # In floats, since it is here to catch the products that would wrap.
         factors = [scalar.cast(scalar.maximum(b.value_of(extent), 1), float64) for extent in t.shape]
-        b.check(math.prod(factors, start=t.dtype.size) <= LARGEST_TENSOR, complaint)
+        b.check(math.prod(factors, start=t.dtype.size) <= LARGEST_TENSOR, message)
 
 
 def _require_bound(e: Expr, b: _Writer, n: Node) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from baton.compiler.interface import signature_of
-from baton.compiler.lowering import lower
 from baton.compiler.routines import Dataflow
+from baton.compiler.segmentation import split_into_segments
 from baton.graph import Module
 from baton.graph.interpreter import Interpreter
 from baton.passes.expand import expand_composites
@@ -21,7 +21,7 @@ from baton.runtime.model import Model
 
 def checked_interpreter(module: Module, entry: str = "main") -> Interpreter:
     """Return an interpreter for a module, after giving the warnings that compiling it would."""
-    for routine in lower(module, [entry]):
+    for routine in split_into_segments(module, [entry]):
         for segment in routine.code:
             if isinstance(segment, Dataflow):
                 warn_of_zero_divisors(expand_composites(segment.function()))

@@ -12,7 +12,7 @@ import numpy as np
 from baton.backends.interface import Backend
 from baton.base.accuracy import TOLERANCE
 from baton.base.span import Span
-from baton.base.steps import Step
+from baton.base.steps import CompilerPart
 from baton.debug.case import Case, tensors_among
 from baton.debug.culprit import Blame, blame, faulty_segment
 from baton.debug.reduce import faulty_piece, reductions
@@ -35,7 +35,7 @@ def check_case(
         shown, finding = _tried(case, passing)
         if finding.fault:
             small = _reduced(shown, passing, finding, seconds)
-            return _of_fault(report, finding, *small, Blame(Step("pass", name))), position
+            return _of_fault(report, finding, *small, Blame(CompilerPart("pass", name))), position
         case = passing.after(case)
     case, finding = _tried(case, compiling)
     if not finding.fault:

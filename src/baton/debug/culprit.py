@@ -21,7 +21,7 @@ from baton.backends.interface import Backend
 from baton.base.dtype import Array
 from baton.base.errors import BatonError, InternalError
 from baton.base.span import Span
-from baton.base.steps import Step, watching
+from baton.base.steps import CompilerPart, watching
 from baton.compiler.options import Observer
 from baton.debug.case import Case, tensors_among
 from baton.debug.rounding import Oracle
@@ -34,25 +34,27 @@ from baton.loops import Kernel, ir
 from baton.loops.simplify import simplify
 from baton.scalar.simplify import RULES
 
-LOWERING, CODE_GENERATION, ASSEMBLY = (Step("stage", x) for x in ("lowering", "code generation", "assembly"))
+LOWERING, CODE_GENERATION, ASSEMBLY = (
+    CompilerPart("stage", x) for x in ("lowering", "code generation", "assembly")
+)
 
 _MOST_EVALUATED = 100_000
 """Operations. The loop evaluator takes some seconds for so many."""
 
-_SIMPLIFICATIONS = [Step("rule", rule.name) for rule in RULES]
+_SIMPLIFICATIONS = [CompilerPart("rule", rule.name) for rule in RULES]
 
 
 @dataclass(frozen=True)
 class Blame:
-    step: Step
+    step: CompilerPart
     within: str | None = None
 
 
 class _Passes(Observer):
     """The graph after each pass, as far as the compiler gets."""
 
-    def __init__(self, case: Case, trial: Compiling, without: Sequence[Step] = ()) -> None:
-        self.results: list[tuple[str, Function, list[Step]]] = []
+    def __init__(self, case: Case, trial: Compiling, without: Sequence[CompilerPart] = ()) -> None:
+        self.results: list[tuple[str, Function, list[CompilerPart]]] = []
         self.unfinished: str | None = None
         with watching(without) as self.taken, contextlib.suppress(Exception):
             trial.compile(case.module, observer=self)
@@ -98,18 +100,20 @@ def _for_error(case: Case, trial: Compiling, error: Exception) -> Blame:
     passes, step = _Passes(case, trial), error.step if isinstance(error, InternalError) else None
     within = passes.unfinished and f"the pass {passes.unfinished}"
     if step and step.startswith("the rule "):
-        return Blame(Step("rule", step.removeprefix("the rule ")), within)
+        return Blame(CompilerPart("rule", step.removeprefix("the rule ")), within)
     if passes.unfinished:
         rule = _last_needed(list(passes.taken), lambda x: _Passes(case, trial, [x]).unfinished is not None)
-        return Blame(rule, within) if rule else Blame(Step("pass", passes.unfinished))
+        return Blame(rule, within) if rule else Blame(CompilerPart("pass", passes.unfinished))
     if not passes.results:
         return Blame(LOWERING)
     if step and step.startswith("scheduling "):
-        return Blame(Step("stage", "scheduling"), step.removeprefix("scheduling "))
+        return Blame(CompilerPart("stage", "scheduling"), step.removeprefix("scheduling "))
     return Blame(CODE_GENERATION, step)
 
 
-def _last_needed(steps: Sequence[Step], stays_wrong_without: Callable[[Step], bool]) -> Step | None:
+def _last_needed(
+    steps: Sequence[CompilerPart], stays_wrong_without: Callable[[CompilerPart], bool]
+) -> CompilerPart | None:
     """Earlier rules may be needed too, but only to prepare the ground."""
     return next((x for x in reversed(steps) if x.kind == "rule" and not stays_wrong_without(x)), None)
 
@@ -120,8 +124,12 @@ class _Search:
     backend: Backend[Any] | None
 
     @property
-    def _templates(self) -> list[Step]:
-        return [Step("template", x.__name__) for x in self.backend.templates.values()] if self.backend else []
+    def _templates(self) -> list[CompilerPart]:
+        return (
+            [CompilerPart("template", x.__name__) for x in self.backend.templates.values()]
+            if self.backend
+            else []
+        )
 
     def among_passes(self, case: Case, passes: _Passes) -> Blame | None:
         oracle, inputs = Oracle(case, self.trial.precision, SURE), [*case.inputs.values()]
@@ -129,7 +137,7 @@ class _Search:
         def is_wrong(function: Function) -> bool:
             return _is_wrong(oracle, lambda: Case.of(function, inputs).outputs(self._apply))
 
-        def stays_wrong_without(position: int, rule: Step) -> bool:
+        def stays_wrong_without(position: int, rule: CompilerPart) -> bool:
             results = _Passes(case, self.trial, [rule]).results
             return len(results) <= position or is_wrong(results[position][1])
 
@@ -139,7 +147,7 @@ class _Search:
                 if name == "expand_composites" and (op := _misdefined(case, self.trial)):
                     return Blame(op)
                 rule = _last_needed(rules, functools.partial(stays_wrong_without, position))
-                return Blame(rule, f"the pass {name}") if rule else Blame(Step("pass", name))
+                return Blame(rule, f"the pass {name}") if rule else Blame(CompilerPart("pass", name))
             before = function
         return None
 
@@ -171,7 +179,7 @@ class _Search:
         template = next(step for step in taken if step.kind == "template")
         is_small = _work(case) <= _MOST_EVALUATED
 
-        def is_wrong(stage: Callable[[], Kernel], *without: Step) -> bool:
+        def is_wrong(stage: Callable[[], Kernel], *without: CompilerPart) -> bool:
             with watching(without):
                 return _is_wrong(oracle, lambda: _evaluated(stage(), inputs, oracle.expected, extents))
 
@@ -184,7 +192,7 @@ class _Search:
         if not fails_alone():
             return None
 
-        def fails_without(step: Step) -> bool:
+        def fails_without(step: CompilerPart) -> bool:
             with watching([step]):
                 return fails_alone()
 
@@ -209,20 +217,20 @@ class _Search:
 
 
 def _stages(
-    group: Function, kernel: Kernel, template: Step, backend: Backend[Any]
-) -> Iterator[tuple[Callable[[], Kernel], Step]]:
+    group: Function, kernel: Kernel, template: CompilerPart, backend: Backend[Any]
+) -> Iterator[tuple[Callable[[], Kernel], CompilerPart]]:
     """The forms of a kernel that the loop evaluator can run, and what makes each."""
     yield lambda: backend.kernel_of(Group(group)), template
-    yield lambda: simplify(kernel), Step("pass", "simplify_loops")
+    yield lambda: simplify(kernel), CompilerPart("pass", "simplify_loops")
     yield (
         lambda: replace(kernel, body=ir.map_exprs(kernel.body, backend.legalized)),
         CODE_GENERATION,
     )
 
 
-def _misdefined(case: Case, trial: Compiling) -> Step | None:
+def _misdefined(case: Case, trial: Compiling) -> CompilerPart | None:
     """An operator whose definition and reference disagree on the operands that it has here."""
-    found: list[Step] = []
+    found: list[CompilerPart] = []
 
     def compare(op: Operator, values: Sequence[Value], attrs: Attrs, span: Span | None) -> Value:
         if op.reference and all(isinstance(x, np.ndarray) for x in values):
@@ -231,7 +239,7 @@ def _misdefined(case: Case, trial: Compiling) -> Step | None:
                 Oracle(alone, trial.precision, SURE),
                 lambda: tensors_among(apply_definition(op, values, attrs)),
             ):
-                found.append(Step("operator", op.name))
+                found.append(CompilerPart("operator", op.name))
         return apply_operator(op, values, attrs, span)
 
     case.outputs(compare)

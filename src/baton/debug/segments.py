@@ -11,7 +11,7 @@ import numpy as np
 
 from baton.base.dtype import Array
 from baton.compiler.interface import signature_of
-from baton.compiler.lowering import lower
+from baton.compiler.segmentation import split_into_segments
 from baton.debug.case import Case, tensors_among
 from baton.graph import Constant, Function
 from baton.runtime.machine import Machine
@@ -31,7 +31,10 @@ class Lowered(Machine):
         self._counts = Counter[Function]()
         self.cases: list[Case] = []
         """The segments, with their inputs, in the order in which they ran."""
-        routines = [writer.finish(self._segment, self._constant) for writer in lower(case.module, ["main"])]
+        routines = [
+            writer.finish(self._segment, self._constant)
+            for writer in split_into_segments(case.module, ["main"])
+        ]
         entry, no_code = signature_of(case.module.main), MachineCode("", (), ())
         self.program = Program((entry,), tuple(routines), (), (), no_code, np.empty(0, np.uint8))
         model = Model(entry, functools.partial(self.call, entry))

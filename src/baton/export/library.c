@@ -94,15 +94,15 @@ static int explain(int status, const int64_t *call) {
 
 /* Threads */
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Of `team`, and of each model's `idle` and `runs`. */
-static int team = 1;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Guards `pool_threads`, `idle` and `runs`. */
+static int pool_threads = 1;
 
 static void acquire(void) { pthread_mutex_lock(&lock); }
 static void release(void) { pthread_mutex_unlock(&lock); }
 
 static void start_afresh(void) {
   baton_pool_init(baton_pool);
-  team = 1;
+  pool_threads = 1;
   release();
 }
 
@@ -203,7 +203,7 @@ void PUBLIC(close)(model_t *model) {
 static struct workspace *borrow(model_t *model, int computes) {
   acquire();
   /* If the system refuses a worker, the others take its share. */
-  for (; team < model->threads; team++) baton_pool_add_worker(baton_pool);
+  for (; pool_threads < model->threads; pool_threads++) baton_pool_add_worker(baton_pool);
   struct workspace *workspace = model->idle;
   if (workspace) model->idle = workspace->next;
   int64_t period = model->runs / CALLS_PER_PERIOD;

@@ -43,10 +43,10 @@ def zeros(shape: Sequence[Extent], dtype: DType) -> Node:
     return ops.broadcast_to(graph.constant(0, dtype), shape=shape)
 
 
-def provided(x: Node, condition: Expr | bool, complaint: str) -> Node:
+def provided(x: Node, condition: Expr | bool, message: str) -> Node:
     """`x`, if a condition on extents holds. What cannot be proved is checked when the program runs."""
-    require(condition, complaint)
-    return x if Facts().prove(condition) else ops.provided(x, condition=condition, complaint=complaint)
+    require(condition, message)
+    return x if Facts().prove(condition) else ops.provided(x, condition=condition, complaint=message)
 
 
 def simplest(extent: Extent) -> Extent:

@@ -8,7 +8,7 @@ from typing import Any
 
 from baton.base.collector import deferring_full_collections
 from baton.base.errors import BatonError, ShapeError
-from baton.base.node import Steps, each, post_order, trampoline
+from baton.base.node import Recursion, each, post_order, trampoline
 from baton.graph.control import (
     Constructor,
     Destructure,
@@ -80,7 +80,7 @@ class _Inference:
             trampoline(self._infer(self._module[name]))
             self.solver.propagate()
 
-    def _infer(self, n: Node) -> Steps[Type]:
+    def _infer(self, n: Node) -> Recursion[Type]:
         if n not in self._types:
             try:
                 self._types[n] = yield from self._type_of(n)
@@ -89,7 +89,7 @@ class _Inference:
                 raise
         return self._types[n]
 
-    def _use(self, n: Node, user: Node, position: int) -> Steps[Type]:
+    def _use(self, n: Node, user: Node, position: int) -> Recursion[Type]:
         """The type of one use of `n`. Each use of a generic function has its own."""
         t = self._types.get(n) or (yield self._infer(n))
         return self._instantiated(t, (user, position))
@@ -102,7 +102,7 @@ class _Inference:
         plain = self.solver.resolved(FuncType(generic.params, generic.result, ()))
         return substitute_types(plain, fresh)
 
-    def _type_of(self, n: Node) -> Steps[Type]:
+    def _type_of(self, n: Node) -> Recursion[Type]:
         match n:
             case Var():
                 return self._declared(n.type, n)
@@ -245,7 +245,7 @@ class _Inference:
         sources = [t.result, TupleType(t.params), TupleType(tuple(args))]
         return self._derived(n, sources, with_callers_extents)
 
-    def _let(self, let: Let) -> Steps[Type]:
+    def _let(self, let: Let) -> Recursion[Type]:
         if isinstance(let.var.type, FuncType) and let.var.type.type_params:
             # The type parameters are the value's own, and a pass may have replaced the value.
             self._types.setdefault(let.var, self.solver.hole(let.var))
@@ -265,7 +265,7 @@ class _Inference:
         value = self._types[let.value]
         return body if self.solver.holes_in(value) else outside(self.solver.resolved(value))
 
-    def _match(self, match: Match) -> Steps[Type]:
+    def _match(self, match: Match) -> Recursion[Type]:
         data = yield self._use(match.data, match, 0)
         for pattern in match.patterns:
             self._pattern(pattern, data, match)

@@ -8,7 +8,7 @@ from typing import Any
 
 from baton import scalar
 from baton.base.errors import InputError, ShapeError
-from baton.base.node import Steps, trampoline
+from baton.base.node import Recursion, trampoline
 from baton.base.span import Span
 from baton.graph.control import Constructor, Global, If, Let, Match, Pattern, RefCreate, RefRead, RefWrite
 from baton.graph.expr import Apply, Call, Constant, Function, GetItem, Node, Tuple, Var
@@ -94,7 +94,7 @@ class Interpreter:
             self._globals[name] = Closure(function, _Frame(_Plan(function), None, 0))
         return self._globals[name]
 
-    def _call(self, result: Any, depth: int) -> Steps[Any]:
+    def _call(self, result: Any, depth: int) -> Recursion[Any]:
         if depth > DEEPEST_RECURSION:
             raise InputError(
                 f"the program recurses more than {DEEPEST_RECURSION} calls deep", span=result.span
@@ -108,7 +108,7 @@ class Interpreter:
             result = yield from self._run(frame.plan.inner[function][0], frame, at_tail=True)
         return result
 
-    def _run(self, scope: Scope, frame: _Frame, at_tail: bool) -> Steps[Any]:
+    def _run(self, scope: Scope, frame: _Frame, at_tail: bool) -> Recursion[Any]:
         plan, result = frame.plan, scope.result
         for step in scope.steps:
             inputs = [self._value(x, frame) for x in plan.inputs[step]]

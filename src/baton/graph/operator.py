@@ -210,7 +210,7 @@ def _typing(op: Operator, types: tuple[Type, ...], attrs: Attrs) -> Typing:
     trace = _trace_composite if op.is_composite else _trace_primitive
     with collecting_requirements() as requirements, located(_WhileTracing()):
         result, is_staged = trace(op, named.parts, attrs)
-    # What involves an unknown extent is checked once that has a name: see `compiler.lowering`.
+    # What involves an unknown extent is checked once that has a name: see `compiler.segmentation`.
     known = {*symbols_in(*types), *attrs.symbols} - {ANY}
     kept = [r for r in requirements if r.condition.uses <= known]
     return Typing(forgetting(result, [ANY, *unknown]), tuple(kept), is_staged)
@@ -239,7 +239,7 @@ def _trace_composite(op: Operator, types: Sequence[Type], attrs: Attrs) -> tuple
         raise ShapeError(f"its definition must return a typed graph value, not {result!r}", span=op.origin)
     for inner in walk(result):
         for requirement in requirements_of(inner):
-            require(requirement.condition, requirement.complaint)
+            require(requirement.condition, requirement.message)
     dataflow = Var | Constant | Tuple | GetItem
     return result.type, any(
         typing_of(n).is_staged if isinstance(n, Call) else not isinstance(n, dataflow) for n in walk(result)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from baton.base.collector import deferring_full_collections
-from baton.base.node import Steps, each, trampoline
+from baton.base.node import Recursion, each, trampoline
 from baton.graph.control import (
     Constructor,
     DataDefinition,
@@ -120,14 +120,14 @@ class _Printer:
         annotation = f": {self._spelling.type(var.type)}" if var.type and not is_generic else ""
         return f"%{name_text(self._names[var])}{annotation}{self._mark(var)}"
 
-    def _function(self, function: Function) -> Steps[_Text]:
+    def _function(self, function: Function) -> Recursion[_Text]:
         generic = self._spelling.type_params(function.type_params)
         listed = [*map(self._declaration, function.params), *self._spelling.attrs(function.attrs, {})]
         result = f" -> {self._spelling.type(function.result)}" if function.result else ""
         body = yield self._block(function.body, self._scopes.inner[function][0])
         return [f"{generic}({', '.join(listed)}){result} {{", body, "}"]
 
-    def _block(self, n: Node, scope: Scope, first: Let | None = None) -> Steps[_Block]:
+    def _block(self, n: Node, scope: Scope, first: Let | None = None) -> Recursion[_Block]:
         outer, block = self._open.get(scope), _Block()
         self._open[scope] = block
         while isinstance(n, Let) and (n is first or self._uses[n] <= 1):
@@ -138,7 +138,7 @@ class _Printer:
         self._open[scope] = outer or block
         return block
 
-    def _text(self, n: Node, in_place: bool = False) -> Steps[_Text]:
+    def _text(self, n: Node, in_place: bool = False) -> Recursion[_Text]:
         match n:
             case Var():
                 return f"%{name_text(self._names[n])}{self._mark(n)}"
@@ -157,7 +157,7 @@ class _Printer:
             self._open[self._scopes.home[n]].lines.append([self._written[n], " = ", spelled, ";"])
         return self._written[n]
 
-    def _spelled(self, n: Node) -> Steps[_Text]:
+    def _spelled(self, n: Node) -> Recursion[_Text]:
         match n:
             case Function():
                 return ["fn ", (yield self._function(n))]

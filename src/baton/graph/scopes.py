@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from baton.base.node import Steps, trampoline
+from baton.base.node import Recursion, trampoline
 from baton.graph.control import ATOMS, If, Let, Match, past_lets
 from baton.graph.expr import Constant, Function, Node, Nodes, walk
 
@@ -62,7 +62,7 @@ class Scopes:
         for operand, scope in self.uses(n):
             self.home[operand] = _enclosing(scope, self.home.get(operand, scope))
 
-    def _order(self, n: Node, seen: set[Node]) -> Steps[None]:
+    def _order(self, n: Node, seen: set[Node]) -> Recursion[None]:
         seen.add(n)
         steps = self.home[n].steps
         for position, operand in enumerate(n.operands):

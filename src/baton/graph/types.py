@@ -13,7 +13,7 @@ from baton.base import dtype as dtypes
 from baton.base.display import Displayed
 from baton.base.dtype import Array, DType, dtype_of
 from baton.base.errors import ShapeError, UnsupportedError
-from baton.base.node import Interned, Steps, Weak, each, node, post_order, trampoline
+from baton.base.node import Interned, Recursion, Weak, each, node, post_order, trampoline
 from baton.base.span import here
 from baton.runtime.limits import DEEPEST_TUPLE, HIGHEST_RANK, LARGEST_TENSOR, LARGEST_TUPLE
 from baton.scalar import Extent
@@ -228,7 +228,7 @@ def map_extents(root: Type, change: Callable[[Extent], Extent]) -> Type:
     return trampoline(_map_extents(root, change))
 
 
-def _map_extents(t: Type, change: Callable[[Extent], Extent]) -> Steps[Type]:
+def _map_extents(t: Type, change: Callable[[Extent], Extent]) -> Recursion[Type]:
     if isinstance(t, TensorType):
         return map_extents(t, change)
     return t.with_parts((yield from each(_map_extents(part, change) for part in t.parts)))

@@ -9,7 +9,7 @@ from dataclasses import replace
 from baton import scalar
 from baton.base.dtype import DType, index
 from baton.base.errors import ShapeError
-from baton.base.node import Steps, each, trampoline
+from baton.base.node import Recursion, each, trampoline
 from baton.base.span import here
 from baton.loops import ir
 from baton.loops.ir import LoopKind, Stmt
@@ -123,8 +123,8 @@ class Builder:
         items = tuple(map(self.lowered, values))
         self.emit(ir.Accumulate(tuple(targets), items, reducer, from_reduction=from_reduction))
 
-    def check(self, condition: Expr | bool, complaint: str) -> None:
-        self.emit(ir.Assert(self.lowered(scalar.as_condition(condition)), complaint))
+    def check(self, condition: Expr | bool, message: str) -> None:
+        self.emit(ir.Assert(self.lowered(scalar.as_condition(condition)), message))
 
     def prefetch(self, element: Load) -> None:
         self.emit(ir.Prefetch(element.buffer, element.indices))
@@ -150,7 +150,7 @@ class Builder:
             self.accumulate(totals, values, e.reducer, from_reduction=True)
         return totals
 
-    def _lower(self, e: Expr, reducing: set[Expr], done: dict[Expr, Expr]) -> Steps[Expr]:
+    def _lower(self, e: Expr, reducing: set[Expr], done: dict[Expr, Expr]) -> Recursion[Expr]:
         if e not in reducing or e in done:
             return done.get(e, e)
         if isinstance(e, Reduce):

@@ -35,8 +35,8 @@ def _execute(stmt: ir.Stmt, environment: dict[Var | Buffer, Any]) -> None:
             results = [evaluate(result, environment) for result in stmt.results]
             for target, result in zip(targets, results, strict=True):
                 _write(target, result, environment)
-        case ir.Assert(condition, complaint) if not evaluate(condition, environment):
-            raise InputError(complaint, span=stmt.span)
+        case ir.Assert(condition, message) if not evaluate(condition, environment):
+            raise InputError(message, span=stmt.span)
         case ir.Call(name, arguments, function=function):
             values = [
                 environment[x] if isinstance(x, Buffer) else evaluate(x, environment) for x in arguments

@@ -127,8 +127,8 @@ class _Parser:
             case ast.AugAssign(target, ast.Add(), value):
                 total = self._element(target)
                 return ir.Accumulate((total,), (self._expr(value),), reducers.standard("sum", total.dtype))
-            case ast.Assert(test, ast.Constant(str() as complaint)):
-                return ir.Assert(self._expr(test), complaint)
+            case ast.Assert(test, ast.Constant(str() as message)):
+                return ir.Assert(self._expr(test), message)
             case ast.For(ast.Name(name), ast.Call(ast.Name(kind), [extent]), body, []):
                 return ir.For(
                     self._variable(name), self._expr(extent), self._block(body), _known(kind, _LOOPS)

@@ -83,8 +83,8 @@ class LoopPrinter(Printer):
             case ir.Intrinsic(name, operands, body):
                 yield f"with intrinsic({name!r}, {self.listed(operands)}):"
                 yield from self.indented(body)
-            case ir.Assert(condition, complaint):
-                yield f"assert {self.expr(condition)}, {complaint!r}"
+            case ir.Assert(condition, message):
+                yield f"assert {self.expr(condition)}, {message!r}"
             case ir.Call(name, arguments):
                 listed = ", ".join([repr(name), *(self._argument(stmt, x) for x in arguments)])
                 yield f"{'callback' if stmt.function else 'call'}({listed})"

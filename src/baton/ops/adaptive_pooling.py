@@ -53,8 +53,8 @@ def _average_reference(x: Array, *, sizes: tuple[int, ...]) -> Array:
 def _with_equal_bins(x: Node, sizes: Sequence[Extent], reduce: Operator, pool: Operator) -> Node | None:
     """The result by a simpler operator, if the bins are known to tile the image."""
     image = dims(x, rank=2 + len(sizes))[2:]
-    complaint = f"the extents must be positive to pool {show(image)} to {show(sizes)}"
-    require(scalar.all_of(n > 0 for n in (*image, *sizes)), complaint)
+    message = f"the extents must be positive to pool {show(image)} to {show(sizes)}"
+    require(scalar.all_of(n > 0 for n in (*image, *sizes)), message)
     if all(size == 1 for size in sizes):
         return reduce(x, axes=range(2, x.rank), keepdims=True)
     window = [scalar.as_extent(n // size) for n, size in zip(image, sizes, strict=True)]

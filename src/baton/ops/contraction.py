@@ -50,8 +50,8 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[Label]], list
     counts = Counter(label for labels in inputs for label in labels)
     lone = sorted(label for label, count in counts.items() if count == 1 and isinstance(label, str))
     output = _labels(right if arrow else "..." + "".join(lone), sum(isinstance(x, int) for x in counts))
-    complaint = f"the result {right!r} must use the operands' labels, each at most once"
-    require(len(counts.keys() & output) == len(output), complaint)
+    message = f"the result {right!r} must use the operands' labels, each at most once"
+    require(len(counts.keys() & output) == len(output), message)
     return inputs, output
 
 

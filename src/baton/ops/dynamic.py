@@ -75,5 +75,5 @@ def _checking(build: Callable[..., Node], *arguments: object) -> Node:
     with collecting_requirements() as requirements:
         result = build(*arguments)
     for requirement in requirements:
-        result = provided(result, condition=requirement.condition, complaint=requirement.complaint)
+        result = provided(result, condition=requirement.condition, complaint=requirement.message)
     return result

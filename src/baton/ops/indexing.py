@@ -105,8 +105,8 @@ def take_along(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     same_dtype(indices, kinds=INTEGERS)
     axis = axis_of(axis, x.rank)
     for other, (count, extent) in enumerate(zip(dims(indices, rank=x.rank), x.shape, strict=True)):
-        complaint = f"indices {show(indices.shape)} is longer than x {show(x.shape)} on axis {other}"
-        require(other == axis or count <= extent, complaint)
+        message = f"indices {show(indices.shape)} is longer than x {show(x.shape)} on axis {other}"
+        require(other == axis or count <= extent, message)
 
     def element(*point: Expr) -> Expr:
         return x[*point[:axis], _position(indices[point], x.shape[axis], axis), *point[axis + 1 :]]
@@ -160,8 +160,8 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
             f"the last axis of indices must hold 1 to {x.rank - batch_dims} coordinates, not {depth}"
         )
     for axis in range(batch_dims):
-        complaint = f"batch axis {axis} has extent {x.shape[axis]} in x but {outer[axis]} in indices"
-        require_equal(x.shape[axis], outer[axis], complaint)
+        message = f"batch axis {axis} has extent {x.shape[axis]} in x but {outer[axis]} in indices"
+        require_equal(x.shape[axis], outer[axis], message)
     addressed = range(batch_dims, batch_dims + depth)
 
     def element(*point: Expr) -> Expr:

@@ -58,10 +58,10 @@ def kernel_operator(kernel: Kernel, operand_count: int, *, by_definitions: bool 
             )
         for buffer, shape in zip(buffers, given, strict=True):
             wanted = [scalar.substitute_extent(extent, known) for extent in buffer.shape]
-            complaint = f"{buffer.name} must have shape {show(wanted)}, but has {list(shape)}"
-            require(len(shape) == len(wanted), complaint)
+            message = f"{buffer.name} must have shape {show(wanted)}, but has {list(shape)}"
+            require(len(shape) == len(wanted), message)
             for a, b in zip(shape, wanted, strict=True):
-                require(a is None or a == b or scalar.equal(a, b), complaint)
+                require(a is None or a == b or scalar.equal(a, b), message)
         for x, buffer in zip(operands, buffers, strict=False):
             require(x.dtype is buffer.dtype, f"{buffer.name} must be {buffer.dtype}, but is {x.dtype}")
         for condition in kernel.assumes:

@@ -108,10 +108,10 @@ def of_shape(x: Node, shape: Sequence[Extent], role: str) -> Node:
 
 
 def require_broadcast(shape: Sequence[Extent], to: Sequence[Extent]) -> None:
-    complaint = f"{show(shape)} does not broadcast to {show(to)}"
-    require(len(shape) <= len(to), complaint)
+    message = f"{show(shape)} does not broadcast to {show(to)}"
+    require(len(shape) <= len(to), message)
     for extent, full in zip(reversed(shape), reversed(to), strict=False):
-        require(scalar.equal(extent, full) | scalar.equal(extent, 1), complaint)
+        require(scalar.equal(extent, full) | scalar.equal(extent, 1), message)
 
 
 def _tile_gradient(g: Node, y: Node, x: Node, *, repeats: tuple[Extent, ...]) -> list[Node]:

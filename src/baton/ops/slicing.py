@@ -66,11 +66,11 @@ def slice_(
         # Each end is proved apart, in far fewer cases than the whole requirement takes.
         if Facts().assuming(size > 0, extent >= 0).prove(inside):
             continue
-        complaint = (
+        message = (
             f"{brief(size)} elements from {brief(start)} in steps of {step} "
             f"do not fit in an axis of {brief(extent)}"
         )
-        require(inside | (size <= 0), complaint)
+        require(inside | (size <= 0), message)
     return compute(sizes, lambda *point: x[[a + i * d for i, a, d in zip(point, starts, steps, strict=True)]])
 
 
@@ -201,13 +201,13 @@ def concatenate(*xs: Tensor, axis: int) -> Tensor:
     same_dtype(*xs)
     axis, shape = axis_of(axis, xs[0].rank), list(xs[0].shape)
     for x in xs[1:]:
-        complaint = (
+        message = (
             f"the shapes may differ only on axis {axis}, but are {show(xs[0].shape)} and {show(x.shape)}"
         )
-        require(x.rank == len(shape), complaint)
+        require(x.rank == len(shape), message)
         for other, extent in enumerate(x.shape):
             if other != axis:
-                require_equal(extent, shape[other], complaint)
+                require_equal(extent, shape[other], message)
                 shape[other] = simpler_of(shape[other], extent)
     pieces = [x for x in xs if x.shape[axis] != 0] or [xs[0]]
     return in_tiers(pieces, lambda parts: _joined(parts, shape, axis))

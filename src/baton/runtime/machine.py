@@ -142,8 +142,8 @@ def _rare(instruction: Sequence[Any], r: list[Any]) -> None:
             except InputError as error:
                 error.notes += place
                 raise
-        case "fail", complaint, place:
-            raise InputError(complaint, notes=place)
+        case "fail", message, place:
+            raise InputError(message, notes=place)
 
 
 def _frame(closure: Closure, args: Sequence[Any]) -> tuple[Any, list[Any]]:

@@ -72,7 +72,7 @@ exit:
 }}
 
 ; Claim and run chunks until none is left. A claim keeps the job alive, so the job is read after it.
-define internal void @work(ptr %pool, i64 %self, i64 %team) {{
+define internal void @work(ptr %pool, i64 %self, i64 %participants) {{
 entry:
 {fields}
   br label %look
@@ -80,7 +80,7 @@ look:
   %step = phi i64 [0, %entry], [%step, %claim], [%step, %ran], [%next.step, %move]
   %finished = phi i64 [0, %entry], [%finished, %claim], [%more, %ran], [%finished, %move]
   %sum = add i64 %self, %step
-  %owner = urem i64 %sum, %team
+  %owner = urem i64 %sum, %participants
   %run = getelementptr [128 x i8], ptr %runs, i64 %owner
   %range = load atomic i64, ptr %run monotonic, align 8
   %front = and i64 %range, 4294967295
@@ -116,7 +116,7 @@ ran:
   br label %look
 move:
   %next.step = add i64 %step, 1
-  %others = icmp ult i64 %next.step, %team
+  %others = icmp ult i64 %next.step, %participants
   br i1 %others, label %look, label %exit
 exit:
   atomicrmw add ptr %done, i64 %finished release
@@ -131,11 +131,11 @@ entry:
   br label %wake
 wake:
   %seen = load atomic i64, ptr %epoch acquire, align 8
-  %team = load atomic i64, ptr %threads monotonic, align 8
-  %wanted = icmp ult i64 %self, %team
+  %participants = load atomic i64, ptr %threads monotonic, align 8
+  %wanted = icmp ult i64 %self, %participants
   br i1 %wanted, label %help, label %sleep
 help:
-  call void @work(ptr %pool, i64 %self, i64 %team)
+  call void @work(ptr %pool, i64 %self, i64 %participants)
   br label %spin
 spin:
   %turn = phi i64 [0, %help], [%next.turn, %wait]
@@ -166,8 +166,8 @@ rise:
 define i32 @baton_launch(ptr %pool, i64 %allowed, ptr %function, ptr %data, i64 %n) {{
 entry:
 {fields}
-  %team = call i64 @llvm.smin.i64(i64 %allowed, i64 %n)
-  %shared = icmp sgt i64 %team, 1
+  %participants = call i64 @llvm.smin.i64(i64 %allowed, i64 %n)
+  %shared = icmp sgt i64 %participants, 1
   br i1 %shared, label %acquire, label %alone
 acquire:
   ; If another caller has the pool, its threads have the cores.
@@ -178,13 +178,13 @@ alone:
   %only = call i32 %function(ptr %data, i64 0, i64 %n)
   ret i32 %only
 publish:
-  %most = mul i64 %team, {_CHUNKS_PER_THREAD}
+  %most = mul i64 %participants, {_CHUNKS_PER_THREAD}
   %parts = call i64 @llvm.smin.i64(i64 %most, i64 %n)
   store ptr %function, ptr %task
   store ptr %data, ptr %closure
   store i64 %n, ptr %count
   store i64 %parts, ptr %chunks
-  store atomic i64 %team, ptr %threads monotonic, align 8
+  store atomic i64 %participants, ptr %threads monotonic, align 8
   store atomic i32 0, ptr %status monotonic, align 4
   store atomic i64 0, ptr %done monotonic, align 8
   br label %deal
@@ -193,17 +193,17 @@ deal:
   %front = phi i64 [0, %publish], [%end, %deal]
   %dealt = add i64 %owner, 1
   %scaled = mul i64 %dealt, %parts
-  %end = udiv i64 %scaled, %team
+  %end = udiv i64 %scaled, %participants
   %upper = shl i64 %end, 32
   %range = or i64 %upper, %front
   %run = getelementptr [128 x i8], ptr %runs, i64 %owner
   store atomic i64 %range, ptr %run release, align 8
-  %others = icmp ult i64 %dealt, %team
+  %others = icmp ult i64 %dealt, %participants
   br i1 %others, label %deal, label %announce
 announce:
   atomicrmw add ptr %epoch, i64 1 seq_cst
   %asleep = load atomic i64, ptr %sleepers seq_cst, align 8
-  %needed = call i1 @needs_waking(ptr %pool, i64 %asleep, i64 %team)
+  %needed = call i1 @needs_waking(ptr %pool, i64 %asleep, i64 %participants)
   br i1 %needed, label %rouse, label %join
 rouse:
   call i32 @pthread_mutex_lock(ptr %mutex)
@@ -211,7 +211,7 @@ rouse:
   call i32 @pthread_mutex_unlock(ptr %mutex)
   br label %join
 join:
-  call void @work(ptr %pool, i64 0, i64 %team)
+  call void @work(ptr %pool, i64 0, i64 %participants)
   br label %wait
 wait:
   %turn = phi i64 [0, %join], [%next.turn, %pause]
@@ -228,12 +228,12 @@ exit:
   ret i32 %result
 }}
 
-; Workers beyond the team are meant to be asleep; it is only more sleepers than those that matter.
-define internal i1 @needs_waking(ptr %pool, i64 %asleep, i64 %team) {{
+; Workers beyond the participants are meant to be asleep; it is only more sleepers than those that matter.
+define internal i1 @needs_waking(ptr %pool, i64 %asleep, i64 %participants) {{
 {fields}
   %workers = load atomic i64, ptr %started monotonic, align 8
   %awake = sub i64 %workers, %asleep
-  %helpers = sub i64 %team, 1
+  %helpers = sub i64 %participants, 1
   %short = icmp slt i64 %awake, %helpers
   %some = icmp sgt i64 %asleep, 0
   %needed = and i1 %short, %some

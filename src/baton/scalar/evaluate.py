@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from baton.base.errors import BoundsError, InputError, VerifyError
-from baton.base.node import Steps, trampoline
+from baton.base.node import Recursion, trampoline
 from baton.scalar import foreign, meaning
 from baton.scalar.expr import Buffer, Checked, Const, Expr, Extent, Foreign, Load, Op, Prim, Site, Sum, Var
 
@@ -21,7 +21,7 @@ def evaluate(e: Extent, environment: Environment, known: dict[Expr, Any] | None 
     return e if isinstance(e, int) else trampoline(_evaluate(e, environment, {} if known is None else known))
 
 
-def _evaluate(e: Expr, environment: Environment, known: dict[Expr, Any]) -> Steps[Any]:
+def _evaluate(e: Expr, environment: Environment, known: dict[Expr, Any]) -> Recursion[Any]:
     if isinstance(e, Const):
         return e.value
     if isinstance(e, Var):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from baton.base.dtype import ELEMENT_TYPES, DType, index
 from baton.base.errors import FormatError, ShapeError
-from baton.base.node import Steps, each, trampoline
+from baton.base.node import Recursion, each, trampoline
 from baton.scalar import build, normal
 from baton.scalar.expr import Buffer, Const, Expr, Foreign, Op, Var
 
@@ -47,7 +47,7 @@ class Reader:
     def expr(self, tree: ast.expr) -> Expr:
         return trampoline(self._read(tree))
 
-    def _read(self, tree: ast.expr, what: str = "an index") -> Steps[Expr]:
+    def _read(self, tree: ast.expr, what: str = "an index") -> Recursion[Expr]:
         match tree:
             case ast.Constant(int() | float() as value):
                 return build.as_expr(value)
@@ -74,7 +74,7 @@ class Reader:
                 return self._buffer(name)[(yield from each(steps))]
         raise SyntaxError(f"`{ast.unparse(tree)}` is not an expression of the loop IR")
 
-    def _sum(self, tree: ast.expr) -> Steps[Expr]:
+    def _sum(self, tree: ast.expr) -> Recursion[Expr]:
         """Read a run of additions and subtractions at once: a term at a time takes quadratic time."""
         rest: list[tuple[Op, ast.expr]] = []
         while isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.Add | ast.Sub):
@@ -89,7 +89,7 @@ class Reader:
             total = build.apply(op, total, term)
         return total
 
-    def _call(self, name: str, operands: list[ast.expr], what: str) -> Steps[Expr]:
+    def _call(self, name: str, operands: list[ast.expr], what: str) -> Recursion[Expr]:
         match name, operands:
             case "checked", [value, limit, *said]:
                 what = str(ast.literal_eval(said[0])) if said else what

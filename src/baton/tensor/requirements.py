@@ -35,7 +35,7 @@ class Shaped(Protocol):
 @dataclass(frozen=True, slots=True)
 class Requirement:
     condition: Expr
-    complaint: str
+    message: str
     """What to say if the condition is false."""
 
 
@@ -52,7 +52,7 @@ def collecting_requirements() -> Iterator[list[Requirement]]:
         _open.reset(token)
 
 
-def require(condition: Expr | bool, complaint: str, hint: str | None = None) -> None:
+def require(condition: Expr | bool, message: str, hint: str | None = None) -> None:
     """Raise a `ShapeError` if a condition on extents is false.
 
     One that cannot be decided yet is checked when the program runs.
@@ -69,9 +69,9 @@ def require(condition: Expr | bool, complaint: str, hint: str | None = None) -> 
     useful = filter(_is_linear, earlier) if earlier and _is_linear(test) else ()
     verdict = Facts().assuming(*useful).decide(test)
     if verdict is False:
-        raise ShapeError(complaint, hint=hint)
+        raise ShapeError(message, hint=hint)
     if verdict is None:
-        kept.append(Requirement(test, complaint))
+        kept.append(Requirement(test, message))
 
 
 def _is_linear(condition: Expr) -> bool:
@@ -80,9 +80,9 @@ def _is_linear(condition: Expr) -> bool:
     return all(e.head is not Op.MUL for e in parts)
 
 
-def require_equal(a: Extent, b: Extent, complaint: str, hint: str | None = None) -> None:
+def require_equal(a: Extent, b: Extent, message: str, hint: str | None = None) -> None:
     """Require two extents to be equal, as `require` does."""
-    require(a == b or scalar.equal(a, b), complaint, hint)
+    require(a == b or scalar.equal(a, b), message, hint)
 
 
 def require_one_of(role: str, value: object, choices: Collection[object]) -> None:
@@ -91,10 +91,10 @@ def require_one_of(role: str, value: object, choices: Collection[object]) -> Non
 
 def require_shape(x: Shaped, shape: Sequence[Extent], role: str) -> None:
     """Require `x` to have a shape. `role` is what the error calls it."""
-    complaint = f"{role} has shape {show(x.shape)} but must have {show(shape)}"
-    require(len(x.shape) == len(shape), complaint)
+    message = f"{role} has shape {show(x.shape)} but must have {show(shape)}"
+    require(len(x.shape) == len(shape), message)
     for actual, wanted in zip(x.shape, shape, strict=True):
-        require_equal(actual, wanted, complaint)
+        require_equal(actual, wanted, message)
 
 
 def dims(x: Shaped, *, rank: int | None = None, min_rank: int = 0) -> tuple[Extent, ...]:

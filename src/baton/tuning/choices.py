@@ -38,7 +38,7 @@ class Choices:
                 plans[key] = plan
         return plans
 
-    def complaints(self) -> list[str]:
+    def messages(self) -> list[str]:
         """Of the functions seen so far. A file that also serves other machines or models draws none."""
         found, missing = [], self._asked - self._chosen.keys()
         relevant = [x for x in self._records if x.kernel in missing]
@@ -66,6 +66,6 @@ def compile_tuned(
 ) -> Program:
     choices = Choices(tunable, records)
     program = tunable.compile(module, choices, observer)
-    for complaint in choices.complaints():
-        warn(f"{path}: {complaint}", None)
+    for message in choices.messages():
+        warn(f"{path}: {message}", None)
     return program

@@ -16,7 +16,7 @@ def describe_launches(kernel: Kernel, artifact: Artifact) -> Choice:
     if template != GENERIC:
         why = "A block's size follows from its tile."
     elif nests(kernel, LoopKind.THREADS):
-        why = "A team of threads folds each long reduction together, so that their reads coalesce."
+        why = "A group of threads folds each long reduction together, so that their reads coalesce."
     elif nests(kernel, LoopKind.PARALLEL):
         why = "Each thread has an element, or a few neighbours."
     else:

@@ -16,7 +16,7 @@ PADDING_BYTES = 16
 """The gap after each row of a tile in shared memory, which puts eight rows in different groups of banks."""
 
 MOST_PLAIN_ADDITIONS = 512
-"""A longer sum is compensated. That doubles the registers of the totals, so the usual layers go without."""
+"""A longer sum is compensated. That doubles the accumulators, so the usual layers go without."""
 
 TENSOR_CORE_DEPTH = 32
 """The bytes of each row that one of their instructions sums."""
@@ -40,9 +40,9 @@ class Plan:
     splits: int = 1
     """The number of blocks that share one tile's sum (split-K)."""
 
-    def shared_bytes(self, total: DType) -> int:
+    def shared_bytes(self, accumulator: DType) -> int:
         operands = self.stages * (self.rows + self.columns) * (self.depth + PADDING_BYTES)
-        return max(operands, self.rows * (self.columns * total.size + 2 * PADDING_BYTES))
+        return max(operands, self.rows * (self.columns * accumulator.size + 2 * PADDING_BYTES))
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Problem:
     columns: int
     depth: int
     """The length of the sum, in bytes of an operand."""
-    total: DType
+    accumulator: DType
     is_static: bool
     is_depth_static: bool
 
@@ -75,8 +75,8 @@ def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:
             # The largest tiles have no registers to spare for compensating a long sum on tensor cores.
             additions = math.ceil(steps / count) * depth // TENSOR_CORE_DEPTH
             is_long = not problem.is_depth_static or additions > MOST_PLAIN_ADDITIONS
-            fits_registers = rows * columns * problem.total.size <= (1 << 15 if is_long else 1 << 16)
-            if fits_registers and plan.shared_bytes(problem.total) < target.shared_bytes - 1024:
+            fits_registers = rows * columns * problem.accumulator.size <= (1 << 15 if is_long else 1 << 16)
+            if fits_registers and plan.shared_bytes(problem.accumulator) < target.shared_bytes - 1024:
                 yield plan
 
 
@@ -92,7 +92,7 @@ def _cost(plan: Plan, problem: Problem, target: CudaTarget) -> float:
     each = math.ceil(blocks / target.processors)
     together = min(
         each,
-        max(target.processor_shared_bytes // plan.shared_bytes(problem.total), 1),
+        max(target.processor_shared_bytes // plan.shared_bytes(problem.accumulator), 1),
         (1 << 15) // (plan.rows * plan.columns),
     )
     multiplying, copying = (

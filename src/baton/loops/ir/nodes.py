@@ -160,10 +160,10 @@ class Intrinsic(Stmt):
 
 @node
 class Assert(Stmt):
-    """Stop the program with `complaint` unless the condition holds."""
+    """Stop the program with `message` unless the condition holds."""
 
     condition: Expr
-    complaint: str
+    message: str
 
     @property
     def exprs(self) -> tuple[Expr, ...]:

@@ -91,10 +91,8 @@ class Tracer(Bindings):
                         if item.optional_vars:
                             self._assign(item.optional_vars, entered)
                     return self._block(body)
-            case ast.Assert(test, message):
-                self._assert(
-                    truth(self.value(test)), str(self.value(message)) if message else ast.unparse(node)
-                )
+            case ast.Assert(test, text):
+                self._assert(truth(self.value(test)), str(self.value(text)) if text else ast.unparse(node))
             case ast.Return(value):
                 if self._trace.depth > self._top:
                     raise UnsupportedError("a kernel script cannot return from inside a loop or a branch")
@@ -103,10 +101,10 @@ class Tracer(Bindings):
                 raise unsupported(node)
         return None
 
-    def _assert(self, test: Expr | bool, complaint: str) -> None:
+    def _assert(self, test: Expr | bool, message: str) -> None:
         if self._trace.depth == 0 and not scalar.as_condition(test).reads_memory:
-            require(test, complaint)
-        self._b.check(test, complaint)
+            require(test, message)
+        self._b.check(test, message)
 
     def _branch(self, test: Expr | bool, then: list[ast.stmt], otherwise: list[ast.stmt]) -> _Returned | None:
         if isinstance(test, bool):

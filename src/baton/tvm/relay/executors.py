@@ -10,7 +10,7 @@ import numpy as np
 
 from baton import graph
 from baton.base.errors import InputError, ShapeError
-from baton.base.node import Steps, each, post_order, trampoline
+from baton.base.node import Recursion, each, post_order, trampoline
 from baton.base.span import here
 from baton.compiler.interface import signature_of
 from baton.compiler.reference import checked_interpreter
@@ -109,7 +109,7 @@ def _holds_function(t: graph.Type | None) -> bool:
     return t is not None and any(isinstance(x, graph.FuncType) for x in post_order([t], lambda x: x.parts))
 
 
-def _as_expression(value: Any, t: graph.Type | None, module: graph.Module) -> Steps[graph.Node]:
+def _as_expression(value: Any, t: graph.Type | None, module: graph.Module) -> Recursion[graph.Node]:
     if isinstance(value, Expr):
         return as_node(value)
     if isinstance(t, graph.FuncType):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from baton.base.errors import InputError
-from baton.base.node import Steps, each, trampoline
+from baton.base.node import Recursion, each, trampoline
 from baton.base.span import here
 from baton.compiler.interface import spec_of
 from baton.graph import Constructor, DataType, Module, RefType, TensorType, TupleType, Type, evaluate
@@ -73,7 +73,7 @@ def _fields(value: Any, count: int, label: str) -> Sequence[Any]:
     return value
 
 
-def _converted(value: Any, t: Type | None, source: Module, label: str) -> Steps[Any]:
+def _converted(value: Any, t: Type | None, source: Module, label: str) -> Recursion[Any]:
     value = _plain(value, source)
     value = shown(value) if isinstance(value, Data | Reference) else value
     if isinstance(t, TensorType):

@@ -25,9 +25,9 @@ def mark(schedule: Schedule, loop: Var, kind: str) -> None:
         schedule.unroll(loop)
     elif kind == "parallel":
         schedule.parallel(loop)
-    elif wish := kind_of_tag(kind):
+    elif binding := kind_of_tag(kind):
         kernel = schedule.kernel
-        schedule.kernel = replace(kernel, body=bound_where_safe(kernel.body, {loop: wish}, kernel.facts))
+        schedule.kernel = replace(kernel, body=bound_where_safe(kernel.body, {loop: binding}, kernel.facts))
 
 
 def refuse_tensorize(*_: object, **__: object) -> NoReturn:

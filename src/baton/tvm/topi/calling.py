@@ -72,10 +72,10 @@ def shaped_as(result: Tensor, declared: Any, parameter: str) -> Tensor:
     """Some functions may be told the shape of their result, which follows from their other arguments here."""
     if declared is not None and len(declared):
         shape, actual = native_shape(declared), result.tensor.shape
-        complaint = f"{parameter} is {show(shape)}, but the result has the shape {show(actual)}"
+        message = f"{parameter} is {show(shape)}, but the result has the shape {show(actual)}"
         differs = [scalar.Facts().prove(~scalar.equal(a, b)) for a, b in zip(shape, actual, strict=False)]
         if len(shape) != len(actual) or any(differs):
-            raise ShapeError(complaint, span=here())
+            raise ShapeError(message, span=here())
     return result
 
 

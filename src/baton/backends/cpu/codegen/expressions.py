@@ -23,7 +23,7 @@ from baton.backends.cpu.codegen.module import ModuleText
 from baton.backends.cpu.codegen.shuffles import load_shuffled
 from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
 from baton.base.dtype import bool_, index, int64, uint32, uint64
-from baton.base.node import Steps, each, post_order, trampoline
+from baton.base.node import Recursion, each, post_order, trampoline
 from baton.runtime import abi
 from baton.runtime.abi import Status, Word
 from baton.scalar import (
@@ -77,7 +77,7 @@ class ExpressionWriter:
     def place(self, buffer: Buffer, position: Expr) -> Place:
         return trampoline(self._place(buffer, position, ChainMap()))
 
-    def _value(self, e: Expr, known: _Known) -> Steps[Value]:
+    def _value(self, e: Expr, known: _Known) -> Recursion[Value]:
         if isinstance(e, Const):
             return literal(e.value, e.dtype)
         if isinstance(e, Var):
@@ -112,7 +112,7 @@ class ExpressionWriter:
         known[e] = result
         return result
 
-    def _load(self, buffer: Buffer, position: Expr, known: _Known) -> Steps[Value]:
+    def _load(self, buffer: Buffer, position: Expr, known: _Known) -> Recursion[Value]:
         unchanging = buffer in self.read_only
         if buffer not in self.varying and (pattern := self._pattern(position)):
             start, offsets = pattern
@@ -148,7 +148,7 @@ class ExpressionWriter:
         ]
         return self.code.pack([Value(text, e.dtype) for text in calls])
 
-    def _reload(self, element: Load, known: _Known) -> Steps[Value]:
+    def _reload(self, element: Load, known: _Known) -> Recursion[Value]:
         """Emit a load that LLVM cannot merge with another, by adding a zero that it cannot see."""
         code, place = self.code, (yield self._place(element.buffer, element.indices[0], known))
         version = code.pure(
@@ -164,12 +164,12 @@ class ExpressionWriter:
             None,
         )
 
-    def _word(self, first: Load, known: _Known) -> Steps[Value]:
+    def _word(self, first: Load, known: _Known) -> Recursion[Value]:
         place = yield self._place(first.buffer, first.indices[0], known)
         words = place._replace(dtype=uint32, stride=literal(1, index))
         return load(self.code, words, self.mask, unchanging=first.buffer in self.read_only)
 
-    def _sum(self, e: Expr, known: _Known) -> Steps[tuple[Value, int]]:
+    def _sum(self, e: Expr, known: _Known) -> Recursion[tuple[Value, int]]:
         """Return the variable part and the constant.
 
         Outer variables come first, so LLVM can hoist their sum.
@@ -211,7 +211,7 @@ class ExpressionWriter:
         self.values.update({x: a._replace(dtype=int64), y: b._replace(dtype=int64)})
         return self.value(self.module.legalize(scalar.apply(e.op, x, y)))._replace(dtype=index)
 
-    def _place(self, buffer: Buffer, position: Expr, known: _Known) -> Steps[Place]:
+    def _place(self, buffer: Buffer, position: Expr, known: _Known) -> Recursion[Place]:
         if self.lane is not None and buffer in self.varying:
             position = position * self.lanes + self.lane
         stride, start = (
@@ -231,7 +231,7 @@ class ExpressionWriter:
         step = yield self._value(stride, known)
         return Place(pointer, buffer.dtype, 1 if step.known == 0 else self.lanes, step)
 
-    def _choose(self, e: Prim, known: _Known) -> Steps[Value]:
+    def _choose(self, e: Prim, known: _Known) -> Recursion[Value]:
         """Emit a choice whose sides must not be evaluated unless they are picked."""
         test = yield self._value(e.args[0], known)
         sides = []

@@ -91,8 +91,8 @@ class _Writer(ExpressionWriter):
                     self.code.call(
                         "void", "llvm.prefetch.p0", f"ptr {place.pointer}", "i32 0", "i32 2", "i32 1"
                     )
-            case ir.Assert(condition, complaint):
-                self.fail_if(self.negated(self.value(condition)), Fault(complaint, stmt.span, is_index=False))
+            case ir.Assert(condition, message):
+                self.fail_if(self.negated(self.value(condition)), Fault(message, stmt.span, is_index=False))
             case ir.Call():
                 with located(stmt.span):
                     write_call(self, stmt)

@@ -28,7 +28,7 @@ def attention(group: Group, target: CpuTarget) -> Stmt:
     """Rows of scores go through their softmax and on to the values, a few at a time."""
     writer = _Writer(group, target)
     b, rows = writer.b, scalar.as_expr(writer.rows)
-    with b.when(scalar.all_of(n > 0 for n in writer.mix.shape)):
+    with b.when(scalar.all_of(n > 0 for n in writer.weighted_values.shape)):
         # Decoding a token has one row, which would not repay copying the keys and values.
         with b.when(rows <= 1):
             writer.write_one_row()
@@ -40,19 +40,25 @@ def attention(group: Group, target: CpuTarget) -> Stmt:
 class _Writer(Attention):
     def __init__(self, group: Group, target: CpuTarget) -> None:
         super().__init__(group)
-        self._target, self.b, self._dtype = target, VectorBuilder(target), self.mix.dtype.accumulator
+        self._target, self.b, self._dtype = (
+            target,
+            VectorBuilder(target),
+            self.weighted_values.dtype.accumulator,
+        )
 
     def _reader(self, product: Call, side: int, head: Sequence[Expr]) -> Callable[[Extent, Extent], Expr]:
         read = self.reader(product, side, head)
         return lambda i, j: read(i, j).cast(self._dtype)
 
     def write_one_row(self) -> None:
-        b, mix = self.b, self.group.tensors[self.mix]
+        b, weighted_values = self.b, self.group.tensors[self.weighted_values]
         with b.grid(self.heads, kind=LoopKind.PARALLEL) as head:
-            places = self._room_for_rows(1, mix, {})
-            self._rows(head, 0, 1, mix, places)
+            places = self._room_for_rows(1, weighted_values, {})
+            self._rows(head, 0, 1, weighted_values, places)
             lanes = self._target.lanes(self._dtype)
-            b.vectors(self.features, lanes, lambda j: self.store(b, head, 0, j, places[mix][0, j]))
+            b.vectors(
+                self.features, lanes, lambda j: self.store(b, head, 0, j, places[weighted_values][0, j])
+            )
 
     def write_tiles(self) -> None:
         b, target = self.b, self._target
@@ -64,10 +70,12 @@ class _Writer(Attention):
         band = scalar.ceildiv(tiles, bands)
         with b.grid([*self.heads, bands], kind=LoopKind.PARALLEL) as (*head, number):
             keys = self._panels("keys", self._reader(self.scores, 1, head), self.depth, self.keys, key_width)
-            values = self._panels("values", self._reader(self.mix, 1, head), self.keys, self.features, width)
+            values = self._panels(
+                "values", self._reader(self.weighted_values, 1, head), self.keys, self.features, width
+            )
             queries = b.allocate("queries", [height, self.depth], self._dtype)
             scores = b.allocate("scores", [height, keys.shape[0] * key_width], self.scores.dtype)
-            given, weights = (self.group.tensors[x] for x in (self.scores, self.mix.args[0]))
+            given, weights = (self.group.tensors[x] for x in (self.scores, self.weighted_values.args[0]))
             places = self._room_for_rows(height, weights, {given: scores})
             with b.loop(scalar.minimum(band, tiles - number * band), "tile") as position:
                 first, query = (number * band + position) * height, self._reader(self.scores, 0, head)
@@ -76,11 +84,15 @@ class _Writer(Attention):
                     row, lanes = scalar.minimum(first + r, self.rows - 1), target.lanes(self._dtype)
                     b.vectors(self.depth, lanes, lambda d: b.store(queries[r, d], query(row, d)))
                 self._multiply(
-                    queries, keys, lambda r, j, total: b.store(scores[r, j], total.cast(scores.dtype))
+                    queries,
+                    keys,
+                    lambda r, j, accumulator: b.store(scores[r, j], accumulator.cast(scores.dtype)),
                 )
                 self._rows(head, first, height, weights, places, [given])
                 self._multiply(
-                    places[weights], values, lambda r, j, total: self.store(b, head, first + r, j, total)
+                    places[weights],
+                    values,
+                    lambda r, j, accumulator: self.store(b, head, first + r, j, accumulator),
                 )
 
     def _panels(
@@ -115,7 +127,7 @@ class _Writer(Attention):
                 dtype=self._dtype,
                 left=lambda row, step, _: left[row, step[0]],
                 right=lambda step, column, _: panels[panel, step[0], column],
-                finish=lambda row, column, total: finish(row, panel * width + column, total),
+                finish=lambda row, column, accumulator: finish(row, panel * width + column, accumulator),
             )
             tile(self.b, job, self._target, 0, height, height)
 
@@ -125,8 +137,8 @@ class _Writer(Attention):
         The operands are never among them, even where keys and values are one tensor.
         """
         tensors = self.group.tensors
-        stored = [tensors[self.scores], tensors[self.mix.args[0]], result]
-        operands = set(stages([tensors[x] for x in (*self.scores.args, self.mix.args[1])]))
+        stored = [tensors[self.scores], tensors[self.weighted_values.args[0]], result]
+        operands = set(stages([tensors[x] for x in (*self.scores.args, self.weighted_values.args[1])]))
         return self.group.stored([x for x in stored if x not in given], given, views=operands)
 
     def _room_for_rows(

@@ -43,9 +43,9 @@ def matmul(group: Group, target: CpuTarget) -> Stmt:
             *leading, i = *item, *scalar.unravel(row, rows)
             return x[*broadcast_indices(x.shape[:-2], batch, leading), i, step[0] * dot + part]
 
-        def finish(row: Expr, column: Expr, total: Expr) -> None:
+        def finish(row: Expr, column: Expr, accumulator: Expr) -> None:
             with b.when(panel * width + column < columns):
-                epilogue.store(b, (*item, *scalar.unravel(row, rows), panel * width + column), total)
+                epilogue.store(b, (*item, *scalar.unravel(row, rows), panel * width + column), accumulator)
 
         return Product(
             rows=scalar.volume(rows),
@@ -77,7 +77,7 @@ def conv(group: Group, target: CpuTarget) -> Stmt:
 
     def product(item: Sequence[Expr], panel: Expr) -> Product:
         job = conv_product(
-            b, group, anchor, item, panel, lambda point, total: epilogue.store(b, point, total)
+            b, group, anchor, item, panel, lambda point, accumulator: epilogue.store(b, point, accumulator)
         )
         return replace(job, is_costly=epilogue.is_costly)
 
@@ -115,10 +115,10 @@ def conv_product(
         rows = range(0, height, apart) if int(runs) > _MOST_FOLLOWED_BLOCKS else ()
         return [left(first + r, [run, *[0] * len(size), 0], 0) for r in rows]
 
-    def finish(row: Expr, column: Expr, total: Expr) -> None:
+    def finish(row: Expr, column: Expr, accumulator: Expr) -> None:
         f = which * columns + panel * width + column
         with b.when(panel * width + column < columns):
-            store((image, f // block, *scalar.unravel(row, output), f % block), total)
+            store((image, f // block, *scalar.unravel(row, output), f % block), accumulator)
 
     return Product(
         rows=scalar.volume(output),

@@ -27,7 +27,7 @@ def suits(call: Call, target: CpuTarget) -> bool:
     """Return whether the template takes this call: a small window on a 2-D image of known size."""
     _, _, *image, block = call.args[0].shape
     is_known = all(isinstance(n, int) and n > 0 for n in (*image, *call.shape[2:]))
-    # The totals here are not compensated.
+    # The accumulators here are not compensated.
     is_small = int(scalar.volume(call.args[1].shape[2:-1])) <= MOST_PLAIN_STEPS
     return len(image) == 2 and is_known and is_small and int(block) >= target.lanes(call.dtype.accumulator)
 
@@ -48,7 +48,7 @@ class _Writer:
         self._window = Window.of(w.shape[2:4], attrs["strides"], attrs["padding"], attrs["dilation"])
         self._rows, self._columns = map(int, self._call.shape[2:4])
         self._dtype = x.dtype.accumulator
-        # Each run of outputs shares its loads. The registers hold its totals and a row of taps.
+        # Each run of outputs shares its loads. The registers hold its accumulators and a row of taps.
         most = target.registers // 4
         self._run = math.ceil(self._columns / math.ceil(self._columns / most))
 
@@ -134,12 +134,12 @@ class _Writer:
         b, (conv,), (vectors, down, *_) = self._b, self._widening, padded.shape
         epilogue, pixels = Epilogue.of(self._group, conv, self._call.args[0]), self._height * self._width
 
-        def store(point: Sequence[Expr], total: Expr) -> None:
+        def store(point: Sequence[Expr], accumulator: Expr) -> None:
             _, block, y, x, lane = point
             with b.when(scalar.in_range([y - top], [down])):
                 c, column = block * self._block + lane, self._window.padding[1][0] + x
                 place = padded[c // self._lanes - panel * vectors, y - top, column, c % self._lanes]
-                b.store(place, epilogue.value(point, total).cast(self._dtype))
+                b.store(place, epilogue.value(point, accumulator).cast(self._dtype))
 
         job = conv_product(b, self._group, conv, (item, 0), panel, store)
         job = replace(job, is_costly=epilogue.is_costly, following=None)
@@ -160,28 +160,28 @@ class _Writer:
     ) -> None:
         """Compute one run of outputs. `line` is its item, its first channel and its row."""
         b, window, w = self._b, self._window, self._group.tensors[self._call.args[1]]
-        totals, (item, channel, y) = b.allocate("totals", [self._run, lanes], self._dtype), line
+        accumulators, (item, channel, y) = b.allocate("accumulators", [self._run, lanes], self._dtype), line
 
         @contextmanager
-        def each_total() -> Iterator[tuple[Expr, Expr]]:
+        def each_accumulator() -> Iterator[tuple[Expr, Expr]]:
             with (
                 b.loop(self._run, "r", LoopKind.UNROLLED) as r,
                 b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane,
             ):
                 yield r, lane
 
-        with each_total() as (r, lane):
-            b.store(totals[r, lane], 0)
+        with each_accumulator() as (r, lane):
+            b.store(accumulators[r, lane], 0)
         across = LoopKind.UNROLLED if window.size[1] <= 7 else LoopKind.SERIAL
         with (
             b.loop(window.size[0], "i") as i,
             b.loop(window.size[1], "j", across) as j,
-            each_total() as (r, lane),
+            each_accumulator() as (r, lane),
         ):
             at, c = replace(window, padding=((0, 0),) * 2).source([row, start + r], [i, j]), channel + lane
             tap = w[0, c // self._block, i, j, c % self._block]
-            b.add_to(totals[r, lane], padded[vector, *at, lane] * tap.cast(self._dtype))
-        with each_total() as (r, lane), b.when(start + r < self._columns):
+            b.add_to(accumulators[r, lane], padded[vector, *at, lane] * tap.cast(self._dtype))
+        with each_accumulator() as (r, lane), b.when(start + r < self._columns):
             c = channel + lane
             point = [item, c // self._block, y, start + r, c % self._block]
-            Epilogue.of(self._group, self._call).store(b, point, totals[r, lane])
+            Epilogue.of(self._group, self._call).store(b, point, accumulators[r, lane])

@@ -1,7 +1,7 @@
 """The register tile (GEMM micro-kernel) of every contraction: a few rows by a few vectors of accumulators.
 
 Each step of the sum loads one panel row of vectors, broadcasts one element for each row of the tile, and
-multiplies every pair. The epilogue takes the totals straight from the registers.
+multiplies every pair. The epilogue takes the accumulators straight from the registers.
 """
 
 from __future__ import annotations
@@ -142,7 +142,7 @@ def tile(
     lanes = target.lanes(job.dtype)
     shape = (height, job.width // lanes)
 
-    def each_total(
+    def each_accumulator(
         body: Callable[[Expr, Expr, tuple[Expr, ...]], None], kind: LoopKind = LoopKind.UNROLLED
     ) -> None:
         with b.grid(shape, "rv", kind) as (r, v), b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane:
@@ -151,43 +151,43 @@ def tile(
     def multiply(row: Expr, column: Expr, at: tuple[Expr, ...]) -> None:
         row = scalar.minimum(row, job.rows - 1) if may_overhang else row
         factors = [(job.left(row, step, i), job.right(step, column, i)) for i in range(job.dot)]
-        b.add_to(totals[at], step_of_sum(factors, job.dtype, job.is_plain is not None))
+        b.add_to(accumulators[at], step_of_sum(factors, job.dtype, job.is_plain is not None))
 
     def finish(row: Expr, column: Expr, at: tuple[Expr, ...]) -> None:
         with b.when(row < job.rows):
             job.finish(row, column, results[at])
 
     def carry_each() -> None:
-        each_total(lambda row, column, at: carry(b, totals[at], carried[at]))
+        each_accumulator(lambda row, column, at: carry(b, accumulators[at], carried[at]))
 
     length = scalar.volume(job.steps)
     most = _STEPS_OF_LONGEST_SUMS if needs_compensation(job.dtype, length, 8192) else MOST_PLAIN_STEPS
     is_compensated = needs_compensation(job.dtype, length, most)
     runs = Runs(job.steps, most, carry_each if is_compensated else None)
-    # A symbolic sum is usually short, and should not pay for a second set of totals then.
+    # A symbolic sum is usually short, and should not pay for a second set of accumulators then.
     has_carries = is_compensated and (len(job.steps) > 1 or length > most)
     with b.scope():
-        results = totals = b.allocate("totals", (*shape, lanes), job.dtype)
-        each_total(lambda row, column, at: b.store(totals[at], 0))
+        results = accumulators = b.allocate("accumulators", (*shape, lanes), job.dtype)
+        each_accumulator(lambda row, column, at: b.store(accumulators[at], 0))
         if is_compensated:
-            carried = b.allocate("carried", totals.shape, job.dtype)
+            carried = b.allocate("carried", accumulators.shape, job.dtype)
             with b.when(has_carries):
-                each_total(lambda row, column, at: b.store(carried[at], 0), LoopKind.SERIAL)
+                each_accumulator(lambda row, column, at: b.store(carried[at], 0), LoopKind.SERIAL)
         is_wanted = _has_paired_rows(job, start, height) if job.is_plain else True
         with b.when(is_wanted), runs.loops(b, count=1) as outermost:
             for element in job.lines(start + height, height, *outermost):
                 b.prefetch(element)
             with runs.loops(b, outermost) as step:
                 _fetch_ahead(b, job, start // usual, usual, step)
-                each_total(multiply)
+                each_accumulator(multiply)
         if is_compensated:
             with b.when(has_carries):
-                each_total(lambda row, column, at: b.add_to(totals[at], carried[at]))
+                each_accumulator(lambda row, column, at: b.add_to(accumulators[at], carried[at]))
         if job.is_costly or job.is_plain or estimate(scalar.volume(job.steps)) * job.dot >= _LONG_SUM:
-            results = b.allocate("results", totals.shape, job.dtype)
-            each_total(lambda row, column, at: b.store(results[at], totals[at]))
+            results = b.allocate("results", accumulators.shape, job.dtype)
+            each_accumulator(lambda row, column, at: b.store(results[at], accumulators[at]))
         _redo_plain_rows(b, job, target, start, results)
-        each_total(finish, LoopKind.UNROLLED if results is totals else LoopKind.SERIAL)
+        each_accumulator(finish, LoopKind.UNROLLED if results is accumulators else LoopKind.SERIAL)
 
 
 def _has_paired_rows(job: Product, start: Extent, height: int) -> Expr:
@@ -202,9 +202,9 @@ def _redo_plain_rows(b: Builder, job: Product, target: CpuTarget, start: Extent,
     height, _, lanes = map(int, results.shape)
     few, end = min(height, _ROWS_REDONE), scalar.minimum(start + height, job.rows)
 
-    def keep(row: Expr, column: Expr, total: Expr) -> None:
+    def keep(row: Expr, column: Expr, accumulator: Expr) -> None:
         with b.when(is_plain(row)):
-            b.store(results[row - start, column // lanes, column % lanes], total)
+            b.store(results[row - start, column // lanes, column % lanes], accumulator)
 
     plain = replace(job, rows=end, is_plain=None, finish=keep, following=None, lines=lambda *_: [])
     with b.loop(math.ceil(height / few), "part") as part, b.when((first := start + part * few) < end):

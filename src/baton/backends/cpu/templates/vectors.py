@@ -19,7 +19,7 @@ _MOST_PLAIN_ADDITIONS = 64
 
 
 def fold_in_order(b: Builder, e: Reduce) -> Sequence[Expr]:
-    """Emit a reduction with one running total, or one in each lane of the vector loop around it."""
+    """Emit a reduction with one accumulator, or one in each lane of the vector loop around it."""
     extents = list(map(scalar.as_extent, e.extents))
     if not is_long_sum(e, scalar.volume(extents), _MOST_PLAIN_ADDITIONS):
         return Builder.fold(b, e, LoopKind.UNROLLED if is_short(e) else LoopKind.SERIAL)
@@ -72,17 +72,17 @@ class VectorBuilder(Builder):
             lanes = min(
                 lanes * CHAINS if length >= 2 * CHAINS * lanes else lanes, 1 << length.bit_length() - 1
             )
-        totals = [self.allocate(e.reducer.name, [lanes], value.dtype) for value in values]
+        accumulators = [self.allocate(e.reducer.name, [lanes], value.dtype) for value in values]
 
         def combine(lane: Expr, items: Iterable[Expr]) -> None:
-            self.accumulate([total[lane] for total in totals], list(items), e.reducer)
+            self.accumulate([accumulator[lane] for accumulator in accumulators], list(items), e.reducer)
 
         def start(lane: Expr) -> None:
-            for total, identity in zip(totals, e.reducer.identity, strict=True):
-                self.store(total[lane], identity)
+            for accumulator, identity in zip(accumulators, e.reducer.identity, strict=True):
+                self.store(accumulator[lane], identity)
 
         def carry_each() -> None:
-            self.vector(lanes, lambda lane: carry(self, totals[0][lane], carried[lane]))
+            self.vector(lanes, lambda lane: carry(self, accumulators[0][lane], carried[lane]))
 
         self.vector(lanes, start)
         turns = [*map(scalar.as_extent, extents[:-1]), scalar.as_extent(length // lanes)]
@@ -110,5 +110,7 @@ class VectorBuilder(Builder):
         if is_compensated:
             self.vector(lanes, lambda lane: combine(lane, [carried[lane]]))
         while lanes := lanes // 2:
-            self.vector(lanes, lambda lane: combine(lane, [total[lane + lanes] for total in totals]))
-        return [total[0] for total in totals]
+            self.vector(
+                lanes, lambda lane: combine(lane, [accumulator[lane + lanes] for accumulator in accumulators])
+            )
+        return [accumulator[0] for accumulator in accumulators]

@@ -132,8 +132,8 @@ class _Writer:
                 dtype=u.dtype,
                 left=lambda tile, step, _: v[point, (tile - origin) * self._channels + step[0]],
                 right=lambda step, column, _: u[panel, point, step[0], column],
-                finish=lambda tile, column, total: b.store(
-                    products[point, (tile - first) * width + column], total
+                finish=lambda tile, column, accumulator: b.store(
+                    products[point, (tile - first) * width + column], accumulator
                 ),
                 following=u[panel, point + 1, 0, 0] if is_from_memory else None,
                 sweep=rows,
@@ -167,9 +167,9 @@ class _Writer:
         with b.grid(patch.shape[:-1]) as (block, y, x), b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane:
             b.store(patch[block, y, x, lane], self._pixel(tile, block, y, x, lane))
 
-        def finish(j: Expr, column: Expr, total: Expr) -> None:
+        def finish(j: Expr, column: Expr, accumulator: Expr) -> None:
             with b.when((f := panel * self._width + column) < self._attrs["filters"]):
-                self._store_output(tile, f // lanes, i, j, f % lanes, total)
+                self._store_output(tile, f // lanes, i, j, f % lanes, accumulator)
 
         with b.loop(side, "i") as i:
             job = Product(

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from baton.backends.cuda.codegen.grids import is_shared_out
+from baton.backends.cuda.codegen.grids import is_concurrent_loop
 from baton.loops import Stmt, ir
 from baton.scalar import Buffer, Expr
 
@@ -32,7 +32,7 @@ class _Effects:
 
 def is_collective(stmt: Stmt) -> bool:
     """Return whether every thread of the block must run a statement."""
-    return any(is_shared_out(inner) or isinstance(inner, ir.Barrier) for inner in ir.walk(stmt))
+    return any(is_concurrent_loop(inner) or isinstance(inner, ir.Barrier) for inner in ir.walk(stmt))
 
 
 def with_barriers(body: Stmt, overlap: Callable[[Buffer, Buffer], bool]) -> Stmt:
@@ -61,7 +61,7 @@ class _Placer:
         """
         if isinstance(stmt, ir.Barrier):
             return stmt, recent if stmt.pending else _Effects()
-        if is_shared_out(stmt) or not is_collective(stmt) or _has_own_barrier(stmt):
+        if is_concurrent_loop(stmt) or not is_collective(stmt) or _has_own_barrier(stmt):
             before, recent = self._after(recent, _Effects.of(stmt))
             return ir.sequence([*before, stmt]), recent
         if isinstance(stmt, ir.Block):

@@ -15,7 +15,7 @@ from baton.backends.cuda.codegen.storage import SHUFFLE
 from baton.base.dtype import DType, bool_, float16, float32, float64, index
 from baton.base.errors import UnsupportedError
 from baton.base.names import Names
-from baton.base.node import Steps, each, post_order, trampoline
+from baton.base.node import Recursion, each, post_order, trampoline
 from baton.scalar import Buffer, Checked, Const, Expr, Facts, Foreign, Load, Op, Prim, Sum, Var, meaning
 
 _INFIX = {
@@ -98,7 +98,7 @@ class ExpressionWriter:
     def value(self, e: Expr) -> str:
         return self.values(e)[0]
 
-    def _value(self, e: Expr, known: _Known) -> Steps[str]:
+    def _value(self, e: Expr, known: _Known) -> Recursion[str]:
         if isinstance(e, Const):
             return _literal(e)
         if e in known:
@@ -147,7 +147,7 @@ class ExpressionWriter:
                 return f"{self.index_type(e)}({unsigned}({args[0]}) {sign} {args[1]})"
         return f"{_ON_INTEGERS.get(e.op, e.op.value)}<{type}>({', '.join(args)})"
 
-    def _choose(self, e: Prim, known: _Known) -> Steps[str]:
+    def _choose(self, e: Prim, known: _Known) -> Recursion[str]:
         """Write a choice.
 
         Only the side that is picked may be evaluated, so the lines of each stay under the condition.

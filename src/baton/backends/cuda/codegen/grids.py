@@ -88,7 +88,7 @@ def _is_for_host(loop: ir.For) -> bool:
 
 def _grid(loop: ir.For, condition: Expr, facts: Facts) -> Block:
     tasks = scalar.simplify(scalar.maximum(loop.extent, 0), facts)
-    if any(is_shared_out(stmt) for stmt in ir.walk(loop.body)):
+    if any(is_concurrent_loop(stmt) for stmt in ir.walk(loop.body)):
         return _block(loop.var, scalar.select(condition, tasks, 0), loop.body, facts)
     # Each task is a thread. Smaller blocks spread a few tasks over more processors.
     threads = 64 if isinstance(tasks, Const) and tasks.value < 64 * _USUAL_THREADS else _USUAL_THREADS
@@ -104,7 +104,7 @@ def _block(number: Var, count: Expr, body: Stmt, facts: Facts) -> Block:
     # CUDA allows no more blocks than this, which lets the number be a 32-bit index.
     facts = facts.assuming(number < min(facts.bounds(count)[1], MOST_BLOCKS))
     body = _with_threads(body, facts, is_inside=False)
-    extents = [stmt.extent for stmt in ir.walk(body) if isinstance(stmt, ir.For) and is_shared_out(stmt)]
+    extents = [stmt.extent for stmt in ir.walk(body) if isinstance(stmt, ir.For) and is_concurrent_loop(stmt)]
     threads = [
         int(n) if isinstance(n, Const) and n.value <= MOST_THREADS else _USUAL_THREADS for n in extents
     ]
@@ -117,7 +117,7 @@ def lone_loop(kernel: Kernel) -> ir.For | None:
 
 
 def _lone_loops(stmt: Stmt, facts: Facts) -> Iterator[ir.For]:
-    if isinstance(stmt, ir.For) and not any(map(is_shared_out, ir.walk(stmt))):
+    if isinstance(stmt, ir.For) and not any(map(is_concurrent_loop, ir.walk(stmt))):
         if _iterations(stmt, facts) > _LONGEST_LONE_LOOP:
             yield stmt
     elif not isinstance(stmt, ir.For | ir.While):
@@ -130,14 +130,14 @@ def _iterations(stmt: Stmt, facts: Facts) -> float:
     return own * max((_iterations(child, facts) for child in stmt.children), default=1)
 
 
-def is_shared_out(stmt: Stmt) -> bool:
+def is_concurrent_loop(stmt: Stmt) -> bool:
     """Return whether a statement is a loop whose iterations go to different blocks or threads."""
     return isinstance(stmt, ir.For) and stmt.kind in (LoopKind.PARALLEL, LoopKind.THREADS)
 
 
 def _with_threads(stmt: Stmt, facts: Facts, is_inside: bool) -> Stmt:
     """Give the block's threads to the outermost concurrent loops, and make those inside them serial."""
-    if isinstance(stmt, ir.For) and is_shared_out(stmt):
+    if isinstance(stmt, ir.For) and is_concurrent_loop(stmt):
         stmt = (
             replace(stmt, kind=LoopKind.SERIAL)
             if is_inside

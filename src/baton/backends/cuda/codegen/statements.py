@@ -111,8 +111,8 @@ class _Writer(ExpressionWriter):
             case ir.Store(target, value):
                 position, result = self.values(target.indices[0], value)
                 self.line(f"{self.name(target.buffer)}[{position}] = {result};")
-            case ir.Assert(condition, complaint):
-                self.fail_if(f"!{self.value(condition)}", Fault(complaint, stmt.span, is_index=False))
+            case ir.Assert(condition, message):
+                self.fail_if(f"!{self.value(condition)}", Fault(message, stmt.span, is_index=False))
             case ir.Barrier(pending):
                 self._barrier(pending)
             case ir.Intrinsic(name, operands):
@@ -147,7 +147,7 @@ class _Writer(ExpressionWriter):
                     self._allocate(buffer, stmt)
                 self.write(body)
             case ir.For(kind=LoopKind.THREADS):
-                self._share_out(stmt)
+                self._parallelize(stmt)
             case ir.For(kind=LoopKind.VECTORIZED):
                 self._vector(stmt)
             case ir.For():
@@ -201,7 +201,7 @@ class _Writer(ExpressionWriter):
         with self.braces(f"for ({type} {var} = {start}; {var} < {stop}; {var} += {step})"):
             self._child(loop, 0)
 
-    def _share_out(self, loop: ir.For) -> None:
+    def _parallelize(self, loop: ir.For) -> None:
         self._read_by_loop = ir.read(loop)
         if isinstance(loop.extent, Const) and loop.extent.value <= self._threads:
             is_whole = loop.extent.value == self._threads

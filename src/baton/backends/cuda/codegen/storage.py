@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from baton import scalar
 from baton.backends.cuda.codegen.failures import follows_data, has_checks
-from baton.backends.cuda.codegen.grids import MOST_BLOCKS, Block, is_shared_out
+from baton.backends.cuda.codegen.grids import MOST_BLOCKS, Block, is_concurrent_loop
 from baton.backends.cuda.target import WARP
 from baton.loops import LoopKind, Stmt, ir
 from baton.loops.dependence import Access, accesses
@@ -64,13 +64,13 @@ def _with_own_rows(stmt: Stmt, rows: Mapping[Buffer, Buffer], thread: Var | None
 
     if isinstance(stmt, ir.Allocate):
         stmt = replace(stmt, buffers=tuple([rows.get(buffer, buffer) for buffer in stmt.buffers]))
-    inner = stmt.var if isinstance(stmt, ir.For) and is_shared_out(stmt) else thread
+    inner = stmt.var if isinstance(stmt, ir.For) and is_concurrent_loop(stmt) else thread
     exprs = [e if rows.keys().isdisjoint(e.uses) else scalar.transform(e, own_row) for e in stmt.exprs]
     return stmt.rebuilt(tuple(exprs), tuple([_with_own_rows(child, rows, inner) for child in stmt.children]))
 
 
 def _allocated_by_block(stmt: Stmt) -> Iterator[Buffer]:
-    if not is_shared_out(stmt):
+    if not is_concurrent_loop(stmt):
         yield from stmt.buffers if isinstance(stmt, ir.Allocate) else ()
         for child in stmt.children:
             yield from _allocated_by_block(child)
@@ -102,7 +102,7 @@ def shared_offsets(body: Stmt, registers: Collection[Buffer], room: int) -> tupl
     """
     offsets: dict[Buffer, int] = {}
     end = 0
-    for child in () if is_shared_out(body) else body.children:
+    for child in () if is_concurrent_loop(body) else body.children:
         inner, size = shared_offsets(child, registers, room)
         offsets, end = offsets | inner, max(end, size)
     for buffer in reversed(body.buffers) if isinstance(body, ir.Allocate) else ():
@@ -150,7 +150,7 @@ class _Scratch:
     buffers: list[Buffer] = field(default_factory=list)
 
     def move(self, stmt: Stmt, owner: Expr, owners: Expr) -> Stmt:
-        if isinstance(stmt, ir.For) and is_shared_out(stmt):
+        if isinstance(stmt, ir.For) and is_concurrent_loop(stmt):
             owner, owners = self.first_thread + stmt.var % self.threads_per_block, self.threads
         stmt = stmt.rebuilt(stmt.exprs, tuple([self.move(child, owner, owners) for child in stmt.children]))
         if not isinstance(stmt, ir.Allocate) or not any(x in self.large for x in stmt.buffers):

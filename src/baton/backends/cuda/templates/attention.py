@@ -11,7 +11,7 @@ from baton.backends.attention import Attention
 from baton.backends.cuda.plans import PADDING_BYTES, Plan
 from baton.backends.cuda.target import CudaTarget
 from baton.backends.cuda.templates.generic import ThreadBuilder, lanes_for
-from baton.backends.cuda.templates.teams import Team, through_rows
+from baton.backends.cuda.templates.thread_groups import ThreadGroup, through_rows
 from baton.backends.cuda.templates.tiles import Arithmetic, Product, tile
 from baton.backends.groups import Group
 from baton.base.dtype import bfloat16, float16, float32
@@ -22,7 +22,7 @@ _PLAN = Plan(rows=32, columns=64, depth=128, stages=2)
 _NARROW = (float16, bfloat16)
 
 _PADDING = 4
-"""The gap after each row of scores, so that the teams of one warp read different banks."""
+"""The gap after each row of scores, so that the thread groups of one warp read different banks."""
 
 
 def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
@@ -31,41 +31,48 @@ def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
     dtype, height, given = group.outputs[0].dtype, _PLAN.rows, group.tensors[parts.scores]
     scoring, how = _arithmetic(parts, precision, target)
     with (
-        b.when(scalar.all_of(n > 0 for n in parts.mix.shape)),
+        b.when(scalar.all_of(n > 0 for n in parts.weighted_values.shape)),
         b.grid([*parts.heads, scalar.ceildiv(parts.rows, height)], kind=LoopKind.PARALLEL) as (*head, band),
     ):
         first, length = band * height, scalar.ceildiv(parts.keys, 8) * 8
         scores = b.allocate("scores", [height, length + _PADDING], parts.scores.dtype)
         weights = b.allocate("weights", [height, length + PADDING_BYTES // how.operand.size], how.operand)
         query, key = (parts.reader(parts.scores, side, head) for side in (0, 1))
-        value = parts.reader(parts.mix, 1, head)
+        value = parts.reader(parts.weighted_values, 1, head)
 
         job = Product(
             shape=(parts.rows, parts.keys),
             steps=[parts.depth],
             readers=(lambda i, k: _narrow(query(i, k[0])), lambda j, k: _narrow(key(k[0], j))),
-            finish=lambda i, j, total: b.store(scores[i - first, j], total.cast(scores.dtype)),
+            finish=lambda i, j, accumulator: b.store(scores[i - first, j], accumulator.cast(scores.dtype)),
             lanes=min(lanes_for(parts.keys, scores.dtype.size), _PADDING),
         )
         with b.loop(scalar.ceildiv(parts.keys, _PLAN.columns), "tile") as number:
             tile(b, job, scoring, _PLAN, (first, number * _PLAN.columns))
 
-        team, j = Team(Var("thread"), how.multiplier.threads, how.multiplier.threads // height), Var("key")
-        point = [*parts.head_of(head, parts.mix.args[0].shape), first + team.number, j]
+        thread_group, j = (
+            ThreadGroup(Var("thread"), how.multiplier.threads, how.multiplier.threads // height),
+            Var("key"),
+        )
+        point = [*parts.head_of(head, parts.weighted_values.args[0].shape), first + thread_group.number, j]
 
         def from_scores(e: Expr) -> Expr:
-            return scores[team.number, e.indices[-1]] if isinstance(e, Load) and e.buffer is given else e
+            return (
+                scores[thread_group.number, e.indices[-1]] if isinstance(e, Load) and e.buffer is given else e
+            )
 
-        weight = scalar.transform(group.element(parts.mix.args[0], [given]).at(point), from_scores)
+        weight = scalar.transform(
+            group.element(parts.weighted_values.args[0], [given]).at(point), from_scores
+        )
         with b.scope():
-            store = weights[team.number, j], weight.cast(how.operand), {j: parts.keys}
-            through_rows(b, team, first + team.number < parts.rows, [store])
+            store = weights[thread_group.number, j], weight.cast(how.operand), {j: parts.keys}
+            through_rows(b, thread_group, first + thread_group.number < parts.rows, [store])
 
         job = Product(
             shape=(parts.rows, parts.features),
             steps=[parts.keys],
             readers=(lambda i, k: weights[i - first, k[0]], lambda j, k: value(k[0], j)),
-            finish=lambda i, j, total: parts.store(b, head, i, j, total),
+            finish=lambda i, j, accumulator: parts.store(b, head, i, j, accumulator),
             lanes=lanes_for(parts.features, dtype.size),
         )
         with b.loop(scalar.ceildiv(parts.features, _PLAN.columns), "tile") as number:
@@ -79,8 +86,10 @@ def _arithmetic(parts: Attention, precision: str | None, target: CudaTarget) -> 
     PyTorch's attention on 16-bit floats widens them and rounds its result. Their products are as exact on
     tensor cores, and tf32 rounds the weights no more than the result is rounded, and cannot overflow.
     """
-    dtype = parts.mix.dtype
-    operands = [_narrow(parts.group.element(x).body) for x in (*parts.scores.args, parts.mix.args[1])]
+    dtype = parts.weighted_values.dtype
+    operands = [
+        _narrow(parts.group.element(x).body) for x in (*parts.scores.args, parts.weighted_values.args[1])
+    ]
     narrow, *others = {parts.group.outputs[0].dtype, *(x.dtype for x in operands)}
     if dtype is float32 and narrow in _NARROW and not others and target.has_tensor_cores:
         return Arithmetic.of(narrow, dtype, None, target), Arithmetic.of(

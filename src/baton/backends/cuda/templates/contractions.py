@@ -27,7 +27,7 @@ from baton.scalar import Const, Expr, Extent, Op, Reduce, Var
 from baton.tensor import Compute
 
 _THINNEST = 4
-"""With fewer rows or columns than this, a team of threads for each result reads memory better."""
+"""With fewer rows or columns than this, a group of threads for each result reads memory better."""
 
 _Axes = dict[Var, Extent]
 
@@ -106,7 +106,7 @@ class Matrices:
         ]
         items, rows, columns, depth = (n if isinstance(n, int) else estimate(n) for n in sizes)
         are_static = [isinstance(n, int) for n in sizes]
-        return Problem(items, rows, columns, depth, how.total, all(are_static), are_static[-1])
+        return Problem(items, rows, columns, depth, how.accumulator, all(are_static), are_static[-1])
 
 
 def _group_size(body: Expr, axis: Var, extent: Extent) -> int | None:
@@ -146,16 +146,16 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
         )
         return [scalar.substitute(i, at) for i in m.point]
 
-    def finish(row: Expr, column: Expr, total: Expr) -> None:
+    def finish(row: Expr, column: Expr, accumulator: Expr) -> None:
         if plan.splits == 1:
-            epilogue.store(b, point_of(row, column), total)
+            epilogue.store(b, point_of(row, column), accumulator)
         else:
-            b.store(parts[split, *point_of(row, column)], total)
+            b.store(parts[split, *point_of(row, column)], accumulator)
 
     job = Product(m.shape, list(m.steps.values()), (_reader(m, 0), _reader(m, 1)), finish, lanes)
     tiles = [scalar.ceildiv(m.shape[0], plan.rows), scalar.ceildiv(m.shape[1], plan.columns)]
     if plan.splits > 1:
-        parts = b.allocate("parts", [plan.splits, *anchor.shape], how.total)
+        parts = b.allocate("parts", [plan.splits, *anchor.shape], how.accumulator)
     with (
         b.when(scalar.all_of(n > 0 for n in anchor.shape)),
         b.grid(list(m.items.values()), m.items, LoopKind.PARALLEL),
@@ -164,16 +164,19 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
         tile(b, job, how, plan, (row * plan.rows, column * plan.columns), split)
     if plan.splits > 1:
         axes = [Var("i") for _ in anchor.shape]
-        total = sum((parts[n, *axes] for n in range(1, plan.splits)), parts[0, *axes])
+        accumulator = sum((parts[n, *axes] for n in range(1, plan.splits)), parts[0, *axes])
         each_element(
-            b, epilogue.result[axes], epilogue.value(axes, total), dict(zip(axes, anchor.shape, strict=True))
+            b,
+            epilogue.result[axes],
+            epilogue.value(axes, accumulator),
+            dict(zip(axes, anchor.shape, strict=True)),
         )
     return b.finish()
 
 
 def _describe_arithmetic(how: Arithmetic) -> Choice:
     if how.multiplier is TensorCores:
-        why = f"The operands' type, or the precision asked for, allows it. Sums are in {how.total}."
+        why = f"The operands' type, or the precision asked for, allows it. Sums are in {how.accumulator}."
         return Choice("Arithmetic", f"tensor cores, in {how.operand}", why)
     why = "Tensor cores need sm_80 or later, and 16-bit floats or a precision that allows narrowing."
     return Choice("Arithmetic", f"each thread's own, in {how.operand}", why)

@@ -8,7 +8,7 @@ from baton import scalar
 from baton.backends.axes import fewest_axes, is_contiguous, is_long, row_axes
 from baton.backends.compensation import compensated_sum, is_long_sum
 from baton.backends.cuda.target import WARP, CudaTarget
-from baton.backends.cuda.templates.teams import MOST_PLAIN_TERMS, Team, through_rows
+from baton.backends.cuda.templates.thread_groups import MOST_PLAIN_TERMS, ThreadGroup, through_rows
 from baton.backends.groups import Group, inlined, reductions_in
 from baton.backends.typical import estimate
 from baton.loops import Builder, LoopKind, Stmt
@@ -31,20 +31,20 @@ class ThreadBuilder(Builder):
 
 
 def generic(group: Group, target: CudaTarget) -> Stmt:
-    """Write the launches of any group, with a thread for each element or a team for each reduction."""
+    """Write the launches of any group, with a thread for each element, or several for each reduction."""
     b, stored = ThreadBuilder(), group.stored()
     computes = {x: definition for x, definition in stored.items() if isinstance(definition, Compute)}
     if len(computes) == len(stored) > 1 and (axes := _as_rows(computes, group.outputs, target)) is not None:
         whole = inlined(computes)
-        _by_teams(b, {x: whole[x] for x in group.outputs}, axes, target)
+        _by_thread_groups(b, {x: whole[x] for x in group.outputs}, axes, target)
         return b.finish()
     for definition in dict.fromkeys(stored.values()):
         if isinstance(definition, Procedure):
             b.emit(definition.body)
             continue
         x = next(x for x in computes if computes[x] is definition)
-        if _wants_teams(x, definition, target):
-            _by_teams(b, {x: definition}, x.rank, target)
+        if _wants_thread_groups(x, definition, target):
+            _by_thread_groups(b, {x: definition}, x.rank, target)
         else:
             each_element(
                 b, x[definition.axes], definition.body, dict(zip(definition.axes, x.shape, strict=True))
@@ -86,7 +86,7 @@ def _as_rows(stored: Mapping[Tensor, Compute], outputs: Sequence[Tensor], target
     return axes if are_sure and are_per_row else None
 
 
-def _wants_teams(x: Tensor, definition: Compute, target: CudaTarget) -> bool:
+def _wants_thread_groups(x: Tensor, definition: Compute, target: CudaTarget) -> bool:
     """Return whether several threads should share each reduction.
 
     A thread for each result does well only if they are many, and neighbours read neighbouring elements.
@@ -103,20 +103,20 @@ def _wants_teams(x: Tensor, definition: Compute, target: CudaTarget) -> bool:
     )
 
 
-def _by_teams(b: Builder, results: Mapping[Tensor, Compute], axes: int, target: CudaTarget) -> None:
+def _by_thread_groups(b: Builder, results: Mapping[Tensor, Compute], axes: int, target: CudaTarget) -> None:
     shape, folds = (
         next(iter(results)).shape[:axes],
         [e for d in results.values() for e in reductions_in(d.body)],
     )
     rows = scalar.volume(shape)
-    size = _team_size(estimate(rows), [scalar.volume(fold.extents) for fold in folds], target)
-    team = Team(Var("thread"), max(size, _BLOCK), size)
-    per_block = team.threads // size
+    size = _threads_per_row(estimate(rows), [scalar.volume(fold.extents) for fold in folds], target)
+    thread_group = ThreadGroup(Var("thread"), max(size, _BLOCK), size)
+    per_block = thread_group.threads // size
     with (
         b.when(scalar.all_of(n > 0 for n in shape)),
         b.loop(scalar.ceildiv(rows, per_block), "block", LoopKind.PARALLEL) as block,
     ):
-        row = block * per_block + team.number
+        row = block * per_block + thread_group.number
         stores = []
         for x, definition in results.items():
             inner = {
@@ -127,10 +127,10 @@ def _by_teams(b: Builder, results: Mapping[Tensor, Compute], axes: int, target: 
                 *(axis if axis in inner else 0 for axis in definition.axes[axes:]),
             ]
             stores.append((x[point], definition.at(point), inner))
-        through_rows(b, team, row < rows, stores)
+        through_rows(b, thread_group, row < rows, stores)
 
 
-def _team_size(rows: int, lengths: Sequence[Extent], target: CudaTarget) -> int:
+def _threads_per_row(rows: int, lengths: Sequence[Extent], target: CudaTarget) -> int:
     """Choose the threads for each row: a warp, unless rows are short, or few and long."""
     length = max((n if isinstance(n, int) else 256 for n in lengths), default=1)
     size = 8 if length <= 32 else WARP

@@ -22,19 +22,25 @@ class Multiplier:
     shape: tuple[int, ...]
     """The shape of each thread's accumulators."""
 
-    def __init__(self, b: Builder, rows: int, columns: int, operand: DType, total: DType) -> None:
-        self._b, self._rows, self._columns, self._operand, self._total = b, rows, columns, operand, total
+    def __init__(self, b: Builder, rows: int, columns: int, operand: DType, accumulator: DType) -> None:
+        self._b, self._rows, self._columns, self._operand, self._accumulator = (
+            b,
+            rows,
+            columns,
+            operand,
+            accumulator,
+        )
 
     @property
     def terms_per_addition(self) -> int:
-        """How many products are summed before a total is rounded again."""
+        """How many products are summed before an accumulator is rounded again."""
         return 1
 
     def place(self, thread: Expr, at: Sequence[Expr]) -> tuple[Expr, Expr]:
-        """Return the row and the column of one of a thread's totals."""
+        """Return the row and the column of one of a thread's accumulators."""
         raise NotImplementedError
 
-    def add_product(self, totals: Buffer, left: Tile, right: Tile, depth: int) -> None:
+    def add_product(self, accumulators: Buffer, left: Tile, right: Tile, depth: int) -> None:
         raise NotImplementedError
 
     @contextmanager
@@ -62,7 +68,7 @@ class Threads(Multiplier):
     def place(self, thread: Expr, at: Sequence[Expr]) -> tuple[Expr, Expr]:
         return at[0] * self._SIDE + thread // self._SIDE, at[1] * self._SIDE + thread % self._SIDE
 
-    def add_product(self, totals: Buffer, left: Tile, right: Tile, depth: int) -> None:
+    def add_product(self, accumulators: Buffer, left: Tile, right: Tile, depth: int) -> None:
         b, lanes = self._b, 16 // self._operand.size
         with self.each() as (thread, _), b.loop(depth // lanes, "k") as k:
             held = [
@@ -77,8 +83,8 @@ class Threads(Multiplier):
                     b.store(held[side][i, lane], tile(self.place(thread, (i, i))[side], k * lanes + lane))
             with b.grid([lanes, *self.shape], ["lane", "i", "j"], LoopKind.UNROLLED) as (lane, i, j):
                 b.add_to(
-                    totals[thread, i, j],
-                    held[0][i, lane].cast(self._total) * held[1][j, lane].cast(self._total),
+                    accumulators[thread, i, j],
+                    held[0][i, lane].cast(self._accumulator) * held[1][j, lane].cast(self._accumulator),
                 )
 
 
@@ -110,7 +116,7 @@ class TensorCores(Multiplier):
         warp = thread // WARP
         return (warp // 2 * (self._rows // 2), warp % 2 * (self._columns // 2))[side] + fragment * 16
 
-    def add_product(self, totals: Buffer, left: Tile, right: Tile, depth: int) -> None:
+    def add_product(self, accumulators: Buffer, left: Tile, right: Tile, depth: int) -> None:
         b, per_word = self._b, 4 // self._operand.size
         with b.loop(depth // (8 * per_word), "k", LoopKind.UNROLLED) as k:
             fragments = [
@@ -119,7 +125,7 @@ class TensorCores(Multiplier):
             ]
             for side, tile in enumerate((left, right)):
                 self._load(fragments[side], side, tile, k * 8 * per_word)
-            self._multiply(totals, *fragments)
+            self._multiply(accumulators, *fragments)
 
     def _load(self, fragments: Buffer, side: int, tile: Tile, start: Expr) -> None:
         b, per_word = self._b, int(fragments.shape[-1])
@@ -140,12 +146,12 @@ class TensorCores(Multiplier):
             ):
                 b.store(fragments[thread, i, *at], element(at[:2], lane // 4, lane % 4, at[2]))
 
-    def _multiply(self, totals: Buffer, left: Buffer, right: Buffer) -> None:
+    def _multiply(self, accumulators: Buffer, left: Buffer, right: Buffer) -> None:
         b, name = self._b, "multiply_tf32" if self._operand is float32 else f"multiply_{self._operand.short}"
         with self.each(*self.shape[:3]) as (thread, (i, j, half)):
             first, lane = thread // WARP * WARP, thread % WARP
             operands = (
-                totals[thread, i, j, half, 0, 0],
+                accumulators[thread, i, j, half, 0, 0],
                 left[thread, i, 0, 0, 0],
                 right[thread, j, half, 0, 0],
             )
@@ -155,4 +161,4 @@ class TensorCores(Multiplier):
             ):
                 x = left[first + lane // 4 * 4 + word, i, along, lower, part]
                 y = right[first + (lane % 4 * 2 + second) * 4 + word, j, half, along, part]
-                b.add_to(totals[thread, i, j, half, lower, second], x.cast(float32) * y.cast(float32))
+                b.add_to(accumulators[thread, i, j, half, lower, second], x.cast(float32) * y.cast(float32))

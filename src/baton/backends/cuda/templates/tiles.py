@@ -1,7 +1,7 @@
 """One block's tile of a product: a pipeline of copies to shared memory, each multiplied when it arrives.
 
-The totals leave through shared memory too. Whichever thread summed them, they are then finished in whole
-rows, so that the stores coalesce and the epilogue is one small loop.
+The accumulators leave through shared memory too. Whichever thread summed them, they are then finished in
+whole rows, so that the stores coalesce and the epilogue is one small loop.
 """
 
 from __future__ import annotations
@@ -37,15 +37,15 @@ class Arithmetic:
     """The types in which a product is multiplied and summed, and the units that do it."""
 
     operand: DType
-    total: DType
+    accumulator: DType
     multiplier: type[Multiplier]
 
     @staticmethod
-    def of(operand: DType, total: DType, precision: str | None, target: CudaTarget) -> Arithmetic:
+    def of(operand: DType, accumulator: DType, precision: str | None, target: CudaTarget) -> Arithmetic:
         if target.has_tensor_cores and operand is float32 and precision:
-            return Arithmetic(_NARROW[precision], total, TensorCores)
+            return Arithmetic(_NARROW[precision], accumulator, TensorCores)
         is_narrow = target.has_tensor_cores and operand in (float16, bfloat16)
-        return Arithmetic(operand, total, TensorCores if is_narrow else Threads)
+        return Arithmetic(operand, accumulator, TensorCores if is_narrow else Threads)
 
 
 @dataclass(frozen=True)
@@ -66,18 +66,18 @@ def tile(
     b: Builder, job: Product, how: Arithmetic, plan: Plan, corner: tuple[Extent, Extent], split: Extent = 0
 ) -> None:
     """Emit one block's tile, which starts at `corner`. With split-K, `split` says which part of the sum."""
-    multiplier = how.multiplier(b, plan.rows, plan.columns, how.operand, how.total)
-    totals = Buffer("totals", [multiplier.threads, *multiplier.shape], how.total)
-    with b.scope(lambda body: ir.Allocate((totals,), body)):
+    multiplier = how.multiplier(b, plan.rows, plan.columns, how.operand, how.accumulator)
+    accumulators = Buffer("accumulators", [multiplier.threads, *multiplier.shape], how.accumulator)
+    with b.scope(lambda body: ir.Allocate((accumulators,), body)):
         with multiplier.each(*multiplier.shape) as (thread, at):
-            b.store(totals[thread, *at], 0)
+            b.store(accumulators[thread, *at], 0)
         with b.scope():
-            _sum(b, job, how.operand, plan, multiplier, totals, corner, split)
+            _sum(b, job, how.operand, plan, multiplier, accumulators, corner, split)
         results = b.allocate(
-            "results", [plan.rows, plan.columns + 2 * PADDING_BYTES // how.total.size], how.total
+            "results", [plan.rows, plan.columns + 2 * PADDING_BYTES // how.accumulator.size], how.accumulator
         )
         with multiplier.each(*multiplier.shape) as (thread, at):
-            b.store(results[multiplier.place(thread, at)], totals[thread, *at])
+            b.store(results[multiplier.place(thread, at)], accumulators[thread, *at])
         across = plan.columns // job.lanes
         turns = -(-plan.rows * across // multiplier.threads)
         together = math.gcd(turns, _TURNS_TOGETHER)
@@ -104,7 +104,7 @@ def _sum(
     dtype: DType,
     plan: Plan,
     multiplier: Multiplier,
-    totals: Buffer,
+    accumulators: Buffer,
     corner: tuple[Extent, Extent],
     split: Extent,
 ) -> None:
@@ -117,8 +117,8 @@ def _sum(
         for name, rows in (("left", plan.rows), ("right", plan.columns))
     ]
     additions = depth // multiplier.terms_per_addition
-    if is_compensated := needs_compensation(totals.dtype, steps * additions, MOST_PLAIN_ADDITIONS):
-        carried = b.allocate("carried", totals.shape, totals.dtype)
+    if is_compensated := needs_compensation(accumulators.dtype, steps * additions, MOST_PLAIN_ADDITIONS):
+        carried = b.allocate("carried", accumulators.shape, accumulators.dtype)
         with multiplier.each(*multiplier.shape) as (thread, at):
             b.store(carried[thread, *at], 0)
     with b.loop(steps + lead, "step") as step:
@@ -131,15 +131,15 @@ def _sum(
         with b.when(step >= lead):
             slot = (step - lead) % slots
             multiplier.add_product(
-                totals, lambda i, k: left[slot, i, k], lambda j, k: right[slot, j, k], depth
+                accumulators, lambda i, k: left[slot, i, k], lambda j, k: right[slot, j, k], depth
             )
         if is_compensated:
             is_due = ((step + 1) % max(_ADDITIONS_PER_CARRY // additions, 1)).eq(0)
             with b.when(is_due), multiplier.each(*multiplier.shape) as (thread, at):
-                carry(b, totals[thread, *at], carried[thread, *at])
+                carry(b, accumulators[thread, *at], carried[thread, *at])
     if is_compensated:
         with multiplier.each(*multiplier.shape) as (thread, at):
-            b.add_to(totals[thread, *at], carried[thread, *at])
+            b.add_to(accumulators[thread, *at], carried[thread, *at])
 
 
 def _copy(

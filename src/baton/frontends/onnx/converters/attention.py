@@ -66,8 +66,8 @@ def _grouped_matmul(a: Node, b: Node) -> Node:
     (batch, heads, rows, depth), shared = a.shape, b.shape[1]
     if heads == shared:
         return ops.matmul(a, b)
-    complaint = f"{heads} query heads do not divide among {shared} key and value heads"
-    require(shared != 0 and scalar.equal(heads % shared, 0), complaint)
+    message = f"{heads} query heads do not divide among {shared} key and value heads"
+    require(shared != 0 and scalar.equal(heads % shared, 0), message)
     product = ops.matmul(
         reshape(a, (batch, shared, heads // shared, rows, depth)), ops.unsqueeze(b, axes=(2,))
     )

@@ -41,8 +41,8 @@ class LateAxes:
     def checking(self, x: Node) -> Node:
         """`x`, once it is sure that the axes are in range and distinct."""
         (count,) = self.node.extents_in(ops.reduce_sum(as_dtype(self.mask, int64), axes=(0,)))
-        complaint = f"the axes must be distinct, and from {-self.rank} to {self.rank - 1}"
-        return provided(x, scalar.equal(count, len(self)), complaint)
+        message = f"the axes must be distinct, and from {-self.rank} to {self.rank - 1}"
+        return provided(x, scalar.equal(count, len(self)), message)
 
     def spread(self, values: Node, others: Sequence[Extent]) -> Node:
         """For every axis of the tensor, its entry of `values` if it is one of these, or else of `others`."""

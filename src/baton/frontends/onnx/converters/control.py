@@ -175,8 +175,8 @@ def _common_extent(tensors: Sequence[Node], axes: Sequence[int]) -> Extent:
 
 
 def _with_extent(x: Node, axis: int, extent: Extent) -> Node:
-    complaint = f"the scanned inputs must have one length, but have {extent} and {x.shape[axis]}"
-    return provided(x, scalar.equal(x.shape[axis], extent), complaint)
+    message = f"the scanned inputs must have one length, but have {extent} and {x.shape[axis]}"
+    return provided(x, scalar.equal(x.shape[axis], extent), message)
 
 
 def _each(node: Operation, name: str, count: int) -> list[int]:

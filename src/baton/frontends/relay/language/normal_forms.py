@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from baton.base.node import Steps, each, post_order, trampoline
+from baton.base.node import Recursion, each, post_order, trampoline
 from baton.frontends.relay.language.effects import Effect, effects_in
 from baton.graph import Call, Constant, Function, GetItem, Let, Module, Node, Tuple, Var, walk
 from baton.graph.control import ATOMS, under_lets
@@ -38,7 +38,7 @@ class _Naming:
         self._bindings: dict[Scope, list[tuple[Var, Node]]] = {}
         self.function = trampoline(self._rebuilt(root))
 
-    def _value(self, n: Node, var: Var | None = None) -> Steps[Node]:
+    def _value(self, n: Node, var: Var | None = None) -> Recursion[Node]:
         """What stands for `n` from here on. `var` is the name that a `let` already has for it."""
         if isinstance(n, Let) and n not in self._done:
             # Another use of the value may lie outside the variable's scope, or need a type that it forgets.
@@ -56,7 +56,7 @@ class _Naming:
         self._done[n] = value
         return self._done[n]
 
-    def _rebuilt(self, n: Node) -> Steps[Node]:
+    def _rebuilt(self, n: Node) -> Recursion[Node]:
         if is_primitive(n):
             return n
         plain = n.operands[: len(n.operands) - len(bodies_of(n))]
@@ -64,7 +64,7 @@ class _Naming:
         bodies = yield from each(map(self._scope, self._scopes.inner.get(n, ())))
         return n.with_operands((*operands, *bodies))
 
-    def _scope(self, scope: Scope) -> Steps[Node]:
+    def _scope(self, scope: Scope) -> Recursion[Node]:
         bindings = self._bindings[scope] = []
         return under_lets(bindings, (yield self._value(scope.root)))
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from baton import scalar
 from baton.base.errors import ShapeError
-from baton.base.node import Steps, each, trampoline
+from baton.base.node import Recursion, each, trampoline
 from baton.base.span import Span
 from baton.frontends.relay.language.dead_code import eliminate_dead_code
 from baton.graph import (
@@ -133,7 +133,7 @@ class _Evaluator:
         self._fuel = fuel
         return trampoline(self._residual(closure))
 
-    def _residual(self, closure: _Closure) -> Steps[Function]:
+    def _residual(self, closure: _Closure) -> Recursion[Function]:
         function, frame = closure.function, closure.frame.inner()
         frame.extents |= {symbol: symbol for symbol in frame.new_symbols(function.params)}
         params, store = tuple(map(frame.declare, function.params)), self._store
@@ -144,7 +144,7 @@ class _Evaluator:
         self._store = store
         return replace(function, params=params, body=body, result=frame.type(function.result), type=None)
 
-    def _block(self, scope: Scope, frame: _Frame) -> Steps[Node]:
+    def _block(self, scope: Scope, frame: _Frame) -> Recursion[Node]:
         """The code of a scope that may or may not run."""
         outer = self._code, self._undecided
         self._code, self._undecided = [], frozenset(+self._open)
@@ -161,7 +161,7 @@ class _Evaluator:
         self._code.append((var := Var("x", type=t, span=n.span), n))
         return _Value(var, known)
 
-    def _run(self, scope: Scope, frame: _Frame) -> Steps[_Value]:
+    def _run(self, scope: Scope, frame: _Frame) -> Recursion[_Value]:
         names = {step.value: step.var for step in scope.steps if isinstance(step, Let)}
         self._fuel -= len(scope.steps)
         for step in scope.steps:
@@ -236,7 +236,7 @@ class _Evaluator:
         fields = tuple(map(self._known, n.fields))
         return self._emit(n.with_operands(tuple([x.atom for x in fields])), fields)
 
-    def _closure(self, function: Function, name: Var | None, frame: _Frame) -> Steps[_Value]:
+    def _closure(self, function: Function, name: Var | None, frame: _Frame) -> Recursion[_Value]:
         var = Var("f", span=function.span)
         value = _Value(var, None if is_primitive(function) else _Closure(function, frame))
         if name is not None:
@@ -248,7 +248,7 @@ class _Evaluator:
         self._code.append((var, code))
         return value
 
-    def _apply(self, step: Apply, callee: _Value, args: list[_Value]) -> Steps[_Value]:
+    def _apply(self, step: Apply, callee: _Value, args: list[_Value]) -> Recursion[_Value]:
         is_opened = callee.known is not None and self._is_worth_opening(callee.known)
         if isinstance(callee.atom, Function) and not is_opened:
             callee = yield from self._closure(callee.atom, None, callee.known.frame)
@@ -280,7 +280,7 @@ class _Evaluator:
             and not closure.frame.new_symbols(function.params)
         )
 
-    def _branch(self, step: If | Match, subject: _Value, frame: _Frame) -> Steps[_Value]:
+    def _branch(self, step: If | Match, subject: _Value, frame: _Frame) -> Recursion[_Value]:
         scopes = frame.scopes.inner[step]
         if isinstance(step, If) and isinstance(subject.atom, Constant):
             taken: _Value = yield self._run(scopes[0 if subject.atom.value else 1], frame)
@@ -295,7 +295,7 @@ class _Evaluator:
             step = replace(step, patterns=tuple([map_pattern(p, frame.declare) for p in step.patterns]))
         before, after = self._store, dict(self._store)
 
-        def side(scope: Scope) -> Steps[Node]:
+        def side(scope: Scope) -> Recursion[Node]:
             self._store = dict(before)
             code: Node = yield self._block(scope, frame)
             for cell in [cell for cell, value in after.items() if self._store.get(cell) is not value]:

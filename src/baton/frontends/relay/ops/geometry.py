@@ -60,8 +60,8 @@ def padding_pairs(padding: Ints, rank: int) -> Padding:
 
 
 def checked_pairs(name: str, pairs: Sequence[Any]) -> Padding:
-    complaint = f"{name} must be pairs of (before, after), not {show(pairs)}"
-    require(all(isinstance(pair, Sequence) and len(pair) == 2 for pair in pairs), complaint)
+    message = f"{name} must be pairs of (before, after), not {show(pairs)}"
+    require(all(isinstance(pair, Sequence) and len(pair) == 2 for pair in pairs), message)
     return tuple(pairs)
 
 

@@ -121,8 +121,8 @@ def gather_nd(data: Node, indices: Node, *, batch_dims: int = 0, index_rank: int
     """The slices whose coordinates lie along the first axis of `indices`, which has extent `index_rank`."""
     depth, *outer = dims(indices, min_rank=1)
     if not isinstance(depth, int):
-        complaint = "the number of coordinates is not known"
-        require(index_rank is not None and index_rank > 0, f"{complaint}, so give index_rank")
+        message = "the number of coordinates is not known"
+        require(index_rank is not None and index_rank > 0, f"{message}, so give index_rank")
         indices = ops.reshape(indices, shape=(index_rank, *outer))
     return ops.gather_nd(data, _moved(indices, range(1), len(outer)), batch_dims=batch_dims)
 

@@ -68,8 +68,8 @@ def matrix_set_diag(
     """Replace diagonals `k2` down to `k1` by the rows of `diagonal`, in which short ones lie at one end."""
     *batch, rows, columns = dims(data, min_rank=2)
     same_dtype(data, diagonal)
-    complaint = f"the diagonals {k1} to {k2} do not lie in order in a matrix of {rows} by {columns}"
-    require(scalar.all_of([-rows < k1, k1 <= k2, k2 < columns]), complaint)
+    message = f"the diagonals {k1} to {k2} do not lie in order in a matrix of {rows} by {columns}"
+    require(scalar.all_of([-rows < k1, k1 <= k2, k2 < columns]), message)
     longest = scalar.as_extent(scalar.minimum(rows + min(k2, 0), columns - max(k1, 0)))
     count = k2 - k1 + 1
     require_shape(diagonal, [*batch, *([count] if count > 1 else []), longest], "diagonal")

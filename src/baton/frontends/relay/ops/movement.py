@@ -198,8 +198,8 @@ def layout_transform(data: Node, *, src_layout: str, dst_layout: str) -> Node:
     """Change layout. In "NCHW4c", C is cut into blocks of 4; zeros fill the last block."""
     (old, old_blocks), (new, new_blocks) = _read_layout(src_layout), _read_layout(dst_layout)
     capitals = [letter for letter in old if letter.isupper()]
-    complaint = f"{src_layout!r} and {dst_layout!r} have different axes"
-    require(set(capitals) == set(filter(str.isupper, new)), complaint)
+    message = f"{src_layout!r} and {dst_layout!r} have different axes"
+    require(set(capitals) == set(filter(str.isupper, new)), message)
     held = dict(zip(old, dims(data, rank=len(old)), strict=True))
     for letter, block in old_blocks.items():
         inner = held[letter.lower()]

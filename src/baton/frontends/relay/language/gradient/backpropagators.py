@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from baton import ops
-from baton.base.node import Steps, each, post_order, trampoline
+from baton.base.node import Recursion, each, post_order, trampoline
 from baton.base.span import located
 from baton.frontends.relay.language.gradient.dataflow import gradients_of
 from baton.graph import (
@@ -130,13 +130,13 @@ class _Lifter:
         constructor = pattern.constructor and self._constructor(pattern.constructor)
         return Destructure(constructor, tuple(map(self._pattern, pattern.parts)))
 
-    def _function(self, function: Function) -> Steps[Function]:
+    def _function(self, function: Function) -> Recursion[Function]:
         params = (Var("tape", type=_TAPE), *map(self._declared, function.params))
         body = yield self._scope(self._scopes.inner[function][0], params[0])
         result = function.result and self.type(function.result)
         return Function(params, body, result, function.type_params, span=function.span)
 
-    def _scope(self, scope: Scope, tape: Var) -> Steps[Node]:
+    def _scope(self, scope: Scope, tape: Var) -> Recursion[Node]:
         code = _Code()
         names = {step.value: step.var for step in scope.steps if isinstance(step, Let)}
         for step in scope.steps:

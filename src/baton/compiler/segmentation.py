@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from baton import ops, scalar
 from baton.base.errors import ShapeError
 from baton.base.names import Names
-from baton.base.node import Steps, trampoline
+from baton.base.node import Recursion, trampoline
 from baton.base.span import located
 from baton.compiler.interface import require_shallow_tuples
 from baton.compiler.routines import Label, RoutineWriter
@@ -51,18 +51,18 @@ _SELF = 0
 """The register that holds the running closure."""
 
 
-def lower(module: Module, entries: Sequence[str]) -> list[RoutineWriter]:
+def split_into_segments(module: Module, entries: Sequence[str]) -> list[RoutineWriter]:
     """Return the routines of `entries`, in order, and then those of everything that they use."""
     require_shallow_tuples(module)
-    lowering = _Lowering(module)
+    segmenter = _Segmenter(module)
     for name in entries:
-        lowering.routine_of(name)
-    while lowering.unwritten:
-        lowering.write_global(*lowering.unwritten.pop())
-    return lowering.routines
+        segmenter.routine_of(name)
+    while segmenter.unwritten:
+        segmenter.write_global(*segmenter.unwritten.pop())
+    return segmenter.routines
 
 
-class _Lowering:
+class _Segmenter:
     def __init__(self, module: Module) -> None:
         self._module = module
         self.routines: list[RoutineWriter] = []
@@ -91,7 +91,7 @@ class _Lowering:
         self._values = {}
         trampoline(self._function(routine, function, Scopes(function)))
 
-    def _function(self, w: RoutineWriter, function: Function, scopes: Scopes) -> Steps[None]:
+    def _function(self, w: RoutineWriter, function: Function, scopes: Scopes) -> Recursion[None]:
         registers = [w.new_register() for _ in function.params]
         with self._nested():
             for param, register in zip(function.params, registers, strict=True):
@@ -106,7 +106,7 @@ class _Lowering:
         yield
         del self._extents.maps[0], self._sources.maps[0]
 
-    def _body(self, w: RoutineWriter, scope: Scope, scopes: Scopes, target: int | None) -> Steps[None]:
+    def _body(self, w: RoutineWriter, scope: Scope, scopes: Scopes, target: int | None) -> Recursion[None]:
         """Leave the scope's value in the register `target`, or return it if there is none."""
         last = scope.result if target is None and scope.steps and scope.steps[-1] is scope.result else None
         yield from self._steps(w, scope, scopes, last)
@@ -118,7 +118,7 @@ class _Lowering:
             w.emit(*(("return", source) if target is None else ("move", target, source)))
         w.close_segment()
 
-    def _steps(self, w: RoutineWriter, scope: Scope, scopes: Scopes, tail: Node | None) -> Steps[None]:
+    def _steps(self, w: RoutineWriter, scope: Scope, scopes: Scopes, tail: Node | None) -> Recursion[None]:
         self._recursive |= {step.value: step.var for step in scope.steps if isinstance(step, Let)}
         for step in scope.steps:
             with located(step.span):
@@ -180,10 +180,8 @@ class _Lowering:
             return self._received(w, result, call.type)
         operands = list(call.args)
         for requirement in typing.requirements:
-            complaint = f"{call.op.short_name}: {requirement.complaint}"
-            operands[0] = w.add(
-                ops.provided(operands[0], condition=requirement.condition, complaint=complaint)
-            )
+            message = f"{call.op.short_name}: {requirement.message}"
+            operands[0] = w.add(ops.provided(operands[0], condition=requirement.condition, complaint=message))
         params = [Var("operand", type=x.type) for x in operands]
         self._values.update(zip(params, operands, strict=True))
         scopes = Scopes(call.op.expand(params, call.attrs, call.span))
@@ -208,7 +206,7 @@ class _Lowering:
         w.emit("return", w.result_of("construct", self._module.tag_of(constructor), constructor.name, fields))
         return len(self.routines) - 1
 
-    def _closure(self, w: RoutineWriter, function: Function, scopes: Scopes) -> Steps[Node]:
+    def _closure(self, w: RoutineWriter, function: Function, scopes: Scopes) -> Recursion[Node]:
         var, number = self._recursive.get(function), len(self.routines)
         inner = self._new_routine(f"{w.name}.{var.name if var else 'fn'}")
         if var is not None:
@@ -218,7 +216,7 @@ class _Lowering:
             "closure", function.type, w.result_of("closure", number, w.each_register(inner.captures))
         )
 
-    def _branches(self, w: RoutineWriter, step: If | Match, scopes: Scopes, is_tail: bool) -> Steps[None]:
+    def _branches(self, w: RoutineWriter, step: If | Match, scopes: Scopes, is_tail: bool) -> Recursion[None]:
         subject = w.register(self._value(w, inputs_of(step)[0]))
         w.close_segment()
         target, end = None if is_tail else w.new_register(), Label()

@@ -1,4 +1,4 @@
-"""Reduce rows cooperatively. A team of threads does its row's reductions together, then divides the rest."""
+"""Reduce rows cooperatively. A group of threads does its row's reductions together, then divides the rest."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ MOST_PLAIN_TERMS = 64
 
 
 @dataclass(frozen=True)
-class Team:
+class ThreadGroup:
     """The neighbouring threads of a block that work on one row."""
 
     thread: Var
@@ -39,22 +39,25 @@ class Team:
 
 
 def through_rows(
-    b: Builder, team: Team, has_row: Expr, stores: Sequence[tuple[Load, Expr, Mapping[Var, Extent]]]
+    b: Builder,
+    thread_group: ThreadGroup,
+    has_row: Expr,
+    stores: Sequence[tuple[Load, Expr, Mapping[Var, Extent]]],
 ) -> None:
     """Emit each store at every point of its loops, with the row's reductions done cooperatively first.
 
-    The stores refer to their row through `team.number`.
+    The stores refer to their row through `thread_group.number`.
     """
     values = [value for _, value, _ in stores]
     while (fold := _next_fold(values, {axis for _, _, loops in stores for axis in loops})) is not None:
         parts = [
             Reduce(fold.reducer, fold.axes, fold.extents, fold.values, n) for n in range(len(fold.values))
         ]
-        totals = dict[Expr, Expr](zip(parts, _fold(b, team, has_row, fold), strict=True))
-        values = [scalar.transform(value, lambda e, totals=totals: totals.get(e, e)) for value in values]  # type: ignore[misc]
-    with _each_thread(b, team), b.when(has_row):
+        folded = dict[Expr, Expr](zip(parts, _fold(b, thread_group, has_row, fold), strict=True))
+        values = [scalar.transform(value, lambda e, folded=folded: folded.get(e, e)) for value in values]  # type: ignore[misc]
+    with _each_thread(b, thread_group), b.when(has_row):
         for (target, _, loops), value in zip(stores, values, strict=True):
-            with _shared_out(b, team, loops) as point:
+            with _distributed(b, thread_group, loops) as point:
                 place = target.buffer[[scalar.substitute(i, point) for i in target.indices]]
                 b.store(place, scalar.substitute(value, point))
 
@@ -66,46 +69,48 @@ def _next_fold(values: Sequence[Expr], inner: set[Var]) -> Reduce | None:
     return next((fold for fold in folds if is_long(fold) and varying.isdisjoint(fold.uses)), None)
 
 
-def _each_thread(b: Builder, team: Team) -> AbstractContextManager[Var]:
-    return b.loop(team.threads, team.thread, LoopKind.THREADS)
+def _each_thread(b: Builder, thread_group: ThreadGroup) -> AbstractContextManager[Var]:
+    return b.loop(thread_group.threads, thread_group.thread, LoopKind.THREADS)
 
 
 @contextmanager
-def _shared_out(b: Builder, team: Team, loops: Mapping[Var, Extent]) -> Iterator[dict[Var, Expr]]:
-    """Divide the points of `loops` among a team.
+def _distributed(
+    b: Builder, thread_group: ThreadGroup, loops: Mapping[Var, Extent]
+) -> Iterator[dict[Var, Expr]]:
+    """Divide the points of `loops` among a thread group.
 
     Neighbouring threads take neighbouring points, so that their accesses coalesce.
     """
     count = scalar.volume(loops.values())
-    turns = scalar.ceildiv(count, team.size)
+    turns = scalar.ceildiv(count, thread_group.size)
     is_short = isinstance(turns, int) and turns <= _MOST_UNROLLED
     with (
         b.when(scalar.all_of(n > 0 for n in loops.values())),
         b.loop(turns, "turn", LoopKind.UNROLLED if is_short else LoopKind.SERIAL) as turn,
     ):
-        position = b.let("position", turn * team.size + team.member)
+        position = b.let("position", turn * thread_group.size + thread_group.member)
         with b.when(position < count):
             yield dict(zip(loops, scalar.unravel(position, list(loops.values())), strict=True))
 
 
-def _fold_share(b: Builder, team: Team, fold: Reduce, totals: Sequence[Load]) -> None:
-    """Fold one thread's share of the points into `totals`."""
+def _fold_share(b: Builder, thread_group: ThreadGroup, fold: Reduce, accumulators: Sequence[Load]) -> None:
+    """Fold one thread's share of the points into `accumulators`."""
     loops = dict(zip(fold.axes, map(scalar.as_extent, fold.extents), strict=True))
-    turns = scalar.ceildiv(scalar.volume(loops.values()), team.size)
+    turns = scalar.ceildiv(scalar.volume(loops.values()), thread_group.size)
     # The thread is waiting for memory, so it has the time to compensate every addition.
     is_compensated = is_long_sum(fold, turns, MOST_PLAIN_TERMS)
-    recent = [b.variable("recent", *fold.reducer.identity)] if is_compensated else totals
-    with _shared_out(b, team, loops) as point:
+    recent = [b.variable("recent", *fold.reducer.identity)] if is_compensated else accumulators
+    with _distributed(b, thread_group, loops) as point:
         b.accumulate(recent, [scalar.substitute(x, point) for x in fold.values], fold.reducer)
         if is_compensated:
-            carry(b, recent[0], totals[0])
+            carry(b, recent[0], accumulators[0])
 
 
-def _fold(b: Builder, team: Team, has_row: Expr, fold: Reduce) -> list[Expr]:
-    t, how, lanes = team.thread, fold.reducer, min(team.size, WARP)
-    own, others, totals = (
-        [b.allocate(name, [team.threads], x.dtype) for x in fold.values]
-        for name in (how.name, "other", "total")
+def _fold(b: Builder, thread_group: ThreadGroup, has_row: Expr, fold: Reduce) -> list[Expr]:
+    t, how, lanes = thread_group.thread, fold.reducer, min(thread_group.size, WARP)
+    own, others, accumulators = (
+        [b.allocate(name, [thread_group.threads], x.dtype) for x in fold.values]
+        for name in (how.name, "other", "accumulator")
     )
 
     def copy(targets: Sequence[Load], values: Sequence[Expr]) -> None:
@@ -115,25 +120,29 @@ def _fold(b: Builder, team: Team, has_row: Expr, fold: Reduce) -> list[Expr]:
     def mine(buffers: Sequence[scalar.Buffer], owner: Expr = t) -> list[Load]:
         return [buffer[owner] for buffer in buffers]
 
-    with _each_thread(b, team):
+    with _each_thread(b, thread_group):
         copy(mine(own), how.identity)
         with b.when(has_row):
-            _fold_share(b, team, fold, mine(own))
+            _fold_share(b, thread_group, fold, mine(own))
     for step in reversed(range(lanes.bit_length() - 1)):
-        with _each_thread(b, team):
+        with _each_thread(b, thread_group):
             copy(mine(others), mine(own, t // lanes * lanes + (t + (1 << step)) % lanes))
-        with _each_thread(b, team):
+        with _each_thread(b, thread_group):
             b.accumulate(mine(own), mine(others), how)
-    if team.size <= WARP:
+    if thread_group.size <= WARP:
         # Each lane has added in an order of its own, so all take the first one's rounding.
-        with _each_thread(b, team):
-            copy(mine(totals), mine(own, t // lanes * lanes))
-        return [*mine(totals)]
-    of_warps = [b.allocate("of_warps", [team.threads // WARP], x.dtype) for x in fold.values]
-    with _each_thread(b, team), b.when((t % WARP).eq(0)):
+        with _each_thread(b, thread_group):
+            copy(mine(accumulators), mine(own, t // lanes * lanes))
+        return [*mine(accumulators)]
+    of_warps = [b.allocate("of_warps", [thread_group.threads // WARP], x.dtype) for x in fold.values]
+    with _each_thread(b, thread_group), b.when((t % WARP).eq(0)):
         copy(mine(of_warps, t // WARP), mine(own))
-    with _each_thread(b, team):
-        copy(mine(totals), how.identity)
-        with b.loop(team.size // WARP, "warp", LoopKind.UNROLLED) as warp:
-            b.accumulate(mine(totals), mine(of_warps, team.number * (team.size // WARP) + warp), how)
-    return [*mine(totals)]
+    with _each_thread(b, thread_group):
+        copy(mine(accumulators), how.identity)
+        with b.loop(thread_group.size // WARP, "warp", LoopKind.UNROLLED) as warp:
+            b.accumulate(
+                mine(accumulators),
+                mine(of_warps, thread_group.number * (thread_group.size // WARP) + warp),
+                how,
+            )
+    return [*mine(accumulators)]
