@@ -57,6 +57,7 @@ def flatten_buffers(kernel: Kernel) -> Kernel:
 
 
 def flat(buffer: Buffer) -> Buffer:
+    """Return a one-dimensional buffer of the same size. A negative extent counts as 0."""
     extents = [scalar.simplify(scalar.maximum(extent, 0)) for extent in buffer.shape]
     return Buffer(buffer.name, [scalar.volume(extents)], buffer.dtype)
 

@@ -52,6 +52,7 @@ def is_used_by(objects: Sequence[bytes]) -> bool:
 
 
 def require_absent(objects: Sequence[bytes], action: str) -> None:
+    """Refuse an `action`, such as "saved", on code that calls back into Python."""
     if is_used_by(objects):
         raise UnsupportedError(f"a program that calls back to a Python function cannot be {action}")
 

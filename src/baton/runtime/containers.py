@@ -123,6 +123,7 @@ def has_value(optional: Any) -> Array:
 
 @_instruction
 def value_of(optional: Any) -> Any:
+    """Return an optional's value, or raise an `InputError` if it has none."""
     if optional is None:
         raise InputError("the optional has no value")
     return optional
@@ -130,4 +131,5 @@ def value_of(optional: Any) -> Any:
 
 @_instruction
 def widen(value: Any) -> Any:
+    """Return the value unchanged, since only its static type becomes more general."""
     return value

@@ -92,6 +92,7 @@ def _arguments(launch: Launch, words: Sequence[int], fault: int, step: int) -> A
 
 
 def require_launchable(blocks: Iterable[int]) -> None:
+    """Refuse launches that have more blocks than CUDA allows."""
     if max(blocks, default=0) >= 1 << 31:
         raise InputError("the inputs are too large: a kernel would need 2**31 blocks or more")
 
