@@ -53,8 +53,8 @@ def _average_reference(x: Array, *, sizes: tuple[int, ...]) -> Array:
 def _with_equal_bins(x: Node, sizes: Sequence[Extent], reduce: Operator, pool: Operator) -> Node | None:
     """The result by a simpler operator, if the bins are known to tile the image."""
     image = dims(x, rank=2 + len(sizes))[2:]
-    complaint = f"the extents must be positive to pool {show(image)} to {show(sizes)}"
-    require(scalar.all_of(n > 0 for n in (*image, *sizes)), complaint)
+    message = f"the extents must be positive to pool {show(image)} to {show(sizes)}"
+    require(scalar.all_of(n > 0 for n in (*image, *sizes)), message)
     if all(size == 1 for size in sizes):
         return reduce(x, axes=range(2, x.rank), keepdims=True)
     window = [scalar.as_extent(n // size) for n, size in zip(image, sizes, strict=True)]
@@ -75,7 +75,7 @@ def _bins(x: Node, axis: int, size: Extent) -> tuple[Node, Node]:
 
 @composite(reference=lambda x, sizes: _by_bins(x, sizes, np.max), samples=_SAMPLES)
 def adaptive_max_pool(x: Node, *, sizes: tuple[Extent, ...]) -> Node:
-    """The greatest of each of `sizes` bins, which cover the image and may overlap."""
+    """Return the greatest of each of `sizes` bins, which cover the image and may overlap."""
     if simple := _with_equal_bins(x, sizes, reduce_max, max_pool):
         return simple
     for axis, size in enumerate(sizes, 2):
@@ -85,7 +85,7 @@ def adaptive_max_pool(x: Node, *, sizes: tuple[Extent, ...]) -> Node:
 
 @composite(reference=_average_reference, samples=_SAMPLES)
 def adaptive_average_pool(x: Node, *, sizes: tuple[Extent, ...]) -> Node:
-    """The mean of each of `sizes` bins, which cover the image and may overlap."""
+    """Return the mean of each of `sizes` bins, which cover the image and may overlap."""
     if simple := _with_equal_bins(x, sizes, reduce_mean, average_pool):
         return simple
     wide = averaging_dtype(same_dtype(x, kinds=NUMBERS))

@@ -13,10 +13,10 @@ from baton.backends.plans import Decision
 from baton.base.dtype import DType
 
 PADDING_BYTES = 16
-"""After each row of a tile in shared memory, so that eight rows lie in eight different groups of banks."""
+"""The gap after each row of a tile in shared memory, which puts eight rows in different groups of banks."""
 
 MOST_PLAIN_ADDITIONS = 512
-"""A longer sum is compensated. That doubles the registers of the totals, so the usual layers go without."""
+"""A longer sum is compensated. That doubles the accumulators, so the usual layers go without."""
 
 TENSOR_CORE_DEPTH = 32
 """The bytes of each row that one of their instructions sums."""
@@ -28,31 +28,33 @@ _ESTIMATES_SHOWN = 5
 
 @dataclass(frozen=True)
 class Plan:
+    """How to compute one contraction on a GPU."""
+
     rows: int
     columns: int
-    """Of a block's tile of the result."""
+    """A block's tile of the result has this many rows and columns."""
     depth: int
     """The bytes of each row that one step of the pipeline copies."""
     stages: int
     """The steps that are in shared memory or on their way there."""
     splits: int = 1
-    """The blocks that share one tile's sum."""
+    """The number of blocks that share one tile's sum (split-K)."""
 
-    def shared_bytes(self, total: DType) -> int:
+    def shared_bytes(self, accumulator: DType) -> int:
         operands = self.stages * (self.rows + self.columns) * (self.depth + PADDING_BYTES)
-        return max(operands, self.rows * (self.columns * total.size + 2 * PADDING_BYTES))
+        return max(operands, self.rows * (self.columns * accumulator.size + 2 * PADDING_BYTES))
 
 
 @dataclass(frozen=True)
 class Problem:
-    """A guess at a batch of products' size, which only speed depends on."""
+    """The estimated size of a batch of matrix products. Only speed depends on it."""
 
     items: int
     rows: int
     columns: int
     depth: int
-    """In bytes."""
-    total: DType
+    """The length of the sum, in bytes of an operand."""
+    accumulator: DType
     is_static: bool
     is_depth_static: bool
 
@@ -62,6 +64,7 @@ def estimates(problem: Problem, target: CudaTarget) -> dict[Plan, float]:
 
 
 def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:
+    """Yield each plan that fits the GPU's registers and shared memory."""
     for (rows, columns), depth, stages in itertools.product(_TILES, (64, 128, 256), (2, 3, 4)):
         steps = math.ceil(problem.depth / depth)
         splits = [
@@ -72,13 +75,13 @@ def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:
             # The largest tiles have no registers to spare for compensating a long sum on tensor cores.
             additions = math.ceil(steps / count) * depth // TENSOR_CORE_DEPTH
             is_long = not problem.is_depth_static or additions > MOST_PLAIN_ADDITIONS
-            fits_registers = rows * columns * problem.total.size <= (1 << 15 if is_long else 1 << 16)
-            if fits_registers and plan.shared_bytes(problem.total) < target.shared_bytes - 1024:
+            fits_registers = rows * columns * problem.accumulator.size <= (1 << 15 if is_long else 1 << 16)
+            if fits_registers and plan.shared_bytes(problem.accumulator) < target.shared_bytes - 1024:
                 yield plan
 
 
 def _cost(plan: Plan, problem: Problem, target: CudaTarget) -> float:
-    """In cycles, from round figures for an H100's tensor cores and L2 cache."""
+    """Estimate a plan's cycles, from round figures for an H100's tensor cores and L2 cache."""
     blocks = (
         problem.items
         * math.ceil(problem.rows / plan.rows)
@@ -89,7 +92,7 @@ def _cost(plan: Plan, problem: Problem, target: CudaTarget) -> float:
     each = math.ceil(blocks / target.processors)
     together = min(
         each,
-        max(target.processor_shared_bytes // plan.shared_bytes(problem.total), 1),
+        max(target.processor_shared_bytes // plan.shared_bytes(problem.accumulator), 1),
         (1 << 15) // (plan.rows * plan.columns),
     )
     multiplying, copying = (

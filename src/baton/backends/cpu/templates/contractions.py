@@ -43,9 +43,9 @@ def matmul(group: Group, target: CpuTarget) -> Stmt:
             *leading, i = *item, *scalar.unravel(row, rows)
             return x[*broadcast_indices(x.shape[:-2], batch, leading), i, step[0] * dot + part]
 
-        def finish(row: Expr, column: Expr, total: Expr) -> None:
+        def finish(row: Expr, column: Expr, accumulator: Expr) -> None:
             with b.when(panel * width + column < columns):
-                epilogue.store(b, (*item, *scalar.unravel(row, rows), panel * width + column), total)
+                epilogue.store(b, (*item, *scalar.unravel(row, rows), panel * width + column), accumulator)
 
         return Product(
             rows=scalar.volume(rows),
@@ -77,7 +77,7 @@ def conv(group: Group, target: CpuTarget) -> Stmt:
 
     def product(item: Sequence[Expr], panel: Expr) -> Product:
         job = conv_product(
-            b, group, anchor, item, panel, lambda point, total: epilogue.store(b, point, total)
+            b, group, anchor, item, panel, lambda point, accumulator: epilogue.store(b, point, accumulator)
         )
         return replace(job, is_costly=epilogue.is_costly)
 
@@ -95,7 +95,10 @@ def conv_product(
     panel: Expr,
     store: Callable[[Sequence[Expr], Expr], None],
 ) -> Product:
-    """Of one image and one group. The rows are output pixels, and the columns filters."""
+    """Describe one image and one group of a convolution as an implicit GEMM.
+
+    The rows are output pixels, and the columns filters.
+    """
     x, w, *marks = (group.tensors[operand] for operand in conv.args)
     attrs, (image, which) = conv.attrs, map(scalar.as_expr, item)
     (_, _, *output, block), (groups, _, runs, *size, steps, words), dot = conv.shape, w.shape, attrs["dot"]
@@ -112,10 +115,10 @@ def conv_product(
         rows = range(0, height, apart) if int(runs) > _MOST_FOLLOWED_BLOCKS else ()
         return [left(first + r, [run, *[0] * len(size), 0], 0) for r in rows]
 
-    def finish(row: Expr, column: Expr, total: Expr) -> None:
+    def finish(row: Expr, column: Expr, accumulator: Expr) -> None:
         f = which * columns + panel * width + column
         with b.when(panel * width + column < columns):
-            store((image, f // block, *scalar.unravel(row, output), f % block), total)
+            store((image, f // block, *scalar.unravel(row, output), f % block), accumulator)
 
     return Product(
         rows=scalar.volume(output),
@@ -142,7 +145,10 @@ def _parallelize(
     even_rows: Extent,
     row_bytes: Extent,
 ) -> None:
-    """A task is a band of rows against a panel. `row_bytes` is what each further row adds to the cache."""
+    """Share a product among threads.
+
+    A task is a band of rows against a panel. `row_bytes` is what each further row adds to the cache.
+    """
     item, panel, number = [scalar.Var("item") for _ in items], scalar.Var("panel"), scalar.Var("band")
     (anchor,) = group.anchors
     job, attrs = product(item, panel), anchor.attrs
@@ -170,7 +176,7 @@ def _parallelize(
 
 
 def _band(tiles: int, tile_bytes: int, others: int, target: CpuTarget) -> int:
-    """How many tiles make a task: their rows stay in the cache while the panels go by."""
+    """Return how many tiles make a task, so that their rows stay in the cache while the panels go by."""
     fitting = max(target.l2_bytes // 4 // tile_bytes, 1)
     bands = max(math.ceil(tiles / fitting), math.ceil(TASKS_PER_CORE * target.cores / others))
     return math.ceil(tiles / bands)

@@ -1,7 +1,7 @@
-"""The register tile that every contraction runs on: a few rows by a few vectors of running totals.
+"""The register tile (GEMM micro-kernel) of every contraction: a few rows by a few vectors of accumulators.
 
 Each step of the sum loads one panel row of vectors, broadcasts one element for each row of the tile, and
-multiplies every pair. The epilogue takes the totals straight from the registers.
+multiplies every pair. The epilogue takes the accumulators straight from the registers.
 """
 
 from __future__ import annotations
@@ -27,38 +27,38 @@ _MOST_SCATTERED_ROWS = 8
 """Rows that are not a constant distance apart each need an address register."""
 
 _LONG_SUM = 256
-"""Steps. After so many, an epilogue that is a loop is as quick as an unrolled one, and far less code."""
+"""After this many steps, an epilogue that is a loop is as quick as an unrolled one, and far less code."""
 
 MOST_PLAIN_STEPS = 1024
 """A longer sum is compensated. Doing that once in so many steps costs under 1% of the time."""
 
 _STEPS_OF_LONGEST_SUMS = 256
-"""Between two carries, where the sum is longer than a network's layers have, or of unknown length."""
+"""The steps between two carries, in a sum that is longer than a network's layers have, or symbolic."""
 
 _ROWS_REDONE = 4
-"""With fewer, each multiplication would wait for the one before. More would be code that seldom runs."""
+"""The height of the tile that redoes unpaired rows. A lower one would stall, and a taller add cold code."""
 
 CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
 class Product:
-    """[rows, *steps] by one panel [*steps, width]."""
+    """The product of a matrix [rows, *steps] and one panel [*steps, width], as callbacks for `tile`."""
 
     rows: Extent
     steps: Sequence[Extent]
     width: int
     dtype: DType
     left: Callable[[Expr, Sequence[Expr], int], Expr]
-    """(row, step, which of `dot`)"""
+    """Reads the left operand at (row, step, which of the step's `dot` products)."""
     right: Callable[[Sequence[Expr], Expr, int], Expr]
-    """(step, column, which of `dot`)"""
+    """Reads the panel at (step, column, which of the step's `dot` products)."""
     finish: Callable[[Expr, Expr, Expr], None]
-    """(row, column, total)"""
+    """Stores one result, given (row, column, accumulator)."""
     dot: int = 1
-    """Products in each step."""
+    """The number of products in each step."""
     is_plain: Callable[[Expr], Expr] | None = None
-    """Given if the products are paired: whether a row must be multiplied as written all the same."""
+    """If the products are paired, this says whether a row must be multiplied as written all the same."""
     is_costly: bool = False
     """Whether `finish` is a lot of code."""
     following: Load | None = None
@@ -66,13 +66,13 @@ class Product:
     sweep: int | None = None
     """How many rows pass over a panel before the next is needed, if that is not all of them."""
     lines: Callable[[Extent, int, Expr], list[Load]] = lambda *_: []
-    """(first row, height, outermost step): the cache lines of those rows, if they need fetching."""
+    """Gives the cache lines to prefetch for (first row, height, outermost step)."""
 
 
 def tile_height(
     rows: Extent, even_rows: Extent, width: int, dtype: DType, target: CpuTarget, dot: int = 1
 ) -> int:
-    """Rows are a constant distance apart within each run of `even_rows`."""
+    """Choose a register tile's height. Rows are a constant distance apart within each run of `even_rows`."""
     vectors = width // target.lanes(dtype)
     most = most_rows(vectors, target, dot)
     if even_rows == rows and isinstance(rows, int):
@@ -103,7 +103,7 @@ def describe_tile(height: int, width: int, anchor: Call, target: CpuTarget) -> C
 def band_of_tiles(
     b: Builder, job: Product, target: CpuTarget, height: int, band: int, number: Extent
 ) -> None:
-    """The tiles of one band. The last band also has the rows that do not fill a tile."""
+    """Emit the tiles of band `number`. The last band also has the rows that do not fill a tile."""
     first, whole = number * band, job.rows // height
     with b.loop(scalar.minimum(band, whole - first), "tile") as position:
         tile(b, job, target, (first + position) * height, height, height)
@@ -135,11 +135,14 @@ def tile(
     usual: int,
     may_overhang: bool = False,
 ) -> None:
-    """`usual` is the height of the other tiles of this panel."""
+    """Emit one register tile of `height` rows from row `start`, with its epilogue.
+
+    `usual` is the height of the panel's other tiles. If it `may_overhang`, rows past the end repeat the last.
+    """
     lanes = target.lanes(job.dtype)
     shape = (height, job.width // lanes)
 
-    def each_total(
+    def each_accumulator(
         body: Callable[[Expr, Expr, tuple[Expr, ...]], None], kind: LoopKind = LoopKind.UNROLLED
     ) -> None:
         with b.grid(shape, "rv", kind) as (r, v), b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane:
@@ -148,43 +151,43 @@ def tile(
     def multiply(row: Expr, column: Expr, at: tuple[Expr, ...]) -> None:
         row = scalar.minimum(row, job.rows - 1) if may_overhang else row
         factors = [(job.left(row, step, i), job.right(step, column, i)) for i in range(job.dot)]
-        b.add_to(totals[at], step_of_sum(factors, job.dtype, job.is_plain is not None))
+        b.add_to(accumulators[at], step_of_sum(factors, job.dtype, job.is_plain is not None))
 
     def finish(row: Expr, column: Expr, at: tuple[Expr, ...]) -> None:
         with b.when(row < job.rows):
             job.finish(row, column, results[at])
 
     def carry_each() -> None:
-        each_total(lambda row, column, at: carry(b, totals[at], carried[at]))
+        each_accumulator(lambda row, column, at: carry(b, accumulators[at], carried[at]))
 
     length = scalar.volume(job.steps)
     most = _STEPS_OF_LONGEST_SUMS if needs_compensation(job.dtype, length, 8192) else MOST_PLAIN_STEPS
     is_compensated = needs_compensation(job.dtype, length, most)
     runs = Runs(job.steps, most, carry_each if is_compensated else None)
-    # A symbolic sum is usually short, and should not pay for a second set of totals then.
+    # A symbolic sum is usually short, and should not pay for a second set of accumulators then.
     has_carries = is_compensated and (len(job.steps) > 1 or length > most)
     with b.scope():
-        results = totals = b.allocate("totals", (*shape, lanes), job.dtype)
-        each_total(lambda row, column, at: b.store(totals[at], 0))
+        results = accumulators = b.allocate("accumulators", (*shape, lanes), job.dtype)
+        each_accumulator(lambda row, column, at: b.store(accumulators[at], 0))
         if is_compensated:
-            carried = b.allocate("carried", totals.shape, job.dtype)
+            carried = b.allocate("carried", accumulators.shape, job.dtype)
             with b.when(has_carries):
-                each_total(lambda row, column, at: b.store(carried[at], 0), LoopKind.SERIAL)
+                each_accumulator(lambda row, column, at: b.store(carried[at], 0), LoopKind.SERIAL)
         is_wanted = _has_paired_rows(job, start, height) if job.is_plain else True
         with b.when(is_wanted), runs.loops(b, count=1) as outermost:
             for element in job.lines(start + height, height, *outermost):
                 b.prefetch(element)
             with runs.loops(b, outermost) as step:
                 _fetch_ahead(b, job, start // usual, usual, step)
-                each_total(multiply)
+                each_accumulator(multiply)
         if is_compensated:
             with b.when(has_carries):
-                each_total(lambda row, column, at: b.add_to(totals[at], carried[at]))
+                each_accumulator(lambda row, column, at: b.add_to(accumulators[at], carried[at]))
         if job.is_costly or job.is_plain or estimate(scalar.volume(job.steps)) * job.dot >= _LONG_SUM:
-            results = b.allocate("results", totals.shape, job.dtype)
-            each_total(lambda row, column, at: b.store(results[at], totals[at]))
+            results = b.allocate("results", accumulators.shape, job.dtype)
+            each_accumulator(lambda row, column, at: b.store(results[at], accumulators[at]))
         _redo_plain_rows(b, job, target, start, results)
-        each_total(finish, LoopKind.UNROLLED if results is totals else LoopKind.SERIAL)
+        each_accumulator(finish, LoopKind.UNROLLED if results is accumulators else LoopKind.SERIAL)
 
 
 def _has_paired_rows(job: Product, start: Extent, height: int) -> Expr:
@@ -199,9 +202,9 @@ def _redo_plain_rows(b: Builder, job: Product, target: CpuTarget, start: Extent,
     height, _, lanes = map(int, results.shape)
     few, end = min(height, _ROWS_REDONE), scalar.minimum(start + height, job.rows)
 
-    def keep(row: Expr, column: Expr, total: Expr) -> None:
+    def keep(row: Expr, column: Expr, accumulator: Expr) -> None:
         with b.when(is_plain(row)):
-            b.store(results[row - start, column // lanes, column % lanes], total)
+            b.store(results[row - start, column // lanes, column % lanes], accumulator)
 
     plain = replace(job, rows=end, is_plain=None, finish=keep, following=None, lines=lambda *_: [])
     with b.loop(math.ceil(height / few), "part") as part, b.when((first := start + part * few) < end):
@@ -211,7 +214,7 @@ def _redo_plain_rows(b: Builder, job: Product, target: CpuTarget, start: Extent,
 
 
 def _fetch_ahead(b: Builder, job: Product, number: Extent, height: int, step: Sequence[Expr]) -> None:
-    """Only a panel's first tile would wait for memory. So each tile fetches its share of the next panel."""
+    """Prefetch this tile's share of the next panel, whose first tile would otherwise wait for memory."""
     rows = estimate(job.rows)
     tiles = math.ceil(min(rows, job.sweep or rows) / height)
     if job.following is None or tiles == 1:

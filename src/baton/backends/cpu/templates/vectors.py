@@ -12,14 +12,14 @@ from baton.loops import Builder, LoopKind
 from baton.scalar import Expr, Extent, Reduce
 
 CHAINS = 4
-"""Vectors of running totals. With one, each addition would wait for the one before."""
+"""The number of vector accumulators. With one, each addition would wait for the one before."""
 
 _MOST_PLAIN_ADDITIONS = 64
-"""To one total, one after another. NumPy's pairwise summation stops halving at about this length too."""
+"""A longer chain of additions is compensated. NumPy's pairwise summation stops halving at about this too."""
 
 
 def fold_in_order(b: Builder, e: Reduce) -> Sequence[Expr]:
-    """Emit a reduction with one running total, or one in each lane of the vector loop around it."""
+    """Emit a reduction with one accumulator, or one in each lane of the vector loop around it."""
     extents = list(map(scalar.as_extent, e.extents))
     if not is_long_sum(e, scalar.volume(extents), _MOST_PLAIN_ADDITIONS):
         return Builder.fold(b, e, LoopKind.UNROLLED if is_short(e) else LoopKind.SERIAL)
@@ -27,6 +27,8 @@ def fold_in_order(b: Builder, e: Reduce) -> Sequence[Expr]:
 
 
 class VectorBuilder(Builder):
+    """A builder with vector loops, which also vectorises long reductions."""
+
     def __init__(self, target: CpuTarget) -> None:
         super().__init__()
         self.target = target
@@ -43,7 +45,7 @@ class VectorBuilder(Builder):
         self._in_vector = False
 
     def vectors(self, extent: Extent, lanes: int, body: Callable[[Expr], None]) -> None:
-        """`body(i)` for each i below `extent`, `lanes` at a time."""
+        """Emit `body(i)` for each i below `extent`, `lanes` at a time."""
         whole, left_over = extent // lanes, extent % lanes
 
         def masked(lane: Expr) -> None:
@@ -63,24 +65,24 @@ class VectorBuilder(Builder):
         return self._fold_by_vectors(e) if is_long(e) and not self._in_vector else fold_in_order(self, e)
 
     def _fold_by_vectors(self, e: Reduce) -> Sequence[Expr]:
-        """Each lane has its own total, and those are folded in halves at the end."""
+        """Emit a reduction with an accumulator in each lane. Those are combined in halves at the end."""
         axes, extents, values = merge_last_axes(e.axes, e.extents, e.values)
         length, lanes = scalar.as_extent(extents[-1]), self.lanes_for(*values)
         if isinstance(length, int):
             lanes = min(
                 lanes * CHAINS if length >= 2 * CHAINS * lanes else lanes, 1 << length.bit_length() - 1
             )
-        totals = [self.allocate(e.reducer.name, [lanes], value.dtype) for value in values]
+        accumulators = [self.allocate(e.reducer.name, [lanes], value.dtype) for value in values]
 
         def combine(lane: Expr, items: Iterable[Expr]) -> None:
-            self.accumulate([total[lane] for total in totals], list(items), e.reducer)
+            self.accumulate([accumulator[lane] for accumulator in accumulators], list(items), e.reducer)
 
         def start(lane: Expr) -> None:
-            for total, identity in zip(totals, e.reducer.identity, strict=True):
-                self.store(total[lane], identity)
+            for accumulator, identity in zip(accumulators, e.reducer.identity, strict=True):
+                self.store(accumulator[lane], identity)
 
         def carry_each() -> None:
-            self.vector(lanes, lambda lane: carry(self, totals[0][lane], carried[lane]))
+            self.vector(lanes, lambda lane: carry(self, accumulators[0][lane], carried[lane]))
 
         self.vector(lanes, start)
         turns = [*map(scalar.as_extent, extents[:-1]), scalar.as_extent(length // lanes)]
@@ -108,5 +110,7 @@ class VectorBuilder(Builder):
         if is_compensated:
             self.vector(lanes, lambda lane: combine(lane, [carried[lane]]))
         while lanes := lanes // 2:
-            self.vector(lanes, lambda lane: combine(lane, [total[lane + lanes] for total in totals]))
-        return [total[0] for total in totals]
+            self.vector(
+                lanes, lambda lane: combine(lane, [accumulator[lane + lanes] for accumulator in accumulators])
+            )
+        return [accumulator[0] for accumulator in accumulators]

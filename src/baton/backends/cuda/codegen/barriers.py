@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from baton.backends.cuda.codegen.grids import is_shared_out
+from baton.backends.cuda.codegen.grids import is_concurrent_loop
 from baton.loops import Stmt, ir
 from baton.scalar import Buffer, Expr
 
@@ -31,12 +31,15 @@ class _Effects:
 
 
 def is_collective(stmt: Stmt) -> bool:
-    """Whether every thread of the block runs it."""
-    return any(is_shared_out(inner) or isinstance(inner, ir.Barrier) for inner in ir.walk(stmt))
+    """Return whether every thread of the block must run a statement."""
+    return any(is_concurrent_loop(inner) or isinstance(inner, ir.Barrier) for inner in ir.walk(stmt))
 
 
 def with_barriers(body: Stmt, overlap: Callable[[Buffer, Buffer], bool]) -> Stmt:
-    """`overlap` says whether different threads may reach the same memory through two buffers."""
+    """Insert the barriers that a block's body needs.
+
+    `overlap` says whether different threads may reach the same memory through two buffers.
+    """
     return _Placer(overlap).visit(body, _Effects())[0] if is_collective(body) else body
 
 
@@ -52,10 +55,13 @@ class _Placer:
         return ([ir.Barrier()], own) if self._collide(recent, own) else ([], recent | own)
 
     def visit(self, stmt: Stmt, recent: _Effects) -> tuple[Stmt, _Effects]:
-        """`recent` is what may have happened since the last barrier."""
+        """Return `stmt` with barriers, and the accesses since the last of them.
+
+        `recent` has those before it.
+        """
         if isinstance(stmt, ir.Barrier):
             return stmt, recent if stmt.pending else _Effects()
-        if is_shared_out(stmt) or not is_collective(stmt) or _has_own_barrier(stmt):
+        if is_concurrent_loop(stmt) or not is_collective(stmt) or _has_own_barrier(stmt):
             before, recent = self._after(recent, _Effects.of(stmt))
             return ir.sequence([*before, stmt]), recent
         if isinstance(stmt, ir.Block):
@@ -80,7 +86,7 @@ def _has_own_barrier(stmt: Stmt) -> bool:
 
 
 def _with_lone_runs_joined(block: ir.Block) -> list[Stmt]:
-    """One thread's statements need no barriers between them."""
+    """Join neighbouring statements that one thread runs, since they need no barriers between them."""
     runs: list[Stmt] = []
     for child in block.statements:
         if runs and not is_collective(child) and not is_collective(runs[-1]):

@@ -27,13 +27,15 @@ from baton.scalar import Const, Expr, Extent, Op, Reduce, Var
 from baton.tensor import Compute
 
 _THINNEST = 4
-"""With fewer rows or columns than this, a team of threads for each result reads memory better."""
+"""With fewer rows or columns than this, a group of threads for each result reads memory better."""
 
 _Axes = dict[Var, Extent]
 
 
 @dataclass(frozen=True)
 class Matrices:
+    """A contraction seen as a batch of matrix products (an implicit GEMM)."""
+
     items: _Axes
     sides: tuple[_Axes, _Axes]
     """The rows and the columns. The result's last axis is the last of the columns."""
@@ -44,6 +46,7 @@ class Matrices:
 
     @staticmethod
     def of(definition: Compute, shape: Sequence[Extent]) -> Matrices | None:
+        """Sort the axes of a sum of products into batch, rows and columns, or else return None."""
         point: list[Expr] = [
             axis if n != 1 else scalar.as_expr(0) for axis, n in zip(definition.axes, shape, strict=True)
         ]
@@ -103,17 +106,18 @@ class Matrices:
         ]
         items, rows, columns, depth = (n if isinstance(n, int) else estimate(n) for n in sizes)
         are_static = [isinstance(n, int) for n in sizes]
-        return Problem(items, rows, columns, depth, how.total, all(are_static), are_static[-1])
+        return Problem(items, rows, columns, depth, how.accumulator, all(are_static), are_static[-1])
 
 
 def _group_size(body: Expr, axis: Var, extent: Extent) -> int | None:
-    """If an operand depends on `axis` through which of several equal groups it is in."""
+    """Return the size of the equal groups that `axis` is divided into, as in a grouped convolution."""
     divisors = {e.operands[1] for e in scalar.walk(body) if e.head is Op.FLOORDIV and e.operands[0] is axis}
     size = int(divisor) if len(divisors) == 1 and isinstance(divisor := divisors.pop(), Const) else None
     return size if size and isinstance(extent, int) and extent > size and extent % size == 0 else None
 
 
 def matrices_of(group: Group, anchor: Call) -> Matrices | None:
+    """Return a contraction as matrix products, or None if it is not one or is too thin for tiles."""
     found = Matrices.of(group.element(anchor), anchor.shape)
     return found if found and found.suit_tiles else None
 
@@ -142,16 +146,16 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
         )
         return [scalar.substitute(i, at) for i in m.point]
 
-    def finish(row: Expr, column: Expr, total: Expr) -> None:
+    def finish(row: Expr, column: Expr, accumulator: Expr) -> None:
         if plan.splits == 1:
-            epilogue.store(b, point_of(row, column), total)
+            epilogue.store(b, point_of(row, column), accumulator)
         else:
-            b.store(parts[split, *point_of(row, column)], total)
+            b.store(parts[split, *point_of(row, column)], accumulator)
 
     job = Product(m.shape, list(m.steps.values()), (_reader(m, 0), _reader(m, 1)), finish, lanes)
     tiles = [scalar.ceildiv(m.shape[0], plan.rows), scalar.ceildiv(m.shape[1], plan.columns)]
     if plan.splits > 1:
-        parts = b.allocate("parts", [plan.splits, *anchor.shape], how.total)
+        parts = b.allocate("parts", [plan.splits, *anchor.shape], how.accumulator)
     with (
         b.when(scalar.all_of(n > 0 for n in anchor.shape)),
         b.grid(list(m.items.values()), m.items, LoopKind.PARALLEL),
@@ -160,16 +164,19 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
         tile(b, job, how, plan, (row * plan.rows, column * plan.columns), split)
     if plan.splits > 1:
         axes = [Var("i") for _ in anchor.shape]
-        total = sum((parts[n, *axes] for n in range(1, plan.splits)), parts[0, *axes])
+        accumulator = sum((parts[n, *axes] for n in range(1, plan.splits)), parts[0, *axes])
         each_element(
-            b, epilogue.result[axes], epilogue.value(axes, total), dict(zip(axes, anchor.shape, strict=True))
+            b,
+            epilogue.result[axes],
+            epilogue.value(axes, accumulator),
+            dict(zip(axes, anchor.shape, strict=True)),
         )
     return b.finish()
 
 
 def _describe_arithmetic(how: Arithmetic) -> Choice:
     if how.multiplier is TensorCores:
-        why = f"The operands' type, or the precision asked for, allows it. Sums are in {how.total}."
+        why = f"The operands' type, or the precision asked for, allows it. Sums are in {how.accumulator}."
         return Choice("Arithmetic", f"tensor cores, in {how.operand}", why)
     why = "Tensor cores need sm_80 or later, and 16-bit floats or a precision that allows narrowing."
     return Choice("Arithmetic", f"each thread's own, in {how.operand}", why)

@@ -8,7 +8,7 @@ from baton import scalar
 from baton.backends.axes import fewest_axes, is_contiguous, is_long, row_axes
 from baton.backends.compensation import compensated_sum, is_long_sum
 from baton.backends.cuda.target import WARP, CudaTarget
-from baton.backends.cuda.templates.teams import MOST_PLAIN_TERMS, Team, through_rows
+from baton.backends.cuda.templates.thread_groups import MOST_PLAIN_TERMS, ThreadGroup, through_rows
 from baton.backends.groups import Group, inlined, reductions_in
 from baton.backends.typical import estimate
 from baton.loops import Builder, LoopKind, Stmt
@@ -18,7 +18,7 @@ from baton.tensor import Compute, Procedure, Tensor
 VECTOR_BYTES = 16
 _BLOCK = 128
 _LONGEST_LONE_ROW = 1 << 15
-"""Elements. Where rows are few and longer than this, each stage is better off with a whole grid."""
+"""Where rows are few and have more elements than this, each stage is better off with a whole grid."""
 
 
 class ThreadBuilder(Builder):
@@ -31,19 +31,20 @@ class ThreadBuilder(Builder):
 
 
 def generic(group: Group, target: CudaTarget) -> Stmt:
+    """Write the launches of any group, with a thread for each element, or several for each reduction."""
     b, stored = ThreadBuilder(), group.stored()
     computes = {x: definition for x, definition in stored.items() if isinstance(definition, Compute)}
     if len(computes) == len(stored) > 1 and (axes := _as_rows(computes, group.outputs, target)) is not None:
         whole = inlined(computes)
-        _by_teams(b, {x: whole[x] for x in group.outputs}, axes, target)
+        _by_thread_groups(b, {x: whole[x] for x in group.outputs}, axes, target)
         return b.finish()
     for definition in dict.fromkeys(stored.values()):
         if isinstance(definition, Procedure):
             b.emit(definition.body)
             continue
         x = next(x for x in computes if computes[x] is definition)
-        if _wants_teams(x, definition, target):
-            _by_teams(b, {x: definition}, x.rank, target)
+        if _wants_thread_groups(x, definition, target):
+            _by_thread_groups(b, {x: definition}, x.rank, target)
         else:
             each_element(
                 b, x[definition.axes], definition.body, dict(zip(definition.axes, x.shape, strict=True))
@@ -52,7 +53,7 @@ def generic(group: Group, target: CudaTarget) -> Stmt:
 
 
 def each_element(b: Builder, target: Load, value: Expr, loops: Mapping[Var, Extent]) -> None:
-    """A thread for each point of `loops`, or for each few neighbours."""
+    """Store `value` to `target` with a thread for each point of `loops`, or for each few neighbours."""
     axes, extents, exprs = fewest_axes(loops, [target, value])
     lanes = lanes_for(extents[-1], target.dtype.size) if axes and not reductions_in(value) else 1
     *outer, last = extents or [1]
@@ -68,12 +69,12 @@ def each_element(b: Builder, target: Load, value: Expr, loops: Mapping[Var, Exte
 
 
 def lanes_for(extent: Extent, size: int) -> int:
-    """The most elements of `size` bytes that one instruction moves, and that divide `extent`."""
+    """Return the most elements of `size` bytes that one instruction moves, and that divide `extent`."""
     return next(n for n in (8, 4, 2, 1) if n * size <= VECTOR_BYTES and scalar.as_extent(extent % n) == 0)
 
 
 def _as_rows(stored: Mapping[Tensor, Compute], outputs: Sequence[Tensor], target: CudaTarget) -> int | None:
-    """How many leading axes make a row, if each stage that reduces has one long reduction for each row."""
+    """Return how many leading axes number the rows, if each reduction is long and once for each row."""
     axes = row_axes(stored, outputs)
     is_lone = estimate(scalar.volume(outputs[0].shape[:axes])) < target.processors // 4
     if is_lone and estimate(scalar.volume(outputs[0].shape[axes:])) > _LONGEST_LONE_ROW:
@@ -85,8 +86,11 @@ def _as_rows(stored: Mapping[Tensor, Compute], outputs: Sequence[Tensor], target
     return axes if are_sure and are_per_row else None
 
 
-def _wants_teams(x: Tensor, definition: Compute, target: CudaTarget) -> bool:
-    """A thread for each result does well only if they are many, and neighbours read neighbouring elements."""
+def _wants_thread_groups(x: Tensor, definition: Compute, target: CudaTarget) -> bool:
+    """Return whether several threads should share each reduction.
+
+    A thread for each result does well only if they are many, and neighbours read neighbouring elements.
+    """
     folds = [fold for fold in reductions_in(definition.body) if estimate(scalar.volume(fold.extents)) >= WARP]
     axes = [axis for axis, extent in zip(definition.axes, x.shape, strict=True) if extent != 1]
     is_few = estimate(scalar.volume(x.shape)) < 64 * target.processors
@@ -99,20 +103,20 @@ def _wants_teams(x: Tensor, definition: Compute, target: CudaTarget) -> bool:
     )
 
 
-def _by_teams(b: Builder, results: Mapping[Tensor, Compute], axes: int, target: CudaTarget) -> None:
+def _by_thread_groups(b: Builder, results: Mapping[Tensor, Compute], axes: int, target: CudaTarget) -> None:
     shape, folds = (
         next(iter(results)).shape[:axes],
         [e for d in results.values() for e in reductions_in(d.body)],
     )
     rows = scalar.volume(shape)
-    size = _team_size(estimate(rows), [scalar.volume(fold.extents) for fold in folds], target)
-    team = Team(Var("thread"), max(size, _BLOCK), size)
-    per_block = team.threads // size
+    size = _threads_per_row(estimate(rows), [scalar.volume(fold.extents) for fold in folds], target)
+    thread_group = ThreadGroup(Var("thread"), max(size, _BLOCK), size)
+    per_block = thread_group.threads // size
     with (
         b.when(scalar.all_of(n > 0 for n in shape)),
         b.loop(scalar.ceildiv(rows, per_block), "block", LoopKind.PARALLEL) as block,
     ):
-        row = block * per_block + team.number
+        row = block * per_block + thread_group.number
         stores = []
         for x, definition in results.items():
             inner = {
@@ -123,11 +127,11 @@ def _by_teams(b: Builder, results: Mapping[Tensor, Compute], axes: int, target: 
                 *(axis if axis in inner else 0 for axis in definition.axes[axes:]),
             ]
             stores.append((x[point], definition.at(point), inner))
-        through_rows(b, team, row < rows, stores)
+        through_rows(b, thread_group, row < rows, stores)
 
 
-def _team_size(rows: int, lengths: Sequence[Extent], target: CudaTarget) -> int:
-    """A warp, unless rows are short, or so few and so long that it takes more to hide the waiting."""
+def _threads_per_row(rows: int, lengths: Sequence[Extent], target: CudaTarget) -> int:
+    """Choose the threads for each row: a warp, unless rows are short, or few and long."""
     length = max((n if isinstance(n, int) else 256 for n in lengths), default=1)
     size = 8 if length <= 32 else WARP
     while size < 1024 and (
