@@ -34,8 +34,8 @@ STAGES = {
     for stage in [
         Stage("smoke", ("smoke",)),
         Stage("operators", ("maths", "operators")),
-        Stage("templates", ("templates", "kernels", "long_sums")),
-        Stage("runtime", ("runtime", "memory", "sharing", "heap", "architectures", "forking")),
+        Stage("templates", ("templates", "kernels", "long_sums", "recurrent")),
+        Stage("runtime", ("runtime", "memory", "sharing", "heap", "architectures", "forking", "cache")),
         Stage("networks", ("networks",), ("onnxruntime",)),
         Stage("torch", ("pytorch",), ("torch",)),
         Stage("suite", ("suite",), ("onnxruntime", "onnxscript", "torch", "transformers")),

@@ -103,9 +103,9 @@ def tracer(*words):
 
 
 def require_symbols(text):
-    if symbols := re.findall(r"\w+[._]kernel(?:\.task)?\.body", text):
+    if symbols := re.findall(r"(\w+)_[0-9a-f]{12}(?:\.task)?\.body", text):
         code = b"".join(baton.compile("resnet18.onnx").program.code.objects)
-        assert [symbol for symbol in symbols if f"{symbol}\0".encode() not in code] == []
+        assert [symbol for symbol in symbols if f"\0{symbol}_".encode() not in code] == []
 
 
 def require_options(script, words):

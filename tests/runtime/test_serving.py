@@ -18,9 +18,8 @@ import pytest
 
 import baton
 from baton import ops
-from baton.backends.cpu.codegen.module import ModuleText
+from baton.backends.cpu.codegen import machine_code
 from baton.base.interrupts import is_work_abandoned
-from baton.compiler import cache
 from baton.graph import f32
 from baton.runtime import cores
 from baton.runtime.segment import NativeSegment
@@ -69,14 +68,18 @@ def test_a_dropped_model_frees_its_code_and_memory_without_the_collector(tmp_pat
         gc.enable()
 
 
-def test_compiling_leaves_no_ir_for_the_collector():
+@pytest.mark.parametrize("from_file", [False, True])
+def test_compiling_leaves_no_ir_for_the_collector(from_file, monkeypatch, tmp_path):
     """IR in a cycle would keep its weights until a full collection, which may be hundreds of models away."""
     body = "p = MatMul(x, w) \n s = Softmax(p) \n y = Concat<axis=1>(s, p)"
-    model = model_of("float[n, 64] x", body, w=W.value)
+    model = model_of("float[n, 64] x", body, w=weights(64, 512).value)  # It is large enough to be deferred.
+    onnx.save(model, path := tmp_path / "m.onnx")
+    monkeypatch.setenv("BATON_CACHE_DIR", str(tmp_path))
     gc.collect()
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
-        baton.compile(model)
+        for _ in ("cold", "warm"):
+            baton.compile(path if from_file else model)
         gc.collect()
         left = {type(x) for x in gc.garbage if type(x).__module__.startswith("baton")}
     finally:
@@ -104,15 +107,14 @@ def test_ctrl_c_stops_an_endless_loop(ctrl_c, monkeypatch):
 def test_ctrl_c_does_not_wait_for_llvm(ctrl_c, monkeypatch, tmp_path):
     released, workers = threading.Event(), []
 
-    def deaf_to_signals(_):
+    def deaf_to_signals(*_):
         assert threading.current_thread() is not threading.main_thread()
         workers.append(threading.current_thread())
         ctrl_c()
         released.wait(60)
 
     monkeypatch.setenv("BATON_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(cache, "_SHORTEST_CACHED", 0)
-    monkeypatch.setattr(ModuleText, "machine_code", deaf_to_signals)
+    monkeypatch.setattr(machine_code, "object_code", deaf_to_signals)
     with pytest.raises(KeyboardInterrupt):
         baton.compile(PRODUCT)
     assert is_work_abandoned()

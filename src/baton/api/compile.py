@@ -1,4 +1,4 @@
-"""`baton.compile`."""
+"""`baton.compile`, and the checks of the options that other public functions share with it."""
 
 from __future__ import annotations
 
@@ -52,7 +52,8 @@ def compile(
     """Compile a path, an `onnx.ModelProto` or a graph module. docs/interface.md describes the options."""
     check_options(opt_level, precision, weights)
     if target == "reference":
-        return _reference(with_quantized_weights(checked_module(model, shapes, passes), weights), state)
+        checked_typical(typical, module := checked_module(model, shapes, passes))
+        return _reference(with_quantized_weights(module, weights), state)
     with protecting_inputs() as sources, ExitStack() as stack:
         options = Options(parse_target(str(target), thread_count(threads)), opt_level, precision=precision)
         if tuning is not None:
@@ -77,6 +78,7 @@ def _reference(module: Module, state: Mapping[str, str] | None) -> Model:
 
 
 def read_records(path: Path) -> list[records.Record]:
+    """Read tuning records, and protect their file from being overwritten by an output."""
     announce_input(path)
     return records.read(path)
 
@@ -155,7 +157,10 @@ def tunable_for(
     measures: bool = True,
     typical: Mapping[str, int] | None = None,
 ) -> Tunable:
-    """Unless it `measures`, a target that names another machine does not start this one's GPU."""
+    """Return the back end and the machine's name that tuning records are matched against.
+
+    Unless it `measures`, a target that names another machine does not start this one's GPU.
+    """
     backend = backend_of(parse_target(target, thread_count(threads)), int(opt_level), precision)
     machine = backend.machine_name() if measures or backend.is_for_this_machine else target
     return Tunable(backend, machine, tuple((typical or {}).items()))

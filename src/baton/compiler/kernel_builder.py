@@ -53,11 +53,13 @@ class Request:
     symbols: Symbols = field(default_factory=Symbols)
     """The variables that the stored artifact's extents are written in."""
     rendered: Artifact | None = None
-    """If it had to be rendered in order to have a key. Then only its code is stored."""
+    """The artifact without its code, if it was rendered to get a key. Then only the code is cached."""
     artifact: Artifact = field(init=False)
 
 
 class KernelBuilder:
+    """Collects requests for kernels, and builds them all together when it is `run`."""
+
     def __init__(self, observer: Observer | None = None, verify: bool = False) -> None:
         self._observer, self._verify = observer or Observer(), verify
         self._key_of = functools.cache(key_of_backend)
@@ -74,18 +76,20 @@ class KernelBuilder:
             return self._by_structure[structure]
         symbols, name = Symbols(), name_of(function)
         needs_loops = self._cache is None or self._observer.reads_kernels
+        # A request that referred to its builder would make a cycle, which would keep the weights alive.
+        observer, verify = self._observer, self._verify
 
         def render(symbol: str) -> Artifact:
             with expecting(typical):
-                kernel, artifact = _render_group(backend, function, symbol, self._verify)
+                kernel, artifact = _render_group(backend, function, symbol, verify)
             if needs_loops:
-                self._observer.after_kernel(kernel, *place)
+                observer.after_kernel(kernel, *place)
             return artifact
 
         if needs_loops or not (text := text_of_group(function, symbols, typical)):
             request = self.add_rendered(backend, render(self.fresh_symbol(name)))
         else:
-            key = digest(self._key_of(backend), str(self._verify), text)
+            key = digest(self._key_of(backend), str(verify), text)
             request = Request(backend, key, lambda: render(Names().fresh(f"{name}_{key[:12]}")), symbols)
             self._waiting.append(request)
         return self._by_structure.setdefault(structure, request)
@@ -104,7 +108,7 @@ class KernelBuilder:
         return request
 
     def fresh_symbol(self, name: str) -> str:
-        """The suffix keeps a kernel from taking the name of a function of the C library."""
+        """Return an unused symbol, whose suffix keeps it from being a function of the C library."""
         return self._names.fresh(f"{name}_kernel")
 
     def run(self) -> None:
@@ -175,25 +179,35 @@ def _render_group(
     )
 
 
-def _dumped(artifact: Artifact, request: Request) -> bytes:
+class _Pickler(pickle.Pickler):
     """Extents are stored as text, so that another compilation can read them in its own variables."""
 
-    class Pickler(pickle.Pickler):
-        def persistent_id(self, value: Any) -> str | None:
-            return request.symbols.expr(value) if isinstance(value, Expr) else None
+    symbols: Symbols
 
+    def persistent_id(self, value: Any) -> str | None:
+        return self.symbols.expr(value) if isinstance(value, Expr) else None
+
+
+class _Unpickler(pickle.Unpickler):
+    symbols: Symbols
+
+    def persistent_load(self, text: str) -> Expr:
+        return parse_extent(text, self.symbols.variables.__getitem__)
+
+
+def _dumped(artifact: Artifact, request: Request) -> bytes:
     if request.rendered:
         return artifact.code
-    Pickler(file := io.BytesIO()).dump(artifact)
+    pickler = _Pickler(file := io.BytesIO())
+    pickler.symbols = request.symbols
+    pickler.dump(artifact)
     return file.getvalue()
 
 
 def _loaded(stored: bytes, request: Request) -> Artifact:
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, text: str) -> Expr:
-            return parse_extent(text, request.symbols.variables.__getitem__)
-
     if request.rendered:
         return replace(request.rendered, code=stored)
-    artifact: Artifact = Unpickler(io.BytesIO(stored)).load()
+    unpickler = _Unpickler(io.BytesIO(stored))
+    unpickler.symbols = request.symbols
+    artifact: Artifact = unpickler.load()
     return artifact

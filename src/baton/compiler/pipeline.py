@@ -14,10 +14,10 @@ from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.compiler.assembly import Assembler, Optimized
 from baton.compiler.donation import update_in_place
 from baton.compiler.interface import signature_of
-from baton.compiler.lowering import lower
 from baton.compiler.options import Options
 from baton.compiler.planning import Decisions, pack_contractions
 from baton.compiler.results import own_results
+from baton.compiler.segmentation import split_into_segments
 from baton.compiler.state import INITIAL_STATE, prepare_state
 from baton.graph import Function, Module
 from baton.graph.verify import verify
@@ -42,7 +42,7 @@ def compile_module(module: Module, options: Options, entries: Sequence[str] = ("
     """Compile a typed module. The first of `entries` is the function that a `Model` runs."""
     assembler = Assembler(options)
     with blaming("lowering", module):
-        writers = lower(module, entries)
+        writers = split_into_segments(module, entries)
     routines = [
         writer.finish(
             lambda segment: assembler.add_segment(optimize(segment, options)), assembler.add_constant

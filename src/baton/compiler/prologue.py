@@ -35,7 +35,10 @@ _VARIABLES_PER_ARRAY = 1024
 def prologue_of(
     written: Function, fused: Function, layout: CallLayout, words: Mapping[Slot | Expr, int]
 ) -> Kernel:
-    """`words` says where to leave each slot's address and each symbol's value."""
+    """Write a segment's prologue, given its function before and after the passes.
+
+    `words` says where in the call block to leave each slot's address and each scalar's value.
+    """
     call = Buffer("call", [layout.private + len(words)], int64)
     b = _Writer(call)
     _bind_inputs(b, fused.params, [call[word] for word in range(layout.input_extents, layout.output_extents)])
@@ -85,7 +88,7 @@ def _check_requirements(b: _Writer, nodes: Iterable[Node]) -> None:
                     checked.add(requirement.condition)
                     _require_bound(requirement.condition, b, n)
                     culprit = "" if n.head is ops.provided else f"{n.head.short_name}: "  # type: ignore[attr-defined]
-                    b.check(b.value_of(requirement.condition), culprit + requirement.complaint)
+                    b.check(b.value_of(requirement.condition), culprit + requirement.message)
             if isinstance(n.type, TensorType) and n.type not in checked:
                 checked.add(n.type)
                 _check_size(b, n)
@@ -93,15 +96,15 @@ def _check_requirements(b: _Writer, nodes: Iterable[Node]) -> None:
 
 def _check_size(b: _Writer, n: Node) -> None:
     t = n.tensor_type
-    complaint = too_large(f"{t.dtype.short}{show(t.shape)}")
+    message = too_large(f"{t.dtype.short}{show(t.shape)}")
     if t.is_too_large:
-        raise UnsupportedError(complaint, span=n.span)
+        raise UnsupportedError(message, span=n.span)
     if not t.is_static:
         for extent in t.shape:
             _require_bound(scalar.as_expr(extent), b, n)
         # In floats, since it is here to catch the products that would wrap.
         factors = [scalar.cast(scalar.maximum(b.value_of(extent), 1), float64) for extent in t.shape]
-        b.check(math.prod(factors, start=t.dtype.size) <= LARGEST_TENSOR, complaint)
+        b.check(math.prod(factors, start=t.dtype.size) <= LARGEST_TENSOR, message)
 
 
 def _require_bound(e: Expr, b: _Writer, n: Node) -> None:

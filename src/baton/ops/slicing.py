@@ -58,7 +58,7 @@ def _slice_gradient(g: Node, y: Node, x: Node, **where: Any) -> list[Node]:
 def slice_(
     x: Tensor, *, starts: tuple[Extent, ...], sizes: tuple[Extent, ...], steps: tuple[int, ...]
 ) -> Tensor:
-    """On each axis, `size` elements from `start` in steps of `step`. All must be inside the axis."""
+    """On each axis, take `size` elements from `start` in steps of `step`. All must be inside the axis."""
     require_one_per_axis(x.rank, starts=starts, sizes=sizes, steps=steps)
     steps = tuple(map(_usable_step, steps))
     for extent, start, size, step in zip(x.shape, starts, sizes, steps, strict=True):
@@ -66,11 +66,11 @@ def slice_(
         # Each end is proved apart, in far fewer cases than the whole requirement takes.
         if Facts().assuming(size > 0, extent >= 0).prove(inside):
             continue
-        complaint = (
+        message = (
             f"{brief(size)} elements from {brief(start)} in steps of {step} "
             f"do not fit in an axis of {brief(extent)}"
         )
-        require(inside | (size <= 0), complaint)
+        require(inside | (size <= 0), message)
     return compute(sizes, lambda *point: x[[a + i * d for i, a, d in zip(point, starts, steps, strict=True)]])
 
 
@@ -83,7 +83,7 @@ def _usable_step(step: int) -> int:
 def slice_bounds(
     extent: Extent, start: Extent | None, stop: Extent | None, step: int | None = None
 ) -> tuple[Extent, Extent]:
-    """The start and the size, for `slice_`, of Python's `[start:stop:step]` on an axis of `extent`."""
+    """Return the start and the size, for `slice_`, of Python's `[start:stop:step]` on an axis of `extent`."""
     step = 1 if step is None else _usable_step(step)
     facts = Facts().assuming(extent >= 0)
 
@@ -157,7 +157,7 @@ def _replaced(values: Sequence[Extent], axis: int, value: Extent) -> list[Extent
     ],
 )
 def split(x: Node, *, sizes: tuple[Extent, ...], axis: int) -> tuple[Node, ...]:
-    """A tuple of consecutive parts of `x`, which have the extents `sizes` on `axis`."""
+    """Return a tuple of consecutive parts of `x`, which have the extents `sizes` on `axis`."""
     rank = len(x.shape)
     axis = axis_of(axis, rank)
     require(len(sizes) > 0, "there must be at least one part")
@@ -201,13 +201,13 @@ def concatenate(*xs: Tensor, axis: int) -> Tensor:
     same_dtype(*xs)
     axis, shape = axis_of(axis, xs[0].rank), list(xs[0].shape)
     for x in xs[1:]:
-        complaint = (
+        message = (
             f"the shapes may differ only on axis {axis}, but are {show(xs[0].shape)} and {show(x.shape)}"
         )
-        require(x.rank == len(shape), complaint)
+        require(x.rank == len(shape), message)
         for other, extent in enumerate(x.shape):
             if other != axis:
-                require_equal(extent, shape[other], complaint)
+                require_equal(extent, shape[other], message)
                 shape[other] = simpler_of(shape[other], extent)
     pieces = [x for x in xs if x.shape[axis] != 0] or [xs[0]]
     return in_tiers(pieces, lambda parts: _joined(parts, shape, axis))

@@ -42,7 +42,7 @@ class TensorList:
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
-"""By the names that the instruction `container` uses."""
+"""The functions on sequences and optionals, by the names that the instruction `container` uses."""
 
 
 def _instruction(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -123,6 +123,7 @@ def has_value(optional: Any) -> Array:
 
 @_instruction
 def value_of(optional: Any) -> Any:
+    """Return an optional's value, or raise an `InputError` if it has none."""
     if optional is None:
         raise InputError("the optional has no value")
     return optional
@@ -130,4 +131,5 @@ def value_of(optional: Any) -> Any:
 
 @_instruction
 def widen(value: Any) -> Any:
+    """Return the value unchanged, since only its static type becomes more general."""
     return value

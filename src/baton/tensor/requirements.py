@@ -35,7 +35,7 @@ class Shaped(Protocol):
 @dataclass(frozen=True, slots=True)
 class Requirement:
     condition: Expr
-    complaint: str
+    message: str
     """What to say if the condition is false."""
 
 
@@ -52,7 +52,11 @@ def collecting_requirements() -> Iterator[list[Requirement]]:
         _open.reset(token)
 
 
-def require(condition: Expr | bool, complaint: str, hint: str | None = None) -> None:
+def require(condition: Expr | bool, message: str, hint: str | None = None) -> None:
+    """Raise a `ShapeError` if a condition on extents is false.
+
+    One that cannot be decided yet is checked when the program runs.
+    """
     if condition is True:
         return
     kept = _open.get()
@@ -65,9 +69,9 @@ def require(condition: Expr | bool, complaint: str, hint: str | None = None) -> 
     useful = filter(_is_linear, earlier) if earlier and _is_linear(test) else ()
     verdict = Facts().assuming(*useful).decide(test)
     if verdict is False:
-        raise ShapeError(complaint, hint=hint)
+        raise ShapeError(message, hint=hint)
     if verdict is None:
-        kept.append(Requirement(test, complaint))
+        kept.append(Requirement(test, message))
 
 
 def _is_linear(condition: Expr) -> bool:
@@ -76,8 +80,9 @@ def _is_linear(condition: Expr) -> bool:
     return all(e.head is not Op.MUL for e in parts)
 
 
-def require_equal(a: Extent, b: Extent, complaint: str, hint: str | None = None) -> None:
-    require(a == b or scalar.equal(a, b), complaint, hint)
+def require_equal(a: Extent, b: Extent, message: str, hint: str | None = None) -> None:
+    """Require two extents to be equal, as `require` does."""
+    require(a == b or scalar.equal(a, b), message, hint)
 
 
 def require_one_of(role: str, value: object, choices: Collection[object]) -> None:
@@ -85,14 +90,15 @@ def require_one_of(role: str, value: object, choices: Collection[object]) -> Non
 
 
 def require_shape(x: Shaped, shape: Sequence[Extent], role: str) -> None:
-    complaint = f"{role} has shape {show(x.shape)} but must have {show(shape)}"
-    require(len(x.shape) == len(shape), complaint)
+    """Require `x` to have a shape. `role` is what the error calls it."""
+    message = f"{role} has shape {show(x.shape)} but must have {show(shape)}"
+    require(len(x.shape) == len(shape), message)
     for actual, wanted in zip(x.shape, shape, strict=True):
-        require_equal(actual, wanted, complaint)
+        require_equal(actual, wanted, message)
 
 
 def dims(x: Shaped, *, rank: int | None = None, min_rank: int = 0) -> tuple[Extent, ...]:
-    """The shape of `x`, which must have the given rank."""
+    """Return the shape of `x`, which must have the given rank."""
     count = len(x.shape)
     if count < min_rank or rank not in (None, count):
         wanted = f"{min_rank} or more" if rank is None else rank
@@ -101,7 +107,7 @@ def dims(x: Shaped, *, rank: int | None = None, min_rank: int = 0) -> tuple[Exte
 
 
 def same_dtype(*operands: Shaped, kinds: str = "bool int uint float") -> DType:
-    """The one dtype of the operands, which must be of one of the `kinds`."""
+    """Return the one dtype of the operands, which must be of one of the `kinds`."""
     dtypes = list(dict.fromkeys(operand.dtype for operand in operands))
     if len(dtypes) > 1:
         listed = " and ".join(map(str, dtypes))

@@ -37,7 +37,7 @@ class Choices:
                 plans[key] = plan
         return plans
 
-    def complaints(self) -> list[str]:
+    def messages(self) -> list[str]:
         """Of the functions seen so far. A file that also serves other machines or models draws none."""
         found, missing = [], self._asked - self._chosen.keys()
         relevant = [x for x in self._records if x.kernel in missing]
@@ -64,5 +64,5 @@ class Choices:
 def planning_by(tunable: Tunable, path: Path, records: Sequence[Record]) -> Iterator[Choices]:
     """Yield a planner that follows the records. Afterwards, warn of those that did not suit the model."""
     yield (choices := Choices(tunable, records))
-    for complaint in choices.complaints():
-        warn(f"{path}: {complaint}", None)
+    for message in choices.messages():
+        warn(f"{path}: {message}", None)

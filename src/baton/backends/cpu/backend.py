@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from baton.backends.artifacts import Artifact
@@ -30,6 +31,8 @@ from baton.scalar import Expr, Extent
 
 
 class CpuBackend(Backend[CpuTarget]):
+    """Compiles kernels for x86-64 and AArch64 CPUs."""
+
     runs_on_host = True
     language = ("Assembly", "gas")
 
@@ -44,7 +47,7 @@ class CpuBackend(Backend[CpuTarget]):
 
     @property
     def _is_exact(self) -> bool:
-        """Below level 3, only the multiplications that are written may be done."""
+        """Whether only the multiplications that are written may be done, as is so below level 3."""
         return self.level < 3
 
     def passes_before_folding(self) -> list[Pass]:
@@ -115,7 +118,11 @@ class CpuBackend(Backend[CpuTarget]):
         return " ".join(sorted(self.target.features)), self.target.cores
 
     def describe_plan(self, decision: Decision, call: Call) -> Choice:
-        return describe_plan(decision, call)
+        choice = describe_plan(decision, call)
+        if not self._is_exact:
+            return choice
+        limit = "Below level 3, only the multiplications that are written may be done: no Winograd."
+        return replace(choice, why=f"{choice.why} {limit}")
 
     def describe_loops(self, kernel: Kernel, artifact: Artifact) -> Iterable[Choice]:
         return describe_loops(kernel, artifact, self.target)

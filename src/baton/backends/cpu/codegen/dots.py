@@ -21,7 +21,7 @@ Without VNNI, `UNSIGNED_DOT` needs codes below 128.
 
 @node
 class Dot(Expr):
-    """`total` plus the products of the 32 bits that start at each load."""
+    """A dot-product instruction: `total` plus the products of the 32 bits that start at each load."""
 
     total: Expr
     left: Load
@@ -58,7 +58,10 @@ def _reloading(e: Expr, lane: scalar.Var) -> Expr:
 
 
 def as_paired(loop: ir.For, target: CpuTarget) -> Stmt | None:
-    """A step of Winograd's inner product. A broadcast of its own would take a turn from the adders."""
+    """Rewrite a step of Winograd's inner product as two multiply-adds, or return None if it is not one.
+
+    With AVX-512 its broadcasts are memory operands, since a separate one would take a turn from the adders.
+    """
     match loop.body:
         case ir.Accumulate(
             (total,),
@@ -82,7 +85,7 @@ def _is_plain_load(e: Expr) -> bool:
 
 
 def as_dot(loop: ir.For, target: CpuTarget) -> Stmt | None:
-    """A whole vector's accumulation as one instruction, if it is one. Buffers are flat."""
+    """Rewrite a vector loop on flat buffers as one dot-product instruction, if it is one."""
     fold = loop.body
     if isinstance(fold, ir.Intrinsic) and fold.name in (UNSIGNED_DOT, SIGNED_DOT):
         return replace(loop, body=ir.Store(fold.operands[0], Dot(*fold.operands)))
@@ -111,7 +114,7 @@ def _terms(e: Expr) -> list[Expr]:
 
 
 def _word(parts: tuple[Expr, ...], lane: Var) -> Load | None:
-    """The first of loads that fill 32 bits, in every lane the same word or the next."""
+    """Return the first of some adjacent loads that fill 32 bits, if each lane reads that word or the next."""
     first = parts[0]
     if not isinstance(first, Load) or len(parts) * first.dtype.size != 4:
         return None

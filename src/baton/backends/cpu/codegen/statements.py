@@ -72,7 +72,10 @@ class _Writer(ExpressionWriter):
         return declared
 
     def finish(self, params: Sequence[str]) -> str:
-        """Only a function's parameters can promise not to alias, so the work is apart from the unpacking."""
+        """Define the function that does the work, and return its name.
+
+        Only a function's parameters can promise not to alias, so it is apart from the one that unpacks them.
+        """
         self.code.do("ret i32 0")
         name = f"{self._symbol}.body"
         header = f"define internal i32 @{name}({', '.join(['ptr %call', *params])}) noinline #0"
@@ -88,8 +91,8 @@ class _Writer(ExpressionWriter):
                     self.code.call(
                         "void", "llvm.prefetch.p0", f"ptr {place.pointer}", "i32 0", "i32 2", "i32 1"
                     )
-            case ir.Assert(condition, complaint):
-                self.fail_if(self.negated(self.value(condition)), Fault(complaint, stmt.span, is_index=False))
+            case ir.Assert(condition, message):
+                self.fail_if(self.negated(self.value(condition)), Fault(message, stmt.span, is_index=False))
             case ir.Call():
                 with located(stmt.span):
                     write_call(self, stmt)

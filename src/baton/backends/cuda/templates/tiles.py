@@ -1,7 +1,7 @@
 """One block's tile of a product: a pipeline of copies to shared memory, each multiplied when it arrives.
 
-The totals leave through shared memory too. Whichever thread summed them, they are then finished in whole
-rows, so that the stores coalesce and the epilogue is one small loop.
+The accumulators leave through shared memory too. Whichever thread summed them, they are then finished in
+whole rows, so that the stores coalesce and the epilogue is one small loop.
 """
 
 from __future__ import annotations
@@ -22,38 +22,42 @@ from baton.loops import Builder, LoopKind, ir
 from baton.scalar import Buffer, Expr, Extent, Op, Prim, Var
 
 Reader = Callable[[Expr, Sequence[Expr]], Expr]
-"""(row or column of the whole product, position on each axis of the sum)"""
+"""Reads an operand at (row or column of the whole product, position on each axis of the sum)."""
 
 _NARROW = {"fp16": float16, "bf16": bfloat16, "tf32": float32}
 
 _TURNS_TOGETHER = 4
-"""Of the epilogue, so that a thread waits for several loads of a residual at once."""
+"""This many turns of the epilogue are unrolled, so that several loads of a residual are in flight."""
 
 _ADDITIONS_PER_CARRY = 128
 
 
 @dataclass(frozen=True)
 class Arithmetic:
+    """The types in which a product is multiplied and summed, and the units that do it."""
+
     operand: DType
-    total: DType
+    accumulator: DType
     multiplier: type[Multiplier]
 
     @staticmethod
-    def of(operand: DType, total: DType, precision: str | None, target: CudaTarget) -> Arithmetic:
+    def of(operand: DType, accumulator: DType, precision: str | None, target: CudaTarget) -> Arithmetic:
         if target.has_tensor_cores and operand is float32 and precision in _NARROW:
-            return Arithmetic(_NARROW[precision], total, TensorCores)
+            return Arithmetic(_NARROW[precision], accumulator, TensorCores)
         is_narrow = target.has_tensor_cores and operand in (float16, bfloat16)
-        return Arithmetic(operand, total, TensorCores if is_narrow else Threads)
+        return Arithmetic(operand, accumulator, TensorCores if is_narrow else Threads)
 
 
 @dataclass(frozen=True)
 class Product:
+    """A matrix product, as callbacks for `tile`."""
+
     shape: tuple[Extent, Extent]
     steps: Sequence[Extent]
     """The extents of the sum."""
     readers: tuple[Reader, Reader]
     finish: Callable[[Expr, Expr, Expr], None]
-    """(row, column, total)"""
+    """Stores one result, given (row, column, accumulator)."""
     lanes: int = 1
     """Neighbouring columns that are finished together. It divides their number."""
 
@@ -61,18 +65,19 @@ class Product:
 def tile(
     b: Builder, job: Product, how: Arithmetic, plan: Plan, corner: tuple[Extent, Extent], split: Extent = 0
 ) -> None:
-    multiplier = how.multiplier(b, plan.rows, plan.columns, how.operand, how.total)
-    totals = Buffer("totals", [multiplier.threads, *multiplier.shape], how.total)
-    with b.scope(lambda body: ir.Allocate((totals,), body)):
+    """Emit one block's tile, which starts at `corner`. With split-K, `split` says which part of the sum."""
+    multiplier = how.multiplier(b, plan.rows, plan.columns, how.operand, how.accumulator)
+    accumulators = Buffer("accumulators", [multiplier.threads, *multiplier.shape], how.accumulator)
+    with b.scope(lambda body: ir.Allocate((accumulators,), body)):
         with multiplier.each(*multiplier.shape) as (thread, at):
-            b.store(totals[thread, *at], 0)
+            b.store(accumulators[thread, *at], 0)
         with b.scope():
-            _sum(b, job, how.operand, plan, multiplier, totals, corner, split)
+            _sum(b, job, how.operand, plan, multiplier, accumulators, corner, split)
         results = b.allocate(
-            "results", [plan.rows, plan.columns + 2 * PADDING_BYTES // how.total.size], how.total
+            "results", [plan.rows, plan.columns + 2 * PADDING_BYTES // how.accumulator.size], how.accumulator
         )
         with multiplier.each(*multiplier.shape) as (thread, at):
-            b.store(results[multiplier.place(thread, at)], totals[thread, *at])
+            b.store(results[multiplier.place(thread, at)], accumulators[thread, *at])
         across = plan.columns // job.lanes
         turns = -(-plan.rows * across // multiplier.threads)
         together = math.gcd(turns, _TURNS_TOGETHER)
@@ -89,7 +94,7 @@ def tile(
 
 
 def _dealt(thread: Expr, turn: Expr, threads: int, across: int) -> tuple[Expr, Expr]:
-    """A place in rows of `across`, which divides `threads`. A thread keeps to one column, turn after turn."""
+    """Return a thread's row and column in rows of `across`, which divides `threads`. It keeps its column."""
     return turn * (threads // across) + thread // across, thread % across
 
 
@@ -99,7 +104,7 @@ def _sum(
     dtype: DType,
     plan: Plan,
     multiplier: Multiplier,
-    totals: Buffer,
+    accumulators: Buffer,
     corner: tuple[Extent, Extent],
     split: Extent,
 ) -> None:
@@ -112,8 +117,8 @@ def _sum(
         for name, rows in (("left", plan.rows), ("right", plan.columns))
     ]
     additions = depth // multiplier.terms_per_addition
-    if is_compensated := needs_compensation(totals.dtype, steps * additions, MOST_PLAIN_ADDITIONS):
-        carried = b.allocate("carried", totals.shape, totals.dtype)
+    if is_compensated := needs_compensation(accumulators.dtype, steps * additions, MOST_PLAIN_ADDITIONS):
+        carried = b.allocate("carried", accumulators.shape, accumulators.dtype)
         with multiplier.each(*multiplier.shape) as (thread, at):
             b.store(carried[thread, *at], 0)
     with b.loop(steps + lead, "step") as step:
@@ -126,15 +131,15 @@ def _sum(
         with b.when(step >= lead):
             slot = (step - lead) % slots
             multiplier.add_product(
-                totals, lambda i, k: left[slot, i, k], lambda j, k: right[slot, j, k], depth
+                accumulators, lambda i, k: left[slot, i, k], lambda j, k: right[slot, j, k], depth
             )
         if is_compensated:
             is_due = ((step + 1) % max(_ADDITIONS_PER_CARRY // additions, 1)).eq(0)
             with b.when(is_due), multiplier.each(*multiplier.shape) as (thread, at):
-                carry(b, totals[thread, *at], carried[thread, *at])
+                carry(b, accumulators[thread, *at], carried[thread, *at])
     if is_compensated:
         with multiplier.each(*multiplier.shape) as (thread, at):
-            b.add_to(totals[thread, *at], carried[thread, *at])
+            b.add_to(accumulators[thread, *at], carried[thread, *at])
 
 
 def _copy(
@@ -148,7 +153,7 @@ def _copy(
     start: Expr,
     depth: int,
 ) -> None:
-    """Beyond the operand's ends are zeros."""
+    """Copy one step of an operand into a slot of shared memory, with zeros beyond the operand's ends."""
     rows, lanes, read = int(target.shape[1]), VECTOR_BYTES // target.dtype.size, job.readers[side]
     across, (*outer, last) = depth // lanes, job.steps
     probe = [Var("k") for _ in job.steps]
@@ -173,7 +178,7 @@ def _copy(
 
 
 def _or_zero(condition: Expr, value: Expr, dtype: DType) -> Expr:
-    """As one choice, so that what is left of a padded operand is a plain copy."""
+    """Return `value` or else 0 as one choice, so that the rest of a padded operand is a plain copy."""
     if isinstance(value, Prim) and value.op is Op.SELECT and value.args[2] is scalar.const(0, value.dtype):
         test, inner, _ = value.args
         if not test.reads_memory:
