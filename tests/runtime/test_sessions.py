@@ -167,7 +167,8 @@ def test_state_does_not_share_memory_with_the_caller():
     session = baton.compile(
         graph.Module.of([x, before], {"now": x, "y": before}), state={"before": "now"}
     ).session()
-    assert not session.run({"x": (given := np.ones(2, "f"))})["y"].any()
+    given = np.ones(2, "f")
+    assert not session.run({"x": given})["y"].any()
     given[:] = 7
     assert session.run({"x": given})["y"].tolist() == [1, 1]
 

@@ -1,0 +1,1 @@
+"""Language models, on the compiler's packed weights, attention and sessions."""
