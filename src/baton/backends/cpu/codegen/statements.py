@@ -13,6 +13,7 @@ from baton.backends.cpu.codegen.expressions import ExpressionWriter
 from baton.backends.cpu.codegen.memory import lane_numbers, load, store
 from baton.backends.cpu.codegen.module import ModuleText
 from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
+from baton.backends.cpu.codegen.workload import is_worth_sharing
 from baton.base.dtype import bool_, index
 from baton.base.span import located
 from baton.loops import Kernel, LoopKind, Stmt, ir
@@ -247,6 +248,8 @@ class _Writer(ExpressionWriter):
             )
             for type, word in (("ptr", Word.LAUNCH), ("ptr", Word.POOL), ("i64", Word.THREADS))
         )
+        if (worth := is_worth_sharing(loop)) is not scalar.TRUE:
+            threads = self.code.pure(f"select {self.value(worth)}, i64 {threads}, i64 1")
         status = self.code.effect(
             f"call i32 {launch}(ptr {pool}, i64 {threads}, ptr @{task._symbol}, ptr {closure}, {extent})"
         )
