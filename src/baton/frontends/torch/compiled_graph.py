@@ -17,7 +17,7 @@ from baton.base.forks import Lock
 from baton.frontends.torch.aliasing import Computed
 from baton.frontends.torch.importer import Importer
 from baton.frontends.torch.inputs import declare_inputs
-from baton.frontends.torch.layouts import is_dense, memory_order, undoing
+from baton.frontends.torch.layouts import inverse_permutation, is_dense, memory_order
 from baton.frontends.torch.symbols import Symbolic
 from baton.frontends.torch.tensors import borrowed_array, constant_of, new_array, tensor_of
 from baton.graph import Module, Node, Var
@@ -93,7 +93,7 @@ class CompiledGraph:
         for i, var in zip(passed, declared.values(), strict=True):
             order = self._orders[i]
             params.append(Var(var.name, type=_transposed(var, order).type, span=var.span))
-            args[i] = _transposed(params[-1], order and undoing(order))
+            args[i] = _transposed(params[-1], order and inverse_permutation(order))
         for i, weight in weights.items():
             args[i] = constant_of(weight)
 
@@ -125,7 +125,7 @@ class _Result:
         if self._type is None:
             return np.asarray(array).item()
         y = tensor_of(array, *self._type)
-        arranged = y.permute(undoing(self.order)) if self.order else y
+        arranged = y.permute(inverse_permutation(self.order)) if self.order else y
         # In place, so that the result is no view.
         return y.as_strided_(arranged.shape, self._strides or arranged.stride())
 

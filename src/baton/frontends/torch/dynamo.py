@@ -25,7 +25,7 @@ from baton.frontends.torch.decompositions import composite_overrides, decomposit
 from baton.frontends.torch.gradients import refusing_gradients
 from baton.frontends.torch.layouts import owns_its_memory
 from baton.frontends.torch.operation import name_of
-from baton.frontends.torch.overlaps import is_plain_tensor, minding_overlaps
+from baton.frontends.torch.overlaps import is_plain_tensor, with_overlap_check
 
 
 def compile_graph(
@@ -65,7 +65,7 @@ def compile_graph(
         _allowing_scalar_outputs(context.fake_mode),
     ):
         run = lower(module, _stand_ins(examples, context))
-    run = minding_overlaps(
+    run = with_overlap_check(
         run, module, written, functools.partial(compile_graph, compiler=compiler, freeze=False)
     )
     return refusing_gradients(run, eager_inputs, eager_results)

@@ -41,7 +41,7 @@ def is_dense(traced: torch.Tensor) -> bool:
     return 0 in sizes or strides == [math.prod(sizes[:axis]) for axis in range(len(sizes))]
 
 
-def undoing(order: Sequence[int]) -> list[int]:
+def inverse_permutation(order: Sequence[int]) -> list[int]:
     """Return the inverse of a permutation."""
     return sorted(range(len(order)), key=order.__getitem__)
 

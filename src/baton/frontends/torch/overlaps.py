@@ -23,7 +23,7 @@ _Place = tuple[int, tuple[Any, ...]]
 """The number of a storage, and the shape, the strides and the offset of a view of it."""
 
 
-def minding_overlaps(run: Graph, module: fx.GraphModule, written: Collection[int], backend: Any) -> Graph:
+def with_overlap_check(run: Graph, module: fx.GraphModule, written: Collection[int], backend: Any) -> Graph:
     """`run` is `module`, compiled for inputs that are apart. It writes at the positions `written`."""
     if not written:
         return run

@@ -14,7 +14,7 @@ from baton.frontends.builders import (
 )
 from baton.frontends.torch.converters.indexing import AdvancedIndex, along
 from baton.frontends.torch.converters.shapes import cut, from_start, strided_positions
-from baton.frontends.torch.layouts import undoing
+from baton.frontends.torch.layouts import inverse_permutation
 from baton.frontends.torch.operation import (
     Operand,
     Operation,
@@ -93,10 +93,13 @@ def index_put(
     moved, order = ops.transpose(x, axes=how.order), how.result_order()
     gathered = ops.gather_nd(moved, how.coordinates).shape
     values = reshape(values, values.shape[max(values.rank - len(order), 0) :])
-    updates = ops.transpose(filled(values, [gathered[a] for a in order], x.dtype), axes=undoing(order))
+    updates = ops.transpose(
+        filled(values, [gathered[a] for a in order], x.dtype), axes=inverse_permutation(order)
+    )
     reduction = _reduction("sum" if accumulate else None, x.dtype)
     return ops.transpose(
-        ops.scatter_nd(moved, how.coordinates, updates, reduction=reduction), axes=undoing(how.order)
+        ops.scatter_nd(moved, how.coordinates, updates, reduction=reduction),
+        axes=inverse_permutation(how.order),
     )
 
 
@@ -172,7 +175,9 @@ def as_strided_scatter(
     offset: Extent | None,
 ) -> Node:
     order, places = strided_positions(call, call.node.all_input_nodes[0], sizes, strides, offset)
-    return ops.transpose(_at_positions(ops.transpose(x, axes=order), places, part), axes=undoing(order))
+    return ops.transpose(
+        _at_positions(ops.transpose(x, axes=order), places, part), axes=inverse_permutation(order)
+    )
 
 
 @converts("_embedding_bag", "_embedding_bag_forward_only")
