@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 
 import baton
 from conformance.eager import assert_same_memory
@@ -107,6 +108,85 @@ def test_as_strided_counts_from_the_start_of_the_storage():
     assert_like_eager(function, *(lambda n=n: (torch.randn(20)[n : n + 10],) for n in (0, 2, 3)))
 
 
+def test_as_strided_reaches_the_memory_around_an_input():
+    def function(x):
+        x.add_(1)
+        x.as_strided((2,), (2,), 1).neg_()
+        return x.as_strided((3, 2), (7, 2), 0) + 1, x.as_strided((2,), (1,), 19)
+
+    calls = [lambda: (torch.randn(24)[8:12],), lambda: (torch.randn(6, 4)[1:, ::2],)]
+    assert_like_eager(function, *calls, lambda: (torch.randn(24),))
+
+
+def test_an_input_may_be_the_base_of_an_earlier_one():
+    def function(window, x, n):
+        return window.cumsum(0), x[:n]
+
+    def arguments(n):
+        x = torch.randn(n + 3, 4)
+        return x.unfold(1, 2, 1), x, n
+
+    assert_like_eager(function, *(lambda n=n: arguments(n) for n in (2, 3, 9)), dynamic=True)
+
+
+def test_a_write_to_a_slice_of_symbolic_length():
+    calls = [lambda n=n: (torch.randn(6, 3), n) for n in (2, 3, 0, 7)]
+    assert_like_eager(lambda x, n: (x[n:].neg_(), x + 1), *calls, dynamic=True)
+
+
+OVERLAPPING = {
+    "expanded": lambda x: x.expand(2, 4, 4).add_(1),
+    "shifted": lambda x: x[1:].add_(x[:-1]),
+    "copied": lambda x: x[:-1].copy_(x[1:]),
+    "assigned": lambda x: x.__setitem__(slice(1, None), x[:-1]),
+    "transposed": lambda x: (x * 2).add_(1) + x.mul_(x.t()),
+    "broadcast": lambda x: x.sub_(x[0]),
+    "as out": lambda x: torch.neg(x[1:], out=x[:-1]),
+    "permuted": lambda x: x.index_copy_(0, torch.arange(4).flip(0), x),
+    "computed": lambda x: (y := x + 1)[1:].add_(y[:-1]),
+    "after a graph break": lambda x: (a := x[1:], b := x[:-1], torch._dynamo.graph_break(), a.add_(b))[-1],
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("function", OVERLAPPING.values(), ids=OVERLAPPING)
+def test_a_write_that_overlaps_its_operands_is_refused(function, dynamic):
+    with pytest.raises(RuntimeError, match="single memory location"):
+        function(torch.ones(4, 4))
+    with pytest.raises(baton.InputError, match=r"(?s)writes to.*test_aliasing\.py"):
+        compiled(function, dynamic=dynamic)(torch.ones(4, 4))
+
+
+def test_whether_a_write_overlaps_is_decided_for_each_call():
+    def function(x, n):
+        return (x[:3].add_(x[n : n + 3]),)
+
+    fast = compiled(function, dynamic=True)
+    for n in (4, 2, 5, 0, 1, 3):
+        if n in (1, 2):
+            with pytest.raises(baton.InputError, match="also reads"):
+                fast(torch.arange(9.0), n)
+        else:
+            torch.testing.assert_close(fast(torch.arange(9.0), n), function(torch.arange(9.0), n))
+
+
+def test_writes_that_share_a_storage_without_harm_are_carried_out():
+    def function(x):
+        x.add_(x.view_as(x))
+        x[1:] += 1
+        x[:, :2] *= x[:, 2:]
+        x[x > 1] = x[0, 0].clone()
+        x[0].fill_(x[1, 1])
+        return (x.t_(),)
+
+    assert_like_eager(function, lambda: (torch.randn(4, 4),))
+
+
+def test_filling_an_expanded_tensor_is_refused_by_name():
+    with pytest.raises(baton.UnsupportedError, match="more than one element"):
+        compiled(lambda x: x.expand(2, 3).fill_(5))(torch.ones(3))
+
+
 def test_asking_for_a_gradient_is_an_error():
     layer, x = nn.Linear(3, 2), torch.randn(2, 3)
     torch.testing.assert_close(y := compiled(layer)(x), layer(x))
@@ -154,3 +234,52 @@ def test_a_graph_that_ends_inside_no_grad_still_marks_its_results():
         return y
 
     assert compiled(function)(torch.ones(2, requires_grad=True)).requires_grad
+
+
+RELATED = {
+    "a base and its view": lambda y: (y, y[1:]),
+    "two views": lambda y: (y[:3], y[1:]),
+    "pieces": lambda y: (y, y.view(2, 2)[1]),
+    "detached": lambda y: (y, y.detach()[1:]),
+    "as complex": lambda y: (y, torch.view_as_complex(y.view(2, 2)).conj()),
+}
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize("views", RELATED.values(), ids=RELATED)
+def test_a_later_write_to_one_result_enters_the_history_of_another(views, requires_grad):
+    def function(x):
+        return views(x * 2)
+
+    gradients = []
+    for run in (compiled(function), function):
+        weight = torch.tensor(3.0, requires_grad=True)
+        first, second = run(torch.arange(4.0).requires_grad_(requires_grad))
+        second.mul_(weight)
+        total = first.sum() + weight
+        gradients.append((first.requires_grad, *torch.autograd.grad(total, weight)))
+    torch.testing.assert_close(*gradients)
+
+
+def test_a_view_is_of_the_right_input_when_inputs_stop_sharing_a_storage():
+    fast = compiled(lambda a, b: (a * 2, b[1:]))
+    x, y = (torch.randn(6, requires_grad=True) + 1 for _ in range(2))
+    for a, b in [(x[:4], x[2:]), (x[:4], y[2:])]:
+        torch.testing.assert_close(fast(a, b), (a * 2, b[1:]))
+
+
+@pytest.mark.parametrize("is_made_inside", [False, True])
+def test_a_tangent_that_would_be_dropped_is_refused(is_made_inside):
+    def function(x, tangent):
+        return (forward_ad.make_dual(x, tangent) if is_made_inside else x) * 2
+
+    fast, x, tangent = compiled(function), torch.ones(3), torch.arange(3.0)
+    with forward_ad.dual_level(), pytest.raises(baton.UnsupportedError, match="no gradients"):
+        fast(x if is_made_inside else forward_ad.make_dual(x, tangent), tangent)
+
+
+def test_a_jacobian_vector_product_within_the_graph_is_computed():
+    def function(x, tangent):
+        return torch.func.jvp(lambda x: x.sin() * x, (x,), (tangent,))
+
+    assert_like_eager(function, lambda: (torch.randn(3), torch.randn(3)))

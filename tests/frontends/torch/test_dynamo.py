@@ -4,8 +4,8 @@ import torch
 from torch import nn
 
 import baton
-from baton.frontends.torch.compiled_graph import MOST_DISCARDED
 from baton.frontends.torch.fast_paths import FAST_PATHS
+from baton.frontends.torch.freezing import MOST_DISCARDED
 from baton.frontends.torch.tensors import shared_tensor
 from baton.runtime.dlpack import shared_array
 
@@ -121,14 +121,45 @@ def test_many_instances_share_a_graph_but_not_their_weights(freeze, compilations
     assert len(modules) == compilations
 
 
+@pytest.mark.parametrize("change", ["in place", "new storage"])
 @torch.no_grad()
-def test_frozen_weights_are_compiled_in_and_later_changes_are_not_seen():
+def test_a_frozen_weight_is_compiled_in_again_once_and_then_read_where_it_is(change):
     layer, x = nn.Linear(3, 2), torch.randn(2, 3)
-    fast, modules = compiled(layer, "cpu", freeze=True)
-    torch.testing.assert_close(fast(x), before := layer(x))
-    layer.weight.zero_()
-    torch.testing.assert_close(fast(x), before)
-    assert [len(module.main.params) for module in modules] == [1]
+    fast, modules = compiled(layer, freeze=True)
+    for _ in range(5):
+        torch.testing.assert_close([fast(x), fast(x)], [layer(x)] * 2)
+        CHANGES[change](layer.weight, None)
+    assert [len(module.main.params) for module in modules] == [1, 1, 2]
+
+
+@pytest.mark.parametrize("size", [2, 20_000])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_frozen_buffer_follows_a_write_by_another_graph(size, mode):
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("count", torch.zeros(size))
+
+        def forward(self, x):
+            self.count.add_(1)
+            torch._dynamo.graph_break()
+            return x + self.count
+
+    with mode():
+        fast = torch.compile(Counter(), backend="baton", options={"freeze": True, "target": "reference"})
+        assert [fast(torch.ones(size))[0].item() for _ in range(5)] == [2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("trains_eagerly", [False, True])
+@torch.no_grad()
+def test_a_frozen_batch_norm_follows_its_running_statistics(trains_eagerly):
+    norm, twin = nn.BatchNorm1d(3), nn.BatchNorm1d(3)
+    fast, _ = compiled(norm, freeze=True)
+    for is_training in [False, True] * 4:
+        x = torch.randn(4, 3) + 2
+        norm.train(is_training)
+        run = norm if is_training and trains_eagerly else fast
+        torch.testing.assert_close(run(x), twin.train(is_training)(x))
 
 
 @torch.no_grad()
@@ -171,6 +202,24 @@ def test_python_numbers_may_vary():
     for n, scale in [(3, 0.5), (5, 2.5), (-4, -1.0)]:
         torch.testing.assert_close(fast(x := torch.randn(2), n, scale), (x * n + scale, torch.ones(abs(n))))
     assert modules
+
+
+FLOATS = {
+    "an argument": (lambda x, s, _: x * s, float),
+    "an item": (lambda x, s, _: x * s.item(), lambda s: torch.tensor(s, dtype=torch.float64)),
+    "with an integer": (lambda x, s, n: x * (s * n + n * n / 7), float),
+    "with an extent": (lambda x, s, _: x / (s + 1 / len(x)), float),
+}
+
+
+@pytest.mark.parametrize(("function", "wrap"), FLOATS.values(), ids=FLOATS)
+def test_a_python_float_that_varies_keeps_every_digit(function, wrap):
+    fast, modules = compiled(function, dynamic=True)
+    x = torch.ones(3, dtype=torch.float64)
+    for k in range(1, 5):
+        args = x, wrap(k / 10), 2**25 + k
+        torch.testing.assert_close(fast(*args), function(*args), rtol=1e-15, atol=0)
+    assert len(modules) == 1 or function is not FLOATS["an argument"][0]
 
 
 def test_a_size_held_in_a_tensor_is_not_left_to_pytorch():

@@ -65,6 +65,34 @@ def test_what_eager_refuses_is_refused(function, good, bad, message):
     torch.testing.assert_close(fast(tensor(good)), function(tensor(good)))
 
 
+UNUSED = {
+    "dropped": lambda i: (ROWS[i] + 1, i)[1] + 1,
+    "overwritten": lambda i: functional.one_hot(i, 3).fill_(2),
+    "only in part": lambda i: ROWS.index_select(0, i)[0] + 1,
+    "a write that is overwritten": lambda i: ROWS.clone().index_put_((i,), tensor(1.0)).zero_(),
+    "a quotient": lambda i: (7 // (i - 3), i)[1] + 1,
+    "no result at all": lambda i: (ROWS.take(i * 2), ())[1],
+}
+
+
+@pytest.mark.parametrize("function", UNUSED.values(), ids=UNUSED)
+def test_a_call_is_refused_even_if_its_result_is_not_used(function):
+    fast = torch.compile(function, backend="baton", fullgraph=True)
+    torch.testing.assert_close(fast(tensor([0, 2])), function(tensor([0, 2])))
+    with pytest.raises((RuntimeError, IndexError)):
+        function(tensor([0, 3]))
+    with pytest.raises(baton.InputError):
+        fast(tensor([0, 3]))
+
+
+def test_an_index_that_moves_no_element_is_not_checked():
+    def function(x, i):
+        return x[i], x.clone().index_put_((i,), tensor(1.0))
+
+    args = torch.empty(3, 0), tensor([9])
+    torch.testing.assert_close(torch.compile(function, backend="baton")(*args), function(*args))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_floor_division_of_floats_is_pythons(dtype):
     edges = [0.0, -0.0, 0.1, -0.1, 0.5, 1, -1, 20, 0.73, 3e6, 1e30, 1e-30, math.inf, -math.inf, math.nan]
@@ -123,6 +151,19 @@ def test_a_resize_puts_nan_where_eager_does(mode, align_corners, dynamic):
     x[0, range(20), torch.arange(20) // 5, torch.arange(20) % 5] = math.nan
     for size in [(12, 9), (7, 5), (2, 3), *[(4, 5)] * (mode == "bilinear")]:
         torch.testing.assert_close(fast(x, torch.empty(size)), resize(x, torch.empty(size)), equal_nan=True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+@pytest.mark.parametrize("scale", [1.2, (1.2, 2.2)])
+def test_a_scale_that_leaves_an_extent_as_it_was(scale, mode, dynamic):
+    def resize(x):
+        return functional.interpolate(x, scale_factor=scale, mode=mode)
+
+    fast = torch.compile(resize, backend="baton", dynamic=dynamic, options={"target": "reference"})
+    for size in [(9, 7), (4, 7), (4, 3), (7, 4)]:
+        x = torch.randn(2, 2, *size, generator=torch.Generator().manual_seed(0))
+        torch.testing.assert_close(fast(x), resize(x))
 
 
 def test_a_fourier_transform_of_a_symbolic_length_needs_no_matrix_of_that_size():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +12,8 @@ import torch
 from torch import fx
 
 from baton import ops
-from baton.base.forks import Lock
 from baton.frontends.torch.aliasing import Computed
+from baton.frontends.torch.freezing import Variants
 from baton.frontends.torch.importer import Importer
 from baton.frontends.torch.inputs import declare_inputs
 from baton.frontends.torch.layouts import inverse_permutation, is_dense, memory_order
@@ -24,12 +23,6 @@ from baton.graph import Module, Node, Var
 from baton.runtime.model import Model
 
 Compiler = Callable[[Module], Model]
-
-MOST_DISCARDED = 4
-"""After this many sets of frozen weights have been replaced or dropped, new ones are not compiled in.
-
-A module that gives a buffer a new tensor on every call would otherwise be compiled on every call.
-"""
 
 
 @dataclass(frozen=True)
@@ -42,8 +35,7 @@ class _Variant:
 class CompiledGraph:
     """A functional graph, which is compiled at its first call.
 
-    The arguments at the positions `frozen` are compiled in. One graph serves every instance of a module, so
-    there is then a model for each set of tensors that it meets there, which lives as long as they do.
+    The arguments at the positions `frozen` are compiled in.
     """
 
     def __init__(
@@ -54,36 +46,21 @@ class CompiledGraph:
         self._traced = [node.meta["val"] for node in self._nodes]
         self._needed = _needed_arguments(self._nodes)
         self._orders = {i: _order_of(self._traced[i]) for i in self._needed}
-        self._frozen = [i for i in frozen if i in self._needed and _is_static(self._traced[i])]
         self._results = [_Result(value.traced) for value in results]
         self._does_nothing = not (results or any(node.op.startswith("call_") for node in module.graph.nodes))
-        self._variants: dict[tuple[int, ...], _Variant] = {}
-        self._discarded = 0
-        self._lock = Lock()
+        self._variants: Variants[_Variant] = Variants(
+            [i for i in frozen if i in self._needed and _is_static(self._traced[i])]
+        )
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
         if self._does_nothing:
             return []
-        variant = self._variant_for(args)
+        variant = self._variants.get(args, self._compile)
         values = [borrowed_array(_in_memory_order(args[i], self._orders[i])) for i in variant.passed]
         if variant.model.seed:
             values.append(int(torch.empty((), dtype=torch.int64, device="cpu").random_()))
         arrays = variant.model.run_in_order(values)
         return [result.of(array) for result, array in zip(self._results, arrays, strict=False)]
-
-    def _variant_for(self, args: Sequence[Any]) -> _Variant:
-        key = tuple([id(args[i]) for i in self._frozen])
-        if variant := self._variants.get(key):
-            return variant
-        with self._lock:
-            if self._discarded >= MOST_DISCARDED:
-                key = ()
-            if key not in self._variants:
-                weights = {i: args[i] for i in self._frozen} if key else {}
-                self._variants[key] = self._compile(weights)
-                for weight in weights.values():
-                    weakref.finalize(weight, _discard, weakref.ref(self), key)
-            return self._variants[key]
 
     def _compile(self, weights: Mapping[int, torch.Tensor]) -> _Variant:
         passed = [i for i in self._needed if i not in weights]
@@ -101,15 +78,9 @@ class CompiledGraph:
             pairs = enumerate(itertools.zip_longest(values, [result.order for result in self._results]))
             return {f"output_{i}": _transposed(value, order) for i, (value, order) in pairs}
 
-        model = self._compiler(Importer(self._module).module(params, args, outputs))
+        model = self._compiler(Importer(self._module).module(params, args, outputs, checks_unused=True))
         model.allocate_outputs_with(new_array)
         return _Variant(model, passed)
-
-
-def _discard(owner: weakref.ref[CompiledGraph], key: tuple[int, ...]) -> None:
-    """Forget a model when one of its weights dies, since another tensor may then take that one's `id`."""
-    if (compiled := owner()) and compiled._variants.pop(key, None):
-        compiled._discarded += 1
 
 
 class _Result:

@@ -22,10 +22,12 @@ from baton.base.errors import InputError
 from baton.frontends.torch.aliasing import Computed, results_of, separate_aliasing
 from baton.frontends.torch.compiled_graph import CompiledGraph, Compiler
 from baton.frontends.torch.decompositions import composite_overrides, decompositions
-from baton.frontends.torch.gradients import refusing_gradients
+from baton.frontends.torch.gradients import refusing_gradients, refusing_tangents
 from baton.frontends.torch.layouts import owns_its_memory
 from baton.frontends.torch.operation import name_of
-from baton.frontends.torch.overlaps import is_plain_tensor, with_overlap_check
+from baton.frontends.torch.overlaps import is_plain_tensor, restrided_inputs, with_overlap_check
+from baton.frontends.torch.refusals import keeping_calls_that_may_refuse
+from baton.frontends.torch.writes import refusal_of_overlapping_write
 
 
 def compile_graph(
@@ -40,12 +42,15 @@ def compile_graph(
     everything = [*eager_inputs, *eager_results]
     fresh = [x if owns_its_memory(x, everything) else None for x in eager_results]
     written: set[int] = set()
+    if restrided := restrided_inputs(module):
+        _guard_storage_offsets(module)
 
     def compile_functional(functional: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         facts = context.fw_metadata
         assert facts is not None
         if any(name_of(node.target).startswith("aten::as_strided") for node in functional.graph.nodes):
             _guard_storage_offsets(module)
+        _widen_python_integers(functional.graph)
         written.update(i for i, fact in enumerate(facts.input_info) if fact.mutates_data)
         weights = [i for i in facts.static_input_indices if i not in written]
 
@@ -63,12 +68,14 @@ def compile_graph(
     with (
         _override_composite_implicit_decomp(composite_overrides()),
         _allowing_scalar_outputs(context.fake_mode),
+        keeping_calls_that_may_refuse(),
     ):
-        run = lower(module, _stand_ins(examples, context))
+        stand_ins = _stand_ins(examples, context)
+        run = refusal_of_overlapping_write(module, stand_ins, context.fake_mode) or lower(module, stand_ins)
     run = with_overlap_check(
-        run, module, written, functools.partial(compile_graph, compiler=compiler, freeze=False)
+        run, module, written, restrided, functools.partial(compile_graph, compiler=compiler, freeze=False)
     )
-    return refusing_gradients(run, eager_inputs, eager_results)
+    return refusing_tangents(refusing_gradients(run, eager_inputs, eager_results), module.graph)
 
 
 def _require_known_devices(examples: Sequence[Any]) -> None:
@@ -80,24 +87,45 @@ def _require_known_devices(examples: Sequence[Any]) -> None:
 
 
 def _stand_ins(examples: Sequence[Any], context: Any) -> list[Any]:
-    """Return examples that require no gradient and share no storage, so that AOTAutograd handles neither."""
-    stand_ins, seen = list(examples), set()
-    for i, x in enumerate(examples):
+    """Return fake examples that require no gradient and share no storage, so AOTAutograd handles neither."""
+
+    def fake(x: torch.Tensor) -> Any:
+        symbols = context.tensor_to_context.get(x)  # It says which extents are symbols.
+        source = symbols and symbols.tensor_source
+        return context.fake_mode.from_tensor(x, symbolic_context=symbols, source=source, trace=False)
+
+    # All are first made as PyTorch made them, since the base of an earlier input has its symbols from there.
+    fakes = [fake(x) if isinstance(x, torch.Tensor) else x for x in examples]
+    stand_ins, seen = list(fakes), set()
+    for i, (example, x) in enumerate(zip(examples, fakes, strict=True)):
         if not isinstance(x, torch.Tensor):
             continue
-        if is_plain_tensor(x) and (storage := x.untyped_storage()) in seen:
-            # Nothing touches this memory, so it costs none.
-            stand_ins[i] = (
-                x.new_empty(storage.nbytes() // x.itemsize)
-                .as_strided(x.shape, x.stride(), x.storage_offset())
-                .detach()
-            )
-        elif x.requires_grad:
-            stand_ins[i] = x.detach()
+        with context.fake_mode, context.fake_mode.shape_env.suppress_guards(), torch.no_grad():
+            if is_plain_tensor(example) and (storage := x.untyped_storage()) in seen:
+                memory = x.new_empty(storage.nbytes() // x.itemsize)
+                stand_ins[i] = memory.as_strided(x.shape, x.stride(), x.storage_offset()).detach()
+                for is_set, set_flag in (x.is_conj(), torch._C._set_conj), (x.is_neg(), torch._C._set_neg):
+                    set_flag(stand_ins[i], is_set)
+            elif x.requires_grad:
+                stand_ins[i] = x.detach()
         seen.add(x.untyped_storage())
-        if x in context.tensor_to_context:  # It says which extents are symbols.
-            context.tensor_to_context[stand_ins[i]] = context.tensor_to_context[x]
     return stand_ins
+
+
+def _widen_python_integers(graph: fx.Graph) -> None:
+    """Keep every digit of an integer that takes part in arithmetic on Python floats.
+
+    PyTorch turns such arithmetic into that of 0-d tensors, and gives the integers the default dtype.
+    """
+    widened: set[fx.Node] = set()
+    for node in graph.nodes:
+        is_made = node.target is torch.ops.aten.scalar_tensor.default and not node.kwargs
+        is_integer = is_made and any(isinstance(x.meta["val"], torch.SymInt) for x in node.all_input_nodes)
+        if is_integer or not widened.isdisjoint(node.all_input_nodes):
+            value = node.meta.get("val")
+            if isinstance(value, torch.Tensor) and value.dtype == torch.get_default_dtype() != torch.float64:
+                node.meta["val"] = value.double()
+                widened.add(node)
 
 
 @contextlib.contextmanager

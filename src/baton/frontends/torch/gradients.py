@@ -2,53 +2,136 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import torch
+from torch import fx
+from torch.autograd import forward_ad
 
 from baton.base.errors import UnsupportedError
 from baton.frontends.torch.layouts import shares_storage
+from baton.frontends.torch.symbols import Symbolic
+
+Graph = Callable[..., Sequence[Any]]
 
 
-def refusing_gradients(
-    run: Callable[..., Sequence[Any]], eager_inputs: Sequence[Any], eager_results: Sequence[Any]
-) -> Callable[..., Sequence[Any]]:
+def refusing_tangents(run: Graph, captured: fx.Graph) -> Graph:
+    """Make `run` refuse to take or give the dual tensors of forward-mode differentiation.
+
+    It would drop their tangents. Those that are made and unpacked within the graph are plain arithmetic.
+    """
+    duals: set[fx.Node] = set()
+    for node in captured.nodes:
+        name = getattr(node.target, "__name__", "")
+        if name == "_make_dual" or (name != "_unpack_dual" and not duals.isdisjoint(node.all_input_nodes)):
+            is_number = isinstance(node.meta.get("example_value"), Symbolic | int)
+            duals.update([] if is_number else [node])
+    if captured.output_node() in duals:
+        return _refuse
+
+    def run_without_tangents(*args: Any) -> Sequence[Any]:
+        if forward_ad._current_level >= 0:
+            tensors = [x for x in args if isinstance(x, torch.Tensor)]
+            if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
+                _refuse()
+        return run(*args)
+
+    return run_without_tangents
+
+
+def refusing_gradients(run: Graph, eager_inputs: Sequence[Any], eager_results: Sequence[Any]) -> Graph:
     """Make `run` leave an error wherever eager PyTorch would have left a history for `backward`.
 
     The two lists have the fake tensors that the graph takes and gives, as they are after it has run.
     """
     trainable = [i for i, x in enumerate(eager_inputs) if _requires_gradient(x)]
     overwritten = [i for i in trainable if _has_new_history(eager_inputs[i])]
-    differentiable = {
-        position: next((i for i in trainable if _is_view_of(y, eager_inputs[i])), None)
-        for position, y in enumerate(eager_results)
-        if _requires_gradient(y)
-    }
-    # A view would take on the history that its base is about to be given.
-    detached = [
-        position
-        for position, y in enumerate(eager_results)
-        if any(shares_storage(y, eager_inputs[i]) for i in overwritten)
-    ]
-    if not (overwritten or differentiable):
+    families = _families(eager_inputs, eager_results)
+    if not (overwritten or families):
         return run
+    is_differentiable = bool(overwritten) or any(family.requires_gradient for family in families)
 
     def run_and_mark(*args: Any) -> Sequence[Any]:
-        results = list(run(*args))
-        for position in detached:
-            results[position] = results[position].detach()
-        with torch.enable_grad():  # The graph may end inside a `no_grad`.
-            # Asking for the gradient of any one input must lead through the refusal.
-            history = _refused(torch.empty(0), *(args[i] for i in trainable))
+        results, history = list(run(*args)), None
+        for family in families:  # A view would take on the history that its base is about to be given.
+            for position in family.results:
+                results[position] = results[position].detach()
+        # The graph may end inside a `no_grad`.
+        with torch.set_grad_enabled(is_differentiable or torch.is_grad_enabled()):
+            if is_differentiable:  # Asking for the gradient of any one input must lead through the refusal.
+                history = _refused(torch.empty(0), *(args[i] for i in trainable))
             for i in overwritten:
                 _refused(args[i], history)
-            for position, base in differentiable.items():
-                y = results[position]
-                results[position] = _refused(y.detach(), history) if base is None else _view(args[base], y)
+            for family in families:
+                family.relate(args, results, history)
         return results
 
     return run_and_mark
+
+
+@dataclass
+class _Family:
+    """The results that autograd knows as views of one base, or as that base itself.
+
+    A later write to one of them enters the history of the others, so they must be related again after a run.
+    Tensors that share a storage may be of different families, as a tensor and its `detach()` are.
+    """
+
+    requires_gradient: bool
+    inputs: list[int]
+    """The positions of the inputs that belong to it."""
+    results: list[int] = field(default_factory=list)
+    base: int | None = None
+    """The result that is the base, if one is."""
+    unchanged: dict[int, int] = field(default_factory=dict)
+    """For each result that is the very same tensor as an input, that input."""
+
+    def relate(self, args: Sequence[Any], results: list[Any], history: torch.Tensor | None) -> None:
+        """Replace the family's `results`, which are detached, by views of one tensor."""
+        for position in self.results:
+            if position in self.unchanged:
+                results[position] = args[self.unchanged[position]]
+        views = [position for position in self.results if position not in (self.base, *self.unchanged)]
+        own_base = None
+        for position in views if self.inputs else self.results:
+            # Inputs that shared a storage when the graph was traced need not share one now.
+            base = next((args[i] for i in self.inputs if shares_storage(args[i], results[position])), None)
+            if base is None:
+                base = own_base = self._new_base(results, history) if own_base is None else own_base
+            if position in views:
+                results[position] = _view(base, results[position])
+
+    def _new_base(self, results: Sequence[Any], history: torch.Tensor | None) -> torch.Tensor:
+        base: torch.Tensor = results[self.results[0] if self.base is None else self.base]
+        if self.base is None:
+            base = base.as_strided([base.untyped_storage().nbytes() // base.itemsize], [1], 0).detach()
+        return _refused(base, history) if self.requires_gradient else base
+
+
+def _families(inputs: Sequence[Any], results: Sequence[Any]) -> list[_Family]:
+    """Return those whose results require a gradient, or share a storage with another tensor."""
+    tensors = [x for x in (*inputs, *results) if isinstance(x, torch.Tensor)]
+    users = Counter(id(x.untyped_storage()) for x in tensors)
+    by_base: dict[tuple[int, torch.dtype], list[int]] = defaultdict(list)
+    for i, x in enumerate(inputs):
+        if isinstance(x, torch.Tensor):
+            by_base[_key(x)].append(i)
+    families: dict[tuple[int, torch.dtype], _Family] = {}
+    for position, y in enumerate(results):
+        if isinstance(y, torch.Tensor) and (y.requires_grad or users[id(y.untyped_storage())] > 1):
+            family = families.setdefault(_key(y), _Family(y.requires_grad, by_base[_key(y)]))
+            family.results.append(position)
+            family.unchanged.update((position, i) for i in family.inputs if inputs[i] is y)
+            if y._base is None and not family.inputs and family.base is None:
+                family.base = position
+    return list(families.values())
+
+
+def _key(traced: torch.Tensor) -> tuple[int, torch.dtype]:
+    return id(traced if traced._base is None else traced._base), traced.dtype.to_real()
 
 
 def _requires_gradient(traced: Any) -> bool:
@@ -61,15 +144,22 @@ def _has_new_history(traced: torch.Tensor) -> bool:
     return history is not None and type(history).__name__ != "Error"
 
 
-def _is_view_of(result: torch.Tensor, traced: torch.Tensor) -> bool:
-    is_alike = result.dtype == traced.dtype and result.is_conj() == traced.is_conj()
-    return is_alike and shares_storage(result, traced)
-
-
 def _view(x: torch.Tensor, place: torch.Tensor) -> torch.Tensor:
-    """Return a view that autograd knows of, so that a later write through it enters the history of `x`."""
-    view = x.as_strided(place.shape, place.stride(), place.storage_offset())
-    view.register_hook(_refuse)  # type: ignore[no-untyped-call]
+    """Return the view of `x` that has the elements of `place`, made so that autograd knows of it."""
+    x = x.conj() if x.is_conj() else x
+    x = torch._neg_view(x) if x.is_neg() else x
+    if place.is_complex() and not x.is_complex():
+        strides = [2 * stride for stride in place.stride()]
+        view = torch.view_as_complex(
+            x.as_strided([*place.shape, 2], [*strides, 1], 2 * place.storage_offset())
+        )
+    else:
+        x = x if x.dtype == place.dtype else torch.view_as_real(x)
+        view = x.as_strided(place.shape, place.stride(), place.storage_offset())
+    view = view.conj() if place.is_conj() else view
+    view = torch._neg_view(view) if place.is_neg() else view
+    if view.requires_grad:
+        view.register_hook(_refuse)  # type: ignore[no-untyped-call]
     return view
 
 

@@ -121,10 +121,17 @@ class Importer:
         args: Sequence[Any],
         outputs: Callable[[Sequence[Any]], Mapping[str, Node]],
         conditions: Conditions = tuple,
+        checks_unused: bool = False,
     ) -> Module:
-        """`args` has a value for each placeholder, and `outputs` makes the model's of the results."""
+        """`args` has a value for each placeholder, and `outputs` makes the model's of the results.
+
+        A check runs only if a result depends on it. With `checks_unused`, a further result depends on all.
+        """
         with self._bindings.region() as region:
             results = self._convert_graph(self._module, conditions, *args)
+            if checks_unused and self._context.checks:
+                totals = [ops.reduce_sum(x, axes=range(x.rank)) for x in dict.fromkeys(self._context.checks)]
+                results.append(functools.reduce(ops.add, totals))
         main = Module.of(params, outputs(results)).main
         main = self._bindings.random_keys.with_seed(main.with_body(region.around(main.body)))
         return Module({"main": main})
@@ -164,6 +171,13 @@ class Importer:
                 results = [x and only_if(x, tested, message) for x in results]
         return results
 
+    def _convert_body(self, module: fx.GraphModule, *args: Any) -> list[Any]:
+        """Convert a branch or a loop's body, whose checks mean nothing outside it."""
+        count = len(self._context.checks)
+        results = self._convert_graph(module, tuple, *args)
+        del self._context.checks[count:]
+        return results
+
     def _condition(self, test: Any) -> Expr:
         test = test.meta["val"] if isinstance(test, fx.Node) else test
         return self.symbols.formula(test.node.expr) if isinstance(test, Symbolic) else scalar.as_expr(test)
@@ -172,7 +186,7 @@ class Importer:
         if node.op == "get_attr":
             found = operator.attrgetter(str(node.target))(module)
             is_graph = isinstance(found, fx.GraphModule)
-            return functools.partial(self._convert_graph, found, tuple) if is_graph else constant_of(found)
+            return functools.partial(self._convert_body, found) if is_graph else constant_of(found)
         if node.target is operator.getitem:
             (source,), position = node.all_input_nodes, int(node.args[1])  # type: ignore[arg-type]
             if position >= len(values[source]) and node.users:

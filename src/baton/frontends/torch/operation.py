@@ -5,19 +5,20 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import fx
 
 from baton import graph, ops, scalar
-from baton.base.dtype import DType, int32
+from baton.base.dtype import DType, int32, int64
 from baton.frontends.bindings import Bindings
 from baton.frontends.builders import reshape
 from baton.frontends.torch.symbols import Symbols
 from baton.frontends.torch.tensors import element_type
 from baton.graph import Node
+from baton.ops.checks import only_if
 from baton.ops.creation import extent_as_value
 from baton.ops.elementwise import as_dtype
 from baton.scalar import Expr, Extent
@@ -33,6 +34,8 @@ class Context:
 
     bindings: Bindings
     symbols: Symbols
+    checks: list[Node] = field(default_factory=list)
+    """Tensors that stop the program when they are computed, if eager PyTorch would refuse a call."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,16 @@ class Operation:
     def named(self, value: Node) -> Node:
         """`value` with a symbol for each extent that depends on data."""
         return self.context.bindings.named(value)
+
+    def only_if(self, x: Node, condition: Node, message: str) -> Node:
+        """Return `x`, and refuse the call with `message` unless every element of `condition` is true."""
+        self.context.checks.append(only_if(graph.constant(1, int64), condition, message))
+        return only_if(x, condition, message)
+
+    def in_bounds(self, indices: Node, limit: Extent, what: str) -> Node:
+        """Return `indices` as int64, and refuse the call if one is outside [0, `limit`)."""
+        self.context.checks.append(checked := ops.in_bounds(indices, limit=limit, what=what))
+        return checked
 
 
 def tensor(x: Operand, dtype: DType) -> Node:

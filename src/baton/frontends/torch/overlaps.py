@@ -1,8 +1,10 @@
-"""Run a graph that writes to an input while another input lies in the same memory.
+"""Run a graph whose meaning depends on the storages of its inputs, and not only on their elements.
 
-That is what a tensor and its view become after a graph break. A functional graph takes its inputs to be
-apart, and PyTorch does not trace again when they are not. So each call is tested, and if inputs overlap, the
-graph is compiled once more with their storage as one input, of which they are then ordinary views.
+It may write to an input while another lies in the same memory, which is what a tensor and its view become
+after a graph break. Or it may call `as_strided` on an input, and so reach memory around it. A functional
+graph takes each input to have a storage to itself, and PyTorch does not trace again when one has not. So each
+call is tested, and if need be the graph is compiled once more with the storage as an input, of which the
+original inputs are then ordinary views.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ import torch
 from torch import fx
 
 from baton.base.errors import UnsupportedError
+from baton.frontends.torch.layouts import is_dense, shares_storage
 
 Graph = Callable[..., Sequence[Any]]
 
@@ -23,18 +26,37 @@ _Place = tuple[int, tuple[Any, ...]]
 """The number of a storage, and the shape, the strides and the offset of a view of it."""
 
 
-def with_overlap_check(run: Graph, module: fx.GraphModule, written: Collection[int], backend: Any) -> Graph:
-    """`run` is `module`, compiled for inputs that are apart. It writes at the positions `written`."""
-    if not written:
+def restrided_inputs(module: fx.GraphModule) -> list[int]:
+    """Return the positions of the inputs whose storages a captured graph calls `as_strided` on."""
+    calls = [node for node in module.graph.nodes if node.op.startswith("call_")]
+    restrided = [
+        x.meta.get("example_value")
+        for node in calls
+        if "as_strided" in str(node.target)
+        for x in node.all_input_nodes
+    ]
+    inputs = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
+    return [i for i, x in enumerate(inputs) if any(shares_storage(x, y) for y in restrided)]
+
+
+def with_overlap_check(
+    run: Graph, module: fx.GraphModule, written: Collection[int], restrided: Collection[int], backend: Any
+) -> Graph:
+    """`run` is `module`, compiled for inputs that are apart and fill their storages.
+
+    It writes to the inputs at the positions `written`, and calls `as_strided` on those at `restrided`.
+    """
+    if not (written or restrided):
         return run
     # PyTorch counts how often each code object is compiled, so each graph needs one of its own.
     own_copy = types.FunctionType(_on_storages.__code__.replace(), globals())
     on_storages = torch.compile(own_copy, backend=backend)
     # The module itself writes its code only when it is first called, which PyTorch cannot trace.
-    captured = fx.GraphModule(module, copy.deepcopy(module.graph))
+    captured = fx.GraphModule(module, _restriding_bases(copy.deepcopy(module.graph)))
 
     def run_in_any_memory(*args: Any) -> Sequence[Any]:
-        if not (clashing := _clashing(args, written)):
+        clashing = _clashing(args, written) + [(i, i) for i in restrided if _is_part_of_a_storage(args[i])]
+        if not clashing:
             return run(*args)
         storages, places = _as_views(args, clashing)
         others = [None if i in places else _detached(x) for i, x in enumerate(args)]
@@ -45,6 +67,21 @@ def with_overlap_check(run: Graph, module: fx.GraphModule, written: Collection[i
         return results  # type: ignore[no-any-return]
 
     return run_in_any_memory
+
+
+def _restriding_bases(graph: fx.Graph) -> fx.Graph:
+    """PyTorch cannot trace a write through `as_strided` of a view, which an input is about to become."""
+    for node in graph.nodes:
+        if node.op.startswith("call_") and node.target in ("as_strided", torch.as_strided) and node.args:
+            node.op, node.target = "call_function", _as_strided
+    return graph
+
+
+def _as_strided(x: torch.Tensor, size: Any, stride: Any, storage_offset: Any = None) -> torch.Tensor:
+    base = x._base
+    if base is None or base.dtype != x.dtype or x.is_complex():
+        base = x
+    return base.as_strided(size, stride, x.storage_offset() if storage_offset is None else storage_offset)
 
 
 def _on_storages(
@@ -65,6 +102,10 @@ def _clashing(args: Sequence[Any], written: Collection[int]) -> list[tuple[int, 
         pairs += [(j, i) for _, j in unfinished if i in written or j in written]
         unfinished.append((start + length, i))
     return pairs
+
+
+def _is_part_of_a_storage(x: Any) -> bool:
+    return is_plain_tensor(x) and not (is_dense(x) and x.nbytes == x.untyped_storage().nbytes())
 
 
 def is_plain_tensor(x: Any) -> bool:
@@ -104,8 +145,8 @@ def _as_views(
 def _unrelated(a: torch.Tensor, b: torch.Tensor) -> UnsupportedError:
     first, second = (f"{x.dtype}{list(x.shape)}" for x in (a, b))
     return UnsupportedError(
-        f"the inputs {first} and {second} share memory that the compiled code writes to, but are not plain "
-        "views of one tensor",
+        f"the inputs {first} and {second} share memory that the compiled code writes to or calls "
+        "as_strided on, but are not plain views of one tensor",
         hint="clone one of them, or make the view inside the compiled function",
     )
 

@@ -1,14 +1,24 @@
-"""What eager PyTorch requires of an operator's values, where its decomposition forgets to."""
+"""What eager PyTorch requires of an operator's values, where tracing would lose the requirement."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.fx.node import _side_effectful_functions
 
 aten = torch.ops.aten
+
+# The converters of these check their operands' values.
+_MAY_REFUSE = """
+    _embedding_bag _embedding_bag_forward_only _unsafe_index_put div embedding floor_divide fmod gather index
+    index_put index_select masked_scatter one_hot remainder repeat_interleave scatter scatter_add
+    scatter_reduce searchsorted take
+"""
 
 
 def _is_a_fraction(x: Tensor) -> Tensor:
@@ -18,10 +28,11 @@ def _is_a_fraction(x: Tensor) -> Tensor:
 # Each test takes the operator's positional arguments. A decomposition into `index_put` would count a negative
 # index from the end.
 _REQUIREMENTS: dict[Any, tuple[Callable[..., Tensor], str]] = {
-    **dict.fromkeys(
-        [aten.index_add.default, aten.index_copy.default],
-        (lambda _x, _axis, index, *_: index >= 0, "an index is negative"),
+    aten.index_add.default: (
+        lambda x, _axis, index, *_: (index >= 0) | guard_or_false(x.numel() == 0),
+        "an index is negative",
     ),
+    aten.index_copy.default: (lambda _x, _axis, index, *_: index >= 0, "an index is negative"),
     **dict.fromkeys(
         [aten.max_unpool2d.default, aten.max_unpool3d.default],
         (lambda _x, indices, *_: indices >= 0, "an index is negative"),
@@ -52,3 +63,17 @@ def with_requirement(op: Any, decomposition: Callable[..., Any]) -> Callable[...
         return decomposition(*args, **keywords)
 
     return checked
+
+
+@contextlib.contextmanager
+def keeping_calls_that_may_refuse() -> Iterator[None]:
+    """Within this, PyTorch does not take such a call for dead code when nothing uses its result."""
+    packets = [getattr(aten, name) for name in _MAY_REFUSE.split()]
+    overloads = {getattr(packet, name) for packet in packets for name in packet.overloads()}
+    true_divisions = {aten.div.Tensor, aten.div.Scalar}
+    added = overloads - true_divisions - _side_effectful_functions
+    _side_effectful_functions.update(added)
+    try:
+        yield
+    finally:
+        _side_effectful_functions.difference_update(added)

@@ -18,7 +18,6 @@ from baton.frontends.torch.operation import (
     tensor,
 )
 from baton.graph import Node, Operator
-from baton.ops.checks import only_if
 from baton.ops.elementwise import as_dtype
 
 _SAME_NAME = """
@@ -138,7 +137,8 @@ def _divided(call: Operation, divide: Operator, x: Operand, y: Operand) -> Node:
     is_safe = call.dtype.is_float or 0 in call.shape or (isinstance(y, int) and y != 0)
     x, y = call.wide(x, y)
     return divide(
-        x, y if is_safe else only_if(y, ops.not_equal(y, 0), "ZeroDivisionError: an integer divisor is 0")
+        x,
+        y if is_safe else call.only_if(y, ops.not_equal(y, 0), "ZeroDivisionError: an integer divisor is 0"),
     )
 
 

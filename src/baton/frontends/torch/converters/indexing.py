@@ -25,7 +25,6 @@ from baton.frontends.torch.operation import (
     with_an_axis,
 )
 from baton.graph import Node
-from baton.ops.checks import only_if
 from baton.ops.elementwise import as_dtype
 from baton.ops.masks import positions
 from baton.ops.shape import of_shape
@@ -33,24 +32,32 @@ from baton.scalar import Extent
 from baton.tensor.broadcast import broadcast_shapes
 
 
-def along(x: Node, axis: int, indices: Node) -> Node:
+def along(call: Operation, x: Node, axis: int, indices: Node) -> Node:
     """Check `indices` for an axis of `x`. Most of PyTorch's operators refuse one that counts from the end."""
-    return ops.in_bounds(indices, limit=x.shape[axis], what=f"the index on axis {axis % x.rank}")
+    return call.in_bounds(indices, x.shape[axis], f"the index on axis {axis % x.rank}")
+
+
+def _check_from_either_end(call: Operation, indices: Node, extent: Extent, what: str) -> None:
+    """Refuse the call if an index is outside [-`extent`, `extent`), whether or not its element is read."""
+    limit = tensor(extent, int64)
+    is_from_end = ops.bitwise_and(ops.less(indices, 0), ops.greater_equal(indices, ops.negative(limit)))
+    call.in_bounds(ops.where(is_from_end, ops.add(indices, limit), indices), extent, what)
 
 
 @converts("embedding")
 def embedding(call: Operation, table: Node, indices: Node, *_: Any) -> Node:
-    return ops.take(table, along(table, 0, indices), axis=0)
+    return ops.take(table, along(call, table, 0, indices), axis=0)
 
 
 @converts("index_select")
 def index_select(call: Operation, x: Node, axis: int, indices: Node) -> Node:
     x = with_an_axis(x)
-    return ops.take(x, along(x, axis, indices), axis=axis)
+    return ops.take(x, along(call, x, axis, indices), axis=axis)
 
 
 @converts("take")
 def take(call: Operation, x: Node, indices: Node) -> Node:
+    _check_from_either_end(call, as_dtype(indices, int64), scalar.volume(x.shape), "the index")
     return ops.take(flattened(x), indices, axis=0)
 
 
@@ -59,7 +66,7 @@ def gather(call: Operation, x: Node, axis: int, indices: Node) -> Node:
     if 0 in indices.shape:
         return zeros(call.shape, x.dtype)
     x = with_an_axis(x)
-    return ops.take_along(x, along(x, axis, with_an_axis(indices)), axis=axis)
+    return ops.take_along(x, along(call, x, axis, with_an_axis(indices)), axis=axis)
 
 
 @converts("one_hot")
@@ -68,7 +75,7 @@ def one_hot(call: Operation, classes: Node, depth: Extent) -> Node:
     if depth == -1:
         greatest = ops.reduce_max(flattened(classes), axes=(0,), keepdims=True)
         (depth,) = call.context.bindings.read(ops.add(greatest, 1))
-    classes = ops.in_bounds(classes, limit=depth, what="the class")
+    classes = call.in_bounds(classes, depth, "the class")
     return ops.one_hot(classes, tensor(1, int64), tensor(0, int64), depth=depth)
 
 
@@ -96,10 +103,12 @@ class AdvancedIndex:
     @staticmethod
     def of(call: Operation, x: Node, indices: Sequence[Node | None]) -> AdvancedIndex:
         by_axis: list[Node | None] = []
+        from_masks: list[int] = []
         for index in indices:
             if index is not None and index.dtype in (bool_, uint8):
                 mask = of_shape(index, x.shape[len(by_axis) :][: index.rank], "the mask")
                 found = call.named(ops.nonzero(mask))
+                from_masks += range(len(by_axis), len(by_axis) + index.rank)
                 by_axis += [item(found, k, axis=1) for k in range(index.rank)]
             else:
                 by_axis.append(index)
@@ -108,7 +117,14 @@ class AdvancedIndex:
         columns = [reshape(filled(index, shape, int64), (*shape, 1)) for index in given.values()]
         coordinates = ops.concatenate(*columns, axis=-1) if len(columns) > 1 else columns[0]
         place = min(given) if max(given) - min(given) < len(given) else 0
-        return AdvancedIndex([*given, *(a for a in range(x.rank) if a not in given)], coordinates, place)
+        others = [axis for axis in range(x.rank) if axis not in given]
+        # PyTorch looks at an index only when it moves an element.
+        moves = ops.greater(tensor(scalar.volume([x.shape[axis] for axis in others]), int64), 0)
+        for axis, column in zip(given, columns, strict=True):
+            if axis not in from_masks:
+                used = ops.where(moves, column, 0)
+                _check_from_either_end(call, used, x.shape[axis], f"the index on axis {axis}")
+        return AdvancedIndex([*given, *others], coordinates, place)
 
     def result_order(self) -> list[int]:
         """The axes of what `gather_nd` gives, in the order in which PyTorch has them."""
@@ -135,9 +151,7 @@ def searchsorted(
         tensor(x, call.common_dtype()) for x in ((a, b) if call.name == "searchsorted" else (b, a))
     )
     if sorter is not None:
-        table = ops.take_along(
-            table, ops.in_bounds(sorter, limit=table.shape[-1], what="the sorter"), axis=-1
-        )
+        table = ops.take_along(table, call.in_bounds(sorter, table.shape[-1], "the sorter"), axis=-1)
     return ops.searchsorted(table, values, right=right or side == "right")
 
 
@@ -174,12 +188,12 @@ def _is_left_out(traced: torch.Tensor) -> bool:
 @converts("repeat_interleave.Tensor")
 def repeat_interleave(call: Operation, repeats: Node) -> Node:
     repeats = as_dtype(repeats, int64)
-    repeats = only_if(repeats, ops.greater_equal(repeats, 0), "a count of repeats is negative")
+    repeats = call.only_if(repeats, ops.greater_equal(repeats, 0), "a count of repeats is negative")
     count = ops.reduce_sum(repeats, axes=(0,), keepdims=True)
     if call.context.symbols.knows(call.result.shape[0]):
         total = call.shape
         is_right = ops.equal(count, tensor(total[0], int64))
-        repeats = only_if(repeats, is_right, "output_size is not the sum of the repeats")
+        repeats = call.only_if(repeats, is_right, "output_size is not the sum of the repeats")
     else:
         total = call.context.bindings.read(count)
     return ops.searchsorted(ops.cumulative_sum(repeats, axis=0), positions(total[0]), right=True)

@@ -17,7 +17,6 @@ from baton.frontends.torch.operation import (
     tensor,
 )
 from baton.graph import Node
-from baton.ops.checks import only_if
 from baton.ops.elementwise import as_dtype
 from baton.scalar import Extent
 
@@ -48,7 +47,9 @@ def randn(call: Operation, *_: Any) -> Node:
 @converts("normal_functional", "normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor")
 def normal(call: Operation, *args: Operand) -> Node:
     mean, deviation = (tensor(x, call.dtype) for x in args[-2:])
-    deviation = only_if(deviation, ops.greater_equal(deviation, 0), "a standard deviation is negative or NaN")
+    deviation = call.only_if(
+        deviation, ops.greater_equal(deviation, 0), "a standard deviation is negative or NaN"
+    )
     return ops.add(ops.multiply(randn(call), deviation), mean)
 
 
@@ -72,9 +73,9 @@ def exponential(call: Operation, x: Node, rate: float) -> Node:
 def multinomial(call: Operation, weights: Node, count: Extent, replacement: bool) -> Node:
     weights = as_dtype(weights, float64)
     is_valid = ops.bitwise_and(ops.greater_equal(weights, 0), ops.less(weights, math.inf))
-    weights = only_if(weights, is_valid, "a probability is negative, infinite or NaN")
+    weights = call.only_if(weights, is_valid, "a probability is negative, infinite or NaN")
     has_any = ops.greater(ops.reduce_max(weights, axes=(-1,)), 0)
-    weights = only_if(weights, has_any, "the probabilities of a distribution are all 0")
+    weights = call.only_if(weights, has_any, "the probabilities of a distribution are all 0")
     if not replacement:  # A race, in which each class arrives at a rate of its weight.
         speeds = ops.divide(weights, _waiting_times(call, weights.shape))
         return graph.items(ops.top_k(speeds, k=count, axis=-1))[1]
@@ -100,7 +101,9 @@ def randperm(call: Operation, _: Extent) -> Node:
 def bernoulli(call: Operation, x: Node, chance: Operand | None = None) -> Node:
     chances = tensor(x if chance is None else chance, float64)
     is_valid = ops.bitwise_and(ops.greater_equal(chances, 0), ops.less_equal(chances, 1))
-    return ops.less(_uniform(call, float64), only_if(chances, is_valid, "a probability is outside [0, 1]"))
+    return ops.less(
+        _uniform(call, float64), call.only_if(chances, is_valid, "a probability is outside [0, 1]")
+    )
 
 
 @converts("native_dropout")

@@ -44,12 +44,15 @@ def upsample(call: Operation, x: Node, _sizes: Any, *rest: Any) -> Node:
     if smooths and align_corners:  # PyTorch then aligns neither the corners nor the centres.
         raise UnsupportedError("Baton does not support antialias together with align_corners")
     # But for a plain cubic resize, PyTorch ignores an axis that keeps its extent, whatever its scale.
-    axes = [a for a in range(2, x.rank) if sizes[a - 2] != x.shape[a] or (mode == "cubic" and not smooths)]
-    given = (
-        [ops.concatenate(*(filled(scales[a - 2], (1,), float64) for a in axes), axis=0)]
-        if axes and scales[0]
-        else []
-    )
+    ignores_kept_axes = mode != "cubic" or smooths
+    axes = [a for a in range(2, x.rank) if sizes[a - 2] != x.shape[a] or not ignores_kept_axes]
+    given = []
+    if axes and scales[0]:
+        factors = [filled(scales[a - 2], (1,), float64) for a in axes]
+        if ignores_kept_axes:
+            keeps = [_are_equal(sizes[a - 2], x.shape[a]) for a in axes]
+            factors = [ops.where(kept, 1, factor) for kept, factor in zip(keeps, factors, strict=True)]
+        given = [ops.concatenate(*factors, axis=0)]
     return ops.resize(
         x,
         *given,
@@ -63,6 +66,11 @@ def upsample(call: Operation, x: Node, _sizes: Any, *rest: Any) -> Node:
     )
 
 
+def _are_equal(a: Extent, b: Extent) -> Node:
+    """Two different formulas may have the same value, so this is asked as the program runs."""
+    return ops.equal(tensor(a, int64), tensor(b, int64))
+
+
 def _nearest(extent: Extent, size: Extent, scale: Operand | None, is_centred: bool) -> Node:
     """In float32 and by PyTorch's own steps, since a rounding error picks another pixel."""
     if not is_centred and size in (extent, 2 * extent):
@@ -71,6 +79,8 @@ def _nearest(extent: Extent, size: Extent, scale: Operand | None, is_centred: bo
         step = ops.divide(tensor(extent, float32), tensor(size, float32))
     else:
         step = ops.reciprocal(tensor(scale, float64))
+        for factor in () if is_centred else (1, 2):
+            step = ops.where(_are_equal(size, factor * extent), 1 / factor, step)
     places = ops.multiply(
         ops.add(ops.iota(extent=size, dtype=float32), 0.5 * is_centred), as_dtype(step, float32)
     )

@@ -53,7 +53,7 @@ def scatter(
     if 0 in indices.shape:
         return x
     x = with_an_axis(x)
-    indices = along(x, axis, with_an_axis(indices))
+    indices = along(call, x, axis, with_an_axis(indices))
     if isinstance(source, Node) and source.rank == indices.rank:
         source = ops.slice_(source, starts=[0] * x.rank, sizes=indices.shape, steps=[1] * x.rank)
     updates = filled(source, indices.shape, x.dtype)
@@ -123,6 +123,10 @@ def overlap_and_add(call: Operation, frames: Node, _shape: Any, axis: int, size:
 @converts("masked_scatter")
 def masked_scatter(call: Operation, x: Node, mask: Node, source: Node) -> Node:
     x, mask = flattened(filled(x, call.shape, x.dtype)), flattened(filled(mask, call.shape, bool_))
+    is_enough = ops.less_equal(
+        ops.reduce_sum(as_dtype(mask, int64), axes=(0,)), tensor(scalar.volume(source.shape), int64)
+    )
+    source = call.only_if(source, is_enough, "the source has fewer elements than the mask has ones")
     # A spare element at the front serves the places that the mask leaves alone.
     places = ops.where(mask, ops.cumulative_sum(as_dtype(mask, int64), axis=0), 0)
     return ops.where(mask, ops.take(ops.pad(flattened(source), 0, padding=[(1, 0)]), places, axis=0), x)
@@ -133,7 +137,7 @@ def _overwritten(x: Node, part: Node, axis: int, start: Extent, step: int = 1) -
     axis, size, extent = axis % x.rank, part.shape[axis], x.shape[axis]
     part = filled(part, [*x.shape[:axis], size, *x.shape[axis + 1 :]], x.dtype)
     if size == 0 or (start == 0 and size == extent):
-        return part if size else x
+        return x if size == 0 else part
     if step == 1:
         return ops.concatenate(
             cut(x, axis, 0, start), part, cut(x, axis, start + size, extent - start - size), axis=axis
@@ -195,7 +199,7 @@ def embedding_bag(
 ) -> list[Node]:
     """The other results serve only the gradient."""
     count, width = call.shape
-    rows = ops.take(table, along(table, 0, indices), axis=0)
+    rows = ops.take(table, along(call, table, 0, indices), axis=0)
     rows = rows if weights is None else ops.multiply(rows, reshape(weights, (*weights.shape, 1)))
     bags = ops.searchsorted(as_dtype(offsets, int64), positions(indices.shape[0]), right=True)
     # What belongs to no bag goes to a spare one at either end.
