@@ -176,7 +176,9 @@ def _compare(program, **settings):
             ours, theirs = Layer(), Layer()  # The two may have stopped after different writes.
             continue
         actual, our_leaf = _call(fast, program, call, ours)
-        torch.testing.assert_close(actual, expected, msg=lambda text, call=call: f"call {call}: {text}")
+        # Autograd forbids any other use of a piece of a split whose base has since been written to.
+        values = [[x.detach() for x in tensors] for tensors in (actual, expected)]
+        torch.testing.assert_close(*values, msg=lambda text, call=call: f"call {call}: {text}")
         assert_same_memory(actual, expected)
         for a, e in zip(actual, expected, strict=True) if settings["backend"] == "baton" else ():
             assert a.requires_grad == e.requires_grad, f"call {call}: one requires a gradient, the other not"

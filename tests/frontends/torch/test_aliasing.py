@@ -283,3 +283,9 @@ def test_a_jacobian_vector_product_within_the_graph_is_computed():
         return torch.func.jvp(lambda x: x.sin() * x, (x,), (tangent,))
 
     assert_like_eager(function, lambda: (torch.randn(3), torch.randn(3)))
+
+
+def test_a_piece_of_a_split_cannot_be_written_to_under_autograd():
+    piece = compiled(lambda x: (x * 2).unbind()[1])(torch.ones(2, 3, requires_grad=True))
+    with pytest.raises(RuntimeError, match="returns multiple views"):
+        piece.add_(1)

@@ -17,6 +17,9 @@ from baton.frontends.torch.symbols import Symbolic
 
 Graph = Callable[..., Sequence[Any]]
 
+_autograd: Any = torch._C._autograd
+_Origin = _autograd.CreationMeta
+
 
 def refusing_tangents(run: Graph, captured: fx.Graph) -> Graph:
     """Make `run` refuse to take or give the dual tensors of forward-mode differentiation.
@@ -35,7 +38,7 @@ def refusing_tangents(run: Graph, captured: fx.Graph) -> Graph:
     def run_without_tangents(*args: Any) -> Sequence[Any]:
         if forward_ad._current_level >= 0:
             tensors = [x for x in args if isinstance(x, torch.Tensor)]
-            if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
+            if any(_unpack_dual(x).tangent is not None for x in tensors):
                 _refuse()
         return run(*args)
 
@@ -88,6 +91,8 @@ class _Family:
     """The result that is the base, if one is."""
     unchanged: dict[int, int] = field(default_factory=dict)
     """For each result that is the very same tensor as an input, that input."""
+    origins: dict[int, Any] = field(default_factory=dict)
+    """How a view was made, where that restricts writes to it: by `split`, say, or under `no_grad`."""
 
     def relate(self, args: Sequence[Any], results: list[Any], history: torch.Tensor | None) -> None:
         """Replace the family's `results`, which are detached, by views of one tensor."""
@@ -102,7 +107,9 @@ class _Family:
             if base is None:
                 base = own_base = self._new_base(results, history) if own_base is None else own_base
             if position in views:
-                results[position] = _view(base, results[position])
+                results[position] = view = _view(base, results[position])
+                if position in self.origins and view._is_view():
+                    _autograd._set_creation_meta(view, self.origins[position])
 
     def _new_base(self, results: Sequence[Any], history: torch.Tensor | None) -> torch.Tensor:
         base: torch.Tensor = results[self.results[0] if self.base is None else self.base]
@@ -112,7 +119,7 @@ class _Family:
 
 
 def _families(inputs: Sequence[Any], results: Sequence[Any]) -> list[_Family]:
-    """Return those whose results require a gradient, or share a storage with another tensor."""
+    """Return those whose results require a gradient, share a storage, or are pieces of a split."""
     tensors = [x for x in (*inputs, *results) if isinstance(x, torch.Tensor)]
     users = Counter(id(x.untyped_storage()) for x in tensors)
     by_base: dict[tuple[int, torch.dtype], list[int]] = defaultdict(list)
@@ -121,10 +128,15 @@ def _families(inputs: Sequence[Any], results: Sequence[Any]) -> list[_Family]:
             by_base[_key(x)].append(i)
     families: dict[tuple[int, torch.dtype], _Family] = {}
     for position, y in enumerate(results):
-        if isinstance(y, torch.Tensor) and (y.requires_grad or users[id(y.untyped_storage())] > 1):
+        if not isinstance(y, torch.Tensor):
+            continue
+        origin = _autograd._get_creation_meta(y) if y._is_view() else _Origin.DEFAULT
+        if y.requires_grad or users[id(y.untyped_storage())] > 1 or origin == _Origin.MULTI_OUTPUT_NODE:
             family = families.setdefault(_key(y), _Family(y.requires_grad, by_base[_key(y)]))
             family.results.append(position)
             family.unchanged.update((position, i) for i in family.inputs if inputs[i] is y)
+            if origin != _Origin.DEFAULT:
+                family.origins[position] = origin
             if y._base is None and not family.inputs and family.base is None:
                 family.base = position
     return list(families.values())
@@ -183,4 +195,5 @@ class _Refusal(torch.autograd.Function):
         _refuse()
 
 
+_unpack_dual: Callable[[torch.Tensor], Any] = forward_ad.unpack_dual
 _refused: Callable[..., torch.Tensor] = _Refusal.apply

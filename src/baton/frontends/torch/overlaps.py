@@ -52,7 +52,7 @@ def with_overlap_check(
     own_copy = types.FunctionType(_on_storages.__code__.replace(), globals())
     on_storages = torch.compile(own_copy, backend=backend)
     # The module itself writes its code only when it is first called, which PyTorch cannot trace.
-    captured = fx.GraphModule(module, _restriding_bases(copy.deepcopy(module.graph)))
+    captured = fx.GraphModule(module, _restriding_storages(copy.deepcopy(module.graph)))
 
     def run_in_any_memory(*args: Any) -> Sequence[Any]:
         clashing = _clashing(args, written) + [(i, i) for i in restrided if _is_part_of_a_storage(args[i])]
@@ -69,26 +69,39 @@ def with_overlap_check(
     return run_in_any_memory
 
 
-def _restriding_bases(graph: fx.Graph) -> fx.Graph:
-    """PyTorch cannot trace a write through `as_strided` of a view, which an input is about to become."""
+def _restriding_storages(graph: fx.Graph) -> fx.Graph:
+    """Make `as_strided` of an input go to its storage, if a new first argument has one at its position.
+
+    PyTorch cannot trace a write through `as_strided` of a view, which the input is about to become.
+    """
+    positions = {node: i for i, node in enumerate(graph.find_nodes(op="placeholder"))}
+    with graph.inserting_before():
+        storages = graph.placeholder("storages")
     for node in graph.nodes:
-        if node.op.startswith("call_") and node.target in ("as_strided", torch.as_strided) and node.args:
+        value = node.meta.get("example_value")
+        for operand in node.all_input_nodes:
+            if operand in positions and shares_storage(value, operand.meta.get("example_value")):
+                positions.setdefault(node, positions[operand])
+        if node in positions and node.target in ("as_strided", torch.as_strided) and node.args:
             node.op, node.target = "call_function", _as_strided
+            node.args = (storages, positions[node], *node.args)
     return graph
 
 
-def _as_strided(x: torch.Tensor, size: Any, stride: Any, storage_offset: Any = None) -> torch.Tensor:
-    base = x._base
-    if base is None or base.dtype != x.dtype or x.is_complex():
-        base = x
-    return base.as_strided(size, stride, x.storage_offset() if storage_offset is None else storage_offset)
+def _as_strided(
+    storages: Mapping[int, Any], position: int, x: Any, size: Any, stride: Any, storage_offset: Any = None
+) -> Any:
+    base = storages.get(position, x)
+    offset = x.storage_offset() if storage_offset is None else storage_offset
+    return (base if base.dtype == x.dtype and not x.is_complex() else x).as_strided(size, stride, offset)
 
 
 def _on_storages(
     captured: Graph, others: Sequence[Any], storages: Sequence[torch.Tensor], places: Mapping[int, _Place]
 ) -> tuple[Sequence[Any], list[torch.Tensor]]:
     views = {i: storages[number].as_strided(*view) for i, (number, view) in places.items()}
-    return captured(*[views.get(i, x) for i, x in enumerate(others)]), list(views.values())
+    by_position = {i: storages[number] for i, (number, _) in places.items()}
+    return captured(by_position, *[views.get(i, x) for i, x in enumerate(others)]), list(views.values())
 
 
 def _clashing(args: Sequence[Any], written: Collection[int]) -> list[tuple[int, int]]:
