@@ -39,7 +39,8 @@ _WRITES = """
     {a}.neg_(); {a}[{n}] = 7; {a}[..., {n}:] = -{b}[..., :1]; {a}[{a} > 0] = -1
     {a}.masked_fill_({a} < 0, 2); {a}.clamp_(-1, {n}); torch.add(-{a}, 1, out={a}); {a} += {n}; {a}.t_()
     {a}.unsqueeze_(0); module.state.add_(1); {a}[index] = 3; {a}.index_add_(0, index, -{a}[:2])
-    module.state[{n}] = {a}.sum()
+    module.state[{n}] = {a}.sum(); {a}.broadcast_to({n} - 1, *{a}.shape).add_(1)
+    {a}.contiguous().view(-1)[{n}:{n} + 2].add_({a}.contiguous().view(-1)[:2])
 """
 _BREAKS = "torch._dynamo.graph_break(); n = int({a}.sum().item()) % 3"
 _PARAMETERS = "module, x, y, index, n, scale"
@@ -73,8 +74,8 @@ class Program:
                 self.lines.append(line)
                 names += [line.split()[0]] * (line.startswith(f"v{len(names)} = "))
         results = rng.sample(names, min(len(names), rng.randint(1, 4)))
-        # A compiler need not refuse a bad index, divisor or view if nothing uses the result.
-        risky = re.findall(r"^ *(\w+)\b.*(?:index|//|as_strided)", "\n".join(self.lines), re.MULTILINE)
+        # PyTorch drops a subscript that nothing uses before any backend sees it, and its bad index with it.
+        risky = re.findall(r"^(\w+) = \w+\[index\]", "\n".join(self.lines), re.MULTILINE)
         self.lines.append(f"return {', '.join([*results, *(f'{name}.sum()' for name in risky)])},")
 
     def _draw(self, rng, names):

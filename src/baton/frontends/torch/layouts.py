@@ -55,5 +55,9 @@ def owns_its_memory(traced: Any, values: Sequence[Any]) -> bool:
     """Whether `traced`, which is one of `values`, fills a storage that none of the others uses."""
     if sum(shares_storage(traced, x) for x in values) != 1 or traced.is_conj() or traced.is_neg():
         return False
+    return fills_its_storage(traced)
+
+
+def fills_its_storage(traced: torch.Tensor) -> bool:
     used = math.prod(map(_traced_value, traced.shape)) * traced.element_size()
     return is_dense(traced) and used == _traced_value(traced.untyped_storage().nbytes())

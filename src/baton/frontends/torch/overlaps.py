@@ -18,7 +18,7 @@ import torch
 from torch import fx
 
 from baton.base.errors import UnsupportedError
-from baton.frontends.torch.layouts import is_dense, shares_storage
+from baton.frontends.torch.layouts import fills_its_storage, shares_storage
 
 Graph = Callable[..., Sequence[Any]]
 
@@ -48,6 +48,9 @@ def with_overlap_check(
     """
     if not (written or restrided):
         return run
+    # The trace checked `as_strided` against the storages that it saw, so `run` needs those to be full.
+    traced = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
+    were_parts = {i for i in restrided if not fills_its_storage(traced[i])}
     # PyTorch counts how often each code object is compiled, so each graph needs one of its own.
     own_copy = types.FunctionType(_on_storages.__code__.replace(), globals())
     on_storages = torch.compile(own_copy, backend=backend)
@@ -55,8 +58,9 @@ def with_overlap_check(
     captured = fx.GraphModule(module, _restriding_storages(copy.deepcopy(module.graph)))
 
     def run_in_any_memory(*args: Any) -> Sequence[Any]:
-        clashing = _clashing(args, written) + [(i, i) for i in restrided if _is_part_of_a_storage(args[i])]
-        if not clashing:
+        plain = [i for i in restrided if is_plain_tensor(args[i])]
+        parts = [(i, i) for i in plain if i in were_parts or not fills_its_storage(args[i])]
+        if not (clashing := _clashing(args, written) + parts):
             return run(*args)
         storages, places = _as_views(args, clashing)
         others = [None if i in places else _detached(x) for i, x in enumerate(args)]
@@ -115,10 +119,6 @@ def _clashing(args: Sequence[Any], written: Collection[int]) -> list[tuple[int, 
         pairs += [(j, i) for _, j in unfinished if i in written or j in written]
         unfinished.append((start + length, i))
     return pairs
-
-
-def _is_part_of_a_storage(x: Any) -> bool:
-    return is_plain_tensor(x) and not (is_dense(x) and x.nbytes == x.untyped_storage().nbytes())
 
 
 def is_plain_tensor(x: Any) -> bool:
