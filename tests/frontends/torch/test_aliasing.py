@@ -182,9 +182,31 @@ def test_writes_that_share_a_storage_without_harm_are_carried_out():
     assert_like_eager(function, lambda: (torch.randn(4, 4),))
 
 
-def test_filling_an_expanded_tensor_is_refused_by_name():
-    with pytest.raises(baton.UnsupportedError, match="more than one element"):
-        compiled(lambda x: x.expand(2, 3).fill_(5))(torch.ones(3))
+REPEATING = {
+    "expand": lambda x: x.expand(2, 5),
+    "a row of an expand": lambda x: x.expand(2, 5)[0],
+    "unfold with a remainder": lambda x: x.unfold(0, 2, 2),
+    "a row of as_strided": lambda x: x.as_strided((2, 2), (1, 1))[0],
+}
+
+
+@pytest.mark.parametrize("view", REPEATING.values(), ids=REPEATING)
+def test_a_write_through_a_view_that_cannot_be_undone_is_refused_by_name(view):
+    with pytest.raises(baton.UnsupportedError, match=r"more than one element|cannot write through"):
+        compiled(lambda x: view(x).fill_(5))(torch.ones(5))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_write_through_a_view_that_repeats_nothing_is_exact(mode, dynamic):
+    def function(x, y):
+        y.unfold(0, 2, 2)[1].zero_()
+        return (x.expand(1, -1).contiguous()[:, 1:].fill_(1),)
+
+    with mode():
+        assert_like_eager(
+            function, lambda: (torch.tensor([1, 1e9, -torch.inf]), torch.ones(4)), dynamic=dynamic
+        )
 
 
 def test_asking_for_a_gradient_is_an_error():

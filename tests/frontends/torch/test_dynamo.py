@@ -222,6 +222,11 @@ def test_a_python_float_that_varies_keeps_every_digit(function, wrap):
     assert len(modules) == 1 or function is not FLOATS["an argument"][0]
 
 
+def test_a_truth_value_from_a_tensor_serves_as_a_number():
+    fast, _ = compiled(lambda x: x * (x > 2).any().item())
+    assert [fast(torch.tensor([1.0, n])).tolist() for n in (2, 3)] == [[0, 0], [1, 3]]
+
+
 def test_a_size_held_in_a_tensor_is_not_left_to_pytorch():
     def function(x, before):
         return nn.functional.pad(x, (before, 1), "reflect") * 2

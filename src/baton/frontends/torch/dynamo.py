@@ -27,7 +27,7 @@ from baton.frontends.torch.layouts import owns_its_memory
 from baton.frontends.torch.operation import name_of
 from baton.frontends.torch.overlaps import is_plain_tensor, restrided_inputs, with_overlap_check
 from baton.frontends.torch.refusals import keeping_calls_that_may_refuse
-from baton.frontends.torch.writes import refusal_of_overlapping_write
+from baton.frontends.torch.writes import screen_writes
 
 
 def compile_graph(
@@ -71,7 +71,7 @@ def compile_graph(
         keeping_calls_that_may_refuse(),
     ):
         stand_ins = _stand_ins(examples, context)
-        run = refusal_of_overlapping_write(module, stand_ins, context.fake_mode) or lower(module, stand_ins)
+        run = screen_writes(module, stand_ins, context.fake_mode) or lower(module, stand_ins)
     run = with_overlap_check(
         run, module, written, restrided, functools.partial(compile_graph, compiler=compiler, freeze=False)
     )

@@ -12,7 +12,7 @@ _UNKNOWN_EXTENT = 1009
 """Stands in for an extent that depends on data. Any number above 1 orders the axes alike."""
 
 
-def _traced_value(number: int | torch.SymInt) -> int:
+def traced_value(number: int | torch.SymInt) -> int:
     """Return what a size was while tracing, without making the trace depend on that."""
     if isinstance(number, int):
         return number
@@ -24,7 +24,7 @@ def _traced_value(number: int | torch.SymInt) -> int:
 
 def memory_order(traced: torch.Tensor) -> list[int]:
     """Return the axes from the outermost in. A tensor with gaps or repeats counts as row-major."""
-    sizes, strides = (list(map(_traced_value, numbers)) for numbers in (traced.shape, traced.stride()))
+    sizes, strides = (list(map(traced_value, numbers)) for numbers in (traced.shape, traced.stride()))
     # An axis of one element goes inside the axis whose stride it has, which gives it that stride again.
     order = sorted(range(traced.ndim), key=lambda axis: (-strides[axis], sizes[axis] == 1))
     return order if is_dense(traced) else sorted(order)
@@ -32,7 +32,7 @@ def memory_order(traced: torch.Tensor) -> list[int]:
 
 def is_dense(traced: torch.Tensor) -> bool:
     """Whether the elements fill a stretch of memory, in some order of the axes."""
-    axes = zip(map(_traced_value, traced.stride()), map(_traced_value, traced.shape), strict=True)
+    axes = zip(map(traced_value, traced.stride()), map(traced_value, traced.shape), strict=True)
     strides, sizes = [], []
     for stride, size in sorted(axes):
         if size != 1:
@@ -59,5 +59,5 @@ def owns_its_memory(traced: Any, values: Sequence[Any]) -> bool:
 
 
 def fills_its_storage(traced: torch.Tensor) -> bool:
-    used = math.prod(map(_traced_value, traced.shape)) * traced.element_size()
-    return is_dense(traced) and used == _traced_value(traced.untyped_storage().nbytes())
+    used = math.prod(map(traced_value, traced.shape)) * traced.element_size()
+    return is_dense(traced) and used == traced_value(traced.untyped_storage().nbytes())

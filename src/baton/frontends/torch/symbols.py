@@ -198,4 +198,5 @@ def _is_natural(e: sympy.Basic) -> bool:
 
 
 def _is_on_integers(e: sympy.Basic) -> bool:
-    return bool(e.args) and all(_dtype_of(x) is not float64 for x in (e, *e.args))
+    is_function = bool(e.args) and not isinstance(e, sympy.Piecewise)
+    return is_function and all(_dtype_of(x) is not float64 for x in (e, *e.args))

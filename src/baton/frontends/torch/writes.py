@@ -1,13 +1,14 @@
-"""Find the writes in place that eager PyTorch refuses, because of memory that their operands share.
+"""Find the writes in place that a functional graph would get wrong.
 
-A functional graph has no writes left, and would give such a one an answer. So the captured graph is first run
-on fake tensors. Each question about their sizes becomes a guard, so another answer means another trace.
+Eager PyTorch refuses some, because of memory that their operands share, and a functional graph would give
+them an answer. Others go through a view that AOTAutograd cannot undo. So the captured graph is first run on
+fake tensors. Each question about their sizes becomes a guard, so another answer means another trace.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, fx
@@ -16,14 +17,17 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts, guard_or_false
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.weak import WeakIdKeyDictionary
 
 from baton.base.errors import BatonError, InputError, UnsupportedError
 from baton.base.span import Span
 from baton.frontends.torch.importer import span_of
-from baton.frontends.torch.layouts import shares_storage
+from baton.frontends.torch.layouts import shares_storage, traced_value
 
 # Eager PyTorch lets these write to an expanded tensor, but its functional graph then adds up the writes.
 _ACCEPT_REPEATS = {"fill_", "zero_", "masked_fill_", "index_put_", "index_fill_", "tril_", "triu_"}
+_EXPANSIONS = ("expand", "expand_as", "broadcast_to")
+_MAY_REPEAT = ("expand", "broadcast", "meshgrid", "unfold", "as_strided")
 # These read their value before they write anything.
 _FILLS = {"fill_", "masked_fill_", "index_fill_"}
 # These move elements, so they cannot even read the very tensor that they write to.
@@ -33,10 +37,10 @@ _NEED_SEPARATE_OPERANDS = {
 }
 
 
-def refusal_of_overlapping_write(
+def screen_writes(
     module: fx.GraphModule, fakes: Sequence[Any], fake_mode: Any
 ) -> Callable[..., NoReturn] | None:
-    """Return a function that raises the error, if `module` has such a write when it is called on `fakes`."""
+    """Mend what writes of `module` can be mended. If one cannot, return a function that raises the error."""
     if not any(map(_is_suspect, module.graph.nodes)):
         return None
     interpreter = _Interpreter(module)
@@ -52,6 +56,8 @@ def refusal_of_overlapping_write(
         with _Watcher(interpreter) as watcher:
             interpreter.run(*inputs)
     if not watcher.found:
+        for node in watcher.reshapes:
+            _replace_with_view(module, node)
         return None
     kind, message, span = watcher.found[0]
 
@@ -63,13 +69,27 @@ def refusal_of_overlapping_write(
     return refuse
 
 
+def _replace_with_view(module: fx.GraphModule, expansion: fx.Node) -> None:
+    """Replace an `expand` that repeats nothing. AOTAutograd would round a write through it."""
+    users = list(expansion.users)
+    with module.graph.inserting_before(expansion.next):
+        shape = module.graph.call_method("size", (expansion,))
+        view = module.graph.call_method("view", (expansion.args[0], shape))
+    view.meta.update(expansion.meta)
+    for user in users:
+        user.replace_input_with(expansion, view)
+    module.recompile()
+
+
 def _is_suspect(node: fx.Node) -> bool:
-    """Whether an operand is written to somewhere in the graph, and has repeats or shares its storage."""
+    """Whether an operand is written to somewhere in the graph, and may have repeats or share its storage."""
     values = [
         x.meta.get("example_value") for x in tree_leaves((node.args, node.kwargs)) if isinstance(x, fx.Node)
     ]
     tensors = [x for x in values if isinstance(x, Tensor)]
     written = [x for x in tensors if x.is_inference() or x._version]
+    if written and any(word in str(node.target) for word in _MAY_REPEAT):
+        return True
     return node.op != "output" and any(
         any(isinstance(stride, int) and stride == 0 for stride in x.stride())
         or sum(shares_storage(x, y) for y in tensors) > 1
@@ -94,6 +114,10 @@ class _Watcher(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._interpreter = interpreter
         self.found: list[tuple[type[BatonError], str, Span]] = []
+        self.reshapes: dict[fx.Node, None] = {}
+        """The calls of `expand` that repeat nothing, and that a write goes through."""
+        self._steps = WeakIdKeyDictionary()
+        """For each view, the `_Step`s on the way to it that may repeat elements."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -105,7 +129,59 @@ class _Watcher(TorchDispatchMode):
             given = {**dict(zip([x.name for x in op._schema.arguments], args, strict=False)), **kwargs}
             for kind, message in _faults(op, given):
                 self.found.append((kind, message, span_of(self._interpreter.current)))
-        return op(*args, **kwargs)
+            for target in _targets(op, given):
+                for step in self._steps.get(target, ()):
+                    self._note_write_through(step)
+        result = op(*args, **kwargs)
+        if isinstance(op, torch._ops.OpOverload) and op.is_view:
+            for view in tree_leaves(result):
+                if shares_storage(view, args[0]):
+                    step = _Step(self._interpreter.current, op.overloadpacket.__name__, args, view.detach())
+                    earlier = self._steps.get(args[0], ())
+                    self._steps[view] = (*earlier, step) if step.name.startswith(_MAY_REPEAT) else earlier
+        return result
+
+    def _note_write_through(self, step: _Step) -> None:
+        is_own_call = (
+            getattr(step.node.target, "__name__", step.node.target) in _EXPANSIONS and step.node.args
+        )
+        if (
+            step.name in _EXPANSIONS
+            and is_own_call
+            and guard_or_false(step.view.numel() == step.args[0].numel())
+        ):
+            self.reshapes[step.node] = None
+        elif not (guard_or_false(step.view.numel() == 0) or _can_be_undone(step)):
+            message = f"Baton cannot write through this {step.name}, which repeats or skips elements"
+            self.found.append((UnsupportedError, message, span_of(step.node)))
+
+
+class _Step(NamedTuple):
+    """A call that made a view."""
+
+    node: fx.Node
+    name: str
+    args: Sequence[Any]
+    view: Tensor
+
+
+def _can_be_undone(step: _Step) -> bool:
+    """Whether AOTAutograd carries a write to the view back to the right elements, and to no others."""
+    if step.name == "unfold":
+        x, _, size, stride = step.args
+        return guard_or_false(size == stride) and guard_or_false(step.view.numel() == x.numel())
+    reach: Any = 1
+    for axis in sorted(range(step.view.ndim), key=lambda axis: traced_value(step.view.stride(axis))):
+        size, stride = step.view.shape[axis], step.view.stride(axis)
+        if not (guard_or_false(size == 1) or guard_or_false(stride >= reach)):
+            return False
+        reach += (size - 1) * stride
+    return step.name == "as_strided"
+
+
+def _targets(op: Any, given: Mapping[str, Any]) -> list[Tensor]:
+    written = tree_leaves([given.get(x.name) for x in op._schema.arguments if x.is_write])
+    return [x for x in written if isinstance(x, Tensor)]
 
 
 def _faults(op: Any, given: Mapping[str, Any]) -> Iterator[tuple[type[BatonError], str]]:
@@ -114,9 +190,7 @@ def _faults(op: Any, given: Mapping[str, Any]) -> Iterator[tuple[type[BatonError
     skipped = [*outputs, *["value"] * (name in _FILLS), *["values"] * _is_masked_fill(name, given)]
     read = tree_leaves([x for key, x in given.items() if key not in skipped])
     needs_separate = name.rstrip("_") in _NEED_SEPARATE_OPERANDS
-    for target in tree_leaves([given.get(key) for key in outputs]):
-        if not isinstance(target, Tensor):
-            continue
+    for target in _targets(op, given):
         if _has_repeats(target):
             kind = UnsupportedError if name in _ACCEPT_REPEATS else InputError
             yield (
