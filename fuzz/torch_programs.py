@@ -214,11 +214,13 @@ def compare_with_eager(seed):
     except baton.UnsupportedError:
         return ["outcome refused by name"]
     except Exception as error:
+        # Both run the captured graph on PyTorch's own kernels, "aot_eager" after making it functional. Baton
+        # chooses to take that step, so a wrong answer from it is Baton's too.
+        excuse = "eager" if isinstance(error, AssertionError) else "aot_eager"
         try:
-            # This backend runs the captured graph on PyTorch's own kernels.
-            _compare(program, backend="aot_eager")
+            _compare(program, backend=excuse)
         except Exception:
-            return ["outcome wrong under aot_eager too"]
+            return [f"outcome fails with the backend {excuse!r} too"]
         error.add_note(str(program))
         raise
     finally:

@@ -129,6 +129,38 @@ def test_an_input_may_be_the_base_of_an_earlier_one():
     assert_like_eager(function, *(lambda n=n: arguments(n) for n in (2, 3, 9)), dynamic=True)
 
 
+def test_an_input_may_be_the_base_of_one_that_the_graph_does_not_take():
+    def function(x, part, n):
+        torch._dynamo.graph_break()
+        x[n] = 7
+        return x, part
+
+    def arguments(n):
+        x = torch.randn(n + 3, 4)
+        return x, x[1:], n
+
+    assert_like_eager(function, *(lambda n=n: arguments(n) for n in (2, 3)), dynamic=True)
+
+
+WRITES = {
+    "masked_fill_": lambda y: y.masked_fill_(y < 0, 2),
+    "index_add_": lambda y: y.index_add_(0, torch.arange(2), -y[:2]),
+    "tril_": lambda y: y.tril_(),
+    "cumsum_": lambda y: y.cumsum_(0),
+    "a mask": lambda y: y.__setitem__(y < 0, 1),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_a_tensor_keeps_its_strides_when_it_is_written_to(write):
+    def function(x):
+        write(y := x + 1)
+        y.t().flatten().mul_(2)  # This is a view only as long as `y` is transposed.
+        return y[1:], y.t()
+
+    assert_like_eager(function, lambda: (torch.randn(3, 4).t(),))
+
+
 def test_a_write_to_a_slice_of_symbolic_length():
     calls = [lambda n=n: (torch.randn(6, 3), n) for n in (2, 3, 0, 7)]
     assert_like_eager(lambda x, n: (x[n:].neg_(), x + 1), *calls, dynamic=True)

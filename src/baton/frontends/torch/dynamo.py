@@ -17,13 +17,15 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import TensorProperty, TensorPropertySource
 from torch.export.exported_program import _override_composite_implicit_decomp
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from baton.base.errors import InputError
 from baton.frontends.torch.aliasing import Computed, results_of, separate_aliasing
 from baton.frontends.torch.compiled_graph import CompiledGraph, Compiler
 from baton.frontends.torch.decompositions import composite_overrides, decompositions
 from baton.frontends.torch.gradients import refusing_gradients, refusing_tangents
-from baton.frontends.torch.layouts import owns_its_memory
+from baton.frontends.torch.kept_strides import keeping_strides
+from baton.frontends.torch.layouts import owns_its_memory, traced_value
 from baton.frontends.torch.operation import name_of
 from baton.frontends.torch.overlaps import is_plain_tensor, restrided_inputs, with_overlap_check
 from baton.frontends.torch.refusals import keeping_calls_that_may_refuse
@@ -70,8 +72,11 @@ def compile_graph(
         _allowing_scalar_outputs(context.fake_mode),
         keeping_calls_that_may_refuse(),
     ):
-        stand_ins = _stand_ins(examples, context)
-        run = screen_writes(module, stand_ins, context.fake_mode) or lower(module, stand_ins)
+        stand_ins = _stand_ins(examples, eager_inputs, context)
+        run: Any = screen_writes(module, stand_ins, context.fake_mode)
+        if run is None:
+            with keeping_strides(module.graph):
+                run = lower(module, stand_ins)
     run = with_overlap_check(
         run, module, written, restrided, functools.partial(compile_graph, compiler=compiler, freeze=False)
     )
@@ -86,30 +91,43 @@ def _require_known_devices(examples: Sequence[Any]) -> None:
         )
 
 
-def _stand_ins(examples: Sequence[Any], context: Any) -> list[Any]:
-    """Return fake examples that require no gradient and share no storage, so AOTAutograd handles neither."""
+def _stand_ins(examples: Sequence[Any], traced: Sequence[Any], context: Any) -> list[Any]:
+    """Return fake examples that require no gradient and share no storage, so AOTAutograd handles neither.
 
-    def fake(x: torch.Tensor) -> Any:
-        symbols = context.tensor_to_context.get(x)  # It says which extents are symbols.
-        source = symbols and symbols.tensor_source
-        return context.fake_mode.from_tensor(x, symbolic_context=symbols, source=source, trace=False)
-
-    # All are first made as PyTorch made them, since the base of an earlier input has its symbols from there.
-    fakes = [fake(x) if isinstance(x, torch.Tensor) else x for x in examples]
-    stand_ins, seen = list(fakes), set()
-    for i, (example, x) in enumerate(zip(examples, fakes, strict=True)):
-        if not isinstance(x, torch.Tensor):
+    `traced` has the fakes with which the graph was captured, as they are after it has run.
+    """
+    stand_ins, seen = list(examples), set()
+    for i, (example, x) in enumerate(zip(examples, traced, strict=True)):
+        if not isinstance(example, torch.Tensor):
             continue
+        is_plain = is_plain_tensor(example)
+        # Given the base of another input, PyTorch may invent symbols that it then cannot guard.
+        has_symbols = is_plain and has_free_symbols(x) and x.ndim > 0 and _is_laid_out_as(x, example)
+        if not has_symbols:
+            symbols = context.tensor_to_context.get(example)
+            source = symbols and symbols.tensor_source
+            x = context.fake_mode.from_tensor(example, symbolic_context=symbols, source=source, trace=False)
         with context.fake_mode, context.fake_mode.shape_env.suppress_guards(), torch.no_grad():
-            if is_plain_tensor(example) and (storage := x.untyped_storage()) in seen:
-                memory = x.new_empty(storage.nbytes() // x.itemsize)
-                stand_ins[i] = memory.as_strided(x.shape, x.stride(), x.storage_offset()).detach()
-                for is_set, set_flag in (x.is_conj(), torch._C._set_conj), (x.is_neg(), torch._C._set_neg):
-                    set_flag(stand_ins[i], is_set)
-            elif x.requires_grad:
-                stand_ins[i] = x.detach()
-        seen.add(x.untyped_storage())
+            if has_symbols or (is_plain and example.untyped_storage() in seen):
+                stand_ins[i] = _in_a_new_storage(x)
+            else:
+                stand_ins[i] = x.detach() if x.requires_grad else x
+        seen.add(example.untyped_storage())
     return stand_ins
+
+
+def _is_laid_out_as(traced: Any, x: torch.Tensor) -> bool:
+    """It is not if the graph has changed its shape in place, as `t_` does."""
+    ours, theirs = ([*each.shape, *each.stride(), each.storage_offset()] for each in (traced, x))
+    return list(map(traced_value, ours)) == theirs
+
+
+def _in_a_new_storage(x: Any) -> torch.Tensor:
+    memory = torch.empty(x.untyped_storage().nbytes() // x.itemsize, dtype=x.dtype, device=x.device)
+    twin = memory.as_strided(x.shape, x.stride(), x.storage_offset()).detach()
+    torch._C._set_conj(twin, x.is_conj())
+    torch._C._set_neg(twin, x.is_neg())
+    return twin
 
 
 def _widen_python_integers(graph: fx.Graph) -> None:
