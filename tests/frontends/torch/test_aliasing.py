@@ -118,6 +118,15 @@ def test_as_strided_reaches_the_memory_around_an_input():
     assert_like_eager(function, *calls, lambda: (torch.randn(24),))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_as_strided_beyond_the_storage_is_refused_even_if_it_is_not_read(dynamic):
+    fast = compiled(lambda x: (x.as_strided((2,), (2,), 2), x + 1)[1], dynamic=dynamic)
+    for x in (torch.ones(5), torch.ones(6)[:4]):
+        torch.testing.assert_close(fast(x), x + 1)
+        with pytest.raises(baton.InputError, match="beyond the end"):
+            fast(torch.ones(4))
+
+
 def test_an_input_may_be_the_base_of_an_earlier_one():
     def function(window, x, n):
         return window.cumsum(0), x[:n]

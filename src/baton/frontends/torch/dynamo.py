@@ -24,12 +24,12 @@ from baton.frontends.torch.aliasing import Computed, results_of, separate_aliasi
 from baton.frontends.torch.compiled_graph import CompiledGraph, Compiler
 from baton.frontends.torch.decompositions import composite_overrides, decompositions
 from baton.frontends.torch.gradients import refusing_gradients, refusing_tangents
+from baton.frontends.torch.hazards import screen_hazards
 from baton.frontends.torch.kept_strides import keeping_strides
 from baton.frontends.torch.layouts import owns_its_memory, traced_value
 from baton.frontends.torch.operation import name_of
 from baton.frontends.torch.overlaps import is_plain_tensor, restrided_inputs, with_overlap_check
 from baton.frontends.torch.refusals import keeping_calls_that_may_refuse
-from baton.frontends.torch.writes import screen_writes
 
 
 def compile_graph(
@@ -44,7 +44,7 @@ def compile_graph(
     everything = [*eager_inputs, *eager_results]
     fresh = [x if owns_its_memory(x, everything) else None for x in eager_results]
     written: set[int] = set()
-    if restrided := restrided_inputs(module):
+    if restrided := restrided_inputs(module, examples):
         _guard_storage_offsets(module)
 
     def compile_functional(functional: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
@@ -73,7 +73,7 @@ def compile_graph(
         keeping_calls_that_may_refuse(),
     ):
         stand_ins = _stand_ins(examples, eager_inputs, context)
-        run: Any = screen_writes(module, stand_ins, context.fake_mode)
+        run: Any = screen_hazards(module, stand_ins, context.fake_mode)
         if run is None:
             with keeping_strides(module.graph):
                 run = lower(module, stand_ins)
@@ -117,8 +117,10 @@ def _stand_ins(examples: Sequence[Any], traced: Sequence[Any], context: Any) -> 
 
 
 def _is_laid_out_as(traced: Any, x: torch.Tensor) -> bool:
-    """It is not if the graph has changed its shape in place, as `t_` does."""
-    ours, theirs = ([*each.shape, *each.stride(), each.storage_offset()] for each in (traced, x))
+    """It is not if the graph has changed it in place, as `t_` does, or an `as_strided` beyond its storage."""
+    ours, theirs = (
+        [*y.shape, *y.stride(), y.storage_offset(), y.untyped_storage().nbytes()] for y in (traced, x)
+    )
     return list(map(traced_value, ours)) == theirs
 
 

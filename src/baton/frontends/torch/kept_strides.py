@@ -1,8 +1,8 @@
 """Make a tensor keep its strides when it is written to, as it does in eager PyTorch.
 
-AOTAutograd replaces `x.masked_fill_(...)` with `x.masked_fill(...)`, whose result has strides of its own. Later
-views of `x` would have the wrong ones, and `reshape` could copy where it should alias. Only `copy_` keeps them,
-so the write is made to a clone, which is copied back. Neither step costs anything once it is compiled.
+AOTAutograd replaces `x.masked_fill_(...)` with `x.masked_fill(...)`, whose result has strides of its own.
+Later views of `x` would have the wrong ones, and `reshape` could copy where it should alias. Only `copy_`
+keeps them, so the write is made to a clone, which is copied back. Neither step is left in the compiled code.
 """
 
 from __future__ import annotations

@@ -59,5 +59,5 @@ def owns_its_memory(traced: Any, values: Sequence[Any]) -> bool:
 
 
 def fills_its_storage(traced: torch.Tensor) -> bool:
-    used = math.prod(map(traced_value, traced.shape)) * traced.element_size()
-    return is_dense(traced) and used == traced_value(traced.untyped_storage().nbytes())
+    room = traced_value(traced.untyped_storage().nbytes()) // traced.element_size()
+    return is_dense(traced) and math.prod(map(traced_value, traced.shape)) == room

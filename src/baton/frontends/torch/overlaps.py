@@ -26,8 +26,11 @@ _Place = tuple[int, tuple[Any, ...]]
 """The number of a storage, and the shape, the strides and the offset of a view of it."""
 
 
-def restrided_inputs(module: fx.GraphModule) -> list[int]:
-    """Return the positions of the inputs whose storages a captured graph calls `as_strided` on."""
+def restrided_inputs(module: fx.GraphModule, examples: Sequence[Any]) -> dict[int, bool]:
+    """Return the positions of the inputs whose storages a captured graph calls `as_strided` on.
+
+    With each is whether its example fills its storage.
+    """
     calls = [node for node in module.graph.nodes if node.op.startswith("call_")]
     restrided = [
         x.meta.get("example_value")
@@ -36,11 +39,12 @@ def restrided_inputs(module: fx.GraphModule) -> list[int]:
         for x in node.all_input_nodes
     ]
     inputs = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
-    return [i for i, x in enumerate(inputs) if any(shares_storage(x, y) for y in restrided)]
+    positions = [i for i, x in enumerate(inputs) if any(shares_storage(x, y) for y in restrided)]
+    return {i: fills_its_storage(examples[i]) for i in positions if is_plain_tensor(examples[i])}
 
 
 def with_overlap_check(
-    run: Graph, module: fx.GraphModule, written: Collection[int], restrided: Collection[int], backend: Any
+    run: Graph, module: fx.GraphModule, written: Collection[int], restrided: Mapping[int, bool], backend: Any
 ) -> Graph:
     """`run` is `module`, compiled for inputs that are apart and fill their storages.
 
@@ -48,9 +52,6 @@ def with_overlap_check(
     """
     if not (written or restrided):
         return run
-    # The trace checked `as_strided` against the storages that it saw, so `run` needs those to be full.
-    traced = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
-    were_parts = {i for i in restrided if not fills_its_storage(traced[i])}
     # PyTorch counts how often each code object is compiled, so each graph needs one of its own.
     own_copy = types.FunctionType(_on_storages.__code__.replace(), globals())
     on_storages = torch.compile(own_copy, backend=backend)
@@ -58,8 +59,8 @@ def with_overlap_check(
     captured = fx.GraphModule(module, _restriding_storages(copy.deepcopy(module.graph)))
 
     def run_in_any_memory(*args: Any) -> Sequence[Any]:
-        plain = [i for i in restrided if is_plain_tensor(args[i])]
-        parts = [(i, i) for i in plain if i in were_parts or not fills_its_storage(args[i])]
+        # `as_strided` was checked against the examples' storages, so `run` needs those to be full too.
+        parts = [(i, i) for i, was_full in restrided.items() if not (was_full and fills_its_storage(args[i]))]
         if not (clashing := _clashing(args, written) + parts):
             return run(*args)
         storages, places = _as_views(args, clashing)

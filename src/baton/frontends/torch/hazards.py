@@ -1,8 +1,9 @@
-"""Find the writes in place that a functional graph would get wrong.
+"""Find the uses of memory that a functional graph would get wrong.
 
-Eager PyTorch refuses some, because of memory that their operands share, and a functional graph would give
-them an answer. Others go through a view that AOTAutograd cannot undo. So the captured graph is first run on
-fake tensors. Each question about their sizes becomes a guard, so another answer means another trace.
+Eager PyTorch refuses a write whose operands overlap, and a view beyond its storage, but a functional graph
+would give them an answer. Other writes go through a view that AOTAutograd cannot undo. So the captured graph
+is first run on fake tensors. Each question about their sizes becomes a guard, so another answer means
+another trace.
 """
 
 from __future__ import annotations
@@ -37,10 +38,10 @@ _NEED_SEPARATE_OPERANDS = {
 }
 
 
-def screen_writes(
+def screen_hazards(
     module: fx.GraphModule, fakes: Sequence[Any], fake_mode: Any
 ) -> Callable[..., NoReturn] | None:
-    """Mend what writes of `module` can be mended. If one cannot, return a function that raises the error."""
+    """Mend what can be mended in `module`. If something cannot, return a function that raises the error."""
     if not any(map(_is_suspect, module.graph.nodes)):
         return None
     interpreter = _Interpreter(module)
@@ -62,7 +63,7 @@ def screen_writes(
     kind, message, span = watcher.found[0]
 
     def refuse(*_: Any) -> NoReturn:
-        error = kind(message, hint="clone the tensor first")
+        error = kind(message)
         error.locate(span)
         raise error
 
@@ -82,13 +83,15 @@ def _replace_with_view(module: fx.GraphModule, expansion: fx.Node) -> None:
 
 
 def _is_suspect(node: fx.Node) -> bool:
-    """Whether an operand is written to somewhere in the graph, and may have repeats or share its storage."""
+    """Whether it is `as_strided`, or an operand that is written to may have repeats or share a storage."""
     values = [
         x.meta.get("example_value") for x in tree_leaves((node.args, node.kwargs)) if isinstance(x, fx.Node)
     ]
     tensors = [x for x in values if isinstance(x, Tensor)]
     written = [x for x in tensors if x.is_inference() or x._version]
-    if written and any(word in str(node.target) for word in _MAY_REPEAT):
+    if "as_strided" in str(node.target) or (
+        written and any(word in str(node.target) for word in _MAY_REPEAT)
+    ):
         return True
     return node.op != "output" and any(
         any(isinstance(stride, int) and stride == 0 for stride in x.stride())
@@ -186,6 +189,10 @@ def _targets(op: Any, given: Mapping[str, Any]) -> list[Tensor]:
 
 def _faults(op: Any, given: Mapping[str, Any]) -> Iterator[tuple[type[BatonError], str]]:
     name = op.overloadpacket.__name__
+    if name == "as_strided" and _leaves_the_storage(
+        *map(given.get, ("self", "size", "stride", "storage_offset"))
+    ):
+        yield InputError, "as_strided reaches beyond the end of the storage"
     outputs = [x.name for x in op._schema.arguments if x.is_write]
     skipped = [*outputs, *["value"] * (name in _FILLS), *["values"] * _is_masked_fill(name, given)]
     read = tree_leaves([x for key, x in given.items() if key not in skipped])
@@ -201,6 +208,14 @@ def _faults(op: Any, given: Mapping[str, Any]) -> Iterator[tuple[type[BatonError
         for x in () if name.startswith("_foreach") else read:
             if shares_storage(target, x) and _overlap(target, x, needs_separate):
                 yield InputError, f"{name} writes to memory that it also reads as another tensor"
+
+
+def _leaves_the_storage(x: Any, sizes: Any, strides: Any, offset: Any) -> bool:
+    """Eager PyTorch refuses such a view even if it is never read, but a fake tensor's storage just grows."""
+    last = x.storage_offset() if offset is None else offset
+    last += sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    is_empty = any(guard_or_false(size == 0) for size in sizes)
+    return not is_empty and guard_or_false((last + 1) * x.itemsize > x.untyped_storage().nbytes())
 
 
 def _is_masked_fill(name: str, given: Mapping[str, Any]) -> bool:
