@@ -17,7 +17,6 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import TensorProperty, TensorPropertySource
 from torch.export.exported_program import _override_composite_implicit_decomp
-from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from baton.base.errors import InputError
 from baton.frontends.torch.aliasing import Computed, results_of, separate_aliasing
@@ -101,14 +100,15 @@ def _stand_ins(examples: Sequence[Any], traced: Sequence[Any], context: Any) -> 
         if not isinstance(example, torch.Tensor):
             continue
         is_plain = is_plain_tensor(example)
-        # Given the base of another input, PyTorch may invent symbols that it then cannot guard.
-        has_symbols = is_plain and has_free_symbols(x) and x.ndim > 0 and _is_laid_out_as(x, example)
-        if not has_symbols:
+        # Asked again for the base of another tensor, PyTorch may invent symbols that it cannot guard. But a
+        # 0-d tensor may be a Python float, which only PyTorch's own fake remembers.
+        is_reused = is_plain and x.ndim > 0 and _is_laid_out_as(x, example)
+        if not is_reused:
             symbols = context.tensor_to_context.get(example)
             source = symbols and symbols.tensor_source
             x = context.fake_mode.from_tensor(example, symbolic_context=symbols, source=source, trace=False)
         with context.fake_mode, context.fake_mode.shape_env.suppress_guards(), torch.no_grad():
-            if has_symbols or (is_plain and example.untyped_storage() in seen):
+            if is_reused or (is_plain and example.untyped_storage() in seen):
                 stand_ins[i] = _in_a_new_storage(x)
             else:
                 stand_ins[i] = x.detach() if x.requires_grad else x

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from baton.base.errors import UnsupportedError
 from baton.frontends.torch.layouts import fills_its_storage, shares_storage
@@ -24,6 +25,9 @@ Graph = Callable[..., Sequence[Any]]
 
 _Place = tuple[int, tuple[Any, ...]]
 """The number of a storage, and the shape, the strides and the offset of a view of it."""
+
+_MOST_LAYOUTS = 64
+"""How often one graph is compiled for other places in the storages. Sizes and offsets soon become symbols."""
 
 
 def restrided_inputs(module: fx.GraphModule, examples: Sequence[Any]) -> dict[int, bool]:
@@ -54,7 +58,7 @@ def with_overlap_check(
         return run
     # PyTorch counts how often each code object is compiled, so each graph needs one of its own.
     own_copy = types.FunctionType(_on_storages.__code__.replace(), globals())
-    on_storages = torch.compile(own_copy, backend=backend)
+    on_storages = torch.compile(own_copy, backend=backend, fullgraph=True, recompile_limit=_MOST_LAYOUTS)
     # The module itself writes its code only when it is first called, which PyTorch cannot trace.
     captured = fx.GraphModule(module, _restriding_storages(copy.deepcopy(module.graph)))
 
@@ -83,22 +87,30 @@ def _restriding_storages(graph: fx.Graph) -> fx.Graph:
     with graph.inserting_before():
         storages = graph.placeholder("storages")
     for node in graph.nodes:
-        value = node.meta.get("example_value")
+        value: Any = node.meta.get("example_value")
         for operand in node.all_input_nodes:
             if operand in positions and shares_storage(value, operand.meta.get("example_value")):
                 positions.setdefault(node, positions[operand])
-        if node in positions and node.target in ("as_strided", torch.as_strided) and node.args:
+        is_restriding = node in positions and node.target in ("as_strided", torch.as_strided) and node.args
+        if is_restriding and not (value.is_complex() or has_free_unbacked_symbols(value)):
             node.op, node.target = "call_function", _as_strided
-            node.args = (storages, positions[node], *node.args)
+            # PyTorch cannot trace `storage_offset()`, so the offset becomes a constant, with a guard.
+            node.args = (storages, positions[node], int(value.storage_offset()), *node.args)
     return graph
 
 
 def _as_strided(
-    storages: Mapping[int, Any], position: int, x: Any, size: Any, stride: Any, storage_offset: Any = None
+    storages: Mapping[int, Any],
+    position: int,
+    offset: int,
+    x: Any,
+    size: Any,
+    stride: Any,
+    *_: Any,
+    **__: Any,
 ) -> Any:
     base = storages.get(position, x)
-    offset = x.storage_offset() if storage_offset is None else storage_offset
-    return (base if base.dtype == x.dtype and not x.is_complex() else x).as_strided(size, stride, offset)
+    return (base if base.dtype == x.dtype else x).as_strided(size, stride, offset)
 
 
 def _on_storages(
