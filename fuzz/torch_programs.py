@@ -204,6 +204,11 @@ def _passing_on_faults():
         raise AssertionError(str(error)) from error
 
 
+def _kind_of(error):
+    """PyTorch wraps what a backend raises."""
+    return type(getattr(error, "inner_exception", error))
+
+
 def compare_with_eager(seed):
     """Give what excused the program, if it did not match: a refusal by name, or a fault of PyTorch's own."""
     program = Program(seed)
@@ -219,8 +224,9 @@ def compare_with_eager(seed):
         excuse = "eager" if isinstance(error, AssertionError) else "aot_eager"
         try:
             _compare(program, backend=excuse)
-        except Exception:
-            return [f"outcome fails with the backend {excuse!r} too"]
+        except Exception as theirs:
+            if _kind_of(theirs) is _kind_of(error):
+                return [f"outcome fails with the backend {excuse!r} too"]
         error.add_note(str(program))
         raise
     finally:

@@ -352,3 +352,15 @@ def test_a_piece_of_a_split_cannot_be_written_to_under_autograd():
     piece = compiled(lambda x: (x * 2).unbind()[1])(torch.ones(2, 3, requires_grad=True))
     with pytest.raises(RuntimeError, match="returns multiple views"):
         piece.add_(1)
+
+
+def test_a_python_float_may_choose_the_place_of_a_write_to_overlapping_inputs():
+    def function(a, b, place, scale):
+        a[1:].mul_(scale).add_(a[1:])
+        return (b[..., -int(place)] * scale,)
+
+    def arguments(place):
+        x = torch.randn(4, 4, dtype=torch.float64)
+        return x[:3], x[1:], place, place / 10
+
+    assert_like_eager(function, *(lambda place=place: arguments(place) for place in (1.5, 2.5, 3.5, 1.25)))

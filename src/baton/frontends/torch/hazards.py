@@ -52,8 +52,9 @@ def screen_hazards(
         enable_python_dispatcher(),
         torch.set_grad_enabled(torch.is_grad_enabled()),  # The graph may change it.
     ):
-        # A call such as `t_` must not change the shapes of the originals.
-        inputs = [x.detach() if isinstance(x, Tensor) else x for x in fakes]
+        # A call such as `t_` must not change the originals. A twin would forget a number's value.
+        is_number = [not isinstance(x, Tensor) or getattr(x, "item_memo", None) is not None for x in fakes]
+        inputs = [x if kept else x.detach() for x, kept in zip(fakes, is_number, strict=True)]
         with _Watcher(interpreter) as watcher:
             interpreter.run(*inputs)
     if not watcher.found:
@@ -89,9 +90,8 @@ def _is_suspect(node: fx.Node) -> bool:
     ]
     tensors = [x for x in values if isinstance(x, Tensor)]
     written = [x for x in tensors if x.is_inference() or x._version]
-    if "as_strided" in str(node.target) or (
-        written and any(word in str(node.target) for word in _MAY_REPEAT)
-    ):
+    called = str(node.target)
+    if "as_strided" in called or (written and any(word in called for word in _MAY_REPEAT)):
         return True
     return node.op != "output" and any(
         any(isinstance(stride, int) and stride == 0 for stride in x.stride())
@@ -124,11 +124,9 @@ class _Watcher(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if (
-            isinstance(op, torch._ops.OpOverload)
-            and op.namespace == "aten"
-            and torch.Tag.inplace_view not in op.tags
-        ):
+        if not (isinstance(op, torch._ops.OpOverload) and op.namespace == "aten"):
+            return op(*args, **kwargs)
+        if torch.Tag.inplace_view not in op.tags:
             given = {**dict(zip([x.name for x in op._schema.arguments], args, strict=False)), **kwargs}
             for kind, message in _faults(op, given):
                 self.found.append((kind, message, span_of(self._interpreter.current)))
@@ -136,7 +134,7 @@ class _Watcher(TorchDispatchMode):
                 for step in self._steps.get(target, ()):
                     self._note_write_through(step)
         result = op(*args, **kwargs)
-        if isinstance(op, torch._ops.OpOverload) and op.is_view:
+        if op.is_view:
             for view in tree_leaves(result):
                 if shares_storage(view, args[0]):
                     step = _Step(self._interpreter.current, op.overloadpacket.__name__, args, view.detach())
@@ -145,14 +143,9 @@ class _Watcher(TorchDispatchMode):
         return result
 
     def _note_write_through(self, step: _Step) -> None:
-        is_own_call = (
-            getattr(step.node.target, "__name__", step.node.target) in _EXPANSIONS and step.node.args
-        )
-        if (
-            step.name in _EXPANSIONS
-            and is_own_call
-            and guard_or_false(step.view.numel() == step.args[0].numel())
-        ):
+        called = getattr(step.node.target, "__name__", step.node.target)
+        is_expansion = step.name in _EXPANSIONS and called in _EXPANSIONS and step.node.args
+        if is_expansion and guard_or_false(step.view.numel() == step.args[0].numel()):
             self.reshapes[step.node] = None
         elif not (guard_or_false(step.view.numel() == 0) or _can_be_undone(step)):
             message = f"Baton cannot write through this {step.name}, which repeats or skips elements"
@@ -189,9 +182,7 @@ def _targets(op: Any, given: Mapping[str, Any]) -> list[Tensor]:
 
 def _faults(op: Any, given: Mapping[str, Any]) -> Iterator[tuple[type[BatonError], str]]:
     name = op.overloadpacket.__name__
-    if name == "as_strided" and _leaves_the_storage(
-        *map(given.get, ("self", "size", "stride", "storage_offset"))
-    ):
+    if name == "as_strided" and _leaves_the_storage(*given.values()):
         yield InputError, "as_strided reaches beyond the end of the storage"
     outputs = [x.name for x in op._schema.arguments if x.is_write]
     skipped = [*outputs, *["value"] * (name in _FILLS), *["values"] * _is_masked_fill(name, given)]
@@ -200,17 +191,14 @@ def _faults(op: Any, given: Mapping[str, Any]) -> Iterator[tuple[type[BatonError
     for target in _targets(op, given):
         if _has_repeats(target):
             kind = UnsupportedError if name in _ACCEPT_REPEATS else InputError
-            yield (
-                kind,
-                f"{name} writes to a tensor that has more than one element in a single memory location",
-            )
+            yield kind, f"{name} writes to a tensor with more than one element in a single memory location"
         # Those that work on lists of tensors take one pair at a time.
         for x in () if name.startswith("_foreach") else read:
             if shares_storage(target, x) and _overlap(target, x, needs_separate):
                 yield InputError, f"{name} writes to memory that it also reads as another tensor"
 
 
-def _leaves_the_storage(x: Any, sizes: Any, strides: Any, offset: Any) -> bool:
+def _leaves_the_storage(x: Any, sizes: Any, strides: Any, offset: Any = None) -> bool:
     """Eager PyTorch refuses such a view even if it is never read, but a fake tensor's storage just grows."""
     last = x.storage_offset() if offset is None else offset
     last += sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
