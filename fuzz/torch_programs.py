@@ -39,7 +39,8 @@ _WRITES = """
     {a}.neg_(); {a}[{n}] = 7; {a}[..., {n}:] = -{b}[..., :1]; {a}[{a} > 0] = -1
     {a}.masked_fill_({a} < 0, 2); {a}.clamp_(-1, {n}); torch.add(-{a}, 1, out={a}); {a} += {n}; {a}.t_()
     {a}.unsqueeze_(0); module.state.add_(1); {a}[index] = 3; {a}.index_add_(0, index, -{a}[:2])
-    module.state[{n}] = {a}.sum()
+    module.state[{n}] = {a}.sum(); {a}.broadcast_to({n} - 1, *{a}.shape).add_(1)
+    {a}.contiguous().view(-1)[{n}:{n} + 2].add_({a}.contiguous().view(-1)[:2])
 """
 _BREAKS = "torch._dynamo.graph_break(); n = int({a}.sum().item()) % 3"
 _PARAMETERS = "module, x, y, index, n, scale"
@@ -73,8 +74,8 @@ class Program:
                 self.lines.append(line)
                 names += [line.split()[0]] * (line.startswith(f"v{len(names)} = "))
         results = rng.sample(names, min(len(names), rng.randint(1, 4)))
-        # A compiler need not refuse a bad index, divisor or view if nothing uses the result.
-        risky = re.findall(r"^ *(\w+)\b.*(?:index|//|as_strided)", "\n".join(self.lines), re.MULTILINE)
+        # PyTorch drops a subscript that nothing uses before any backend sees it, and its bad index with it.
+        risky = re.findall(r"^(\w+) = \w+\[index\]", "\n".join(self.lines), re.MULTILINE)
         self.lines.append(f"return {', '.join([*results, *(f'{name}.sum()' for name in risky)])},")
 
     def _draw(self, rng, names):
@@ -176,7 +177,9 @@ def _compare(program, **settings):
             ours, theirs = Layer(), Layer()  # The two may have stopped after different writes.
             continue
         actual, our_leaf = _call(fast, program, call, ours)
-        torch.testing.assert_close(actual, expected, msg=lambda text, call=call: f"call {call}: {text}")
+        # Autograd forbids any other use of a piece of a split whose base has since been written to.
+        values = [[x.detach() for x in tensors] for tensors in (actual, expected)]
+        torch.testing.assert_close(*values, msg=lambda text, call=call: f"call {call}: {text}")
         assert_same_memory(actual, expected)
         for a, e in zip(actual, expected, strict=True) if settings["backend"] == "baton" else ():
             assert a.requires_grad == e.requires_grad, f"call {call}: one requires a gradient, the other not"
@@ -201,6 +204,11 @@ def _passing_on_faults():
         raise AssertionError(str(error)) from error
 
 
+def _kind_of(error):
+    """PyTorch wraps what a backend raises."""
+    return type(getattr(error, "inner_exception", error))
+
+
 def compare_with_eager(seed):
     """Give what excused the program, if it did not match: a refusal by name, or a fault of PyTorch's own."""
     program = Program(seed)
@@ -211,11 +219,14 @@ def compare_with_eager(seed):
     except baton.UnsupportedError:
         return ["outcome refused by name"]
     except Exception as error:
+        # Both run the captured graph on PyTorch's own kernels, "aot_eager" after making it functional. Baton
+        # chooses to take that step, so a wrong answer from it is Baton's too.
+        excuse = "eager" if isinstance(error, AssertionError) else "aot_eager"
         try:
-            # This backend runs the captured graph on PyTorch's own kernels.
-            _compare(program, backend="aot_eager")
-        except Exception:
-            return ["outcome wrong under aot_eager too"]
+            _compare(program, backend=excuse)
+        except Exception as theirs:
+            if _kind_of(theirs) is _kind_of(error):
+                return [f"outcome fails with the backend {excuse!r} too"]
         error.add_note(str(program))
         raise
     finally:

@@ -22,10 +22,13 @@ from baton.base.errors import InputError
 from baton.frontends.torch.aliasing import Computed, results_of, separate_aliasing
 from baton.frontends.torch.compiled_graph import CompiledGraph, Compiler
 from baton.frontends.torch.decompositions import composite_overrides, decompositions
-from baton.frontends.torch.gradients import refusing_gradients
-from baton.frontends.torch.layouts import owns_its_memory
+from baton.frontends.torch.gradients import refusing_gradients, refusing_tangents
+from baton.frontends.torch.hazards import screen_hazards
+from baton.frontends.torch.kept_strides import keeping_strides
+from baton.frontends.torch.layouts import owns_its_memory, traced_value
 from baton.frontends.torch.operation import name_of
-from baton.frontends.torch.overlaps import is_plain_tensor, minding_overlaps
+from baton.frontends.torch.overlaps import is_plain_tensor, restrided_inputs, with_overlap_check
+from baton.frontends.torch.refusals import keeping_calls_that_may_refuse
 
 
 def compile_graph(
@@ -40,12 +43,15 @@ def compile_graph(
     everything = [*eager_inputs, *eager_results]
     fresh = [x if owns_its_memory(x, everything) else None for x in eager_results]
     written: set[int] = set()
+    if restrided := restrided_inputs(module, examples):
+        _guard_storage_offsets(module)
 
     def compile_functional(functional: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         facts = context.fw_metadata
         assert facts is not None
         if any(name_of(node.target).startswith("aten::as_strided") for node in functional.graph.nodes):
             _guard_storage_offsets(module)
+        _widen_python_integers(functional.graph)
         written.update(i for i, fact in enumerate(facts.input_info) if fact.mutates_data)
         weights = [i for i in facts.static_input_indices if i not in written]
 
@@ -63,12 +69,17 @@ def compile_graph(
     with (
         _override_composite_implicit_decomp(composite_overrides()),
         _allowing_scalar_outputs(context.fake_mode),
+        keeping_calls_that_may_refuse(),
     ):
-        run = lower(module, _stand_ins(examples, context))
-    run = minding_overlaps(
-        run, module, written, functools.partial(compile_graph, compiler=compiler, freeze=False)
+        stand_ins = _stand_ins(examples, eager_inputs, context)
+        run: Any = screen_hazards(module, stand_ins, context.fake_mode)
+        if run is None:
+            with keeping_strides(module.graph):
+                run = lower(module, stand_ins)
+    run = with_overlap_check(
+        run, module, written, restrided, functools.partial(compile_graph, compiler=compiler, freeze=False)
     )
-    return refusing_gradients(run, eager_inputs, eager_results)
+    return refusing_tangents(refusing_gradients(run, eager_inputs, eager_results), module.graph)
 
 
 def _require_known_devices(examples: Sequence[Any]) -> None:
@@ -79,25 +90,62 @@ def _require_known_devices(examples: Sequence[Any]) -> None:
         )
 
 
-def _stand_ins(examples: Sequence[Any], context: Any) -> list[Any]:
-    """Return examples that require no gradient and share no storage, so that AOTAutograd handles neither."""
+def _stand_ins(examples: Sequence[Any], traced: Sequence[Any], context: Any) -> list[Any]:
+    """Return fake examples that require no gradient and share no storage, so AOTAutograd handles neither.
+
+    `traced` has the fakes with which the graph was captured, as they are after it has run.
+    """
     stand_ins, seen = list(examples), set()
-    for i, x in enumerate(examples):
-        if not isinstance(x, torch.Tensor):
+    for i, (example, x) in enumerate(zip(examples, traced, strict=True)):
+        if not isinstance(example, torch.Tensor):
             continue
-        if is_plain_tensor(x) and (storage := x.untyped_storage()) in seen:
-            # Nothing touches this memory, so it costs none.
-            stand_ins[i] = (
-                x.new_empty(storage.nbytes() // x.itemsize)
-                .as_strided(x.shape, x.stride(), x.storage_offset())
-                .detach()
-            )
-        elif x.requires_grad:
-            stand_ins[i] = x.detach()
-        seen.add(x.untyped_storage())
-        if x in context.tensor_to_context:  # It says which extents are symbols.
-            context.tensor_to_context[stand_ins[i]] = context.tensor_to_context[x]
+        is_plain = is_plain_tensor(example)
+        # Asked again for the base of another tensor, PyTorch may invent symbols that it cannot guard. But a
+        # 0-d tensor may be a Python float, which only PyTorch's own fake remembers.
+        is_reused = is_plain and x.ndim > 0 and _is_laid_out_as(x, example)
+        if not is_reused:
+            symbols = context.tensor_to_context.get(example)
+            source = symbols and symbols.tensor_source
+            x = context.fake_mode.from_tensor(example, symbolic_context=symbols, source=source, trace=False)
+        with context.fake_mode, context.fake_mode.shape_env.suppress_guards(), torch.no_grad():
+            if is_reused or (is_plain and example.untyped_storage() in seen):
+                stand_ins[i] = _in_a_new_storage(x)
+            else:
+                stand_ins[i] = x.detach() if x.requires_grad else x
+        seen.add(example.untyped_storage())
     return stand_ins
+
+
+def _is_laid_out_as(traced: Any, x: torch.Tensor) -> bool:
+    """It is not if the graph has changed it in place, as `t_` does, or an `as_strided` beyond its storage."""
+    ours, theirs = (
+        [*y.shape, *y.stride(), y.storage_offset(), y.untyped_storage().nbytes()] for y in (traced, x)
+    )
+    return list(map(traced_value, ours)) == theirs
+
+
+def _in_a_new_storage(x: Any) -> torch.Tensor:
+    memory = torch.empty(x.untyped_storage().nbytes() // x.itemsize, dtype=x.dtype, device=x.device)
+    twin = memory.as_strided(x.shape, x.stride(), x.storage_offset()).detach()
+    torch._C._set_conj(twin, x.is_conj())
+    torch._C._set_neg(twin, x.is_neg())
+    return twin
+
+
+def _widen_python_integers(graph: fx.Graph) -> None:
+    """Keep every digit of an integer that takes part in arithmetic on Python floats.
+
+    PyTorch turns such arithmetic into that of 0-d tensors, and gives the integers the default dtype.
+    """
+    widened: set[fx.Node] = set()
+    for node in graph.nodes:
+        is_made = node.target is torch.ops.aten.scalar_tensor.default and not node.kwargs
+        is_integer = is_made and any(isinstance(x.meta["val"], torch.SymInt) for x in node.all_input_nodes)
+        if is_integer or not widened.isdisjoint(node.all_input_nodes):
+            value = node.meta.get("val")
+            if isinstance(value, torch.Tensor) and value.dtype == torch.get_default_dtype() != torch.float64:
+                node.meta["val"] = value.double()
+                widened.add(node)
 
 
 @contextlib.contextmanager

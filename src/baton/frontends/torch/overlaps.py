@@ -1,8 +1,10 @@
-"""Run a graph that writes to an input while another input lies in the same memory.
+"""Run a graph whose meaning depends on the storages of its inputs, and not only on their elements.
 
-That is what a tensor and its view become after a graph break. A functional graph takes its inputs to be
-apart, and PyTorch does not trace again when they are not. So each call is tested, and if inputs overlap, the
-graph is compiled once more with their storage as one input, of which they are then ordinary views.
+It may write to an input while another lies in the same memory, which is what a tensor and its view become
+after a graph break. Or it may call `as_strided` on an input, and so reach memory around it. A functional
+graph takes each input to have a storage to itself, and PyTorch does not trace again when one has not. So each
+call is tested, and if need be the graph is compiled once more with the storage as an input, of which the
+original inputs are then ordinary views.
 """
 
 from __future__ import annotations
@@ -14,27 +16,56 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from baton.base.errors import UnsupportedError
+from baton.frontends.torch.layouts import fills_its_storage, shares_storage
 
 Graph = Callable[..., Sequence[Any]]
 
 _Place = tuple[int, tuple[Any, ...]]
 """The number of a storage, and the shape, the strides and the offset of a view of it."""
 
+_MOST_LAYOUTS = 64
+"""How often one graph is compiled for other places in the storages. Sizes and offsets soon become symbols."""
 
-def minding_overlaps(run: Graph, module: fx.GraphModule, written: Collection[int], backend: Any) -> Graph:
-    """`run` is `module`, compiled for inputs that are apart. It writes at the positions `written`."""
-    if not written:
+
+def restrided_inputs(module: fx.GraphModule, examples: Sequence[Any]) -> dict[int, bool]:
+    """Return the positions of the inputs whose storages a captured graph calls `as_strided` on.
+
+    With each is whether its example fills its storage.
+    """
+    calls = [node for node in module.graph.nodes if node.op.startswith("call_")]
+    restrided = [
+        x.meta.get("example_value")
+        for node in calls
+        if "as_strided" in str(node.target)
+        for x in node.all_input_nodes
+    ]
+    inputs = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
+    positions = [i for i, x in enumerate(inputs) if any(shares_storage(x, y) for y in restrided)]
+    return {i: fills_its_storage(examples[i]) for i in positions if is_plain_tensor(examples[i])}
+
+
+def with_overlap_check(
+    run: Graph, module: fx.GraphModule, written: Collection[int], restrided: Mapping[int, bool], backend: Any
+) -> Graph:
+    """`run` is `module`, compiled for inputs that are apart and fill their storages.
+
+    It writes to the inputs at the positions `written`, and calls `as_strided` on those at `restrided`.
+    """
+    if not (written or restrided):
         return run
     # PyTorch counts how often each code object is compiled, so each graph needs one of its own.
     own_copy = types.FunctionType(_on_storages.__code__.replace(), globals())
-    on_storages = torch.compile(own_copy, backend=backend)
+    on_storages = torch.compile(own_copy, backend=backend, fullgraph=True, recompile_limit=_MOST_LAYOUTS)
     # The module itself writes its code only when it is first called, which PyTorch cannot trace.
-    captured = fx.GraphModule(module, copy.deepcopy(module.graph))
+    captured = fx.GraphModule(module, _restriding_storages(copy.deepcopy(module.graph)))
 
     def run_in_any_memory(*args: Any) -> Sequence[Any]:
-        if not (clashing := _clashing(args, written)):
+        # `as_strided` was checked against the examples' storages, so `run` needs those to be full too.
+        parts = [(i, i) for i, was_full in restrided.items() if not (was_full and fills_its_storage(args[i]))]
+        if not (clashing := _clashing(args, written) + parts):
             return run(*args)
         storages, places = _as_views(args, clashing)
         others = [None if i in places else _detached(x) for i, x in enumerate(args)]
@@ -47,11 +78,47 @@ def minding_overlaps(run: Graph, module: fx.GraphModule, written: Collection[int
     return run_in_any_memory
 
 
+def _restriding_storages(graph: fx.Graph) -> fx.Graph:
+    """Make `as_strided` of an input go to its storage, if a new first argument has one at its position.
+
+    PyTorch cannot trace a write through `as_strided` of a view, which the input is about to become.
+    """
+    positions = {node: i for i, node in enumerate(graph.find_nodes(op="placeholder"))}
+    with graph.inserting_before():
+        storages = graph.placeholder("storages")
+    for node in graph.nodes:
+        value: Any = node.meta.get("example_value")
+        for operand in node.all_input_nodes:
+            if operand in positions and shares_storage(value, operand.meta.get("example_value")):
+                positions.setdefault(node, positions[operand])
+        is_restriding = node in positions and node.target in ("as_strided", torch.as_strided) and node.args
+        if is_restriding and not (value.is_complex() or has_free_unbacked_symbols(value)):
+            node.op, node.target = "call_function", _as_strided
+            # PyTorch cannot trace `storage_offset()`, so the offset becomes a constant, with a guard.
+            node.args = (storages, positions[node], int(value.storage_offset()), *node.args)
+    return graph
+
+
+def _as_strided(
+    storages: Mapping[int, Any],
+    position: int,
+    offset: int,
+    x: Any,
+    size: Any,
+    stride: Any,
+    *_: Any,
+    **__: Any,
+) -> Any:
+    base = storages.get(position, x)
+    return (base if base.dtype == x.dtype else x).as_strided(size, stride, offset)
+
+
 def _on_storages(
     captured: Graph, others: Sequence[Any], storages: Sequence[torch.Tensor], places: Mapping[int, _Place]
 ) -> tuple[Sequence[Any], list[torch.Tensor]]:
     views = {i: storages[number].as_strided(*view) for i, (number, view) in places.items()}
-    return captured(*[views.get(i, x) for i, x in enumerate(others)]), list(views.values())
+    by_position = {i: storages[number] for i, (number, _) in places.items()}
+    return captured(by_position, *[views.get(i, x) for i, x in enumerate(others)]), list(views.values())
 
 
 def _clashing(args: Sequence[Any], written: Collection[int]) -> list[tuple[int, int]]:
@@ -104,8 +171,8 @@ def _as_views(
 def _unrelated(a: torch.Tensor, b: torch.Tensor) -> UnsupportedError:
     first, second = (f"{x.dtype}{list(x.shape)}" for x in (a, b))
     return UnsupportedError(
-        f"the inputs {first} and {second} share memory that the compiled code writes to, but are not plain "
-        "views of one tensor",
+        f"the inputs {first} and {second} share memory that the compiled code writes to or calls "
+        "as_strided on, but are not plain views of one tensor",
         hint="clone one of them, or make the view inside the compiled function",
     )
 
