@@ -65,13 +65,14 @@ class Bindings:
         var = region.variables[value] = region.by_meaning[key] = Var("named", type=named)
         return var
 
-    def read(self, vector: Node, signed: bool = False) -> list[Extent]:
-        """The elements of an integer vector as extents. Unless `signed`, a negative one stops the program."""
+    def read(self, value: Node, signed: bool = False) -> list[Extent]:
+        """An integer vector or scalar as extents. Unless `signed`, a negative one stops the program."""
         for region in self._regions:
-            if (vector, signed) in region.readings:
-                return region.readings[vector, signed]
+            if (value, signed) in region.readings:
+                return region.readings[value, signed]
+        vector = value if value.rank else ops.reshape(value, shape=(1,))
         found = self._read_signed(vector) if signed else self._read_shape(vector)
-        self._regions[-1].readings[vector, signed] = found
+        self._regions[-1].readings[value, signed] = found
         return found
 
     def is_signed_reading(self, extent: Extent) -> bool:
