@@ -52,7 +52,7 @@ def compile(
     """Compile a path, an `onnx.ModelProto` or a graph module. docs/interface.md describes the options."""
     check_options(opt_level, precision, weights)
     if target == "reference":
-        checked_typical(typical, module := checked_module(model, shapes, passes))
+        checked_typical(typical, module := checked_module(model, shapes, passes, state=state))
         return _reference(with_quantized_weights(module, weights), state)
     with protecting_inputs() as sources, ExitStack() as stack:
         options = Options(parse_target(str(target), thread_count(threads)), opt_level, precision=precision)
@@ -60,7 +60,9 @@ def compile(
             tunable = tunable_for(str(target), threads, opt_level, precision, measures=False)
             planner = stack.enter_context(planning_by(tunable, path := as_path(tuning), read_records(path)))
             options = replace(options, planner=planner)
-        module = with_quantized_weights(checked_module(model, shapes, passes, target, defers=True), weights)
+        module = with_quantized_weights(
+            checked_module(model, shapes, passes, target, defers=True, state=state), weights
+        )
         options = replace(options, typical=checked_typical(typical, module), observer=observer or Observer())
         if pairs := state_of(module, state):
             program = compile_with_state(module, pairs, options)
@@ -119,10 +121,13 @@ def checked_module(
     passes: Iterable[Callable[[Module], Module]],
     target: str = "cpu",
     defers: bool = False,
+    state: Mapping[str, str] | None = None,
 ) -> Module:
     """Return the model as a graph, after the user's passes. Those may keep it, so it then defers nothing."""
     passes = checked_passes(passes)
-    module = module_of(model, shapes, target, defers and not passes)
+    module = module_of(
+        model, shapes, target, defers and not passes, state if isinstance(state, Mapping) else ()
+    )
     for users_pass in passes:
         if code := getattr(users_pass, "__code__", None):
             announce_input(code.co_filename)

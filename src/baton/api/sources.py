@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,11 @@ from baton.runtime.model import Model
 
 @deferring_full_collections()
 def module_of(
-    model: Any, shapes: Mapping[str, Sequence[int]] | None = None, target: str = "cpu", defers: bool = False
+    model: Any,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    target: str = "cpu",
+    defers: bool = False,
+    state: Collection[str] = (),
 ) -> Module:
     """Return `model` as a typed module. One that `defers` may go on reading its weights from their files."""
     if hasattr(model, "as_baton"):
@@ -50,7 +54,7 @@ def module_of(
         from baton.frontends.onnx import import_model
 
         keeps_float32 = target == "reference" or backend_class(str(target)).keeps_float32
-        return import_model(model, shapes, keeps_float32, defers)
+        return import_model(model, shapes, keeps_float32, defers, state)
     if isinstance(model, Model):
         raise UnsupportedError("a compiled model has forgotten its graph", hint="pass the model's source")
     hint = "pass a path, an onnx.ModelProto, a torch.export.ExportedProgram or a graph module"

@@ -19,7 +19,10 @@ from baton.base.errors import UnsupportedError
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype
 
-_READERS = {"Cast", "CastLike", "DequantizeLinear", "QuantizeLinear", "IsInf", "IsNaN", "Shape", "Size"}
+_READERS = {
+    *("Cast", "CastLike", "DequantizeLinear", "GatherBlockQuantized", "QuantizeLinear"),
+    *("IsInf", "IsNaN", "Shape", "Size"),
+}
 _MOVERS = {"Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import onnx
 
@@ -16,18 +17,18 @@ from baton.base.node import post_order
 from baton.base.span import NodeSpan, located
 from baton.frontends.bindings import Bindings
 from baton.frontends.onnx import converters  # noqa: F401  (importing them fills the registry)
-from baton.frontends.onnx.emulated_types import EmulatedValues
+from baton.frontends.onnx.emulated_types import EMULATED_TYPES, EmulatedValues
 from baton.frontends.onnx.files import Source, domain_of, opsets_of, read_source
 from baton.frontends.onnx.functions import has_standard_body, instantiated, standard_body
 from baton.frontends.onnx.inputs import declare_inputs
 from baton.frontends.onnx.known import KnownValues
 from baton.frontends.onnx.operation import Operation
-from baton.frontends.onnx.registry import CONVERTERS
+from baton.frontends.onnx.quantized_weights import QuantizedWeights
+from baton.frontends.onnx.registry import CONVERTERS, find_schema, full_name
 from baton.frontends.onnx.schemas import (
     check_arity,
     checked_inputs,
     count_outputs,
-    find_schema,
     formal_at,
     read_attributes,
 )
@@ -48,11 +49,13 @@ def import_model(
     shapes: Mapping[str, Sequence[int]] | None = None,
     keeps_float32: bool = True,
     defers: bool = False,
+    state: Collection[str] = (),
 ) -> Module:
     """The model in an `.onnx` or `.onnxtxt` file, or in memory. `shapes` fixes inputs' symbolic extents.
 
     With `keeps_float32`, a 16-bit float is not rounded between two nodes. If it `defers`, large weights
-    stay in their files until they are needed, so the module must be used at once.
+    stay in their files until they are needed, so the module must be used at once. `state` names the
+    inputs that a session will keep, which lets an operator that owns a cache update it in place.
     """
     with blaming("the ONNX importer"):
         found = replace(read_source(source), defers=defers)
@@ -63,7 +66,7 @@ def import_model(
         given = [info for info in body.input if info.name not in stored]
         inputs = declare_inputs(given, {} if shapes is None else shapes, found.name)
         importer = _Importer(
-            found, KnownValues(), Bindings(), EmulatedValues(), Widening(keeps_float32), found.opsets
+            found, Widening(keeps_float32), found.opsets, frozenset(x for x in inputs if x.name in state)
         )
         with importer.bindings.region() as region:
             outputs = importer.convert_graph(body, {x.name: x for x in inputs})
@@ -81,8 +84,8 @@ def _refuse_unsupported_operators(source: Source) -> None:
         if (function := source.function_of(node)) is not None:
             bodies += [function] * (id(function) not in called)
             called.add(id(function))
-        elif (domain or operator not in CONVERTERS) and not has_standard_body(operator, domain):
-            nodes[f"{domain}.{operator}" if domain else operator].append(name_of(node))
+        elif full_name(operator, domain) not in CONVERTERS and not has_standard_body(operator, domain):
+            nodes[full_name(operator, domain)].append(name_of(node))
     if nodes:
         raise UnsupportedError(
             f"{source.name} has operators that Baton does not support: {', '.join(sorted(nodes))}",
@@ -116,11 +119,13 @@ class _Importer:
     """Each function's body has its own, since it names its own opsets."""
 
     source: Source
-    known: KnownValues
-    bindings: Bindings
-    emulated: EmulatedValues
     widening: Widening
     opsets: Mapping[str, int]
+    state: frozenset[Node]
+    known: KnownValues = field(default_factory=KnownValues)
+    bindings: Bindings = field(default_factory=Bindings)
+    emulated: EmulatedValues = field(default_factory=EmulatedValues)
+    quantized: QuantizedWeights = field(default_factory=QuantizedWeights)
     depth: int = 0
     prefix: str = ""
     """The calls that lead here, which go before the names of nodes."""
@@ -150,6 +155,8 @@ class _Importer:
                     folder = self.source.folder
                     deferred = deferred_tensor(tensor, folder) if folder and self.source.defers else None
                     values[name] = deferred or self.emulated.constant(read_tensor(tensor, folder))
+                    if isinstance(tensor, onnx.TensorProto):
+                        self.emulated.marked(values[name], EMULATED_TYPES.get(tensor.data_type))
         for node in nodes:
             with _within(self._span(name_of(node), node.op_type)):
                 values.update(self._convert_node(node, values, read))
@@ -171,10 +178,10 @@ class _Importer:
             raise FormatError(f"the model names no opset for the domain {domain!r} of {node.op_type}")
         schema = find_schema(node.op_type, self.opsets[domain], domain)
         check_arity(node, schema)
-        inputs = checked_inputs(inputs, schema, self.emulated)
+        inputs = given = checked_inputs(inputs, schema, self.emulated)
         moved = self.emulated.passed_through(node.op_type, inputs)
         attrs = dict(read_attributes(node, schema, self.source.folder))
-        if domain or node.op_type not in CONVERTERS:
+        if not (converter := CONVERTERS.get(full_name(node.op_type, domain))):
             # To the user the body is one operator, inside which nothing is rounded.
             unrounded = replace(self.widening, between_nodes=True)
             inner = replace(self, widening=unrounded, expanding=self._span(name_of(node), node.op_type))
@@ -190,18 +197,20 @@ class _Importer:
             inputs, halves = self.widening.operands(schema, inputs)
         count = count_outputs(node, schema)
         operation = Operation(
-            schema, inputs, attrs, count, self.known, self.bindings, self.emulated, self.widening
+            *(schema, inputs, given, attrs, count),
+            *(self.known, self.bindings, self.emulated, self.widening, self.quantized, self.state),
         )
-        converted = CONVERTERS[node.op_type](operation)
+        converted = converter(operation)
         results = [converted] if isinstance(converted, Node) else converted
-        for position in range(len(results), len(node.output)):
-            if node.output[position] in read:
-                output = formal_at(schema.outputs, position).name
-                raise UnsupportedError(f"Baton does not support the output {output!r} of {node.op_type}")
         values = {}
-        for position, (name, x) in enumerate(zip(node.output, results, strict=False)):
+        for position, (name, x) in enumerate(itertools.zip_longest(node.output, results)):
             if name in read:
-                half = halves.get(formal_at(schema.outputs, position).type_str)
+                formal = formal_at(schema.outputs, position)
+                if x is None:
+                    raise UnsupportedError(
+                        f"Baton does not support the output {formal.name!r} of {node.op_type}"
+                    )
+                half = halves.get(formal.type_str)
                 values[name] = self.emulated.marked(
                     self.widening.rounded(self._settled(x, operation), half), moved
                 )

@@ -14,6 +14,7 @@ from baton.base.errors import FormatError, ShapeError, UnsupportedError
 from baton.frontends.bindings import Bindings
 from baton.frontends.onnx.emulated_types import EmulatedValues
 from baton.frontends.onnx.known import KnownValues, Unknown
+from baton.frontends.onnx.quantized_weights import QuantizedWeights
 from baton.frontends.onnx.schemas import Schema, formal_at
 from baton.frontends.onnx.widening import Widening
 from baton.graph import Node
@@ -29,12 +30,17 @@ class Operation:
 
     schema: Schema
     inputs: list[Node | None]
+    given: list[Node | None]
+    """The inputs in the dtypes that the file gives them, where `inputs` may have been widened."""
     attrs: Mapping[str, Any]
     output_count: int
     known: KnownValues
     bindings: Bindings
     emulated: EmulatedValues
     widening: Widening
+    quantized: QuantizedWeights
+    state: frozenset[Node]
+    """The model's inputs that a session keeps from call to call."""
 
     @property
     def operator(self) -> str:
@@ -57,6 +63,25 @@ class Operation:
 
     def optional(self, position: int) -> Node | None:
         return self.inputs[position] if position < len(self.inputs) else None
+
+    def narrow(self, position: int) -> Node:
+        """An input in the file's own dtype, for a table or a cache that is too large to widen."""
+        return self.given[position] or self[position]
+
+    def refuse(self, *names: str) -> None:
+        """Refuse the node if it has one of these inputs, or one of these attributes at other than its default."""
+        present = {formal_at(self.schema.inputs, i).name for i, x in enumerate(self.inputs) if x is not None}
+        for name in names:
+            if name in present:
+                raise UnsupportedError(f"Baton does not support the input {name!r} of {self.operator}")
+            if (value := self.attrs.get(name)) != self.schema.defaults.get(name):
+                raise UnsupportedError(f"Baton does not support {name}={value!r} in {self.operator}")
+
+    def positive(self, name: str) -> int:
+        """An attribute that counts something."""
+        if (value := self.attrs[name]) is None or value < 1:
+            raise FormatError(f"{name} must be given, and positive, but is {value}")
+        return int(value)
 
     def choice(self, name: str, *allowed: Any) -> Any:
         """An attribute that has one of a few values. Versions that lack it behave as the first."""
@@ -121,10 +146,9 @@ class Operation:
         known = self.known.elements(value)
         if not (missing := [i for i, n in enumerate(known) if n is None]):
             return [n for n in known if n is not None]
-        vector = value if value.rank else ops.reshape(value, shape=(1,))
         if len(missing) < len(known):
-            vector = ops.take(vector, graph.constant(missing, int64), axis=0)
-        read = iter(self.bindings.read(vector, signed))
+            value = ops.take(value, graph.constant(missing, int64), axis=0)
+        read = iter(self.bindings.read(value, signed))
         return [next(read) if n is None else n for n in known]
 
     def integers(self, name: str) -> list[int] | None:

@@ -22,20 +22,13 @@ from baton.ops import containers
 class Schema:
     """One version of an operator. ONNX's own object builds these lists anew each time that one is read."""
 
-    def __init__(self, specification: OpSchema) -> None:
-        self.specification = specification
+    def __init__(self, specification: OpSchema, newest: OpSchema | None = None) -> None:
+        self.specification, self.newest = specification, newest or specification
         self.name, self.since_version = specification.name, specification.since_version
         self.inputs, self.outputs = specification.inputs, specification.outputs
         self.attributes = specification.attributes
         self.defaults = {name: _value(x.default_value, None) for name, x in self.attributes.items()}
         self.required = [name for name, x in self.attributes.items() if x.required]
-
-
-@functools.cache
-def find_schema(operator: str, opset: int, domain: str = "") -> Schema:
-    if not onnx.defs.has(operator, opset, domain):
-        raise FormatError(f"the model uses opset {opset}, which does not have {operator} yet")
-    return Schema(onnx.defs.get_schema(operator, opset, domain))
 
 
 def formal_at(formals: Sequence[OpSchema.FormalParameter], position: int) -> OpSchema.FormalParameter:
@@ -97,8 +90,7 @@ def _checked(value: Node, schema: Schema, position: int) -> Node:
 @functools.cache
 def _forms_taken(schema: Schema, position: int) -> set[str]:
     """Which of "tensor", "seq" and "optional" the newest version takes."""
-    newest = onnx.defs.get_schema(schema.name, schema.specification.domain)
-    return {t.partition("(")[0] for t in formal_at(newest.inputs or schema.inputs, position).types}
+    return {t.partition("(")[0] for t in formal_at(schema.newest.inputs or schema.inputs, position).types}
 
 
 @functools.cache

@@ -64,22 +64,31 @@ def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Folde
         contents = folder.bytes_of(tensor, -(-math.prod(tensor.dims) * bits // 8))
         if bits >= 8:
             return np.frombuffer(contents, dtype.numpy).reshape(tuple(tensor.dims))
-        inline = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(contents))
-        return onnx.numpy_helper.to_array(inline).astype(dtype.numpy, copy=False)
+        return _from_bytes(tensor, bytes(contents)).astype(dtype.numpy, copy=False)
+
+
+def _from_bytes(tensor: onnx.TensorProto, contents: bytes) -> Array:
+    inline = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=contents)
+    return onnx.numpy_helper.to_array(inline)
 
 
 def deferred_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Folder) -> Constant | None:
     """Return a constant that reads a large tensor from its file when it is needed, or None for any other."""
     if not (isinstance(tensor, onnx.TensorProto) and tensor.data_location == tensor.EXTERNAL):
         return None
-    dtype, shape = _DTYPES.get(tensor.data_type), tuple(tensor.dims)
+    emulated, shape = EMULATED_TYPES.get(tensor.data_type), tuple(tensor.dims)
+    dtype = emulated.holder if emulated else _DTYPES.get(tensor.data_type)
     if dtype is None or min(shape, default=0) < 1 or math.prod(shape) * dtype.size < SMALLEST_DEFERRED:
         return None
-    with _reading(tensor, dtype.short):
-        region = folder.region_of(tensor, math.prod(shape) * dtype.size)
+    name, bits = (emulated.name, int(emulated.limits.bits)) if emulated else (dtype.short, 8 * dtype.size)
+    with _reading(tensor, name):
+        region = folder.region_of(tensor, -(-math.prod(shape) * bits // 8))
 
     def read(room: Array | None) -> Array:
-        with _reading(tensor, dtype.short):
+        with _reading(tensor, name):
+            if emulated:
+                region.read_into(contents := np.empty(region.count, np.uint8))
+                return _from_bytes(tensor, contents.tobytes()).astype(dtype.numpy)
             region.read_into(array := allocate(shape, dtype.numpy) if room is None else room)
         return array
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from baton import graph
+from baton import graph, ops
 from baton.base.dtype import DType, bfloat16, float16, float32
 from baton.frontends.onnx.schemas import Schema, formal_at
 from baton.graph import Constant, Node, TensorType
@@ -21,7 +21,7 @@ _LARGEST_COPIED = 64
 # Of these, a table or a cache of keys may as well stay at half the size.
 _ONLY_MOVE = """
     Concat Expand Flatten Gather GatherElements GatherND Identity Pad Reshape Shape Size Slice Split Squeeze
-    TensorScatter Tile Transpose Unsqueeze Where
+    Tile Transpose Unsqueeze Where
 """.split()  # noqa: SIM905
 # These round once as they are, and a GPU's tensor cores need their operands narrow.
 _ONLY_MULTIPLY = ("Attention", "Einsum", "MatMul")
@@ -55,6 +55,8 @@ class Widening:
             or not all(isinstance(x.type, TensorType) for _, x in typed)
         ):
             return False
+        if schema.name == "TensorScatter":
+            return False  # A cache can be updated in place only in its own dtype.
         if any(x.dtype is not narrow.get(name, x.dtype) for name, x in typed):
             return False  # The converter says what is wrong.
         if schema.name in _ONLY_MOVE:
@@ -83,6 +85,11 @@ class Widening:
             return result
         self._unrounded[narrow := as_dtype(result, dtype)] = result
         return narrow
+
+
+def narrowest(x: Node) -> Node:
+    """Return `x` without a cast that only widens it, for an operator that reads any float."""
+    return x.operands[0] if x.head is ops.cast and x.dtype is float32 and _is_half(x.operands[0]) else x
 
 
 def _is_half(x: Node) -> bool:

@@ -3,6 +3,8 @@
 from baton.frontends.onnx.converters import (
     activations,
     attention,
+    block_quantization,
+    contrib_attention,
     control,
     creation,
     elementwise,
@@ -16,6 +18,7 @@ from baton.frontends.onnx.converters import (
     recurrent,
     reductions,
     resizing,
+    rotary,
     sampling,
     selection,
     sequences,
@@ -29,6 +32,8 @@ from baton.frontends.onnx.converters import (
 __all__ = [
     "activations",
     "attention",
+    "block_quantization",
+    "contrib_attention",
     "control",
     "creation",
     "elementwise",
@@ -42,6 +47,7 @@ __all__ = [
     "recurrent",
     "reductions",
     "resizing",
+    "rotary",
     "sampling",
     "selection",
     "sequences",

@@ -1,14 +1,22 @@
-"""Attention, and rotary position embeddings."""
+"""The standard Attention operator."""
 
 from __future__ import annotations
 
 import functools
 import math
 
-from baton import graph, ops, scalar
+from baton import ops, scalar
 from baton.base.dtype import DType, bool_, int64
-from baton.base.errors import FormatError
 from baton.frontends.builders import as_float, provided, reshape
+from baton.frontends.onnx.converters.heads import (
+    after_past,
+    attend,
+    heads_first,
+    in_heads,
+    one_extent,
+    scale_for,
+    without_heads,
+)
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.frontends.onnx.tensors import element_type
@@ -18,47 +26,56 @@ from baton.ops.elementwise import as_dtype
 from baton.ops.masks import positions
 from baton.ops.shape import require_broadcast
 from baton.scalar import Extent, Facts
-from baton.tensor import dims, require, require_shape
+from baton.tensor import require, require_shape
 
 
 @converts("Attention")
 def attention(node: Operation) -> list[Node]:
-    q = _by_heads(node, node[0], "q_num_heads")
-    k, v = (_by_heads(node, x, "kv_num_heads") for x in (node[1], node[2]))
-    past_k, past_v = node.optional(4), node.optional(5)
-    if (past_k is None) != (past_v is None):
-        raise FormatError("past_key and past_value must be given together")
-    if past_k and past_v:
-        k, v = ops.concatenate(past_k, k, axis=2), ops.concatenate(past_v, v, axis=2)
+    q = node[0] if node[0].rank == 4 else heads_first(in_heads(node[0], node.positive("q_num_heads")))
+    k, v = (
+        x if x.rank == 4 else heads_first(in_heads(x, node.positive("kv_num_heads")))
+        for x in node.operands[1:3]
+    )
+    k, v, past = after_past(node, k, v, 4)
+    is_plain = node.output_count < 4 and _softmax_dtype(node, q) is q.dtype.accumulator
+    if is_plain and all(isinstance(x.shape[1], int) and x.shape[1] for x in (q, k)):
+        y, scores = _by_the_operator(node, q, k, v, past), []
+    else:
+        y, *scores = _spelled_out(node, q, k, v, past)
+    return [y if node[0].rank == 4 else without_heads(heads_first(y)), k, v, *scores]
+
+
+def _by_the_operator(node: Operation, q: Node, k: Node, v: Node, past: Extent) -> Node:
+    (batch, _, queries, _), keys = q.shape, k.shape[2]
+    starts, lengths = one_extent(past), one_extent(keys)
+    if (given := node.optional(6)) is not None:
+        require_shape(given, (batch,), "nonpad_kv_seqlen")
+        lengths = as_dtype(given, int64)
+        starts = starts if node.optional(4) else ops.subtract(lengths, extent_as_value(queries, int64))
+    bias = node.optional(3) and _additive(node[3], q.dtype.accumulator, keys, node.version >= 24)
+    y = attend(
+        *(heads_first(q), k, v, starts, lengths, bias),
+        scale=node.attrs["scale"],
+        softcap=node.attrs["softcap"],
+        left=max(node.attrs.get("left_window_size", -1), -1),
+        right=0 if node.attrs["is_causal"] else max(node.attrs.get("right_window_size", -1), -1),
+    )
+    return heads_first(y)
+
+
+def _spelled_out(node: Operation, q: Node, k: Node, v: Node, past: Extent) -> list[Node]:
+    """Return the result and the scores, by two matrix products. `ops.attention` never has the scores."""
     # The four stages that `qk_matmul_output_mode` chooses from.
-    scores = _scaled(node, _grouped_matmul(as_float(q), ops.transpose(as_float(k), axes=(0, 1, 3, 2))), q)
+    products = _grouped_matmul(as_float(q), ops.transpose(as_float(k), axes=(0, 1, 3, 2)))
+    scores = ops.multiply(products, scale_for(q, node.attrs["scale"]))
     cap = node.attrs["softcap"]
     capped = ops.multiply(ops.tanh(ops.divide(scores, cap)), cap) if cap else scores
-    bias = _bias(node, capped, past_k.shape[2] if past_k else 0)
+    bias = _bias(node, capped, past)
     biased = capped if bias is None else ops.add(capped, bias)
     weights = _weights(node, biased, bias)
     y = as_dtype(_grouped_matmul(weights, as_dtype(v, weights.dtype)), q.dtype)
     stage = (scores, capped, biased, weights)[node.choice("qk_matmul_output_mode", 0, 1, 2, 3)]
-    return [_like(node[0], y), k, v, as_dtype(stage, q.dtype)]
-
-
-def _by_heads(node: Operation, x: Node, attribute: str) -> Node:
-    """`x` as [batch, heads, length, features]."""
-    if x.rank == 4:
-        return x
-    (batch, length, hidden), heads = dims(x, rank=3), node.attrs[attribute]
-    if heads is None or heads < 1:
-        raise FormatError(f"{attribute} must be given, and positive, for an input of rank 3")
-    require(scalar.equal(hidden % heads, 0), f"{hidden} features do not divide into {heads} heads")
-    return ops.transpose(reshape(x, (batch, length, heads, hidden // heads)), axes=(0, 2, 1, 3))
-
-
-def _like(given: Node, y: Node) -> Node:
-    """Undo `_by_heads`."""
-    batch, heads, length, features = y.shape
-    if given.rank == 4:
-        return y
-    return reshape(ops.transpose(y, axes=(0, 2, 1, 3)), (batch, length, heads * features))
+    return [y, as_dtype(stage, q.dtype)]
 
 
 def _grouped_matmul(a: Node, b: Node) -> Node:
@@ -74,12 +91,9 @@ def _grouped_matmul(a: Node, b: Node) -> Node:
     return reshape(product, (batch, heads, rows, b.shape[3]))
 
 
-def _scaled(node: Operation, scores: Node, q: Node) -> Node:
-    if (scale := node.attrs["scale"]) is not None:
-        return ops.multiply(scores, scale)
-    if isinstance(features := q.shape[3], int):
-        return ops.multiply(scores, 1 / math.sqrt(max(features, 1)))
-    return ops.multiply(scores, ops.rsqrt(extent_as_value(features, scores.dtype)))
+def _softmax_dtype(node: Operation, q: Node) -> DType:
+    code = node.attrs["softmax_precision"]
+    return q.dtype.accumulator if code is None else element_type(code, "the softmax")
 
 
 def _bias(node: Operation, scores: Node, past: Extent) -> Node | None:
@@ -116,40 +130,9 @@ def _additive(mask: Node, dtype: DType, keys: Extent, may_be_short: bool) -> Nod
 
 def _weights(node: Operation, scores: Node, bias: Node | None) -> Node:
     """A query that may attend to nothing gives zeros. Causality alone always leaves it a key."""
-    code = node.attrs["softmax_precision"]
-    precision = scores.dtype if code is None else element_type(code, "the softmax")
-    weights = as_dtype(ops.softmax(as_dtype(scores, precision), axis=-1), scores.dtype)
+    weights = as_dtype(ops.softmax(as_dtype(scores, _softmax_dtype(node, scores)), axis=-1), scores.dtype)
     may_be_blind = node.optional(3) or node.optional(6) or node.attrs.get("left_window_size", -1) >= 0
     if bias is None or not may_be_blind:
         return weights
     best = ops.reduce_max(bias, axes=(-1,), keepdims=True) if bias.rank else bias
     return ops.where(ops.equal(best, -math.inf), 0, weights)
-
-
-@converts("RotaryEmbedding")
-def rotary_embedding(node: Operation) -> Node:
-    x = _by_heads(node, node[0], "num_heads")
-    *leading, features = x.shape
-    rotated = node.attrs["rotary_embedding_dim"] or features
-    require(scalar.equal(rotated % 2, 0), f"{rotated} features do not divide into pairs")
-    half, ids = rotated // 2, node.optional(3)
-
-    def angles(cache: Node, role: str) -> Node:
-        batch, length, _ = dims(chosen := cache if ids is None else ops.take(cache, ids, axis=0), rank=3)
-        require_shape(chosen, (batch, length, half), role)
-        require_broadcast((batch, 1, length), leading)
-        return reshape(chosen, (batch, 1, length, half))
-
-    cos, sin = angles(node[1], "cos_cache"), angles(node[2], "sin_cache")
-    head, rest = graph.items(ops.split(x, sizes=(rotated, features - rotated), axis=-1))
-    # The two of a pair are neighbours, or else half the features apart.
-    axis = -1 if node.attrs["interleaved"] else -2
-    pairs = reshape(head, (*leading, half, 2) if axis == -1 else (*leading, 2, half))
-    a, b = (
-        ops.squeeze(part, axes=(axis,)) for part in graph.items(ops.split(pairs, sizes=(1, 1), axis=axis))
-    )
-    real = ops.subtract(ops.multiply(cos, a), ops.multiply(sin, b))
-    imaginary = ops.add(ops.multiply(sin, a), ops.multiply(cos, b))
-    turned = ops.concatenate(*(ops.unsqueeze(part, axes=(axis,)) for part in (real, imaginary)), axis=axis)
-    y = reshape(turned, head.shape)
-    return _like(node[0], y if rotated == features else ops.concatenate(y, rest, axis=-1))

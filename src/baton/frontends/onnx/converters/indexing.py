@@ -19,6 +19,8 @@ from baton.tensor import axis_of, dims, require_shape
 
 @converts("Gather")
 def gather(node: Operation) -> Node:
+    if node.attrs["axis"] in (0, -2) and (stored := node.quantized.matrix_of(node[0], is_transposed=False)):
+        return as_dtype(node.quantized.packed(stored).rows_at(node[1]), node[0].dtype)
     return ops.take(node[0], node[1], axis=node.attrs["axis"])
 
 
@@ -75,11 +77,17 @@ def tensor_scatter(node: Operation) -> Node:
         raise FormatError("the axis cannot be that of the batch")
     length = dims(update, rank=cache.rank)[axis]
     require_shape(update, (*cache.shape[:axis], length, *cache.shape[axis + 1 :]), "update")
-    places = positions(length, 1)
     if starts is not None:
         require_shape(starts, cache.shape[:1], "write_indices")
+    return written_from(cache, update, starts, axis, node.choice("mode", "linear", "circular") == "circular")
+
+
+def written_from(cache: Node, update: Node, starts: Node | None, axis: int, wraps: bool = False) -> Node:
+    """Return `cache` with `update` written along `axis`, from each item's own start."""
+    places = positions(update.shape[axis], 1)
+    if starts is not None:
         places = ops.add(reshape(starts, (*starts.shape, *[1] * (axis + 1))), places)
-    if node.choice("mode", "linear", "circular") == "circular":
+    if wraps:
         places = ops.floor_mod(places, extent_as_value(cache.shape[axis], int64))
     places = ops.broadcast_to(places, shape=(*update.shape[: axis + 1], 1))
     return ops.scatter_nd(cache, places, update, batch_dims=axis)

@@ -4,17 +4,31 @@ from __future__ import annotations
 
 from baton import ops, scalar
 from baton.base.errors import UnsupportedError
-from baton.frontends.builders import matrix_product, reshape
+from baton.frontends.builders import as_float, matrix_product, reshape
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.graph import Node
+from baton.ops.elementwise import as_dtype
 from baton.ops.shape import require_broadcast
 from baton.tensor import dims
 
 
 @converts("MatMul")
 def matmul(node: Operation) -> Node:
-    return matrix_product(node[0], node[1])
+    return _packed_product(node, node[0], is_transposed=True) or matrix_product(node[0], node[1])
+
+
+def _packed_product(node: Operation, x: Node, is_transposed: bool) -> Node | None:
+    """Multiply `x` by the node's second input, if that is a quantised weight which can stay packed."""
+    stored = node.quantized.matrix_of(node[1], is_transposed)
+    # Where `x` is quantised too, and a column has one scale, a back end can multiply the integers themselves.
+    if (
+        not stored
+        or x.dtype is not node[1].dtype
+        or (stored.blocks == 1 and node.quantized.is_dequantized(x))
+    ):
+        return None
+    return as_dtype(node.quantized.packed(stored).applied_to(as_float(x)), x.dtype)
 
 
 @converts("Gemm")
@@ -26,7 +40,8 @@ def gemm(node: Operation) -> Node:
         a = reshape(a, (1, *a.shape))
     elif node.attrs["transA"]:
         a = ops.transpose(a, axes=(*range(rank - 2), rank - 1, rank - 2))
-    rows = (ops.dense if node.attrs["transB"] else ops.matmul)(a, b)
+    rows = _packed_product(node, a, is_transposed=not node.attrs["transB"])
+    rows = rows or (ops.dense if node.attrs["transB"] else ops.matmul)(a, b)
     product = reshape(rows, rows.shape[-rank:])
     if bias is None or node.attrs["beta"] == 0:
         return _scaled(product, node.attrs["alpha"])

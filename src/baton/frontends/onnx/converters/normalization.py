@@ -6,13 +6,15 @@ from collections.abc import Sequence
 
 from baton import graph, ops
 from baton.frontends.builders import as_float, as_matrix, flattened, reshape
+from baton.frontends.onnx.contrib import FLOATS
 from baton.frontends.onnx.converters.windows import lp_norm
 from baton.frontends.onnx.operation import Operation
-from baton.frontends.onnx.registry import converts
+from baton.frontends.onnx.registry import converts, converts_contrib
 from baton.frontends.onnx.tensors import element_type
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype
-from baton.tensor import axis_of, dims, same_dtype
+from baton.ops.shape import require_broadcast
+from baton.tensor import axis_of, dims, require_shape, same_dtype
 
 
 @converts("Softmax", "LogSoftmax")
@@ -91,11 +93,56 @@ def layer_normalization(node: Operation) -> list[Node]:
 
 
 @converts("RMSNormalization")
+@converts_contrib(
+    "SimplifiedLayerNormalization",
+    "X:T scale:V -> Y:V inv_std_var:U?",
+    {"T": f"{FLOATS} double", "V": f"{FLOATS} double", "U": "float double"},
+    domain="",
+    axis=-1,
+    epsilon=1e-5,
+    stash_type=1,
+)
 def rms_normalization(node: Operation) -> Node:
     """The result has the scale's dtype."""
     operands = _in_one_dtype(*node.operands)
     result = ops.rms_norm(*operands, axes=_trailing_axes(node), epsilon=node.attrs["epsilon"])
     return as_dtype(result, node[1].dtype)
+
+
+_SKIP_OUTPUTS = "output:T mean:U? inv_std_var:U? input_skip_bias_sum:T?"
+
+
+@converts_contrib(
+    "SkipLayerNormalization",
+    f"input:T skip:T gamma:T beta:T? bias:T? -> {_SKIP_OUTPUTS}",
+    {"T": FLOATS, "U": "float"},
+    epsilon=1e-12,
+)
+def skip_layer_normalization(node: Operation) -> list[Node | None]:
+    x = _with_skip(node, node.optional(4))
+    y = ops.layer_norm(x, node[2], node.optional(3) or -0.0, axes=(-1,), epsilon=node.attrs["epsilon"])
+    return [y, None, None, x]
+
+
+@converts_contrib(
+    "SkipSimplifiedLayerNormalization",
+    f"input:T skip:T gamma:T bias:T? -> {_SKIP_OUTPUTS}",
+    {"T": FLOATS, "U": "float"},
+    epsilon=1e-12,
+)
+def skip_rms_normalization(node: Operation) -> list[Node | None]:
+    x = _with_skip(node, node.optional(3))
+    return [ops.rms_norm(x, node[2], axes=(-1,), epsilon=node.attrs["epsilon"]), None, None, x]
+
+
+def _with_skip(node: Operation, bias: Node | None) -> Node:
+    """Return the sum that is normalised, which is also the next layer's residual."""
+    shape = dims(node[0], min_rank=2)
+    require_broadcast(node[1].shape, shape)
+    for formal, vector in zip(node.schema.inputs[2:], node.inputs[2:], strict=False):
+        if vector:
+            require_shape(vector, shape[-1:], formal.name)
+    return ops.add(ops.add(node[0], bias) if bias else node[0], node[1])
 
 
 @converts("LRN")

@@ -5,15 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 
 from baton import ops, scalar
-from baton.base.dtype import DType, float32, float64, int32, int64, uint8
+from baton.base.dtype import DType, float32, float64, int8, int32, int64, uint8
 from baton.base.errors import FormatError
 from baton.frontends.builders import as_float, matrix_product, per_channel, reshape
 from baton.frontends.onnx.converters.windows import conv
 from baton.frontends.onnx.emulated_types import EMULATED_TYPES
 from baton.frontends.onnx.operation import Operation
+from baton.frontends.onnx.quantized_weights import SMALLEST_BLOCK, StoredMatrix
 from baton.frontends.onnx.registry import converts
 from baton.frontends.onnx.tensors import element_type
-from baton.graph import Node
+from baton.graph import Constant, Node
 from baton.ops.creation import extent_as_value
 from baton.ops.elementwise import as_dtype
 from baton.ops.masks import positions
@@ -53,7 +54,37 @@ def dequantize_linear(node: Operation) -> Node:
         same_dtype(x, node[2])
         exact = wide if x.dtype.is_float or x.dtype.bits <= 16 else int64
         steps = as_dtype(ops.subtract(as_dtype(x, exact), as_dtype(_spread(node, 2), exact)), wide)
-    return as_dtype(ops.multiply(steps, as_dtype(scale, wide)), dtype)
+    result = as_dtype(ops.multiply(steps, as_dtype(scale, wide)), dtype)
+    node.quantized.note_dequantized(result, _as_matrices(node) if wide is float32 else [])
+    return result
+
+
+def _as_matrices(node: Operation) -> list[StoredMatrix]:
+    """Return a DequantizeLinear's weights by rows and by columns, where blocks that kernels take run so."""
+    x, zeros, emulated = node[0], node.optional(2), node.emulated.type_of(node[0])
+    if not (isinstance(x, Constant) and x.rank == 2 and x.size and x.dtype in (int8, uint8)):
+        return []
+    if not isinstance(zeros, Constant | None) or not isinstance(node.narrow(1), Constant):
+        return []
+    # The specification gives the scales and the zero points one shape, but one of the two may be single.
+    is_single = all(map(_is_single, node.operands[1:]))
+    found = []
+    for along in (0, 1):
+        rows, columns = int(x.shape[1 - along]), int(x.shape[along])
+        block = 0 if is_single else node.attrs.get("block_size", 0)
+        if not is_single and (axis_of(node.attrs.get("axis", 1), 2) == along) != bool(block):
+            continue
+        if block % SMALLEST_BLOCK and block < columns:
+            continue
+        found.append(
+            StoredMatrix(
+                *(rows, columns, int(emulated.limits.bits) if emulated else 8, block or columns),
+                *(x, node.narrow(1), zeros or 0),
+                is_signed=emulated.limits.min < 0 if emulated else x.dtype is int8,
+                is_transposed=along == 0,
+            )
+        )
+    return found
 
 
 @converts("DynamicQuantizeLinear")
