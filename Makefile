@@ -4,7 +4,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # Or each process that a test starts would compile Baton and PyTorch to bytecode again.
 unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test-gpu bench-gpu
-.PHONY: demo test test-all lint bench bench-startup bench-torch bench-relay bench-nms bench-matmul bench-tuning conformance conformance-torch architectures minilm
+.PHONY: demo test test-all lint bench bench-startup bench-torch bench-relay bench-nms bench-nbits bench-matmul bench-tuning conformance conformance-torch architectures minilm
 .PHONY: fuzz fuzz-torch fuzz-planted soak emulate c-library installation
 
 demo: .venv/dev.stamp
@@ -54,6 +54,9 @@ bench-tuning: .venv/dev.stamp
 
 bench-matmul: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.matmul $(BENCH_FLAGS)
+
+bench-nbits: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.nbits $(BENCH_FLAGS)
 
 bench-relay: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.relay $(BENCH_FLAGS)

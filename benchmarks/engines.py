@@ -48,6 +48,10 @@ class OnnxRuntime:
     """Its default, which would slow another engine in the same process."""
 
     def load(self, path: Path) -> Run:
+        session = self.session(path)
+        return lambda inputs: session.run(None, inputs)
+
+    def session(self, path: Path) -> Any:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -55,8 +59,7 @@ class OnnxRuntime:
         options.add_session_config_entry(
             "session.force_spinning_stop", "0" if self.spins_after_calls else "1"
         )
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        return lambda inputs: session.run(None, inputs)
+        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ A second copy of one peer runs as the control: its distance from 1.0 is the erro
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from benchmarks.engines import Engine, Inputs
+from benchmarks.engines import Engine, Inputs, Outputs
 from benchmarks.worker import start_worker
 
 TURN_SECONDS = 0.12
@@ -32,6 +32,8 @@ class Comparison:
     """The first peer's latency over that of its own copy, paired."""
     capacity: float = 0
     """The gauge's rate times the subject's latency, paired: what the machine could do during one call."""
+    outputs: dict[Engine, Outputs] = field(default_factory=dict, compare=False, repr=False)
+    """What each engine's first call gave."""
 
     @property
     def lead(self) -> float:
@@ -71,6 +73,7 @@ def compare(
         speedup={peer: paired_ratio(times, ours) for peer, times in theirs.items()},
         control=paired_ratio(first_peer, copy),
         capacity=median(reading * time for reading, time in zip(readings, ours, strict=True)),
+        outputs={engine: worker.outputs for engine, worker in zip(lineup, workers, strict=True)},
     )
 
 

@@ -18,7 +18,8 @@ def run(source, inputs, shapes=None, level=3):
 
 def text_of(inputs, body, outputs="y", opset=21):
     """`body` has a node on each line, or between semicolons."""
-    header = f'<ir_version: 10, opset_import: ["" : {opset}]>'
+    contrib = ', "com.microsoft" : 1' * ("com.microsoft" in body)
+    header = f'<ir_version: 10, opset_import: ["" : {opset}{contrib}]>'
     return f"{header}\nmodel ({inputs}) => ({outputs})\n{{\n{body.replace(';', chr(10))}\n}}\n"
 
 
