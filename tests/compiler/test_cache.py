@@ -12,6 +12,7 @@ import baton
 from baton import graph, ops, tensor
 from baton.backends.cpu.backend import CpuBackend
 from baton.backends.cpu.codegen import machine_code
+from baton.base import version
 from baton.compiler import cache, keys
 from baton.graph import f32, symbol
 from tests.frontends.onnx.models import by_runtime, model_of, random_inputs
@@ -138,8 +139,8 @@ def test_another_option_misses(compiled, change):
 @pytest.fixture
 def forget_source():
     """Baton hashes its source once in a process."""
-    yield keys._source_digest.cache_clear
-    keys._source_digest.cache_clear()
+    yield version.source_digest.cache_clear
+    version.source_digest.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -161,7 +162,7 @@ def test_an_edit_to_batons_source_misses(scaling, forget_source, monkeypatch, fi
     assert [scaling(), scaling()] == [ONE_KERNEL, NONE]
 
 
-@pytest.mark.parametrize(("module", "name"), [(keys, "VERSION"), (machine_code, "LLVM_VERSION")])
+@pytest.mark.parametrize(("module", "name"), [(version, "VERSION"), (machine_code, "LLVM_VERSION")])
 def test_another_version_of_baton_or_llvm_misses(scaling, forget_source, monkeypatch, module, name):
     assert scaling() == ONE_KERNEL
     monkeypatch.setattr(module, name, "another")

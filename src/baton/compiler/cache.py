@@ -12,6 +12,8 @@ import secrets
 import time
 from pathlib import Path
 
+from baton.base.files import PARTIAL_FILES
+
 LARGEST_CACHE = 256 << 20
 
 _SWEEPS = 32
@@ -48,8 +50,7 @@ class Cache:
         with contextlib.suppress(OSError):
             contents = path.read_bytes()
             if contents[:32] == _checksum(key, contents[32:]):
-                with contextlib.suppress(OSError):  # A cache that is read-only still serves.
-                    os.utime(path)
+                mark_as_used(path)
                 return contents[32:]
         return None
 
@@ -65,17 +66,22 @@ class Cache:
                 partial.unlink(missing_ok=True)
             # Listing thousands of files for each entry would take longer than compiling it.
             if secrets.randbelow(LARGEST_CACHE // _SWEEPS + 1) < len(contents):
-                self._sweep()
+                sweep(self._folder, ".object", LARGEST_CACHE)
 
-    def _sweep(self) -> None:
-        """Delete the entries that were used longest ago, until the rest fit."""
-        for partial in self._folder.glob(f"{_STEM}.*.partial"):
-            if partial.stat().st_mtime < time.time() - _ABANDONED_AFTER:
-                partial.unlink()
-        room = LARGEST_CACHE
-        for entry in sorted(self._folder.glob(f"{_STEM}.object"), key=os.path.getmtime, reverse=True):
-            if (room := room - entry.stat().st_size) < 0:
-                entry.unlink()
+
+def mark_as_used(entry: Path) -> None:
+    with contextlib.suppress(OSError):  # A cache that is read-only still serves.
+        os.utime(entry)
+
+
+def sweep(folder: Path, suffix: str, room: int) -> None:
+    """Delete the entries that were used longest ago, until the rest fit in `room` bytes."""
+    for partial in [*folder.glob(f"{_STEM}.*.partial"), *folder.glob(PARTIAL_FILES)]:
+        if partial.stat().st_mtime < time.time() - _ABANDONED_AFTER:
+            partial.unlink()
+    for entry in sorted(folder.glob(_STEM + suffix), key=os.path.getmtime, reverse=True):
+        if (room := room - entry.stat().st_size) < 0:
+            entry.unlink()
 
 
 def _checksum(key: str, contents: bytes) -> bytes:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import hashlib
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from baton.backends.interface import BACKENDS, Backend
 from baton.base.dtype import DType
-from baton.base.version import VERSION
+from baton.base.version import source_digest
 from baton.graph import OPERATORS, Call, Constant, Function, Node, walk
 from baton.graph.types import tensors_in
 from baton.scalar import Expr, Var
@@ -48,7 +46,8 @@ def digest(*texts: str) -> str:
 def key_of_backend(backend: Backend[Any]) -> str:
     """Describe a back end by its fields, its tools and the source code of the compiler."""
     module = sys.modules[type(backend).__module__]
-    return digest(_source_digest(module.__file__ or ""), backend.toolchain(), _text(backend, Symbols()))
+    source = source_digest(*_PACKAGES, *filter(None, [module.__file__]))
+    return digest(source, backend.toolchain(), _text(backend, Symbols()))
 
 
 def text_of_group(function: Function, symbols: Symbols, typical: Mapping[Var, int]) -> str | None:
@@ -93,13 +92,3 @@ def _text(value: Any, symbols: Symbols) -> str:
         fields = tuple([getattr(value, x.name) for x in dataclasses.fields(value) if x.compare])
         return type(value).__qualname__ + _text(fields, symbols)
     raise _NoKey(value)
-
-
-@functools.cache
-def _source_digest(back_end: str) -> str:
-    """Hash the compiler's own source, so that an upgrade or an edit never meets a stale kernel."""
-    root, hasher = Path(__file__).parents[1], hashlib.sha256(VERSION.encode())
-    files = [x for package in _PACKAGES for x in (root / package).rglob("*.*") if x.suffix in (".py", ".cuh")]
-    for file in [*sorted(files), *filter(Path.is_file, [Path(back_end)])]:
-        hasher.update(file.read_bytes())
-    return hasher.hexdigest()

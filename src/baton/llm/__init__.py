@@ -1,1 +1,6 @@
-"""Language models, on the compiler's packed weights, attention and sessions."""
+"""Run Llama and its kin on the compiler's packed weights, attention and sessions. See docs/language-models.md."""
+
+from baton.llm.loading import load
+from baton.llm.model import LanguageModel, TokenSession
+
+__all__ = ["LanguageModel", "TokenSession", "load"]

@@ -31,7 +31,7 @@ FORMAT_VERSION = 2
 """Version 1 is the same but for having a single object file."""
 
 _MANIFEST, _WEIGHTS = "manifest.json", "weights.safetensors"
-_CUBINS, _CHECKSUMS = "cubins.bin", "checksums.json"
+_CUBINS, _ATTACHMENT, _CHECKSUMS = "cubins.bin", "attachment.json", "checksums.json"
 _LOCAL_HEADER = struct.Struct("<26xHH")  # Ends with the lengths of the name and of the extra field.
 _ZIP64_FIELD = 20
 _PADDING_FIELD = 0xD935  # The id under which zip tools know alignment padding.
@@ -63,6 +63,8 @@ def write_to(program: Program, file: IO[bytes]) -> None:
             archive.writestr(zipfile.ZipInfo(name), code, zipfile.ZIP_DEFLATED)
         if program.device:
             archive.writestr(zipfile.ZipInfo(_CUBINS), program.device.cubins, zipfile.ZIP_DEFLATED)
+        if program.attachment:
+            archive.writestr(zipfile.ZipInfo(_ATTACHMENT), program.attachment, zipfile.ZIP_DEFLATED)
         # Stored, and padded so that the constants are aligned when the file is mapped.
         member = zipfile.ZipInfo(_WEIGHTS)
         padding = -(file.tell() + _LOCAL_HEADER.size + len(_WEIGHTS) + _ZIP64_FIELD + 4) % ALIGNMENT
@@ -103,6 +105,7 @@ def read_from(file: IO[bytes], name: str, mapped: bool = False) -> Program:
                     map(archive.read, itertools.takewhile(members.__contains__, object_names()))
                 ),
                 "cubins": archive.read(_CUBINS) if _CUBINS in members else b"",
+                "attachment": archive.read(_ATTACHMENT) if _ATTACHMENT in members else b"",
                 "weights": aligned(weights_file.weights_in(_contents(archive, _WEIGHTS, mapping))),
             }
     except BatonError:

@@ -230,3 +230,5 @@ class Program:
     weights: Array
     """The bytes of every constant."""
     device: DeviceCode | None = None
+    attachment: bytes = b""
+    """JSON that is saved with the program, and that only its owner reads: a language model's tokenizer, say."""

@@ -1,0 +1,28 @@
+"""From a model's files to a compiled model. Only this path imports the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from baton.api.compile import checked_keywords, compile
+from baton.llm.decoder import decoder_of
+from baton.llm.folders import read_folder
+from baton.llm.gguf_files import read_gguf
+from baton.llm.model import Description
+from baton.runtime.model import Model
+
+
+def compile_checkpoint(path: Path, options: Mapping[str, Any]) -> tuple[Model, Description]:
+    """Compile a folder or a GGUF file."""
+    options = checked_keywords(options, "state", "shapes")
+    with ExitStack() as stack:
+        checkpoint = read_folder(path) if path.is_dir() else read_gguf(path, stack)
+        module, state = decoder_of(checkpoint)
+        model = compile(module, state=state, **options)
+    architecture = checkpoint.architecture
+    limits = [x.rotary.short_context for x in architecture.layers if x.rotary and x.rotary.short_context]
+    short_context = min(limits, default=architecture.context)
+    return model, Description(architecture.vocabulary, architecture.context, short_context, checkpoint.text)
