@@ -13,13 +13,13 @@ import numpy as np
 from baton import ops
 from baton.backends.interface import parse_target
 from baton.base.dtype import Array, float32
-from baton.base.span import located
+from baton.base.errors import warn
+from baton.base.span import here, located
 from baton.compiler.options import Options
 from baton.compiler.pipeline import compile_module
 from baton.graph import (
     Call,
     Constant,
-    Function,
     Module,
     Node,
     Var,
@@ -50,11 +50,11 @@ def with_quantized_weights(module: Module, weights: str | None) -> Module:
     """Replace each constant matrix that is multiplied by, or has rows taken from it, with a packed one."""
     if weights is None:
         return module
-    return module.with_each(lambda function: _quantized(expand_composites(function), int(weights[3:])))
-
-
-def _quantized(function: Function, bits: int) -> Function:
-    uses = {n: use for n in walk(function.body) if (use := _use_of(n))}
+    module, bits = module.with_each(expand_composites), int(weights[3:])
+    uses = {n: use for n in walk(*module.functions.values()) if (use := _use_of(n))}
+    if not uses:
+        reason = f"no constant matrix of {_FEWEST_WEIGHTS} floats or more is multiplied by"
+        warn(f"weights={weights!r} changes nothing, since {reason}", None)
     tables = {use for n, use in uses.items() if n.head is ops.take}
 
     @functools.cache
@@ -62,6 +62,8 @@ def _quantized(function: Function, bits: int) -> Function:
         # An embedding's errors reach every layer, and a tied one's every logit, so it keeps 8 bits.
         its_bits = 8 if (source, is_transposed) in tables else bits
         matrix = quantize(_elements_of(source).T if is_transposed else _elements_of(source), its_bits)
+        if matrix is None:
+            warn(f"a matrix {source.type} is not quantised, since a weight is huge or not finite", here())
         return matrix.dequantized() if matrix else None
 
     def change(old: Node, new: Node) -> Node:
@@ -75,7 +77,7 @@ def _quantized(function: Function, bits: int) -> Function:
             product = ops.matmul(as_dtype(new.args[0], float32), ops.transpose(matrix, axes=(1, 0)))
             return as_dtype(product, new.dtype)
 
-    return function.with_body(rebuild(function.body, change))
+    return module.with_each(lambda function: function.with_body(rebuild(function.body, change)))
 
 
 def _use_of(n: Node) -> tuple[Node, bool] | None:

@@ -16,15 +16,15 @@ from baton.ops.elementwise import as_dtype
 _TRIED = [(low, high) for low in (-0.25, 0.25, 0.75) for high in (-0.25, 0.25, 0.75)]
 """How many steps beyond the first and the last code a block's extremes may lie, in each trial."""
 
+_SCALES_TRIED = 4
+
 _TINY = 1e-30
 
 
 def quantized_blocks(x: Node, bits: int) -> list[Node]:
     """Return the codes for `x` [rows, blocks, block], and then the terms, as `api.quantizing` lists them."""
     if bits == 8:
-        # Clipping gains nothing at 8 bits. Rounding each scale up keeps the largest weight in range.
-        wanted = ops.divide(_over_block(ops.reduce_max, ops.abs_(x)), 127)
-        scales, unit = _in_units(wanted, 255, uint8, ops.ceil)
+        scales, unit = _best_scale(x)
         return [as_dtype(_codes(x, _times(scales, unit), 255, zero=128), uint8), scales, unit]
     most = (1 << bits) - 1
     scale, offset = _best_line(x, most)
@@ -32,6 +32,17 @@ def quantized_blocks(x: Node, bits: int) -> list[Node]:
     offsets, offset_unit = _in_units(offset, 127, int8, ops.rint)
     codes = _codes(ops.subtract(x, _times(offsets, offset_unit)), _times(scales, unit), most)
     return [as_dtype(codes, uint8), scales, unit, offsets, offset_unit]
+
+
+def _best_scale(x: Node) -> tuple[Node, Node]:
+    """Clipping gains nothing at 8 bits. So try the least scale that has room for a block, and the next few."""
+    wanted = ops.divide(_over_block(ops.reduce_max, ops.abs_(x)), 127)
+    least, unit = _in_units(wanted, 255 - _SCALES_TRIED, uint8, ops.ceil)
+    tried = ops.add(least, constant(np.arange(_SCALES_TRIED, dtype=np.uint8)))
+    x, step = ops.unsqueeze(x, axes=(2,)), ops.unsqueeze(_times(tried, unit), axes=(3,))
+    error = ops.subtract(x, ops.multiply(ops.subtract(_codes(x, step, 255, zero=128), 128), step))
+    best = ops.argmin(ops.reduce_sum(ops.multiply(error, error), axes=(3,)), axis=2, keepdims=True)
+    return ops.take_along(tried, best, axis=2), unit
 
 
 def _best_line(x: Node, most: int) -> tuple[Node, Node]:
