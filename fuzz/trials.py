@@ -37,8 +37,10 @@ from fuzz.growth import RepeatedBlock, check_growth
 from fuzz.kernels import random_scheduled_kernel
 from fuzz.mutations import mutated_bytes, mutated_text
 from fuzz.operators import RandomProgram
+from fuzz.packed import packed
 from fuzz.programs import random_program
 from fuzz.scripts import random_script
+from fuzz.state import state
 from fuzz.targets import runnable_targets
 from fuzz.terms import long_sum, outliers
 from fuzz.tvm_scopes import GLOBALS, random_scoped_script
@@ -218,6 +220,8 @@ KINDS = {
         tvm_threads,
         long_sum,
         outliers,
+        state,
+        packed,
         torch_program,
         damaged_text,
         damaged_file,

@@ -136,6 +136,10 @@ WITHOUT_GRADIENT = dict.fromkeys(
     ["core.get_valid_counts", "core.multibox_transform_loc", "core.regress_anchors"],
     "a detector's boxes are decoded and filtered after the part that is trained",
 )
+WITHOUT_GRADIENT |= dict.fromkeys(
+    ["core.dequantize", "core.packed_take", "core.packed_dense"], "packed weights are made after training"
+)
+WITHOUT_GRADIENT["core.attention"] = "an online softmax keeps none of the weights that a backward sweep needs"
 DIFFERENTIABLE = [
     name
     for name, op in CORE.items()

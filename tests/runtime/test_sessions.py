@@ -186,3 +186,12 @@ def test_state_does_not_share_memory_with_the_caller():
 def test_state_that_makes_no_sense_is_refused(state, message):
     with pytest.raises(baton.BatonError, match=message):
         baton.compile(decoder(), state=state)
+
+
+@pytest.mark.parametrize("level", [0, 3])
+def test_the_old_value_of_scattered_state_can_be_an_output(level):
+    at, x, a, b, *_ = ring()[0].main.params
+    module = graph.Module.of([at, x, a, b], {"A": ops.scatter_nd(a, at, x), "B": a, "y": a})
+    session = baton.compile(module, opt_level=level, state={"a": "A", "b": "B"}).session()
+    assert not session.run({"at": [[0], [4]], "x": np.ones((2, 3), "f")})["y"].any()
+    assert (session.state["a"].sum(), session.state["b"].sum()) == (6, 0)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from baton import ops, scalar
@@ -135,7 +135,7 @@ def prepare_state(
     for j, result in enumerate(results):
         if j not in kept:
             places[j] = len(outputs)
-            outputs.append(result)
+            outputs.append(_apart_from(scatters.values(), result))
     renamed = {x: replace(x, name=_donated_name(x)) for x in scatters.values()}
     body, buffers = _with_buffers(around(Tuple(tuple(outputs))), growths, renamed)
     around, outputs = _results_of(body)
@@ -159,6 +159,13 @@ def prepare_state(
     donated = {x.buffer.name: Donation.SPARE_ROOM for x in growths.values()}
     donated |= {x.name: Donation.WHOLE for x in renamed.values()}
     return Prepared(module.with_function("main", function), record, donated)
+
+
+def _apart_from(donated: Iterable[Var], result: Node) -> Node:
+    """Copy a result that may be a donated input's old value. Else it would bypass the segment, and be changed."""
+    if isinstance(result, Call) or all(x.type is not result.type for x in donated):
+        return result
+    return ops.broadcast_to(result, shape=result.shape)
 
 
 def _donated_name(x: Var) -> str:

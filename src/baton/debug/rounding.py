@@ -36,6 +36,7 @@ from baton.graph.accuracy import accuracy_of, accuracy_of_call
 from baton.graph.interpreter import Interpreter
 from baton.graph.reference import Evaluator, Value, apply_operator, type_of_value
 from baton.graph.types import Type, tensors_in
+from baton.ops.weight_format import GROUP
 
 _MARGIN = 4
 """A few random runs do not find the farthest that an element can move."""
@@ -48,10 +49,12 @@ _NARROWED = {
     "bf16": TOLERANCE["bfloat16"],
     "fp16": TOLERANCE["float16"],
     "tf32": TOLERANCE["float16"],
+    "int8": TOLERANCE["float16"],  # That of a KV cache. Activations are rounded by blocks instead.
 }
 _EXTREMES = {ops.reduce_max, ops.reduce_min, ops.max_pool, ops.roi_pool}
 _BASIC = {ops.add, ops.subtract, ops.multiply, ops.divide}
-_PRODUCTS = {ops.matmul, ops.conv}
+_PRODUCTS = {ops.matmul, ops.conv, ops.packed_dense, ops.attention}
+_BY_BYTES = {ops.matmul, ops.packed_dense}
 
 
 @dataclass(frozen=True)
@@ -183,7 +186,9 @@ class _Disturbed:
             return self._apply(op, values, attrs, span)
         least = 0.0 if inner.isdisjoint(_PRODUCTS) else _NARROWED[self._precision]
         kinds = {each.fusion for each in inner}
-        if Fusion.OPAQUE in kinds or (op.is_composite and Fusion.CONTRACTION in kinds):
+        if attrs.get("activations") == "int8" or (self._precision == "int8" and inner & _BY_BYTES):
+            values[0] = self._as_bytes(values[0])
+        if Fusion.OPAQUE in kinds or (op.is_composite and Fusion.CONTRACTION in kinds) or op is ops.attention:
             # Any operand may hold terms, as an imaginary part does, or make weights, as coordinates do.
             values = [self._moved(x, least) for x in values]
         elif values and (kinds != {Fusion.ELEMENTWISE} or op.is_composite):
@@ -206,6 +211,16 @@ class _Disturbed:
         noise = self._random.integers(0, 1 << 8 * x.itemsize, x.shape, bits)
         quiet = np.abs(np.array(np.nan, x.dtype)).view(bits)
         return np.where(is_nan, noise | quiet, x.view(bits)).view(x.dtype)
+
+    def _as_bytes(self, x: Any) -> Any:
+        """Rounding to a byte moves an activation by up to half a step, which the range of its block sets."""
+        if not _is_float(x) or not x.size or not x.ndim:
+            return x
+        with np.errstate(all="ignore"):
+            padded = np.pad(as_float64(x), [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % GROUP)])
+            ranges = np.ptp(padded.reshape(*x.shape[:-1], -1, GROUP), axis=-1).repeat(GROUP, axis=-1)
+            noise = self._direction * self._random.uniform(-0.5, 0.5, x.shape)
+            return (as_float64(x) + noise * ranges[..., : x.shape[-1]] / 254).astype(x.dtype)
 
     def _with_one_zero(self, x: Any) -> Any:
         """Which of +0 and -0 is the largest of many depends on their order."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from baton.base.dtype import Array
-from baton.graph import Accuracy, boolean, f16, f32, rejected, sample
+from baton.graph import Accuracy, Call, Node, boolean, f16, f32, rejected, sample
 from baton.loops import Builder, LoopKind
 from baton.ops.core import op
+from baton.ops.gradients import zeros_like
+from baton.ops.slicing import slice_
 from baton.scalar import Extent
 from baton.tensor import Tensor, axis_of, dims, require, require_shape, same_dtype
 from baton.tensor.compute import updated
@@ -19,8 +21,15 @@ def _update_slice_reference(x: Array, part: Array, *, axis: int, start: int) -> 
     return y
 
 
+def _update_slice_gradient(g: Node, y: Call, x: Node, part: Node, *, axis: int, start: Extent) -> list[Node]:
+    starts = [start if each == axis_of(axis, x.rank) else 0 for each in range(x.rank)]
+    of_part = slice_(g, starts=starts, sizes=part.shape, steps=[1] * x.rank)
+    return [y.op(g, zeros_like(part), axis=axis, start=start), of_part]
+
+
 @op(
     accuracy=Accuracy.EXACT,
+    gradient=_update_slice_gradient,
     reference=_update_slice_reference,
     updates_in_place=True,
     samples=[
