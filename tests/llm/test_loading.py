@@ -166,6 +166,10 @@ def test_a_truncated_gguf_file_is_refused(files, tmp_path, length):
         baton.llm.load(path)
 
 
-def test_a_missing_file_is_not_looked_for_on_the_hub():
-    with pytest.raises(baton.FormatError, match="there is no file or folder models/m.gguf"):
-        baton.llm.load("models/m.gguf")
+@pytest.mark.parametrize("path", ["elsewhere/m.gguf", "models/llama", "models/llama/m.gguf"])
+def test_a_missing_file_is_not_looked_for_on_the_hub(path, tmp_path, monkeypatch):
+    (tmp_path / "models").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", None)
+    with pytest.raises(baton.FormatError, match=f"there is no file or folder {path}"):
+        baton.llm.load(path)

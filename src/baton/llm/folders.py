@@ -17,7 +17,7 @@ from baton.base.files import refuse_lfs_pointer
 from baton.llm.architecture import architecture_of
 from baton.llm.checkpoint import Checkpoint, StoredTensor
 from baton.llm.config import Config
-from baton.llm.text import read_json, text_of_folder
+from baton.llm.text import _read_json as read_json, text_of_folder
 
 _NAMES = {
     "embed_tokens": "token_embd",

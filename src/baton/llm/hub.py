@@ -27,7 +27,8 @@ def locate(source: str | os.PathLike[str]) -> Path:
     if os.path.exists(path := as_path(source)):
         return path
     match = _HUB_NAME.fullmatch(source) if isinstance(source, str) else None
-    if not match or match[1].endswith((".gguf", ".baton")):
+    # A slip in a local path should not be sent to the hub as a name.
+    if not match or match[1].endswith((".gguf", ".baton")) or os.path.isdir(path.parts[0]):
         hint = "a model on the hub is named OWNER/MODEL, or OWNER/MODEL/FILE.gguf"
         raise FormatError(f"there is no file or folder {source}", hint=hint)
     from huggingface_hub import snapshot_download

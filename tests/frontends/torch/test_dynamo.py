@@ -123,13 +123,13 @@ def test_many_instances_share_a_graph_but_not_their_weights(freeze, compilations
 
 @pytest.mark.parametrize("change", ["in place", "new storage"])
 @torch.no_grad()
-def test_a_frozen_weight_is_compiled_in_again_once_and_then_read_where_it_is(change):
+def test_a_change_to_a_frozen_parameter_is_not_seen(change):
     layer, x = nn.Linear(3, 2), torch.randn(2, 3)
-    fast, modules = compiled(layer, freeze=True)
-    for _ in range(5):
-        torch.testing.assert_close([fast(x), fast(x)], [layer(x)] * 2)
-        CHANGES[change](layer.weight, None)
-    assert [len(module.main.params) for module in modules] == [1, 1, 2]
+    (fast, modules), before = compiled(layer, freeze=True), layer(x)
+    fast(x)
+    CHANGES[change](layer.weight, None)
+    torch.testing.assert_close(fast(x), before)
+    assert len(modules) == 1 and not torch.allclose(layer(x), before)
 
 
 @pytest.mark.parametrize("size", [2, 20_000])

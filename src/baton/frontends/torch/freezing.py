@@ -1,4 +1,8 @@
-"""Keep the models that have weights compiled in up to date with those weights."""
+"""The models that have weights compiled in.
+
+Later changes to a parameter are not seen, as `freeze` asks. A buffer may be the module's own state, which
+another of its graphs writes to, so buffers are watched.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,7 @@ MOST_DISCARDED = 4
 A module that gives a buffer a new tensor on every call would otherwise be compiled on every call.
 """
 MOST_CHANGES = 1
-"""A weight that changes more often than this is state, and is no longer compiled in."""
+"""A buffer that changes more often than this is state, and is no longer compiled in."""
 
 _LARGEST_COMPARED = 1 << 16
 """The bytes of a buffer up to this size are compared on each call."""
@@ -31,7 +35,7 @@ _LARGEST_COMPARED = 1 << 16
 class _Entry(Generic[T]):
     model: T
     stamps: Mapping[int, object]
-    """By position, what `_stamp` gave for each weight that is compiled in."""
+    """By position, what `_stamp` gave for each buffer that is compiled in."""
     storages: Sequence[torch.UntypedStorage]
     """While a storage is held, no other can take its address and pass for it."""
 
@@ -68,8 +72,8 @@ class Variants(Generic[T]):
                     weakref.finalize(args[i], _discard, weakref.ref(self), key)
             settled = [i for i in self._frozen if key and self._changes[key][i] <= MOST_CHANGES]
             weights = {i: args[i] for i in settled if _shows_changes(args[i])}
-            stamps = {i: _stamp(x) for i, x in weights.items()}
-            storages = [x.untyped_storage() for x in weights.values()]
+            stamps = {i: _stamp(x) for i, x in weights.items() if not isinstance(x, torch.nn.Parameter)}
+            storages = [weights[i].untyped_storage() for i in stamps]
             self._entries[key] = entry = _Entry(compile_with(weights), stamps, storages)
             return entry.model
 
