@@ -1,6 +1,7 @@
 """State that a session keeps between calls, against NumPy and against feeding the outputs back by hand."""
 
 import pickle
+import runpy
 
 import numpy as np
 import pytest
@@ -195,3 +196,29 @@ def test_the_old_value_of_scattered_state_can_be_an_output(level):
     session = baton.compile(module, opt_level=level, state={"a": "A", "b": "B"}).session()
     assert not session.run({"at": [[0], [4]], "x": np.ones((2, 3), "f")})["y"].any()
     assert (session.state["a"].sum(), session.state["b"].sum()) == (6, 0)
+
+
+def test_a_scatter_that_only_the_passes_connect_to_the_state_fails_before_any_change():
+    at, x, a, *_ = ring()[0].main.params
+    new = ops.scatter_nd(ops.multiply(ops.scatter_nd(a, at, x), 1), ops.add(at, 1), x)
+    session = baton.compile(graph.Module.of([at, x, a], {"A": new}), state={"a": "A"}).session()
+    session.reset({"a": np.zeros((5, 3), "f")})
+    with pytest.raises(baton.BoundsError):
+        session.run({"at": [[0], [4]], "x": np.ones((2, 3), "f")})
+    assert not session.state["a"].any()
+
+
+@pytest.mark.parametrize("precision", ["int8", "bf16"])
+def test_check_allows_for_a_narrow_cache(precision):
+    report = baton.check(decoder(), state=CACHES, precision=precision, typical={"past": 70}, script=False)
+    assert report.ok, report
+
+
+def test_check_blames_a_fault_that_needs_the_state_and_its_script_shows_it(monkeypatch, tmp_path):
+    at, x, a, *_ = ring()[0].main.params
+    module = graph.Module.of([at, x, a], {"A": ops.scatter_nd(a, at, x)})
+    monkeypatch.setattr("baton.runtime.session._kept", lambda result, *_: result + 1)
+    report = baton.check(module, state={"a": "A"}, script=tmp_path / "fault.py")
+    assert (report.ok, report.culprit) == (False, "keeping state")
+    with pytest.raises(SystemExit, match="True"):
+        runpy.run_path(str(report.reproducer))

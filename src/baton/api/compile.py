@@ -22,9 +22,10 @@ from baton.compiler.interface import require_tensors
 from baton.compiler.options import Observer, Options
 from baton.compiler.pipeline import compile_module, compile_with_state
 from baton.compiler.reference import reference_model
-from baton.compiler.state import INITIAL_STATE, prepare_state, state_of
+from baton.compiler.state import prepare_state, state_of
 from baton.graph import Module
 from baton.graph.inference import infer_types
+from baton.graph.module import INITIAL_STATE
 from baton.graph.types import symbols_in
 from baton.runtime.model import Model, StatefulModel, model_of, thread_count
 from baton.scalar import LARGEST_EXTENT
@@ -53,7 +54,7 @@ def compile(
     check_options(opt_level, precision, weights)
     if target == "reference":
         checked_typical(typical, module := checked_module(model, shapes, passes))
-        return _reference(with_quantized_weights(module, weights), state)
+        return reference_with_state(with_quantized_weights(module, weights), state)
     with protecting_inputs() as sources, ExitStack() as stack:
         options = Options(parse_target(str(target), thread_count(threads)), opt_level, precision=precision)
         if tuning is not None:
@@ -69,7 +70,8 @@ def compile(
     return model_of(program, threads, sources)
 
 
-def _reference(module: Module, state: Mapping[str, str] | None) -> Model:
+def reference_with_state(module: Module, state: Mapping[str, str] | None = None) -> Model:
+    """Return the model for the reference target, with the state that is given or that the module declares."""
     if not (pairs := state_of(module, state)):
         return reference_model(module)
     prepared, first = prepare_state(module, pairs, None, rewrites=False), module.functions.get(INITIAL_STATE)
@@ -123,6 +125,8 @@ def checked_module(
     """Return the model as a graph, after the user's passes. Those may keep it, so it then defers nothing."""
     passes = checked_passes(passes)
     module = module_of(model, shapes, target, defers and not passes)
+    # No function calls it, so a pass might take it for dead code.
+    first_values = {name: f for name, f in module.functions.items() if name == INITIAL_STATE}
     for users_pass in passes:
         if code := getattr(users_pass, "__code__", None):
             announce_input(code.co_filename)
@@ -132,14 +136,18 @@ def checked_module(
             raise BatonError(f"the pass {name} must return a module, not {module!r}")
         module = infer_types(module)
     require_tensors(module.main)
-    return module
+    return replace(module, functions={**module.functions, **first_values})
+
+
+def symbolic_extents(module: Module) -> list[str]:
+    return [x.name for x in symbols_in(*(x.type for x in module.main.params if x.type))]
 
 
 def checked_typical(typical: Mapping[str, int] | None, module: Module) -> dict[str, int]:
     """Return `typical` as a dict, once each of its names is known to be a symbolic extent of an input."""
     if not isinstance(typical, Mapping | None):
         raise BatonError(f"typical must be a mapping such as {{'sequence': 128}}, not {typical!r}")
-    names = [x.name for x in symbols_in(*(x.type for x in module.main.params if x.type))]
+    names = symbolic_extents(module)
     for name, size in (typical or {}).items():
         if name not in names:
             hint = did_you_mean(str(name), names) or f"its symbolic extents are: {', '.join(names) or 'none'}"

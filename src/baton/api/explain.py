@@ -22,7 +22,7 @@ from baton.debug.explain.report import report_of
 from baton.debug.explain.schedules import TargetView
 from baton.debug.explain.timing import Timing, measure
 from baton.runtime.made_up import made_up_inputs
-from baton.runtime.model import Model, NativeModel
+from baton.runtime.model import Model, NativeModel, native_of
 
 
 @reporting_lack_of_memory()
@@ -42,13 +42,13 @@ def explain(
     path, recorder = as_path(output), Recorder()
     _check_arguments(path, seconds, options)
     options["passes"] = recorder.between(checked_passes(options.get("passes", ())))
-    compiled = compile(model, **options, observer=recorder)
-    assert isinstance(compiled, NativeModel)
+    whole = compile(model, **options, observer=recorder)
+    compiled = native_of(whole)
 
     target = parse_target(str(options.get("target", "cpu")), compiled.threads)
     backend = backend_of(target, options.get("opt_level", 3), options.get("precision"))
     view = TargetView(recorder, backend)
-    given = _inputs_of(compiled, inputs, options.get("typical"))
+    given = _inputs_of(whole, inputs, options.get("typical"))
     timing = _timing(compiled, given, backend, seconds, are_made_up=inputs is None)
     title = Path(model).name if isinstance(model, str | os.PathLike) else path.stem
     page = page_of(report_of(compiled, recorder, view, given, timing), title, _description(backend, options))
@@ -67,10 +67,14 @@ def _check_arguments(path: Path, seconds: float, options: Mapping[str, Any]) -> 
     require_writable(path)
 
 
-def _inputs_of(model: NativeModel, inputs: Any, typical: Mapping[str, int] | None) -> dict[str, Any]:
-    if inputs is None:
-        return made_up_inputs(model.inputs, {}, typical=typical) if _takes_tensors(model) else {}
-    return given_inputs(model.program.entries[0], inputs)
+def _inputs_of(model: Model, inputs: Any, typical: Mapping[str, int] | None) -> dict[str, Any]:
+    if inputs is not None:
+        given = given_inputs(native_of(model).program.entries[0].as_written, inputs, model.state)
+    elif _takes_tensors(model):
+        given = made_up_inputs(model.inputs, {}, typical=typical)
+    else:
+        return {}
+    return model.compiled_call(given)[1]
 
 
 def _takes_tensors(model: Model) -> bool:
@@ -111,6 +115,7 @@ def _description(backend: Backend[Any], options: Mapping[str, Any]) -> str:
         not backend.is_for_this_machine and options["target"],
         f"level {options.get('opt_level', 3)}",
         options.get("precision"),
+        options.get("weights") and f"{options['weights']} weights",
         options.get("tuning") and f"tuned by {Path(options['tuning']).name}",
     ]
     return " \N{MIDDLE DOT} ".join(map(str, filter(None, parts)))

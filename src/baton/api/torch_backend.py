@@ -20,7 +20,9 @@ def backend(
     from baton.frontends.torch.dynamo import compile_graph
 
     target = "cuda" if any(getattr(x, "is_cuda", False) for x in examples) else "cpu"
-    keywords = checked_keywords({"target": target, **(options or {})}, "shapes", freeze=False)
+    keywords = checked_keywords({"target": target, **(options or {})}, "shapes", "state", freeze=False)
     if not isinstance(freeze := keywords.pop("freeze"), bool):
         raise BatonError(f"the option 'freeze' must be True or False, not {freeze!r}")
+    if keywords["weights"] and not freeze:
+        raise BatonError("only weights that are compiled in can be quantised", hint="add the option 'freeze': True")
     return compile_graph(module, examples, functools.partial(compile, **keywords), freeze)

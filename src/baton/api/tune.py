@@ -10,15 +10,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from baton.api.compile import check_options, checked_module, checked_typical, tunable_for
-from baton.api.inputs import given_inputs
+from baton.api.inputs import all_inputs
+from baton.api.quantizing import with_quantized_weights
 from baton.base.errors import BatonError, InputError, UnsupportedError, warn
 from baton.base.files import as_path, is_stream, require_writable
 from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.base.overwrites import protecting_inputs
 from baton.compiler.interface import signature_of
+from baton.compiler.state import with_state
 from baton.graph import Module
 from baton.runtime.made_up import made_up_inputs
-from baton.runtime.program import Signature
 from baton.tuning import records as record_files
 from baton.tuning.cluster import ClusterRunner
 from baton.tuning.runners import LocalRunner
@@ -43,6 +44,8 @@ def tune(
     typical: Mapping[str, int] | None = None,
     threads: int | None = None,
     precision: str | None = None,
+    weights: str | None = None,
+    state: Mapping[str, str] | None = None,
     passes: Iterable[Callable[[Module], Module]] = (),
 ) -> Report:
     """Measure plans for a model's kernels into the file `records`, for `compile(tuning=records)`.
@@ -50,7 +53,7 @@ def tune(
     docs/tuning.md describes the options.
     """
     path, limits = as_path(records), _limits(seconds, trials, timeout)
-    check_options(opt_level, precision)
+    check_options(opt_level, precision, weights)
     if target == "reference":
         raise UnsupportedError("the reference target has no kernels to tune")
     open_tunable = functools.partial(tunable_for, str(target), threads, opt_level, precision)
@@ -58,12 +61,13 @@ def tune(
     require_writable(path)
     if is_stream(path):
         raise BatonError(f"cannot keep tuning records in {path}: it is not a file that can be read back")
-    module = checked_module(model, shapes, passes, target)
+    # State changes no kernel that has plans, so the model is measured as a plain function of it.
+    module = with_state(with_quantized_weights(checked_module(model, shapes, passes, target), weights), state)
     sizes = checked_typical(typical, module)
     open_tunable = functools.partial(open_tunable, typical=sizes)
     history = record_files.read(path) if path.exists() else []
-    specs = (signature := signature_of(module.main)).inputs
-    arrays = _examples(signature, inputs, sizes)
+    specs = signature_of(module.main).inputs
+    arrays = _examples(module, inputs, sizes)
     extents = {
         symbol: n
         for spec in specs
@@ -88,10 +92,10 @@ def _limits(seconds: Any, trials: Any, timeout: Any) -> Limits:
     return Limits(float(seconds), None if trials is None else int(trials), float(timeout))
 
 
-def _examples(signature: Signature, inputs: Any, typical: Mapping[str, int]) -> dict[str, Any]:
-    specs = signature.inputs
+def _examples(module: Module, inputs: Any, typical: Mapping[str, int]) -> dict[str, Any]:
+    specs = signature_of(module.main).inputs
     if inputs is not None:
-        pairs = zip(specs, given_inputs(signature, inputs).values(), strict=True)
+        pairs = zip(specs, all_inputs(module, inputs).values(), strict=True)
         return {s.name: list(x) if s.is_sequence and x is not None else x for s, x in pairs}
     for spec in specs:
         if spec.is_sequence:

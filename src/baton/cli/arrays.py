@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -34,17 +34,19 @@ class InputFile:
         with self._opened() as loaded:
             self._only = loaded if isinstance(loaded, np.ndarray) else None
 
-    def __call__(self, specs: Sequence[TensorSpec], seed: TensorSpec | None) -> dict[str, Array]:
-        """The arrays for a model that has these inputs, and perhaps a seed that it can do without."""
+    def __call__(
+        self, specs: Sequence[TensorSpec], seed: TensorSpec | None, state: Collection[str] = ()
+    ) -> dict[str, Array]:
+        """The arrays for a model that has these inputs. It can do without its seed and its state."""
+        names = [spec.name for spec in specs if spec.name not in state]
         if self._only is not None:
-            if len(specs) != 1:
-                problem = f"an .npy file holds one array, but the model has {len(specs)} inputs"
+            if len(names) != 1:
+                problem = f"an .npy file holds one array, but the model has {len(names)} inputs"
                 raise InputError(problem, hint="use an .npz file")
-            return {specs[0].name: _typed(self._only)}
+            return {names[0]: _typed(self._only)}
         with self._opened() as entries:
-            self._require(names := [spec.name for spec in specs], entries.files)
-            if seed and seed.name in entries:
-                names.append(seed.name)
+            self._require(names, [name for name in entries.files if name not in state])
+            names += [name for name in [*state, *([seed.name] if seed else [])] if name in entries]
             if unused := [name for name in entries if name not in names]:
                 listed = ", ".join(map(repr, unused))
                 print(f"note: the model has no input for {listed} in {self._path}", file=sys.stderr)
@@ -85,7 +87,7 @@ def inputs_for(model: Model, stored: InputFile | None, settings: Settings, fill:
     if stored is None:
         value, keywords = {Fill.ZEROS: 0, Fill.ONES: 1}.get(fill), settings.keywords
         return made_up_inputs(model.inputs, keywords["shapes"], value, keywords["typical"])
-    return stored(model.inputs, model.seed)
+    return stored(model.inputs, model.seed, model.state)
 
 
 def require_tensors(specs: Sequence[TensorSpec]) -> None:

@@ -15,7 +15,7 @@ from baton.runtime import archive
 EXAMPLES = options.examples("baton info resnet18.onnx", "baton info resnet18.baton --json")
 
 
-@options.with_settings(but=["target", "opt_level", "typical", "threads", "precision", "records", "dump"])
+@options.with_settings(but=["target", "opt_level", "typical", "threads", "precision", "weights", "state", "records", "dump"])
 def info(model: ModelPath, *, settings: Settings, as_json: AsJson = False) -> None:
     """Show a model's inputs, outputs and weights.
 
@@ -32,6 +32,7 @@ def _of_source(path: Path, settings: Settings) -> tuple[dict[str, Any], summary.
     # Describing a saved model never loads the compiler.
     from baton.api.compile import checked_module
     from baton.compiler.interface import signature_of
+    from baton.compiler.state import state_of
     from baton.graph import Call, Constant, walk
 
     module = checked_module(path, options.parse_shapes(settings.shapes), ())
@@ -46,7 +47,7 @@ def _of_source(path: Path, settings: Settings) -> tuple[dict[str, Any], summary.
         if isinstance(n, Call)
     }
     operators = dict(Counter(names.values()).most_common())
-    facts, rows = summary.signature_summary(signature_of(module.main))
+    facts, rows = summary.signature_summary(signature_of(module.main), state_of(module, None))
     rows.append(("weights", _size(weights)))
     rows.append(("operators", ", ".join(f"{n} {name}" for name, n in operators.items()) or "none"))
     return {"kind": "source", **facts, "weight_bytes": weights, "operators": operators}, rows

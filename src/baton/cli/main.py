@@ -132,6 +132,8 @@ def run(
     opened = options.opened(model, settings)
     arrays.require_tensors(opened.outputs)
     given = arrays.inputs_for(opened, stored, settings, fill)
+    if stored is None and not settings.shapes:  # A state then starts as in a new session.
+        given = {name: x for name, x in given.items() if name not in opened.state}
     results = opened.run(given)
     if output:
         arrays.save(output, results)
@@ -213,9 +215,9 @@ def tune(
 
 
 def _timed(model: baton.Model, inputs: dict[str, Any], seconds: float) -> dict[str, Any]:
-    """A model for a GPU is timed with its tensors there."""
-    described = {spec.name: tensor_facts(inputs[spec.name]) for spec in model.inputs}
-    inputs = with_fixed_seed(model, inputs)
+    """A model for a GPU is timed with its tensors there, and one with state by repeating one step."""
+    described = {spec.name: tensor_facts(inputs[spec.name]) for spec in model.inputs if spec.name in inputs}
+    model, inputs = model.compiled_call(with_fixed_seed(model, inputs))
     if isinstance(model, NativeModel) and not model.device.is_host:
         specs = model.program.entries[0].inputs
         checked = checked_arrays(specs, in_order([spec.name for spec in specs], (), inputs))

@@ -38,6 +38,12 @@ class NarrowType(enum.Enum):
     BF16 = "bf16"
     FP16 = "fp16"
     TF32 = "tf32"
+    INT8 = "int8"
+
+
+class WeightType(enum.Enum):
+    INT8 = "int8"
+    INT4 = "int4"
 
 
 _SOURCES = f"an {LISTED_SUFFIXES} file"
@@ -85,6 +91,18 @@ def parse_sizes(text: str | None) -> dict[str, int]:
     return {name: int(size) for name, size in pairs}
 
 
+def parse_state(pairs: list[str] | None) -> dict[str, str]:
+    state: dict[str, str] = {}
+    for text in pairs or ():
+        name, _, output = text.partition("=")
+        if not (name and output):
+            raise typer.BadParameter(f"expected IN=OUT, as in past=present, not {text!r}", param_hint="--state")
+        if name in state:
+            raise typer.BadParameter(f"{name!r} is given twice", param_hint="--state")
+        state[name] = output
+    return state
+
+
 @dataclass(frozen=True)
 class Settings:
     """How to compile a source. Each field is an option of the commands that are `with_settings`."""
@@ -107,6 +125,13 @@ class Settings:
     precision: Annotated[
         NarrowType | None, typer.Option(help="Let matrix products and convolutions multiply in this type.")
     ] = None
+    weights: Annotated[
+        WeightType | None, typer.Option(help="Quantise the weights of matrix products to this type.")
+    ] = None
+    state: Annotated[
+        list[str] | None,
+        typer.Option(metavar="IN=OUT", help="An input that takes an output of the call before. Repeat for each."),
+    ] = None
     records: Annotated[
         Path | None, typer.Option("--tuning-records", help="A file that `baton tune` wrote.")
     ] = None
@@ -125,6 +150,8 @@ class Settings:
             "typical": parse_sizes(self.typical),
             "threads": self.threads,
             "precision": self.precision and self.precision.value,
+            "weights": self.weights and self.weights.value,
+            "state": parse_state(self.state),
         }
 
 
@@ -197,6 +224,8 @@ def opened(path: Path, settings: Settings) -> baton.Model:
     for name, is_given in {
         "--target or --opt-level": is_retargeted,
         "--precision": settings.precision,
+        "--weights": settings.weights,
+        "--state": settings.state,
         "--typical": settings.typical,
         "--tuning-records": settings.records,
         "--dump-ir": settings.dump,

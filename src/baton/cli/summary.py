@@ -42,11 +42,15 @@ def program_summary(program: Program, settings: Settings | None) -> tuple[dict[s
         facts |= {"opt_level": settings.opt_level, "precision": narrow}
         precision = f"{narrow} products, where the target gains by them" if narrow else "as written"
         rows += [("level", settings.opt_level), ("precision", precision)]
-    tensors, tensor_rows = signature_summary(program.entries[0])
+        if settings.weights:
+            facts["weights"] = settings.weights.value
+            rows.append(("weights", f"quantised to {settings.weights.value}"))
+    entry = program.entries[0]
+    tensors, tensor_rows = signature_summary(entry.as_written, entry.state.names if entry.state else {})
     return facts | tensors, rows + tensor_rows
 
 
-def signature_summary(signature: Signature) -> tuple[dict[str, Any], Rows]:
+def signature_summary(signature: Signature, state: Mapping[str, str]) -> tuple[dict[str, Any], Rows]:
     """A seed is listed apart from the inputs, since a call may leave it out."""
     inputs = list(signature.inputs)
     seeds = [inputs.pop()] if signature.seeds else []
@@ -55,4 +59,6 @@ def signature_summary(signature: Signature) -> tuple[dict[str, Any], Rows]:
     for side, specs in (("input", inputs), ("output", signature.outputs)):
         facts[f"{side}s"] = {spec.name: tensor_facts(spec) for spec in specs}
         rows += [(side, spec) for spec in specs]
+    facts |= {"state": dict(state)} if state else {}
+    rows += [("state", f"{name} takes {output}") for name, output in state.items()]
     return facts, rows + [("seed", f"{spec}, which may be left out") for spec in seeds]

@@ -18,8 +18,9 @@ from baton.compiler.options import Options
 from baton.compiler.planning import Decisions, pack_contractions
 from baton.compiler.results import own_results
 from baton.compiler.segmentation import split_into_segments
-from baton.compiler.state import INITIAL_STATE, prepare_state
+from baton.compiler.state import prepare_state
 from baton.graph import Function, Module
+from baton.graph.module import INITIAL_STATE
 from baton.graph.verify import verify
 from baton.passes import fuse as fusion
 from baton.passes.attention import attention_groups

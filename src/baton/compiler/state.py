@@ -8,7 +8,7 @@ Any other state is computed afresh by each call, and the session only keeps it.
 from __future__ import annotations
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
@@ -35,19 +35,19 @@ from baton.graph import (
     walk,
 )
 from baton.graph.expr import rebuild, users
+from baton.graph.module import STATE
 from baton.graph.operator import typing_of
 from baton.graph.types import symbols_in
+from baton.ops.checks import assertion
 from baton.ops.creation import extent_as_value
 from baton.ops.elementwise import as_dtype
+from baton.passes.expand import expand_composites
 from baton.runtime.program import State, StateSlot, TensorSpec
 from baton.scalar import Extent
 from baton.tensor import axis_of
 
 _CACHE_DTYPES = {"int8": float16, "fp16": float16, "bf16": bfloat16}
 """What each precision lets the keys and values of attention be kept in."""
-
-INITIAL_STATE = "initial_state"
-"""A module may have a function of this name, whose outputs are first values, named as their inputs are."""
 
 _GATHERS = {ops.scatter_nd: ops.gather_nd, ops.scatter_elements: ops.take_along}
 
@@ -74,7 +74,15 @@ def state_of(module: Module, given: object) -> dict[str, str]:
         given is None or (isinstance(given, Mapping) and all(isinstance(x, str) for x in given.values()))
     ):
         raise BatonError(f"state must map inputs to outputs, as in {{'past': 'present'}}, not {given!r}")
-    return dict(module.main.attrs.get("state", ())) | dict(given or {})
+    return dict(module.main.attrs.get(STATE, ())) | dict(given or {})
+
+
+def with_state(module: Module, given: object) -> Module:
+    """Check the state that the user has asked for, and return a module that declares it."""
+    if not (state := state_of(module, given)):
+        return module
+    _positions_of(state, main := module.main)
+    return module.with_function("main", replace(main, attrs=main.attrs | {STATE: tuple(state.items())}))
 
 
 def _positions_of(state: Mapping[str, str], function: Function) -> list[tuple[int, int]]:
@@ -111,6 +119,9 @@ def prepare_state(
 ) -> Prepared:
     """Return the module to compile, and how a session drives it. Unless it `rewrites`, all state is plain."""
     main, pairs = module.main, _positions_of(state, module.main)
+    # A later segment could fail after a scatter has changed the state. A composite could hide a scatter.
+    if donates := rewrites and _is_one_segment(main):
+        main = expand_composites(main)
     signature, (around, results) = signature_of(main), _results_of(main.body)
     count = len(main.params) - bool(signature.seeds)
     capacities = functools.cache(lambda length: scalar.Var(f"room for {length.name}"))
@@ -127,16 +138,17 @@ def prepare_state(
     kept = {j for i, j in pairs if results[j] is main.params[i]}
     grown = {j: main.params[i] for i, j in pairs if main.params[i] in growths}
     others = [main.params[i] for i, j in pairs if j not in kept and j not in grown]
-    scatters = _scatters_into(others, main) if rewrites else {}
+    scatters = _scatters_into(others, main) if donates else {}
+    renamed = {x: replace(x, name=_donated_name(x)) for found in scatters.values() for x in found}
 
-    # Each index is checked by the first results, before any scatter has changed the state.
-    outputs: list[Node] = [_check_of(call, root) for call, root in scatters.items()]
+    # The first results make the checks, before any scatter has changed the state.
+    outputs: list[Node] = [n for n in readers if scatters and n.head is assertion]
+    outputs += [_check_of(call, found[0]) for call, found in scatters.items()]
     places = {}
     for j, result in enumerate(results):
         if j not in kept:
             places[j] = len(outputs)
-            outputs.append(_apart_from(scatters.values(), result))
-    renamed = {x: replace(x, name=_donated_name(x)) for x in scatters.values()}
+            outputs.append(_apart_from(renamed, result))
     body, buffers = _with_buffers(around(Tuple(tuple(outputs))), growths, renamed)
     around, outputs = _results_of(body)
     for j, past in grown.items():
@@ -162,7 +174,7 @@ def prepare_state(
 
 
 def _apart_from(donated: Iterable[Var], result: Node) -> Node:
-    """Copy a result that may be a donated input's old value. Else it would bypass the segment, and be changed."""
+    """Copy a result that may be a donated input's old value, or it would bypass the segment and change."""
     if isinstance(result, Call) or all(x.type is not result.type for x in donated):
         return result
     return ops.broadcast_to(result, shape=result.shape)
@@ -264,16 +276,23 @@ def _on_buffers(call: Call, views: Mapping[Node, Node]) -> Node:
     return ops.attention(q, views[k], views[v], starts, lengths, *bias, **call.attrs)
 
 
-def _scatters_into(states: list[Var], main: Function) -> dict[Call, Var]:
-    """Return the scatters that change each of `states`, if the model is one segment. Else it could fail later."""
-    roots: dict[Node, Var] = {x: x for x in states}
-    for n in walk(main.body):
-        is_dataflow = isinstance(n, Var | Constant | Tuple | GetItem)
-        if not (is_dataflow or (isinstance(n, Call) and not typing_of(n).is_staged)):
-            return {}
-        if isinstance(n, Call) and (n.op in _GATHERS or n.op is ops.reshape) and n.args[0] in roots:
-            roots[n] = roots[n.args[0]]
-    return {n: root for n, root in roots.items() if isinstance(n, Call) and n.op in _GATHERS}
+def _is_one_segment(main: Function) -> bool:
+    return all(
+        isinstance(n, Var | Constant | Tuple | GetItem) or (isinstance(n, Call) and not typing_of(n).is_staged)
+        for n in walk(main.body)
+    )
+
+
+def _scatters_into(states: list[Var], main: Function) -> dict[Call, list[Var]]:
+    """Return the scatters that may change `states`, each with the states that it could be changing.
+
+    The passes may see through whatever lies between a state and a scatter, so all of its size count.
+    """
+    by_size = defaultdict(list)
+    for x in states:
+        by_size[x.dtype, scalar.volume(x.shape)].append(x)
+    scatters = [n for n in walk(main.body) if isinstance(n, Call) and n.op in _GATHERS]
+    return {n: found for n in scatters if (found := by_size[n.dtype, scalar.volume(n.shape)])}
 
 
 def _check_of(scatter: Call, state: Var) -> Node:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,18 +18,22 @@ from baton.debug.culprit import Blame, blame, faulty_segment
 from baton.debug.reduce import faulty_piece, reductions
 from baton.debug.report import Report
 from baton.debug.trials import SURE, Compiling, Finding, Passing, Trial
-from baton.graph import Attrs, Operator
+from baton.graph import Attrs, Module, Operator
 from baton.graph.reference import Value, apply_operator
 
 
 def check_case(
     case: Case,
     passes: Sequence[tuple[str, Passing]],
+    finished: Callable[[Module], Module],
     compiling: Compiling,
     backend: Backend[Any] | None,
     seconds: float,
 ) -> tuple[Report, int | None]:
-    """The report, and the position of the user's pass that is at fault, if one is."""
+    """The report, and the position of the user's pass that is at fault, if one is.
+
+    What is compiled is the program after the passes, and then `finished`.
+    """
     report = Report(operators=len(case.calls), first_non_finite=first_non_finite(case))
     for position, (name, passing) in enumerate(passes):
         shown, finding = _tried(case, passing)
@@ -37,7 +41,7 @@ def check_case(
             small = _reduced(shown, passing, finding, seconds)
             return _of_fault(report, finding, *small, Blame(CompilerPart("pass", name))), position
         case = passing.after(case)
-    case, finding = _tried(case, compiling)
+    case, finding = _tried(replace(case, module=finished(case.module)), compiling)
     if not finding.fault:
         return replace(report, largest_error=finding.largest_error, has_grown=not finding.is_close), None
     if not case.is_dataflow:

@@ -28,6 +28,7 @@ from baton.debug.rounding import Oracle
 from baton.debug.segments import Lowered
 from baton.debug.trials import SURE, Compiling, Finding
 from baton.graph import Apply, Attrs, Function, Operator, Var, walk
+from baton.graph.module import STATE
 from baton.graph.reference import Value, apply_definition, apply_operator, type_of_value
 from baton.graph.types import tensor_type, tensors_in
 from baton.loops import Kernel, ir
@@ -88,6 +89,8 @@ def blame(case: Case, trial: Compiling, finding: Finding, backend: Backend[Any] 
     if Oracle(case, trial.precision, SURE).difference(lowered.outputs):
         return Blame(LOWERING)
     case = next((segment for segment in lowered.cases if trial(segment).fault), case)
+    if STATE in case.module.main.attrs:  # No segment goes wrong without it.
+        return Blame(CompilerPart("stage", "keeping state"))
     if not case.is_dataflow:
         return Blame(ASSEMBLY)
     passes = _Passes(case, trial)

@@ -16,7 +16,7 @@ from baton.debug.guarded import run_guarded
 from baton.debug.retracing import retraced
 from baton.debug.rounding import Oracle, largest_error
 from baton.graph import Module
-from baton.runtime.model import Model
+from baton.runtime.model import Model, StatefulModel
 
 SURE, QUICK = 8, 3
 """Pairs of disturbed runs: for a verdict, and for a step of a search."""
@@ -69,6 +69,8 @@ class Compiling:
             raise
         except BatonError as error:
             return Finding(error.message)
+        if isinstance(model, StatefulModel):
+            oracle.allow(_as_kept(model, oracle.expected))
         found = _compared(oracle, actual)
         if found.fault and pairs == SURE and case.is_dataflow and case.calls:
             with contextlib.suppress(BatonError):
@@ -103,6 +105,16 @@ class Passing:
         found = _compared(oracle, changed.expected)
         # A pass may choose narrower types, and then it is its own result that rounds more.
         return Finding() if found.fault and not changed.difference(oracle.expected) else found
+
+
+def _as_kept(model: StatefulModel, outputs: Sequence[Any]) -> list[Any]:
+    """Round each state to the dtype that a session keeps it in, which `precision` may have narrowed."""
+    if any(spec.is_sequence or spec.is_optional for spec in model.outputs):
+        return list(outputs)
+    pairs = zip(model.inputs, model.inner.inputs, strict=False)
+    kept = {model.state[spec.name]: inner.dtype for spec, inner in pairs if spec.name in model.state}
+    named = zip(model.outputs, outputs, strict=True)
+    return [x.astype(kept.get(spec.name, x.dtype)).astype(x.dtype) for spec, x in named]
 
 
 def _compared(oracle: Oracle, actual: list[Any]) -> Finding:

@@ -34,7 +34,7 @@ def export_c(model: Model, folder: str | os.PathLike[str], name: str = "model") 
         raise BatonError(problem)
     if isinstance(model, StatefulModel):
         raise UnsupportedError(
-            "a model with state cannot be exported to C", hint="compile it without `state`"
+            "a model with state cannot be exported to C", hint="leave out `state`, and pass it in and out"
         )
     if not isinstance(model, NativeModel) or not model.device.is_host:
         raise UnsupportedError(

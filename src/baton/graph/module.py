@@ -13,6 +13,12 @@ from baton.graph.attrs import Attrs
 from baton.graph.control import Constructor, DataDefinition, globals_in
 from baton.graph.expr import Function, Node, Tuple, Var
 
+STATE = "state"
+"""An attribute of `main`: pairs of an input's name and that of the output which gives its next value."""
+
+INITIAL_STATE = "initial_state"
+"""A module may have a function of this name, whose outputs are first values, named as their inputs are."""
+
 
 @node
 class Module(Displayed):

@@ -40,6 +40,8 @@ class Model:
         self.seed = self.inputs.pop() if signature.seeds else None
         """The further input of a model that draws random numbers. A call may give it, by name."""
         self._next_seed = SEED_SOURCES[signature.seeds]() if signature.seeds else None
+        self.state: dict[str, str] = {}
+        """The name of each input that is state, with that of the output which gives its next value."""
         self._specs = signature.inputs
         self._input_names = [spec.name for spec in self.inputs]
         self._output_names = [spec.name for spec in self.outputs]
@@ -101,6 +103,10 @@ class Model:
     def _call_unchecked(self, arrays: list[Any]) -> list[Any]:
         """Native code checks the extents itself, but the reference does not."""
         return leaves(self._function(nested(self._params, checked_arrays(self._specs, arrays))))
+
+    def compiled_call(self, inputs: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
+        """Return the model and the inputs to time. With state, they are those of a new session's first step."""
+        return self, dict(inputs)
 
     def allocate_outputs_with(self, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]) -> None:
         """Take the memory of outputs from `allocate(shape, dtype)`, where that spares the caller a copy."""
@@ -218,6 +224,10 @@ class NativeModel(Model):
         return _unpickled, (self.program, self._asked_threads)
 
 
+class _Intercepted(Exception):
+    """It carries the arguments of a call that is not to be made."""
+
+
 class StatefulModel(Model):
     """A model that was compiled with `state`. A plain call is a new session's first, and returns the state."""
 
@@ -226,8 +236,7 @@ class StatefulModel(Model):
         names = tuple([spec.name for spec in state.inputs])
         super().__init__(Signature(0, names, state.inputs, state.outputs, ()), tuple)
         self.seed = inner.seed
-        self.state = {names[slot.input]: state.outputs[slot.output].name for slot in state.slots}
-        """The name of each input that is state, with that of the output which gives its next value."""
+        self.state = state.names
 
     def session(self, state: Mapping[str, Any] | None = None) -> Session:
         return Session(self._stepper, state)
@@ -243,6 +252,17 @@ class StatefulModel(Model):
         )
         outputs |= {self.state[name]: x for name, x in session.state.items()}
         return [outputs[name] for name in self._output_names]
+
+    def compiled_call(self, inputs: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
+        def intercept(arrays: list[Any], _: Any) -> list[Any]:
+            raise _Intercepted(*arrays)
+
+        found = {x.name: inputs[x.name] for x in [self.seed] if x and x.name in inputs}
+        try:
+            Session(replace(self._stepper, call=intercept)).run(inputs)
+        except _Intercepted as call:
+            found = {spec.name: x for spec, x in zip(self.inner.inputs, call.args, strict=True)} | found
+        return self.inner, found
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self.inner.save(path)

@@ -66,6 +66,7 @@ def profile(
     clock: Callable[[], float] = time.perf_counter,
 ) -> list[KernelTime]:
     """Run the model for about `seconds`, and return the times of the steps that ran, in program order."""
+    model, inputs = model.compiled_call(inputs)
     if not isinstance(model, NativeModel):
         raise UnsupportedError("a model for the reference target has no kernels to time")
     machine, entry = Machine(model.program, model.threads), model.program.entries[0]

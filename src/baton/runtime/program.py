@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -167,6 +167,11 @@ class State:
     """For each output that is no state, in order, its position among the compiled function's."""
     slots: tuple[StateSlot, ...]
 
+    @property
+    def names(self) -> dict[str, str]:
+        """The name of each input that is state, with that of the output which gives its next value."""
+        return {self.inputs[slot.input].name: self.outputs[slot.output].name for slot in self.slots}
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -181,6 +186,14 @@ class Signature:
     seeds: str = ""
     """If the last input is a seed, how calls that leave it out get theirs: `fresh` or `counted`."""
     state: State | None = None
+
+    @property
+    def as_written(self) -> Signature:
+        """The signature that the user sees. With state, the compiled function has buffers in its place."""
+        if not self.state:
+            return self
+        inputs = self.state.inputs + self.inputs[-1:] * bool(self.seeds)
+        return replace(self, inputs=inputs, outputs=self.state.outputs, params=tuple(range(len(inputs))))
 
 
 @dataclass(frozen=True)

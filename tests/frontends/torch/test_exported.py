@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -236,9 +237,65 @@ def test_a_changed_input_is_an_output():
     assert x.tolist() == [1, 1, 1]
 
 
-def test_a_changed_buffer_is_refused():
-    with pytest.raises(baton.UnsupportedError, match=r"changes .*'running_mean'"):
-        baton.compile(torch.export.export(nn.BatchNorm1d(2), (torch.randn(3, 2),)))
+class Streaming(nn.Module):
+    """A ring of rows, a counter, statistics, a buffer that is only written, and one named as the input is."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(3)
+        buffers = {"ring": torch.ones(4, 3), "at": torch.tensor([1]), "last": torch.zeros(3), "x": torch.ones(3)}
+        for name, value in buffers.items():
+            self.register_buffer(name, value)
+
+    def forward(self, x):
+        self.ring.index_copy_(0, self.at % 4, self.norm(x)[:1] + self.x)
+        self.at += 1
+        self.last.copy_(x[0])
+        self.x.mul_(0.5)
+        return x * self.ring.sum(0)
+
+
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+def test_changed_buffers_are_state(target, tmp_path):
+    module, batches = Streaming(), torch.randn(6, 5, 3, generator=torch.Generator().manual_seed(0))
+    program = torch.export.export(module, (batches[0],), dynamic_shapes={"x": {0: torch.export.Dim("n")}})
+    model = baton.compile(program, target, passes=[lambda m: baton.graph.Module({"main": m.main})])
+    if target == "cpu":
+        model.save(tmp_path / "m.baton")
+        model = baton.load(tmp_path / "m.baton")
+    assert model.state["norm_running_mean"] == "updated_norm_running_mean" and len(model.state) == 7
+    session, eager = model.session(), Streaming()
+    for x in batches:
+        np.testing.assert_allclose(session.run({"x": x})["output_0"], eager(x).detach(), atol=1e-5)
+    for name, x in eager.named_buffers():
+        np.testing.assert_allclose(session.state["x_1" if name == "x" else name.replace(".", "_")], x, atol=1e-5)
+    assert module.at == 1
+    np.testing.assert_allclose(model(batches[0])[0], Streaming()(batches[0]).detach(), atol=1e-5)
+    assert baton.check(program, batches[0], target=target).ok
+
+
+class Cached(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("keys", torch.zeros(1, 2, 8, 3))
+        self.register_buffer("values", torch.ones(1, 2, 8, 3))
+
+    def forward(self, at, x):
+        self.keys[:, :, at] = x
+        self.values.index_copy_(2, at, 2 * x)
+        return (self.keys * self.values).sum(2)
+
+
+def test_a_cache_in_buffers_is_written_in_place_and_survives_a_bad_index():
+    x = torch.randn(1, 2, 2, 3, generator=torch.Generator().manual_seed(0))
+    model = baton.compile(torch.export.export(Cached(), (torch.tensor([0, 1]), x)))
+    assert len(model.inner.program.segments[0].aliases) == 2
+    session, eager = model.session(), Cached()
+    for at in torch.tensor([[0, 1], [5, 2], [1, 7]]):
+        for bad in ([3, 8], [3, -1]):
+            with pytest.raises(baton.InputError):
+                session.run({"at": bad, "x": x})
+        np.testing.assert_allclose(session.run({"at": at, "x": x})["output_0"], eager(at, x), atol=1e-5)
 
 
 def test_random_numbers_follow_a_seed():

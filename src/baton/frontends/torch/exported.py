@@ -6,6 +6,7 @@ import functools
 import os
 import zipfile
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from baton.base.errors import FormatError, UnsupportedError
 from baton.base.files import refuse_lfs_pointer
+from baton.base.names import Names
 from baton.base.quiet import ignoring_warnings
 from baton.frontends.torch.assumptions import Assumptions
 from baton.frontends.torch.converters.recurrent import has_projections
@@ -25,16 +27,37 @@ from baton.frontends.torch.reloaded import mended
 from baton.frontends.torch.symbols import Symbolic
 from baton.frontends.torch.tensors import constant_of
 from baton.graph import Module
+from baton.graph.module import INITIAL_STATE, STATE
 
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_WEIGHT_CHANGES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
 def import_program(
     source: str | os.PathLike[str] | ExportedProgram, shapes: Mapping[str, Sequence[int]] | None = None
 ) -> Module:
-    """Weights become constants. `shapes` fixes inputs' symbolic extents."""
-    program = source if isinstance(source, ExportedProgram) else _load(source)
-    return module_of(decomposed(program), shapes)
+    """Weights become constants, or state if the program changes them. `shapes` fixes symbolic extents."""
+    program = decomposed(source if isinstance(source, ExportedProgram) else _load(source))
+    if not (changed := changed_weights(program)):
+        return module_of(program, shapes)
+    main, weights = module_of(program, shapes, unfrozen=changed).main, weights_of(program)
+    names = _input_names(program, changed)
+    state = tuple([(name, f"updated_{name}") for name in names.values()])
+    first = Module.of([], {name: constant_of(weights[target]) for target, name in names.items()}).main
+    return Module({"main": replace(main, attrs=main.attrs | {STATE: state}), INITIAL_STATE: first})
+
+
+def changed_weights(program: ExportedProgram) -> list[str]:
+    """Return the names of the buffers and parameters that a decomposed program changes in place."""
+    return [str(x.target) for x in program.graph_signature.output_specs if x.kind in _WEIGHT_CHANGES]
+
+
+def _input_names(program: ExportedProgram, weights: Collection[str]) -> dict[str, str]:
+    """A weight that is an input keeps its name, unless one of the program's own inputs has that."""
+    names = Names()
+    for name in program.graph_signature.user_inputs:
+        names.fresh(str(name))
+    return {target: names.fresh(target) for target in weights}
 
 
 def _load(path: str | os.PathLike[str]) -> ExportedProgram:
@@ -74,10 +97,11 @@ def first_line(error: object) -> str:
 
 
 def weights_of(program: ExportedProgram) -> dict[str, Any]:
-    """Those that it uses, by their names in the module."""
+    """Those that it reads or changes, by their names in the module."""
     stored, nodes = {**program.constants, **program.state_dict}, program.graph.find_nodes(op="placeholder")
     specs = zip(program.graph_signature.input_specs, nodes, strict=True)
-    return {str(x.target): stored[str(x.target)] for x, node in specs if x.kind in _WEIGHTS and node.users}
+    read = [str(x.target) for x, node in specs if x.kind in _WEIGHTS and node.users]
+    return {name: stored[name] for name in [*read, *changed_weights(program)]}
 
 
 def module_of(
@@ -96,32 +120,29 @@ def module_of(
         if spec.kind is InputKind.USER_INPUT and isinstance(value, torch.Tensor | Symbolic)
     }
     inputs, weights = declare_inputs(given, shapes, assumptions.names), weights_of(program)
-    variables = declare_inputs({name: weights[name] for name in unfrozen})
-    values = {name: variables.get(name) or constant_of(x) for name, x in weights.items()}
+    names = _input_names(program, unfrozen)
+    variables = declare_inputs({name: weights[target] for target, name in names.items()})
+    values = {x: variables[names[x]] if x in names else constant_of(weights[x]) for x in weights}
     args = [
         inputs.get(spec.arg.name) if spec.kind is InputKind.USER_INPUT else values.get(str(spec.target))
         for spec in signature.input_specs
     ]
     params = [*inputs.values(), *variables.values()]
-    positions = _outputs_of(program)
+    positions = _outputs_of(program, names)
+    state = {i for i, x in enumerate(signature.output_specs) if x.kind in _WEIGHT_CHANGES}
     return importer.module(
         params,
         args,
         lambda results: {name: results[position] for name, position in positions.items()},
         functools.partial(assumptions.conditions, inputs, importer.symbols),
+        unguarded=state if len(state) < len(positions) else (),
     )
 
 
-def _outputs_of(program: ExportedProgram) -> dict[str, int]:
-    """The user's own, and then the new value of each input that the program changes in place."""
+def _outputs_of(program: ExportedProgram, names: Mapping[str, str]) -> dict[str, int]:
+    """The user's own, and then the new value of each input or weight that the program changes in place."""
     specs = list(enumerate(program.graph_signature.output_specs))
-    if changed := [
-        str(x.target) for _, x in specs if x.kind.name in ("BUFFER_MUTATION", "PARAMETER_MUTATION")
-    ]:
-        raise UnsupportedError(
-            f"a compiled model keeps no state, but the program changes {', '.join(map(repr, changed))}",
-            hint="call `.eval()` before exporting, pass the state as an input, or use `torch.compile`",
-        )
     own = [i for i, x in specs if x.kind is OutputKind.USER_OUTPUT and getattr(x.arg, "value", 0) is not None]
     updates = {f"updated_{x.target}": i for i, x in specs if x.kind is OutputKind.USER_INPUT_MUTATION}
+    updates |= {f"updated_{names[str(x.target)]}": i for i, x in specs if x.kind in _WEIGHT_CHANGES}
     return {**{f"output_{number}": i for number, i in enumerate(own)}, **updates}

@@ -19,7 +19,7 @@ from baton.base.errors import ShapeError, UnsupportedError
 from baton.base.quiet import ignoring_warnings
 from baton.frontends.onnx import import_model
 from baton.frontends.random_keys import with_fixed_seed
-from baton.frontends.torch.exported import decomposed, first_line, module_of, weights_of
+from baton.frontends.torch.exported import changed_weights, decomposed, first_line, module_of, weights_of
 from baton.frontends.torch.operation import Converter
 from baton.frontends.torch.tensors import array_of
 from baton.graph import Function, Module, Node, TensorType, TupleType, Type, Var
@@ -45,6 +45,11 @@ def import_script(
             raise
         return import_model(model, keeps_float32=False).with_each(with_fixed_seed), {}
     program = decomposed(exported, custom)
+    if changed := changed_weights(program):
+        raise UnsupportedError(
+            f"a Relay module keeps no state, but the program changes {', '.join(map(repr, changed))}",
+            hint="call `.eval()` before tracing, or pass the state as an input",
+        )
     stored = script.state_dict() if isinstance(script, torch.jit.ScriptModule) else {}
     names = {
         _identity(x): name.replace(".", separator) for name, x in stored.items() if x.is_floating_point()

@@ -97,6 +97,12 @@ def index_put(
         filled(values, [gathered[a] for a in order], x.dtype), axes=inverse_permutation(order)
     )
     reduction = _reduction("sum" if accumulate else None, x.dtype)
+    if how.order[0] and how.coordinates.shape[1:] == (1,):
+        # With no transposition of `x`, a write along a later axis, as to a KV cache, can be done in place.
+        axis, updates = how.order[0], ops.transpose(updates, axes=order)
+        places = reshape(how.coordinates, [n if a == axis else 1 for a, n in enumerate(updates.shape)])
+        places = filled(places, updates.shape, int64)
+        return ops.scatter_elements(x, places, updates, axis=axis, reduction=reduction)
     return ops.transpose(
         ops.scatter_nd(moved, how.coordinates, updates, reduction=reduction),
         axes=inverse_permutation(how.order),
