@@ -31,7 +31,8 @@ from fuzz.worker import Worker
         ("onnx_model", 1),
         ("state", 1),
         ("packed", 1),
-        ("packed", 3),
+        ("packed", 75),  # A window that ends before it starts.
+        ("packed", 86),  # Bytes, with a last block that is mostly padding.
         ("damaged_text", 1),
         ("damaged_file", 1),
     ],

@@ -23,7 +23,7 @@ from baton.backends.cpu.templates.packed_panels import PackedProduct
 from baton.backends.cpu.templates.vectors import VectorBuilder, larger, smaller
 from baton.base.dtype import float32, int8, int32, uint8, uint32
 from baton.loops import LoopKind
-from baton.ops.weight_format import EACH_BYTE, Format
+from baton.ops.weight_format import EACH_BYTE, GROUP, Format
 from baton.scalar import Buffer, Expr, Extent, Load, Op
 
 _SMALLEST_STEP = 1e-37
@@ -151,9 +151,15 @@ def _round_row(job: PackedProduct, into: _Activations, tile: Extent, r: Extent, 
     )
 
     def measure(i: Expr) -> None:
-        b.store(steps[i], highs[i] * (1 / 254) - lows[i] * (1 / 254))
+        is_padded = job.format.columns % GROUP != 0
+        share = 1 / (254 - is_padded)
+        b.store(steps[i], highs[i] * share - lows[i] * share)
         b.store(middles[i], highs[i] * 0.5 + lows[i] * 0.5)
         b.store(inverses[i], scalar.select(steps[i] > _SMALLEST_STEP, 1 / steps[i], 0))
+        if is_padded:
+            # Padding meets weights that are not 0, so it must stay 0: whole steps from the middle.
+            whole = scalar.apply(Op.RINT, middles[i] * inverses[i]) * steps[i]
+            b.store(middles[i], scalar.select(inverses[i] > 0, whole, middles[i]))
 
     def rounded(block: Expr, k: Expr) -> Expr:
         exact = (element(block, k) - middles[block]) * inverses[block]

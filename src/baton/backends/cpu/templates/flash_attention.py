@@ -125,7 +125,7 @@ class _FewQueries(_Writer):
                     )
         with b.grid(shape[:3], ["item", "query", "head"], LoopKind.PARALLEL) as (item, query, head):
             first, end = self.visible(item, query)
-            count = scalar.minimum(scalar.ceildiv(end - first, _CHUNK), chunks)
+            count = scalar.minimum(scalar.ceildiv(scalar.maximum(end - first, 0), _CHUNK), chunks)
             self._merge(count, lambda chunk: partial(item, query, head, chunk), (item, query, head))
 
     def _chunk(
