@@ -13,7 +13,7 @@ from baton import graph, ops, tensor
 from baton.backends.cpu.backend import CpuBackend
 from baton.backends.cpu.codegen import machine_code
 from baton.base import version
-from baton.compiler import cache, keys
+from baton.compiler import cache
 from baton.graph import f32, symbol
 from tests.frontends.onnx.models import by_runtime, model_of, random_inputs
 from tests.passes.graphs import module_of, var, weights

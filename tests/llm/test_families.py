@@ -65,14 +65,18 @@ def test_native_code_is_right_on_shards_of_bfloat16(name, level, tmp_path):
 def test_an_older_config_that_leaves_out_gemmas_defaults_means_the_same(tmp_path):
     model = seeded_model("gemma3_text", **GEMMA3)
     config = json.loads((path := save_folder(model, tmp_path) / "config.json").read_text())
-    kept = {name: x for name, x in config.items() if name.startswith(("num_", "max_")) or name.endswith("size")}
+    kept = {
+        name: x for name, x in config.items() if name.startswith(("num_", "max_")) or name.endswith("size")
+    }
     nested = {"model_type": "gemma3", "text_config": kept | GEMMA3}
     path.write_text(json.dumps(nested, indent=1), "utf-8-sig", newline="\r\n")
     check(baton.llm.load(tmp_path, "reference"), model)
 
 
 def llama3_divisors():
-    plain, scaled = (seeded_model("llama", **x).model.rotary_emb.inv_freq for x in ({}, {"rope_scaling": LLAMA3}))
+    plain, scaled = (
+        seeded_model("llama", **x).model.rotary_emb.inv_freq for x in ({}, {"rope_scaling": LLAMA3})
+    )
     return {"rope_freqs.weight": (plain / scaled).numpy()}
 
 

@@ -47,7 +47,9 @@ class _Decoder:
 
     def logits(self) -> Node:
         model = self.model
-        embedding = self.weights.take("token_embd.weight", model.vocabulary, model.width).packed().dequantized()
+        embedding = (
+            self.weights.take("token_embd.weight", model.vocabulary, model.width).packed().dequantized()
+        )
         x = ops.multiply(ops.take(embedding, self.tokens, axis=0), model.embedding_scale)
         for number, layer in enumerate(model.layers):
             rows = self.wanted.shape[0] if number == len(model.layers) - 1 else self.new
@@ -63,7 +65,9 @@ class _Decoder:
         attended = self._attention(self._norm(x, f"{name}.attn_norm"), name, layer, rows)
         x = ops.add(_last(x, rows), self._norm_if_any(attended, name, "post_attention_norm"))
         y = self._norm(x, f"{name}.ffn_norm")
-        gate, up = (self._linear(y, f"{name}.{part}", self.model.inner_width) for part in ("ffn_gate", "ffn_up"))
+        gate, up = (
+            self._linear(y, f"{name}.{part}", self.model.inner_width) for part in ("ffn_gate", "ffn_up")
+        )
         gated = ops.multiply(_ACTIVATIONS[self.model.activation](gate), up)
         y = self._linear(gated, f"{name}.ffn_down", self.model.width)
         return ops.add(x, self._norm_if_any(y, name, "post_ffw_norm"))
@@ -83,14 +87,18 @@ class _Decoder:
 
         def heads(part: str, count: int) -> Node:
             y = self._linear(x, f"{name}.attn_{part}", count * model.depth)
-            y = self._norm_if_any(ops.reshape(y, shape=(self.new, count, model.depth)), name, f"attn_{part}_norm")
+            y = self._norm_if_any(
+                ops.reshape(y, shape=(self.new, count, model.depth)), name, f"attn_{part}_norm"
+            )
             return self._turned(y, layer.rotary) if layer.rotary and part != "v" else y
 
         q = ops.unsqueeze(_last(heads("q", model.heads), rows), axes=(0,))
         k, v = (self._cached(heads(part, model.shared_heads), f"past.{name}.{part}") for part in "kv")
         start, end = (ops.reshape(extent_as_value(n, int64), shape=(1,)) for n in (length - rows, length))
         left = layer.window - 1 if layer.window else -1
-        y = ops.attention(q, k, v, start, end, scale=model.score_scale, softcap=model.score_cap, left=left, right=0)
+        y = ops.attention(
+            q, k, v, start, end, scale=model.score_scale, softcap=model.score_cap, left=left, right=0
+        )
         y = ops.reshape(y, shape=(rows, model.heads * model.depth))
         return self._linear(y, f"{name}.attn_output", model.width)
 
@@ -117,7 +125,9 @@ class _Decoder:
         if rotary.long_frequencies is not None:
             frequencies = ops.where(self.is_long, constant(rotary.long_frequencies, float32), frequencies)
         positions = ops.add(ops.iota(extent=self.new, dtype=int64), extent_as_value(self.past, int64))
-        angles = ops.multiply(ops.reshape(ops.cast(positions, dtype=float32), shape=(self.new, 1, 1, 1)), frequencies)
+        angles = ops.multiply(
+            ops.reshape(ops.cast(positions, dtype=float32), shape=(self.new, 1, 1, 1)), frequencies
+        )
         signed = constant(np.array([[-1], [1]]) * rotary.magnitude, float32)
         return ops.multiply(ops.cos(angles), rotary.magnitude), ops.multiply(ops.sin(angles), signed)
 

@@ -17,7 +17,7 @@ from baton.base.files import refuse_lfs_pointer
 from baton.llm.architecture import architecture_of
 from baton.llm.checkpoint import Checkpoint, StoredTensor
 from baton.llm.config import Config
-from baton.llm.text import _read_json as read_json, text_of_folder
+from baton.llm.text import read_json, text_of_folder
 
 _NAMES = {
     "embed_tokens": "token_embd",
@@ -71,7 +71,9 @@ def _shards(folder: Path) -> list[Path]:
         return [whole]
     if not (index := folder / "model.safetensors.index.json").exists():
         hint = "weights in PyTorch's pickles can run code, so save them again as safetensors"
-        raise FormatError(f"{folder} has no model.safetensors", hint=hint if any(folder.glob("*.bin")) else None)
+        raise FormatError(
+            f"{folder} has no model.safetensors", hint=hint if any(folder.glob("*.bin")) else None
+        )
     listed = Config(Config(read_json(index), str(index)).get("weight_map"), f"the weight_map of {index}")
     names = sorted({str(name) for name in listed.values.values()})
     for name in (x for x in names if Path(x).name != x):

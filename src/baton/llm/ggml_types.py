@@ -76,8 +76,12 @@ _Q2_TERMS = [
     *(Term("scale", 16, lambda x: x["scales"] & 15), _K_SCALE),
     *(Term("offset", 16, lambda x: x["scales"] >> 4), _K_OFFSET),
 ]
-_Q3_SCALES = Term("scale", 16, lambda x: _signed_six_bits(_fields(x["scales"], 4, 8), _fields(x["top"], 2, 4)))
-_XS_SCALES = Term("scale", 32, lambda x: _signed_six_bits(_fields(x["scales"], 4, 1), _fields(x["top"], 2, 1)))
+_Q3_SCALES = Term(
+    "scale", 16, lambda x: _signed_six_bits(_fields(x["scales"], 4, 8), _fields(x["top"], 2, 4))
+)
+_XS_SCALES = Term(
+    "scale", 32, lambda x: _signed_six_bits(_fields(x["scales"], 4, 1), _fields(x["top"], 2, 1))
+)
 
 BLOCK_TYPES = {
     "Q4_0": BlockType(_record(scale="<f2", low=16), 32, 4, 8, _nibbles, [_SCALE]),

@@ -91,12 +91,15 @@ def _header_of(path: Path) -> tuple[dict[str, Any], list[_Entry]] | BatonError:
         return FormatError(f"cannot read {path}: {error.strerror}")
     except (ValueError, LookupError, OverflowError, MemoryError) as error:
         if unknown := re.search(r"(\d+)\)? is not a valid GGMLQuantizationType", str(error)):
-            return UnsupportedError(f"{path} has a tensor of the type {unknown[1]}, which Baton does not know")
+            return UnsupportedError(
+                f"{path} has a tensor of the type {unknown[1]}, which Baton does not know"
+            )
         return FormatError(f"{path} is truncated or damaged ({error})", hint="download it again")
     if reader.byte_order != "I":
         return UnsupportedError(f"{path} is big-endian")
     return fields, [
-        _Entry(x.name, tuple(map(int, x.shape[::-1])), x.tensor_type.name, x.data_offset) for x in reader.tensors
+        _Entry(x.name, tuple(map(int, x.shape[::-1])), x.tensor_type.name, x.data_offset)
+        for x in reader.tensors
     ]
 
 
@@ -118,25 +121,33 @@ def _with_pairs_apart(tensor: StoredTensor, depth: int) -> StoredTensor:
     def read(first: int, end: int) -> Array:
         start, stop = first // depth * depth, -(-end // depth) * depth
         rows = tensor.read(start, stop)
-        return rows.reshape(-1, depth // 2, 2, *rows.shape[1:]).swapaxes(1, 2).reshape(rows.shape)[
-            first - start : end - start
-        ]
+        return (
+            rows.reshape(-1, depth // 2, 2, *rows.shape[1:])
+            .swapaxes(1, 2)
+            .reshape(rows.shape)[first - start : end - start]
+        )
 
     return replace(tensor, read=read)
 
 
-def _config_of(family: str, fields: Mapping[str, Any], tensors: dict[str, StoredTensor], place: str) -> Config:
+def _config_of(
+    family: str, fields: Mapping[str, Any], tensors: dict[str, StoredTensor], place: str
+) -> Config:
     """Return the settings that transformers would have. The rotary factors move there from `tensors`."""
     given = Config({name.removeprefix(f"{family}."): x for name, x in fields.items()}, place)
     if given.get("expert_count"):
         raise UnsupportedError(f"{place} is a mixture of experts, which baton.llm does not have")
     settings = {name: given.get(key) for key, name in _SETTINGS.items() if key in given.values}
     scaling = {name: given.get(key) for key, name in _SCALING.items() if key in given.values}
-    scaling |= {name: tensors.pop(key).floats().tolist() for key, name in _ROTARY_TENSORS.items() if key in tensors}
+    scaling |= {
+        name: tensors.pop(key).floats().tolist() for key, name in _ROTARY_TENSORS.items() if key in tensors
+    }
     if "long_factor" in scaling:
         scaling |= {"rope_type": "longrope", "attention_factor": given.get("rope.scaling.attn_factor", 1)}
     elif scaling.setdefault("rope_type", "linear") == "none" or not scaling.get("factor"):
-        scaling["rope_type"] = "default" if scaling["rope_type"] in ("none", "linear") else scaling["rope_type"]
+        scaling["rope_type"] = (
+            "default" if scaling["rope_type"] in ("none", "linear") else scaling["rope_type"]
+        )
     even_depth = given.count("embedding_length") // given.count("attention.head_count")
     depth = given.count("attention.key_length", even_depth)
     # Gemma's largest models, known by their layers, scale their scores as if the heads shared out the width.

@@ -92,7 +92,7 @@ def text_of_folder(folder: Path) -> Text:
     # A file may keep these from training, and they would silently cut or pad a prompt.
     tokenizer.no_truncation()
     tokenizer.no_padding()
-    config = _read_json(folder / "special_tokens_map.json") | _read_json(folder / "tokenizer_config.json")
+    config = read_json(folder / "special_tokens_map.json") | read_json(folder / "tokenizer_config.json")
     try:
         _add_missing_tokens(tokenizer, config.get("added_tokens_decoder") or {})
         special = {name: _content(config[name]) for name in _SPECIAL_TOKENS if config.get(name)}
@@ -130,7 +130,7 @@ def _chat_template(folder: Path, config: Mapping[str, Any]) -> str | None:
     template = (
         _read(folder / "chat_template.jinja")
         or config.get("chat_template")
-        or _read_json(folder / "chat_template.json").get("chat_template")
+        or read_json(folder / "chat_template.json").get("chat_template")
     )
     if isinstance(template, list):
         template = {named["name"]: named["template"] for named in template}
@@ -142,14 +142,14 @@ def _chat_template(folder: Path, config: Mapping[str, Any]) -> str | None:
 
 
 def _end_tokens(path: Path) -> list[int | None]:
-    value = _read_json(path).get("eos_token_id")
+    value = read_json(path).get("eos_token_id")
     tokens = value if isinstance(value, list) else [value]
     if not all(isinstance(token, int | None) for token in tokens):
         raise FormatError(f"eos_token_id in {path} must be a token's number or a list of them, not {value!r}")
     return tokens
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     """Return the object in a JSON file, or an empty one if there is no such file."""
     try:
         value = {} if (source := _read(path)) is None else json.loads(source)
