@@ -89,7 +89,7 @@ def test_a_saved_model_has_its_tokenizer_and_takes_no_compiler_options(llm, file
     assert_near(again.session().feed(TOKENS[:9]), files[2][8])
     with pytest.raises(baton.BatonError, match="cannot take the option precision"):
         baton.llm.load(path, precision="int8")
-    with pytest.raises(baton.BatonError, match="m.gguf"):
+    with pytest.raises(baton.BatonError, match=r"m\.gguf"):
         llm.save(files[0])
     llm.model.save(path)
     with pytest.raises(baton.FormatError, match="no language model"):
@@ -153,16 +153,16 @@ def test_a_truncated_or_missing_file_of_a_folder_is_named(files, tmp_path, name)
 def test_an_unknown_tensor_type_is_named(files, tmp_path):
     path = shutil.copytree(files[1], tmp_path / "m") / "model.safetensors"
     save_file({name: x.astype(np.int8) for name, x in load_file(path).items()}, path)
-    with pytest.raises(baton.UnsupportedError, match="embed_tokens.weight has the type I8"):
+    with pytest.raises(baton.UnsupportedError, match=r"embed_tokens\.weight has the type I8"):
         baton.llm.load(path.parent)
-    with pytest.raises(baton.UnsupportedError, match="token_embd.weight has the type MXFP4"):
+    with pytest.raises(baton.UnsupportedError, match=r"token_embd\.weight has the type MXFP4"):
         baton.llm.load(save_gguf(seeded_model("llama"), tmp_path / "m.gguf", "MXFP4"))
 
 
 @pytest.mark.parametrize("length", [0, 6, 500, 5000, -100])
 def test_a_truncated_gguf_file_is_refused(files, tmp_path, length):
     (path := tmp_path / "m.gguf").write_bytes(files[0].read_bytes()[:length])
-    with pytest.raises(baton.FormatError, match="m.gguf is (truncated|neither)"):
+    with pytest.raises(baton.FormatError, match=r"m\.gguf is (truncated|neither)"):
         baton.llm.load(path)
 
 

@@ -11,7 +11,7 @@ VERSION = "0.1.0"
 
 @functools.cache
 def source_digest(*paths: str) -> str:
-    """Hash these files and packages of Baton's, or all of it, so that no upgrade or edit meets a stale cache."""
+    """Hash these of Baton's files and packages, or all, so that no upgrade or edit meets a stale cache."""
     root, hasher = Path(__file__).parents[1], hashlib.sha256(VERSION.encode())
     for path in [root / x for x in paths] or [root]:
         for file in [path] if path.is_file() else sorted([*path.rglob("*.py"), *path.rglob("*.cuh")]):

@@ -1,4 +1,4 @@
-"""Run Llama and its kin on the compiler's packed weights, attention and sessions. See docs/language-models.md."""
+"""Run Llama and its kin on the compiler's packed weights, attention and sessions."""
 
 from baton.llm.loading import load
 from baton.llm.model import LanguageModel, TokenSession

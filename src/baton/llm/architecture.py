@@ -1,4 +1,4 @@
-"""What tells one model of Llama's family from another. Optional biases and norms are known by their weights."""
+"""The settings that tell one model of Llama's family from another."""
 
 from __future__ import annotations
 

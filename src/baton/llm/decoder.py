@@ -1,7 +1,8 @@
-"""The decoder of Llama's family, as a graph. The compiler makes it fast: nothing here is about speed but `wanted`.
+"""The decoder of Llama's family, as a graph.
 
-Its inputs are `tokens` [new], a KV cache for each layer, and `wanted`, an empty tensor whose first extent says
-for how many of the last tokens it gives `logits`. The last layer does no more than cache the others.
+It takes `tokens`, and a KV cache for each layer. `wanted` is an empty tensor whose first extent says for how
+many of the last tokens it gives `logits`: the last layer does no more than cache the others. `is_long`
+chooses LongRoPE's second set of frequencies.
 """
 
 from __future__ import annotations
@@ -50,7 +51,7 @@ class _Decoder:
         embedding = (
             self.weights.take("token_embd.weight", model.vocabulary, model.width).packed().dequantized()
         )
-        x = ops.multiply(ops.take(embedding, self.tokens, axis=0), model.embedding_scale)
+        x: Node = ops.multiply(ops.take(embedding, self.tokens, axis=0), model.embedding_scale)
         for number, layer in enumerate(model.layers):
             rows = self.wanted.shape[0] if number == len(model.layers) - 1 else self.new
             x = self._layer(x, f"blk.{number}", layer, rows)

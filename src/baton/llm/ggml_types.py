@@ -38,7 +38,7 @@ def _record(**fields: int | str) -> np.dtype[Any]:
 
 
 def _fields(packed: Array, bits: int, run: int) -> Array:
-    """Split bytes into fields of `bits`. Each `run` of bytes gives all its lowest fields, then the next ones."""
+    """Split bytes into fields of `bits`. Each `run` of bytes gives all its lowest fields first."""
     runs = packed.reshape(len(packed), -1, 1, run)
     shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
     return np.asarray(runs >> shifts & (1 << bits) - 1).reshape(len(packed), -1)

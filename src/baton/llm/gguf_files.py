@@ -51,7 +51,7 @@ _ROTARY_TENSORS = {
     "rope_factors_long.weight": "long_factor",
 }
 _ADJACENT_PAIRS = ("llama", "smollm3")
-"""Their files reorder each head of queries and keys, so that the features which turn together are adjacent."""
+"""Their files reorder each head of queries and keys, so that features which turn together are adjacent."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class _Entry:
 def read_gguf(path: Path, stack: ExitStack) -> Checkpoint:
     """Read a file's header. Its tensors can be read until `stack` closes."""
     fields: dict[str, Any] = {}
-    tensors = {}
+    tensors: dict[str, StoredTensor] = {}
     for part in parts_of(path):
         # The library maps the file, and makes several arrays for each token. A child gives all that back.
         with Child(lambda part=part: _header_of(part)) as child:  # type: ignore[misc]

@@ -41,6 +41,6 @@ def locate(source: str | os.PathLike[str]) -> Path:
         problem = f"{source} is no file or folder, and the hub did not give it"
         raise FormatError(problem, notes=str(error).splitlines()[:4]) from error
     if not (found := folder / (file or "config.json")).exists():
-        hint = None if file else f"if it has GGUF files, name one, as in {repository}/FILE.gguf"
+        hint = f"if it has GGUF files, name one, as in {repository}/FILE.gguf"
         raise FormatError(f"{repository} has no {found.name}", hint=hint)
     return found if file else folder

@@ -23,7 +23,7 @@ from baton.runtime.model import native_of, thread_count
 LARGEST_MODEL_CACHE = 16 << 30
 
 _PLAIN_OPTIONS = {"target": "cpu", "opt_level": 3, "precision": None, "weights": None, "typical": None}
-"""Those that a key can describe, with their defaults. A model that is compiled with any other is not cached."""
+"""Those that a key can describe, with their defaults. A model with any other is not cached."""
 
 _SUFFIXES = (".json", ".jinja", ".safetensors")
 

@@ -71,11 +71,12 @@ class LanguageModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the compiled model and its tokenizer to one file, atomically, for `baton.llm.load`."""
-        if not isinstance(native := getattr(self.model, "inner", None), NativeModel):
-            return self.model.save(path)
-        attachment = json.dumps(asdict(self._description)).encode()
-        with protecting_inputs(self._sources):
-            archive.write(replace(native.program, attachment=attachment), path)
+        if isinstance(native := getattr(self.model, "inner", None), NativeModel):
+            attachment = json.dumps(asdict(self._description)).encode()
+            with protecting_inputs(self._sources):
+                archive.write(replace(native.program, attachment=attachment), path)
+        else:
+            self.model.save(path)  # The reference target says why it cannot.
 
     def __repr__(self) -> str:
         return f"<baton.llm.LanguageModel with {self.vocabulary} tokens and a context of {self.context}>"
@@ -94,7 +95,7 @@ class TokenSession:
         return tuple(self._tokens)
 
     def feed(self, tokens: Sequence[int] | Array, all_logits: bool = False) -> Array:
-        """Append tokens, and return the logits [vocabulary] after the last, or with `all_logits` after each."""
+        """Append tokens, and return the logits after the last, or with `all_logits` after each."""
         with self._lock:
             new, length = self._checked(tokens), len(self._tokens)
             before, is_long = (

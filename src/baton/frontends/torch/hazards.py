@@ -119,7 +119,7 @@ class _Watcher(TorchDispatchMode):
         self.found: list[tuple[type[BatonError], str, Span]] = []
         self.reshapes: dict[fx.Node, None] = {}
         """The calls of `expand` that repeat nothing, and that a write goes through."""
-        self._steps = WeakIdKeyDictionary()
+        self._steps: Any = WeakIdKeyDictionary()
         """For each view, the `_Step`s on the way to it that may repeat elements."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -167,8 +167,8 @@ def _can_be_undone(step: _Step) -> bool:
         x, _, size, stride = step.args
         return guard_or_false(size == stride) and guard_or_false(step.view.numel() == x.numel())
     reach: Any = 1
-    for axis in sorted(range(step.view.ndim), key=lambda axis: traced_value(step.view.stride(axis))):
-        size, stride = step.view.shape[axis], step.view.stride(axis)
+    axes = zip(step.view.shape, step.view.stride(), strict=True)
+    for size, stride in sorted(axes, key=lambda axis: traced_value(axis[1])):
         if not (guard_or_false(size == 1) or guard_or_false(stride >= reach)):
             return False
         reach += (size - 1) * stride

@@ -58,7 +58,7 @@ def with_overlap_check(
         return run
     # PyTorch counts how often each code object is compiled, so each graph needs one of its own.
     own_copy = types.FunctionType(_on_storages.__code__.replace(), globals())
-    on_storages = torch.compile(own_copy, backend=backend, fullgraph=True, recompile_limit=_MOST_LAYOUTS)
+    on_storages = torch.compile(own_copy, backend=backend, fullgraph=True)
     # The module itself writes its code only when it is first called, which PyTorch cannot trace.
     captured = fx.GraphModule(module, _restriding_storages(copy.deepcopy(module.graph)))
 
@@ -69,7 +69,8 @@ def with_overlap_check(
             return run(*args)
         storages, places = _as_views(args, clashing)
         others = [None if i in places else _detached(x) for i, x in enumerate(args)]
-        results, views = on_storages(captured, others, storages, places)
+        with torch._dynamo.config.patch(recompile_limit=_MOST_LAYOUTS):
+            results, views = on_storages(captured, others, storages, places)
         for i, view in zip(places, views, strict=True):
             if (view.shape, view.stride()) != (args[i].shape, args[i].stride()):  # As after `t_`.
                 args[i].as_strided_(view.shape, view.stride(), view.storage_offset())
