@@ -29,6 +29,10 @@ from fuzz.worker import Worker
         ("relay_passes", 1),
         ("definition", 1),
         ("onnx_model", 1),
+        ("state", 1),
+        ("packed", 1),
+        ("packed", 75),  # A window that ends before it starts.
+        ("packed", 86),  # Bytes, with a last block that is mostly padding.
         ("damaged_text", 1),
         ("damaged_file", 1),
     ],
