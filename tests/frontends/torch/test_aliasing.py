@@ -364,3 +364,13 @@ def test_a_python_float_may_choose_the_place_of_a_write_to_overlapping_inputs():
         return x[:3], x[1:], place, place / 10
 
     assert_like_eager(function, *(lambda place=place: arguments(place) for place in (1.5, 2.5, 3.5, 1.25)))
+
+
+def test_a_tensor_that_is_returned_under_two_names_is_one_object():
+    def function(x):
+        y = x + 1
+        return y, y.t(), y.float()
+
+    y, _, same = torch.compile(function, backend="baton", options={"target": "reference"})(torch.ones(2, 3))
+    same.t_()
+    assert y.shape == (3, 2)

@@ -57,6 +57,11 @@ def refusing_gradients(run: Graph, eager_inputs: Sequence[Any], eager_results: S
         return run
     is_differentiable = bool(overwritten) or any(family.requires_gradient for family in families)
 
+    firsts: dict[int, int] = {}
+    twins = [
+        firsts.setdefault(id(y), i) if isinstance(y, torch.Tensor) else i for i, y in enumerate(eager_results)
+    ]
+
     def run_and_mark(*args: Any) -> Sequence[Any]:
         results, history = list(run(*args)), None
         for family in families:  # A view would take on the history that its base is about to be given.
@@ -70,7 +75,8 @@ def refusing_gradients(run: Graph, eager_inputs: Sequence[Any], eager_results: S
                 _refused(args[i], history)
             for family in families:
                 family.relate(args, results, history)
-        return results
+        # A tensor that is returned twice is one object, so a later `t_` changes it under both names.
+        return [results[i] for i in twins]
 
     return run_and_mark
 

@@ -138,7 +138,9 @@ class Importer:
         main = self._bindings.random_keys.with_seed(main.with_body(region.around(main.body)))
         return Module({"main": main})
 
-    def _convert_graph(self, module: fx.GraphModule, conditions: Conditions, *args: Any, unguarded: Collection[int] = ()) -> list[Any]:
+    def _convert_graph(
+        self, module: fx.GraphModule, conditions: Conditions, *args: Any, unguarded: Collection[int] = ()
+    ) -> list[Any]:
         """Its results, as tensors."""
         values: dict[fx.Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), args, strict=True))
         for node, value in values.items():
