@@ -18,7 +18,7 @@ class AttentionCounter(Observer):
             self.other_products += sum(not isinstance(n.operands[1], Constant) for n in products)
         if name == "fuse":
             groups = len(attention_groups(function))
-            self.fused += groups
+            self.fused += groups + sum(n.head is ops.attention for n in walk(function.body))
             self.other_products -= 2 * groups
 
     def __str__(self) -> str:

@@ -111,7 +111,9 @@ def cases(folder: Path, threads: int, layers: int | None) -> Iterator[Case]:
         yield Case(f"SmolLM2-135M, a prompt of {PROMPT}", level, path, _tokens(PROMPT), *decoders)
         yield Case(f"SmolLM2-135M, a token after {CONTEXT}", level, path, _tokens(1, CONTEXT), *decoders)
         onnx.save(nbits_files.encoder(bert, level), path := folder / f"encoder-{level}.onnx")
-        yield Case(f"BERT-base, {PROMPT} tokens", level, path, _tokens(PROMPT), Baton(threads), OnnxRuntime(threads))
+        yield Case(
+            f"BERT-base, {PROMPT} tokens", level, path, _tokens(PROMPT), Baton(threads), OnnxRuntime(threads)
+        )
 
 
 def main() -> int:
@@ -128,7 +130,9 @@ def main() -> int:
         for case in cases(Path(folder), settings.threads, settings.layers):
             found = compare(case.ours, [case.theirs], case.path, case.inputs, rounds=settings.rounds, sets=1)
             expected = exact.setdefault(case.name, found.outputs[case.theirs])
-            error, their_error = (relative_error(found.outputs[x], expected) for x in (case.ours, case.theirs))
+            error, their_error = (
+                relative_error(found.outputs[x], expected) for x in (case.ours, case.theirs)
+            )
             limit = max(TOLERANCE, ROUNDING_ALLOWANCE * their_error)
             speedups.append(found.lead)
             is_right &= error <= limit

@@ -68,7 +68,13 @@ class _Graph:
     def product(
         self, x: str, columns: int, rows: int, stored: tuple[str, str] | None = None, **attrs: Any
     ) -> str:
-        attrs |= {"K": columns, "N": rows, "bits": 4, "block_size": BLOCK, "accuracy_level": self.accuracy_level}
+        attrs |= {
+            "K": columns,
+            "N": rows,
+            "bits": 4,
+            "block_size": BLOCK,
+            "accuracy_level": self.accuracy_level,
+        }
         return self.add("com.microsoft.MatMulNBits", x, *(stored or self.quantized(rows, columns)), **attrs)
 
     def model(self, inputs: list[onnx.ValueInfoProto], outputs: list[str]) -> onnx.ModelProto:
@@ -94,7 +100,9 @@ def decoder(shape: Shape, accuracy_level: int = 0) -> onnx.ModelProto:
     codes, scales = tied = g.quantized(shape.vocabulary, hidden)
     rows = g.add("Reshape", codes, g.weight(np.array([shape.vocabulary, hidden // 2])))
     residual = g.add("com.microsoft.GatherBlockQuantized", rows, "input_ids", scales, block_size=BLOCK)
-    x = g.add("SimplifiedLayerNormalization", residual, g.near(1, hidden), epsilon=1e-5, axis=-1, stash_type=1)
+    x = g.add(
+        "SimplifiedLayerNormalization", residual, g.near(1, hidden), epsilon=1e-5, axis=-1, stash_type=1
+    )
 
     def normalized(change: str) -> tuple[str, str]:
         outputs = [y := f"normalized_{len(g.nodes)}", "", "", f"residual_{len(g.nodes)}"]

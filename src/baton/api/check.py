@@ -80,7 +80,7 @@ def check(
     trials = [
         (name_of(x), Passing(functools.partial(checked_module, shapes=None, passes=[x]))) for x in passes
     ]
-    module = with_state(checked_module(model, shapes, (), target), state)
+    module = with_state(checked_module(model, shapes, (), target, state=state), state)
     case = _case_of(module, inputs, checked_typical(settings["typical"], module))
 
     def finished(module: Module) -> Module:

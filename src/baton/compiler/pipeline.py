@@ -31,6 +31,7 @@ from baton.passes.fold_scales import fold_scales
 from baton.passes.hoist_reshapes import hoist_reshapes
 from baton.passes.merge_projections import merge_projections
 from baton.passes.propagate_layout import propagate_layout
+from baton.passes.raise_attention import raise_attention
 from baton.passes.read_packed_weights import lay_out_packed_weights, read_packed_weights
 from baton.passes.simplify import simplify
 from baton.passes.zero_divisors import warn_of_zero_divisors
@@ -57,6 +58,8 @@ def compile_module(module: Module, options: Options, entries: Sequence[str] = ("
 def compile_with_state(module: Module, state: Mapping[str, str], options: Options) -> Program:
     """Compile a module for sessions, in which each input in `state` takes an output of the call before."""
     with blaming("preparing the state", module):
+        if options.level > 0 and "raise_attention" not in options.disabled:
+            module = module.with_function("main", raise_attention(module.main, state))
         prepared = prepare_state(module, state, options.precision, rewrites=True)
     names = ["main", *[INITIAL_STATE] * (INITIAL_STATE in module.functions)]
     program = compile_module(prepared.module, replace(options, donated=prepared.donated), names)

@@ -58,6 +58,11 @@ def shape_of(x: Node) -> Node:
     return extents(values=x.shape)
 
 
+def extent_as_vector(extent: Extent) -> Node:
+    """An int64 vector whose one element is `extent`."""
+    return constant([extent], int64) if isinstance(extent, int) else extents(values=(extent,))
+
+
 def extent_as_value(extent: Extent, dtype: DType) -> Node:
     """A 0-d tensor that holds `extent`: a constant, if that is known."""
     if isinstance(extent, int):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from baton.base.dtype import Array, int64
@@ -10,7 +12,7 @@ from baton.ops.binary import equal, greater_equal, less_equal, subtract
 from baton.ops.core import composite
 from baton.ops.creation import iota
 from baton.ops.elementwise import INTEGERS, as_dtype, where
-from baton.ops.shape import reshape, unsqueeze
+from baton.ops.shape import broadcast_to, require_broadcast, reshape, unsqueeze
 from baton.scalar import Extent
 from baton.tensor import axis_of, dims, require_shape, same_dtype
 
@@ -19,6 +21,17 @@ def positions(extent: Extent, trailing: int = 0) -> Node:
     """0, 1, ..., `extent` - 1 in int64, shaped to broadcast along an axis with `trailing` axes after it."""
     vector = iota(extent=extent, dtype=int64)
     return reshape(vector, shape=(extent, *[1] * trailing)) if trailing else vector
+
+
+def attention_bias(bias: Node, scores: Sequence[Extent]) -> Node:
+    """A bias that broadcasts to `scores` as in NumPy, in a shape that `attention` takes.
+
+    That operator repeats a bias only along leading axes which are known to be 1.
+    """
+    require_broadcast(bias.shape, scores)
+    given = (*[1] * (4 - bias.rank), *bias.shape)
+    shape = (*(1 if n == 1 else m for n, m in zip(given[:3], scores, strict=False)), scores[3])
+    return bias if bias.shape == shape else broadcast_to(bias, shape=shape)
 
 
 def as_positions(x: Node) -> Node:

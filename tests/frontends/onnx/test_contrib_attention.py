@@ -37,7 +37,9 @@ def grouped(attrs="", past="past", is_packed=False, more="", after="", dtype="fl
     """Four query heads share two others."""
     qkv = [("q", 8)] if is_packed else [("q", 4), ("k", 2), ("v", 2)]
     inputs = [f"{dtype}[b, m, {heads * depth}] {name}" for name, heads in qkv]
-    inputs += [f"{dtype}[b, 2, {past}, {depth}] {name}" for name in STATE] + ["int32[b] last, int32 total" + more]
+    inputs += [f"{dtype}[b, 2, {past}, {depth}] {name}" for name in STATE] + [
+        "int32[b] last, int32 total" + more
+    ]
     operands = ('q, "", ""' if is_packed else "q, k, v") + f", pk, pv, last, total{after}"
     body = f"y, nk, nv = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2{attrs}>({operands})"
     tables = {f.__name__: f(ANGLES).astype("f4" if dtype == "float" else "f2") for f in (np.cos, np.sin)}
@@ -95,7 +97,9 @@ def causal_attention_in_float64(q, k, v, window):
     return y.reshape(len(q), -1)
 
 
-@pytest.mark.parametrize(("past", "dtype"), [("past", "float"), (12, "float"), ("past", "float16"), (12, "float16")])
+@pytest.mark.parametrize(
+    ("past", "dtype"), [("past", "float"), (12, "float"), ("past", "float16"), (12, "float16")]
+)
 def test_session_appends_to_the_cache_in_place(past, dtype):
     model = grouped(", do_rotary=1, local_window_size=5", past, after=", cos, sin", dtype=dtype)
     session = baton.compile(model, state=STATE, observer=(steps := Steps())).session()
@@ -116,7 +120,8 @@ def test_session_appends_to_the_cache_in_place(past, dtype):
 
 
 @pytest.mark.parametrize(
-    ("lengths", "total", "message"), [([0], 6, "seqlens_k"), ([7], 6, "seqlens_k"), ([6], 8, "total_sequence_length")]
+    ("lengths", "total", "message"),
+    [([0], 6, "seqlens_k"), ([7], 6, "seqlens_k"), ([6], 8, "total_sequence_length")],
 )
 def test_lengths_that_do_not_fit_the_cache_are_an_error(lengths, total, message):
     with pytest.raises(InputError, match=message):
@@ -149,7 +154,10 @@ QKV = "float[b, m, 16] q, float[b, n, 16] k, float[b, n, 12] v"
         (f"{QKV}, float[44] c, int32[b, n] mask", "<num_heads=2, scale=0.2>(q, k, v, c, mask)"),
         (f"{QKV}, int32[b, m, n] mask, float[1, 2, m, n] a", '<num_heads=2>(q, k, v, "", mask, a)'),
         (f"{QKV}, int32[b] mask", '<num_heads=2, mask_filter_value=-2.0>(q, k, v, "", mask)'),
-        ("float[b, m, 16] q, float[b, 2, n, 8] k, float[b, 2, n, 8] v, float[48] c", "<num_heads=2>(q, k, v, c)"),
+        (
+            "float[b, m, 16] q, float[b, 2, n, 8] k, float[b, 2, n, 8] v, float[48] c",
+            "<num_heads=2>(q, k, v, c)",
+        ),
     ],
 )
 def test_multi_head_attention_agrees_with_onnx_runtime(inputs, node):
@@ -222,7 +230,9 @@ def test_decoder_of_the_genai_builder_runs_token_by_token():
     steps.assert_caches_are_not_copied(4, is_long)
     session, found = compiled.session(), []
     for start, end in [(0, 60), *((i, i + 1) for i in range(60, 70))]:
-        found += session.run({"input_ids": ids[:, start:end], "attention_mask": np.ones((2, end), "i8")}).values()
+        found += session.run(
+            {"input_ids": ids[:, start:end], "attention_mask": np.ones((2, end), "i8")}
+        ).values()
     assert_same([np.concatenate(found, axis=1), *session.state.values()], [logits, *caches])
 
 

@@ -46,7 +46,13 @@ def heads_of(model):
 
 @pytest.mark.parametrize(
     ("bits", "block", "columns", "zeros"),
-    [(4, 32, 64, None), (4, 16, 70, "packed"), (4, 128, 300, "float"), (2, 32, 160, "packed"), (8, 64, 80, "packed")],
+    [
+        (4, 32, 64, None),
+        (4, 16, 70, "packed"),
+        (4, 128, 300, "float"),
+        (2, 32, 160, "packed"),
+        (8, 64, 80, "packed"),
+    ],
 )
 def test_matmul_nbits(bits, block, columns, zeros):
     stored, weights = quantized(37, columns, bits, block, zeros)
@@ -66,13 +72,15 @@ def test_matmul_nbits_of_float16_with_flat_tensors():
     assert_same(run(model, inputs), [(inputs["x"] @ weights.T).astype("f2")])
 
 
-def test_g_idx_shuffles_the_columns_among_the_blocks():
+@pytest.mark.parametrize("zeros", ["packed", "float"])
+def test_g_idx_shuffles_the_columns_among_the_blocks(zeros):
     groups = np.random.default_rng(0).permutation(np.arange(64, dtype="i4") // 16)
-    stored, weights = quantized(5, 64, 4, 16, "packed", groups=groups)
+    stored, weights = quantized(5, 64, 4, 16, zeros, groups=groups)
     model = product(stored | {"g": groups}, weights, 4, 16, "x, w, s, z, g")
     inputs = random_inputs(model, m=3)
     assert_same(run(model, inputs), [(inputs["x"] @ weights.T).astype("f4")])
-    assert_same(run(model, inputs), by_runtime(model, inputs))
+    if zeros == "float":  # Given a g_idx, ONNX Runtime 1.32 ignores packed zero points.
+        assert_same(run(model, inputs), by_runtime(model, inputs))
     with pytest.raises(UnsupportedError, match="g_idx"):
         baton.compile(product(stored | {"g": groups // 2}, weights, 4, 16, "x, w, s, z, g"))
 
@@ -114,7 +122,13 @@ def test_codes_that_are_an_input_are_refused():
 
 @pytest.mark.parametrize(
     ("dtype", "bits", "has_zeros"),
-    [("u1", 4, True), ("u1", 8, False), ("u1", 2, False), (ml_dtypes.int4, 4, True), (ml_dtypes.uint4, 4, False)],
+    [
+        ("u1", 4, True),
+        ("u1", 8, False),
+        ("u1", 2, False),
+        (ml_dtypes.int4, 4, True),
+        (ml_dtypes.uint4, 4, False),
+    ],
 )
 def test_gather_block_quantized(dtype, bits, has_zeros):
     stored, _ = quantized(9, 48, bits, 16, "packed" if has_zeros else None)
@@ -165,7 +179,9 @@ def test_dequantized_weights_stay_packed_if_their_blocks_run_along_the_sum(
     dtype, axis, block, has_zeros, use, is_packed
 ):
     is_transposed = "trans" in use.lower()
-    node, stored, weights = dequantized((21, 72) if is_transposed else (72, 21), dtype, axis, block, has_zeros)
+    node, stored, weights = dequantized(
+        (21, 72) if is_transposed else (72, 21), dtype, axis, block, has_zeros
+    )
     model = model_of("float[3, 72] x", f"{node}; {use}", opset=25, **stored)
     inputs = random_inputs(model)
     assert (ops.packed_dense in heads_of(model)) == is_packed

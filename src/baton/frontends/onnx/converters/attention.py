@@ -13,7 +13,6 @@ from baton.frontends.onnx.converters.heads import (
     attend,
     heads_first,
     in_heads,
-    one_extent,
     scale_for,
     without_heads,
 )
@@ -21,7 +20,7 @@ from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts
 from baton.frontends.onnx.tensors import element_type
 from baton.graph import Node, constant
-from baton.ops.creation import extent_as_value
+from baton.ops.creation import extent_as_value, extent_as_vector
 from baton.ops.elementwise import as_dtype
 from baton.ops.masks import positions
 from baton.ops.shape import require_broadcast
@@ -47,7 +46,7 @@ def attention(node: Operation) -> list[Node]:
 
 def _by_the_operator(node: Operation, q: Node, k: Node, v: Node, past: Extent) -> Node:
     (batch, _, queries, _), keys = q.shape, k.shape[2]
-    starts, lengths = one_extent(past), one_extent(keys)
+    starts, lengths = extent_as_vector(past), extent_as_vector(keys)
     if (given := node.optional(6)) is not None:
         require_shape(given, (batch,), "nonpad_kv_seqlen")
         lengths = as_dtype(given, int64)

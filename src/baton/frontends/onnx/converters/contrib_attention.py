@@ -14,7 +14,6 @@ from baton.frontends.onnx.converters.heads import (
     attend,
     heads_first,
     in_heads,
-    one_extent,
     without_heads,
 )
 from baton.frontends.onnx.converters.kv_cache import Cache
@@ -22,6 +21,7 @@ from baton.frontends.onnx.converters.rotary import angles_at, rotated
 from baton.frontends.onnx.operation import Operation
 from baton.frontends.onnx.registry import converts_contrib
 from baton.graph import Node
+from baton.ops.creation import extent_as_vector
 from baton.ops.elementwise import as_dtype
 from baton.ops.masks import positions
 from baton.scalar import Extent
@@ -46,10 +46,10 @@ def multi_head_attention(node: Operation) -> list[Node]:
         is_aligned = scalar.equal(q.shape[1], k.shape[1]) | scalar.equal(q.shape[1], 1)
         q = provided(q, is_aligned, "unidirectional=1 needs one query, or as many as there are new keys")
     k, v, _ = after_past(node, heads_first(k), heads_first(v), 6)
-    starts = one_extent(simplest(scalar.maximum(k.shape[2] - q.shape[1], 0)))
+    starts = extent_as_vector(simplest(scalar.maximum(k.shape[2] - q.shape[1], 0)))
     bias, padding = node.optional(5), node.optional(4) and _padding_bias(node, q, k.shape[2])
     y = attend(
-        *(q, k, v, starts, one_extent(k.shape[2])),
+        *(q, k, v, starts, extent_as_vector(k.shape[2])),
         bias=ops.add(bias, padding) if bias and padding else bias or padding,
         scale=node.attrs["scale"] or None,
         right=0 if node.attrs["unidirectional"] else -1,

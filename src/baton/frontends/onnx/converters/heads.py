@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from baton import graph, ops, scalar
-from baton.base.dtype import int64
+from baton import ops, scalar
 from baton.base.errors import FormatError
 from baton.frontends.builders import as_float, reshape
 from baton.frontends.onnx.operation import Operation
@@ -14,7 +13,7 @@ from baton.frontends.onnx.widening import narrowest
 from baton.graph import Node
 from baton.ops.creation import extent_as_value
 from baton.ops.elementwise import as_dtype
-from baton.ops.shape import require_broadcast
+from baton.ops.masks import attention_bias
 from baton.scalar import Extent
 from baton.tensor import dims, require
 
@@ -51,11 +50,6 @@ def after_past(node: Operation, k: Node, v: Node, position: int) -> tuple[Node, 
     return ops.concatenate(past_k, k, axis=2), ops.concatenate(past_v, v, axis=2), past_k.shape[2]
 
 
-def one_extent(extent: Extent) -> Node:
-    """Return a start or a length that all the items of a batch share."""
-    return graph.constant([extent], int64) if isinstance(extent, int) else ops.extents(values=(extent,))
-
-
 def scale_for(q: Node, given: float | None) -> Node | float:
     """Return what multiplies the products of queries and keys."""
     if given is not None:
@@ -84,12 +78,7 @@ def attend(
     if isinstance(factor := scale_for(q, scale), Node):
         q, factor = ops.multiply(as_float(q), factor), 1.0
     if bias is not None:
-        require_broadcast(
-            bias.shape, whole := (batch, heads, queries, k.shape[2] if bias_keys is None else bias_keys)
-        )
-        bias = reshape(narrowest(bias), (*[1] * (4 - bias.rank), *bias.shape))
-        # The operator repeats only along leading axes that are known to be 1.
-        shape = (*(1 if n == 1 else m for n, m in zip(bias.shape[:3], whole, strict=False)), whole[3])
-        biases = [bias if bias.shape == shape else ops.broadcast_to(bias, shape=shape)]
+        keys = k.shape[2] if bias_keys is None else bias_keys
+        biases = [attention_bias(narrowest(bias), (batch, heads, queries, keys))]
     y = ops.attention(q, narrowest(k), narrowest(v), starts, lengths, *biases, scale=factor, **attrs)
     return as_dtype(y, dtype)

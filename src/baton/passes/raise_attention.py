@@ -1,0 +1,208 @@
+"""Raise attention that is spelled out, as `softmax(Q @ K) @ V`, to the operator, where K and V are a KV cache.
+
+The operator reads a session's cache where it lies. The products would need a copy of it for every token, and
+another to repeat its heads. So this runs before the state is prepared, and leaves all other attention alone.
+
+The result is the same but for rounding, unless a query or a key is itself not finite.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from baton import ops, scalar
+from baton.base.dtype import float32
+from baton.base.span import located
+from baton.graph import Call, Constant, Function, Node, Operator, constant, transform
+from baton.ops.creation import extent_as_vector
+from baton.ops.masks import attention_bias
+from baton.passes.fold_constants import fold_constants
+from baton.scalar import Extent
+
+_HIDING = -1e30
+"""Adding a number below this to a score gives that number, just as choosing it in place of the score does."""
+
+_RESHAPES = (ops.reshape, ops.unsqueeze, ops.squeeze)
+
+_Factor = tuple[str, Extent]
+"""An axis of a cache, or the repeats of its heads, by name and extent."""
+
+
+@dataclass
+class _Scores:
+    """They are `product * scale`, plus the biases."""
+
+    product: Node
+    scale: float
+    biases: list[Node]
+
+
+def raise_attention(function: Function, state: Collection[str]) -> Function:
+    """Rewrite each attention whose keys and values are appended to inputs that `state` names."""
+    pasts = {x for x in function.params if x.name in state}
+
+    def change(n: Node) -> Node:
+        if n.head is not ops.matmul or n.rank != 4 or n.dtype is not float32:
+            return n
+        with located(n.span):
+            return _raised(n, pasts) or n
+
+    return function.with_body(transform(function.body, change))
+
+
+def _raised(result: Node, pasts: Collection[Node]) -> Node | None:
+    weights, values = result.operands
+    if not (found_values := _cache_of(values, pasts, ("length", "depth"))) or found_values[1] != 1:
+        return None
+    weights, guard = _before_guard(weights)
+    if not ((logits := _before_softmax(weights)) and (scores := _scores_of(logits))):
+        return None
+    q, keys = scores.product.operands
+    if not (found_keys := _cache_of(keys, pasts, ("depth", "length"))):
+        return None
+    (k, key_scale), (v, _), (batch, heads, queries, _) = found_keys, found_values, result.shape
+    if k.shape[:3] != v.shape[:3] or not (keys.shape[:2] == values.shape[:2] == (batch, heads)):
+        return None
+    if q.shape != (batch, heads, q.shape[-2], k.shape[3]) or not isinstance(heads, int):
+        return None
+    q = ops.transpose(ops.broadcast_to(q, shape=(batch, heads, queries, k.shape[3])), axes=(0, 2, 1, 3))
+    whole = (batch, heads, queries, k.shape[2])
+    biases = [attention_bias(functools.reduce(ops.add, scores.biases), whole)] if scores.biases else []
+    spans = map(extent_as_vector, (0, k.shape[2]))
+    y: Node = ops.attention(q, k, v, *spans, *biases, scale=scores.scale * key_scale)
+    replaces_nans = guard is not None and guard.head is ops.isnan
+    if biases and not replaces_nans:
+        # The operator gives zeros to a query that sees nothing, where a softmax gives NaN.
+        sees_nothing = ops.equal(ops.reduce_max(biases[0], axes=(3,), keepdims=True), -math.inf)
+        y = ops.where(ops.transpose(sees_nothing, axes=(0, 2, 1, 3)), math.nan, y)
+    if guard is not None and not replaces_nans:
+        y = ops.where(ops.transpose(guard, axes=(0, 2, 1, 3)), 0, y)
+    return ops.transpose(y, axes=(0, 2, 1, 3))
+
+
+def _number(x: Node) -> float | None:
+    """Return the value of a single constant."""
+    if any(n != 1 for n in x.shape):
+        return None
+    folded = fold_constants(Function((), x)).body
+    return float(folded.value.item()) if isinstance(folded, Constant) else None
+
+
+def _before_scaling(x: Node) -> tuple[Node, float] | None:
+    """Match `x` as a tensor times a positive number."""
+    if x.head is ops.multiply or x.head is ops.divide:
+        for tensor, factor in (x.operands, x.operands[::-1])[: 1 + (x.head is ops.multiply)]:
+            if tensor.type is x.type and (number := _number(factor)) and 0 < number < math.inf:
+                return tensor, number if x.head is ops.multiply else 1 / number
+    return None
+
+
+def _before_guard(weights: Node) -> tuple[Node, Node | None]:
+    """Match `where(guard, 0, softmax)`, by which exporters give zeros to a query that sees nothing."""
+    if weights.head is ops.where and _number(weights.operands[1]) == 0:
+        guard, _, inner = weights.operands
+        is_of_nans = guard.head is ops.isnan and guard.operands[0] is inner
+        if inner.type is weights.type and (is_of_nans or (guard.rank == 4 and guard.shape[3] == 1)):
+            return inner, guard
+    return weights, None
+
+
+def _before_softmax(weights: Node) -> Node | None:
+    """Match a softmax along the last axis, which may have been expanded already."""
+    if isinstance(weights, Call) and weights.op is ops.softmax:
+        return weights.args[0] if weights.attrs["axis"] in (-1, 3) and weights.rank == 4 else None
+    powers = _against_its_rows(weights, ops.divide, ops.reduce_sum)
+    if powers is None or powers.head is not ops.exp:
+        return None
+    return _against_its_rows(powers.operands[0], ops.subtract, ops.reduce_max)
+
+
+def _against_its_rows(n: Node, op: Operator, reduce: Operator) -> Node | None:
+    """Match `n` as `op(x, reduce(x))` along the last of four axes, and return `x`."""
+    if n.head is not op or n.rank != 4:
+        return None
+    x, rows = n.operands
+    if not (isinstance(rows, Call) and rows.op is reduce and rows.args == (x,) and rows.rank == 4):
+        return None
+    return x if tuple(rows.attrs["axes"]) in ((-1,), (3,)) else None
+
+
+def _scores_of(logits: Node) -> _Scores | None:
+    """Match masks and biases on a scaled product."""
+    biases = []
+    while logits.head is ops.add or logits.head is ops.where:
+        if logits.head is ops.add:
+            logits, bias = logits.operands
+        else:
+            condition, chosen, other = logits.operands
+            is_kept = _number(chosen) is None
+            logits, fill = (chosen, _number(other)) if is_kept else (other, _number(chosen))
+            if fill is None or not fill <= _HIDING:
+                return None
+            both = [constant(x, float32) for x in ((0, fill) if is_kept else (fill, 0))]
+            bias = ops.where(condition, *both)
+        biases.append(bias)
+    scale = 1.0
+    while found := _before_scaling(logits):
+        logits, scale = found[0], scale * found[1]
+    return _Scores(logits, scale, biases) if logits.head is ops.matmul and logits.rank == 4 else None
+
+
+def _cache_of(x: Node, pasts: Collection[Node], last_axes: tuple[str, str]) -> tuple[Node, float] | None:
+    """Match `x` as a growing cache times a number, with its heads repeated and its last axes in this order."""
+    views, scale = [], 1.0
+    while x.head is not ops.concatenate:
+        if found := _before_scaling(x):
+            x, scale = found[0], scale * found[1]
+        elif isinstance(x, Call) and x.op in (*_RESHAPES, ops.transpose, ops.broadcast_to):
+            views.append(x)
+            x = x.args[0]
+        elif _is_widening(x):
+            x = x.operands[0]
+        else:
+            return None
+    first = x.operands[0]
+    is_growing = (first.operands[0] if _is_widening(first) else first) in pasts
+    if not (is_growing and isinstance(x, Call) and x.rank == 4 and x.attrs["axis"] in (2, -2)):
+        return None
+    names = ("batch", "heads", "length", "depth")
+    axes: list[list[_Factor]] | None = [
+        [(name, n)] * (n != 1) for name, n in zip(names, x.shape, strict=True)
+    ]
+    for view in reversed(views):
+        axes = axes and _axes_after(view, axes)
+    wanted = [("batch",), ("heads", "repeats"), *((name,) for name in last_axes)]
+    if not axes or len(axes) != 4 or not isinstance(x.shape[1], int):
+        return None
+    for factors, allowed in zip(axes, wanted, strict=True):
+        present = [name for name, _ in factors]
+        if present != [name for name in allowed if name in present]:
+            return None
+    return x, scale
+
+
+def _is_widening(x: Node) -> bool:
+    return x.head is ops.cast and x.dtype is float32 and x.operands[0].dtype.accumulator is float32
+
+
+def _axes_after(view: Call, axes: list[list[_Factor]]) -> list[list[_Factor]] | None:
+    """Return what each axis of a view is made of, given the same for its operand. None if a factor is cut."""
+    if view.op is ops.transpose:
+        return [axes[axis] for axis in view.attrs["axes"]]
+    if view.op is ops.broadcast_to:
+        triples = list(zip(axes, view.args[0].shape, view.shape, strict=False))
+        if view.rank != len(axes) or any(old not in (1, new) for _, old, new in triples):
+            return None
+        return [factors if old == new else [("repeats", new)] for factors, old, new in triples]
+    pending, regrouped = [factor for factors in axes for factor in factors], []
+    for extent in view.shape:
+        taken: list[_Factor] = []
+        while scalar.volume(n for _, n in taken) != extent:
+            if not pending:
+                return None
+            taken.append(pending.pop(0))
+        regrouped.append(taken)
+    return None if pending else regrouped
