@@ -97,10 +97,17 @@ def _epilogues(readers: dict[Node, list[Node]]) -> set[Node]:
     def follows(x: Node, reader: Node) -> bool:
         return isinstance(reader, Call) and reader.op.fusion is Fusion.ELEMENTWISE and reader.shape == x.shape
 
+    def is_stored(x: Node) -> bool:
+        """Whether one of its several readers feeds only reductions, as the square in an RMS norm does."""
+        return len(set(readers[x])) > 1 and any(
+            all(isinstance(n, Call) and n.op.fusion is Fusion.REDUCTION for n in readers[reader])
+            for reader in readers[x]
+        )
+
     for n, after in readers.items():
         if isinstance(n, Call) and n.op.fusion is Fusion.CONTRACTION:
             found.add(n)
-        if n in found and all(follows(n, reader) for reader in after):
+        if n in found and all(follows(n, reader) for reader in after) and not is_stored(n):
             found.update(after)
     return found
 
