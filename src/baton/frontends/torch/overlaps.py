@@ -88,6 +88,10 @@ def _restriding_storages(graph: fx.Graph) -> fx.Graph:
     with graph.inserting_before():
         storages = graph.placeholder("storages")
     for node in graph.nodes:
+        if (
+            node.target is torch.sym_sum
+        ):  # PyTorch writes this call itself, but cannot trace it on plain ints.
+            node.target = sum
         value: Any = node.meta.get("example_value")
         for operand in node.all_input_nodes:
             if operand in positions and shares_storage(value, operand.meta.get("example_value")):
