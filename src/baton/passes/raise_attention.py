@@ -165,8 +165,9 @@ def _cache_of(x: Node, pasts: Collection[Node], last_axes: tuple[str, str]) -> t
         else:
             return None
     first = x.operands[0]
-    is_growing = (first.operands[0] if _is_widening(first) else first) in pasts
-    if not (is_growing and isinstance(x, Call) and x.rank == 4 and x.attrs["axis"] in (2, -2)):
+    while _is_widening(first) or (first.head is ops.concatenate and len(first.operands) == 1):
+        first = first.operands[0]
+    if not (first in pasts and isinstance(x, Call) and x.rank == 4 and x.attrs["axis"] in (2, -2)):
         return None
     names = ("batch", "heads", "length", "depth")
     axes: list[list[_Factor]] | None = [
