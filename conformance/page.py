@@ -8,7 +8,7 @@ import onnx
 from baton.frontends.onnx import converters  # noqa: F401  (importing them fills the registry)
 from baton.frontends.onnx.files import OLDEST_OPSET
 from baton.frontends.onnx.functions import has_standard_body
-from baton.frontends.onnx.registry import CONVERTERS
+from baton.frontends.onnx.registry import CONTRIB_SCHEMAS, CONVERTERS
 from conformance.disagreements import DISAGREEMENTS
 
 PATH = Path(__file__).resolve().parent.parent / "docs" / "onnx-operators.md"
@@ -28,6 +28,7 @@ def page() -> str:
             f"| {', '.join(f'`{name}`' for name in names)} | {reason} |"
             for names, reason in DISAGREEMENTS.items()
         ),
+        contrib="\n".join(f"- `{name}`" for name in sorted(CONTRIB_SCHEMAS)),
         operators="\n".join(_row(name, sorted(versions[name])) for name in sorted(versions)),
     )
 

@@ -84,6 +84,7 @@ from baton.ops.reduction import (
 )
 from baton.ops.regions import roi_align, roi_pool
 from baton.ops.resizing import resize
+from baton.ops.rotary import rotate_pairs
 from baton.ops.sampling import deformable_conv, grid_sample
 from baton.ops.scans import cumulative_product, cumulative_sum, linear_recurrence
 from baton.ops.scattering import scatter_elements, scatter_nd
@@ -257,6 +258,7 @@ __all__ = [
     "rnn",
     "roi_align",
     "roi_pool",
+    "rotate_pairs",
     "round_away",
     "rsqrt",
     "scatter_elements",

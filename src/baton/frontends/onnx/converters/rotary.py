@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from baton import graph, ops, scalar
+from baton import ops, scalar
 from baton.base.dtype import int64
 from baton.base.errors import ShapeError, UnsupportedError
 from baton.frontends.builders import reshape
@@ -13,7 +13,6 @@ from baton.frontends.onnx.registry import converts, converts_contrib
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype
 from baton.ops.masks import positions
-from baton.ops.shape import require_broadcast
 from baton.tensor import dims, require, require_shape
 
 
@@ -74,22 +73,6 @@ def angles_at(node: Operation, position: int, ids: Node) -> tuple[Node, Node]:
 
 def rotated(x: Node, cos: Node, sin: Node, is_interleaved: bool) -> Node:
     """Rotate the first features of `x` [batch, length, heads, features] by angles [batch, length, pairs]."""
-    (*leading, features), (batch, length, pairs) = x.shape, cos.shape
     require_shape(sin, cos.shape, "sin_cache")
-    require_broadcast((batch, length, 1), leading)
-    require(2 * pairs <= features, f"a head of {features} features has fewer than {pairs} pairs")
-    if 2 * pairs != features:
-        head, rest = (
-            ops.slice_(x, starts=(0, 0, 0, start), sizes=(*leading, size), steps=(1, 1, 1, 1))
-            for start, size in ((0, 2 * pairs), (2 * pairs, features - 2 * pairs))
-        )
-        return ops.concatenate(rotated(head, cos, sin, is_interleaved), rest, axis=-1)
-    # The two of a pair are neighbours, or else half the features apart.
-    axis, both, one = (-1, (pairs, 2), (pairs, 1)) if is_interleaved else (-2, (2, pairs), (1, pairs))
-    paired, (cos, sin) = (
-        reshape(x, (*leading, *both)),
-        (reshape(y, (batch, length, 1, *one)) for y in (cos, sin)),
-    )
-    signs = graph.constant([-1, 1] if is_interleaved else [[-1], [1]], sin.dtype)
-    crossed = ops.multiply(ops.flip(paired, axes=(axis,)), ops.multiply(sin, signs))
-    return reshape(ops.add(ops.multiply(paired, cos), crossed), x.shape)
+    cos, sin = (reshape(y, (*y.shape[:2], 1, y.shape[2])) for y in (cos, sin))
+    return ops.rotate_pairs(x, cos, sin, interleaved=is_interleaved)
