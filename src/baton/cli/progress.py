@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from baton.compiler.options import Observer
-from baton.graph import Function
+from baton.compiler.observer import Observer
+
+if TYPE_CHECKING:
+    from baton.graph import Function
 
 
 class _Bar(Observer):
