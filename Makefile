@@ -4,7 +4,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # Or each process that a test starts would compile Baton and PyTorch to bytecode again.
 unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test-gpu bench-gpu
-.PHONY: demo test test-all lint bench bench-startup bench-torch bench-relay bench-nms bench-matmul bench-tuning conformance conformance-torch architectures minilm
+.PHONY: demo test test-all lint bench bench-startup bench-torch bench-relay bench-nms bench-matmul bench-tuning bench-llm conformance conformance-torch architectures minilm
 .PHONY: fuzz fuzz-torch fuzz-planted soak emulate c-library installation
 
 demo: .venv/dev.stamp
@@ -45,6 +45,9 @@ bench-startup: .venv/bench.stamp
 
 bench-torch: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.pytorch
+
+bench-llm: .venv/llama.stamp
+	$(BIN)/python -m benchmarks.llm $(BENCH_FLAGS)
 
 bench-nms: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.nms
@@ -111,4 +114,9 @@ minilm: .venv/bench.stamp
 .venv/bench.stamp: .venv/torch.stamp requirements-bench.txt
 	$(BIN)/pip install -q -r requirements-bench.txt
 	$(BIN)/pip install -q --no-deps openvino==2026.5.1
+	touch $@
+
+# llama.cpp is built from its source, for the CPU at hand. That needs a C++ compiler, and takes minutes.
+.venv/llama.stamp: .venv/torch.stamp
+	$(BIN)/pip install -q --no-binary llama-cpp-python llama-cpp-python==0.3.38
 	touch $@

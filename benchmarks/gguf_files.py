@@ -7,7 +7,10 @@ They go to build/models/, and one that is there already is kept.
 """
 
 import argparse
+import contextlib
 import ctypes
+import functools
+import io
 import json
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -20,10 +23,13 @@ REPOSITORIES = {
     "smollm2-135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "smollm2-360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
 }
-NAMES = [f"{model}-{kind}" for model in REPOSITORIES for kind in ("Q4_0", "Q4_K_M", "Q8_0")]
+KINDS = ("Q4_0", "Q4_0_PURE", "IQ4_NL", "IQ4_NL_PURE", "Q4_K_M", "Q8_0")
+"""llama.cpp gives the embedding more bits than the rest, except in a pure file."""
+NAMES = [f"{model}-{kind}" for model in REPOSITORIES for kind in KINDS]
 DEFAULT_NAMES = ["smollm2-135m-Q4_0", "smollm2-360m-Q4_0", "smollm2-360m-Q4_K_M", "smollm2-360m-Q8_0"]
 
 
+@functools.cache
 def original_folder(name: str) -> Path:
     """Download the safetensors and the tokenizer that the file `name` is made from."""
     from huggingface_hub import hf_hub_download
@@ -85,11 +91,8 @@ def write_unquantized(folder: Path, path: Path) -> None:
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, weights in _tensors(folder / "model.safetensors"):
-        if name.endswith("q_proj.weight"):
-            weights = _with_adjacent_rotary_pairs(weights, config["num_attention_heads"])
-        elif name.endswith("k_proj.weight"):
-            weights = _with_adjacent_rotary_pairs(weights, config["num_key_value_heads"])
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights)
+        stored = _in_llama_cpp_order(name, weights, config)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), stored)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -105,10 +108,28 @@ def _tensors(path: Path) -> Iterator[tuple[str, np.ndarray]]:
             yield name, file.get_tensor(name).astype(np.float32)
 
 
-def _with_adjacent_rotary_pairs(weights: np.ndarray, heads: int) -> np.ndarray:
+def _in_llama_cpp_order(name: str, weights: np.ndarray, config: dict) -> np.ndarray:
     """transformers rotates feature i of a head with feature i + half; llama.cpp rotates 2i with 2i + 1."""
+    if not name.endswith(("q_proj.weight", "k_proj.weight")):
+        return weights
+    heads = config["num_attention_heads" if "q_proj" in name else "num_key_value_heads"]
     halves = weights.reshape(heads, 2, -1, weights.shape[1])
     return np.ascontiguousarray(halves.swapaxes(1, 2)).reshape(weights.shape)
+
+
+def dequantized(path: Path, folder: Path) -> dict[str, np.ndarray]:
+    """Return the weights of a file in float32, named and ordered as in the `folder` that it was made from."""
+    import gguf
+
+    config = json.loads((folder / "config.json").read_text("utf-8"))
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    stored, weights = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}, {}
+    for name, original in _tensors(folder / "model.safetensors"):
+        tensor = stored[names.get_name(name, try_suffixes=[".weight"])]
+        rows = _in_llama_cpp_order(name, np.arange(len(original))[:, None], config).ravel()
+        weights[name] = np.empty_like(original)
+        weights[name][rows] = gguf.dequantize(tensor.data, tensor.tensor_type)
+    return weights
 
 
 def quantize(source: Path, target: Path, kind: str) -> None:
@@ -117,9 +138,13 @@ def quantize(source: Path, target: Path, kind: str) -> None:
 
     set_verbose(False)
     options = llama_cpp.llama_model_quantize_default_params()
-    options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
-    if status := llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(options)):
-        raise RuntimeError(f"llama.cpp could not quantise {source} to {kind}: status {status}")
+    options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind.removesuffix('_PURE')}")
+    options.pure = kind.endswith("_PURE")
+    # It warns of each tensor whose width is no multiple of 256, and for which it takes another type.
+    with contextlib.redirect_stderr(io.StringIO()) as log:
+        status = llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(options))
+    if status:
+        raise RuntimeError(f"llama.cpp could not quantise {source} to {kind}: {log.getvalue()[-500:]}")
 
 
 def main() -> None:

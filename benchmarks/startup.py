@@ -20,18 +20,22 @@ _ENGINES = {
     "theirs": "import onnxruntime; onnxruntime.InferenceSession(path).run(None, inputs)",
 }
 _PROGRAM = """
-import os, sys, time, numpy
-path, inputs = sys.argv[1], dict(numpy.load(sys.argv[2]))
-{engine}
+import os, sys, time
+{statements}
 print(time.monotonic(), open("/proc/self/status").read().split("VmHWM:")[1].split()[0], flush=True)
 os._exit(0)
 """
 
 
 def first_answer(engine: str, model: Path, inputs: Path, cache: Path) -> tuple[float, int]:
-    """Return the seconds that a new process takes, and the most bytes that it held."""
-    command = [sys.executable, "-c", _PROGRAM.format(engine=_ENGINES[engine]), str(model), str(inputs)]
-    environment = os.environ | {"BATON_CACHE_DIR": str(cache), "ORT_DISABLE_TELEMETRY": "1"}
+    reading = f"import numpy; path, inputs = {str(model)!r}, dict(numpy.load({str(inputs)!r}))"
+    return in_fresh_process(f"{reading}; {_ENGINES[engine]}", BATON_CACHE_DIR=str(cache))
+
+
+def in_fresh_process(statements: str, **variables: str) -> tuple[float, int]:
+    """Return the seconds that a new process takes to run `statements`, and the most bytes that it held."""
+    command = [sys.executable, "-c", _PROGRAM.format(statements=statements)]
+    environment = os.environ | variables | {"ORT_DISABLE_TELEMETRY": "1"}
     start = time.monotonic()
     end, peak = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout.split()
     return float(end) - start, int(peak) << 10

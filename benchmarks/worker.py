@@ -38,11 +38,19 @@ class Worker:
 
     def take_turn(self, seconds: float) -> list[float]:
         """Run the model over and over for about `seconds`, and return how long each call took."""
-        with suppress(BrokenPipeError):  # A dead worker is reported by the receive.
-            self._pipe.send(seconds)
-        os.kill(self.pid, signal.SIGCONT)
-        latencies: list[float] = self._receive_and_stop()
+        latencies: list[float] = self._ask(seconds)
         return latencies
+
+    def run(self, inputs: Inputs) -> Outputs:
+        """Run the model once, on other inputs."""
+        outputs: Outputs = self._ask(inputs)
+        return outputs
+
+    def _ask(self, request: float | Inputs) -> Any:
+        os.kill(self.pid, signal.SIGCONT)  # First, since a large request does not fit in the pipe.
+        with suppress(BrokenPipeError):  # A dead worker is reported by the receive.
+            self._pipe.send(request)
+        return self._receive_and_stop()
 
     def _receive_and_stop(self) -> Any:
         try:
@@ -87,7 +95,8 @@ def _serve(
 
     with suppress(EOFError, BrokenPipeError):
         while True:
-            pipe.send(time_calls(run, inputs, seconds=pipe.recv()))
+            request = pipe.recv()
+            pipe.send(run(request) if isinstance(request, dict) else time_calls(run, inputs, request))
 
 
 def peak_bytes() -> int:

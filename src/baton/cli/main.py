@@ -17,7 +17,7 @@ from baton.base.files import is_stream
 from baton.base.formats import is_source
 from baton.base.interrupts import is_work_abandoned
 from baton.base.out_of_memory import reporting_lack_of_memory
-from baton.cli import arrays, check, explain, info, kernels, options
+from baton.cli import arrays, check, explain, info, kernels, language, options
 from baton.cli.options import (
     AsJson,
     Fill,
@@ -176,6 +176,8 @@ def bench(
 app.command(epilog=info.EXAMPLES)(info.info)
 app.command(epilog=check.EXAMPLES)(check.check)
 app.command(epilog=explain.EXAMPLES)(explain.explain)
+app.command(epilog=language.CHAT_EXAMPLES)(language.chat)
+app.command(epilog=language.GENERATE_EXAMPLES)(language.generate)
 
 
 @app.command(epilog=options.examples("baton tune resnet18.onnx -o records.jsonl --seconds 300"))

@@ -96,7 +96,9 @@ def parse_state(pairs: list[str] | None) -> dict[str, str]:
     for text in pairs or ():
         name, _, output = text.partition("=")
         if not (name and output):
-            raise typer.BadParameter(f"expected IN=OUT, as in past=present, not {text!r}", param_hint="--state")
+            raise typer.BadParameter(
+                f"expected IN=OUT, as in past=present, not {text!r}", param_hint="--state"
+            )
         if name in state:
             raise typer.BadParameter(f"{name!r} is given twice", param_hint="--state")
         state[name] = output
@@ -130,7 +132,9 @@ class Settings:
     ] = None
     state: Annotated[
         list[str] | None,
-        typer.Option(metavar="IN=OUT", help="An input that takes an output of the call before. Repeat for each."),
+        typer.Option(
+            metavar="IN=OUT", help="An input that takes an output of the call before. Repeat for each."
+        ),
     ] = None
     records: Annotated[
         Path | None, typer.Option("--tuning-records", help="A file that `baton tune` wrote.")
@@ -155,24 +159,16 @@ class Settings:
         }
 
 
-def with_settings(*, but: Collection[str] = ()) -> Callable[[Command], Command]:
-    """Spread a command's parameter `settings` into one for each field, since Typer has no groups.
-
-    The command then runs with its input files protected, and prints nothing into the midst of its output.
-    """
-    fields = inspect.signature(Settings, eval_str=True).parameters
+def with_group(group: type, but: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Spread a command's parameter `settings` into one for each field of a dataclass. Typer has no groups."""
+    fields = inspect.signature(group, eval_str=True).parameters
     shared = {name: x.replace(kind=x.KEYWORD_ONLY) for name, x in fields.items() if name not in but}
 
     def spread(command: Command) -> Command:
         @functools.wraps(command)
         def gather(**given: Any) -> None:
-            settings = Settings(**{name: given.pop(name) for name in shared})
-            with protecting_inputs(), ExitStack() as stack:
-                for path in filter(None, [given["model"], given.get("inputs"), settings.records]):
-                    announce_input(path)
-                if _is_standard_output(given.get("output")):
-                    stack.enter_context(redirect_stdout(sys.stderr))
-                command(**given, settings=settings)
+            settings = group(**{name: given.pop(name) for name in shared})
+            command(**given, settings=settings)
 
         own = inspect.signature(command, eval_str=True).parameters
         parameters = [x for name in own for x in (shared.values() if name == "settings" else [own[name]])]
@@ -180,6 +176,27 @@ def with_settings(*, but: Collection[str] = ()) -> Callable[[Command], Command]:
         return gather
 
     return spread
+
+
+def with_settings(*, but: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Give a command the options in `Settings`.
+
+    The command then runs with its input files protected, and prints nothing into the midst of its output.
+    """
+
+    def protect(command: Command) -> Command:
+        @functools.wraps(command)
+        def protected(*, settings: Settings, **given: Any) -> None:
+            with protecting_inputs(), ExitStack() as stack:
+                for path in filter(None, [given["model"], given.get("inputs"), settings.records]):
+                    announce_input(path)
+                if _is_standard_output(given.get("output")):
+                    stack.enter_context(redirect_stdout(sys.stderr))
+                command(**given, settings=settings)
+
+        return with_group(Settings, but)(protected)
+
+    return protect
 
 
 def _is_standard_output(output: Path | None) -> bool:

@@ -88,8 +88,7 @@ class Generator:
         **sampling: Any,
     ) -> Generation:
         """Continue a string, or answer a list of messages. `sampling` holds the fields of `Sampling`."""
-        require_count("max_tokens", max_tokens)
-        settings, stops = _checked_sampling(sampling), _checked_stops(stop)
+        settings, stops = checked_settings(max_tokens, stop, sampling)
         tokens = self._text.encode(prompt)
         if not tokens:
             raise InputError("the prompt is empty, so the model has nothing to continue")
@@ -163,13 +162,17 @@ def _common_length(a: Sequence[int], b: Sequence[int]) -> int:
     return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
-def _checked_sampling(given: dict[str, Any]) -> Sampling:
+def checked_settings(
+    max_tokens: object, stop: object, sampling: dict[str, Any]
+) -> tuple[Sampling, list[str]]:
+    """Refuse any bad setting of `generate`, and return the sampler's settings and the stop strings."""
+    require_count("max_tokens", max_tokens)
     known = ["max_tokens", "stop", *(field.name for field in dataclasses.fields(Sampling))]
-    for name in given:
+    for name in sampling:
         if name not in known:
             hint = did_you_mean(name, known) or f"it has {', '.join(known)}"
             raise InputError(f"generate has no setting {name!r}", hint=hint)
-    return Sampling(**given)
+    return Sampling(**sampling), _checked_stops(stop)
 
 
 def _checked_stops(stop: object) -> list[str]:
