@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 import torch
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 VOCABULARY = 256
 TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 300)
@@ -35,7 +35,14 @@ def save_folder(model, folder, **options):
     model.save_pretrained(folder, **options)
     tokenizer = Tokenizer(models.BPE({x: i for i, x in enumerate(_ALPHABET)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
     tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+def save_chat_folder(model, folder):
+    template = "{% for message in messages %}{{ message.role }}: {{ message.content }} {% endfor %}assistant:"
+    (save_folder(model, folder) / "chat_template.jinja").write_text(template)
     return folder
 
 

@@ -35,8 +35,11 @@ def run(line):
 
 
 def baton_command(*words):
-    """Run in this process, with no time to search or measure in. A cluster's address is only parsed."""
-    if parse_baton(*words).get("scheduler"):
+    """Run in this process, with no time to search or measure in. A cluster's address is only parsed.
+
+    So are the commands for language models, which would each compile one. tests/cli runs them.
+    """
+    if parse_baton(*words).get("scheduler") or words[0] in ("chat", "generate"):
         return None
     if "--format" in words:
         require_programs("aarch64-linux-gnu-gcc" if "aarch64" in " ".join(words) else "cc")

@@ -8,6 +8,8 @@ import onnx
 
 from tests.frontends.onnx.models import model_of
 
+LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
 SCRIPT = """
 import tvm, topi
 assert tvm.__name__ == "baton.tvm" and tvm.nd.array([1.0]).numpy() == 1
@@ -31,3 +33,11 @@ def write_stand_ins():
     shutil.copy("decoder.onnx", "model.onnx")
     np.savez("in.npz", image=random.standard_normal((1, 3, 224, 224), "float32"))
     Path("script.py").write_text(SCRIPT)
+
+
+def write_language_model():
+    """A folder of that name is taken before the hub's model."""
+    from tests.llm.checkpoints import save_chat_folder, seeded_model
+
+    model = seeded_model("llama", num_hidden_layers=1, max_position_embeddings=512)
+    save_chat_folder(model, Path(LANGUAGE_MODEL))

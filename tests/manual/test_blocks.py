@@ -29,7 +29,7 @@ from baton.runtime import jit
 from benchmarks.pages import PAGES, blocks_of
 from tests.cuda.conftest import gpu as gpu
 from tests.manual import shell
-from tests.manual.stand_ins import write_stand_ins
+from tests.manual.stand_ins import LANGUAGE_MODEL, write_language_model, write_stand_ins
 from tests.support import require_programs
 
 LANGUAGES = ("python", "text", "sh", "console", "relay", "c")
@@ -107,13 +107,15 @@ def assert_printed(shown, printed, with_numbers):
 def test_every_block_runs(page, request):
     if any(re.search(r'"cuda"|--target cuda', block.text) for block in blocks_of(page)):
         request.getfixturevalue("gpu")
+    if any(LANGUAGE_MODEL in block.text for block in blocks_of(page) if block.language == "python"):
+        write_language_model()
     Reader().read(page)
 
 
 @pytest.mark.parametrize("command", app.registered_commands, ids=lambda command: command.callback.__name__)
 def test_the_examples_in_the_help_parse(command):
     parsed = [shell.parse_baton(*shlex.split(line)) for line in re.findall("baton (.*)", command.epilog)]
-    assert parsed and all("resnet18" in str(options["model"]) for options in parsed)
+    assert parsed and all(re.match(f"resnet18|{LANGUAGE_MODEL}", str(options["model"])) for options in parsed)
 
 
 @pytest.mark.parametrize(
