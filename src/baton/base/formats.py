@@ -36,6 +36,7 @@ _BY_SUFFIXES = {
     ),
     (".gguf",): (
         "a GGUF model",
+        "run a language model with `baton chat` or `baton.llm.load`. For an architecture that they lack, "
         f"load it with transformers' `from_pretrained(FOLDER, gguf_file=FILE)`, save it, and {_OPTIMUM}",
     ),
     (".mlmodel",): (

@@ -176,7 +176,9 @@ def checked_settings(
 
 
 def _checked_stops(stop: object) -> list[str]:
-    stops = [] if stop is None else list(stop) if isinstance(stop, list | tuple | set) else [stop]
+    if stop is None:
+        return []
+    stops: list[Any] = list(stop) if isinstance(stop, list | tuple | set) else [stop]
     if not all(isinstance(string, str) and string for string in stops):
         raise InputError(f"stop must be a string or a list of strings, none of them empty, not {stop!r}")
     return stops

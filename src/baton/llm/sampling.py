@@ -124,7 +124,7 @@ def _least_in_nucleus(weights: Floats, share: float) -> float:
     negligible = min((1 - share) * total / len(weights), 1)
     descending = np.sort(weights[weights >= negligible])[::-1]
     last = descending.cumsum(dtype=np.float64).searchsorted(share * total)
-    return float(descending[min(last, len(descending) - 1)])
+    return float(descending[min(int(last), len(descending) - 1)])
 
 
 def _penalized(logits: Floats, tokens: NDArray[np.intp], penalty: float) -> Floats:
