@@ -247,7 +247,7 @@ def main() -> None:
     print("goals")
     for goal in goals:
         verdict = "met" if goal.is_met else "MISSED"
-        print(f"  {goal.name:<62}{goal.measured:>9.3g} {goal.relation} {goal.bound:<8g}{verdict}")
+        print(f"  {goal.name:<62}{goal.measured:>10.4g} {goal.relation} {goal.bound:<8g}{verdict}")
     sys.exit(not all(goal.is_met for goal in goals))
 
 

@@ -89,8 +89,14 @@ def test_every_option_reaches_the_model(run, saying):
     assert run(f"generate . Go --max-tokens 50 --stop ';' --stop x {sampling} {compiling}")[0] == "one two\n"
     assert llm.options == {"weights": "int4", "precision": "int8", "threads": 1}
     assert llm.settings == {
-        **{"max_tokens": 50, "stop": [";", "x"], "temperature": 0.5, "top_k": 3, "top_p": 0.9},
-        **{"min_p": 0.1, "repetition_penalty": 1.1, "seed": 4},
+        "max_tokens": 50,
+        "stop": [";", "x"],
+        "temperature": 0.5,
+        "top_k": 3,
+        "top_p": 0.9,
+        "min_p": 0.1,
+        "repetition_penalty": 1.1,
+        "seed": 4,
     }
 
 
