@@ -1,17 +1,16 @@
 """Continue a text with distilgpt2 and a key-value cache, compiled once for every length.
 
     pip install -r requirements-bench.txt
-    python examples/generate.py [PROMPT] [--tokens 50] [--check]
+    python examples/generate.py [PROMPT] [--tokens 50] [--weights int8] [--check]
 
 The first run downloads the weights (350 MB). One compiled step reads the whole prompt, with an empty cache,
-and then each new token.
+and then each new token. The cache is state: a session keeps it, and each step appends to it in place.
 """
 
 import argparse
 import sys
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch.export import Dim
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, PreTrainedModel
@@ -48,10 +47,9 @@ def export(network: PreTrainedModel) -> torch.export.ExportedProgram:
 
 def generate(step: baton.Model, ids: list[int], count: int) -> Iterator[int]:
     """The likeliest token, again and again."""
-    past = [np.zeros((1, x.shape[1], 0, x.shape[3]), np.float32) for x in step.inputs[1:]]
+    session = step.session()  # It keeps the cache, which starts empty.
     for _ in range(count):
-        logits, *past = step([ids], *past)
-        ids = [int(logits.argmax())]
+        ids = [int(session.run({"ids": [ids]})["output_0"].argmax())]
         yield ids[0]
 
 
@@ -59,6 +57,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Continue a text with distilgpt2.")
     parser.add_argument("prompt", nargs="?", default="The history of the compiler begins with")
     parser.add_argument("--tokens", type=int, default=50, help="how many to add (default: 50)")
+    parser.add_argument("--weights", choices=["int8", "int4"], help="quantise the weights")
     parser.add_argument("--check", action="store_true", help="compare them with what transformers gives")
     arguments = parser.parse_args()
 
@@ -68,7 +67,9 @@ def main() -> None:
     if not 0 < arguments.tokens <= network.config.n_positions - len(prompt):
         parser.error(f"--tokens must be positive, and with the prompt at most {network.config.n_positions}")
 
-    step = baton.compile(export(network))
+    # The inputs are ids, past_0, past_1... and the outputs are the logits, and then each one's next value.
+    state = {f"past_{i}": f"output_{i + 1}" for i in range(2 * network.config.n_layer)}
+    step = baton.compile(export(network), state=state, weights=arguments.weights)
     tokens = list(generate(step, prompt, arguments.tokens))
     print(tokenizer.decode(prompt + tokens))
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import baton
+from baton import graph, ops
 from baton.runtime.model import native_of
 from tests.frontends.onnx.models import model_of
 
@@ -114,6 +115,16 @@ def test_an_exported_module_is_quantised_with_its_tied_embedding_stored_once():
     model = baton.compile(torch.export.export(network, (ids,)), weights="int4")
     assert stored_bytes(model) < 1.15 * (1024 * 128 + 128 * 128 / 2)
     assert error(model(ids), network(ids).detach().numpy()) < 0.1
+
+
+def test_the_checks_of_a_program_stay():
+    x = graph.Var("x", type=graph.f32[n := graph.symbol("n"), graph.symbol("k")])
+    y = ops.provided(ops.dense(x, graph.constant(W)), condition=n < 3, complaint="too many rows")
+    model = baton.compile(graph.Module.of([x], y), weights="int8")
+    assert stored_bytes(model) < W.nbytes / 3 and error(model(W[:2]), W[:2] @ W.T) < 0.01
+    for bad, message in ((W[:3], "too many rows"), (W[:2, :95], "96 rows")):
+        with pytest.raises(baton.InputError, match=message):
+            model(bad)
 
 
 def test_a_model_with_nothing_to_quantise_says_so():

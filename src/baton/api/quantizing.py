@@ -33,7 +33,7 @@ from baton.ops.elementwise import as_dtype
 from baton.ops.packed_weights import PackedMatrix
 from baton.ops.quantizing import quantized_blocks
 from baton.ops.weight_format import GROUP, Format, format_of
-from baton.passes.expand import expand_composites
+from baton.passes.expand import expand_before_segments
 from baton.runtime.model import NativeModel
 from baton.runtime.pool import available_cores
 
@@ -50,7 +50,7 @@ def with_quantized_weights(module: Module, weights: str | None) -> Module:
     """Replace each constant matrix that is multiplied by, or has rows taken from it, with a packed one."""
     if weights is None:
         return module
-    module, bits = module.with_each(expand_composites), int(weights[3:])
+    module, bits = module.with_each(expand_before_segments), int(weights[3:])
     uses = {n: use for n in walk(*module.functions.values()) if (use := _use_of(n))}
     if not uses:
         reason = f"no constant matrix of {_FEWEST_WEIGHTS} floats or more is multiplied by"

@@ -11,6 +11,7 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import cast
 
 from baton import ops, scalar
 from baton.base.dtype import DType, bfloat16, float16, float32, int64, uint8
@@ -32,6 +33,7 @@ from baton.graph import (
     TensorType,
     Tuple,
     Var,
+    constant,
     walk,
 )
 from baton.graph.expr import rebuild, users
@@ -119,10 +121,10 @@ def prepare_state(
 ) -> Prepared:
     """Return the module to compile, and how a session drives it. Unless it `rewrites`, all state is plain."""
     main, pairs = module.main, _positions_of(state, module.main)
-    # A later segment could fail after a scatter has changed the state. A composite could hide a scatter.
-    if donates := rewrites and _is_one_segment(main):
-        main = expand_composites(main)
     signature, (around, results) = signature_of(main), _results_of(main.body)
+    guards: list[Call] = []
+    for _, j in pairs if rewrites else ():
+        results[j] = _unguarded(results[j], guards)
     count = len(main.params) - bool(signature.seeds)
     capacities = functools.cache(lambda length: scalar.Var(f"room for {length.name}"))
     readers = users(walk(main.body))
@@ -138,11 +140,12 @@ def prepare_state(
     kept = {j for i, j in pairs if results[j] is main.params[i]}
     grown = {j: main.params[i] for i, j in pairs if main.params[i] in growths}
     others = [main.params[i] for i, j in pairs if j not in kept and j not in grown]
-    scatters = _scatters_into(others, main) if donates else {}
+    scatters = _scatters_into(others, main) if rewrites and others else {}
     renamed = {x: replace(x, name=_donated_name(x)) for found in scatters.values() for x in found}
 
     # The first results make the checks, before any scatter has changed the state.
-    outputs: list[Node] = [n for n in readers if scatters and n.head is assertion]
+    guards += [n for n in readers if scatters and isinstance(n, Call) and n.op is assertion]
+    outputs = _checks_of(guards)
     outputs += [_check_of(call, found[0]) for call, found in scatters.items()]
     places = {}
     for j, result in enumerate(results):
@@ -171,6 +174,30 @@ def prepare_state(
     donated = {x.buffer.name: Donation.SPARE_ROOM for x in growths.values()}
     donated |= {x.name: Donation.WHOLE for x in renamed.values()}
     return Prepared(module.with_function("main", function), record, donated)
+
+
+def _unguarded(result: Node, guards: list[Call]) -> Node:
+    """Return a result without the checks that a front end has hung on it, which would copy it. Note those."""
+    while isinstance(result, Call):
+        if result.op is ops.provided:
+            guards.append(result)
+            result = result.args[0]
+        elif result.op is ops.where and result.args[0].head is assertion and result.args[1].type is result.type:
+            guards.append(cast(Call, result.args[0]))
+            result = result.args[1]
+        else:
+            break
+    return result
+
+
+def _checks_of(guards: list[Call]) -> list[Node]:
+    """Return scalars that make these checks, once each."""
+    assertions: list[Node] = [*{x.args: x for x in guards if x.op is assertion}.values()]
+    on_extents = {x.attrs["condition"]: x for x in guards if x.op is ops.provided}
+    carrier: Node = constant(0)
+    for x in on_extents.values():
+        carrier = x.op.call((carrier,), x.attrs, x.span)
+    return [*assertions, carrier] if on_extents else assertions
 
 
 def _apart_from(donated: Iterable[Var], result: Node) -> Node:
@@ -214,7 +241,10 @@ def _growth_of(
     joined = _before_cast(present)
     if not (isinstance(joined, Call) and joined.op is ops.concatenate and len(joined.args) > 1):
         return None
-    if _before_cast(joined.args[0]) is not past:
+    first = joined.args[0]
+    while first.head is ops.concatenate and len(first.operands) == 1:  # As when a cache is filled from nothing.
+        first = first.operands[0]
+    if _before_cast(first) is not past:
         return None
     axis = axis_of(joined.attrs["axis"], past.rank)
     given = {n for x in main.params if isinstance(x.type, TensorType) for n in x.shape} - {ANY}
@@ -276,23 +306,29 @@ def _on_buffers(call: Call, views: Mapping[Node, Node]) -> Node:
     return ops.attention(q, views[k], views[v], starts, lengths, *bias, **call.attrs)
 
 
-def _is_one_segment(main: Function) -> bool:
-    return all(
-        isinstance(n, Var | Constant | Tuple | GetItem) or (isinstance(n, Call) and not typing_of(n).is_staged)
-        for n in walk(main.body)
-    )
-
-
 def _scatters_into(states: list[Var], main: Function) -> dict[Call, list[Var]]:
     """Return the scatters that may change `states`, each with the states that it could be changing.
 
     The passes may see through whatever lies between a state and a scatter, so all of its size count.
     """
+    scatters = _scatters_in(main)
+    # A later segment could fail after the change, and so could a scatter that a composite hides.
+    if not (scatters and all(map(_is_dataflow, walk(main.body)))):
+        return {}
+    if len(_scatters_in(expand_composites(main))) > len(scatters):
+        return {}
     by_size = defaultdict(list)
     for x in states:
         by_size[x.dtype, scalar.volume(x.shape)].append(x)
-    scatters = [n for n in walk(main.body) if isinstance(n, Call) and n.op in _GATHERS]
     return {n: found for n in scatters if (found := by_size[n.dtype, scalar.volume(n.shape)])}
+
+
+def _scatters_in(function: Function) -> list[Call]:
+    return [n for n in walk(function.body) if isinstance(n, Call) and n.op in _GATHERS]
+
+
+def _is_dataflow(n: Node) -> bool:
+    return not typing_of(n).is_staged if isinstance(n, Call) else isinstance(n, Var | Constant | Tuple | GetItem)
 
 
 def _check_of(scatter: Call, state: Var) -> Node:

@@ -267,8 +267,10 @@ def test_changed_buffers_are_state(target, tmp_path):
     session, eager = model.session(), Streaming()
     for x in batches:
         np.testing.assert_allclose(session.run({"x": x})["output_0"], eager(x).detach(), atol=1e-5)
-    for name, x in eager.named_buffers():
-        np.testing.assert_allclose(session.state["x_1" if name == "x" else name.replace(".", "_")], x, atol=1e-5)
+    for name, x in eager.state_dict().items():
+        if name not in ("norm.weight", "norm.bias"):
+            held = session.state["x_1" if name == "x" else name.replace(".", "_")]
+            np.testing.assert_allclose(held, x, atol=1e-5)
     assert module.at == 1
     np.testing.assert_allclose(model(batches[0])[0], Streaming()(batches[0]).detach(), atol=1e-5)
     assert baton.check(program, batches[0], target=target).ok
@@ -296,6 +298,22 @@ def test_a_cache_in_buffers_is_written_in_place_and_survives_a_bad_index():
             with pytest.raises(baton.InputError):
                 session.run({"at": bad, "x": x})
         np.testing.assert_allclose(session.run({"at": at, "x": x})["output_0"], eager(at, x), atol=1e-5)
+
+
+def test_a_cache_that_is_passed_in_and_out_grows_in_place_within_its_range():
+    class Step(nn.Module):
+        def forward(self, x, past):
+            return torch.cat([torch.cat([torch.tensor([]), past]), x])
+
+    dynamic = ({}, {0: torch.export.Dim("past", max=5)})
+    program = torch.export.export(Step(), (torch.ones(2, 3), torch.ones(4, 3)), dynamic_shapes=dynamic)
+    session = baton.compile(program, state={"past": "output_0"}).session()
+    for value in range(3):
+        session.run({"x": torch.full((2, 3), float(value))})
+    with pytest.raises(baton.InputError, match="at most 5"):
+        session.run({"x": torch.ones(2, 3)})
+    session.truncate(5)
+    assert session.state["past"][:, 0].tolist() == [0, 0, 1, 1, 2]
 
 
 def test_random_numbers_follow_a_seed():

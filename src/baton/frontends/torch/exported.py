@@ -129,13 +129,11 @@ def module_of(
     ]
     params = [*inputs.values(), *variables.values()]
     positions = _outputs_of(program, names)
-    state = {i for i, x in enumerate(signature.output_specs) if x.kind in _WEIGHT_CHANGES}
     return importer.module(
         params,
         args,
         lambda results: {name: results[position] for name, position in positions.items()},
         functools.partial(assumptions.conditions, inputs, importer.symbols),
-        unguarded=state if len(state) < len(positions) else (),
     )
 
 

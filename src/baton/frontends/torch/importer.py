@@ -8,7 +8,7 @@ import operator
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -122,15 +122,13 @@ class Importer:
         outputs: Callable[[Sequence[Any]], Mapping[str, Node]],
         conditions: Conditions = tuple,
         checks_unused: bool = False,
-        unguarded: Collection[int] = (),
     ) -> Module:
         """`args` has a value for each placeholder, and `outputs` makes the model's of the results.
 
         A check runs only if a result depends on it. With `checks_unused`, a further result depends on all.
-        The results at the positions `unguarded` are not made to depend on the assertions, which takes a copy.
         """
         with self._bindings.region() as region:
-            results = self._convert_graph(self._module, conditions, *args, unguarded=unguarded)
+            results = self._convert_graph(self._module, conditions, *args)
             if checks_unused and self._context.checks:
                 totals = [ops.reduce_sum(x, axes=range(x.rank)) for x in dict.fromkeys(self._context.checks)]
                 results.append(functools.reduce(ops.add, totals))
@@ -138,7 +136,7 @@ class Importer:
         main = self._bindings.random_keys.with_seed(main.with_body(region.around(main.body)))
         return Module({"main": main})
 
-    def _convert_graph(self, module: fx.GraphModule, conditions: Conditions, *args: Any, unguarded: Collection[int] = ()) -> list[Any]:
+    def _convert_graph(self, module: fx.GraphModule, conditions: Conditions, *args: Any) -> list[Any]:
         """Its results, as tensors."""
         values: dict[fx.Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), args, strict=True))
         for node, value in values.items():
@@ -165,14 +163,13 @@ class Importer:
             except BatonError as error:
                 error.locate(span)
                 raise
-        plain = results
         for condition, complaint, span in checks:
             with located(span):
                 results = [x and provided(x, condition, complaint) for x in results]
         for tested, message, span in assertions:
             with located(span):
                 results = [x and only_if(x, tested, message) for x in results]
-        return [plain[i] if i in unguarded else x for i, x in enumerate(results)]
+        return results
 
     def _convert_body(self, module: fx.GraphModule, *args: Any) -> list[Any]:
         """Convert a branch or a loop's body, whose checks mean nothing outside it."""
