@@ -1,7 +1,7 @@
 """Turn speech into text with Whisper, whose decoder keeps its key-value cache as state.
 
     pip install -r requirements-bench.txt
-    espeak-ng -w speech.wav "The weather will be cold and wet this evening."
+    espeak-ng -v en-us -s 130 -w speech.wav "Hello, this is a test of the speech recognition system."
     python examples/transcribe.py speech.wav [--weights int8] [--check]
 
 The first run downloads the weights (150 MB). The file is 16-bit PCM, in English, of at most 30 seconds.
@@ -123,7 +123,7 @@ def main() -> None:
     encoder = baton.compile(torch.export.export(Encoder(network), (features,)), weights=arguments.weights)
     decoder = compile_decoder(network, arguments.weights)
     tokens = list(decode(decoder, encoder(features), prompt, end, network.config.max_target_positions))
-    print(processor.tokenizer.decode(tokens).strip())
+    print(processor.tokenizer.decode(tokens, clean_up_tokenization_spaces=False).strip())
 
     if arguments.check:
         # With no cache, one pass gives the token that transformers would choose after each of these.
