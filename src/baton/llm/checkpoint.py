@@ -33,7 +33,9 @@ class StoredTensor:
 
     def rows(self, first: int, end: int) -> StoredTensor:
         count = max(min(end, self.shape[0]) - first, 0)
-        return replace(self, shape=(count, *self.shape[1:]), read=lambda i, j: self.read(first + i, first + j))
+        return replace(
+            self, shape=(count, *self.shape[1:]), read=lambda i, j: self.read(first + i, first + j)
+        )
 
     def floats(self) -> Array:
         self.require_type(FLOAT_TYPES)
@@ -76,7 +78,11 @@ class StoredTensor:
             return result
 
         type = TensorType(shape, dtype)
-        return constant(produce(None)) if int(type.bytes) < SMALLEST_DEFERRED else DeferredConstant(type, produce)
+        return (
+            constant(produce(None))
+            if int(type.bytes) < SMALLEST_DEFERRED
+            else DeferredConstant(type, produce)
+        )
 
 
 @dataclass(frozen=True)
@@ -114,4 +120,6 @@ class Weights:
     def require_all_used(self) -> None:
         """A tensor that is left over belongs to some computation that the decoder lacks."""
         for tensor in self._unused.values():
-            raise UnsupportedError(f"{self._place} has the tensor {tensor.name}, which baton.llm has no use for")
+            raise UnsupportedError(
+                f"{self._place} has the tensor {tensor.name}, which baton.llm has no use for"
+            )

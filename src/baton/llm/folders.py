@@ -71,7 +71,9 @@ def _shards(folder: Path) -> list[Path]:
         return [whole]
     if not (index := folder / "model.safetensors.index.json").exists():
         hint = "weights in PyTorch's pickles can run code, so save them again as safetensors"
-        raise FormatError(f"{folder} has no model.safetensors", hint=hint if any(folder.glob("*.bin")) else None)
+        raise FormatError(
+            f"{folder} has no model.safetensors", hint=hint if any(folder.glob("*.bin")) else None
+        )
     listed = Config(Config(read_json(index), str(index)).get("weight_map"), f"the weight_map of {index}")
     names = sorted({str(name) for name in listed.values.values()})
     for name in (x for x in names if Path(x).name != x):

@@ -38,7 +38,7 @@ def _record(**fields: int | str) -> np.dtype[Any]:
 
 
 def _fields(packed: Array, bits: int, run: int) -> Array:
-    """Split bytes into fields of `bits`. Each `run` of bytes gives all its lowest fields, then the next ones."""
+    """Split bytes into fields of `bits`. Each `run` of bytes gives all its lowest fields first."""
     runs = packed.reshape(len(packed), -1, 1, run)
     shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
     return np.asarray(runs >> shifts & (1 << bits) - 1).reshape(len(packed), -1)
@@ -76,8 +76,12 @@ _Q2_TERMS = [
     *(Term("scale", 16, lambda x: x["scales"] & 15), _K_SCALE),
     *(Term("offset", 16, lambda x: x["scales"] >> 4), _K_OFFSET),
 ]
-_Q3_SCALES = Term("scale", 16, lambda x: _signed_six_bits(_fields(x["scales"], 4, 8), _fields(x["top"], 2, 4)))
-_XS_SCALES = Term("scale", 32, lambda x: _signed_six_bits(_fields(x["scales"], 4, 1), _fields(x["top"], 2, 1)))
+_Q3_SCALES = Term(
+    "scale", 16, lambda x: _signed_six_bits(_fields(x["scales"], 4, 8), _fields(x["top"], 2, 4))
+)
+_XS_SCALES = Term(
+    "scale", 32, lambda x: _signed_six_bits(_fields(x["scales"], 4, 1), _fields(x["top"], 2, 1))
+)
 
 BLOCK_TYPES = {
     "Q4_0": BlockType(_record(scale="<f2", low=16), 32, 4, 8, _nibbles, [_SCALE]),

@@ -23,7 +23,7 @@ from baton.runtime.model import native_of, thread_count
 LARGEST_MODEL_CACHE = 16 << 30
 
 _PLAIN_OPTIONS = {"target": "cpu", "opt_level": 3, "precision": None, "weights": None, "typical": None}
-"""Those that a key can describe, with their defaults. A model that is compiled with any other is not cached."""
+"""Those that a key can describe, with their defaults. A model with any other is not cached."""
 
 _SUFFIXES = (".json", ".jinja", ".safetensors")
 
@@ -45,7 +45,9 @@ def load(source: str | os.PathLike[str], target: str = "cpu", **options: Any) ->
         return _open(path, threads, [])
     files = sorted(x for x in path.iterdir() if x.suffix in _SUFFIXES) if path.is_dir() else parts_of(path)
     if entry := _cache_entry(files, asked, thread_count(threads)):
-        with contextlib.suppress(BatonError):  # A cache that is damaged, or cannot be written, only costs time.
+        with contextlib.suppress(
+            BatonError
+        ):  # A cache that is damaged, or cannot be written, only costs time.
             model = _open(entry, threads, files)
             cache.mark_as_used(entry)
             return model
@@ -84,7 +86,9 @@ def _cache_entry(files: list[Path], options: Mapping[str, Any], threads: int) ->
     if options.keys() - _PLAIN_OPTIONS.keys() or "target" in options:
         return None
     try:
-        stamps = [(x.name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for x in files for s in [x.stat()]]
+        stamps = [
+            (x.name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for x in files for s in [x.stat()]
+        ]
     except OSError:
         return None
     key = (stamps, sorted(options.items()), threads, sorted(jit.host_features()), source_digest())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,8 @@ import numpy as np
 from baton.base.dtype import Array
 from baton.base.errors import BoundsError, FormatError, InputError
 from baton.base.overwrites import protecting_inputs
-from baton.llm.generation import Generator
-from baton.llm.text import Text
+from baton.llm.generation import Generation, Generator
+from baton.llm.text import Prompt, Text
 from baton.runtime import archive
 from baton.runtime.model import Model, NativeModel
 from baton.runtime.session import Session
@@ -38,7 +38,9 @@ class Description:
     @staticmethod
     def decode(data: bytes, path: Path) -> Description:
         if not data:
-            raise FormatError(f"{path} is a saved model, but no language model", hint="open it with `baton.load`")
+            raise FormatError(
+                f"{path} is a saved model, but no language model", hint="open it with `baton.load`"
+            )
         try:
             fields = json.loads(data)
             return Description(**fields | {"text": Text(**fields["text"])})
@@ -52,24 +54,29 @@ class LanguageModel:
 
     def __init__(self, model: Model, description: Description, sources: Iterable[Path] = ()) -> None:
         self.model, self._description, self._sources = model, description, tuple(sources)
-        self.text, self.vocabulary, self.context = description.text, description.vocabulary, description.context
+        self.text, self.vocabulary, self.context = (
+            description.text,
+            description.vocabulary,
+            description.context,
+        )
         self._generator = Generator(self.text, lambda: TokenSession(model, description), self.context)
 
     def session(self) -> TokenSession:
         """Return an empty sequence, with a KV cache of its own."""
         return TokenSession(self.model, self._description)
 
-    def generate(self, prompt: str | Sequence[Mapping[str, Any]], **settings: Any) -> Any:
+    def generate(self, prompt: Prompt, **settings: Any) -> Generation:
         """Continue a text, or answer a list of messages, a piece at a time. See docs/language-models.md."""
         return self._generator.generate(prompt, **settings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the compiled model and its tokenizer to one file, atomically, for `baton.llm.load`."""
-        if not isinstance(native := getattr(self.model, "inner", None), NativeModel):
-            return self.model.save(path)
-        attachment = json.dumps(asdict(self._description)).encode()
-        with protecting_inputs(self._sources):
-            archive.write(replace(native.program, attachment=attachment), path)
+        if isinstance(native := getattr(self.model, "inner", None), NativeModel):
+            attachment = json.dumps(asdict(self._description)).encode()
+            with protecting_inputs(self._sources):
+                archive.write(replace(native.program, attachment=attachment), path)
+        else:
+            self.model.save(path)  # The reference target says why it cannot.
 
     def __repr__(self) -> str:
         return f"<baton.llm.LanguageModel with {self.vocabulary} tokens and a context of {self.context}>"
@@ -88,10 +95,13 @@ class TokenSession:
         return tuple(self._tokens)
 
     def feed(self, tokens: Sequence[int] | Array, all_logits: bool = False) -> Array:
-        """Append tokens, and return the logits [vocabulary] after the last, or with `all_logits` after each."""
+        """Append tokens, and return the logits after the last, or with `all_logits` after each."""
         with self._lock:
             new, length = self._checked(tokens), len(self._tokens)
-            before, is_long = (self._cache, self._is_long), length + len(new) > self._description.short_context
+            before, is_long = (
+                (self._cache, self._is_long),
+                length + len(new) > self._description.short_context,
+            )
             try:
                 if is_long != self._is_long:
                     self._cache, self._is_long = self._model.session(), is_long
