@@ -34,7 +34,7 @@ def test_all_that_these_offer_is_listed(owner):
 @pytest.mark.parametrize(
     ("function", "parameters"),
     [
-        ("compile", "model target opt_level shapes threads precision tuning passes observer"),
+        ("compile", "model target opt_level shapes threads precision weights state tuning passes observer"),
         ("load", "path threads"),
         ("export_c", "model folder name"),
         ("Model.run", "inputs out"),

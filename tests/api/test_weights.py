@@ -6,6 +6,7 @@ import torch
 
 import baton
 from baton import graph, ops
+from baton.api.torch_backend import backend
 from baton.runtime.model import native_of
 from tests.frontends.onnx.models import model_of
 
@@ -115,6 +116,15 @@ def test_an_exported_module_is_quantised_with_its_tied_embedding_stored_once():
     model = baton.compile(torch.export.export(network, (ids,)), weights="int4")
     assert stored_bytes(model) < 1.15 * (1024 * 128 + 128 * 128 / 2)
     assert error(model(ids), network(ids).detach().numpy()) < 0.1
+
+
+def test_torch_compile_quantises_only_frozen_weights():
+    layer, x = torch.nn.Linear(256, 96, bias=False).requires_grad_(False), torch.eye(256)
+    layer.weight.copy_(torch.from_numpy(W.T))
+    with pytest.raises(Exception, match="only weights that are compiled in"):
+        torch.compile(layer, backend=backend, options={"weights": "int4"})(x)
+    frozen = torch.compile(layer, backend=backend, options={"weights": "int4", "freeze": True})
+    np.testing.assert_allclose(frozen(x), weights_in(product_by(W, weights="int4"), 256), atol=1e-5)
 
 
 def test_the_checks_of_a_program_stay():

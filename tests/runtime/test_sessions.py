@@ -8,6 +8,8 @@ import pytest
 
 import baton
 from baton import graph, ops
+from baton.backends.groups import IN_PLACE
+from baton.compiler.options import Observer
 from baton.graph import f32, i64, symbol
 from baton.ops.creation import extent_as_value
 from baton.runtime.model import native_of
@@ -153,9 +155,15 @@ def test_scattered_state_is_changed_in_place_unless_a_later_step_may_fail():
 def test_a_scatter_takes_over_only_a_dead_temporary(is_read_later):
     at, x, a, *_ = ring()[0].main.params
     new = ops.scatter_nd(ops.scatter_nd(doubled := ops.add(a, a), at, x), at, x, reduction="add")
-    model = baton.compile(
-        graph.Module.of([at, x, a], [new, ops.subtract(doubled if is_read_later else a, new)])
-    )
+    module = graph.Module.of([at, x, a], [new, ops.subtract(doubled if is_read_later else a, new)])
+    in_place = []
+
+    class Reader(Observer):
+        def after_segment(self, plan):
+            in_place.extend(step for step in plan.steps if IN_PLACE in step.function.attrs)
+
+    model = baton.compile(module, observer=Reader())
+    assert len(in_place) == 2 - is_read_later
     given = np.arange(15, dtype="f").reshape(5, 3)
     (expected := 2 * given)[[1, 3]] = 2
     np.testing.assert_equal(
@@ -222,3 +230,11 @@ def test_check_blames_a_fault_that_needs_the_state_and_its_script_shows_it(monke
     assert (report.ok, report.culprit) == (False, "keeping state")
     with pytest.raises(SystemExit, match="True"):
         runpy.run_path(str(report.reproducer))
+
+
+def test_check_makes_up_inputs_of_the_typical_sizes():
+    x = graph.Var("x", type=f32[n := symbol("n")])
+    module = graph.Module.of([x], ops.provided(ops.negative(x), condition=n > 300, complaint="too short"))
+    assert baton.check(module, typical={"n": 301}).ok
+    with pytest.raises(baton.InputError, match="too short"):
+        baton.check(module)

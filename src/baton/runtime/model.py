@@ -254,14 +254,16 @@ class StatefulModel(Model):
         return [outputs[name] for name in self._output_names]
 
     def compiled_call(self, inputs: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
-        def intercept(arrays: list[Any], _: Any) -> list[Any]:
+        def intercept(arrays: Sequence[Any]) -> None:
             raise _Intercepted(*arrays)
 
-        found = {x.name: inputs[x.name] for x in [self.seed] if x and x.name in inputs}
+        specs, others = tuple(self.inner.inputs), dict(inputs)
+        found = {x.name: others.pop(x.name) for x in [self.seed] if x and x.name in others}
+        stand_in = Model(Signature(0, (), specs, (), tuple(range(len(specs)))), intercept)
         try:
-            Session(replace(self._stepper, call=intercept)).run(inputs)
+            Session(stand_in.stepper(self._stepper.state, self._stepper.initial)).run(others)
         except _Intercepted as call:
-            found = {spec.name: x for spec, x in zip(self.inner.inputs, call.args, strict=True)} | found
+            found = {spec.name: x for spec, x in zip(specs, call.args, strict=True)} | found
         return self.inner, found
 
     def save(self, path: str | os.PathLike[str]) -> None:
