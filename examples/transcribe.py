@@ -6,8 +6,9 @@
 
 The first run downloads the weights (150 MB). The file is 16-bit PCM, in English, of at most 30 seconds.
 
-Two models are compiled. The encoder runs once, and gives the keys and values of the sound for each layer of the
-decoder. The decoder runs for each token. A session keeps the tokens' keys and values, and appends to them in place.
+Two models are compiled. The encoder runs once, and gives the keys and values of the sound for each layer of
+the decoder. The decoder runs for each token. A session keeps the tokens' keys and values, and appends to them
+in place.
 """
 
 import argparse
@@ -49,7 +50,9 @@ class Encoder(Part):
 class Decoder(Part):
     """From new tokens, the sound and the cache, to the next token's logits and a longer cache."""
 
-    def forward(self, ids: torch.Tensor, sound: list[torch.Tensor], past: list[torch.Tensor]) -> list[torch.Tensor]:
+    def forward(
+        self, ids: torch.Tensor, sound: list[torch.Tensor], past: list[torch.Tensor]
+    ) -> list[torch.Tensor]:
         cache = EncoderDecoderCache(own := cache_of(past), cache_of(sound))
         # The encoder's states are not read, since the cache has their keys and values.
         states = self.network.model.decoder(ids, encoder_hidden_states=sound[0][:, 0], past_key_values=cache)
@@ -81,7 +84,9 @@ def compile_decoder(network: WhisperForConditionalGeneration, weights: str | Non
     return baton.compile(program, state=state, weights=weights, typical={"new": 1})
 
 
-def decode(decoder: baton.Model, sound: list[np.ndarray], ids: list[int], end: int, limit: int) -> Iterator[int]:
+def decode(
+    decoder: baton.Model, sound: list[np.ndarray], ids: list[int], end: int, limit: int
+) -> Iterator[int]:
     """The likeliest token of text, again and again. The tokens after `end` are timestamps and other marks."""
     session, given = decoder.session(), {f"sound_{i}": x for i, x in enumerate(sound)}
     for _ in range(limit - len(ids)):
@@ -101,7 +106,9 @@ def samples_of(path: str) -> np.ndarray:
         sys.exit(f"cannot read {path} as a WAV file: {error}")
     seconds = (count := len(data) // (channels * width)) / rate
     if width != 2 or not 1 / RATE <= seconds <= SECONDS:
-        sys.exit(f"expected 16 bits and up to {SECONDS} s, but {path} has {8 * width} bits and {seconds:.1f} s")
+        sys.exit(
+            f"expected 16 bits and up to {SECONDS} s, but {path} has {8 * width} bits and {seconds:.1f} s"
+        )
     samples = np.frombuffer(data, "<i2", count * channels).reshape(count, channels).mean(1) / 2**15
     # Cutting off the spectrum resamples without aliasing.
     return np.fft.irfft(np.fft.rfft(samples), round(seconds * RATE)) * RATE / rate
@@ -111,7 +118,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Transcribe English speech with whisper-tiny.")
     parser.add_argument("sound", help="a WAV file")
     parser.add_argument("--weights", choices=["int8", "int4"], help="quantise the weights")
-    parser.add_argument("--check", action="store_true", help="compare the tokens with what transformers gives")
+    parser.add_argument(
+        "--check", action="store_true", help="compare the tokens with what transformers gives"
+    )
     arguments = parser.parse_args()
 
     samples = samples_of(arguments.sound)

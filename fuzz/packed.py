@@ -59,7 +59,9 @@ def _require_close(actual, expected, allowed, what):
     assert actual.shape == expected.shape, what
     if (wrong := ~(np.abs(actual - expected) <= allowed)).any():
         at = tuple(map(int, np.argwhere(wrong)[0]))
-        raise AssertionError(f"{wrong.sum()} of {wrong.shape} differ; {at} is {actual[at]}, not {expected[at]}: {what}")
+        raise AssertionError(
+            f"{wrong.sum()} of {wrong.shape} differ; {at} is {actual[at]}, not {expected[at]}: {what}"
+        )
 
 
 def _epilogues(bias):
@@ -94,7 +96,9 @@ def _products(rng, data, options):
         given[..., rng.randrange(columns)] *= rng.choice([0, 1, 1, 300])
         rows = data.integers(-len(table_weights), len(table_weights), 3)
         *results, taken = model(given, rows)
-        _require_close(taken, table_weights[rows], _TOLERANCE * table_sizes[rows], f"{table.format}, {options}")
+        _require_close(
+            taken, table_weights[rows], _TOLERANCE * table_sizes[rows], f"{table.format}, {options}"
+        )
         for y, (matrix, weights, sizes, epilogue) in zip(results, layers, strict=True):
             product, bound = given @ weights.T, _TOLERANCE * np.abs(given) @ sizes.T
             if options["precision"] == "int8":

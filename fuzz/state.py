@@ -208,7 +208,9 @@ class RandomStatefulModel:
         for x in self.params:
             if x.name in self.state:
                 shape = [n if isinstance(n, int) else length for n in x.shape]
-                values[x.name] = (data.integers(0, 5, shape) if data else np.zeros(shape)).astype(x.dtype.numpy)
+                values[x.name] = (data.integers(0, 5, shape) if data else np.zeros(shape)).astype(
+                    x.dtype.numpy
+                )
         return values
 
 
@@ -293,7 +295,10 @@ class _Comparison:
 def state(seed, script=False):
     written = RandomStatefulModel(seed)
     rng, reached = written.rng, set()
-    options = {"opt_level": rng.choice([0, 1, 2, 3, 3]), "precision": rng.choice([None] * 4 + ["int8", "bf16"])}
+    options = {
+        "opt_level": rng.choice([0, 1, 2, 3, 3]),
+        "precision": rng.choice([None] * 4 + ["int8", "bf16"]),
+    }
     target = rng.choice([*runnable_targets(), "cpu", "cpu"])
     model = baton.compile(written.module, target, threads=2, state=written.state, **options)
     model = pickle.loads(pickle.dumps(model)) if rng.random() < 0.2 else model

@@ -94,16 +94,18 @@ def test_columns_that_are_zero_constant_or_tiny_survive(weights):
 
 def test_weights_in_a_branch_and_after_an_unknown_extent_are_quantised():
     body = """kept = Compress<axis = 0>(x, keep)
-    y = If(flag) <then_branch = a () => (p) { p = MatMul(kept, w) }, else_branch = b () => (q) { q = Gemm(kept, w) }>"""
+    y = If(flag) <then_branch = a () => (p) { p = MatMul(kept, w) },
+        else_branch = b () => (q) { q = Gemm(kept, w) }>"""
     model = baton.compile(model_of("float[n, 256] x, bool[n] keep, bool flag", body, w=W), weights="int8")
     assert stored_bytes(model) < W.nbytes / 3
     for flag in (False, True):
         assert error(model(np.eye(256, dtype="f"), np.arange(256) < 9, flag), W[:9]) < 0.01
 
 
-def test_a_tied_embedding_of_an_onnx_model_is_stored_once():
-    body = "e = Gather(w, ids); t = Transpose(w); y = MatMul(e, t)"
-    model = baton.compile(model_of("int64[n] ids", body, w=W), weights="int4")
+@pytest.mark.parametrize("transposed", ["Transpose(w)", "Identity(copy)"])
+def test_a_tied_embedding_of_an_onnx_model_is_stored_once(transposed):
+    body = f"e = Gather(w, ids); t = {transposed}; y = MatMul(e, t)"
+    model = baton.compile(model_of("int64[n] ids", body, w=W, copy=W.T.copy()), weights="int4")
     assert W.size < stored_bytes(model) < 1.15 * W.size
     assert error(model([3, -1]), W[[3, -1]] @ W.T) < 0.02
 

@@ -73,7 +73,10 @@ def test_the_c_library_takes_packed_weights_and_refuses_state(baton):
         ("compile m.onnx --state past", 2, "expected IN=OUT"),
         ("compile m.onnx --state past=y --state past=present", 2, "'past' is given twice"),
         ("compile m.onnx --weights int3", 2, "'int8', 'int4'"),
-        *((f"{x} m.onnx --state pest=present", 1, "'pest', which is no input") for x in ("run", "check", "tune")),
+        *(
+            (f"{x} m.onnx --state pest=present", 1, "'pest', which is no input")
+            for x in ("run", "check", "tune")
+        ),
     ],
 )
 def test_a_wrong_option_is_refused_by_name(baton, line, code, message):

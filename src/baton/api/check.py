@@ -73,7 +73,9 @@ def check(
         backend.require_device()  # Or a missing or unsuitable GPU would look like a fault of the compiler's.
     # These two change what the model means, so they go into the graph that the reference runs too.
     weights, state = options.pop("weights", None), options.pop("state", None)
-    compiling = Compiling(lambda x, **more: compile(x, **_options_for(x, options) | more), settings["precision"])
+    compiling = Compiling(
+        lambda x, **more: compile(x, **_options_for(x, options) | more), settings["precision"]
+    )
     worker = Isolated()
     if backend and not backend.runs_on_host:
         compiling = replace(compiling, run_apart=functools.partial(_run_by, worker))
@@ -143,7 +145,8 @@ def _case_of(module: Module, inputs: Any, typical: Mapping[str, int]) -> Case:
         return Case(module, made_up_inputs(specs, {}))
     for extent in _EXTENTS:
         shapes = {
-            spec.name: [n if isinstance(n, int) else typical.get(n, extent) for n in spec.shape] for spec in specs
+            spec.name: [n if isinstance(n, int) else typical.get(n, extent) for n in spec.shape]
+            for spec in specs
         }
         try:
             (case := Case(module, made_up_inputs(specs, shapes))).outputs()

@@ -55,13 +55,16 @@ def with_quantized_weights(module: Module, weights: str | None) -> Module:
     if not uses:
         reason = f"no constant matrix of {_FEWEST_WEIGHTS} floats or more is multiplied by"
         warn(f"weights={weights!r} changes nothing, since {reason}", None)
-    tables = {use for n, use in uses.items() if n.head is ops.take}
+    tables = dict.fromkeys(use for n, use in uses.items() if n.head is ops.take)
+    # An exporter may have stored a tied embedding twice, once transposed.
+    ties = {use: table for use in set(uses.values()) - tables.keys() for table in tables if _same(use, table)}
+    uses = {n: ties.get(use, use) for n, use in uses.items()}
 
     @functools.cache
     def packed(source: Node, is_transposed: bool) -> Node | None:
         # An embedding's errors reach every layer, and a tied one's every logit, so it keeps 8 bits.
         its_bits = 8 if (source, is_transposed) in tables else bits
-        matrix = quantize(_elements_of(source).T if is_transposed else _elements_of(source), its_bits)
+        matrix = quantize(_rows_of(source, is_transposed), its_bits)
         if matrix is None:
             warn(f"a matrix {source.type} is not quantised, since a weight is huge or not finite", here())
         return matrix.dequantized() if matrix else None
@@ -102,11 +105,18 @@ def _use_of(n: Node) -> tuple[Node, bool] | None:
     return (w, is_transposed) if is_float and is_large else None
 
 
-def _elements_of(source: Node) -> Array:
+def _rows_of(source: Node, is_transposed: bool) -> Array:
     if isinstance(source, Constant):
-        return source.elements()
-    assert isinstance(source, Call) and isinstance(source.args[0], Constant)
-    return format_of(source.attrs).codes_of(source.args[0].value)
+        elements = source.elements()
+    else:
+        assert isinstance(source, Call) and isinstance(source.args[0], Constant)
+        elements = format_of(source.attrs).codes_of(source.args[0].value)
+    return elements.T if is_transposed else elements
+
+
+def _same(a: tuple[Node, bool], b: tuple[Node, bool]) -> bool:
+    shapes = {x.shape[:: -1 if is_transposed else 1] for x, is_transposed in (a, b)}
+    return len(shapes) == 1 and np.array_equal(_rows_of(*a), _rows_of(*b))
 
 
 def quantize(matrix: Array, bits: int) -> PackedMatrix | None:

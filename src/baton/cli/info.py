@@ -15,7 +15,9 @@ from baton.runtime import archive
 EXAMPLES = options.examples("baton info resnet18.onnx", "baton info resnet18.baton --json")
 
 
-@options.with_settings(but=["target", "opt_level", "typical", "threads", "precision", "weights", "state", "records", "dump"])
+@options.with_settings(
+    but=["target", "opt_level", "typical", "threads", "precision", "weights", "state", "records", "dump"]
+)
 def info(model: ModelPath, *, settings: Settings, as_json: AsJson = False) -> None:
     """Show a model's inputs, outputs and weights.
 

@@ -96,7 +96,9 @@ def parse_state(pairs: list[str] | None) -> dict[str, str]:
     for text in pairs or ():
         name, _, output = text.partition("=")
         if not (name and output):
-            raise typer.BadParameter(f"expected IN=OUT, as in past=present, not {text!r}", param_hint="--state")
+            raise typer.BadParameter(
+                f"expected IN=OUT, as in past=present, not {text!r}", param_hint="--state"
+            )
         if name in state:
             raise typer.BadParameter(f"{name!r} is given twice", param_hint="--state")
         state[name] = output
@@ -130,7 +132,9 @@ class Settings:
     ] = None
     state: Annotated[
         list[str] | None,
-        typer.Option(metavar="IN=OUT", help="An input that takes an output of the call before. Repeat for each."),
+        typer.Option(
+            metavar="IN=OUT", help="An input that takes an output of the call before. Repeat for each."
+        ),
     ] = None
     records: Annotated[
         Path | None, typer.Option("--tuning-records", help="A file that `baton tune` wrote.")

@@ -182,7 +182,9 @@ def _unguarded(result: Node, guards: list[Call]) -> Node:
         if result.op is ops.provided:
             guards.append(result)
             result = result.args[0]
-        elif result.op is ops.where and result.args[0].head is assertion and result.args[1].type is result.type:
+        elif (
+            result.op is ops.where and result.args[0].head is assertion and result.args[1].type is result.type
+        ):
             guards.append(cast(Call, result.args[0]))
             result = result.args[1]
         else:
@@ -242,7 +244,9 @@ def _growth_of(
     if not (isinstance(joined, Call) and joined.op is ops.concatenate and len(joined.args) > 1):
         return None
     first = joined.args[0]
-    while first.head is ops.concatenate and len(first.operands) == 1:  # As when a cache is filled from nothing.
+    while (
+        first.head is ops.concatenate and len(first.operands) == 1
+    ):  # As when a cache is filled from nothing.
         first = first.operands[0]
     if _before_cast(first) is not past:
         return None
@@ -328,7 +332,9 @@ def _scatters_in(function: Function) -> list[Call]:
 
 
 def _is_dataflow(n: Node) -> bool:
-    return not typing_of(n).is_staged if isinstance(n, Call) else isinstance(n, Var | Constant | Tuple | GetItem)
+    return (
+        not typing_of(n).is_staged if isinstance(n, Call) else isinstance(n, Var | Constant | Tuple | GetItem)
+    )
 
 
 def _check_of(scatter: Call, state: Var) -> Node:

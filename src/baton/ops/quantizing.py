@@ -35,7 +35,7 @@ def quantized_blocks(x: Node, bits: int) -> list[Node]:
 
 
 def _best_scale(x: Node) -> tuple[Node, Node]:
-    """Clipping gains nothing at 8 bits. So try the least scale that has room for a block, and the next few."""
+    """Clipping gains nothing at 8 bits. So try the least scale with room for a block, and the next few."""
     wanted = ops.divide(_over_block(ops.reduce_max, ops.abs_(x)), 127)
     least, unit = _in_units(wanted, 255 - _SCALES_TRIED, uint8, ops.ceil)
     tried = ops.add(least, constant(np.arange(_SCALES_TRIED, dtype=np.uint8)))

@@ -17,7 +17,7 @@ def expand_composites(function: Function) -> Function:
 def expand_before_segments(function: Function) -> Function:
     """Expand only the composites that can go before a program is split into segments.
 
-    One with unknown extents has yet to be given symbols, and one with a run-time check of its own would lose it.
+    One with unknown extents has no symbols yet, and one with a run-time check of its own would lose it.
     """
     return function.with_body(_expand(function.body, {}, _can_go_early))
 

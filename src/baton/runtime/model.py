@@ -105,7 +105,7 @@ class Model:
         return leaves(self._function(nested(self._params, checked_arrays(self._specs, arrays))))
 
     def compiled_call(self, inputs: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
-        """Return the model and the inputs to time. With state, they are those of a new session's first step."""
+        """Return the model and the inputs to time. With state, those of a new session's first step."""
         return self, dict(inputs)
 
     def allocate_outputs_with(self, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]) -> None:
@@ -229,7 +229,7 @@ class _Intercepted(Exception):
 
 
 class StatefulModel(Model):
-    """A model that was compiled with `state`. A plain call is a new session's first, and returns the state."""
+    """A model compiled with `state`. A plain call is a new session's first, and returns the state."""
 
     def __init__(self, inner: Model, state: State, initial: Callable[[], Mapping[str, Array]] = dict) -> None:
         self.inner, self._stepper = inner, inner.stepper(state, initial)
@@ -274,7 +274,7 @@ class StatefulModel(Model):
 
 
 def model_of(program: Program, threads: int | None = None, sources: Iterable[Path] = ()) -> Model:
-    """Return the model that runs a program. Its second entry, if it has state, gives that its first values."""
+    """Return the model that runs a program. Its second entry, if it has state, gives the first values."""
     model = NativeModel(program, threads, sources)
     if not (state := program.entries[0].state):
         return model

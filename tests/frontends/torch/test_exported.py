@@ -243,7 +243,12 @@ class Streaming(nn.Module):
     def __init__(self):
         super().__init__()
         self.norm = nn.BatchNorm1d(3)
-        buffers = {"ring": torch.ones(4, 3), "at": torch.tensor([1]), "last": torch.zeros(3), "x": torch.ones(3)}
+        buffers = {
+            "ring": torch.ones(4, 3),
+            "at": torch.tensor([1]),
+            "last": torch.zeros(3),
+            "x": torch.ones(3),
+        }
         for name, value in buffers.items():
             self.register_buffer(name, value)
 
