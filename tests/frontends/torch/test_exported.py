@@ -305,6 +305,22 @@ def test_a_cache_in_buffers_is_written_in_place_and_survives_a_bad_index():
         np.testing.assert_allclose(session.run({"at": at, "x": x})["output_0"], eager(at, x), atol=1e-5)
 
 
+@pytest.mark.parametrize("at", [[2, -1, 0], [], [True, False, True, True, False]])
+def test_a_write_along_a_later_axis_is_eagers(at):
+    def function(x, at, row):
+        a, b, c = x.clone(), x.clone(), x > 0
+        a[:, at], b[:, at, 1:], c[:, at] = row, 7, row > 0
+        return a, b, c, torch.ops.aten.index_put(x, [None, at], row, True)
+
+    given = (
+        torch.arange(-9.0, 21).reshape(2, 5, 3),
+        torch.tensor(at) if at else torch.zeros(0, dtype=torch.long),
+        torch.tensor([1.0, -2, 3]),
+    )
+    actual = baton.compile(export(function, *given), "reference")(*given)
+    np.testing.assert_equal(actual, tuple(x.numpy() for x in function(*given)))
+
+
 def test_a_cache_that_is_passed_in_and_out_grows_in_place_within_its_range():
     class Step(nn.Module):
         def forward(self, x, past):
