@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
 
 from baton import ops
 from baton.base.dtype import float32, int64
@@ -113,24 +112,18 @@ class _Decoder:
         """Apply a rotary embedding to `x` [new, heads, depth]."""
         if rotary not in self._turns:
             self._turns[rotary] = self._cosines_and_sines(rotary)
-        (cos, sin), pairs = self._turns[rotary], len(rotary.frequencies)
-        halves = ops.reshape(_part(x, 2, 0, 2 * pairs), shape=(*x.shape[:2], 2, pairs))
-        y = ops.add(ops.multiply(halves, cos), ops.multiply(ops.flip(halves, axes=(2,)), sin))
-        y = ops.reshape(y, shape=(*x.shape[:2], 2 * pairs))
-        rest = self.model.depth - 2 * pairs
-        return ops.concatenate(y, _part(x, 2, 2 * pairs, rest), axis=2) if rest else y
+        return ops.rotate_pairs(x, *self._turns[rotary])
 
     def _cosines_and_sines(self, rotary: Rotary) -> tuple[Node, Node]:
-        """Return what multiplies each half of a head, and what multiplies the other half."""
+        """Return those of each new token's angles, as [new, 1, pairs]."""
         frequencies: Node = constant(rotary.frequencies, float32)
         if rotary.long_frequencies is not None:
             frequencies = ops.where(self.is_long, constant(rotary.long_frequencies, float32), frequencies)
         positions = ops.add(ops.iota(extent=self.new, dtype=int64), extent_as_value(self.past, int64))
         angles = ops.multiply(
-            ops.reshape(ops.cast(positions, dtype=float32), shape=(self.new, 1, 1, 1)), frequencies
+            ops.reshape(ops.cast(positions, dtype=float32), shape=(self.new, 1, 1)), frequencies
         )
-        signed = constant(np.array([[-1], [1]]) * rotary.magnitude, float32)
-        return ops.multiply(ops.cos(angles), rotary.magnitude), ops.multiply(ops.sin(angles), signed)
+        return ops.multiply(ops.cos(angles), rotary.magnitude), ops.multiply(ops.sin(angles), rotary.magnitude)
 
     def _linear(self, x: Node, name: str, outputs: int) -> Node:
         y = _product(x, self.weights.take(f"{name}.weight", outputs, int(x.shape[-1])).packed().dequantized())
