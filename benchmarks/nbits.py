@@ -1,7 +1,7 @@
 """Time ONNX files with `MatMulNBits` against ONNX Runtime: `make bench-nbits`.
 
 Both engines update the decoder's cache in place: Baton in a session, and ONNX Runtime in buffers that are
-bound as both past and present, as its GenAI library does. A wrong answer, or a miss of the goal, fails the run.
+bound as both past and present, as its GenAI library does. A wrong answer or a missed goal fails the run.
 """
 
 import argparse

@@ -118,3 +118,9 @@ def test_a_group_takes_as_arguments_what_it_does_not_compute():
         %second(%w, %first(%x))
         """,
     )
+
+
+def test_the_square_of_a_residual_joins_its_norm_and_not_the_product_before():
+    residual = ops.add(ops.matmul(x, w), x)
+    squares = ops.reduce_sum(ops.multiply(residual, residual), axes=(1,), keepdims=True)
+    assert fused(ops.divide(residual, squares)) == ["matmul add", "multiply reduce_sum divide"]

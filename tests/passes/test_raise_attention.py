@@ -31,9 +31,15 @@ def decoder(scores, heads=SHARED):
     inputs = """float[b, 4, m, 8] q, float[b, 2, m, 8] k, float[b, 2, m, 8] v, float[b, 2, past, 8] pk,
     float[b, 2, past, 8] pv, float[b, 1, m, total] bias, bool[m, total] seen"""
     body = f"nk = Concat<axis=2>(pk, k); nv = Concat<axis=-2>(pv, v); {heads}; {scores}; y = MatMul(w, rv)"
-    shapes = {"axis1": [1], "axis2": [2], "repeats1": [2, 1, 1, 1], "repeats2": [2, 1, 1], "heads": [0, 4, -1, 8]}
+    shapes = {
+        "axis1": [1],
+        "axis2": [2],
+        "repeats1": [2, 1, 1, 1],
+        "repeats2": [2, 1, 1],
+        "heads": [0, 4, -1, 8],
+    }
     numbers = {"root": 8**0.5, "half": 0.5, "zero": 0.0, "lowest": LOWEST, "low": -5.0}
-    return model_of(inputs, body, "y, nk, nv", **shapes, **numbers)
+    return model_of(inputs, body, "y, nk, nv", turned=[0, 4, 8, -1], **shapes, **numbers)
 
 
 def is_raised(function, state=STATE):
@@ -77,7 +83,7 @@ def test_expanded_softmax_is_found_too_but_only_over_state():
         decoder(f"{PRODUCT}; s = Where(seen, p, low); w = Softmax(s)"),
         decoder(f"{PRODUCT}; a = Add(p, bias); s = Mul(a, half); w = Softmax(s)"),
         decoder(f"{PRODUCT}; s = Div(half, p); w = Softmax(s)"),
-        decoder("turned = Constant<value_ints=[0, 4, 8, -1]>(); t = Reshape(rk, turned); p = MatMul(q, t); w = Softmax(p)"),
+        decoder("t = Reshape(rk, turned); p = MatMul(q, t); w = Softmax(p)"),
     ],
     ids=["heads in turn", "over queries", "a mild fill", "a scaled bias", "an inverse", "no transpose"],
 )

@@ -62,7 +62,9 @@ def tune(
     if is_stream(path):
         raise BatonError(f"cannot keep tuning records in {path}: it is not a file that can be read back")
     # State changes no kernel that has plans, so the model is measured as a plain function of it.
-    module = with_state(with_quantized_weights(checked_module(model, shapes, passes, target, state=state), weights), state)
+    module = with_state(
+        with_quantized_weights(checked_module(model, shapes, passes, target, state=state), weights), state
+    )
     sizes = checked_typical(typical, module)
     open_tunable = functools.partial(open_tunable, typical=sizes)
     history = record_files.read(path) if path.exists() else []

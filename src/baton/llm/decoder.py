@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-
 from baton import ops
 from baton.base.dtype import float32, int64
 from baton.graph import Module, Node, Var, boolean, constant, f32, i64, symbol, u8
@@ -123,7 +122,9 @@ class _Decoder:
         angles = ops.multiply(
             ops.reshape(ops.cast(positions, dtype=float32), shape=(self.new, 1, 1)), frequencies
         )
-        return ops.multiply(ops.cos(angles), rotary.magnitude), ops.multiply(ops.sin(angles), rotary.magnitude)
+        return ops.multiply(ops.cos(angles), rotary.magnitude), ops.multiply(
+            ops.sin(angles), rotary.magnitude
+        )
 
     def _linear(self, x: Node, name: str, outputs: int) -> Node:
         y = _product(x, self.weights.take(f"{name}.weight", outputs, int(x.shape[-1])).packed().dequantized())

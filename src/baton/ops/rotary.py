@@ -8,8 +8,7 @@ from baton.base.dtype import Array
 from baton.graph import Node, constant, f16, f32, rejected, sample
 from baton.ops.binary import add, multiply
 from baton.ops.core import composite
-from baton.ops.elementwise import as_dtype
-from baton.ops.normalization import wide_floats
+from baton.ops.elementwise import as_dtype, wide_floats
 from baton.ops.shape import require_broadcast, reshape
 from baton.ops.slicing import concatenate, flip, slice_
 from baton.scalar import Extent
@@ -34,7 +33,7 @@ def _rotate_pairs_reference(x: Array, cos: Array, sin: Array, *, interleaved: bo
     ],
 )
 def rotate_pairs(x: Node, cos: Node, sin: Node, *, interleaved: bool = False) -> Node:
-    """Rotate the first pairs of features of `x` [..., features] by the angles of `cos` and `sin` [..., pairs].
+    """Rotate the first pairs of `x` [..., features] by the angles of `cos` and `sin` [..., pairs].
 
     The two of a pair are neighbours if `interleaved`, and otherwise `pairs` apart.
     """

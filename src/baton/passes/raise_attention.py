@@ -1,4 +1,4 @@
-"""Raise attention that is spelled out, as `softmax(Q @ K) @ V`, to the operator, where K and V are a KV cache.
+"""Raise spelled-out attention, `softmax(Q @ K) @ V`, to the operator, where K and V are a KV cache.
 
 The operator reads a session's cache where it lies. The products would need a copy of it for every token, and
 another to repeat its heads. So this runs before the state is prepared, and leaves all other attention alone.
@@ -8,7 +8,6 @@ The result is the same but for rounding, unless a query or a key is itself not f
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -33,11 +32,11 @@ _Factor = tuple[str, Extent]
 
 @dataclass
 class _Scores:
-    """They are `product * scale`, plus the biases."""
+    """They are `product * scale`, plus the bias."""
 
     product: Node
     scale: float
-    biases: list[Node]
+    bias: Node | None
 
 
 def raise_attention(function: Function, state: Collection[str]) -> Function:
@@ -70,7 +69,7 @@ def _raised(result: Node, pasts: Collection[Node]) -> Node | None:
         return None
     q = ops.transpose(ops.broadcast_to(q, shape=(batch, heads, queries, k.shape[3])), axes=(0, 2, 1, 3))
     whole = (batch, heads, queries, k.shape[2])
-    biases = [attention_bias(functools.reduce(ops.add, scores.biases), whole)] if scores.biases else []
+    biases = [attention_bias(scores.bias, whole)] if scores.bias else []
     spans = map(extent_as_vector, (0, k.shape[2]))
     y: Node = ops.attention(q, k, v, *spans, *biases, scale=scores.scale * key_scale)
     replaces_nans = guard is not None and guard.head is ops.isnan
@@ -132,27 +131,28 @@ def _against_its_rows(n: Node, op: Operator, reduce: Operator) -> Node | None:
 
 def _scores_of(logits: Node) -> _Scores | None:
     """Match masks and biases on a scaled product."""
-    biases = []
+    masks: list[tuple[Node, int]] = []
     while logits.head is ops.add or logits.head is ops.where:
-        if logits.head is ops.add:
-            logits, bias = logits.operands
-        else:
-            condition, chosen, other = logits.operands
-            is_kept = _number(chosen) is None
-            logits, fill = (chosen, _number(other)) if is_kept else (other, _number(chosen))
-            if fill is None or not fill <= _HIDING:
+        position = 0
+        if logits.head is ops.where:
+            position = 1 if _number(logits.operands[1]) is None else 2
+            if (fill := _number(logits.operands[3 - position])) is None or not fill <= _HIDING:
                 return None
-            both = [constant(x, float32) for x in ((0, fill) if is_kept else (fill, 0))]
-            bias = ops.where(condition, *both)
-        biases.append(bias)
+        masks.append((logits, position))
+        logits = logits.operands[position]
+    # The bias is what the masks make of a score of zero.
+    bias: Node = constant(0, float32)
+    for mask, position in reversed(masks):
+        bias = mask.with_operands((*mask.operands[:position], bias, *mask.operands[position + 1 :]))
     scale = 1.0
     while found := _before_scaling(logits):
         logits, scale = found[0], scale * found[1]
-    return _Scores(logits, scale, biases) if logits.head is ops.matmul and logits.rank == 4 else None
+    is_product = logits.head is ops.matmul and logits.rank == 4
+    return _Scores(logits, scale, bias if masks else None) if is_product else None
 
 
 def _cache_of(x: Node, pasts: Collection[Node], last_axes: tuple[str, str]) -> tuple[Node, float] | None:
-    """Match `x` as a growing cache times a number, with its heads repeated and its last axes in this order."""
+    """Match `x` as a growing cache times a number, with repeated heads and its last axes in this order."""
     views, scale = [], 1.0
     while x.head is not ops.concatenate:
         if found := _before_scaling(x):

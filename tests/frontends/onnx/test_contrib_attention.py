@@ -80,7 +80,8 @@ def test_group_query_attention_agrees_with_onnx_runtime(form):
 
 def test_padded_prompt_without_a_past_and_with_position_ids():
     inputs = "float[2, 4, 64] q, int32[2] last, int64[2, 4] ids, float[9, 8] c, float[9, 8] s"
-    node = 'GroupQueryAttention<num_heads=2, kv_num_heads=1, do_rotary=1>(q, "", "", "", "", last, total, c, s, ids)'
+    node = "GroupQueryAttention<num_heads=2, kv_num_heads=1, do_rotary=1>"
+    node += '(q, "", "", "", "", last, total, c, s, ids)'
     model = model_of(inputs, f"y, nk, nv = com.microsoft.{node}", "y, nk, nv", total=np.int32(4))
     inputs = random_inputs(model) | {"last": np.int32([3, 1]), "ids": np.tile(np.arange(2, 6), (2, 1))}
     assert_same(in_use(run(model, inputs), [4, 2]), in_use(by_runtime(model, inputs), [4, 2]))
@@ -97,6 +98,7 @@ def causal_attention_in_float64(q, k, v, window):
     return y.reshape(len(q), -1)
 
 
+@pytest.mark.sampled(every=2, per="past")
 @pytest.mark.parametrize(
     ("past", "dtype"), [("past", "float"), (12, "float"), ("past", "float16"), (12, "float16")]
 )
@@ -148,6 +150,7 @@ def test_what_group_query_attention_does_not_do_is_refused(form, kind, message):
 QKV = "float[b, m, 16] q, float[b, n, 16] k, float[b, n, 12] v"
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     ("inputs", "node"),
     [

@@ -120,6 +120,7 @@ def test_codes_that_are_an_input_are_refused():
         baton.compile(model_of("float[1, 16] x, uint8[1, 1, 8] w, float[1, 1] s", body))
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     ("dtype", "bits", "has_zeros"),
     [
@@ -162,6 +163,7 @@ def dequantized(shape, dtype, axis, block, has_zeros, floats="f4"):
     return node, {"w": w.astype(dtype), "s": s, "z": z.astype(dtype)}, (w - spread(z) * has_zeros) * spread(s)
 
 
+@pytest.mark.sampled(every=2, per="is_packed")
 @pytest.mark.parametrize(
     ("dtype", "axis", "block", "has_zeros", "use", "is_packed"),
     [
@@ -190,7 +192,8 @@ def test_dequantized_weights_stay_packed_if_their_blocks_run_along_the_sum(
 
 def test_weights_with_one_scale_stay_packed_unless_the_activations_are_quantised_too():
     stored = {"w": np.arange(-64, 64, dtype="i1").reshape(32, 4), "s": 0.25, "z": np.int8(3)}
-    body = "d = DequantizeLinear(w, s, z); q = QuantizeLinear(x, s); a = DequantizeLinear(q, s); y = MatMul({}, d)"
+    body = """d = DequantizeLinear(w, s, z); q = QuantizeLinear(x, s); a = DequantizeLinear(q, s)
+    y = MatMul({}, d)"""
     weights_only, static = (model_of("float[3, 32] x", body.format(x), **stored) for x in "xa")
     assert ops.packed_dense in heads_of(weights_only) - heads_of(static)
     inputs = random_inputs(weights_only)

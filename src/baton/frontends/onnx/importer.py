@@ -197,8 +197,17 @@ class _Importer:
             inputs, halves = self.widening.operands(schema, inputs)
         count = count_outputs(node, schema)
         operation = Operation(
-            *(schema, inputs, given, attrs, count),
-            *(self.known, self.bindings, self.emulated, self.widening, self.quantized, self.state),
+            schema,
+            inputs,
+            given,
+            attrs,
+            count,
+            self.known,
+            self.bindings,
+            self.emulated,
+            self.widening,
+            self.quantized,
+            self.state,
         )
         converted = converter(operation)
         results = [converted] if isinstance(converted, Node) else converted

@@ -69,7 +69,7 @@ class Operation:
         return self.given[position] or self[position]
 
     def refuse(self, *names: str) -> None:
-        """Refuse the node if it has one of these inputs, or one of these attributes at other than its default."""
+        """Refuse the node if it has one of these inputs, or changes one of these attributes' defaults."""
         present = {formal_at(self.schema.inputs, i).name for i, x in enumerate(self.inputs) if x is not None}
         for name in names:
             if name in present:

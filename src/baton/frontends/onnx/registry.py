@@ -14,7 +14,7 @@ from baton.frontends.onnx.schemas import Schema
 from baton.graph import Node
 
 Converter = Callable[[Operation], Node | Sequence[Node | None]]
-"""Builds a node's outputs, in order. Optional ones that it leaves out, or gives as None, are refused if read."""
+"""Builds a node's outputs, in order. Optional ones that are left out, or None, are refused if read."""
 
 CONVERTERS: dict[str, Converter] = {}
 """By `full_name`."""

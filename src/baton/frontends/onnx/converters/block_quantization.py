@@ -15,7 +15,7 @@ from baton.frontends.onnx.quantized_weights import StoredMatrix, stored_elements
 from baton.frontends.onnx.registry import converts_contrib
 from baton.graph import Constant, Node
 from baton.ops.elementwise import as_dtype
-from baton.tensor import axis_of, dims, require, require_shape, same_dtype, show
+from baton.tensor import axis_of, dims, require, require_shape, same_dtype
 
 _INT8_ACTIVATIONS = 4
 
@@ -77,7 +77,7 @@ def gather_block_quantized(node: Operation) -> Node:
     axes = [axis_of(node.attrs[name], data.rank) for name in ("gather_axis", "quantize_axis")]
     if data.rank != 2 or axes != [0, 1]:
         raise UnsupportedError(
-            f"Baton does not support gather_axis={axes[0]} and quantize_axis={axes[1]} on data {show(data.shape)}",
+            f"Baton does not support gather_axis={axes[0]} and quantize_axis={axes[1]} at rank {data.rank}",
             hint="it gathers the rows of a matrix whose blocks run along its rows",
         )
     if data.dtype.is_float:

@@ -76,7 +76,7 @@ def _projections(node: Operation, heads: int) -> list[Node]:
         return parts
     sizes = [heads * x.shape[3] for x in parts]
     require_shape(bias, (sum(sizes),), "bias")
-    biased = [
+    biased: list[Node] = [
         ops.add(x, reshape(part, x.shape[2:])) for x, part in zip(parts, _pieces(bias, sizes), strict=True)
     ]
     # Keys and values that come by heads are a cache of cross-attention, which has its bias already.
@@ -90,7 +90,7 @@ def _padding_bias(node: Operation, q: Node, keys: Extent) -> Node:
         if isinstance(batch, int) and mask.shape[0] == 3 * batch + 2:
             raise UnsupportedError("Baton does not support a key_padding_mask of cumulative lengths")
         require_shape(mask, (batch,), "key_padding_mask")
-        is_kept = ops.less(positions(keys), reshape(as_dtype(mask, int64), (batch, 1, 1, 1)))
+        is_kept: Node = ops.less(positions(keys), reshape(as_dtype(mask, int64), (batch, 1, 1, 1)))
     else:
         require_shape(mask, (batch, keys) if mask.rank == 2 else (batch, queries, keys), "key_padding_mask")
         is_kept = reshape(ops.greater(mask, 0), (batch, 1, 1 if mask.rank == 2 else queries, keys))
