@@ -147,3 +147,10 @@ def test_a_model_with_nothing_to_quantise_says_so():
 def test_an_unknown_type_is_refused():
     with pytest.raises(baton.BatonError, match="weights must be None, 'int8' or 'int4', not 'q4'"):
         product_by(W, weights="q4")
+
+
+def test_a_feature_with_small_weights_and_large_values_keeps_its_precision():
+    sizes = np.where(np.arange(256) % 32, 1, 30).astype(np.float32)
+    w, x = W / sizes[:, None], W.T[:9] * sizes
+    assert error(x @ rounded_to_nearest(w, 4), x @ w) > 0.2
+    assert error(product_by(w, weights="int4")(x), x @ w) < 0.1

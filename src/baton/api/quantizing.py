@@ -7,6 +7,7 @@ which Baton compiles for this machine.
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -45,6 +46,11 @@ _LARGEST_WEIGHT = 1e15
 
 _WEIGHTS_AT_A_TIME = 1 << 20
 
+_SMALLEST_COLUMN_SCALE = 2.0**-6
+
+_Use = tuple[Node, bool]
+"""A stored matrix, and whether its columns are what a call takes as rows."""
+
 
 def with_quantized_weights(module: Module, weights: str | None) -> Module:
     """Replace each constant matrix that is multiplied by, or has rows taken from it, with a packed one."""
@@ -60,11 +66,18 @@ def with_quantized_weights(module: Module, weights: str | None) -> Module:
     ties = {use: table for use in set(uses.values()) - tables.keys() for table in tables if _same(use, table)}
     uses = {n: ties.get(use, use) for n, use in uses.items()}
 
+    # The matrices that multiply one tensor share their columns' scales, so that tensor is scaled only once.
+    siblings: dict[Node, list[_Use]] = {}
+    for use, x in {use: n.operands[0] for n, use in uses.items() if use not in tables and bits < 8}.items():
+        siblings.setdefault(x, []).append(use)
+    scales = {use: found for group in siblings.values() if (found := _column_scales(group)) for use in group}
+
     @functools.cache
     def packed(source: Node, is_transposed: bool) -> Node | None:
         # An embedding's errors reach every layer, and a tied one's every logit, so it keeps 8 bits.
         its_bits = 8 if (source, is_transposed) in tables else bits
-        matrix = quantize(_rows_of(source, is_transposed), its_bits)
+        columns = scales.get((source, is_transposed))
+        matrix = quantize(_rows_of(source, is_transposed), its_bits, columns.value if columns else 1)
         if matrix is None:
             warn(f"a matrix {source.type} is not quantised, since a weight is huge or not finite", here())
         return matrix.dequantized() if matrix else None
@@ -77,14 +90,14 @@ def with_quantized_weights(module: Module, weights: str | None) -> Module:
                 return new
             if new.op is ops.take:
                 return as_dtype(ops.take(matrix, new.args[1], axis=0), new.dtype)
-            product = ops.matmul(as_dtype(new.args[0], float32), ops.transpose(matrix, axes=(1, 0)))
-            return as_dtype(product, new.dtype)
+            x = as_dtype(new.args[0], float32)
+            x = ops.multiply(x, scales[uses[old]]) if uses[old] in scales else x
+            return as_dtype(ops.matmul(x, ops.transpose(matrix, axes=(1, 0))), new.dtype)
 
     return module.with_each(lambda function: function.with_body(rebuild(function.body, change)))
 
 
-def _use_of(n: Node) -> tuple[Node, bool] | None:
-    """Return the stored matrix that `n` reads, and whether its columns are what `n` takes as rows."""
+def _use_of(n: Node) -> _Use | None:
     if not (
         isinstance(n, Call) and (n.op is ops.matmul or (n.op is ops.take and n.attrs["axis"] in (0, -2)))
     ):
@@ -114,25 +127,46 @@ def _rows_of(source: Node, is_transposed: bool) -> Array:
     return elements.T if is_transposed else elements
 
 
-def _same(a: tuple[Node, bool], b: tuple[Node, bool]) -> bool:
+def _same(a: _Use, b: _Use) -> bool:
     shapes = {x.shape[:: -1 if is_transposed else 1] for x, is_transposed in (a, b)}
     return len(shapes) == 1 and np.array_equal(_rows_of(*a), _rows_of(*b))
 
 
-def quantize(matrix: Array, bits: int) -> PackedMatrix | None:
-    """Return a matrix of floats with 8 or 4 bits for each weight, or None if one is huge or not finite."""
+def _pieces(matrix: Array) -> Iterator[Array]:
+    step = max(_WEIGHTS_AT_A_TIME // matrix.shape[1], 1)
+    return (matrix[start : start + step].astype(np.float32) for start in range(0, len(matrix), step))
+
+
+def _column_scales(matrices: Sequence[_Use]) -> Constant | None:
+    """Return how large each column's weights are within their rows, as a fraction of the largest.
+
+    The columns are divided by these, and the activations multiplied. Training leaves small weights where the
+    activations are large, so those need finer steps than their neighbours in a block would allow them.
+    """
+    squares: Array = np.zeros(())
+    for piece in (x for use in matrices for x in _pieces(_rows_of(*use))):
+        if not np.abs(piece).max() < _LARGEST_WEIGHT * _SMALLEST_COLUMN_SCALE:
+            return None
+        np.square(piece, out=piece)
+        squares = squares + (piece / np.maximum(piece.mean(1, keepdims=True), 1e-30)).sum(0)
+    fractions = np.sqrt(squares / max(squares.max(), 1e-30))
+    if fractions.min() > 0.5:  # Columns so even would not repay scaling the activations.
+        return None
+    return constant(np.maximum(fractions, _SMALLEST_COLUMN_SCALE), float32)
+
+
+def quantize(matrix: Array, bits: int, divisors: Array | int = 1) -> PackedMatrix | None:
+    """Return `matrix / divisors` with 8 or 4 bits for each weight, or None if one is huge or not finite."""
     rows, columns = matrix.shape
     if bits == 8:
         how = Format(rows, columns, 8, (("scale", GROUP), ("scale", columns)), zero=128)
     else:
         terms = (("scale", GROUP), ("scale", columns), ("offset", GROUP), ("offset", columns))
         how = Format(rows, columns, 4, terms)
-    step, parts = max(_WEIGHTS_AT_A_TIME // columns, 1), []
-    for start in range(0, rows, step):
+    parts = []
+    for piece in _pieces(matrix):
         # Repeating the last weight fills its block without widening its range.
-        some = np.pad(
-            matrix[start : start + step].astype(np.float32), [(0, 0), (0, -columns % GROUP)], "edge"
-        )
+        some = np.pad(piece / divisors, [(0, 0), (0, -columns % GROUP)], "edge")
         if not np.abs(some).max() < _LARGEST_WEIGHT:
             return None
         codes, *terms_of_rows = _quantizer(bits).run_in_order([some.reshape(len(some), -1, GROUP)])
