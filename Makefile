@@ -71,13 +71,15 @@ soak: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.soak
 
 # It needs Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
-EMULATED := tests/ops/test_compiled.py tests/backends/test_maths.py tests/backends/test_templates.py \
-	tests/backends/test_rearranging.py tests/backends/test_quantized.py \
+LANGUAGE := tests/backends/test_packed_weights.py tests/backends/test_flash_attention.py
+EMULATED := $(LANGUAGE) tests/ops/test_compiled.py tests/backends/test_maths.py \
+	tests/backends/test_templates.py tests/backends/test_rearranging.py tests/backends/test_quantized.py \
 	tests/backends/test_random_kernels.py tests/compiler/test_networks.py
 emulate: .venv/dev.stamp
 	$(BIN)/pytest -q -n auto --all --emulate aarch64 $(EMULATED) $(PYTEST_FLAGS)
 	$(BIN)/pytest -q -n auto --all --emulate avx2 $(EMULATED) $(PYTEST_FLAGS)
-	$(BIN)/pytest -q -n auto --all tests/emulation/test_fuzzed.py $(PYTEST_FLAGS)
+	$(BIN)/pytest -q -n auto --all --emulate sdot $(LANGUAGE) $(PYTEST_FLAGS)
+	$(BIN)/pytest -q -n auto --all tests/emulation $(PYTEST_FLAGS)
 
 c-library: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.c_library

@@ -28,7 +28,8 @@ def cache_only_what_the_real_compiler_makes(request):
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="run every case of the sampled and exhaustive tests")
     parser.addoption("--salt", help="choose the cases that an earlier run did, which printed this")
-    parser.addoption("--emulate", choices=["aarch64", "avx2"], help="run compiled code under qemu-user")
+    cpus = ["aarch64", "sdot", "avx2"]
+    parser.addoption("--emulate", choices=cpus, help="run compiled code under qemu-user")
 
 
 def pytest_configure(config):

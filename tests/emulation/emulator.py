@@ -50,6 +50,7 @@ class Cpu:
 
 CPUS = {
     "aarch64": Cpu("aarch64", "-mattr=+neon", "cortex-a72"),
+    "sdot": Cpu("aarch64", "-mattr=+neon,+dotprod", "neoverse-n1"),
     "avx2": Cpu("x86_64", "-mcpu=haswell", "Haswell-noTSX,check=off"),
 }
 
@@ -70,6 +71,7 @@ def emulate(cpu, monkeypatch):
     monkeypatch.setattr(jit, "link", link)
     monkeypatch.setattr(support, "runnable_targets", lambda: ["cpu"])
     monkeypatch.setattr(NativeSegment, "__call__", _call)
+    monkeypatch.setattr(NativeSegment, "with_fixed_inputs", lambda native, fixed, kept: native)
 
 
 @functools.cache
@@ -140,6 +142,8 @@ def _call(native, inputs, into=()):
     for (copy, _), x in zip(copies, given, strict=True):
         copy[...] = x
     outputs = [allocate([*itertools.islice(extents, len(x.shape))], x.dtype) for x in segment.outputs]
+    for output, given in segment.aliases:
+        outputs[output] = copies[given][0].reshape(outputs[output][0].shape), copies[given][1]
     placed = [*copies[: len(inputs)], *outputs, *copies[len(inputs) :]]
     block[layout.inputs : layout.private] = [address for _, address in placed]
     _, block[Word.ARENA] = allocate([block[Word.ARENA_BYTES]], np.uint8)
@@ -148,4 +152,6 @@ def _call(native, inputs, into=()):
         for (copy, _), x in zip(copies, inputs, strict=True):
             if x.flags.writeable:
                 x[...] = copy
+    for _, given in segment.aliases:
+        inputs[given][...] = copies[given][0]
     return [np.array(x) for x, _ in outputs]
