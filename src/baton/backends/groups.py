@@ -79,7 +79,8 @@ class Group:
         for x in result if isinstance(result, tuple) else [result]:
             is_own = x.definition is not None and x not in self.outputs
             self.outputs.append(x if is_own else copy_of(x))
-        if function.attrs.get(IN_PLACE):
+        self.is_in_place = bool(function.attrs.get(IN_PLACE))
+        if self.is_in_place:
             whole = self.outputs[0].definition
             assert isinstance(whole, Procedure) and whole.in_place
             self.outputs[0].definition = Procedure(whole.outputs, whole.in_place)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from baton import ops
 from baton.backends.cuda import packing
+from baton.backends.cuda.codegen.failures import heeding_faults
 from baton.backends.cuda.target import CudaTarget
 from baton.backends.cuda.templates.attention import attention
 from baton.backends.cuda.templates.contractions import contraction
@@ -27,4 +28,8 @@ TEMPLATES: dict[tuple[Operator, ...], Template] = {
 
 
 def kernel_of(group: Group, target: CudaTarget, precision: str | None) -> Kernel:
-    return group.kernel(TEMPLATES.get(group.contractions), lambda: generic(group, target), target, precision)
+    kernel = group.kernel(
+        TEMPLATES.get(group.contractions), lambda: generic(group, target), target, precision
+    )
+    # A call that fails must leave its state as it was.
+    return heeding_faults(kernel) if group.is_in_place else kernel

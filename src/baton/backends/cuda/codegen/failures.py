@@ -2,10 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from baton import scalar
 from baton.base.dtype import index
-from baton.loops import Stmt, ir
+from baton.loops import Kernel, Stmt, ir
 from baton.scalar import Checked
+
+_MARK = "heed_faults"
+
+
+def heeding_faults(kernel: Kernel) -> Kernel:
+    """Mark a kernel that must do nothing if an earlier one has failed. A CPU would not call it."""
+    return replace(kernel, body=ir.sequence([ir.Intrinsic(_MARK, (), ir.NOTHING), kernel.body]))
+
+
+def heeds_faults(kernel: Kernel) -> bool:
+    return any(isinstance(stmt, ir.Intrinsic) and stmt.name == _MARK for stmt in ir.walk(kernel.body))
 
 
 def has_checks(body: Stmt) -> bool:

@@ -31,6 +31,8 @@ class Block:
     """The number of tasks, if each is one thread of the grid. The grid may have more threads than that."""
     turns: tuple[Var, Expr] | None = None
     """If only so many blocks may be launched: the number of each of those, and the limit."""
+    heeds_faults: bool = False
+    """Whether it leaves at once if an earlier launch has failed."""
 
     def taking_turns(self) -> Block:
         """Return a launch of no more blocks than the limit, each of which loops over the work of several."""

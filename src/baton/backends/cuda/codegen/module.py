@@ -10,6 +10,7 @@ from baton.backends import legalize
 from baton.backends.artifacts import Artifact, Fault, Grid
 from baton.backends.cuda.codegen import storage
 from baton.backends.cuda.codegen.barriers import with_barriers
+from baton.backends.cuda.codegen.failures import heeds_faults
 from baton.backends.cuda.codegen.grids import Block, split_into_grids
 from baton.backends.cuda.codegen.statements import INTRINSICS, function_text
 from baton.backends.cuda.target import CudaTarget
@@ -44,12 +45,12 @@ class _Writer:
 
     def write_kernel(self, kernel: Kernel, symbol: str, thorough: bool) -> Artifact:
         verify_launches(kernel)
-        kernel = guarded(kernel, thorough)
+        heeds, kernel = heeds_faults(kernel), guarded(kernel, thorough)
         faults: list[Fault] = []
         blocks, scratch = split_into_grids(replace(kernel, body=_without_meanings(kernel.body)))
         placed = []
         for block in blocks:
-            block, registers = storage.with_registers(block)
+            block, registers = storage.with_registers(replace(block, heeds_faults=heeds))
             shared, _ = storage.shared_offsets(block.body, registers, self._room)
             block, own = storage.with_scratch(block, {*registers, *shared}, kernel.scalars)
             placed.append((block, registers))

@@ -67,9 +67,9 @@ class _Writer(ExpressionWriter):
         """Whether one thread runs the code being written, rather than the whole block in step."""
         self._written = ir.written(block.body)
         self._read_by_loop: Collection[Buffer] = shared
-        self._follows_data = follows_data(block.body)
+        self._heeds_faults = block.heeds_faults or follows_data(block.body)
         may_use_heap = not all(x in shared or is_small(x) for x in ir.allocated(block.body))
-        self._may_fail = self._follows_data or may_use_heap or has_checks(block.body)
+        self._may_fail = self._heeds_faults or may_use_heap or has_checks(block.body)
         self._way_out: Var | None = None
         """The label after the statement that one thread is running, while the others may wait for it."""
         self._is_way_out_used = False
@@ -77,7 +77,7 @@ class _Writer(ExpressionWriter):
     def start(self) -> None:
         if self._may_fail:
             self.line("bool failed = false;")
-        if self._follows_data:
+        if self._heeds_faults:
             self._stop_after_a_fault()
 
     def leave(self) -> str:
@@ -97,7 +97,7 @@ class _Writer(ExpressionWriter):
             self._barrier(0)
 
     def _barrier(self, pending: int) -> None:
-        vote = "failed || has_failed(fault)" if self._follows_data else "failed"
+        vote = "failed || has_failed(fault)" if self._heeds_faults else "failed"
         self.line(f"if (barrier<{pending}>({vote})) return;" if self._may_fail else f"barrier<{pending}>();")
 
     def write(self, stmt: Stmt) -> None:
