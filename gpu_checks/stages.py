@@ -35,7 +35,10 @@ STAGES = {
         Stage("smoke", ("smoke",)),
         Stage("operators", ("maths", "operators")),
         Stage("templates", ("templates", "kernels", "long_sums", "recurrent")),
-        Stage("runtime", ("runtime", "memory", "sharing", "heap", "architectures", "forking", "cache")),
+        Stage(
+            "runtime",
+            ("runtime", "memory", "sharing", "heap", "architectures", "forking", "cache", "sessions"),
+        ),
         Stage("networks", ("networks",), ("onnxruntime",)),
         Stage("torch", ("pytorch",), ("torch",)),
         Stage("suite", ("suite",), ("onnxruntime", "onnxscript", "torch", "transformers")),

@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Protocol
 
 from baton.base.errors import FormatError
 
@@ -34,10 +35,14 @@ FUNCTIONS: dict[str, Callable[..., int]] = {
 }
 
 
-def evaluate(formula: str, extents: Sequence[int]) -> int:
+class Extents(Protocol):
+    def __getitem__(self, number: int, /) -> int: ...
+
+
+def evaluate(formula: str, extents: Extents) -> int:
     """Return the formula's value, given the extents of the segment's inputs, one input after another."""
     terms: list[int] = []
-    lists = {"$": extents, "%": terms}
+    lists: dict[str, Extents] = {"$": extents, "%": terms}
     try:
         for name, *operands in map(str.split, formula.split(";")):
             values = [lists[x[0]][int(x[1:])] if x[0] in lists else int(x) for x in operands]

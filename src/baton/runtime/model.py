@@ -22,11 +22,13 @@ from baton.runtime.devices import device_of
 from baton.runtime.machine import Machine
 from baton.runtime.memory import aligned
 from baton.runtime.pool import MOST_THREADS, available_cores
-from baton.runtime.program import Program, Signature, State
+from baton.runtime.program import Program, Signature, State, StateSlot
 from baton.runtime.seeds import SEED_SOURCES
 from baton.runtime.segment import NativeSegment
-from baton.runtime.session import Session, Stepper
+from baton.runtime.session import Binding, Session, Stepper
 from baton.runtime.workspaces import countdown
+
+_Bound = tuple[Callable[[list[Any]], list[Any]], Sequence[StateSlot]]
 
 
 class Model:
@@ -88,15 +90,28 @@ class Model:
         return Session(self.stepper(stateless), state)
 
     def stepper(self, state: State, initial: Callable[[], Mapping[str, Array]] = dict) -> Stepper:
-        def call(arrays: list[Any], seed: Any) -> list[Any]:
-            if self.seed:
-                arrays = [
-                    *arrays,
-                    *checked_arrays([self.seed], self._seeded(arrays)[-1:] if seed is None else [seed]),
-                ]
-            return self._call_unchecked(arrays)
+        def bind(buffers: Mapping[int, Any]) -> Binding:
+            run, changing = self._bound(state, buffers)
 
-        return Stepper(state, self.inputs, call, initial, self.seed.name if self.seed else None)
+            def call(arrays: list[Any], seed: Any) -> list[Any]:
+                if self.seed:
+                    arrays = [
+                        *arrays,
+                        *checked_arrays([self.seed], self._seeded(arrays)[-1:] if seed is None else [seed]),
+                    ]
+                return run(arrays)
+
+            return Binding(call, changing)
+
+        seed = self.seed.name if self.seed else None
+        return Stepper(state, self.inputs, bind, self._place_state, initial, seed)
+
+    def _bound(self, state: State, buffers: Mapping[int, Any]) -> _Bound:
+        """Return a function for calls on these buffers of state, and the states that it gives new ones."""
+        return self._call_unchecked, [slot for slot in state.slots if slot.result >= 0]
+
+    def _place_state(self, value: Any) -> Any:
+        return value
 
     def _call_unchecked(self, arrays: list[Any]) -> list[Any]:
         """Native code checks the extents itself, but the reference does not."""
@@ -196,6 +211,25 @@ class NativeModel(Model):
 
     def _call_unchecked(self, arrays: list[Any]) -> list[Any]:
         return leaves(self._function(nested(self._params, arrays)))
+
+    def _bound(self, state: State, buffers: Mapping[int, Any]) -> _Bound:
+        if not (segment := self._only_segment):
+            return super()._bound(state, buffers)
+        aliases = set(segment.segment.aliases)
+        changing = {x.input: x for x in state.slots if x.result >= 0 and (x.result, x.input) not in aliases}
+        fixed = {position: x for position, x in buffers.items() if position not in changing}
+        run = segment.with_fixed_inputs(fixed, {slot.result for slot in changing.values()})
+
+        def call(arrays: list[Any]) -> list[Any]:
+            if not next(self._countdown):
+                self.machine.end_period()
+            return run(arrays)
+
+        return call, list(changing.values())
+
+    def _place_state(self, value: Any) -> Any:
+        """The virtual machine works on the host's arrays, so a model that needs it has its state there."""
+        return self.device.place(value) if self._only_segment else value
 
     def _run_on_device(self, values: Sequence[Any]) -> list[Any]:
         """Run on inputs of which some are on the device, and leave the outputs there."""

@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from baton.runtime.abi import Status, Word
 from baton.runtime.destinations import place_for
 from baton.runtime.memory import address, aligned_bytes, allocate
 from baton.runtime.pool import shared_pool
-from baton.runtime.program import CallLayout, Segment
+from baton.runtime.program import CallLayout, Segment, TensorSpec
 from baton.runtime.workspaces import Workspace
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)  # CFUNCTYPE releases the GIL.
@@ -68,6 +68,16 @@ class NativeSegment:
         self._idle.append(workspace)
         return outputs
 
+    def with_fixed_inputs(
+        self, fixed: Mapping[int, Any], kept: Collection[int]
+    ) -> Callable[[Sequence[Any]], list[Any]]:
+        """Return a function like the segment, for calls that have the arrays `fixed` at their positions.
+
+        Its time does not grow with their number. An output that lies in one of them is that very array.
+        On a device with memory of its own they are there, and so are the outputs at the positions `kept`.
+        """
+        return _FixedInputs(self, fixed)
+
     def run_by_steps(
         self, inputs: Sequence[Array], clock: Callable[[], float], note: Callable[[int, float], None]
     ) -> list[Array]:
@@ -102,20 +112,11 @@ class NativeSegment:
         self, inputs: Sequence[Array], into: Sequence[Array | None] = ()
     ) -> tuple[Workspace, list[Array]]:
         """Take a call block, and fill it with the extents and addresses of one call. Allocate the outputs."""
-        try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = Workspace(type(self._blank).from_buffer_copy(self._blank), self._period)
-        if workspace.period != self._period:
-            workspace.start_period(self._period)
+        workspace = self._take_workspace()
         if workspace.input_types != list(map(_type_of, inputs)):
             self._plan(workspace, inputs)
         if self._aliases:
-            shapes, aliases = enumerate(workspace.output_shapes), self._aliases
-            outputs = [
-                inputs[aliases[i]].reshape(shape) if i in aliases else self.new_output(shape, self._dtypes[i])
-                for i, shape in shapes
-            ]
+            outputs = [self._output(i, shape, inputs) for i, shape in enumerate(workspace.output_shapes)]
         elif into:
             outputs = list(map(place_for, workspace.output_shapes, self._dtypes, into))
         else:
@@ -124,16 +125,33 @@ class NativeSegment:
         self._pool.reserve(self._threads)
         return workspace, outputs
 
+    def _output(self, position: int, shape: tuple[int, ...], inputs: Sequence[Array]) -> Array:
+        if position in self._aliases:
+            return inputs[self._aliases[position]].reshape(shape)
+        return self.new_output(shape, self._dtypes[position])
+
+    def _take_workspace(self) -> Workspace:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = Workspace(type(self._blank).from_buffer_copy(self._blank), self._period)
+        if workspace.period != self._period:
+            workspace.start_period(self._period)
+        return workspace
+
     def _plan(self, workspace: Workspace, inputs: Sequence[Array]) -> None:
+        workspace.output_shapes = self._bind(workspace.block, inputs)
+        self._fit_arena(workspace)
+        workspace.input_types = list(map(_type_of, inputs))
+
+    def _fit_arena(self, workspace: Workspace) -> None:
         block = workspace.block
-        workspace.output_shapes = self._bind(block, inputs)
         workspace.needed = block[Word.ARENA_BYTES] + 1  # Even an empty arena needs an address.
         workspace.most_needed = max(workspace.most_needed, workspace.needed)
         if len(workspace.arena) < workspace.needed:
             workspace.arena = np.empty(0, np.uint8)  # Let go of the old before asking for the new.
             workspace.arena = self.new_arena(workspace.needed)
         block[Word.ARENA] = address(workspace.arena)
-        workspace.input_types = list(map(_type_of, inputs))
 
     def _bind(self, block: Any, inputs: Sequence[Array]) -> list[tuple[int, ...]]:
         """Have the code check the inputs' extents and size the arena. Gives the outputs' shapes."""
@@ -170,3 +188,48 @@ class NativeSegment:
         given = zip(self.segment.inputs, inputs, strict=True)
         shapes = [f"{spec} was given {list(x.shape)}" for spec, x in given if spec.shape != x.shape]
         return InputError(check.what, notes=[*check.place, *shapes])
+
+
+class _FixedInputs:
+    """Calls a segment, and leaves the words of the fixed inputs in its call block for the next call."""
+
+    def __init__(self, native: NativeSegment, fixed: Mapping[int, Array]) -> None:
+        self._native, segment, layout = native, native.segment, native._layout
+        self._mark: list[tuple[Any, ...]] = [(object(),)]
+        """A workspace whose block has those words has this as its `input_types`."""
+        self._outputs: list[Any] = [
+            fixed.get(native._aliases.get(i, -1)) for i in range(len(segment.outputs))
+        ]
+        self._all_inputs = _words_of(segment.inputs, layout.input_extents, layout.inputs)
+        self._other_inputs = [x for x in self._all_inputs if x[0] not in fixed]
+        outputs = _words_of(segment.outputs, layout.output_extents, layout.outputs)
+        self._other_outputs = [x for x in outputs if self._outputs[x[0]] is None]
+        self._in_place = {word: address(x) for i, _, word in outputs if (x := self._outputs[i]) is not None}
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        native = self._native
+        workspace, changed, outputs = native._take_workspace(), self._other_inputs, self._outputs.copy()
+        block = workspace.block
+        if workspace.input_types is not self._mark:
+            changed = self._all_inputs
+            for word, start in self._in_place.items():
+                block[word] = start
+        for i, extents, word in changed:
+            block[extents], block[word] = inputs[i].shape, address(inputs[i])
+        block[Word.ARENA] = 0
+        native.enter(block, inputs)
+        native._fit_arena(workspace)
+        for i, extents, word in self._other_outputs:
+            outputs[i] = native._output(i, tuple(block[extents]), inputs)
+            block[word] = address(outputs[i])
+        native._pool.reserve(native._threads)
+        native.enter(block, inputs)
+        workspace.input_types = self._mark
+        native._idle.append(workspace)
+        return outputs
+
+
+def _words_of(specs: Sequence[TensorSpec], extents: int, addresses: int) -> list[tuple[int, slice, int]]:
+    """Return each tensor's position and the words of its extents and address, given the first of each."""
+    starts = itertools.accumulate([len(spec.shape) for spec in specs], initial=extents)
+    return [(i, slice(*ends), addresses + i) for i, ends in enumerate(itertools.pairwise(starts))]

@@ -3,14 +3,16 @@
 The host's code checks the extents and lays out the arena, as for a CPU, and leaves each launch's arguments in
 the call block. Inputs and outputs are copied through fixed places beside the arena. So all the launches for
 one set of shapes are one CUDA graph that never changes, and every address is aligned for vectors.
+Only a session's state is used where it lies, since Baton allocated it and it seldom moves.
 """
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -138,6 +140,11 @@ class DeviceSegment(NativeSegment):
         """Run the segment. The outputs are always new arrays, so `into` is ignored."""
         return self._call(inputs, self._replay)
 
+    def with_fixed_inputs(
+        self, fixed: Mapping[int, Any], kept: Collection[int]
+    ) -> Callable[[Sequence[Any]], list[Any]]:
+        return functools.partial(self._call, launch=self._replay, fixed=frozenset(fixed), kept=kept)
+
     def end_period(self) -> None:
         """Free the memory if no call of this period has needed half of it, as on a CPU."""
         with self._lock:
@@ -169,23 +176,38 @@ class DeviceSegment(NativeSegment):
 
         return self._call(inputs, by_steps)
 
-    def _call(self, inputs: Sequence[Any], launch: Callable[[_Run], None]) -> list[Any]:
+    def _call(
+        self,
+        inputs: Sequence[Any],
+        launch: Callable[[_Run], None],
+        fixed: Collection[int] = (),
+        kept: Collection[int] | None = None,
+    ) -> list[Any]:
+        """The inputs at the positions `fixed` are not copied. The outputs at `kept` stay on the device."""
         gpu = self._gpu
-        make: Any = DeviceArray.empty if DeviceArray in map(type, inputs) else memory.allocate
+        if kept is None:
+            kept = range(len(self._dtypes)) if DeviceArray in map(type, inputs) else ()
+
+        def output(position: int, place: DeviceArray) -> Any:
+            if (given := self._aliases.get(position, -1)) in fixed:
+                return inputs[given]
+            make: Any = DeviceArray.empty if position in kept else memory.allocate
+            copy(x := make(place.shape, place.dtype), place)
+            return x
+
         # In this order a forked child is refused, rather than left waiting for a lock that no thread holds.
         with gpu.current(), self._lock:
             gpu.catch_up()
-            run = self._run_for(inputs)
-            for place, x in zip(run.inputs, inputs, strict=True):
-                copy(place, x)
+            run = self._run_for(inputs, {i: inputs[i].address for i in fixed})
+            for position, (place, x) in enumerate(zip(run.inputs, inputs, strict=True)):
+                if position not in fixed:
+                    copy(place, x)
             if not self._is_fault_clear:
                 gpu.call("cuMemsetD8Async", run.fault.address, 0, run.fault.nbytes, gpu.stream)
             self._is_fault_clear = False
             launch(run)
             # From here on, Python's time is hidden behind the GPU's.
-            outputs = [make(x.shape, x.dtype) for x in run.outputs]
-            for x, place in zip(outputs, run.outputs, strict=True):
-                copy(x, place)
+            outputs = list(itertools.starmap(output, enumerate(run.outputs)))
             if self._may_fail:
                 copy(self._fault, run.fault)
             gpu.wait()
@@ -195,36 +217,33 @@ class DeviceSegment(NativeSegment):
             self._is_fault_clear = True
         return outputs
 
-    def _run_for(self, inputs: Sequence[Any]) -> _Run:
-        key = tuple([(x.shape, x.dtype) for x in inputs])
-        run = self._runs.pop(key, None) or self._laid_out(inputs)
+    def _run_for(self, inputs: Sequence[Any], addresses: Mapping[int, int]) -> _Run:
+        key = (*[(x.shape, x.dtype) for x in inputs], *addresses.items())
+        run = self._runs.pop(key, None) or self._laid_out(inputs, addresses)
         self._runs[key], self._most_needed = run, max(self._most_needed, run.needed)
         if len(self._runs) > _MOST_GRAPHS:
             del self._runs[next(iter(self._runs))]
         return run
 
-    def _laid_out(self, inputs: Sequence[Any]) -> _Run:
+    def _laid_out(self, inputs: Sequence[Any], addresses: Mapping[int, int]) -> _Run:
+        """Give each input and output a place, but for the inputs that have `addresses` of their own."""
         block = type(self._blank).from_buffer_copy(self._blank)
         shapes = self._bind(block, inputs)
-        types = [
-            ((4,), np.dtype(np.int64)),
-            *((x.shape, x.dtype) for x in inputs),
-            *zip(shapes, self._dtypes, strict=True),
+        types = [*((x.shape, x.dtype) for x in inputs), *zip(shapes, self._dtypes, strict=True)]
+        aliases = {len(inputs) + output: given for output, given in self._aliases.items()}
+        sizes = [
+            0 if i in addresses or i in aliases else math.prod(shape) * dtype.itemsize
+            for i, (shape, dtype) in enumerate(types)
         ]
-        sizes = [-(-math.prod(shape) * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT for shape, dtype in types]
-        *offsets, arena = itertools.accumulate(sizes, initial=0)
+        *offsets, arena = itertools.accumulate([n + -n % _ALIGNMENT for n in sizes], initial=_ALIGNMENT)
         if self._memory.size < (needed := arena + block[Word.ARENA_BYTES]):
             self._free_memory()  # Let go of the old before asking for the new.
             self._memory = Memory(needed)
         start = self._memory.address
-        fault, *places = [
-            DeviceArray(start + at, *t, self._memory) for at, t in zip(offsets, types, strict=True)
-        ]
-        for output, given in self.segment.aliases:
-            place = places[len(inputs) + output]
-            places[len(inputs) + output] = DeviceArray(
-                places[given].address, place.shape, place.dtype, self._memory
-            )
+        starts = [addresses.get(i, start + at) for i, at in enumerate(offsets)]
+        # No place owns a session's buffer, so the runs that are kept do not keep its memory.
+        places = [DeviceArray(starts[aliases.get(i, i)], *t, self._memory) for i, t in enumerate(types)]
+        fault = DeviceArray(start, self._fault.shape, self._fault.dtype, self._memory)
         block[Word.ARENA], block[self._addresses] = start + arena, [place.address for place in places]
         self._entry(block)
         require_launchable(block[x.blocks] for step in self.segment.steps for x in step.launches)
