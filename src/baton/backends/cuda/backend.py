@@ -11,7 +11,7 @@ from baton.backends.cuda.codegen import nvrtc
 from baton.backends.cuda.codegen.grids import lone_loop
 from baton.backends.cuda.codegen.module import render_kernel, whole_source
 from baton.backends.cuda.describing import describe_launches
-from baton.backends.cuda.target import CudaTarget
+from baton.backends.cuda.target import WARP, CudaTarget
 from baton.backends.groups import Group
 from baton.backends.interface import Backend
 from baton.backends.plans import Decision, Plan
@@ -48,6 +48,10 @@ class CudaBackend(Backend[CudaTarget]):
 
     def packed(self, call: Call, plan: plans.Plan | None) -> Node:
         return packing.packed(call, self.target, self.precision, plan)
+
+    @property
+    def packed_panel_width(self) -> int:
+        return WARP
 
     @property
     def templates(self) -> Mapping[tuple[Operator, ...], kernels.Template]:

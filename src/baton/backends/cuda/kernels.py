@@ -10,7 +10,9 @@ from baton.backends.cuda.codegen.failures import heeding_faults
 from baton.backends.cuda.target import CudaTarget
 from baton.backends.cuda.templates.attention import attention
 from baton.backends.cuda.templates.contractions import contraction
+from baton.backends.cuda.templates.flash_attention import flash_attention
 from baton.backends.cuda.templates.generic import generic
+from baton.backends.cuda.templates.packed_dense import packed_dense
 from baton.backends.groups import Group
 from baton.graph import Operator
 from baton.loops import Kernel, Stmt
@@ -22,6 +24,8 @@ _PRODUCTS = (packing.row_products, packing.channels_last_conv, ops.matmul, ops.i
 
 TEMPLATES: dict[tuple[Operator, ...], Template] = {
     **{(op,): contraction for op in _PRODUCTS},
+    (ops.packed_dense,): packed_dense,
+    (ops.attention,): flash_attention,
     (ops.matmul, ops.matmul): attention,
 }
 """The template for a group's contractions."""
