@@ -40,6 +40,7 @@ STAGES = {
             ("runtime", "memory", "sharing", "heap", "architectures", "forking", "cache", "sessions"),
         ),
         Stage("networks", ("networks",), ("onnxruntime",)),
+        Stage("language", ("language", "decoder"), ("torch",)),
         Stage("torch", ("pytorch",), ("torch",)),
         Stage("suite", ("suite",), ("onnxruntime", "onnxscript", "torch", "transformers")),
         Stage(
