@@ -73,6 +73,7 @@ def test_positions_and_lengths_far_out_of_range_are_harmless(gpu):
     for queries in (1, 9):
         assert not model(q[:, :queries], k, v, [-(2**63), 2**63 - 1], [2**63 - 1, 2**63 - 1]).any()
         assert not model(q[:, :queries], k, v, [0, 0], [-(2**63), -1]).any()
+        assert not model(q[:, :queries], k, v, [79, 200], [2, 0]).any()  # The window starts after the last key.
 
 
 def test_many_equal_weights_add_up_and_need_no_memory_for_scores(gpu):

@@ -79,6 +79,16 @@ def test_state_that_is_computed_afresh_stays_on_the_device_until_its_session_is_
     assert model([1])[1] == 1
 
 
+def test_state_is_on_the_device_whatever_is_unused_repeated_or_passed_through(gpu):
+    unused, x, total, before = (graph.Var(name, type=f32[2]) for name in ("unused", "x", "total", "before"))
+    outputs = {"y": (new := ops.add(x, total)), "z": before, "sum": new, "now": total}
+    module = graph.Module.of([unused, total, before, x], outputs)
+    session = baton.compile(module, "cuda", state={"total": "sum", "before": "now"}).session()
+    found = [session.run({"x": [1, 2], "unused": [0, 0]}) for _ in range(3)]
+    assert [(x["y"].tolist(), x["z"].tolist()) for x in found[1:]] == [([2, 4], [0, 0]), ([3, 6], [1, 2])]
+    assert set(map(type, session._held.buffers.values())) == {arrays.DeviceArray}
+
+
 def test_a_model_that_branches_keeps_its_state_too(gpu):
     at, x, a, *_ = on_cpu.ring()[0].main.params
     flag = graph.Var("flag", type=graph.boolean[()])

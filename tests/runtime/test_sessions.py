@@ -216,7 +216,7 @@ def test_check_allows_for_a_narrow_cache(precision):
 
 def test_check_blames_a_fault_that_needs_the_state_and_its_script_shows_it(monkeypatch, tmp_path):
     at, x, a, *_ = ring()[0].main.params
-    module = graph.Module.of([at, x, a], {"A": ops.scatter_nd(a, at, x)})
+    module = graph.Module.of([at, x, a], {"A": ops.negative(ops.scatter_nd(a, at, x))})
     monkeypatch.setattr("baton.runtime.session._kept", lambda result, *_: result + 1)
     report = baton.check(module, state={"a": "A"}, script=tmp_path / "fault.py")
     assert (report.ok, report.culprit) == (False, "keeping state")

@@ -27,6 +27,17 @@ class Closure:
     values: Sequence[Any]
 
 
+@dataclass(frozen=True)
+class Wiring:
+    """A function that is one segment. Its values are numbered: its inputs, and then the segment's outputs."""
+
+    segment: NativeSegment
+    inputs: list[int]
+    """The value that each input of the segment is."""
+    outputs: list[int]
+    """The value that each output of the function is."""
+
+
 class Machine:
     """A loaded program, and the interpreter of its routines.
 
@@ -53,19 +64,28 @@ class Machine:
             raise InputError(f"the program has no function {name!r}", hint=did_you_mean(name, entries))
         return entries[name]
 
-    def only_segment(self, entry: Signature) -> NativeSegment | None:
-        """Return the segment that `entry` only passes its tensors to and returns the results of, if any."""
+    def wiring(self, entry: Signature) -> Wiring | None:
+        """Return how `entry` calls its one segment, if it does nothing else."""
         match self.program.routines[entry.routine].code:
             case ("segment", made, number, given), ("return", result):
-                returns_them = list(made) == [result]
-            case ("segment", made, number, given), ("tuple", whole, fields), ("return", result):
-                returns_them = (list(fields), whole) == (list(made), result)
+                returned = [result]
+            case ("segment", made, number, given), ("tuple", whole, fields), ("return", result) if whole == result:
+                returned = list(fields)
             case _:
                 return None
-        positions = list(range(len(entry.inputs)))
-        passes_them = list(entry.params) == positions == [register - 1 for register in given]
-        are_plain = not any(spec.is_optional or spec.is_sequence for spec in entry.inputs)
-        return self.segments[number] if returns_them and passes_them and are_plain else None
+        count = len(entry.inputs)
+        if list(entry.params) != list(range(count)) or any(x.is_optional or x.is_sequence for x in entry.inputs):
+            return None
+        places = {register: i for i, register in enumerate([*range(1, count + 1), *made])}
+        return Wiring(self.segments[number], [places[x] for x in given], [places[x] for x in returned])
+
+    def only_segment(self, entry: Signature) -> NativeSegment | None:
+        """Return the segment that `entry` only passes its tensors to and returns the results of, if any."""
+        if not (wiring := self.wiring(entry)):
+            return None
+        count, segment = len(entry.inputs), wiring.segment
+        results = range(count, count + len(segment.segment.outputs))
+        return segment if (wiring.inputs, wiring.outputs) == ([*range(count)], [*results]) else None
 
     def call(self, entry: Signature, args: Sequence[Any]) -> Any:
         """Run a function of the program.

@@ -19,7 +19,7 @@ from baton.runtime import archive, callbacks
 from baton.runtime.arguments import checked_arrays, forms_of, in_order, leaves, nested, owned
 from baton.runtime.destinations import checked_destinations, delivered
 from baton.runtime.devices import device_of
-from baton.runtime.machine import Machine
+from baton.runtime.machine import Machine, Wiring
 from baton.runtime.memory import aligned
 from baton.runtime.pool import MOST_THREADS, available_cores
 from baton.runtime.program import Program, Signature, State, StateSlot
@@ -183,6 +183,10 @@ class NativeModel(Model):
         return self._function.machine
 
     @cached_property
+    def _wiring(self) -> Wiring | None:
+        return self.machine.wiring(self.program.entries[0])
+
+    @cached_property
     def _only_segment(self) -> NativeSegment | None:
         return self.machine.only_segment(self.program.entries[0])
 
@@ -219,23 +223,30 @@ class NativeModel(Model):
         return leaves(self._function(nested(self._params, arrays)))
 
     def _bound(self, state: State, buffers: Mapping[int, Any]) -> _Bound:
-        if not (segment := self._only_segment):
+        if not (wiring := self._wiring):
             return super()._bound(state, buffers)
-        aliases = set(segment.segment.aliases)
-        changing = {x.input: x for x in state.slots if x.result >= 0 and (x.result, x.input) not in aliases}
-        fixed = {position: x for position, x in buffers.items() if position not in changing}
-        run = segment.with_fixed_inputs(fixed, {slot.result for slot in changing.values()})
+        count, inputs, outputs = len(self._specs), wiring.inputs, wiring.outputs
+        in_place = {(count + output, inputs[given]) for output, given in wiring.segment.segment.aliases}
+        changing = {
+            x.input: x for x in state.slots if x.result >= 0 and (outputs[x.result], x.input) not in in_place
+        }
+        fixed = {i: buffers[x] for i, x in enumerate(inputs) if x in buffers and x not in changing}
+        run = wiring.segment.with_fixed_inputs(fixed, {outputs[x.result] - count for x in changing.values()})
 
         def call(arrays: list[Any]) -> list[Any]:
             if not next(self._countdown):
                 self.machine.end_period()
-            return run(arrays)
+            values = arrays + run(list(map(arrays.__getitem__, inputs)))
+            results = list(map(values.__getitem__, outputs))
+            for position in state.results:  # One that is a state as well is still on the device.
+                results[position] = np.asarray(results[position])
+            return results
 
         return call, list(changing.values())
 
     def _place_state(self, value: Any) -> Any:
         """The virtual machine works on the host's arrays, so a model that needs it has its state there."""
-        return self.device.place(value) if self._only_segment else value
+        return self.device.place(value) if self._wiring else value
 
     def _run_on_device(self, values: Sequence[Any]) -> list[Any]:
         """Run on inputs of which some are on the device, and leave the outputs there."""
