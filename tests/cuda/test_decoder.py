@@ -59,7 +59,12 @@ def decoder():
     pasts = {name: graph.Var(name, type=graph.f32[1, KEY_HEADS, past, DEPTH]) for name in STATE}
     start, length = (ops.reshape(extent_as_value(n, int64), shape=(1,)) for n in (past, past + new))
     cos, sin = (
-        ops.slice_(graph.constant(f(ANGLES), "float32"), starts=(past, 0, 0), sizes=(new, 1, DEPTH // 2), steps=(1,) * 3)
+        ops.slice_(
+            graph.constant(f(ANGLES), "float32"),
+            starts=(past, 0, 0),
+            sizes=(new, 1, DEPTH // 2),
+            steps=(1,) * 3,
+        )
         for f in (np.cos, np.sin)
     )
 
@@ -83,14 +88,18 @@ def decoder():
         w, normed = {name: matrix for name, (matrix, _) in block.items()}, norm(x, GAINS[2 * i])
         q, k, v = (heads(dense(normed, w[name])) for name in "qkv")
         for name, y in ((f"k{i}", rotated(k)), (f"v{i}", v)):
-            presents[name] = ops.concatenate(pasts[f"past_{name}"], ops.transpose(y, axes=(0, 2, 1, 3)), axis=2)
+            presents[name] = ops.concatenate(
+                pasts[f"past_{name}"], ops.transpose(y, axes=(0, 2, 1, 3)), axis=2
+            )
         k, v = presents[f"k{i}"], presents[f"v{i}"]
         mixed = ops.attention(rotated(q), k, v, start, length, scale=DEPTH**-0.5, right=0)
         x = ops.add(x, dense(ops.reshape(mixed, shape=(1, new, HEADS * DEPTH)), w["out"]))
         normed = norm(x, GAINS[2 * i + 1])
         gate, up = dense(normed, w["gate"]), dense(normed, w["up"])
         x = ops.add(x, dense(ops.multiply(ops.multiply(gate, ops.sigmoid(gate)), up), w["down"]))
-    return graph.Module.of([ids, *pasts.values()], {"logits": dense(norm(x, GAINS[-1]), EMBEDDING[0]), **presents})
+    return graph.Module.of(
+        [ids, *pasts.values()], {"logits": dense(norm(x, GAINS[-1]), EMBEDDING[0]), **presents}
+    )
 
 
 @pytest.mark.parametrize(
@@ -103,7 +112,9 @@ def test_a_prompt_and_then_each_token(precision, tolerance, gpu):
 
     def assert_right(start, end):
         logits = session.run({"ids": IDS[None, start:end]})["logits"][0]
-        np.testing.assert_allclose(logits, expected[start:end], atol=tolerance * np.abs(expected).max(), rtol=0)
+        np.testing.assert_allclose(
+            logits, expected[start:end], atol=tolerance * np.abs(expected).max(), rtol=0
+        )
 
     assert_right(0, 62)
     with pytest.raises(baton.BoundsError, match=str(VOCABULARY)):
@@ -115,7 +126,10 @@ def test_a_prompt_and_then_each_token(precision, tolerance, gpu):
         assert_right(position, position + 1)
 
 
-def test_nvrtc_compiles_the_decoder():
-    code = native_of(baton.compile(decoder(), "cuda -arch=sm_80", state=STATE, precision="int8")).program.device
+@pytest.mark.sampled(every=2)
+@pytest.mark.parametrize(("architecture", "precision"), [(75, None), (90, "int8")])
+def test_nvrtc_compiles_the_decoder(architecture, precision):
+    model = baton.compile(decoder(), f"cuda -arch=sm_{architecture}", state=STATE, precision=precision)
+    code = native_of(model).program.device
     assert code.cubins.startswith(b"\x7fELF")
     assert all(name.encode() in code.cubins for module in code.modules for name in module)

@@ -22,7 +22,8 @@ def assert_product(model, weights, rows, tolerance=2e-6):
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_product_is_that_of_the_decoded_weights(name, gpu):
     matrix, weights = random_matrix(name, 70, 300)
-    assert launches_of(model := layer(matrix, "cuda")) == [2]
+    model = layer(matrix, "cuda")
+    assert launches_of(model) == [2]
     for rows in (1, 8, 9, 37, 0):
         assert_product(model, weights, rows)
 
@@ -52,7 +53,8 @@ def test_a_precision_puts_many_rows_on_tensor_cores(precision, instruction, gpu)
 @pytest.mark.sampled(every=4)
 @pytest.mark.parametrize("name", attention.CASES)
 def test_any_number_of_queries_and_keys(name, gpu):
-    assert launches_of(model := attention.compiled(**(case := attention.CASES[name]), target="cuda")) == [3]
+    model = attention.compiled(**(case := attention.CASES[name]), target="cuda")
+    assert launches_of(model) == [3]
     for queries, keys in [(1, 1), (1, 1100), (4, 40), (5, 5), (37, 130), (2, 0), (9, 0), (0, 3)]:
         given = attention.operands(queries, keys, **case)
         np.testing.assert_allclose(model(*given), attention.by_pytorch(*given, **case), atol=3e-6)
@@ -73,7 +75,9 @@ def test_positions_and_lengths_far_out_of_range_are_harmless(gpu):
     for queries in (1, 9):
         assert not model(q[:, :queries], k, v, [-(2**63), 2**63 - 1], [2**63 - 1, 2**63 - 1]).any()
         assert not model(q[:, :queries], k, v, [0, 0], [-(2**63), -1]).any()
-        assert not model(q[:, :queries], k, v, [79, 200], [2, 0]).any()  # The window starts after the last key.
+        assert not model(
+            q[:, :queries], k, v, [79, 200], [2, 0]
+        ).any()  # The window starts after the last key.
 
 
 def test_many_equal_weights_add_up_and_need_no_memory_for_scores(gpu):

@@ -69,12 +69,16 @@ class Machine:
         match self.program.routines[entry.routine].code:
             case ("segment", made, number, given), ("return", result):
                 returned = [result]
-            case ("segment", made, number, given), ("tuple", whole, fields), ("return", result) if whole == result:
+            case ("segment", made, number, given), ("tuple", whole, fields), ("return", result) if (
+                whole == result
+            ):
                 returned = list(fields)
             case _:
                 return None
         count = len(entry.inputs)
-        if list(entry.params) != list(range(count)) or any(x.is_optional or x.is_sequence for x in entry.inputs):
+        if list(entry.params) != list(range(count)) or any(
+            x.is_optional or x.is_sequence for x in entry.inputs
+        ):
             return None
         places = {register: i for i, register in enumerate([*range(1, count + 1), *made])}
         return Wiring(self.segments[number], [places[x] for x in given], [places[x] for x in returned])

@@ -304,7 +304,9 @@ class StatefulModel(Model):
 
         found = {x.name: inputs[x.name] for x in [self.seed] if x and x.name in inputs}
         try:
-            Session(replace(self._stepper, call=intercept)).run(inputs)
+            Session(replace(self._stepper, bind=lambda _: Binding(intercept, ()), place=np.asarray)).run(
+                inputs
+            )
         except _Intercepted as call:
             found = {spec.name: x for spec, x in zip(self.inner.inputs, call.args, strict=True)} | found
         return self.inner, found

@@ -267,9 +267,12 @@ def _with_room(x: Array, axis: int, room: int) -> Array:
 
 
 def _kept(result: Any, before: Any, taken: set[int]) -> Any:
-    """Return a state's next value, in memory that only the session has, as a device's new array is."""
-    if not isinstance(result, np.ndarray):
-        return result
-    is_own = np.may_share_memory(result, before) or (result.base is None and id(result) not in taken)
+    """Return a state's next value, in memory that only the session has."""
+    is_new = id(result) not in taken
     taken.add(id(result))
+    if not isinstance(result, np.ndarray):  # A device's array is never a view.
+        return result if is_new else result.copy()
+    is_own = (isinstance(before, np.ndarray) and np.may_share_memory(result, before)) or (
+        is_new and result.base is None
+    )
     return result if is_own else np.array(result, order="C")

@@ -36,7 +36,7 @@ _UNSEEN = -1
 """The weight of a key that a row does not see. A weight of 0 would not hide an infinite or NaN value."""
 
 _Finish = Callable[[Sequence[Expr], Expr, Expr, Expr], None]
-"""It takes a point of the result, and there the largest score, the sum of the weights and the weighted value."""
+"""It takes a point of the result, and there the largest score, the weights' sum and the weighted value."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def flash_attention(group: Group, target: CudaTarget, precision: str | None) -> 
     with b.when(scalar.all_of(n > 0 for n in q.shape)):
         if not isinstance(queries, int) or queries <= _FEW_QUERIES:
             plan = _plan_for_decoding(writer, target)
-            why = f"Up to {_FEW_QUERIES} queries would leave most multiprocessors idle if they had a block each."
+            why = f"Up to {_FEW_QUERIES} queries are too few rows to give every multiprocessor a block."
             chosen = f"blocks of {plan.rows} rows, with the keys in {counted(plan.splits, 'part')}"
             group.choices.append(Choice("Few queries", chosen, why))
             with b.when(queries <= _FEW_QUERIES):
@@ -113,7 +113,8 @@ class _Attention:
 
     def in_splits(self, plan: AttentionPlan) -> None:
         if plan.splits == 1:
-            return self.whole(plan)
+            self.whole(plan)
+            return
         b, shape = self.b, [self.batch, _FEW_QUERIES, self.heads, plan.splits]
         largests, sums = (b.allocate(name, shape, self.dtype) for name in ("largests", "sums"))
         parts = b.allocate("parts", [*shape, self.features], self.dtype)
@@ -189,7 +190,10 @@ class _Block:
         # An odd length of row puts the lanes' keys in different banks.
         keys = b.allocate("keys", [WARP, job.depth | 1], job.dtype)
         values = b.allocate("values", [WARP, self.shares * WARP], job.dtype)
-        scores, factors = b.allocate("scores", [rows, WARP + 1], job.dtype), b.allocate("factors", [rows], job.dtype)
+        scores, factors = (
+            b.allocate("scores", [rows, WARP + 1], job.dtype),
+            b.allocate("factors", [rows], job.dtype),
+        )
 
         def read(x: Buffer) -> Callable[[Expr, Expr], Expr]:
             return lambda j, d: scalar.select(
@@ -211,7 +215,9 @@ class _Block:
                 score = job.scores.biased(job.scores.capped(products[i]), self.item, head, query, start + j)
                 b.store(scores[r, j], if_seen(r, j, score, -math.inf))
         with self._each_row() as r:
-            largest = b.let("largest", scalar.maximum(self.largest[r], max_over(WARP, lambda j: scores[r, j])))
+            largest = b.let(
+                "largest", scalar.maximum(self.largest[r], max_over(WARP, lambda j: scores[r, j]))
+            )
             b.store(factors[r], _exp(self.largest[r] - finite_or_zero(largest)))
             b.store(self.largest[r], largest)
         with self._each_thread() as thread, self._own_rows(thread) as (_, r):
@@ -234,9 +240,12 @@ class _Block:
             add([part[r] for part in self.sums], factors[r], total)
         with self._each_thread() as thread:
             terms = self._zeros("terms", self.plan.rows_per_warp, self.shares)
-            with b.loop(WARP, "key") as j, self._each_accumulator(thread) as (at, r, feature):
-                with b.when(~weights[r, j].eq(_UNSEEN)):
-                    b.add_to(terms[at], weights[r, j] * values[j, feature])
+            with (
+                b.loop(WARP, "key") as j,
+                self._each_accumulator(thread) as (at, r, feature),
+                b.when(~weights[r, j].eq(_UNSEEN)),
+            ):
+                b.add_to(terms[at], weights[r, j] * values[j, feature])
             with self._each_accumulator(thread) as (at, r, _):
                 add([part[thread, *at] for part in self.weighted], factors[r], terms[at])
 
@@ -252,10 +261,13 @@ class _Block:
     def _fill(self, tile: Buffer, width: int, element: Callable[[Expr, Expr], Expr]) -> None:
         """Copy rows of `width` to shared memory, with neighbouring threads on neighbouring elements."""
         b, count = self.b, int(tile.shape[0]) * width
-        with self._each_thread() as thread, b.loop(scalar.ceildiv(count, self.threads), "turn") as turn:
-            with b.when((position := turn * self.threads + thread) < count):
-                at = position // width, position % width
-                b.store(tile[at], element(*at).cast(tile.dtype))
+        with (
+            self._each_thread() as thread,
+            b.loop(scalar.ceildiv(count, self.threads), "turn") as turn,
+            b.when((position := turn * self.threads + thread) < count),
+        ):
+            at = position // width, position % width
+            b.store(tile[at], element(*at).cast(tile.dtype))
 
     def _zeros(self, name: str, *shape: int) -> Buffer:
         buffer = self.b.allocate(name, shape, self.job.dtype)

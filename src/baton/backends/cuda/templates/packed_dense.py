@@ -87,10 +87,12 @@ def _few_rows(b: ThreadBuilder, group: Group, plan: FewRowsPlan) -> None:
     def product_of_group(column: Expr, start: Expr) -> Expr:
         held = b.allocate("activations", [GROUP], float32)
         product = b.variable("product", scalar.const(0, float32))
-        with b.loop(GROUP // lanes, "part", LoopKind.UNROLLED) as part:
-            with b.when(start + part * lanes + lanes <= how.columns):
-                with b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane:
-                    b.store(held[part * lanes + lane], x[*row, start + part * lanes + lane])
+        with (
+            b.loop(GROUP // lanes, "part", LoopKind.UNROLLED) as part,
+            b.when(start + part * lanes + lanes <= how.columns),
+            b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane,
+        ):
+            b.store(held[part * lanes + lane], x[*row, start + part * lanes + lane])
         with b.loop(GROUP, "k", LoopKind.UNROLLED) as k, b.when(start + k < how.columns):
             b.add_to(product, held[k] * how.element(words, terms, column, start + k))
         return product
