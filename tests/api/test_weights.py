@@ -5,6 +5,8 @@ import pytest
 import torch
 
 import baton
+from baton import graph, ops
+from baton.api.torch_backend import backend
 from baton.runtime.model import native_of
 from tests.frontends.onnx.models import model_of
 
@@ -92,16 +94,18 @@ def test_columns_that_are_zero_constant_or_tiny_survive(weights):
 
 def test_weights_in_a_branch_and_after_an_unknown_extent_are_quantised():
     body = """kept = Compress<axis = 0>(x, keep)
-    y = If(flag) <then_branch = a () => (p) { p = MatMul(kept, w) }, else_branch = b () => (q) { q = Gemm(kept, w) }>"""
+    y = If(flag) <then_branch = a () => (p) { p = MatMul(kept, w) },
+        else_branch = b () => (q) { q = Gemm(kept, w) }>"""
     model = baton.compile(model_of("float[n, 256] x, bool[n] keep, bool flag", body, w=W), weights="int8")
     assert stored_bytes(model) < W.nbytes / 3
     for flag in (False, True):
         assert error(model(np.eye(256, dtype="f"), np.arange(256) < 9, flag), W[:9]) < 0.01
 
 
-def test_a_tied_embedding_of_an_onnx_model_is_stored_once():
-    body = "e = Gather(w, ids); t = Transpose(w); y = MatMul(e, t)"
-    model = baton.compile(model_of("int64[n] ids", body, w=W), weights="int4")
+@pytest.mark.parametrize("transposed", ["Transpose(w)", "Identity(copy)"])
+def test_a_tied_embedding_of_an_onnx_model_is_stored_once(transposed):
+    body = f"e = Gather(w, ids); t = {transposed}; y = MatMul(e, t)"
+    model = baton.compile(model_of("int64[n] ids", body, w=W, copy=W.T.copy()), weights="int4")
     assert W.size < stored_bytes(model) < 1.15 * W.size
     assert error(model([3, -1]), W[[3, -1]] @ W.T) < 0.02
 
@@ -114,6 +118,25 @@ def test_an_exported_module_is_quantised_with_its_tied_embedding_stored_once():
     model = baton.compile(torch.export.export(network, (ids,)), weights="int4")
     assert stored_bytes(model) < 1.15 * (1024 * 128 + 128 * 128 / 2)
     assert error(model(ids), network(ids).detach().numpy()) < 0.1
+
+
+def test_torch_compile_quantises_only_frozen_weights():
+    layer, x = torch.nn.Linear(256, 96, bias=False).requires_grad_(False), torch.eye(256)
+    layer.weight.copy_(torch.from_numpy(W.T))
+    with pytest.raises(Exception, match="only weights that are compiled in"):
+        torch.compile(layer, backend=backend, options={"weights": "int4"})(x)
+    frozen = torch.compile(layer, backend=backend, options={"weights": "int4", "freeze": True})
+    np.testing.assert_allclose(frozen(x), weights_in(product_by(W, weights="int4"), 256), atol=1e-5)
+
+
+def test_the_checks_of_a_program_stay():
+    x = graph.Var("x", type=graph.f32[n := graph.symbol("n"), graph.symbol("k")])
+    y = ops.provided(ops.dense(x, graph.constant(W)), condition=n < 3, complaint="too many rows")
+    model = baton.compile(graph.Module.of([x], y), weights="int8")
+    assert stored_bytes(model) < W.nbytes / 3 and error(model(W[:2]), W[:2] @ W.T) < 0.01
+    for bad, message in ((W[:3], "too many rows"), (W[:2, :95], "96 rows")):
+        with pytest.raises(baton.InputError, match=message):
+            model(bad)
 
 
 def test_a_model_with_nothing_to_quantise_says_so():
