@@ -19,14 +19,16 @@ from baton.runtime import archive, callbacks
 from baton.runtime.arguments import checked_arrays, forms_of, in_order, leaves, nested, owned
 from baton.runtime.destinations import checked_destinations, delivered
 from baton.runtime.devices import device_of
-from baton.runtime.machine import Machine
+from baton.runtime.machine import Machine, Wiring
 from baton.runtime.memory import aligned
 from baton.runtime.pool import MOST_THREADS, available_cores
-from baton.runtime.program import Program, Signature, State
+from baton.runtime.program import Program, Signature, State, StateSlot
 from baton.runtime.seeds import SEED_SOURCES
 from baton.runtime.segment import NativeSegment
-from baton.runtime.session import Session, Stepper
+from baton.runtime.session import Binding, Session, Stepper
 from baton.runtime.workspaces import countdown
+
+_Bound = tuple[Callable[[list[Any]], list[Any]], Sequence[StateSlot]]
 
 
 class Model:
@@ -90,15 +92,28 @@ class Model:
         return Session(self.stepper(stateless), state)
 
     def stepper(self, state: State, initial: Callable[[], Mapping[str, Array]] = dict) -> Stepper:
-        def call(arrays: list[Any], seed: Any) -> list[Any]:
-            if self.seed:
-                arrays = [
-                    *arrays,
-                    *checked_arrays([self.seed], self._seeded(arrays)[-1:] if seed is None else [seed]),
-                ]
-            return self._call_unchecked(arrays)
+        def bind(buffers: Mapping[int, Any]) -> Binding:
+            run, changing = self._bound(state, buffers)
 
-        return Stepper(state, self.inputs, call, initial, self.seed.name if self.seed else None)
+            def call(arrays: list[Any], seed: Any) -> list[Any]:
+                if self.seed:
+                    arrays = [
+                        *arrays,
+                        *checked_arrays([self.seed], self._seeded(arrays)[-1:] if seed is None else [seed]),
+                    ]
+                return run(arrays)
+
+            return Binding(call, changing)
+
+        seed = self.seed.name if self.seed else None
+        return Stepper(state, self.inputs, bind, self._place_state, initial, seed)
+
+    def _bound(self, state: State, buffers: Mapping[int, Any]) -> _Bound:
+        """Return a function for calls on these buffers of state, and the states that it gives new ones."""
+        return self._call_unchecked, [slot for slot in state.slots if slot.result >= 0]
+
+    def _place_state(self, value: Any) -> Any:
+        return value
 
     def _call_unchecked(self, arrays: list[Any]) -> list[Any]:
         """Native code checks the extents itself, but the reference does not."""
@@ -168,6 +183,10 @@ class NativeModel(Model):
         return self._function.machine
 
     @cached_property
+    def _wiring(self) -> Wiring | None:
+        return self.machine.wiring(self.program.entries[0])
+
+    @cached_property
     def _only_segment(self) -> NativeSegment | None:
         return self.machine.only_segment(self.program.entries[0])
 
@@ -202,6 +221,32 @@ class NativeModel(Model):
 
     def _call_unchecked(self, arrays: list[Any]) -> list[Any]:
         return leaves(self._function(nested(self._params, arrays)))
+
+    def _bound(self, state: State, buffers: Mapping[int, Any]) -> _Bound:
+        if not (wiring := self._wiring):
+            return super()._bound(state, buffers)
+        count, inputs, outputs = len(self._specs), wiring.inputs, wiring.outputs
+        in_place = {(count + output, inputs[given]) for output, given in wiring.segment.segment.aliases}
+        changing = {
+            x.input: x for x in state.slots if x.result >= 0 and (outputs[x.result], x.input) not in in_place
+        }
+        fixed = {i: buffers[x] for i, x in enumerate(inputs) if x in buffers and x not in changing}
+        run = wiring.segment.with_fixed_inputs(fixed, {outputs[x.result] - count for x in changing.values()})
+
+        def call(arrays: list[Any]) -> list[Any]:
+            if not next(self._countdown):
+                self.machine.end_period()
+            values = arrays + run(list(map(arrays.__getitem__, inputs)))
+            results = list(map(values.__getitem__, outputs))
+            for position in state.results:  # One that is a state as well is still on the device.
+                results[position] = np.asarray(results[position])
+            return results
+
+        return call, list(changing.values())
+
+    def _place_state(self, value: Any) -> Any:
+        """The virtual machine works on the host's arrays, so a model that needs it has its state there."""
+        return self.device.place(value) if self._wiring else value
 
     def _run_on_device(self, values: Sequence[Any]) -> list[Any]:
         """Run on inputs of which some are on the device, and leave the outputs there."""
