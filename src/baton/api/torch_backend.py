@@ -8,6 +8,7 @@ from typing import Any
 
 from baton.api.compile import checked_keywords, compile
 from baton.base.errors import BatonError
+from baton.runtime.pool import MOST_THREADS
 
 
 def backend(
@@ -17,10 +18,14 @@ def backend(
 
     `options` are `freeze` and those of `baton.compile`. PyTorch's `mode` makes no difference.
     """
+    import torch
+
     from baton.frontends.torch.dynamo import compile_graph
 
     target = "cuda" if any(getattr(x, "is_cuda", False) for x in examples) else "cpu"
-    keywords = checked_keywords({"target": target, **(options or {})}, "shapes", "state", freeze=False)
+    # PyTorch compiles again when its number of threads changes.
+    usual = {"target": target, "threads": min(torch.get_num_threads(), MOST_THREADS)}
+    keywords = checked_keywords(usual | dict(options or {}), "shapes", "state", freeze=False)
     if not isinstance(freeze := keywords.pop("freeze"), bool):
         raise BatonError(f"the option 'freeze' must be True or False, not {freeze!r}")
     if keywords["weights"] and not freeze:

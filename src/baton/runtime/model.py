@@ -21,7 +21,7 @@ from baton.runtime.destinations import checked_destinations, delivered
 from baton.runtime.devices import device_of
 from baton.runtime.machine import Machine
 from baton.runtime.memory import aligned
-from baton.runtime.pool import MOST_THREADS, available_cores
+from baton.runtime.pool import MOST_THREADS, Pool, available_cores
 from baton.runtime.program import Program, Signature, State
 from baton.runtime.seeds import SEED_SOURCES
 from baton.runtime.segment import NativeSegment
@@ -111,6 +111,9 @@ class Model:
     def allocate_outputs_with(self, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]) -> None:
         """Take the memory of outputs from `allocate(shape, dtype)`, where that spares the caller a copy."""
 
+    def share_work_with(self, pool: Pool) -> None:
+        """Run the CPU's parallel loops on `pool`, in place of the process's own."""
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically, for `baton.load`.
 
@@ -199,6 +202,10 @@ class NativeModel(Model):
     def allocate_outputs_with(self, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]) -> None:
         if self.device.is_host and (segment := self._only_segment):
             segment.new_output = allocate
+
+    def share_work_with(self, pool: Pool) -> None:
+        for segment in self.machine.segments if self.device.is_host else ():
+            segment.use_pool(pool)
 
     def _call_unchecked(self, arrays: list[Any]) -> list[Any]:
         return leaves(self._function(nested(self._params, arrays)))

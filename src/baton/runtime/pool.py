@@ -31,6 +31,8 @@ _FIELDS = {
     "count": 152,
     "chunks": 160,
     "threads": 168,
+    "openmp.parallel": 176,  # If these two are set, the workers are OpenMP's.
+    "openmp.number": 184,
     "done": 256,
     "status": 264,
     "sleepers": 384,
@@ -163,6 +165,17 @@ rise:
   br label %wake
 }}
 
+; What each thread of an OpenMP team does. If the team is smaller than was asked for, it steals the rest.
+define internal void @guest(ptr %pool) {{
+{fields}
+  %ask = load ptr, ptr %openmp.number
+  %number = call i32 %ask()
+  %self = zext i32 %number to i64
+  %participants = load atomic i64, ptr %threads monotonic, align 8
+  call void @work(ptr %pool, i64 %self, i64 %participants)
+  ret void
+}}
+
 define i32 @baton_launch(ptr %pool, i64 %allowed, ptr %function, ptr %data, i64 %n) {{
 entry:
 {fields}
@@ -199,7 +212,15 @@ deal:
   %run = getelementptr [128 x i8], ptr %runs, i64 %owner
   store atomic i64 %range, ptr %run release, align 8
   %others = icmp ult i64 %dealt, %participants
-  br i1 %others, label %deal, label %announce
+  br i1 %others, label %deal, label %start
+start:
+  %parallel = load ptr, ptr %openmp.parallel
+  %own = icmp eq ptr %parallel, null
+  br i1 %own, label %announce, label %borrow
+borrow:
+  %team = trunc i64 %participants to i32
+  call void %parallel(ptr @guest, ptr %pool, i32 %team, i32 0)
+  br label %exit
 announce:
   atomicrmw add ptr %epoch, i64 1 seq_cst
   %asleep = load atomic i64, ptr %sleepers seq_cst, align 8
@@ -295,6 +316,24 @@ class Pool:
                 for _ in range(self._threads, threads):
                     self._add_worker(self.address)
                 self._threads = max(threads, self._threads)
+
+
+class OpenMpPool(Pool):
+    """A pool with no workers of its own. Each loop runs on a team of the OpenMP that `library` links to."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._openmp = {"openmp.parallel": library.GOMP_parallel, "openmp.number": library.omp_get_thread_num}
+        self._process = os.getpid()
+        super().__init__()
+
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        # GNU OpenMP would wait for ever for the threads that a fork has lost, so a child starts its own.
+        if os.getpid() == self._process:
+            self._threads = MOST_THREADS
+            for field, function in self._openmp.items():
+                address = ctypes.cast(function, ctypes.c_void_p).value
+                ctypes.c_void_p.from_address(self.address + _FIELDS[field]).value = address
 
 
 _pool: Pool | None = None

@@ -18,7 +18,7 @@ from baton.runtime import abi, callbacks
 from baton.runtime.abi import Status, Word
 from baton.runtime.destinations import place_for
 from baton.runtime.memory import address, aligned_bytes, allocate
-from baton.runtime.pool import shared_pool
+from baton.runtime.pool import Pool, shared_pool
 from baton.runtime.program import CallLayout, Segment
 from baton.runtime.workspaces import Workspace
 
@@ -33,7 +33,7 @@ class NativeSegment:
         self.segment = segment
         self._entry = _Entry(library[segment.entry])
         self._library = library  # Dropping it would unload the code.
-        self._pool, self._threads = shared_pool(), threads
+        self._threads = threads
         self._layout = CallLayout.of(segment.inputs, segment.outputs, len(segment.constants))
         self._dtypes = [spec.dtype for spec in segment.outputs]
         self._aliases = dict(segment.aliases)
@@ -47,9 +47,15 @@ class NativeSegment:
         block: Any = (ctypes.c_int64 * segment.words)()
         self._blank = block
         block[Word.VERSION], block[Word.END_STEP] = abi.VERSION, len(segment.steps)
-        block[Word.LAUNCH], block[Word.POOL] = self._pool.launch, self._pool.address
         block[Word.THREADS] = threads
         self.use_constants(constants)
+        self.use_pool(shared_pool())
+
+    def use_pool(self, pool: Pool) -> None:
+        """Run parallel loops on this pool. No call may be under way."""
+        self._pool = pool
+        for block in (self._blank, *(workspace.block for workspace in self._idle)):
+            block[Word.LAUNCH], block[Word.POOL] = pool.launch, pool.address
 
     def use_constants(self, constants: Sequence[Array]) -> None:
         """Read the program's constants from these arrays. No call may be under way."""

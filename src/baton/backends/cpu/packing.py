@@ -21,7 +21,8 @@ from baton.backends.cpu.plans import Plan, can_be_paired, winograd_sides
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.winograd import by_winograd
 from baton.backends.products import narrow_operands
-from baton.base.dtype import Array, DType
+from baton.backends.typical import estimate
+from baton.base.dtype import Array, DType, float32
 from baton.base.span import located
 from baton.graph import Call, Constant, Function, Node, TensorType, walk
 from baton.graph.deferred import derived
@@ -49,9 +50,11 @@ def lay_out_unplanned(function: Function, target: CpuTarget, exact: bool) -> Fun
     attention = {call for group in attention_groups(function) for call in group}
 
     def change(old: Node, call: Node) -> Node:
-        if not isinstance(call, Call) or old in attention or _is_packed(call):
+        if not isinstance(call, Call) or old in attention:
             return call
         with located(call.span):
+            if _is_packed(call):
+                return _transposed_product(call) if _has_fewer_rows_than_weights(call) else call
             if call.op is ops.weighted_take and not exact:
                 return _interpolation(call, target)
             if _is_depthwise(call):
@@ -95,6 +98,23 @@ def _is_by_a_transpose(call: Call) -> bool:
         return False
     a, b = call.args
     return b.head is ops.transpose and b.rank == 2 and a.shape[-1] == b.shape[0]
+
+
+def _has_fewer_rows_than_weights(call: Call) -> bool:
+    if not _is_by_a_transpose(call) or call.dtype is not float32 or narrow_operands(call):
+        return False
+    return estimate(scalar.volume(call.shape[:-1])) <= estimate(call.shape[-1])
+
+
+def _transposed_product(call: Call) -> Node:
+    """Exchange the operands of a linear layer, so that the activations are packed and not the weights.
+
+    The weights are then the tile's rows, which it reads where they lie while it multiplies.
+    """
+    x, w = call.args
+    rows = ops.reshape(x, shape=(scalar.volume(x.shape[:-1]), x.shape[-1]))
+    product = ops.matmul(ops.transpose(w, axes=(1, 0)), ops.transpose(rows, axes=(1, 0)))
+    return ops.reshape(ops.transpose(product, axes=(1, 0)), shape=call.shape)
 
 
 def _by_rows(call: Call) -> Node:

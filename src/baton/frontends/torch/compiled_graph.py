@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +13,15 @@ import torch
 from torch import fx
 
 from baton import ops
+from baton.base.errors import UnsupportedError
 from baton.frontends.torch.aliasing import Computed
 from baton.frontends.torch.freezing import Variants
 from baton.frontends.torch.importer import Importer
 from baton.frontends.torch.inputs import declare_inputs
 from baton.frontends.torch.layouts import inverse_permutation, is_dense, memory_order
-from baton.frontends.torch.symbols import Symbolic
-from baton.frontends.torch.tensors import borrowed_array, constant_of, new_array, tensor_of
+from baton.frontends.torch.symbols import symbols_in
+from baton.frontends.torch.tensors import borrowed_array, constant_of, is_representable, new_array, tensor_of
+from baton.frontends.torch.threads import pytorchs_pool
 from baton.graph import Module, Node, Var
 from baton.runtime.model import Model
 
@@ -32,8 +35,14 @@ class _Variant:
     """The positions of the graph's arguments that the model takes."""
 
 
+class UnsupportedCalls(UnsupportedError):
+    """Baton could compile the graph but for these `calls`."""
+
+    calls: Sequence[fx.Node] = ()
+
+
 class CompiledGraph:
-    """A functional graph, which is compiled at its first call.
+    """A functional graph, which is imported now and compiled at its first call.
 
     The arguments at the positions `frozen` are compiled in.
     """
@@ -44,13 +53,14 @@ class CompiledGraph:
         self._module, self._compiler = module, compiler
         self._nodes = module.graph.find_nodes(op="placeholder")
         self._traced = [node.meta["val"] for node in self._nodes]
-        self._needed = _needed_arguments(self._nodes)
+        self._needed = _needed_arguments(module.graph)
         self._orders = {i: _order_of(self._traced[i]) for i in self._needed}
         self._results = [_Result(value.traced) for value in results]
         self._does_nothing = not (results or any(node.op.startswith("call_") for node in module.graph.nodes))
         self._variants: Variants[_Variant] = Variants(
             [i for i in frozen if i in self._needed and _is_static(self._traced[i])]
         )
+        self._unfrozen = self._imported({})
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
         if self._does_nothing:
@@ -63,6 +73,25 @@ class CompiledGraph:
         return [result.of(array) for result, array in zip(self._results, arrays, strict=False)]
 
     def _compile(self, weights: Mapping[int, torch.Tensor]) -> _Variant:
+        model = self._compiler(self._imported(weights) if weights else self._unfrozen)
+        model.allocate_outputs_with(new_array)
+        model.share_work_with(pytorchs_pool())
+        return _Variant(model, [i for i in self._needed if i not in weights])
+
+    def _imported(self, weights: Mapping[int, torch.Tensor]) -> Module:
+        importer = Importer(self._module)
+        try:
+            return self._import_with(importer, weights)
+        except UnsupportedError as error:
+            calls = [x for x in self._module.graph.nodes if x.op.startswith("call_")]
+            refusal = UnsupportedCalls(error.message, span=error.span, notes=error.notes, hint=error.hint)
+            odd = [
+                x for x in calls if not is_representable([y.meta.get("val") for y in (x, *x.all_input_nodes)])
+            ]
+            refusal.calls = [x for x in (*importer.refused, *odd) if x.target is not operator.getitem]
+            raise refusal from None
+
+    def _import_with(self, importer: Importer, weights: Mapping[int, torch.Tensor]) -> Module:
         passed = [i for i in self._needed if i not in weights]
         declared = declare_inputs({self._nodes[i].name: self._traced[i] for i in passed})
         args: list[Node | None] = [None] * len(self._nodes)
@@ -78,9 +107,7 @@ class CompiledGraph:
             pairs = enumerate(itertools.zip_longest(values, [result.order for result in self._results]))
             return {f"output_{i}": _transposed(value, order) for i, (value, order) in pairs}
 
-        model = self._compiler(Importer(self._module).module(params, args, outputs, checks_unused=True))
-        model.allocate_outputs_with(new_array)
-        return _Variant(model, passed)
+        return importer.module(params, args, outputs, checks_unused=True)
 
 
 class _Result:
@@ -101,17 +128,20 @@ class _Result:
         return y.as_strided_(arranged.shape, self._strides or arranged.stride())
 
 
-def _needed_arguments(nodes: Sequence[fx.Node]) -> list[int]:
+def _needed_arguments(graph: fx.Graph) -> list[int]:
     """Return the positions of the arguments that the arithmetic reads, or takes an extent from."""
+    nodes = graph.find_nodes(op="placeholder")
     traced = [node.meta["val"] for node in nodes]
+    mentioned = symbols_in([x.meta.get("val") for x in graph.nodes if x.op != "placeholder"])
+    mentioned |= symbols_in([x for x in traced if isinstance(x, torch.Tensor)])
     extents: list[Any] = [n for x in traced if isinstance(x, torch.Tensor) for n in x.shape]
     known = {n.node.expr for n in extents if isinstance(n, torch.SymInt)}
 
     def is_needed(node: fx.Node, x: Any) -> bool:
         if isinstance(x, torch.Tensor):
             return bool(node.users) or not _is_static(x)
-        is_new = isinstance(x, Symbolic) and x.node.expr not in known and not x.node.expr.is_number
-        return is_new and bool(node.users)
+        new = symbols_in(x) - known
+        return bool(new) and (bool(node.users) or not mentioned.isdisjoint(new))
 
     return [i for i, pair in enumerate(zip(nodes, traced, strict=True)) if is_needed(*pair)]
 

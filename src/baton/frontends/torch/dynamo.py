@@ -1,7 +1,8 @@
 """Compile the graphs that `torch.compile` captures.
 
 PyTorch's AOTAutograd first makes a graph functional. `aliasing` then parts it in two: the arithmetic, which
-becomes a `CompiledGraph`, and the views and writes around it, which say only where the results live.
+becomes a `CompiledGraph`, and the views and writes around it, which say only where the results live. Where
+gradients are wanted, AOTAutograd gives a forward and a backward graph, and each is treated so.
 """
 
 from __future__ import annotations
@@ -16,19 +17,33 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import TensorProperty, TensorPropertySource
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.export.exported_program import _override_composite_implicit_decomp
 
-from baton.base.errors import InputError
-from baton.frontends.torch.aliasing import Computed, results_of, separate_aliasing
+from baton.base.errors import InputError, warn
+from baton.frontends.torch.aliasing import Arithmetic, Computed, results_of, separate_aliasing
 from baton.frontends.torch.compiled_graph import CompiledGraph, Compiler
 from baton.frontends.torch.decompositions import composite_overrides, decompositions
-from baton.frontends.torch.gradients import refusing_gradients, refusing_tangents
+from baton.frontends.torch.gradients import (
+    is_differentiable,
+    refusing_gradients,
+    refusing_tangents,
+    why_underivable,
+)
 from baton.frontends.torch.hazards import screen_hazards
+from baton.frontends.torch.importer import span_of
 from baton.frontends.torch.kept_strides import keeping_strides
 from baton.frontends.torch.layouts import owns_its_memory, traced_value
 from baton.frontends.torch.operation import name_of
-from baton.frontends.torch.overlaps import is_plain_tensor, restrided_inputs, with_overlap_check
+from baton.frontends.torch.overlaps import (
+    is_plain_tensor,
+    restrided_inputs,
+    unless_overlapping,
+    with_overlap_check,
+)
+from baton.frontends.torch.partitions import compile_in_parts
 from baton.frontends.torch.refusals import keeping_calls_that_may_refuse
+from baton.frontends.torch.training import training_overrides
 
 
 def compile_graph(
@@ -43,31 +58,34 @@ def compile_graph(
     everything = [*eager_inputs, *eager_results]
     fresh = [x if owns_its_memory(x, everything) else None for x in eager_results]
     written: set[int] = set()
+    trains = not freeze and is_differentiable(eager_inputs, eager_results)
     if restrided := restrided_inputs(module, examples):
         _guard_storage_offsets(module)
+    if trains and (reason := why_underivable(eager_inputs, eager_results, bool(restrided))):
+        return _left_to_pytorch(module, reason)
 
-    def compile_functional(functional: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+    def compile_forward(functional: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         facts = context.fw_metadata
         assert facts is not None
         if any(name_of(node.target).startswith("aten::as_strided") for node in functional.graph.nodes):
             _guard_storage_offsets(module)
-        _widen_python_integers(functional.graph)
         written.update(i for i, fact in enumerate(facts.input_info) if fact.mutates_data)
-        weights = [i for i in facts.static_input_indices if i not in written]
-
-        def compile_arithmetic(results: Sequence[Computed]) -> CompiledGraph:
-            return CompiledGraph(functional, results, weights if freeze else (), compiler)
-
+        weights = [i for i in facts.static_input_indices if freeze and i not in written]
         # A subclass of tensors has been taken apart by now, and then the results no longer pair up.
         known = [*[None] * facts.num_mutated_inp_runtime_indices, *fresh]
-        is_paired = len(known) == len(results_of(functional.graph))
-        return separate_aliasing(functional, known if is_paired else (), compile_arithmetic)
+        is_paired = len(known) <= len(results_of(functional.graph)) and len(facts.output_info) == len(fresh)
+        is_paired = is_paired and not facts.tokens
+        return _compile_functional(functional, known if is_paired else (), weights, compiler)
 
     lower = aot_autograd(
-        fw_compiler=compile_functional, decompositions=decompositions(), keep_inference_input_mutations=True
+        fw_compiler=compile_forward,
+        bw_compiler=lambda functional, _: _compile_functional(functional, (), (), compiler),
+        partition_fn=min_cut_rematerialization_partition,
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
     )
     with (
-        _override_composite_implicit_decomp(composite_overrides()),
+        _override_composite_implicit_decomp(training_overrides() if trains else composite_overrides()),
         _allowing_scalar_outputs(context.fake_mode),
         keeping_calls_that_may_refuse(),
     ):
@@ -75,11 +93,47 @@ def compile_graph(
         run: Any = screen_hazards(module, stand_ins, context.fake_mode)
         if run is None:
             with keeping_strides(module.graph):
-                run = lower(module, stand_ins)
+                run = lower(module, _like_in_autograd(stand_ins, examples, context) if trains else stand_ins)
+    if trains:
+        in_place = _left_to_pytorch(module, "it writes to an input that overlaps another")
+        return refusing_tangents(unless_overlapping(run, written, in_place), module.graph)
     run = with_overlap_check(
         run, module, written, restrided, functools.partial(compile_graph, compiler=compiler, freeze=False)
     )
     return refusing_tangents(refusing_gradients(run, eager_inputs, eager_results), module.graph)
+
+
+def _compile_functional(
+    module: fx.GraphModule, fresh: Sequence[torch.Tensor | None], frozen: Sequence[int], compiler: Compiler
+) -> Callable[..., Any]:
+    def compile_arithmetic(results: Sequence[Computed]) -> Arithmetic:
+        # At the first call, since PyTorch wraps whatever a backend raises in an error of its own.
+        compile_part = functools.partial(CompiledGraph, compiler=compiler)
+        compiled = functools.cache(lambda: compile_in_parts(module, results, frozen, compile_part))
+        return lambda args: compiled()(args)
+
+    _widen_python_integers(module.graph)
+    return separate_aliasing(module, fresh, compile_arithmetic)
+
+
+def _left_to_pytorch(module: fx.GraphModule, reason: str) -> Callable[..., Any]:
+    @functools.cache
+    def say_so() -> None:
+        place = next((span_of(x) for x in module.graph.nodes if x.op.startswith("call_")), None)
+        warn(f"PyTorch runs this graph, which Baton cannot differentiate: {reason}", place)
+
+    def run(*args: Any) -> Any:
+        say_so()
+        return module(*args)
+
+    return run
+
+
+def _like_in_autograd(stand_ins: Sequence[Any], examples: Sequence[Any], context: Any) -> list[Any]:
+    """Have each stand-in require a gradient if its example does."""
+    with context.fake_mode, context.fake_mode.shape_env.suppress_guards():
+        pairs = zip(stand_ins, examples, strict=True)
+        return [x.requires_grad_() if getattr(example, "requires_grad", False) else x for x, example in pairs]
 
 
 def _require_known_devices(examples: Sequence[Any]) -> None:

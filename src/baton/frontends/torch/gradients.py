@@ -1,4 +1,4 @@
-"""Keep autograd from giving a wrong gradient through compiled code, which computes none."""
+"""Which graphs get a backward pass, and how the others keep autograd from giving a wrong gradient."""
 
 from __future__ import annotations
 
@@ -45,6 +45,25 @@ def refusing_tangents(run: Graph, captured: fx.Graph) -> Graph:
     return run_without_tangents
 
 
+def is_differentiable(eager_inputs: Sequence[Any], eager_results: Sequence[Any]) -> bool:
+    """Whether eager PyTorch would leave a history. The lists are as `refusing_gradients` takes them."""
+    made = [y for y in eager_results if not any(y is x for x in eager_inputs)]
+    return any(map(_requires_gradient, made)) or any(map(_is_overwritten, eager_inputs))
+
+
+def why_underivable(eager_inputs: Sequence[Any], eager_results: Sequence[Any], restrides: bool) -> str | None:
+    """Name the use of memory, if any, for which AOTAutograd's derivative does not behave as eager's does."""
+    if restrides:
+        return "it calls as_strided on an input"
+    if any(map(_is_overwritten, eager_inputs)):
+        return "it writes to an input that needs a gradient"
+    return None
+
+
+def _is_overwritten(traced: Any) -> bool:
+    return _requires_gradient(traced) and _has_new_history(traced)
+
+
 def refusing_gradients(run: Graph, eager_inputs: Sequence[Any], eager_results: Sequence[Any]) -> Graph:
     """Make `run` leave an error wherever eager PyTorch would have left a history for `backward`.
 
@@ -55,7 +74,7 @@ def refusing_gradients(run: Graph, eager_inputs: Sequence[Any], eager_results: S
     families = _families(eager_inputs, eager_results)
     if not (overwritten or families):
         return run
-    is_differentiable = bool(overwritten) or any(family.requires_gradient for family in families)
+    has_history = bool(overwritten) or any(family.requires_gradient for family in families)
 
     firsts: dict[int, int] = {}
     twins = [
@@ -68,8 +87,8 @@ def refusing_gradients(run: Graph, eager_inputs: Sequence[Any], eager_results: S
             for position in family.results:
                 results[position] = results[position].detach()
         # The graph may end inside a `no_grad`.
-        with torch.set_grad_enabled(is_differentiable or torch.is_grad_enabled()):
-            if is_differentiable:  # Asking for the gradient of any one input must lead through the refusal.
+        with torch.set_grad_enabled(has_history or torch.is_grad_enabled()):
+            if has_history:  # Asking for the gradient of any one input must lead through the refusal.
                 history = _refused(torch.empty(0), *(args[i] for i in trainable))
             for i in overwritten:
                 _refused(args[i], history)
@@ -183,8 +202,8 @@ def _view(x: torch.Tensor, place: torch.Tensor) -> torch.Tensor:
 
 def _refuse(*_: Any) -> NoReturn:
     raise UnsupportedError(
-        "the backend 'baton' is for inference, and gives no gradients",
-        hint="train the module itself, or with another backend",
+        "the backend 'baton' gives no gradients with the option 'freeze', and none in forward mode",
+        hint="to train with `backward`, leave that option out",
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import operator
 import os
 import re
@@ -73,7 +74,7 @@ def span_of(node: fx.Node) -> Span:
     return NodeSpan("the PyTorch program", node.name, str(node.target))
 
 
-def _is_only_a_formula(node: fx.Node) -> bool:
+def is_only_a_formula(node: fx.Node) -> bool:
     """Whether it works out a number from other numbers and from shapes: see `symbols`."""
     is_read = node.target is operator.getitem or name_of(node.target) in (
         "aten::_local_scalar_dense",
@@ -90,21 +91,28 @@ class Importer:
         self._bindings = Bindings()
         self.symbols = Symbols(self._bindings)
         self._context = Context(self._bindings, self.symbols)
-        self._refuse_unsupported_operators()
+        self.refused: list[fx.Node] = []
+        """After an `UnsupportedError`, the calls that it is about, and the branches or loops around them."""
 
     def _converter_of(self, node: fx.Node) -> Converter | None:
         return converter_of(node.target, COMPLEX_CONVERTERS if involves_complex(node) else self._converters)
 
+    def _is_handled(self, node: fx.Node) -> bool:
+        is_plumbing = node.target in (operator.getitem, torch.ops.aten._assert_scalar.default)
+        is_check = name_of(node.target) in (*_WITHOUT_EFFECT, *_ASSERTIONS)
+        return is_plumbing or is_check or is_only_a_formula(node) or bool(self._converter_of(node))
+
     def _refuse_unsupported_operators(self) -> None:
         places: dict[str, list[Span]] = defaultdict(list)
-        for node in calls_in(self._module):
-            is_handled = node.target in (operator.getitem, torch.ops.aten._assert_scalar.default) or name_of(
-                node.target
-            ) in (*_WITHOUT_EFFECT, *_ASSERTIONS)
-            if not (is_handled or _is_only_a_formula(node) or self._converter_of(node)):
+        for outermost in (x for x in self._module.graph.nodes if x.op.startswith("call_")):
+            held = [x for x in outermost.all_input_nodes if x.op == "get_attr"]
+            bodies = [operator.attrgetter(str(x.target))(self._module) for x in held]
+            inner = [x for body in bodies if isinstance(body, fx.GraphModule) for x in calls_in(body)]
+            for node in itertools.filterfalse(self._is_handled, [outermost, *inner]):
                 places[str(node.target) + " on complex tensors" * involves_complex(node)].append(
                     span_of(node)
                 )
+                self.refused.append(outermost)
         if places:
             raise UnsupportedError(
                 f"the program has operators that Baton does not support: {', '.join(sorted(places))}",
@@ -129,6 +137,7 @@ class Importer:
         A check runs only if a result depends on it. With `checks_unused`, a further result depends on all.
         The results at the positions `unguarded` are not made to depend on the assertions, which takes a copy.
         """
+        self._refuse_unsupported_operators()
         with self._bindings.region() as region:
             results = self._convert_graph(self._module, conditions, *args, unguarded=unguarded)
             if checks_unused and self._context.checks:
@@ -160,12 +169,14 @@ class Importer:
                         assertions.append((as_dtype(values[node.all_input_nodes[0]], bool_), message, span))
                     elif node.op == "placeholder":
                         values[node] = self._conformed(node.meta.get("val"), values[node])
-                    elif not _is_only_a_formula(node) and name_of(node.target) not in _WITHOUT_EFFECT:
+                    elif not is_only_a_formula(node) and name_of(node.target) not in _WITHOUT_EFFECT:
                         values[node] = self._conformed(
                             node.meta.get("val"), self._convert(module, node, values)
                         )
             except BatonError as error:
                 error.locate(span)
+                if isinstance(error, UnsupportedError) and node.op.startswith("call_"):
+                    self.refused.append(node.all_input_nodes[0] if node.target is operator.getitem else node)
                 raise
         plain = results
         for condition, complaint, span in checks:

@@ -79,6 +79,11 @@ def with_overlap_check(
     return run_in_any_memory
 
 
+def unless_overlapping(run: Graph, written: Collection[int], otherwise: Graph) -> Graph:
+    """Call `otherwise` in place of `run` if an input at one of the positions `written` overlaps another."""
+    return (lambda *args: (otherwise if _clashing(args, written) else run)(*args)) if written else run
+
+
 def _restriding_storages(graph: fx.Graph) -> fx.Graph:
     """Make `as_strided` of an input go to its storage, if a new first argument has one at its position.
 

@@ -67,6 +67,15 @@ _FINEST_FRACTION = 1 << 10
 """An extent times a multiple of one over this is exact in float64, so integers give the same answer."""
 
 
+def symbols_in(traced: Any) -> set[sympy.Symbol]:
+    """Return the symbols in a traced number, in a traced tensor's shape, or in a list of those."""
+    if isinstance(traced, tuple | list):
+        return {symbol for x in traced for symbol in symbols_in(x)}
+    if isinstance(traced, torch.Tensor):
+        return symbols_in(traced.shape)
+    return set(traced.node.expr.free_symbols) if isinstance(traced, Symbolic) else set()
+
+
 class _NeedsFloats(Exception):
     """A formula is not index arithmetic."""
 

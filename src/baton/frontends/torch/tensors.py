@@ -35,6 +35,14 @@ def element_type(dtype: torch.dtype) -> DType:
     return _DTYPES[dtype]
 
 
+def is_representable(traced: Any) -> bool:
+    """Whether Baton has tensors of this kind. A number, or anything else that is no tensor, passes."""
+    if not isinstance(traced, torch.Tensor):
+        return all(map(is_representable, traced)) if isinstance(traced, tuple | list) else True
+    dtype = traced.dtype.to_real() if traced.is_complex() else traced.dtype
+    return dtype in _DTYPES and traced.layout is torch.strided
+
+
 def array_of(tensor: torch.Tensor) -> Array:
     """A contiguous copy, which no later change to the tensor reaches."""
     element_type(tensor.dtype)

@@ -1,6 +1,7 @@
 """A converter for each ATen operator, by family. Importing this package registers them all."""
 
 from baton.frontends.torch.converters import (  # noqa: F401
+    backward,
     complex_numbers,
     control,
     creation,

@@ -110,6 +110,12 @@ def attention(
     return ops.matmul(random.dropout(call, weights, dropout, True)[0] if dropout else weights, value)
 
 
+@converts("baton::attention")
+def attention_for_training(call: Operation, *operands: Any) -> Node:
+    query, key, value, mask, is_causal, scale = operands
+    return attention(call, query, key, value, mask, 0, is_causal, scale, False)  # type: ignore[no-any-return]
+
+
 def _masked_softmax(scores: Node, mask: Node) -> Node:
     bias = (
         ops.where(mask, tensor(0, scores.dtype), -math.inf)

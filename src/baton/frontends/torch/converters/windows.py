@@ -29,17 +29,17 @@ def _each(values: Sequence[Any], count: int) -> list[Any]:
     return list(values) * (count if len(values) == 1 else 1)
 
 
-def _window(count: int, size: Any, strides: Any, padding: Any, dilation: Any = (1,)) -> Window:
+def window_of(count: int, size: Any, strides: Any, padding: Any, dilation: Any = (1,)) -> Window:
     pairs = tuple([(n, n) for n in _each(padding, count)])
     return Window.of(_each(size, count), _each(strides or size, count), pairs, _each(dilation, count))
 
 
-def _batched(x: Node, count: int) -> Node:
+def batched(x: Node, count: int) -> Node:
     """An image of `count` axes may come without the axis of its batch."""
     return reshape(x, (1, *x.shape)) if x.rank == count + 1 else x
 
 
-def _axis_count(call: Operation) -> int:
+def axis_count(call: Operation) -> int:
     return next(n for n in (1, 2, 3) if f"{n}d" in call.name)
 
 
@@ -57,7 +57,7 @@ def convolution(
     groups: int,
     *_: bool,
 ) -> Node:
-    window = _window(w.rank - 2, w.shape[2:], strides, padding, dilation)
+    window = window_of(w.rank - 2, w.shape[2:], strides, padding, dilation)
     attrs = {
         "strides": window.strides,
         "padding": window.padding,
@@ -74,8 +74,8 @@ def convolution(
 
 @converts("max_pool2d_with_indices", "max_pool3d_with_indices")
 def max_pool(call: Operation, x: Node, *geometry: Any) -> list[Node]:
-    count = _axis_count(call)
-    x, window = _batched(x, count), _window(count, *geometry[:-1])
+    count = axis_count(call)
+    x, window = batched(x, count), window_of(count, *geometry[:-1])
     window = rounding_up(window) if geometry[-1] else window
     greatest = ops.max_pool(x, **vars(window))
     if all(user.args[1] == 0 for user in call.node.users):
@@ -95,8 +95,8 @@ def average_pool(
     counts_padding: bool,
     divisor: int | None,
 ) -> Node:
-    count = _axis_count(call)
-    x, given = _batched(x, count), _window(count, size, strides, padding)
+    count = axis_count(call)
+    x, given = batched(x, count), window_of(count, size, strides, padding)
     window = rounding_up(given) if ceil else given
     if divisor:
         return ops.divide(ops.sum_pool(*call.wide(x), **vars(window)), divisor)
@@ -105,17 +105,17 @@ def average_pool(
 
 @converts("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
 def adaptive_average_pool(call: Operation, x: Node, sizes: Sequence[Extent]) -> Node:
-    return ops.adaptive_average_pool(_batched(x, len(sizes)), sizes=sizes)
+    return ops.adaptive_average_pool(batched(x, len(sizes)), sizes=sizes)
 
 
 @converts("adaptive_max_pool2d", "adaptive_max_pool3d")
 def adaptive_max_pool(call: Operation, x: Node, sizes: Sequence[Extent]) -> list[Node]:
     """The positions of the maxima are refused, if they are read."""
-    return [ops.adaptive_max_pool(_batched(x, len(sizes)), sizes=sizes)]
+    return [ops.adaptive_max_pool(batched(x, len(sizes)), sizes=sizes)]
 
 
 @converts("col2im")
 def col2im(
     call: Operation, x: Node, image: Sequence[Extent], size: Any, dilation: Any, padding: Any, strides: Any
 ) -> Node:
-    return folded(_batched(x, 1), image, _window(2, size, strides, padding, dilation))
+    return folded(batched(x, 1), image, window_of(2, size, strides, padding, dilation))

@@ -1,0 +1,92 @@
+"""The derivatives that PyTorch has kernels for, and does not break up: those of convolutions and pools."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from baton import ops, scalar
+from baton.frontends.builders import reshape, zeros
+from baton.frontends.torch.converters.windows import average_pool, axis_count, batched, window_of
+from baton.frontends.torch.operation import Operation, converts, filled
+from baton.frontends.windows import rounding_up, taps_of
+from baton.graph import Node
+from baton.ops.elementwise import wide_floats
+from baton.ops.windows import Window
+from baton.scalar import Extent
+
+
+@converts("convolution_backward")
+def convolution_backward(
+    call: Operation,
+    gradient: Node,
+    x: Node,
+    w: Node,
+    _bias_shape: Any,
+    strides: Sequence[int],
+    padding: Sequence[Extent],
+    dilation: Sequence[int],
+    is_transposed: bool,
+    _output_padding: Any,
+    groups: int,
+    _wanted: Any,
+) -> list[Node]:
+    """Return the gradients of the input, the weights and the bias. One that nothing reads is dead code."""
+    window = window_of(w.rank - 2, w.shape[2:], strides, padding, dilation)
+    gradient, x, w = wide_floats(gradient, x, w)
+    of_bias = ops.reduce_sum(gradient, axes=(0, *range(2, x.rank)))
+    if not is_transposed:
+        return [_spread(gradient, w, x, window, groups), _of_filters(gradient, x, w, window, groups), of_bias]
+    whole = ops.conv(
+        gradient, w, strides=window.strides, padding=window.padding, dilation=window.dilation, groups=groups
+    )
+    return [_corner(whole, x.shape), _of_filters(x, gradient, w, window, groups), of_bias]
+
+
+def _corner(x: Node, sizes: Sequence[Extent]) -> Node:
+    return ops.slice_(x, starts=[0] * x.rank, sizes=sizes, steps=[1] * x.rank)
+
+
+def _spread(gradient: Node, w: Node, image: Node, window: Window, groups: int) -> Node:
+    """Give each output's gradient back to the pixels of `image` under its window."""
+    axes = zip(
+        window.padded_shape(image.shape[2:]), gradient.shape[2:], window.strides, window.reach, strict=True
+    )
+    unread = [padded - (outputs - 1) * stride - reach for padded, outputs, stride, reach in axes]
+    geometry = {"strides": window.strides, "padding": window.padding, "dilation": window.dilation}
+    return ops.conv_transpose(gradient, w, **geometry, groups=groups, output_padding=unread)
+
+
+def _of_filters(gradient: Node, image: Node, w: Node, window: Window, groups: int) -> Node:
+    """Correlate each filter's gradients with what its taps read, over the batch and the pixels."""
+    (batch, filters, *outputs), rank, taps = gradient.shape, gradient.rank, scalar.volume(window.size)
+    windows = _corner(taps_of(image, window, 0), [batch, image.shape[1], *outputs, *window.size])
+    if filters == groups and w.shape[1] == 1:
+        products = ops.multiply(windows, ops.unsqueeze(gradient, axes=range(rank, windows.rank)))
+        return ops.reduce_sum(products, axes=(0, *range(2, rank)))
+    length = scalar.volume([batch, *outputs])
+    rows = reshape(ops.transpose(gradient, axes=(1, 0, *range(2, rank))), (groups, filters // groups, length))
+    by_tap = ops.transpose(windows, axes=(1, *range(rank, windows.rank), 0, *range(2, rank)))
+    columns = reshape(by_tap, (groups, w.shape[1] * taps, length))
+    return ops.matmul(rows, ops.transpose(columns, axes=(0, 2, 1)))
+
+
+@converts("max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward")
+def max_pool_backward(call: Operation, gradient: Node, x: Node, *rest: Any) -> Node:
+    count = axis_count(call)
+    planes, pixels = scalar.volume(x.shape[:-count]), scalar.volume(x.shape[-count:])
+    places, amounts = (reshape(y, (planes, scalar.volume(y.shape[-count:]))) for y in (rest[-1], gradient))
+    return ops.scatter_elements(zeros((planes, pixels), x.dtype), places, amounts, axis=1, reduction="add")
+
+
+@converts("avg_pool2d_backward", "avg_pool3d_backward")
+def average_pool_backward(call: Operation, gradient: Node, x: Node, *geometry: Any) -> Node:
+    count = axis_count(call)
+    gradient, x = wide_floats(batched(gradient, count), batched(x, count))
+    window = window_of(count, *geometry[:3])
+    window = rounding_up(window) if geometry[3] else window
+    # Pooling ones tells what each window was divided by.
+    ones = filled(1, (1, 1, *x.shape[2:]), x.dtype)
+    shares = ops.divide(average_pool(call, ones, *geometry), ops.sum_pool(ones, **vars(window)))
+    planes = reshape(ops.multiply(gradient, shares), (x.shape[0] * x.shape[1], 1, *gradient.shape[2:]))
+    return _spread(planes, filled(1, (1, 1, *window.size), x.dtype), x, window, 1)

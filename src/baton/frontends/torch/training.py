@@ -1,0 +1,90 @@
+"""What a graph needs for AOTAutograd to derive its backward pass. Both passes are then compiled like any graph."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from baton.frontends.torch.decompositions import composite_overrides, decompositions
+from baton.frontends.torch.operation import converter_of
+
+aten = torch.ops.aten
+
+
+@functools.cache
+def training_overrides() -> dict[Any, Callable[..., Any]]:
+    """Return the `composite_overrides` for training. An operator that is kept whole has no derivative."""
+    kept = {op: decompositions()[op] for op in composite_overrides() if not converter_of(op)}
+    return kept | {aten.scaled_dot_product_attention.default: _attention}
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """Spell attention out only where its weights must be kept: for dropout, or a mask that is learned."""
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    if scale is None:
+        scale = 1 / math.sqrt(max(int(query.shape[-1]), 1))
+    if not dropout_p and isinstance(scale, float) and not (attn_mask is not None and attn_mask.requires_grad):
+        return _fused_attention(query, key, value, attn_mask, is_causal, scale)  # type: ignore[no-any-return]
+    weights = torch.dropout(_weights(query, key, attn_mask, is_causal, scale), dropout_p, True)
+    return weights.to(value.dtype) @ value
+
+
+def _weights(query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: float) -> Tensor:
+    scores = (query @ key.mT).to(torch.promote_types(query.dtype, torch.float32)) * scale
+    if is_causal:
+        rows, columns = (torch.arange(n, device=scores.device) for n in scores.shape[-2:])
+        scores = torch.where(columns <= rows[:, None], scores, -math.inf)
+    if mask is None:
+        return scores.softmax(-1)
+    bias = torch.where(mask, 0.0, -math.inf) if mask.dtype is torch.bool else mask
+    # A query that may see no key gives zeros, and so does its gradient.
+    sees_nothing = (bias == -math.inf).all(-1, keepdim=True)
+    return torch.where(sees_nothing, 0, (scores + torch.where(sees_nothing, 0, bias)).softmax(-1))
+
+
+@torch.library.custom_op("baton::attention", mutates_args=())
+def _fused_attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool, scale: float
+) -> Tensor:
+    """Attention whose backward pass computes the weights again, so that no layer keeps a square of them."""
+    return _weights(query, key, mask, is_causal, scale).to(value.dtype) @ value
+
+
+@_fused_attention.register_fake
+def _shape_of_attention(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> Tensor:
+    batch = torch.broadcast_shapes(*(x.shape[:-2] for x in (query, key, value)))  # type: ignore[no-untyped-call]
+    return query.new_empty([*batch, query.shape[-2], value.shape[-1]])
+
+
+def _keep_operands(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:4])
+    ctx.is_causal, ctx.scale = inputs[4:]
+
+
+def _attention_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    query, key, value, mask = ctx.saved_tensors
+    weights = _weights(query, key, mask, ctx.is_causal, ctx.scale)
+    of_weights = gradient @ value.mT
+    of_scores = weights * (of_weights - (weights * of_weights).sum(-1, keepdim=True)) * ctx.scale
+    of_scores, weights = of_scores.to(query.dtype), weights.to(query.dtype)
+    found = (of_scores @ key, query), (of_scores.mT @ query, key), (weights.mT @ gradient, value)
+    return *(x.sum_to_size(operand.shape) for x, operand in found), None, None, None
+
+
+_fused_attention.register_autograd(_attention_backward, setup_context=_keep_operands)
