@@ -43,7 +43,7 @@ from baton.frontends.torch.overlaps import (
 )
 from baton.frontends.torch.partitions import compile_in_parts
 from baton.frontends.torch.refusals import keeping_calls_that_may_refuse
-from baton.frontends.torch.training import training_overrides
+from baton.frontends.torch.training import differentiable_composites
 
 
 def compile_graph(
@@ -85,7 +85,7 @@ def compile_graph(
         keep_inference_input_mutations=True,
     )
     with (
-        _override_composite_implicit_decomp(training_overrides() if trains else composite_overrides()),
+        differentiable_composites() if trains else _override_composite_implicit_decomp(composite_overrides()),
         _allowing_scalar_outputs(context.fake_mode),
         keeping_calls_that_may_refuse(),
     ):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -16,11 +16,26 @@ from baton.frontends.torch.operation import converter_of
 aten = torch.ops.aten
 
 
-@functools.cache
-def training_overrides() -> dict[Any, Callable[..., Any]]:
-    """Return the `composite_overrides` for training. An operator that is kept whole has no derivative."""
-    kept = {op: decompositions()[op] for op in composite_overrides() if not converter_of(op)}
-    return kept | {aten.scaled_dot_product_attention.default: _attention}
+@contextlib.contextmanager
+def differentiable_composites() -> Iterator[None]:
+    """Within this, PyTorch breaks composite operators up in Baton's ways, and differentiates the pieces.
+
+    It stands in for `composite_overrides`, since an operator that is kept whole has no derivative.
+    """
+    ours = {op: decompositions()[op] for op in composite_overrides() if not converter_of(op)}
+    ours[aten.scaled_dot_product_attention.default] = _attention
+    before = {op: dict(op.py_kernels) for op in ours}
+
+    def install(kernels: Mapping[Any, Mapping[Any, Callable[..., Any]]]) -> None:
+        for op, its_kernels in kernels.items():
+            op.py_kernels = dict(its_kernels)
+            op._dispatch_cache.clear()
+
+    install({op: before[op] | {torch._C.DispatchKey.CompositeImplicitAutograd: ours[op]} for op in ours})
+    try:
+        yield
+    finally:
+        install(before)
 
 
 def _attention(
