@@ -58,7 +58,9 @@ def through_torch_compile(trial: Trial, counter: AttentionCounter) -> float:
         return compiled
 
     torch.compiler.reset()
-    outputs = torch.compile(trial, backend=counting, dynamic=trial.is_dynamic)(*trial.given.values())
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "PyTorch runs")
+        outputs = torch.compile(trial, backend=counting, dynamic=trial.is_dynamic)(*trial.given.values())
     # PyTorch swallows some of a back end's errors and runs eagerly, which would pass for agreement.
     if not graphs or None in graphs:
         raise RuntimeError("PyTorch ran part of the model without Baton")

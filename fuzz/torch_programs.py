@@ -1,7 +1,7 @@
 """Random PyTorch functions of views, writes and graph breaks, through `torch.compile` against eager PyTorch.
 
 Each is called several times, with other sizes, numbers and weights. A call must leave the same values,
-strides, offsets and aliasing in its inputs, its results and its module. A gradient must be right or refused.
+strides, offsets and aliasing in its inputs, its results and its module. So must the gradients.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import logging
 import random
 import re
 import textwrap
+import warnings
 
 import torch
 
@@ -183,9 +184,8 @@ def _compare(program, **settings):
         assert_same_memory(actual, expected)
         for a, e in zip(actual, expected, strict=True) if settings["backend"] == "baton" else ():
             assert a.requires_grad == e.requires_grad, f"call {call}: one requires a gradient, the other not"
-            with contextlib.suppress(baton.UnsupportedError):
-                if e.requires_grad and _has_gradient(e, their_leaf):
-                    torch.testing.assert_close(_gradient(a, our_leaf), _gradient(e, their_leaf))
+            if e.requires_grad and _has_gradient(e, their_leaf):
+                torch.testing.assert_close(_gradient(a, our_leaf), _gradient(e, their_leaf))
 
 
 def _has_gradient(tensor, leaf):
@@ -215,7 +215,9 @@ def compare_with_eager(seed):
     level = random.Random(seed).choice([0, 2, 3, 3])
     logging.disable(logging.CRITICAL)
     try:
-        _compare(program, backend="baton", options={"opt_level": level, "threads": 2})
+        with warnings.catch_warnings(record=True) as warned:
+            warnings.simplefilter("always", baton.BatonWarning)
+            _compare(program, backend="baton", options={"opt_level": level, "threads": 2})
     except baton.UnsupportedError:
         return ["outcome refused by name"]
     except Exception as error:
@@ -231,4 +233,5 @@ def compare_with_eager(seed):
         raise
     finally:
         logging.disable(logging.NOTSET)
-    return ["outcome the same as eager PyTorch"]
+    is_partial = any("PyTorch runs" in str(x.message) for x in warned)
+    return ["outcome the same as eager PyTorch" + ", which ran a part" * is_partial]

@@ -29,5 +29,7 @@ def backend(
     if not isinstance(freeze := keywords.pop("freeze"), bool):
         raise BatonError(f"the option 'freeze' must be True or False, not {freeze!r}")
     if keywords["weights"] and not freeze:
-        raise BatonError("only weights that are compiled in can be quantised", hint="add the option 'freeze': True")
+        raise BatonError(
+            "only weights that are compiled in can be quantised", hint="add the option 'freeze': True"
+        )
     return compile_graph(module, examples, functools.partial(compile, **keywords), freeze)

@@ -250,11 +250,11 @@ def test_a_write_through_a_view_that_repeats_nothing_is_exact(mode, dynamic):
         )
 
 
-def test_asking_for_a_gradient_is_an_error():
+def test_asking_a_frozen_module_for_a_gradient_is_an_error():
     layer, x = nn.Linear(3, 2), torch.randn(2, 3)
-    torch.testing.assert_close(y := compiled(layer)(x), layer(x))
+    torch.testing.assert_close(y := compiled(layer, options={"freeze": True})(x), layer(x))
     for parameter in layer.parameters():
-        with pytest.raises(baton.UnsupportedError, match="for inference"):
+        with pytest.raises(baton.UnsupportedError, match="no gradients"):
             torch.autograd.grad(y.sum() + parameter.sum(), parameter, retain_graph=True)
 
 
@@ -263,9 +263,9 @@ def test_asking_for_a_gradient_is_an_error():
     [lambda h, _: h.mul_(3), lambda h, _: h[1:].zero_(), lambda h, buffer: buffer.copy_(h)],
     ids=["whole", "through a view", "into a buffer"],
 )
-def test_there_is_no_gradient_through_an_input_that_was_written_to(write):
+def test_with_freeze_there_is_no_gradient_through_an_input_that_was_written_to(write):
     x, buffer = torch.randn(4, requires_grad=True), torch.zeros(4)
-    compiled(write)(h := x + 1, buffer)
+    compiled(write, options={"freeze": True})(h := x + 1, buffer)
     with pytest.raises(baton.UnsupportedError, match="no gradients"):
         (h + buffer).sum().backward()
 

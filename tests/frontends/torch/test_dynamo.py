@@ -3,7 +3,6 @@ import pytest
 import torch
 from torch import nn
 
-import baton
 from baton.frontends.torch.fast_paths import FAST_PATHS
 from baton.frontends.torch.freezing import MOST_DISCARDED
 from baton.frontends.torch.tensors import shared_tensor
@@ -274,8 +273,3 @@ def test_the_operators_that_pytorch_calls_only_on_a_gpu():
     image, grid = torch.randn(1, 2, 3, 4), torch.randn(1, 5, 5, 2)
     expected = nn.functional.grid_sample(image, grid, align_corners=True)
     torch.testing.assert_close(FAST_PATHS[aten.cudnn_grid_sampler.default](image, grid), expected)
-
-
-def test_an_unsupported_operator_is_refused_with_its_line():
-    with pytest.raises(baton.UnsupportedError, match=r"(?s)aten\.digamma.*test_dynamo\.py"):
-        compiled(lambda x: x.digamma())[0](torch.ones(2))

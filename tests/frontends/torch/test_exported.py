@@ -243,7 +243,12 @@ class Streaming(nn.Module):
     def __init__(self):
         super().__init__()
         self.norm = nn.BatchNorm1d(3)
-        buffers = {"ring": torch.ones(4, 3), "at": torch.tensor([1]), "last": torch.zeros(3), "x": torch.ones(3)}
+        buffers = {
+            "ring": torch.ones(4, 3),
+            "at": torch.tensor([1]),
+            "last": torch.zeros(3),
+            "x": torch.ones(3),
+        }
         for name, value in buffers.items():
             self.register_buffer(name, value)
 
@@ -268,7 +273,9 @@ def test_changed_buffers_are_state(target, tmp_path):
     for x in batches:
         np.testing.assert_allclose(session.run({"x": x})["output_0"], eager(x).detach(), atol=1e-5)
     for name, x in eager.named_buffers():
-        np.testing.assert_allclose(session.state["x_1" if name == "x" else name.replace(".", "_")], x, atol=1e-5)
+        np.testing.assert_allclose(
+            session.state["x_1" if name == "x" else name.replace(".", "_")], x, atol=1e-5
+        )
     assert module.at == 1
     np.testing.assert_allclose(model(batches[0])[0], Streaming()(batches[0]).detach(), atol=1e-5)
     assert baton.check(program, batches[0], target=target).ok

@@ -19,7 +19,7 @@ from baton.frontends.torch.refusals import has_requirement, with_requirement
 # PyTorch has decompositions of these too, but leaves them out of its table for Core ATen.
 _BEYOND_THE_DEFAULT = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional _native_batch_norm_legit
-    _native_batch_norm_legit_functional addmv as_strided_copy cudnn_batch_norm dist embedding_dense_backward
+    _native_batch_norm_legit_functional addmv as_strided_copy cudnn_batch_norm dist
     fmax fmin linalg_vector_norm narrow_copy native_batch_norm native_group_norm native_group_norm_backward
     native_layer_norm native_layer_norm_backward new_empty_strided permute_copy tril_indices triu_indices
     unbind_copy view_copy

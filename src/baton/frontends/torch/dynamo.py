@@ -17,6 +17,7 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import TensorProperty, TensorPropertySource
+from torch._functorch import config as functorch_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.export.exported_program import _override_composite_implicit_decomp
 
@@ -88,6 +89,8 @@ def compile_graph(
         differentiable_composites() if trains else _override_composite_implicit_decomp(composite_overrides()),
         _allowing_scalar_outputs(context.fake_mode),
         keeping_calls_that_may_refuse(),
+        # Baton overwrites nothing that was saved, so a backward pass may be repeated.
+        functorch_config.patch(donated_buffer=False),
     ):
         stand_ins = _stand_ins(examples, eager_inputs, context)
         run: Any = screen_hazards(module, stand_ins, context.fake_mode)

@@ -27,6 +27,7 @@ def compile_in_parts(
 ) -> Arithmetic:
     """Compile a functional graph: whole if Baton can, and else around the calls that it cannot."""
     foreign: dict[str, fx.Node] = {}
+    reasons: dict[Any, str] = {}
     while True:
         try:
             if not foreign:
@@ -34,14 +35,14 @@ def compile_in_parts(
             run = _Splitter(module, results, foreign.keys()).compiled(frozen, compile_part)
             break
         except UnsupportedCalls as refusal:
-            if not (targets := {x.target for x in refusal.calls} - {x.target for x in foreign.values()}):
+            if not (targets := {x.target for x in refusal.calls} - reasons.keys()):
                 raise UnsupportedError(refusal.message, span=refusal.span, notes=refusal.notes) from None
+            reasons |= dict.fromkeys(targets, refusal.message)
             # What one call of an operator lacks, the others usually do, so they go together.
             foreign |= {x.name: x for x in module.graph.nodes if x.target in targets}
     for name, node in {_shown(x): x for x in reversed(foreign.values())}.items():
-        warn(
-            f"Baton cannot compile {name} here, so PyTorch runs it between the compiled parts", span_of(node)
-        )
+        reason = "" if str(node.target) in reasons[node.target] else f": {reasons[node.target]}"
+        warn(f"PyTorch runs {name} between the compiled parts, since Baton cannot{reason}", span_of(node))
     return run
 
 

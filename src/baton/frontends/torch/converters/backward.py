@@ -1,4 +1,4 @@
-"""The derivatives that PyTorch has kernels for, and does not break up: those of convolutions and pools."""
+"""The derivatives of convolutions, pools and embeddings, which PyTorch leaves whole or breaks up slowly."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from baton import ops, scalar
+from baton.base.dtype import int64
 from baton.frontends.builders import reshape, zeros
 from baton.frontends.torch.converters.windows import average_pool, axis_count, batched, window_of
-from baton.frontends.torch.operation import Operation, converts, filled
+from baton.frontends.torch.operation import Operation, converts, filled, tensor
 from baton.frontends.windows import rounding_up, taps_of
 from baton.graph import Node
 from baton.ops.elementwise import wide_floats
+from baton.ops.masks import positions
 from baton.ops.windows import Window
 from baton.scalar import Extent
 
@@ -64,11 +66,11 @@ def _of_filters(gradient: Node, image: Node, w: Node, window: Window, groups: in
     if filters == groups and w.shape[1] == 1:
         products = ops.multiply(windows, ops.unsqueeze(gradient, axes=range(rank, windows.rank)))
         return ops.reduce_sum(products, axes=(0, *range(2, rank)))
-    length = scalar.volume([batch, *outputs])
-    rows = reshape(ops.transpose(gradient, axes=(1, 0, *range(2, rank))), (groups, filters // groups, length))
+    length, stack = scalar.volume([batch, *outputs]), [groups] * (groups > 1)
+    rows = reshape(ops.transpose(gradient, axes=(1, 0, *range(2, rank))), (*stack, filters // groups, length))
     by_tap = ops.transpose(windows, axes=(1, *range(rank, windows.rank), 0, *range(2, rank)))
-    columns = reshape(by_tap, (groups, w.shape[1] * taps, length))
-    return ops.matmul(rows, ops.transpose(columns, axes=(0, 2, 1)))
+    columns = reshape(by_tap, (*stack, w.shape[1] * taps, length))
+    return ops.matmul(rows, ops.transpose(columns, axes=(0, 2, 1) if stack else (1, 0)))
 
 
 @converts("max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward")
@@ -90,3 +92,27 @@ def average_pool_backward(call: Operation, gradient: Node, x: Node, *geometry: A
     shares = ops.divide(average_pool(call, ones, *geometry), ops.sum_pool(ones, **vars(window)))
     planes = reshape(ops.multiply(gradient, shares), (x.shape[0] * x.shape[1], 1, *gradient.shape[2:]))
     return _spread(planes, filled(1, (1, 1, *window.size), x.dtype), x, window, 1)
+
+
+@converts("embedding_dense_backward")
+def embedding_backward(
+    call: Operation, gradient: Node, indices: Node, rows: Extent, padding: Extent, by_frequency: bool
+) -> Node:
+    """Add up each token's gradients at its first use, so that the whole table is written only once."""
+    count, width = scalar.volume(indices.shape), gradient.shape[-1]
+    tokens = reshape(call.in_bounds(indices, rows, "an embedding's index"), (count,))
+    first_uses = ops.scatter_elements(
+        filled(count, [rows], int64), tokens, positions(count), axis=0, reduction="min"
+    )
+    places = reshape(ops.take(first_uses, tokens, axis=0), (count, 1))
+
+    def summed(values: Node) -> Node:
+        return ops.scatter_nd(
+            zeros((count + 1, values.shape[1]), values.dtype), places, values, reduction="add"
+        )
+
+    sums = summed(*wide_floats(reshape(gradient, (count, width))))
+    if by_frequency:
+        sums = ops.divide(sums, ops.maximum(summed(filled(1, (count, 1), sums.dtype)), 1))
+    is_padding = ops.equal(positions(rows), tensor(padding, int64))
+    return ops.take(sums, ops.where(is_padding, tensor(count, int64), first_uses), axis=0)

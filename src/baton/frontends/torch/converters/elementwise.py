@@ -127,6 +127,12 @@ def mul(call: Operation, x: Operand, y: Operand) -> Node:
     return times(*call.wide(x, y))
 
 
+@converts("prims::fma")
+def multiply_add(call: Operation, *operands: Operand) -> Node:
+    a, b, c = call.wide(*operands)
+    return ops.add(ops.multiply(a, b), c)
+
+
 @converts(*_DIVISIONS)
 def division(call: Operation, x: Operand, y: Operand) -> Node:
     return _divided(call, _DIVISIONS[call.name], x, y)
@@ -142,7 +148,7 @@ def _divided(call: Operation, divide: Operator, x: Operand, y: Operand) -> Node:
     )
 
 
-@converts("div")
+@converts("div", "true_divide")
 def div(call: Operation, x: Operand, y: Operand, rounding_mode: str | None = None) -> Node:
     quotient = _divided(call, ops.floor_divide if rounding_mode == "floor" else ops.divide, x, y)
     return ops.trunc(quotient) if rounding_mode == "trunc" and call.dtype.is_float else quotient

@@ -1,0 +1,112 @@
+"""Gradients through `torch.compile`, against eager PyTorch's. Baton must compile both passes whole."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+import baton
+
+pytestmark = pytest.mark.filterwarnings("error::baton.BatonWarning")
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+def compiled(function, target="reference", **settings):
+    return torch.compile(function, backend="baton", options={"target": target}, **settings)
+
+
+def value_and_gradients(function, inputs):
+    y = function(*inputs)
+    weights = torch.linspace(-1, 2, y.numel(), dtype=y.dtype).view(y.shape)
+    return y, torch.autograd.grad((y * weights).sum(), inputs)
+
+
+TOKENS = torch.tensor([[3, 0, 3], [1, 3, 5]])
+SEEN = torch.tensor([[True, False, True], [False, False, False], [True, True, True]])
+attend = functional.scaled_dot_product_attention
+HEADS = [(2, 4, 3, 5)] * 3
+LAYERS = {
+    "linear": (functional.linear, [(2, 5, 6), (7, 6), (7,)]),
+    "convolution": (lambda *x: functional.conv2d(*x, padding=1), [(2, 3, 5, 6), (4, 3, 3, 3), (4,)]),
+    "strided and dilated": (
+        lambda *x: functional.conv2d(*x, None, (2, 3), 1, (1, 2)),
+        [(2, 2, 6, 9), (3, 2, 3, 2)],
+    ),
+    "grouped in 1-D": (lambda *x: functional.conv1d(*x, stride=2, groups=2), [(2, 4, 8), (6, 2, 3)]),
+    "depthwise": (lambda *x: functional.conv2d(*x, padding=1, groups=3), [(2, 3, 4, 4), (3, 1, 3, 3)]),
+    "transposed": (
+        lambda *x: functional.conv_transpose2d(*x, 2, 1, 1, 2),
+        [(2, 4, 3, 3), (4, 3, 3, 3), (6,)],
+    ),
+    "max pool": (lambda x: functional.max_pool2d(x, 3, 2, 1, ceil_mode=True), [(2, 2, 6, 7)]),
+    "average pool": (lambda x: functional.avg_pool2d(x, 3, 2, 1, True, False), [(2, 6, 7)]),
+    "embedding": (lambda w: functional.embedding(TOKENS, w, padding_idx=1), [(7, 4)]),
+    "embedding by frequency": (lambda w: functional.embedding(TOKENS, w, scale_grad_by_freq=True), [(7, 4)]),
+    "cross entropy": (lambda x: functional.cross_entropy(x, TOKENS, ignore_index=1), [(2, 6, 3)]),
+    "layer norm": (lambda x, *affine: functional.layer_norm(x, [5], *affine), [(3, 5), (5,), (5,)]),
+    "causal attention": (lambda *x: attend(*x, is_causal=True), HEADS),
+    "a query that sees nothing": (lambda *x: attend(*x, SEEN), HEADS),
+    "grouped heads": (lambda *x: attend(*x, enable_gqa=True), [(2, 4, 3, 5), (2, 2, 3, 5), (2, 2, 3, 5)]),
+    "a learned mask": (attend, [*HEADS, (4, 3, 3)]),
+    "checkpoint": (
+        lambda x, w: checkpoint(lambda x: (x @ w).tanh(), x, use_reentrant=False),
+        [(3, 4), (4, 2)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_has_eagers_gradients(name):
+    function, shapes = LAYERS[name]
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    fast = compiled(lambda *x: function(*x), fullgraph=True)
+    torch.testing.assert_close(value_and_gradients(fast, inputs), value_and_gradients(function, inputs))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_steps_of_training_follow_eagers_with_batch_norm_and_accumulated_gradients(dynamic):
+    layers = [nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    ours = copy.deepcopy(theirs := nn.Sequential(*layers, nn.Linear(4, 3)))
+    batches = [torch.randn(n, 2, 6, 6) for n in ([3, 5] if dynamic else [4, 4])]
+    for module, run in ((theirs, theirs), (ours, compiled(ours, "cpu", dynamic=dynamic))):
+        optimizer = torch.optim.SGD(module.parameters(), 0.1, momentum=0.9)
+        for _ in range(5):
+            optimizer.zero_grad()
+            for x in batches:
+                functional.cross_entropy(run(x), torch.arange(len(x)) % 3).backward()
+            optimizer.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-5, rtol=1e-4)
+
+
+def test_dropout_has_one_mask_for_both_passes_and_a_new_one_for_each_call():
+    fast, x = compiled(lambda x: functional.dropout(x, 0.25), "cpu"), torch.ones(4000, requires_grad=True)
+    y = fast(x)
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
+    assert 900 < (y == 0).sum() < 1100 and not torch.equal(fast(x), y)
+
+
+def test_a_compiled_optimizer_step_follows_eagers():
+    ours = copy.deepcopy(theirs := nn.Linear(3, 2))
+    steps = [torch.optim.AdamW(module.parameters(), 0.1).step for module in (theirs, ours)]
+    for module, step in ((theirs, steps[0]), (ours, compiled(lambda: steps[1]()))):
+        for _ in range(3):
+            module.zero_grad()
+            module(torch.ones(3)).square().sum().backward()
+            step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_a_write_to_an_input_with_a_history_is_left_to_pytorch_saying_so():
+    weight = torch.ones(3, requires_grad=True)
+    h = weight * 2
+    with pytest.warns(baton.BatonWarning, match="PyTorch runs this graph.* writes to an input"):
+        compiled(lambda h: h[1:].mul_(3))(h)
+    assert torch.autograd.grad(h.sum(), weight)[0].tolist() == [2, 6, 6]
