@@ -5,6 +5,8 @@ import pytest
 import torch
 
 import baton
+from baton import graph, ops
+from baton.api.torch_backend import backend
 from baton.runtime.model import native_of
 from tests.frontends.onnx.models import model_of
 
@@ -92,16 +94,18 @@ def test_columns_that_are_zero_constant_or_tiny_survive(weights):
 
 def test_weights_in_a_branch_and_after_an_unknown_extent_are_quantised():
     body = """kept = Compress<axis = 0>(x, keep)
-    y = If(flag) <then_branch = a () => (p) { p = MatMul(kept, w) }, else_branch = b () => (q) { q = Gemm(kept, w) }>"""
+    y = If(flag) <then_branch = a () => (p) { p = MatMul(kept, w) },
+        else_branch = b () => (q) { q = Gemm(kept, w) }>"""
     model = baton.compile(model_of("float[n, 256] x, bool[n] keep, bool flag", body, w=W), weights="int8")
     assert stored_bytes(model) < W.nbytes / 3
     for flag in (False, True):
         assert error(model(np.eye(256, dtype="f"), np.arange(256) < 9, flag), W[:9]) < 0.01
 
 
-def test_a_tied_embedding_of_an_onnx_model_is_stored_once():
-    body = "e = Gather(w, ids); t = Transpose(w); y = MatMul(e, t)"
-    model = baton.compile(model_of("int64[n] ids", body, w=W), weights="int4")
+@pytest.mark.parametrize("transposed", ["Transpose(w)", "Identity(copy)"])
+def test_a_tied_embedding_of_an_onnx_model_is_stored_once(transposed):
+    body = f"e = Gather(w, ids); t = {transposed}; y = MatMul(e, t)"
+    model = baton.compile(model_of("int64[n] ids", body, w=W, copy=W.T.copy()), weights="int4")
     assert W.size < stored_bytes(model) < 1.15 * W.size
     assert error(model([3, -1]), W[[3, -1]] @ W.T) < 0.02
 
@@ -116,6 +120,25 @@ def test_an_exported_module_is_quantised_with_its_tied_embedding_stored_once():
     assert error(model(ids), network(ids).detach().numpy()) < 0.1
 
 
+def test_torch_compile_quantises_only_frozen_weights():
+    layer, x = torch.nn.Linear(256, 96, bias=False).requires_grad_(False), torch.eye(256)
+    layer.weight.copy_(torch.from_numpy(W.T))
+    with pytest.raises(Exception, match="only weights that are compiled in"):
+        torch.compile(layer, backend=backend, options={"weights": "int4"})(x)
+    frozen = torch.compile(layer, backend=backend, options={"weights": "int4", "freeze": True})
+    np.testing.assert_allclose(frozen(x), weights_in(product_by(W, weights="int4"), 256), atol=1e-5)
+
+
+def test_the_checks_of_a_program_stay():
+    x = graph.Var("x", type=graph.f32[n := graph.symbol("n"), graph.symbol("k")])
+    y = ops.provided(ops.dense(x, graph.constant(W)), condition=n < 3, complaint="too many rows")
+    model = baton.compile(graph.Module.of([x], y), weights="int8")
+    assert stored_bytes(model) < W.nbytes / 3 and error(model(W[:2]), W[:2] @ W.T) < 0.01
+    for bad, message in ((W[:3], "too many rows"), (W[:2, :95], "96 rows")):
+        with pytest.raises(baton.InputError, match=message):
+            model(bad)
+
+
 def test_a_model_with_nothing_to_quantise_says_so():
     with pytest.warns(baton.BatonWarning, match="weights='int4' changes nothing"):
         product_by(W[:8, :8], weights="int4")
@@ -124,3 +147,10 @@ def test_a_model_with_nothing_to_quantise_says_so():
 def test_an_unknown_type_is_refused():
     with pytest.raises(baton.BatonError, match="weights must be None, 'int8' or 'int4', not 'q4'"):
         product_by(W, weights="q4")
+
+
+def test_a_feature_with_small_weights_and_large_values_keeps_its_precision():
+    sizes = np.where(np.arange(256) % 32, 1, 30).astype(np.float32)
+    w, x = W / sizes[:, None], W.T[:9] * sizes
+    assert error(x @ rounded_to_nearest(w, 4), x @ w) > 0.2
+    assert error(product_by(w, weights="int4")(x), x @ w) < 0.1

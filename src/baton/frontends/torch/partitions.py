@@ -166,7 +166,7 @@ class _Splitter:
             copies[node] = graph.placeholder(node.name)
             copies[node].meta = node.meta
         for node in filter(is_inside, nodes):
-            copies[node] = graph.node_copy(node, copies.get)  # type: ignore[arg-type]
+            copies[node] = graph.node_copy(node, copies.get)
         return graph, copies
 
 

@@ -1,4 +1,4 @@
-"""What a graph needs for AOTAutograd to derive its backward pass. Both passes are then compiled like any graph."""
+"""The forms of composite operators from which AOTAutograd derives a backward pass."""
 
 from __future__ import annotations
 
