@@ -110,3 +110,10 @@ def test_a_write_to_an_input_with_a_history_is_left_to_pytorch_saying_so():
     with pytest.warns(baton.BatonWarning, match="PyTorch runs this graph.* writes to an input"):
         compiled(lambda h: h[1:].mul_(3))(h)
     assert torch.autograd.grad(h.sum(), weight)[0].tolist() == [2, 6, 6]
+
+
+def test_a_backward_pass_can_be_repeated_after_one_that_freed_its_graph():
+    fast, x = compiled(lambda x: (x @ x).sin().sum()), torch.randn(3, 3, requires_grad=True)
+    (first,), y = torch.autograd.grad(fast(x), x), fast(x)
+    for _ in range(2):
+        torch.testing.assert_close(torch.autograd.grad(y, x, retain_graph=True)[0], first)

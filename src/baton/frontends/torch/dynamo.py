@@ -17,7 +17,6 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import TensorProperty, TensorPropertySource
-from torch._functorch import config as functorch_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.export.exported_program import _override_composite_implicit_decomp
 
@@ -68,6 +67,7 @@ def compile_graph(
     def compile_forward(functional: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         facts = context.fw_metadata
         assert facts is not None
+        facts.bw_donated_idxs = []  # Baton overwrites nothing that is saved, so `backward` may be repeated.
         if any(name_of(node.target).startswith("aten::as_strided") for node in functional.graph.nodes):
             _guard_storage_offsets(module)
         written.update(i for i, fact in enumerate(facts.input_info) if fact.mutates_data)
@@ -89,8 +89,6 @@ def compile_graph(
         differentiable_composites() if trains else _override_composite_implicit_decomp(composite_overrides()),
         _allowing_scalar_outputs(context.fake_mode),
         keeping_calls_that_may_refuse(),
-        # Baton overwrites nothing that was saved, so a backward pass may be repeated.
-        functorch_config.patch(donated_buffer=False),
     ):
         stand_ins = _stand_ins(examples, eager_inputs, context)
         run: Any = screen_hazards(module, stand_ins, context.fake_mode)
