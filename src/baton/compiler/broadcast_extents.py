@@ -8,10 +8,15 @@ other. With a name for the rest, the cost of compiling it does not depend on whe
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from baton import scalar
+from baton import graph, scalar
+from baton.backends.groups import members_of as members_of_group
 from baton.base.dtype import index
 from baton.base.node import post_order
+from baton.graph import Function, Node
+from baton.graph.expr import rebuild
+from baton.graph.types import map_extents
 from baton.loops import Kernel, ir
 from baton.scalar import Buffer, Checked, Expr, Facts, Op, Prim, Var
 from baton.scalar.broadcasts import members_of
@@ -19,6 +24,32 @@ from baton.scalar.horizon import atoms_beyond_horizon
 from baton.scalar.simplify import stand_ins
 from baton.scalar.totals import LONGEST_SUM, formulas_in_long_sum, name_totals
 from baton.tensor.broadcast import are_compatible
+
+
+_MOST_MEMBERS = 2
+"""A broadcast of more extents than this is usually a link of a chain."""
+
+
+def name_given_broadcasts(function: Function) -> tuple[Function, dict[Var, Expr]]:
+    """Give a group a symbol for each broadcast that it is given and has nothing else in common with.
+
+    The groups along a chain of broadcasts are then equal, and share a kernel. Return each symbol's value too.
+    """
+    extents = {n for x in function.params for n in x.shape if isinstance(n, Expr)}
+    wholes = [n for n in extents if n.head is Op.BROADCAST and len(n.uses) > _MOST_MEMBERS]
+    if len(wholes) != 1:
+        return function, {}
+    (whole,), name = wholes, Var("broadcast")
+    others = [*(n.uses for n in extents - {whole}), *(x.attrs.symbols for x in members_of_group(function))]
+    if not all(map(whole.uses.isdisjoint, others)):
+        return function, {}
+    params: dict[Node, Node] = {
+        x: replace(x, type=map_extents(x.tensor_type, lambda n: name if n is whole else n))
+        for x in function.params
+    }
+    body = rebuild(function.body, lambda _, new: new, params)
+    renamed = tuple([x for x in params.values() if isinstance(x, graph.Var)])
+    return Function(renamed, body, attrs=function.attrs, span=function.span), {name: whole}
 
 
 def name_broadcast_extents(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:

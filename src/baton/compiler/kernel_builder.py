@@ -26,7 +26,7 @@ from baton.base.interrupts import interruptibly
 from baton.base.names import Names
 from baton.base.span import located
 from baton.base.steps import is_watched
-from baton.compiler.broadcast_extents import name_broadcast_extents
+from baton.compiler.broadcast_extents import name_broadcast_extents, name_given_broadcasts
 from baton.compiler.cache import Cache
 from baton.compiler.keys import Symbols, digest, key_of_backend, text_of_group
 from baton.compiler.options import Observer
@@ -52,6 +52,8 @@ class Request:
     render: Callable[[], Artifact]
     symbols: Symbols = field(default_factory=Symbols)
     """The variables that the stored artifact's extents are written in."""
+    values: Mapping[Var, Expr] = field(default_factory=dict)
+    """What those of them stand for that the segment does not have."""
     rendered: Artifact | None = None
     """The artifact without its code, if it was rendered to get a key. Then only the code is cached."""
     artifact: Artifact = field(init=False)
@@ -76,21 +78,23 @@ class KernelBuilder:
             return self._by_structure[structure]
         symbols, name = Symbols(), name_of(function)
         needs_loops = self._cache is None or self._observer.reads_kernels
+        named, values = name_given_broadcasts(function)
         # A request that referred to its builder would make a cycle, which would keep the weights alive.
         observer, verify = self._observer, self._verify
 
-        def render(symbol: str) -> Artifact:
+        def render(function: Function, symbol: str) -> Artifact:
             with expecting(typical):
                 kernel, artifact = _render_group(backend, function, symbol, verify)
             if needs_loops:
                 observer.after_kernel(kernel, *place)
             return artifact
 
-        if needs_loops or not (text := text_of_group(function, symbols, typical)):
-            request = self.add_rendered(backend, render(self.fresh_symbol(name)))
+        if needs_loops or not (text := text_of_group(named, symbols, typical)):
+            request = self.add_rendered(backend, render(function, self.fresh_symbol(name)))
         else:
             key = digest(self._key_of(backend), str(verify), text)
-            request = Request(backend, key, lambda: render(Names().fresh(f"{name}_{key[:12]}")), symbols)
+            symbol = Names().fresh(f"{name}_{key[:12]}")
+            request = Request(backend, key, lambda: render(named, symbol), symbols, values)
             self._waiting.append(request)
         return self._by_structure.setdefault(structure, request)
 
@@ -189,10 +193,10 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    symbols: Symbols
+    extents: Mapping[str, Expr]
 
     def persistent_load(self, text: str) -> Expr:
-        return parse_extent(text, self.symbols.variables.__getitem__)
+        return parse_extent(text, self.extents.__getitem__)
 
 
 def _dumped(artifact: Artifact, request: Request) -> bytes:
@@ -208,6 +212,6 @@ def _loaded(stored: bytes, request: Request) -> Artifact:
     if request.rendered:
         return replace(request.rendered, code=stored)
     unpickler = _Unpickler(io.BytesIO(stored))
-    unpickler.symbols = request.symbols
+    unpickler.extents = {name: request.values.get(x, x) for name, x in request.symbols.variables.items()}
     artifact: Artifact = unpickler.load()
     return artifact

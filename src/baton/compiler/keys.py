@@ -25,16 +25,18 @@ class _NoKey(Exception):
 
 
 class Symbols(Printer):
-    """A printer that remembers which variable each of its names stands for."""
+    """A printer that numbers variables as it meets them, so kernels that differ only in names are one."""
 
     def __init__(self) -> None:
         super().__init__()
         self.variables: dict[str, Var] = {}
+        self._numbered: dict[Var, str] = {}
 
     def name(self, thing: Any) -> str:
-        name = super().name(thing)
-        if isinstance(thing, Var):
-            self.variables[name] = thing
+        if not isinstance(thing, Var):
+            return super().name(thing)
+        name = self._numbered.setdefault(thing, f"n{len(self._numbered)}")
+        self.variables[name] = thing
         return name
 
 

@@ -243,10 +243,15 @@ def volume(extents: Iterable[Extent]) -> Extent:
 
 def ravel(indices: Sequence[Extent], shape: Sequence[Extent]) -> Expr:
     """The row-major position of an element."""
-    position = as_expr(0)
+    # Known extents only change the weights of the indices so far, which spares building each partial sum.
+    parts: list[tuple[Expr, int]] = []
     for i, extent in zip(indices, shape, strict=True):
-        position = position * extent + i
-    return position
+        if isinstance(extent, int):
+            parts = [(x, weight * extent) for x, weight in parts]
+        else:
+            parts = [(normal.combine(parts) * extent, 1)]
+        parts.append((as_expr(i), 1))
+    return normal.combine(parts)
 
 
 def unravel(position: Extent, shape: Sequence[Extent]) -> tuple[Expr, ...]:

@@ -132,6 +132,7 @@ def conv_product(
         is_plain=(lambda row: marks[0][image, 0, *scalar.unravel(row, output), 0]) if marks else None,
         following=w[which, panel + 1, *[0] * (w.rank - 2)],
         lines=lines,
+        may_be_short=estimate(scalar.volume(output)) <= 2,
     )
 
 

@@ -38,6 +38,9 @@ _STEPS_OF_LONGEST_SUMS = 256
 _ROWS_REDONE = 4
 """The height of the tile that redoes unpaired rows. A lower one would stall, and a taller add cold code."""
 
+_MOST_REPEATED = 0.011
+"""The share of a product's rows that may be computed twice, to spare a second, shorter tile's code."""
+
 CACHE_LINE = 64
 
 
@@ -61,6 +64,8 @@ class Product:
     """If the products are paired, this says whether a row must be multiplied as written all the same."""
     is_costly: bool = False
     """Whether `finish` is a lot of code."""
+    may_be_short: bool = True
+    """Whether one or two rows are usual, as in decoding a token. Those then get tiles of their own."""
     following: Load | None = None
     """The start of the panel that comes next, if it will have to come from memory."""
     sweep: int | None = None
@@ -104,10 +109,14 @@ def band_of_tiles(
     b: Builder, job: Product, target: CpuTarget, height: int, band: int, number: Extent
 ) -> None:
     """Emit the tiles of band `number`. The last band also has the rows that do not fill a tile."""
-    first, whole = number * band, job.rows // height
+    first, whole, left_over = number * band, job.rows // height, job.rows % height
+    if isinstance(left_over, int) and left_over and height - left_over <= _MOST_REPEATED * int(job.rows):
+        with b.loop(scalar.minimum(band, whole + 1 - first), "tile") as position:
+            _tile_within_the_rows(b, job, target, (first + position) * height, height)
+        return
     with b.loop(scalar.minimum(band, whole - first), "tile") as position:
         tile(b, job, target, (first + position) * height, height, height)
-    start, left_over = whole * height, job.rows % height
+    start = whole * height
     if left_over == 0:
         return
     is_last = scalar.as_expr(number + 1 >= scalar.ceildiv(scalar.ceildiv(job.rows, height), band))
@@ -115,14 +124,24 @@ def band_of_tiles(
         if isinstance(left_over, int):
             tile(b, job, target, start, left_over, height)
             return
-        # One row is what decoding a token takes, so it does not pay for a whole tile.
-        for rows, condition in _last_tiles(left_over, height):
+        for rows, condition in _last_tiles(left_over, height, job.may_be_short):
             with b.when(condition):
                 tile(b, job, target, start, rows, height, may_overhang=rows > 1)
 
 
-def _last_tiles(left_over: Expr, height: int) -> list[tuple[int, Expr]]:
-    limits = sorted({0, 1, min(2, height - 1), height - 1})
+def _tile_within_the_rows(b: Builder, job: Product, target: CpuTarget, start: Expr, height: int) -> None:
+    """Move a tile that would overhang back. It then repeats a few rows, but one tile's code serves them all."""
+
+    def finish(row: Expr, column: Expr, accumulator: Expr) -> None:
+        with b.when(row >= start):
+            job.finish(row, column, accumulator)
+
+    moved = b.let("start", scalar.minimum(start, job.rows - height))
+    tile(b, replace(job, finish=finish), target, moved, height, height)
+
+
+def _last_tiles(left_over: Expr, height: int, may_be_short: bool) -> list[tuple[int, Expr]]:
+    limits = sorted({0, height - 1, *([1, min(2, height - 1)] if may_be_short else [])})
     return [(high, (left_over > low) & (left_over <= high)) for low, high in itertools.pairwise(limits)]
 
 
