@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _NEVER = 2**31 - 1
-_YOUNG = 10_000
+_YOUNG = 50_000
 """New objects between collections. Most nodes are gone by then, and so are never walked."""
 
 _usual = gc.get_threshold()

@@ -31,7 +31,7 @@ from baton.compiler.cache import Cache
 from baton.compiler.keys import Symbols, digest, key_of_backend, text_of_group
 from baton.compiler.options import Observer
 from baton.compiler.work import bytes_moved
-from baton.graph import Function
+from baton.graph import Function, Fusion
 from baton.loops import Kernel
 from baton.runtime.pool import available_cores
 from baton.scalar import Expr, Var
@@ -54,6 +54,8 @@ class Request:
     """The variables that the stored artifact's extents are written in."""
     values: Mapping[Var, Expr] = field(default_factory=dict)
     """What those of them stand for that the segment does not have."""
+    effort: int = 0
+    """A rough measure of how long it takes to build. The longest go first, so that no core waits at the end."""
     rendered: Artifact | None = None
     """The artifact without its code, if it was rendered to get a key. Then only the code is cached."""
     artifact: Artifact = field(init=False)
@@ -93,8 +95,9 @@ class KernelBuilder:
             request = self.add_rendered(backend, render(function, self.fresh_symbol(name)))
         else:
             key = digest(self._key_of(backend), str(verify), text)
+            effort = sum(10 if x.op.fusion is Fusion.CONTRACTION else 1 for x in members_of(function))
             symbol = Names().fresh(f"{name}_{key[:12]}")
-            request = Request(backend, key, lambda: render(named, symbol), symbols, values)
+            request = Request(backend, key, lambda: render(named, symbol), symbols, values, effort)
             self._waiting.append(request)
         return self._by_structure.setdefault(structure, request)
 
@@ -121,7 +124,7 @@ class KernelBuilder:
         unique = {request.key: request for request in requests}
         stored = {key: found for key in unique if self._cache and (found := self._cache.load(key))}
         batches: dict[Hashable, list[Request]] = {}
-        for request in unique.values():
+        for request in sorted(unique.values(), key=lambda request: -request.effort):
             if request.key not in stored:
                 label = request.backend if request.backend.compiles_in_batches else request.key
                 batches.setdefault(label, []).append(request)

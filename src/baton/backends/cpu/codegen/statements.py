@@ -24,6 +24,9 @@ from baton.scalar import Buffer, Op, Var
 _STACK_BYTES = 96 << 10
 _MANY_TURNS = 256
 
+_GLUE = "noinline optnone #0"
+"""For a function that only loads arguments and makes one call. Optimising it would cost a millisecond."""
+
 
 def write_kernel(module: ModuleText, kernel: Kernel, symbol: str) -> list[Fault]:
     """Define `i32 (ptr call, ptr operands)`, where operand i is the word of the call block with parameter i.
@@ -44,7 +47,7 @@ def write_kernel(module: ModuleText, kernel: Kernel, symbol: str) -> list[Fault]
         word = code.effect(f"getelementptr i64, ptr %call, i32 {number}")
         arguments.append(f"{_type_of(param)} {code.effect(f'load {_type_of(param)}, ptr {word}')}")
     code.do(f"ret i32 {code.effect(f'''call i32 @{body}({', '.join(['ptr %call', *arguments])})''')}")
-    module.definitions.append(code.finish(f"define hidden i32 @{symbol}(ptr %call, ptr %operands) #0"))
+    module.definitions.append(code.finish(f"define hidden i32 @{symbol}(ptr %call, ptr %operands) {_GLUE}"))
     return list(faults)
 
 
@@ -239,7 +242,7 @@ class _Writer(ExpressionWriter):
         unpack.do(
             f"ret i32 {unpack.effect(f'''call i32 @{body}({', '.join(arguments)}, i64 %begin, i64 %end)''')}"
         )
-        header = f"define internal i32 @{task._symbol}(ptr %closure, i64 %begin, i64 %end) #0"
+        header = f"define internal i32 @{task._symbol}(ptr %closure, i64 %begin, i64 %end) {_GLUE}"
         self.module.definitions.append(unpack.finish(header))
 
         launch, pool, threads = (

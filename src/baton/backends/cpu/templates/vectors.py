@@ -9,7 +9,7 @@ from baton.backends.axes import is_long, is_short, merge_last_axes
 from baton.backends.compensation import Runs, carry, compensated_sum, is_long_sum
 from baton.backends.cpu.target import CpuTarget
 from baton.loops import Builder, LoopKind
-from baton.scalar import Buffer, Expr, Extent, Reduce
+from baton.scalar import Buffer, Expr, Extent, Load, Reduce
 
 CHAINS = 4
 """The number of vector accumulators. With one, each addition would wait for the one before."""
@@ -22,8 +22,14 @@ def fold_in_order(b: Builder, e: Reduce) -> Sequence[Expr]:
     """Emit a reduction with one accumulator, or one in each lane of the vector loop around it."""
     extents = list(map(scalar.as_extent, e.extents))
     if not is_long_sum(e, scalar.volume(extents), _MOST_PLAIN_ADDITIONS):
-        return Builder.fold(b, e, LoopKind.UNROLLED if is_short(e) else LoopKind.SERIAL)
+        return Builder.fold(b, e, LoopKind.UNROLLED if _is_worth_unrolling(e) else LoopKind.SERIAL)
     return [compensated_sum(b, e, _MOST_PLAIN_ADDITIONS)]
+
+
+def _is_worth_unrolling(e: Reduce) -> bool:
+    """A window's tests of its padding fold away when it is unrolled. A plain loop of long steps gains nothing."""
+    loads = sum(isinstance(x, Load) for x in scalar.walk(*e.values))
+    return is_short(e) and (len(e.axes) > 1 or loads < 4)
 
 
 class VectorBuilder(Builder):
