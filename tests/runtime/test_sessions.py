@@ -84,8 +84,9 @@ def test_a_precision_keeps_the_cache_in_16_bits():
     assert session.state["past_k"].dtype == np.float32
 
 
-def test_a_failed_call_and_a_truncation_leave_the_earlier_tokens():
-    session = baton.compile(decoder(), state=CACHES).session()
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+def test_a_failed_call_and_a_truncation_leave_the_earlier_tokens(target):
+    session = baton.compile(decoder(), target, state=CACHES).session()
     session.run({"ids": IDS[:, :40], "pick": 1})
     with pytest.raises(baton.BoundsError):
         session.run({"ids": IDS[:, ::-1], "pick": 2})

@@ -25,7 +25,6 @@ from baton.scalar.simplify import stand_ins
 from baton.scalar.totals import LONGEST_SUM, formulas_in_long_sum, name_totals
 from baton.tensor.broadcast import are_compatible
 
-
 _MOST_MEMBERS = 2
 """A broadcast of more extents than this is usually a link of a chain."""
 

@@ -55,7 +55,7 @@ class Request:
     values: Mapping[Var, Expr] = field(default_factory=dict)
     """What those of them stand for that the segment does not have."""
     effort: int = 0
-    """A rough measure of how long it takes to build. The longest go first, so that no core waits at the end."""
+    """Roughly how long it takes to build. The longest go first, so that no core waits at the end."""
     rendered: Artifact | None = None
     """The artifact without its code, if it was rendered to get a key. Then only the code is cached."""
     artifact: Artifact = field(init=False)

@@ -123,17 +123,17 @@ def prepare_state(
     main, pairs = module.main, _positions_of(state, module.main)
     signature, (around, results) = signature_of(main), _results_of(main.body)
     guards: list[Call] = []
-    for _, j in pairs if rewrites else ():
-        results[j] = _unguarded(results[j], guards)
+    bare = {j: _unguarded(results[j], guards if rewrites else []) for _, j in pairs}
+    results = [bare.get(j, x) if rewrites else x for j, x in enumerate(results)]
     count = len(main.params) - bool(signature.seeds)
     capacities = functools.cache(lambda length: scalar.Var(f"room for {length.name}"))
     readers = users(walk(main.body))
-    growths = {
+    appended = {
         main.params[i]: growth
         for i, j in pairs
-        if rewrites
-        and (growth := _growth_of(main, main.params[i], results[j], capacities, readers, precision))
+        if (growth := _growth_of(main, main.params[i], bare[j], capacities, readers, precision))
     }
+    growths = appended if rewrites else {}
     lengths: dict[Extent, Var] = {
         n: Var(n.name, type=TensorType((n, 0), uint8)) for n in _lengths_of(growths)
     }
@@ -162,8 +162,8 @@ def prepare_state(
     function = Function(params, around(Tuple(tuple(outputs))), attrs=attrs, span=main.span)
 
     def slot(i: int, j: int) -> StateSlot:
-        if not (growth := growths.get(main.params[i])):
-            return StateSlot(i, j, places.get(j, -1))
+        if not ((growth := appended.get(main.params[i])) and rewrites):
+            return StateSlot(i, j, places.get(j, -1), growth.axis if growth else -1)
         length = params.index(lengths[main.params[i].shape[growth.axis]])
         return StateSlot(
             i, j, places[j], growth.axis, length, formula_of(growth.joined.shape[growth.axis], params)

@@ -149,10 +149,10 @@ def attention(
     """Attend from `q` [batch, queries, heads, depth] to `k` and `v` [batch, shared heads, keys, depth].
 
     The result has the layout and dtype of `q`. `starts` and `lengths` have one element, or one for each item.
-    Query `i` is at the position `starts + i`. It sees the keys before `lengths` that are at most `left` before
-    it and `right` after it, where -1 is no limit, so `right=0` is causal. `bias` [batch, heads, queries, keys]
-    is added to the scores. Its first three axes may be 1, and keys beyond its last are not seen. A query that
-    sees nothing gives zeros.
+    Query `i` is at the position `starts + i`. It sees the keys before `lengths` that are at most `left`
+    before it and `right` after it, where -1 is no limit, so `right=0` is causal. `bias` [batch, heads,
+    queries, keys] is added to the scores. Its first three axes may be 1, and keys beyond its last are not
+    seen. A query that sees nothing gives zeros.
     """
     (batch, queries, heads, depth), (_, shared, _, _) = dims(q, rank=4), dims(k, rank=4)
     _check(q, k, v, starts, lengths, bias)

@@ -13,7 +13,7 @@ from baton.ops.packed_weights import PackedMatrix
 
 
 def read_packed_weights(function: Function, activations: str = "float32") -> Function:
-    """Rewrite products by a transposed `dequantize`, and rows taken from one, in the operators made for them."""
+    """Rewrite products by a transposed `dequantize`, and rows taken from one, as packed operators."""
 
     def change(n: Node) -> Node:
         if not isinstance(n, Call):

@@ -150,9 +150,9 @@ class StateSlot:
     result: int
     """The position of its next value among the compiled function's outputs, or -1 if it never changes."""
     axis: int = -1
-    """If it is appended to, along which axis. The function then takes and gives a buffer with spare room."""
+    """If it is appended to, along which axis."""
     length: int = -1
-    """The function's input that says how much of the buffer is in use, by the first of its two extents."""
+    """If it lies in a buffer with spare room, the input whose first extent says how much is in use."""
     next_length: str = ""
     """The length after a call, as a formula of the extents of the function's inputs."""
 
@@ -244,4 +244,4 @@ class Program:
     """The bytes of every constant."""
     device: DeviceCode | None = None
     attachment: bytes = b""
-    """JSON that is saved with the program, and that only its owner reads: a language model's tokenizer, say."""
+    """JSON that is saved with the program for its owner to read, such as a language model's tokenizer."""

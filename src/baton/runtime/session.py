@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,8 +50,8 @@ class Stepper:
 
     @cached_property
     def axes(self) -> dict[int, int]:
-        """The axis of each state that is appended to."""
-        return {slot.input: slot.axis for slot in self.state.slots if slot.axis >= 0}
+        """The axis of each state that is appended to in place."""
+        return {slot.input: slot.axis for slot in self.state.slots if slot.length >= 0}
 
     @cached_property
     def by_length(self) -> dict[int, list[int]]:
@@ -71,7 +71,7 @@ class Stepper:
     def _growing_by(self, key: Callable[[StateSlot], Any]) -> dict[Any, list[int]]:
         groups: dict[Any, list[int]] = {}
         for slot in self.state.slots:
-            if slot.axis >= 0:
+            if slot.length >= 0:
                 groups.setdefault(key(slot), []).append(slot.input)
         return groups
 
@@ -168,12 +168,17 @@ class Session:
     def truncate(self, length: int) -> None:
         """Keep only the first `length` entries of each state that grows, such as a KV cache."""
         with self._lock:
-            if not self._stepper.axes:
+            held, axes = self._held, {x.input: x.axis for x in self._slots.values() if x.axis >= 0}
+            if not axes:
                 raise InputError("none of the model's states is appended to, so there is nothing to truncate")
-            most = min(self._held.lengths.get(i, 0) for i in self._stepper.axes)
+            # The reference target keeps no spare room, so there it is the arrays that are cut.
+            plain = {i: x for i, x in held.buffers.items() if i in axes and i not in held.lengths}
+            lengths = held.lengths | {i: x.shape[axes[i]] for i, x in plain.items()}
+            most = min(lengths.get(i, 0) for i in axes)
             if not (hasattr(length, "__index__") and 0 <= length <= most):
                 raise InputError(f"the state has {most} entries, so it cannot be truncated to {length!r}")
-            self._held = replace(self._held, lengths=dict.fromkeys(self._held.lengths, int(length)))
+            cut = {i: _start_of(x, axes[i], length).copy() for i, x in plain.items()}
+            self._held = _Held(held.buffers | cut, dict.fromkeys(held.lengths, int(length)), held.binding)
 
     def __repr__(self) -> str:
         return f"<baton.Session of {', '.join(self._slots) or 'no state'}>"
@@ -187,7 +192,7 @@ class Session:
         for slot, array in zip(slots, arrays, strict=True):
             (copy := aligned_array(array.shape, self._stepper.inputs[slot.input].dtype))[...] = array
             held.buffers[slot.input] = copy
-            if slot.axis >= 0:
+            if slot.length >= 0:
                 held.lengths[slot.input] = array.shape[slot.axis]
         return held
 

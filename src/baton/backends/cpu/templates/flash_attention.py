@@ -30,7 +30,7 @@ _CHUNK = 256
 """Keys in a task, when threads share the keys of one query."""
 
 _BLOCK_BYTES = 16 << 10
-"""Of the keys that a tile of queries takes at a time. They, their values and their scores stay in the cache."""
+"""Of the keys that a tile of queries takes at a time. With their values and scores they stay in cache."""
 
 _BLOCKS_PER_RUN = 32
 """So many blocks are added one after another. Runs are added apart, which keeps a long sum's error small."""
@@ -368,7 +368,7 @@ class _ManyQueries(_Writer):
             )
             with b.loop(scalar.ceildiv(count, self.height), "tile") as number:
                 tile(b, job, b.target, number * self.height, self.height, self.height)
-        # Each column's visible keys, counted from `start`. Floats hold them exactly, and are as wide as scores.
+        # Each column's visible keys, counted from `start`. Floats are exact, and as wide as the scores.
         firsts, ends, highest, sums = (
             b.allocate(x, [width], float32) for x in ("firsts", "ends", "highest", "sums")
         )

@@ -130,7 +130,7 @@ def band_of_tiles(
 
 
 def _tile_within_the_rows(b: Builder, job: Product, target: CpuTarget, start: Expr, height: int) -> None:
-    """Move a tile that would overhang back. It then repeats a few rows, but one tile's code serves them all."""
+    """Move back a tile that would overhang. It repeats a few rows, but one tile's code serves them all."""
 
     def finish(row: Expr, column: Expr, accumulator: Expr) -> None:
         with b.when(row >= start):

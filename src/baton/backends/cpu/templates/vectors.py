@@ -27,7 +27,7 @@ def fold_in_order(b: Builder, e: Reduce) -> Sequence[Expr]:
 
 
 def _is_worth_unrolling(e: Reduce) -> bool:
-    """A window's tests of its padding fold away when it is unrolled. A plain loop of long steps gains nothing."""
+    """Unrolling folds away a window's tests of its padding. A plain loop of long steps gains nothing."""
     loads = sum(isinstance(x, Load) for x in scalar.walk(*e.values))
     return is_short(e) and (len(e.axes) > 1 or loads < 4)
 
