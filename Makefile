@@ -44,7 +44,7 @@ bench-startup: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.scaling
 
 bench-torch: .venv/bench.stamp
-	$(BIN)/python -m benchmarks.pytorch
+	$(BIN)/python -m benchmarks.pytorch $(BENCH_FLAGS)
 
 bench-llm: .venv/llama.stamp
 	$(BIN)/python -m benchmarks.llm $(BENCH_FLAGS)

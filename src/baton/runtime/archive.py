@@ -13,13 +13,15 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
-from typing import IO
+from queue import SimpleQueue
+from typing import IO, Any
 
 import numpy as np
 
 from baton.base.dtype import Array
 from baton.base.errors import BatonError, FormatError, blaming
 from baton.base.files import as_path, refuse_lfs_pointer, replacing
+from baton.base.interrupts import on_threads
 from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.runtime import callbacks, manifest, weights_file
 from baton.runtime.abi import ALIGNMENT
@@ -35,7 +37,7 @@ _CUBINS, _ATTACHMENT, _CHECKSUMS = "cubins.bin", "attachment.json", "checksums.j
 _LOCAL_HEADER = struct.Struct("<26xHH")  # Ends with the lengths of the name and of the extra field.
 _ZIP64_FIELD = 20
 _PADDING_FIELD = 0xD935  # The id under which zip tools know alignment padding.
-_PIECE = 256 << 10  # It stays in the cache from the read, through the checksum, to the copy.
+_PIECE = 2 << 20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError)
 _MISFIT = (LookupError, ValueError, TypeError, RuntimeError)
 
@@ -106,7 +108,7 @@ def read_from(file: IO[bytes], name: str, mapped: bool = False) -> Program:
                 ),
                 "cubins": archive.read(_CUBINS) if _CUBINS in members else b"",
                 "attachment": archive.read(_ATTACHMENT) if _ATTACHMENT in members else b"",
-                "weights": aligned(weights_file.weights_in(_contents(archive, _WEIGHTS, mapping))),
+                "weights": aligned(weights_file.weights_in(_contents(archive, _WEIGHTS, file, mapping))),
             }
     except BatonError:
         raise
@@ -139,32 +141,50 @@ def _require_unaltered(archive: zipfile.ZipFile) -> None:
             raise zipfile.BadZipFile(f"{member} is not what was saved")
 
 
-def _contents(archive: zipfile.ZipFile, name: str, mapping: mmap.mmap | None) -> Array:
+def _contents(archive: zipfile.ZipFile, name: str, file: IO[bytes], mapping: mmap.mmap | None) -> Array:
     member = archive.getinfo(name)
-    is_stored = member.compress_type == zipfile.ZIP_STORED
-    if is_stored and member.file_size != member.compress_size:
+    if member.compress_type != zipfile.ZIP_STORED:
+        with archive.open(member) as stream:
+            return _copied(stream, member)
+    if member.file_size != member.compress_size:
         raise zipfile.BadZipFile(f"the size of {name} is wrong")
-    return _mapped(member, mapping) if mapping and is_stored else _copied(archive, member)
+    file.seek(member.header_offset)
+    start = file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+    if mapping is None:
+        return _copied(file, member)
+    data = np.frombuffer(mapping, np.uint8, member.file_size, start)
+    _require_checksum(member, zlib.crc32(data.data))
+    return data
 
 
-def _copied(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
-    """Read a member in pieces, so that the weights are never in memory twice.
+def _copied(stream: Any, member: zipfile.ZipInfo) -> Array:
+    """Read a member straight into its place, while another thread follows with the checksum."""
+    data, checksum, is_wanted = aligned_bytes(member.file_size), 0, True
+    pieces: SimpleQueue[memoryview | None] = SimpleQueue()
 
-    `zipfile` checks its checksum.
-    """
-    data = aligned_bytes(member.file_size)
-    with archive.open(member) as stream:
-        for start in range(0, len(data), _PIECE):
-            piece = data.data[start : start + _PIECE]
-            piece[:] = stream.read(len(piece))
+    def read() -> None:
+        try:
+            for start in itertools.takewhile(lambda _: is_wanted, range(0, len(data), _PIECE)):
+                if stream.readinto(piece := data.data[start : start + _PIECE]) < len(piece):
+                    raise EOFError(f"{member.filename} is cut short")
+                pieces.put(piece)
+        finally:
+            pieces.put(None)
+
+    def check() -> None:
+        nonlocal checksum, is_wanted
+        try:
+            while (piece := pieces.get()) is not None:
+                checksum = zlib.crc32(piece, checksum)
+        finally:
+            is_wanted = False  # After Ctrl-C, the rest is not read.
+
+    on_threads(lambda number: (read, check)[number](), 2, 1 + (len(data) > 4 * _PIECE))
+    _require_checksum(member, checksum)
     data.flags.writeable = False
     return data
 
 
-def _mapped(member: zipfile.ZipInfo, mapping: mmap.mmap) -> Array:
-    names_and_fields = sum(_LOCAL_HEADER.unpack_from(mapping, member.header_offset))
-    start = member.header_offset + _LOCAL_HEADER.size + names_and_fields
-    data = np.frombuffer(mapping, np.uint8, member.file_size, start)
-    if zlib.crc32(data.data) != member.CRC:
+def _require_checksum(member: zipfile.ZipInfo, checksum: int) -> None:
+    if checksum != member.CRC:
         raise zipfile.BadZipFile(f"the checksum of {member.filename} is wrong")
-    return data
