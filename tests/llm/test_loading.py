@@ -1,6 +1,7 @@
 """Sessions, saving, the cache of compiled models, and what is refused."""
 
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -173,3 +174,9 @@ def test_a_missing_file_is_not_looked_for_on_the_hub(path, tmp_path, monkeypatch
     monkeypatch.setattr("huggingface_hub.snapshot_download", None)
     with pytest.raises(baton.FormatError, match=f"there is no file or folder {path}"):
         baton.llm.load(path)
+
+
+def test_a_pickled_model_gives_the_same_logits_and_tokens(llm, files):
+    tokens, twin = llm.text.encode("Hello"), pickle.loads(pickle.dumps(llm))
+    assert_near(twin.session().feed(TOKENS[:5]), files[2][4])
+    assert twin.text.encode("Hello") == tokens

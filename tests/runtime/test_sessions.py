@@ -2,6 +2,7 @@
 
 import pickle
 import runpy
+import signal
 
 import numpy as np
 import pytest
@@ -239,3 +240,30 @@ def test_check_makes_up_inputs_of_the_typical_sizes():
     assert baton.check(module, typical={"n": 301}).ok
     with pytest.raises(baton.InputError, match="too short"):
         baton.check(module)
+
+
+def test_ctrl_c_during_a_scatter_in_place_leaves_no_state_behind_the_others():
+    module, state = ring()
+    model = baton.compile(module, state=state)
+    inputs = {"at": np.array([[0], [2]]), "x": np.ones((2, 3), np.float32)}
+    whole, interrupted = model.session(), model.session()
+    for session in (whole, whole, interrupted):
+        session.run(inputs)
+    call = interrupted._held.binding.call
+
+    def interrupting(*arguments):
+        results = call(*arguments)
+        signal.raise_signal(signal.SIGINT)
+        return results
+
+    interrupted._held.binding = interrupted._held.binding._replace(call=interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        interrupted.run(inputs)
+    np.testing.assert_equal(interrupted.state, whole.state)
+
+
+def test_an_error_shows_the_state_and_not_its_buffer():
+    (session := baton.compile(decoder(), state=CACHES).session()).run({"ids": IDS[:, :6], "pick": 1})
+    with pytest.raises(baton.InputError, match=r"(?s)the state past_k.* is \[3, 2, 6, 8\].*reset") as raised:
+        session.run({"ids": IDS[:1], "pick": 1})
+    assert "room" not in str(raised.value)

@@ -62,7 +62,7 @@ def compile(
             planner = stack.enter_context(planning_by(tunable, path := as_path(tuning), read_records(path)))
             options = replace(options, planner=planner)
         module = with_quantized_weights(
-            checked_module(model, shapes, passes, target, defers=True, state=state), weights
+            checked_module(model, shapes, passes, target, defers=True, state=state), weights, threads
         )
         options = replace(options, typical=checked_typical(typical, module), observer=observer or Observer())
         if pairs := state_of(module, state):

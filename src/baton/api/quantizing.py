@@ -35,8 +35,7 @@ from baton.ops.packed_weights import PackedMatrix
 from baton.ops.quantizing import quantized_blocks
 from baton.ops.weight_format import GROUP, Format, format_of
 from baton.passes.expand import expand_before_segments
-from baton.runtime.model import NativeModel
-from baton.runtime.pool import available_cores
+from baton.runtime.model import NativeModel, thread_count
 
 _FEWEST_WEIGHTS = 1 << 12
 """A smaller matrix is left as it is: it stays in the cache, and has the least to spare."""
@@ -52,14 +51,14 @@ _Use = tuple[Node, bool]
 """A stored matrix, and whether its columns are what a call takes as rows."""
 
 
-def with_quantized_weights(module: Module, weights: str | None) -> Module:
+def with_quantized_weights(module: Module, weights: str | None, threads: int | None = None) -> Module:
     """Replace each constant matrix that is multiplied by, or has rows taken from it, with a packed one."""
     if weights is None:
         return module
     module, bits = module.with_each(expand_before_segments), int(weights[3:])
     uses = {n: use for n in walk(*module.functions.values()) if (use := _use_of(n))}
     if not uses:
-        reason = f"no constant matrix of {_FEWEST_WEIGHTS} floats or more is multiplied by"
+        reason = f"no product has {_FEWEST_WEIGHTS} or more constant weights that are not quantised already"
         warn(f"weights={weights!r} changes nothing, since {reason}", None)
     tables = dict.fromkeys(use for n, use in uses.items() if n.head is ops.take)
     # An exporter may have stored a tied embedding twice, once transposed.
@@ -77,7 +76,7 @@ def with_quantized_weights(module: Module, weights: str | None) -> Module:
         # An embedding's errors reach every layer, and a tied one's every logit, so it keeps 8 bits.
         its_bits = 8 if (source, is_transposed) in tables else bits
         columns = scales.get((source, is_transposed))
-        matrix = quantize(_rows_of(source, is_transposed), its_bits, columns.value if columns else 1)
+        matrix = quantize(_rows_of(source, is_transposed), its_bits, columns.value if columns else 1, threads)
         if matrix is None:
             warn(f"a matrix {source.type} is not quantised, since a weight is huge or not finite", here())
         return matrix.dequantized() if matrix else None
@@ -155,7 +154,9 @@ def _column_scales(matrices: Sequence[_Use]) -> Constant | None:
     return constant(np.maximum(fractions, _SMALLEST_COLUMN_SCALE), float32)
 
 
-def quantize(matrix: Array, bits: int, divisors: Array | int = 1) -> PackedMatrix | None:
+def quantize(
+    matrix: Array, bits: int, divisors: Array | int = 1, threads: int | None = None
+) -> PackedMatrix | None:
     """Return `matrix / divisors` with 8 or 4 bits for each weight, or None if one is huge or not finite."""
     rows, columns = matrix.shape
     if bits == 8:
@@ -169,14 +170,16 @@ def quantize(matrix: Array, bits: int, divisors: Array | int = 1) -> PackedMatri
         some = np.pad(piece / divisors, [(0, 0), (0, -columns % GROUP)], "edge")
         if not np.abs(some).max() < _LARGEST_WEIGHT:
             return None
-        codes, *terms_of_rows = _quantizer(bits).run_in_order([some.reshape(len(some), -1, GROUP)])
+        codes, *terms_of_rows = _quantizer(bits, thread_count(threads)).run_in_order(
+            [some.reshape(len(some), -1, GROUP)]
+        )
         words = how.words_of(codes.reshape(len(some), -1)[:, :columns])
         parts.append([words, *(x.reshape(len(some), -1, 1) for x in terms_of_rows)])
     return PackedMatrix(how, tuple([constant(np.concatenate(x)) for x in zip(*parts, strict=True)]))
 
 
 @functools.cache
-def _quantizer(bits: int) -> NativeModel:
+def _quantizer(bits: int, threads: int) -> NativeModel:
     blocks = Var("blocks", type=f32[symbol("rows"), symbol("blocks"), GROUP])
     module = Module.of([blocks], quantized_blocks(blocks, bits))
-    return NativeModel(compile_module(module, Options(parse_target("cpu", available_cores()))))
+    return NativeModel(compile_module(module, Options(parse_target("cpu", threads))), threads)

@@ -28,7 +28,8 @@ _BY_SUFFIXES = {
     (".tflite",): ("a TensorFlow Lite model", _TF2ONNX.format("--tflite FILE")),
     (".safetensors",): (
         "weights without a graph",
-        f"for a Hugging Face model, {_OPTIMUM}. Otherwise load them in PyTorch, then {_TORCH_EXPORT}",
+        "run a language model's folder with `baton chat` or `baton.llm.load`. "
+        f"For another Hugging Face model, {_OPTIMUM}. Otherwise load them in PyTorch, then {_TORCH_EXPORT}",
     ),
     (".pt", ".pth", ".ckpt"): (
         "a PyTorch checkpoint or a TorchScript module",
@@ -65,7 +66,9 @@ def refuse_foreign_format(path: Path) -> None:
     """If the name is that of another tool's format, raise an error that says how to convert it."""
     if found := _format_of(path):
         what, advice = found
-        raise FormatError(f"{path} looks like {what}, which Baton does not read", hint=advice) from None
+        raise FormatError(
+            f"{path} looks like {what}, which is no graph that Baton reads", hint=advice
+        ) from None
 
 
 def _format_of(path: Path) -> tuple[str, str] | None:

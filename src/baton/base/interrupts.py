@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -63,6 +64,23 @@ def on_threads(work: Callable[[int], None], count: int, threads: int) -> None:
         thread.join()
     if errors:
         raise errors[0]
+
+
+@contextlib.contextmanager
+def deferring_interrupts() -> Iterator[None]:
+    """Hold Ctrl-C back until the block has ended. Python delivers it only to the main thread."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (is_main and callable(handler := signal.getsignal(signal.SIGINT))):
+        yield
+        return
+    frames = []
+    signal.signal(signal.SIGINT, lambda _, frame: frames.append(frame))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if frames:
+            handler(signal.SIGINT, frames[0])
 
 
 def is_work_abandoned() -> bool:

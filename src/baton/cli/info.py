@@ -63,6 +63,8 @@ def _of_saved(path: Path) -> tuple[dict[str, Any], summary.Rows]:
     segments, steps = len(program.segments), sum(len(segment.steps) for segment in program.segments)
     rows += [("weights", _size(program.weights.nbytes)), ("steps", steps), ("segments", segments)]
     sizes = {"weight_bytes": program.weights.nbytes, "steps": steps, "segments": segments}
+    if program.attachment:  # Its inputs and its cache are `baton.llm`'s business.
+        rows = [("language model", "run it with `baton chat` or `baton.llm.load`"), *rows[-3:]]
     return {"kind": "saved", **facts, **sizes}, rows
 
 

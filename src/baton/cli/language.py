@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import importlib.util
 import io
 import sys
 from collections.abc import Iterator
@@ -30,7 +29,6 @@ CHAT_EXAMPLES = options.examples(
     f"baton chat {_MODEL}", f"baton chat {_MODEL} --weights int8 --precision int8"
 )
 
-_EXTRA = ("gguf", "huggingface_hub", "safetensors", "tokenizers")
 
 ModelName = Annotated[
     str,
@@ -84,10 +82,9 @@ class TextSettings:
     def check(self) -> None:
         """Find a slip before the model is downloaded and compiled."""
         from baton.llm.generation import checked_settings
+        from baton.llm.loading import require_extra
 
-        if missing := [name for name in _EXTRA if not importlib.util.find_spec(name)]:
-            hint = "pip install 'baton-compiler[llm]'"
-            raise baton.UnsupportedError(f"language models need {', '.join(missing)}", hint=hint)
+        require_extra()
         try:
             checked_settings(self.max_tokens, self.stop, self.sampling)
         except baton.InputError as error:

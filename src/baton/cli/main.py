@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 import time
@@ -260,6 +261,11 @@ def main() -> None:
     except baton.BatonError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        print(f"error: cannot write the output: {error.strerror}", file=sys.stderr)
+        os._exit(1)  # Python would try to flush the output again.
     finally:
         if is_work_abandoned():
             os._exit(_INTERRUPTED)

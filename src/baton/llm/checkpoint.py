@@ -25,7 +25,7 @@ _WEIGHTS_AT_A_TIME = 1 << 20
 @dataclass(frozen=True)
 class StoredTensor:
     name: str
-    """As the file has it."""
+    """The name that the file has for it, for messages."""
     shape: tuple[int, ...]
     type: str
     read: Callable[[int, int], Array]

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import gguf
 import numpy as np
 
 from baton.base.children import Child
@@ -83,18 +84,18 @@ def read_gguf(path: Path, stack: ExitStack) -> Checkpoint:
 
 def _header_of(path: Path) -> tuple[dict[str, Any], list[_Entry]] | BatonError:
     try:
-        import gguf
-
         reader = gguf.GGUFReader(path)
         fields = {name: field.contents() for name, field in reader.fields.items()}
     except OSError as error:
         return FormatError(f"cannot read {path}: {error.strerror}")
-    except (ValueError, LookupError, OverflowError, MemoryError) as error:
+    except Exception as error:  # The library has no errors of its own.
         if unknown := re.search(r"(\d+)\)? is not a valid GGMLQuantizationType", str(error)):
             return UnsupportedError(
                 f"{path} has a tensor of the type {unknown[1]}, which Baton does not know"
             )
-        return FormatError(f"{path} is truncated or damaged ({error})", hint="download it again")
+        return FormatError(
+            f"{path} is truncated or damaged", notes=[f"gguf: {error}"], hint="download it again"
+        )
     if reader.byte_order != "I":
         return UnsupportedError(f"{path} is big-endian")
     return fields, [
@@ -150,6 +151,8 @@ def _config_of(
         )
     even_depth = given.count("embedding_length") // given.count("attention.head_count")
     depth = given.count("attention.key_length", even_depth)
+    if family in _ADJACENT_PAIRS and given.count("rope.dimension_count", depth) != depth:
+        raise UnsupportedError(f"{place} turns only a part of each head, which baton.llm lacks for {family}")
     # Gemma's largest models, known by their layers, scale their scores as if the heads shared out the width.
     is_largest = (family, given.get("block_count")) in (("gemma2", 46), ("gemma3", 62))
     embedding = tensors.get("token_embd.weight")

@@ -30,6 +30,8 @@ def locate(source: str | os.PathLike[str]) -> Path:
     # A slip in a local path should not be sent to the hub as a name.
     if not match or match[1].endswith((".gguf", ".baton")) or os.path.isdir(path.parts[0]):
         hint = "a model on the hub is named OWNER/MODEL, or OWNER/MODEL/FILE.gguf"
+        if match and os.path.isdir(path.parts[0]):
+            hint = f"there is a folder {path.parts[0]} here, so the hub was not asked"
         raise FormatError(f"there is no file or folder {source}", hint=hint)
     from huggingface_hub import snapshot_download
 

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import importlib.util
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from baton.base.errors import BatonError, FormatError
+import llvmlite
+import llvmlite.binding as llvm
+
+from baton.base.errors import BatonError, FormatError, UnsupportedError
 from baton.base.files import refuse_lfs_pointer
 from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.base.version import source_digest
@@ -22,9 +26,13 @@ from baton.runtime.model import native_of, thread_count
 
 LARGEST_MODEL_CACHE = 16 << 30
 
-_PLAIN_OPTIONS = {"target": "cpu", "opt_level": 3, "precision": None, "weights": None, "typical": None}
-"""Those that a key can describe, with their defaults. A model with any other is not cached."""
+_DEFAULTS: dict[str, Any] = {"target": "cpu", "opt_level": 3, "passes": ()}
+_DEFAULTS |= dict.fromkeys(["precision", "weights", "typical", "tuning"])
 
+_CACHED_OPTIONS = {"opt_level", "precision", "weights", "typical"}
+"""Those that a key can describe. A model that is given any other is not cached."""
+
+_EXTRA = ("gguf", "huggingface_hub", "safetensors", "tokenizers")
 _SUFFIXES = (".json", ".jinja", ".safetensors")
 
 
@@ -32,15 +40,18 @@ _SUFFIXES = (".json", ".jinja", ".safetensors")
 def load(source: str | os.PathLike[str], target: str = "cpu", **options: Any) -> LanguageModel:
     """Load a hub name, a folder of safetensors, a GGUF file, or what `LanguageModel.save` wrote.
 
-    The options are those of `baton.compile`. A saved model has been compiled, so it takes only `threads`.
+    The options are those of `baton.compile`, except `shapes` and `state`. A saved model takes only `threads`.
     """
+    require_extra()
     path, options = locate(source), {"target": target, **options}
+    threads, observer = options.get("threads"), options.get("observer")
     asked = {name: x for name, x in options.items() if name not in ("threads", "observer")}
-    asked = {name: x for name, x in asked.items() if name not in _PLAIN_OPTIONS or x != _PLAIN_OPTIONS[name]}
-    threads = options.get("threads")
+    asked = {name: x for name, x in asked.items() if name not in _DEFAULTS or x != _DEFAULTS[name]}
+    if observer and (observer.reads_kernels or observer.reads_llvm_ir):
+        asked["observer"] = observer  # More than a progress bar, so it must see a compilation.
     if _is_saved_model(path):
         for name in asked:
-            hint = "load the model that it was made from"
+            hint = "it takes only threads; for the others, load the model that it was made from"
             raise BatonError(f"{path} is compiled already, so it cannot take the option {name}", hint=hint)
         return _open(path, threads, [])
     files = sorted(x for x in path.iterdir() if x.suffix in _SUFFIXES) if path.is_dir() else parts_of(path)
@@ -57,6 +68,12 @@ def load(source: str | os.PathLike[str], target: str = "cpu", **options: Any) ->
     if entry and entry == _cache_entry(files, asked, thread_count(threads)):
         _store(model, entry)
     return model
+
+
+def require_extra() -> None:
+    if missing := [name for name in _EXTRA if not importlib.util.find_spec(name)]:
+        hint = "pip install 'baton-compiler[llm]'"
+        raise UnsupportedError(f"language models need {', '.join(missing)}", hint=hint)
 
 
 def _is_saved_model(path: Path) -> bool:
@@ -83,7 +100,7 @@ def _open(path: Path, threads: int | None, sources: list[Path]) -> LanguageModel
 
 def _cache_entry(files: list[Path], options: Mapping[str, Any], threads: int) -> Path | None:
     """Return where the compiled model is kept, if it can be. Any write to a file changes its `st_ctime`."""
-    if options.keys() - _PLAIN_OPTIONS.keys() or "target" in options:
+    if options.keys() - _CACHED_OPTIONS:
         return None
     try:
         stamps = [
@@ -91,7 +108,8 @@ def _cache_entry(files: list[Path], options: Mapping[str, Any], threads: int) ->
         ]
     except OSError:
         return None
-    key = (stamps, sorted(options.items()), threads, sorted(jit.host_features()), source_digest())
+    machine = llvmlite.__version__, llvm.get_host_cpu_name(), sorted(jit.host_features())
+    key = (stamps, sorted(options.items()), threads, machine, source_digest())
     return cache.directory() / "models" / f"{hashlib.sha256(ascii(key).encode()).hexdigest()}.baton"
 
 

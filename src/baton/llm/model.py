@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 
 from baton.base.dtype import Array
 from baton.base.errors import BoundsError, FormatError, InputError
+from baton.base.forks import Lock
 from baton.base.overwrites import protecting_inputs
 from baton.llm.generation import Generation, Generator
 from baton.llm.text import Prompt, Text
@@ -78,6 +78,9 @@ class LanguageModel:
         else:
             self.model.save(path)  # The reference target says why it cannot.
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LanguageModel, (self.model, self._description)
+
     def __repr__(self) -> str:
         return f"<baton.llm.LanguageModel with {self.vocabulary} tokens and a context of {self.context}>"
 
@@ -86,7 +89,7 @@ class TokenSession:
     """A sequence of tokens, with its KV cache. After an error or Ctrl-C it is as it was before that call."""
 
     def __init__(self, model: Model, description: Description) -> None:
-        self._model, self._description, self._lock = model, description, threading.Lock()
+        self._model, self._description, self._lock = model, description, Lock()
         self._cache, self._is_long = model.session(), False
         self._tokens: list[int] = []
 

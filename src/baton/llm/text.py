@@ -52,7 +52,9 @@ class Text:
         return tokens
 
     def decode(self, tokens: Sequence[int]) -> str:
-        """Return the text of `tokens`, without the special ones."""
+        """Return the text of `tokens`. Special ones have none, nor do those that only pad a vocabulary."""
+        for token in (x for x in tokens if not 0 <= x < 1 << 32):
+            raise InputError(f"the token {token} is outside the vocabulary")
         text: str = self.tokenizer.decode(list(tokens), skip_special_tokens=True)
         return text
 

@@ -6,8 +6,8 @@ buffers lie is worked out when one of them moves, and a usual call has no loop o
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,7 +15,8 @@ import numpy as np
 
 from baton.base.dtype import Array
 from baton.base.errors import InputError, did_you_mean
-from baton.base.forks import cached_property
+from baton.base.forks import Lock, cached_property
+from baton.base.interrupts import deferring_interrupts
 from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.runtime import formulas
 from baton.runtime.arguments import checked_arrays, in_order, owned
@@ -52,6 +53,11 @@ class Stepper:
     def axes(self) -> dict[int, int]:
         """The axis of each state that is appended to in place."""
         return {slot.input: slot.axis for slot in self.state.slots if slot.length >= 0}
+
+    @cached_property
+    def rewritten(self) -> int:
+        """How many states a call changes, other than by appending in place."""
+        return sum(slot.result >= 0 > slot.length for slot in self.state.slots)
 
     @cached_property
     def by_length(self) -> dict[int, list[int]]:
@@ -107,7 +113,7 @@ class Session:
     """
 
     def __init__(self, stepper: Stepper, state: Mapping[str, Any] | None = None) -> None:
-        self._stepper, self._lock = stepper, threading.Lock()
+        self._stepper, self._lock = stepper, Lock()
         specs, slots = stepper.state.inputs, stepper.state.slots
         self._slots = {specs[slot.input].name: slot for slot in slots}
         self._plain = [i for i, spec in enumerate(specs) if spec.name not in self._slots]
@@ -139,11 +145,14 @@ class Session:
             binding = self._with_room_for(held, lengths)
             by_position = held.buffers | others_by_position
             arguments = list(map(by_position.__getitem__, range(len(stepper.inputs))))
-            results = binding.call(arguments, seed)
-            taken = {*map(id, arguments)}
-            new = {x.input: _kept(results[x.result], arguments[x.input], taken) for x in binding.changing}
-            outputs = owned([results[i] for i in stepper.state.results], [*arguments, *new.values()])
-            self._held = _Held(held.buffers | new, lengths, binding)
+            # A scatter in place cannot be undone, so the call that makes one is seen through.
+            scatters = len(binding.changing) < stepper.rewritten
+            with deferring_interrupts() if scatters else nullcontext():
+                results = self._call(binding, arguments, seed, held)
+                taken = {*map(id, arguments)}
+                new = {x.input: _kept(results[x.result], arguments[x.input], taken) for x in binding.changing}
+                outputs = owned([results[i] for i in stepper.state.results], [*arguments, *new.values()])
+                self._held = _Held(held.buffers | new, lengths, binding)
         return {spec.name: x for spec, x in zip(self.outputs, outputs, strict=True)}
 
     @property
@@ -182,6 +191,20 @@ class Session:
 
     def __repr__(self) -> str:
         return f"<baton.Session of {', '.join(self._slots) or 'no state'}>"
+
+    def _call(self, binding: Binding, arguments: list[Any], seed: Any, held: _Held) -> list[Any]:
+        """Make a call. Where its error would show buffers and their spare room, show a state instead."""
+        try:
+            return binding.call(arguments, seed)
+        except InputError as error:
+            stepper = self._stepper
+            hidden = tuple([f"{stepper.inputs[i]} was given" for i in (*stepper.axes, *stepper.by_length)])
+            if any(note.startswith(hidden) for note in error.notes):
+                first = next(iter(stepper.axes))
+                state = f"the state {stepper.state.inputs[first]} is {list(self._in_use(held, first).shape)}"
+                error.notes = [*(note for note in error.notes if not note.startswith(hidden)), state]
+                error.hint = error.hint or "to start on inputs of another batch size, reset the session"
+            raise
 
     def _taken_in(self, values: Mapping[str, Any]) -> _Held:
         """Check and copy the states that the caller gives."""

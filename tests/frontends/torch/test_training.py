@@ -117,3 +117,18 @@ def test_a_backward_pass_can_be_repeated_after_one_that_freed_its_graph():
     (first,), y = torch.autograd.grad(fast(x), x), fast(x)
     for _ in range(2):
         torch.testing.assert_close(torch.autograd.grad(y, x, retain_graph=True)[0], first)
+
+
+def test_attention_in_float16_has_gradients_where_its_products_would_overflow():
+    exact = [(100 * torch.rand(1, 2, 3, 64)).half().double().requires_grad_() for _ in range(3)]
+    narrow = [x.detach().half().requires_grad_() for x in exact]
+
+    def function(*x):
+        return attend(*x, scale=1e-4)
+
+    (_, found), (_, expected) = (
+        value_and_gradients(compiled(function), narrow),
+        value_and_gradients(function, exact),
+    )
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours - theirs).abs().max() < 5e-3 * theirs.abs().max()

@@ -31,7 +31,7 @@ def describe_plan(decision: Decision, call: Call) -> Choice:
 def _name(plan: Plan) -> str:
     if plan.winograd:
         return f"Winograd, {plan.winograd}\N{MULTIPLICATION SIGN}{plan.winograd} tiles"
-    return "paired products" if plan.paired else "direct"
+    return "paired products" if plan.paired else "direct, transposed" if plan.transposed else "direct"
 
 
 def describe_loops(kernel: Kernel, artifact: Artifact, target: CpuTarget) -> Iterator[Choice]:

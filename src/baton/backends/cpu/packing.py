@@ -17,12 +17,11 @@ from baton.backends.cpu.operators import (
     row_products,
 )
 from baton.backends.cpu.pairing import Paired
-from baton.backends.cpu.plans import Plan, can_be_paired, winograd_sides
+from baton.backends.cpu.plans import Plan, can_be_paired, can_be_transposed, is_by_a_transpose, winograd_sides
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.winograd import by_winograd
 from baton.backends.products import narrow_operands
-from baton.backends.typical import estimate
-from baton.base.dtype import Array, DType, float32
+from baton.base.dtype import Array, DType
 from baton.base.span import located
 from baton.graph import Call, Constant, Function, Node, TensorType, walk
 from baton.graph.deferred import derived
@@ -40,6 +39,8 @@ def packed(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> 
     direct, paired = (_conv, _paired_conv) if call.op is ops.conv else (_matmul, _paired_matmul)
     if plan.winograd:
         return _winograd(call, plan, target) if plan.winograd in winograd_sides(call, target) else None
+    if plan.transposed:
+        return _transposed_product(call, plan, target, precision) if can_be_transposed(call) else None
     if plan.paired:
         return paired(call, plan, target) if can_be_paired(call) else None
     return direct(call, plan, target, precision)
@@ -50,16 +51,14 @@ def lay_out_unplanned(function: Function, target: CpuTarget, exact: bool) -> Fun
     attention = {call for group in attention_groups(function) for call in group}
 
     def change(old: Node, call: Node) -> Node:
-        if not isinstance(call, Call) or old in attention:
+        if not isinstance(call, Call) or old in attention or _is_packed(call):
             return call
         with located(call.span):
-            if _is_packed(call):
-                return _transposed_product(call) if _has_fewer_rows_than_weights(call) else call
             if call.op is ops.weighted_take and not exact:
                 return _interpolation(call, target)
             if _is_depthwise(call):
                 return _depthwise(call, target)
-            return _by_rows(call) if _is_by_a_transpose(call) else call
+            return _by_rows(call) if is_by_a_transpose(call) else call
 
     return function.with_body(rebuild(function.body, change))
 
@@ -92,21 +91,7 @@ def _is_depthwise(call: Call) -> bool:
     return is_conv and call.attrs["groups"] == call.args[0].shape[1] == call.shape[1] != 1
 
 
-def _is_by_a_transpose(call: Call) -> bool:
-    """Return whether a call is a linear layer whose weights are an input, in PyTorch's [out, in] order."""
-    if call.op is not ops.matmul:
-        return False
-    a, b = call.args
-    return b.head is ops.transpose and b.rank == 2 and a.shape[-1] == b.shape[0]
-
-
-def _has_fewer_rows_than_weights(call: Call) -> bool:
-    if not _is_by_a_transpose(call) or call.dtype is not float32 or narrow_operands(call):
-        return False
-    return estimate(scalar.volume(call.shape[:-1])) <= estimate(call.shape[-1])
-
-
-def _transposed_product(call: Call) -> Node:
+def _transposed_product(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> Node:
     """Exchange the operands of a linear layer, so that the activations are packed and not the weights.
 
     The weights are then the tile's rows, which it reads where they lie while it multiplies.
@@ -114,7 +99,9 @@ def _transposed_product(call: Call) -> Node:
     x, w = call.args
     rows = ops.reshape(x, shape=(scalar.volume(x.shape[:-1]), x.shape[-1]))
     product = ops.matmul(ops.transpose(w, axes=(1, 0)), ops.transpose(rows, axes=(1, 0)))
-    return ops.reshape(ops.transpose(product, axes=(1, 0)), shape=call.shape)
+    return ops.reshape(
+        ops.transpose(_matmul(product, plan, target, precision), axes=(1, 0)), shape=call.shape
+    )
 
 
 def _by_rows(call: Call) -> Node:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from baton import ops, scalar
 from baton.backends.cpu.operators import PAIRED
 from baton.backends.cpu.target import CpuTarget
+from baton.backends.products import narrow_operands
 from baton.backends.typical import estimate
 from baton.base.dtype import DType, float32
 from baton.graph import Call, Constant
@@ -17,6 +18,9 @@ from baton.scalar import Extent
 
 _FETCHING = 8
 """How many multiplications of vectors a core does while memory delivers one vector to it."""
+
+_PACKING = 16
+"""What it takes to transpose one vector into a panel as the model runs, in the same units."""
 
 _BALANCING = 24
 """What it takes to prepare one vector of a row for pairing, in the same units."""
@@ -41,6 +45,8 @@ class Plan:
     """Whether threads share out the panels rather than the rows."""
     paired: bool = False
     """Whether to use Winograd's inner product."""
+    transposed: bool = False
+    """Whether to compute the result's transpose, so that the left operand is the one that is packed."""
 
     @property
     def schedule(self) -> dict[str, int | None]:
@@ -56,6 +62,8 @@ def estimates(call: Call, target: CpuTarget, exact: bool, speed: int = 1) -> dic
     """
     plan = Plan(panel_width(_columns(call), call.dtype, target))
     plans = [plan]
+    if can_be_transposed(call):
+        plans.insert(0, Plan(panel_width(scalar.volume(call.shape[:-1]), float32, target), transposed=True))
     if not exact:
         plans += [replace(plan, winograd=side) for side in winograd_sides(call, target)]
         if target.has_spare_adders and can_be_paired(call):
@@ -66,7 +74,7 @@ def estimates(call: Call, target: CpuTarget, exact: bool, speed: int = 1) -> dic
 def candidates(call: Call, target: CpuTarget, exact: bool) -> Iterator[Plan]:
     """Yield every plan that is worth measuring."""
     lanes = target.lanes(call.dtype.accumulator)
-    needed = math.ceil(estimate(_columns(call)) / lanes)
+    needed, is_transposable = math.ceil(estimate(_columns(call)) / lanes), can_be_transposed(call)
     for vectors in range(1, min(needed, target.registers // 6 + 1) + 1):
         most, most_paired = most_rows(vectors, target), most_rows(vectors, target, PAIRED)
         sides = [0] if exact else [0, *winograd_sides(call, target)]
@@ -75,6 +83,8 @@ def candidates(call: Call, target: CpuTarget, exact: bool) -> Iterator[Plan]:
             yield (plan := Plan(vectors * lanes, *choices))
             if not (exact or plan.winograd) and plan.height <= most_paired and can_be_paired(call):
                 yield replace(plan, paired=True)
+            if is_transposable:
+                yield replace(plan, transposed=True)
 
 
 def panel_width(columns: Extent, dtype: DType, target: CpuTarget) -> int:
@@ -122,6 +132,19 @@ def can_be_paired(call: Call) -> bool:
     return is_large and is_one_matrix and call.dtype is float32 and estimate(rows) >= _FEWEST_PAIRED_ROWS
 
 
+def is_by_a_transpose(call: Call) -> bool:
+    """Return whether a call is a linear layer whose weights are an input, in PyTorch's [out, in] order."""
+    if call.op is not ops.matmul:
+        return False
+    a, b = call.args
+    return b.head is ops.transpose and b.rank == 2 and a.shape[-1] == b.shape[0]
+
+
+def can_be_transposed(call: Call) -> bool:
+    """A tile reads its rows as float32, so narrow weights would first have to be widened."""
+    return is_by_a_transpose(call) and call.dtype is float32 and not narrow_operands(call)
+
+
 def _columns(call: Call) -> Extent:
     w = call.args[1]
     return w.shape[0] // call.attrs["groups"] if call.op is ops.conv else w.shape[-1]
@@ -148,4 +171,5 @@ def _cost(call: Call, plan: Plan, target: CpuTarget, speed: int) -> float:
     products, fetching = (n * depth * columns / lanes for n in (rows, _FETCHING))
     if plan.paired:
         return products * 0.7 + rows * (_BALANCING * depth / lanes + 120) + fetching
-    return (products + fetching) / speed
+    packing = _PACKING * depth * (rows if plan.transposed else columns) / lanes * can_be_transposed(call)
+    return (products + fetching) / speed + packing

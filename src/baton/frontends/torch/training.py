@@ -60,8 +60,14 @@ def _attention(
     return weights.to(value.dtype) @ value
 
 
+def _wide(x: Tensor) -> Tensor:
+    """Scores in 16 bits could overflow, and a softmax would magnify their rounding."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 def _weights(query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: float) -> Tensor:
-    scores = (query @ key.mT).to(torch.promote_types(query.dtype, torch.float32)) * scale
+    with torch.autocast(query.device.type, enabled=False):
+        scores = _wide(query) @ _wide(key).mT * scale
     if is_causal:
         rows, columns = (torch.arange(n, device=scores.device) for n in scores.shape[-2:])
         scores = torch.where(columns <= rows[:, None], scores, -math.inf)
@@ -95,11 +101,13 @@ def _keep_operands(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _attention_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     query, key, value, mask = ctx.saved_tensors
     weights = _weights(query, key, mask, ctx.is_causal, ctx.scale)
-    of_weights = gradient @ value.mT
-    of_scores = weights * (of_weights - (weights * of_weights).sum(-1, keepdim=True)) * ctx.scale
-    of_scores, weights = of_scores.to(query.dtype), weights.to(query.dtype)
-    found = (of_scores @ key, query), (of_scores.mT @ query, key), (weights.mT @ gradient, value)
-    return *(x.sum_to_size(operand.shape) for x, operand in found), None, None, None
+    with torch.autocast(query.device.type, enabled=False):
+        gradient = _wide(gradient)
+        of_weights = gradient @ _wide(value).mT
+        of_scores = weights * (of_weights - (weights * of_weights).sum(-1, keepdim=True)) * ctx.scale
+        found = of_scores @ _wide(key), of_scores.mT @ _wide(query), weights.mT @ gradient
+    pairs = zip(found, (query, key, value), strict=True)
+    return *(x.sum_to_size(operand.shape).to(operand.dtype) for x, operand in pairs), None, None, None
 
 
 _fused_attention.register_autograd(_attention_backward, setup_context=_keep_operands)
