@@ -182,7 +182,7 @@ def _compare(program, **settings):
         values = [[x.detach() for x in tensors] for tensors in (actual, expected)]
         torch.testing.assert_close(*values, msg=lambda text, call=call: f"call {call}: {text}")
         assert_same_memory(actual, expected)
-        for a, e in zip(actual, expected, strict=True) if settings["backend"] == "baton" else ():
+        for a, e in zip(actual, expected, strict=True):
             assert a.requires_grad == e.requires_grad, f"call {call}: one requires a gradient, the other not"
             if e.requires_grad and _has_gradient(e, their_leaf):
                 torch.testing.assert_close(_gradient(a, our_leaf), _gradient(e, their_leaf))

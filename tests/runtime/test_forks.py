@@ -56,7 +56,7 @@ def a_thread_stopped_in(owner, name, work, monkeypatch):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(pipeline, "lower"), (jit, "link"), (pool, "pool_object"), (kernels.CompiledKernel._run, "_compute")],
+    [(pipeline, "optimize"), (jit, "link"), (pool, "pool_object"), (kernels.CompiledKernel._run, "_compute")],
     ids=["compiling", "linking", "making the pool", "a kernel's first call"],
 )
 def test_a_fork_does_not_wait_for_work_that_the_child_can_do_again(owner, name, tmp_path, monkeypatch):

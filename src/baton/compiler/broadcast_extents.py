@@ -101,7 +101,9 @@ def _name_deep_atoms(kernel: Kernel) -> tuple[Kernel, dict[Var, Expr]]:
     given = set(kernel.scalars)
     parts = post_order([*_exprs_of(kernel), *kernel.assumes], lambda e: () if e.uses <= given else e.operands)
     pieces = [x for buffer in kernel.buffers for n in buffer.shape for x in formulas_in_long_sum(n)]
-    named = dict.fromkeys([*atoms_beyond_horizon(e for e in parts if e.uses <= given), *pieces])
+    # A kernel spans only a few layers, so its horizon is nearer than a whole model's.
+    deep = atoms_beyond_horizon((e for e in parts if e.uses <= given), shallow=4, levels=2)
+    named = dict.fromkeys([*deep, *pieces])
     # A check may be in a branch or a loop that never runs, so it cannot move to the prologue.
     if not named or any(isinstance(e, Checked) for e in scalar.walk(*named)):
         return kernel, {}

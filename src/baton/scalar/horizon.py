@@ -20,21 +20,21 @@ _LEVELS = 3
 """How many levels of taller atoms lie before the horizon."""
 
 
-def atoms_beyond_horizon(roots: Iterable[Expr]) -> list[Expr]:
+def atoms_beyond_horizon(roots: Iterable[Expr], shallow: int = SHALLOW, levels: int = _LEVELS) -> list[Expr]:
     """Return the outermost atoms of `roots` that are both tall and far down."""
     seen: set[Expr] = set()
-    level = _tall_atoms(roots, seen)
-    for _ in range(_LEVELS):
-        level = _tall_atoms([operand for atom in level for operand in atom.operands], seen)
+    level = _tall_atoms(roots, seen, shallow)
+    for _ in range(levels):
+        level = _tall_atoms([operand for atom in level for operand in atom.operands], seen, shallow)
     return level
 
 
-def _tall_atoms(roots: Iterable[Expr], seen: set[Expr]) -> list[Expr]:
+def _tall_atoms(roots: Iterable[Expr], seen: set[Expr], shallow: int) -> list[Expr]:
     """Return the outermost atoms of `roots` that are not shallow. It skips `seen`, and adds to it."""
     found: list[Expr] = []
     pending = list(roots)
     for e in pending:
-        if e.height > SHALLOW and e not in seen:
+        if e.height > shallow and e not in seen:
             seen.add(e)
             if isinstance(e, Prim) and e.dtype is index and e.op is not Op.MUL:
                 found.append(e)

@@ -11,7 +11,7 @@ from baton.base.dtype import ELEMENT_TYPES, DType, index
 from baton.base.errors import FormatError, ShapeError
 from baton.base.node import Recursion, each, trampoline
 from baton.scalar import build, normal
-from baton.scalar.expr import Buffer, Const, Expr, Foreign, Op, Var
+from baton.scalar.expr import Buffer, Const, Expr, Foreign, Op
 
 _OPERATORS: dict[type, Op] = {
     ast.Add: Op.ADD,
@@ -40,7 +40,9 @@ DTYPES = {name: dtype for dtype in (*ELEMENT_TYPES, index) for name in (dtype.na
 class Reader:
     """Raises SyntaxError for what the printer would not have written."""
 
-    def __init__(self, variable: Callable[[str], Var], buffer: Callable[[str], Buffer] | None = None) -> None:
+    def __init__(
+        self, variable: Callable[[str], Expr], buffer: Callable[[str], Buffer] | None = None
+    ) -> None:
         self._variable, self._buffer = variable, buffer
         self._shared: dict[str, Expr] = {}
 
@@ -126,7 +128,7 @@ def _literal(dtype: DType, value: float | str, bits: int | None = None) -> Const
     return build.const(float(value) if isinstance(value, str) else value, dtype)
 
 
-def parse_extent(text: str, variable: Callable[[str], Var]) -> Expr:
+def parse_extent(text: str, variable: Callable[[str], Expr]) -> Expr:
     """An extent, or a condition on extents."""
     try:
         e = Reader(variable).expr(ast.parse(text.strip(), mode="eval").body)

@@ -308,6 +308,7 @@ RELATED = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:PyTorch runs this graph.* detached view")
 @pytest.mark.parametrize("requires_grad", [False, True])
 @pytest.mark.parametrize("views", RELATED.values(), ids=RELATED)
 def test_a_later_write_to_one_result_enters_the_history_of_another(views, requires_grad):

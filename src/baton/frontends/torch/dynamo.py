@@ -17,6 +17,7 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import TensorProperty, TensorPropertySource
+from torch._functorch import config as functorch_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.export.exported_program import _override_composite_implicit_decomp
 
@@ -28,6 +29,7 @@ from baton.frontends.torch.gradients import (
     is_differentiable,
     refusing_gradients,
     refusing_tangents,
+    restricting_writes,
     why_underivable,
 )
 from baton.frontends.torch.hazards import screen_hazards
@@ -89,6 +91,8 @@ def compile_graph(
         differentiable_composites() if trains else _override_composite_implicit_decomp(composite_overrides()),
         _allowing_scalar_outputs(context.fake_mode),
         keeping_calls_that_may_refuse(),
+        # Replaying a view's calls goes wrong if one changed a shape in place. Its strides say where it lies.
+        functorch_config.patch(view_replay_for_aliased_outputs=False),
     ):
         stand_ins = _stand_ins(examples, eager_inputs, context)
         run: Any = screen_hazards(module, stand_ins, context.fake_mode)
@@ -97,7 +101,8 @@ def compile_graph(
                 run = lower(module, _like_in_autograd(stand_ins, examples, context) if trains else stand_ins)
     if trains:
         in_place = _left_to_pytorch(module, "it writes to an input that overlaps another")
-        return refusing_tangents(unless_overlapping(run, written, in_place), module.graph)
+        run = unless_overlapping(restricting_writes(run, eager_results), written, in_place)
+        return refusing_tangents(run, module.graph)
     run = with_overlap_check(
         run, module, written, restrided, functools.partial(compile_graph, compiler=compiler, freeze=False)
     )
@@ -125,7 +130,7 @@ def _left_to_pytorch(module: fx.GraphModule, reason: str) -> Callable[..., Any]:
 
     def run(*args: Any) -> Any:
         say_so()
-        return module(*args)
+        return module.forward(*args)  # The module's own call would print each error's traceback.
 
     return run
 

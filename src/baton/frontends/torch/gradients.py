@@ -57,7 +57,32 @@ def why_underivable(eager_inputs: Sequence[Any], eager_results: Sequence[Any], r
         return "it calls as_strided on an input"
     if any(map(_is_overwritten, eager_inputs)):
         return "it writes to an input that needs a gradient"
+    tensors = [x for x in (*eager_inputs, *eager_results) if isinstance(x, torch.Tensor)]
+    tracked = {id(x.untyped_storage()) for x in tensors if x.requires_grad}
+    made = [y for y in eager_results if isinstance(y, torch.Tensor) and not y.requires_grad]
+    if any(id(y.untyped_storage()) in tracked for y in made):
+        return "it returns a detached view of a tensor that needs a gradient"
     return None
+
+
+def restricting_writes(run: Graph, eager_results: Sequence[Any]) -> Graph:
+    """Have the pieces of a split refuse writes under autograd, as eager's do and AOTAutograd's do not."""
+    pieces = [
+        i
+        for i, y in enumerate(eager_results)
+        if _requires_gradient(y)
+        and y._is_view()
+        and _autograd._get_creation_meta(y) == _Origin.MULTI_OUTPUT_NODE
+    ]
+
+    def run_and_restrict(*args: Any) -> Sequence[Any]:
+        results = list(run(*args))
+        for i in pieces:
+            results[i] = results[i].view_as(results[i])
+            _autograd._set_creation_meta(results[i], _Origin.MULTI_OUTPUT_NODE)
+        return results
+
+    return run_and_restrict if pieces else run
 
 
 def _is_overwritten(traced: Any) -> bool:
