@@ -13,7 +13,6 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
-from queue import SimpleQueue
 from typing import IO, Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from baton.base.interrupts import on_threads
 from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.runtime import callbacks, manifest, weights_file
 from baton.runtime.abi import ALIGNMENT
+from baton.runtime.cores import usable_cores
 from baton.runtime.memory import aligned, aligned_bytes
 from baton.runtime.program import Program
 from baton.runtime.validation import validate
@@ -37,7 +37,8 @@ _CUBINS, _ATTACHMENT, _CHECKSUMS = "cubins.bin", "attachment.json", "checksums.j
 _LOCAL_HEADER = struct.Struct("<26xHH")  # Ends with the lengths of the name and of the extra field.
 _ZIP64_FIELD = 20
 _PADDING_FIELD = 0xD935  # The id under which zip tools know alignment padding.
-_PIECE = 2 << 20
+_PIECE = 256 << 10  # It stays in the cache from the read to the checksum.
+_RUN, _MOST_THREADS = 16 << 20, 4
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError)
 _MISFIT = (LookupError, ValueError, TypeError, RuntimeError)
 
@@ -150,7 +151,10 @@ def _contents(archive: zipfile.ZipFile, name: str, file: IO[bytes], mapping: mma
         raise zipfile.BadZipFile(f"the size of {name} is wrong")
     file.seek(member.header_offset)
     start = file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+    if start + member.file_size > file.seek(0, os.SEEK_END):
+        raise EOFError(f"{name} is cut short")
     if mapping is None:
+        file.seek(start)
         return _copied(file, member)
     data = np.frombuffer(mapping, np.uint8, member.file_size, start)
     _require_checksum(member, zlib.crc32(data.data))
@@ -158,28 +162,18 @@ def _contents(archive: zipfile.ZipFile, name: str, file: IO[bytes], mapping: mma
 
 
 def _copied(stream: Any, member: zipfile.ZipInfo) -> Array:
-    """Read a member straight into its place, while another thread follows with the checksum."""
-    data, checksum, is_wanted = aligned_bytes(member.file_size), 0, True
-    pieces: SimpleQueue[memoryview | None] = SimpleQueue()
+    """Read a member straight into its place. Page faults take longest, so threads make those first."""
+    data, checksum = aligned_bytes(member.file_size), 0
+    runs = -(-len(data) // _RUN)
 
-    def read() -> None:
-        try:
-            for start in itertools.takewhile(lambda _: is_wanted, range(0, len(data), _PIECE)):
-                if stream.readinto(piece := data.data[start : start + _PIECE]) < len(piece):
-                    raise EOFError(f"{member.filename} is cut short")
-                pieces.put(piece)
-        finally:
-            pieces.put(None)
+    def touch(run: int) -> None:
+        data[run * _RUN : (run + 1) * _RUN : mmap.PAGESIZE] = 0
 
-    def check() -> None:
-        nonlocal checksum, is_wanted
-        try:
-            while (piece := pieces.get()) is not None:
-                checksum = zlib.crc32(piece, checksum)
-        finally:
-            is_wanted = False  # After Ctrl-C, the rest is not read.
-
-    on_threads(lambda number: (read, check)[number](), 2, 1 + (len(data) > 4 * _PIECE))
+    on_threads(touch, runs, min(runs, usable_cores(), _MOST_THREADS))
+    for start in range(0, len(data), _PIECE):
+        if stream.readinto(piece := data.data[start : start + _PIECE]) < len(piece):
+            raise EOFError(f"{member.filename} is cut short")
+        checksum = zlib.crc32(piece, checksum)
     _require_checksum(member, checksum)
     data.flags.writeable = False
     return data
