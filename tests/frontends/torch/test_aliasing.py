@@ -9,6 +9,9 @@ import baton
 from conformance.eager import assert_same_memory
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:PyTorch runs this graph.* shares its memory")
+
+
 @pytest.fixture(autouse=True)
 def fresh():
     torch.manual_seed(0)
@@ -308,7 +311,6 @@ RELATED = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:PyTorch runs this graph.* detached view")
 @pytest.mark.parametrize("requires_grad", [False, True])
 @pytest.mark.parametrize("views", RELATED.values(), ids=RELATED)
 def test_a_later_write_to_one_result_enters_the_history_of_another(views, requires_grad):

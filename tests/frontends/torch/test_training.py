@@ -132,3 +132,13 @@ def test_attention_in_float16_has_gradients_where_its_products_would_overflow():
     )
     for ours, theirs in zip(found, expected, strict=True):
         assert (ours - theirs).abs().max() < 5e-3 * theirs.abs().max()
+
+
+def test_pieces_of_one_product_may_be_results_as_a_cache_of_keys_is():
+    def function(x):
+        query, key = (x @ x).split(2)
+        return torch.cat([piece * (query * key).sum() for piece in (query, key)]), query, key.t()
+
+    x, fast = torch.randn(4, 4, requires_grad=True), compiled(function)
+    found, expected = (torch.autograd.grad(sum(y.sum() for y in f(x)), x) for f in (fast, function))
+    torch.testing.assert_close(found, expected)

@@ -17,7 +17,6 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import TensorProperty, TensorPropertySource
-from torch._functorch import config as functorch_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.export.exported_program import _override_composite_implicit_decomp
 
@@ -91,8 +90,6 @@ def compile_graph(
         differentiable_composites() if trains else _override_composite_implicit_decomp(composite_overrides()),
         _allowing_scalar_outputs(context.fake_mode),
         keeping_calls_that_may_refuse(),
-        # Replaying a view's calls goes wrong if one changed a shape in place. Its strides say where it lies.
-        functorch_config.patch(view_replay_for_aliased_outputs=False),
     ):
         stand_ins = _stand_ins(examples, eager_inputs, context)
         run: Any = screen_hazards(module, stand_ins, context.fake_mode)

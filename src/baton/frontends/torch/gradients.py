@@ -57,23 +57,26 @@ def why_underivable(eager_inputs: Sequence[Any], eager_results: Sequence[Any], r
         return "it calls as_strided on an input"
     if any(map(_is_overwritten, eager_inputs)):
         return "it writes to an input that needs a gradient"
-    tensors = [x for x in (*eager_inputs, *eager_results) if isinstance(x, torch.Tensor)]
-    tracked = {id(x.untyped_storage()) for x in tensors if x.requires_grad}
-    made = [y for y in eager_results if isinstance(y, torch.Tensor) and not y.requires_grad]
-    if any(id(y.untyped_storage()) in tracked for y in made):
-        return "it returns a detached view of a tensor that needs a gradient"
+    sharers: dict[int, dict[int, torch.Tensor]] = defaultdict(dict)
+    for x in (*eager_inputs, *eager_results):
+        if isinstance(x, torch.Tensor):
+            sharers[id(x.untyped_storage())][id(x)] = x
+    for y in (y for y in eager_results if isinstance(y, torch.Tensor)):
+        others = sharers[id(y.untyped_storage())].values()
+        # The pieces of a split cannot be written to, so their histories need no relating.
+        if len(others) > 1 and any(map(_requires_gradient, others)) and not all(map(_is_a_piece, others)):
+            return "a result shares its memory with an input or another result that needs a gradient"
     return None
+
+
+def _is_a_piece(traced: Any) -> bool:
+    is_view = _requires_gradient(traced) and traced._is_view()
+    return bool(is_view and _autograd._get_creation_meta(traced) == _Origin.MULTI_OUTPUT_NODE)
 
 
 def restricting_writes(run: Graph, eager_results: Sequence[Any]) -> Graph:
     """Have the pieces of a split refuse writes under autograd, as eager's do and AOTAutograd's do not."""
-    pieces = [
-        i
-        for i, y in enumerate(eager_results)
-        if _requires_gradient(y)
-        and y._is_view()
-        and _autograd._get_creation_meta(y) == _Origin.MULTI_OUTPUT_NODE
-    ]
+    pieces = [i for i, y in enumerate(eager_results) if _is_a_piece(y)]
 
     def run_and_restrict(*args: Any) -> Sequence[Any]:
         results = list(run(*args))
