@@ -8,7 +8,6 @@ from torch.autograd import forward_ad
 import baton
 from conformance.eager import assert_same_memory
 
-
 pytestmark = pytest.mark.filterwarnings("ignore:PyTorch runs this graph.* shares its memory")
 
 
