@@ -225,6 +225,26 @@ def test_writes_that_share_a_storage_without_harm_are_carried_out():
     assert_like_eager(function, lambda: (torch.randn(4, 4),))
 
 
+@pytest.mark.parametrize("reshape", [torch.Tensor.t_, lambda x: x.unsqueeze_(1)], ids=["t_", "unsqueeze_"])
+@pytest.mark.parametrize("part", [lambda x: x[2:], lambda x: x[:, ::2]], ids=["further on", "with gaps"])
+def test_an_input_that_is_written_and_reshaped_in_place_stays_where_it_is(reshape, part):
+    def function(x):
+        x.zero_()
+        reshape(x)
+        return (x + 1,)
+
+    ours, theirs = (torch.arange(24.0).view(4, 6) for _ in range(2))
+    x, expected = part(ours), part(theirs)
+    torch.compile(function, backend="baton")(x)
+    function(expected)
+    assert (x.shape, x.stride(), x.storage_offset()) == (
+        expected.shape,
+        expected.stride(),
+        expected.storage_offset(),
+    )
+    assert torch.equal(ours, theirs)
+
+
 REPEATING = {
     "expand": lambda x: x.expand(2, 5),
     "a row of an expand": lambda x: x.expand(2, 5)[0],

@@ -34,7 +34,7 @@ from baton.frontends.torch.gradients import (
 from baton.frontends.torch.hazards import screen_hazards
 from baton.frontends.torch.importer import span_of
 from baton.frontends.torch.kept_strides import keeping_strides
-from baton.frontends.torch.layouts import owns_its_memory, traced_value
+from baton.frontends.torch.layouts import is_laid_out_as, owns_its_memory
 from baton.frontends.torch.operation import name_of
 from baton.frontends.torch.overlaps import (
     is_plain_tensor,
@@ -159,7 +159,7 @@ def _stand_ins(examples: Sequence[Any], traced: Sequence[Any], context: Any) -> 
         is_plain = is_plain_tensor(example)
         # Asked again for the base of another tensor, PyTorch may invent symbols that it cannot guard. But a
         # 0-d tensor may be a Python float, which only PyTorch's own fake remembers.
-        is_reused = is_plain and x.ndim > 0 and _is_laid_out_as(x, example)
+        is_reused = is_plain and x.ndim > 0 and is_laid_out_as(x, example)
         if not is_reused:
             symbols = context.tensor_to_context.get(example)
             source = symbols and symbols.tensor_source
@@ -171,14 +171,6 @@ def _stand_ins(examples: Sequence[Any], traced: Sequence[Any], context: Any) -> 
                 stand_ins[i] = x.detach() if x.requires_grad else x
         seen.add(example.untyped_storage())
     return stand_ins
-
-
-def _is_laid_out_as(traced: Any, x: torch.Tensor) -> bool:
-    """It is not if the graph has changed it in place, as `t_` does, or an `as_strided` beyond its storage."""
-    ours, theirs = (
-        [*y.shape, *y.stride(), y.storage_offset(), y.untyped_storage().nbytes()] for y in (traced, x)
-    )
-    return list(map(traced_value, ours)) == theirs
 
 
 def _in_a_new_storage(x: Any) -> torch.Tensor:

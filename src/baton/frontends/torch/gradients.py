@@ -54,7 +54,7 @@ def is_differentiable(eager_inputs: Sequence[Any], eager_results: Sequence[Any])
 def why_underivable(eager_inputs: Sequence[Any], eager_results: Sequence[Any], restrides: bool) -> str | None:
     """Name the use of memory, if any, for which AOTAutograd's derivative does not behave as eager's does."""
     if restrides:
-        return "it calls as_strided on an input"
+        return "it calls as_strided on an input, or changes the shape of one in place"
     if any(map(_is_overwritten, eager_inputs)):
         return "it writes to an input that needs a gradient"
     sharers: dict[int, dict[int, torch.Tensor]] = defaultdict(dict)

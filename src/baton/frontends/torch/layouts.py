@@ -41,6 +41,14 @@ def is_dense(traced: torch.Tensor) -> bool:
     return 0 in sizes or strides == [math.prod(sizes[:axis]) for axis in range(len(sizes))]
 
 
+def is_laid_out_as(traced: Any, x: torch.Tensor) -> bool:
+    """It is not if the graph has changed it in place, as `t_` does, or an `as_strided` beyond its storage."""
+    ours, theirs = (
+        [*y.shape, *y.stride(), y.storage_offset(), y.untyped_storage().nbytes()] for y in (traced, x)
+    )
+    return list(map(traced_value, ours)) == theirs
+
+
 def inverse_permutation(order: Sequence[int]) -> list[int]:
     """Return the inverse of a permutation."""
     return sorted(range(len(order)), key=order.__getitem__)

@@ -19,7 +19,7 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from baton.base.errors import UnsupportedError
-from baton.frontends.torch.layouts import fills_its_storage, shares_storage
+from baton.frontends.torch.layouts import fills_its_storage, is_laid_out_as, shares_storage
 
 Graph = Callable[..., Sequence[Any]]
 
@@ -33,7 +33,8 @@ _MOST_LAYOUTS = 64
 def restrided_inputs(module: fx.GraphModule, examples: Sequence[Any]) -> dict[int, bool]:
     """Return the positions of the inputs whose storages a captured graph calls `as_strided` on.
 
-    With each is whether its example fills its storage.
+    With each is whether its example fills its storage. A call such as `t_` counts too: AOTAutograd carries
+    it out by `as_strided_`, with the strides and offset of the input's new value and not its own.
     """
     calls = [node for node in module.graph.nodes if node.op.startswith("call_")]
     restrided = [
@@ -43,8 +44,12 @@ def restrided_inputs(module: fx.GraphModule, examples: Sequence[Any]) -> dict[in
         for x in node.all_input_nodes
     ]
     inputs = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
-    positions = [i for i, x in enumerate(inputs) if any(shares_storage(x, y) for y in restrided)]
-    return {i: fills_its_storage(examples[i]) for i in positions if is_plain_tensor(examples[i])}
+    return {
+        i: fills_its_storage(example)
+        for i, (x, example) in enumerate(zip(inputs, examples, strict=True))
+        if is_plain_tensor(example) and isinstance(x, torch.Tensor)
+        if any(shares_storage(x, y) for y in restrided) or not is_laid_out_as(x, example)
+    }
 
 
 def with_overlap_check(
