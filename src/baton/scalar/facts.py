@@ -30,7 +30,7 @@ _TALLEST_BOUNDED = 32
 class Facts:
     """An immutable set of assumptions. None of them reads memory, which a store could falsify."""
 
-    __slots__ = ("_bounds", "_conditions", "_offsets", "_proofs", "_ranges")
+    __slots__ = ("_bounds", "_conditions", "_local", "_offsets", "_outside", "_proofs", "_ranges")
 
     def __init__(self) -> None:
         self._conditions: tuple[Expr, ...] = ()
@@ -39,23 +39,40 @@ class Facts:
         """For the terms of a sum, the least offset with which it is assumed to be 0 or more."""
         self._bounds: dict[Expr, Interval] = {}
         self._proofs: dict[Expr, bool] = {}
+        self._outside: Facts | None = None
+        """What is known just outside the innermost loop."""
+        self._local: tuple[Var, ...] = ()
+        """That loop's variable, and those that are defined inside it."""
 
     def assuming(self, *conditions: Expr | bool) -> Facts:
+        return self._with(conditions)
+
+    def _with(
+        self, conditions: Iterable[Expr | bool], var: Var | None = None, is_loop: bool = False
+    ) -> Facts:
         parts = dict.fromkeys(c for whole in conditions for c in conjuncts(as_condition(whole)))
         new = [c for c in parts if not c.reads_memory and c not in self._conditions]
-        return _extended(self if self._conditions else _NO_FACTS, tuple(new)) if new else self
+        known = self if self._conditions else _NO_FACTS
+        return _extended(known, tuple(new), var, is_loop) if new or var is not None else self
+
+    def hoisted_for(self, e: Expr) -> Facts:
+        """Return what is known outside the inner loops throughout which `e` is the same."""
+        facts = self
+        while facts._outside and e.uses.isdisjoint(facts._local):
+            facts = facts._outside
+        return facts
 
     def within(self, var: Var, extent: Extent) -> Facts:
         """These facts inside a loop of `var` over `range(extent)`."""
         limit, known = without_loads(as_expr(extent))
         never = isinstance(limit, Const) and limit.value <= 0
-        return self.assuming(*known, FALSE if never else var < limit)
+        return self._with([*known, FALSE if never else var < limit], var, is_loop=True)
 
     def defining(self, var: Var, value: Expr) -> Facts:
         if var.dtype is not index:
             return self
         value, known = without_loads(value)
-        return self.assuming(*known, var >= value, var <= value)
+        return self._with([*known, var >= value, var <= value], var)
 
     def _narrow(self, condition: Expr) -> None:
         """Draw constant bounds on single atoms from a comparison. They settle most questions."""
@@ -218,11 +235,13 @@ def _closest_choices(choices: list[Expr], claim: Expr, certain: list[Expr]) -> l
 
 
 @functools.lru_cache(maxsize=1 << 10)
-def _extended(known: Facts, new: tuple[Expr, ...]) -> Facts:
+def _extended(known: Facts, new: tuple[Expr, ...], var: Var | None, is_loop: bool) -> Facts:
     """Each pass over a kernel meets the same loops. One `Facts` for them all keeps what it has proved."""
     facts = Facts()
     facts._conditions = (*known._conditions, *new)
     facts._ranges, facts._offsets = dict(known._ranges), dict(known._offsets)
+    facts._outside, local = (known, ()) if is_loop else (known._outside, known._local)
+    facts._local = local if var is None else (*local, var)
     for condition in new:
         facts._narrow(condition)
     return facts

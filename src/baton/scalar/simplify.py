@@ -23,6 +23,8 @@ def decide_comparison(test: Prim, facts: Facts) -> Expr | None:
 @rule(Op.MIN, Op.MAX)
 def decide_extreme(e: Prim, facts: Facts) -> Expr | None:
     if e.dtype is index:
+        # An extent appears in every branch of a loop's body, and each would try the same proofs in vain.
+        facts = facts.hoisted_for(e)
         for a, b in (e.args, e.args[::-1]):
             if facts.prove(a <= b):
                 return a if e.op is Op.MIN else b
@@ -46,7 +48,7 @@ def know_the_quotient(e: Prim, facts: Facts) -> Expr | None:
     """`a // d` is q and `a % d` is `a - q*d`, given `q*d <= a < (q + 1)*d`."""
     if e.dtype is not index:
         return None
-    a, divisor = e.args
+    (a, divisor), facts = e.args, facts.hoisted_for(e)
     low = facts.bounds(a)[0]
     quotient = int(low) // divisor.value if isinstance(divisor, Const) and low > -math.inf else 0
     rest = a - divisor * quotient
