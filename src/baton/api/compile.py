@@ -90,8 +90,9 @@ def read_records(path: Path) -> list[records.Record]:
 def check_options(opt_level: int, precision: str | None, weights: str | None = None) -> None:
     if opt_level not in range(4):
         raise BatonError(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
-    if precision not in (None, "bf16", "fp16", "tf32", "int8"):
-        raise BatonError(f"precision must be None, 'bf16', 'fp16', 'tf32' or 'int8', not {precision!r}")
+    if precision not in (None, "autocast", "bf16", "fp16", "tf32", "int8"):
+        choices = "None, 'autocast', 'bf16', 'fp16', 'tf32' or 'int8'"
+        raise BatonError(f"precision must be {choices}, not {precision!r}")
     if weights not in (None, "int8", "int4"):
         raise BatonError(f"weights must be None, 'int8' or 'int4', not {weights!r}")
 

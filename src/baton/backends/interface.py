@@ -88,6 +88,11 @@ class Backend(ABC, Generic[T]):
         """How many rows of quantised weights its kernels want side by side."""
         return 1
 
+    @property
+    def usual_channel_block(self) -> int | None:
+        """How many channels of a float32 image its convolutions keep together, if they block them."""
+        return None
+
     def lay_out_unplanned(self, function: Function) -> Function:
         """Give the back end's layouts to the calls that need no plan."""
         return function

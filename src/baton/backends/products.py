@@ -11,6 +11,8 @@ from baton.graph.deferred import derived
 from baton.scalar import Expr
 from baton.tensor import Tensor, compute, sum_over
 
+_VIEWS = (ops.flip, ops.reshape, ops.transpose)
+
 
 def narrow_operands(call: Call) -> tuple[Node, Node] | None:
     """Return the 16-bit operands of a float32 contraction, if its own are just those widened.
@@ -18,10 +20,10 @@ def narrow_operands(call: Call) -> tuple[Node, Node] | None:
     That is how a front end asks for the sums before they are rounded, to add a bias to them.
     """
     x, w = call.args
-    if call.dtype is not float32 or x.head is not ops.cast or x.operands[0].dtype not in (float16, bfloat16):
-        return None
-    narrow = _before_widening(w, x.operands[0].dtype)
-    return None if narrow is None else (x.operands[0], narrow)
+    for dtype in (float16, bfloat16) if call.dtype is float32 and not isinstance(x, Constant) else ():
+        if (left := _before_widening(x, dtype)) and (right := _before_widening(w, dtype)):
+            return left, right
+    return None
 
 
 def _before_widening(w: Node, dtype: DType) -> Node | None:
@@ -30,8 +32,8 @@ def _before_widening(w: Node, dtype: DType) -> Node | None:
         with np.errstate(all="ignore"):
             is_exact = np.array_equal(wide.astype(dtype.numpy).astype(np.float32), wide)
         return derived(TensorType(w.shape, dtype), lambda x: x.astype(dtype.numpy), w) if is_exact else None
-    if isinstance(w, Call) and w.op is ops.transpose and (inner := _before_widening(w.args[0], dtype)):
-        return ops.transpose(inner, **w.attrs)
+    if isinstance(w, Call) and w.op in _VIEWS and (inner := _before_widening(w.args[0], dtype)):
+        return w.op(inner, **w.attrs)
     return w.operands[0] if w.head is ops.cast and w.operands[0].dtype is dtype else None
 
 

@@ -46,6 +46,7 @@ _PATIENCE = 4
 
 _NARROWED = {
     None: 0.0,
+    "autocast": 0.0,
     "bf16": TOLERANCE["bfloat16"],
     "fp16": TOLERANCE["float16"],
     "tf32": TOLERANCE["float16"],

@@ -32,24 +32,31 @@ def conv_reference(x: Array, w: Array, *, groups: int = 1, **geometry: object) -
     return total.reshape(batch, filters, *output).astype(x.dtype, copy=False)
 
 
-def _conv_gradient(g: Node, y: Node, x: Node, w: Node, *, groups: int, **geometry: Any) -> list[Node]:
-    (batch, _, *image), (_, depth, *size) = x.shape, w.shape
-    window, pixels = Window.of(size, **geometry), range(2, x.rank)
-    of_x = ops.conv_transpose(g, w, groups=groups, output_padding=window.unreached(image), **geometry)
+def filter_gradient(g: Node, x: Node, window: Window, groups: int) -> Node:
+    """Return the gradient of the filters that gave a result whose gradient is `g`.
 
-    # For the filters, `g` is the window, and the batch and a group's channels change places.
-    grouped = ops.reshape(x, shape=(batch, groups, depth, *image))
-    by_channel = ops.transpose(grouped, axes=(2, 1, 0, *range(3, grouped.rank)))
-    sums = conv(
-        ops.reshape(by_channel, shape=(depth, groups * batch, *image)),
-        ops.transpose(g, axes=(1, 0, *pixels)),
-        strides=window.dilation,
-        padding=window.padding,
-        dilation=window.strides,
-        groups=groups,
-    )
-    filters = ops.transpose(sums, axes=(1, 0, *pixels))
-    return [shaped_like(of_x, x), ops.slice_(filters, starts=[0] * w.rank, sizes=w.shape, steps=[1] * w.rank)]
+    It is a convolution in which `g` is the window, and the batch and a group's channels change places.
+    """
+    (batch, channels, *image), pixels = x.shape, range(2, x.rank)
+    # What no window reached is cut off, since it would give taps that the filters do not have.
+    axes = zip(image, g.shape[2:], window.strides, window.reach, window.padding, strict=True)
+    padding = [(before, (m - 1) * stride + reach - before - n) for n, m, stride, reach, (before, _) in axes]
+    x = ops.pad(x, 0, padding=[(0, 0), (0, 0), *padding])
+    if groups > 1:
+        grouped = ops.reshape(x, shape=(batch, groups, channels // groups, *x.shape[2:]))
+        by_channel = ops.transpose(grouped, axes=(2, 1, 0, *range(3, grouped.rank)))
+        x = ops.reshape(by_channel, shape=(channels // groups, groups * batch, *x.shape[2:]))
+    else:
+        x = ops.transpose(x, axes=(1, 0, *pixels))
+    g = ops.transpose(g, axes=(1, 0, *pixels))
+    sums = conv(x, g, strides=window.dilation, dilation=window.strides, groups=groups)
+    return ops.transpose(sums, axes=(1, 0, *pixels))
+
+
+def _conv_gradient(g: Node, y: Node, x: Node, w: Node, *, groups: int, **geometry: Any) -> list[Node]:
+    window = Window.of(w.shape[2:], **geometry)
+    of_x = ops.conv_transpose(g, w, groups=groups, output_padding=window.unreached(x.shape[2:]), **geometry)
+    return [shaped_like(of_x, x), shaped_like(filter_gradient(g, x, window, groups), w)]
 
 
 @op(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,8 +45,19 @@ from baton.tensor import Tensor, compute, dims, require, require_equal, same_dty
 _MOST_GROWTH = 16
 """From weights of two bits to float32."""
 
+_MOST_PHASES = 8
 
-def _reference(x: Array, w: Array, *, groups: int, padding: Any, output_padding: Any, **steps: Any) -> Array:
+
+def _reference(
+    x: Array,
+    w: Array,
+    *,
+    groups: int,
+    padding: Any,
+    output_padding: Any,
+    is_finite: bool = False,
+    **steps: Any,
+) -> Array:
     (batch, channels, *image), (_, depth, *size) = x.shape, w.shape
     window: Any = Window.of(size, **steps)
     wide = dtype_of(x.dtype).accumulator.numpy
@@ -128,6 +140,50 @@ def _by_product(x: Node, w: Node, groups: int, window: Window, removed: Padding)
     return pad(y, 0, padding=((0, 0), (0, 0), *((-before, -after) for before, after in removed)))
 
 
+def _by_phases(
+    x: Node, w: Node, groups: int, window: Window, removed: Padding, image: Sequence[Extent]
+) -> Node:
+    """The taps that are a stride apart make one position in each stride, as a convolution of their own."""
+    parts, steps = [], (1, 1, *window.strides)
+    for phase in np.ndindex(*map(min, map(int, window.size), window.strides)):
+        axes = list(zip(phase, window.strides, strict=True))
+        sizes = [scalar.ceildiv(n - first, step) for n, (first, step) in zip(window.size, axes, strict=True)]
+        taps = slice_(w, starts=[0, 0, *phase], sizes=[*w.shape[:2], *sizes], steps=steps)
+        # The outputs that would be removed are not computed, as far as less padding can see to that.
+        skipped = [
+            min(max(-((first - before) // step), 0), int(n) - 1) if isinstance(before, int) else 0
+            for (first, step), (before, _), n in zip(axes, removed, sizes, strict=True)
+        ]
+        part = conv_transpose(x, taps, padding=[(n, 0) for n in skipped], groups=groups, is_finite=True)
+        part = dilate(part, 0, strides=steps)
+        starts = [
+            n * step + first - before
+            for n, (first, step), (before, _) in zip(skipped, axes, removed, strict=True)
+        ]
+        padding = [(start, n - start - m) for start, n, m in zip(starts, image, part.shape[2:], strict=True)]
+        parts.append(pad(part, 0, padding=[(0, 0), (0, 0), *padding]))
+    return functools.reduce(ops.add, parts)
+
+
+def _has_few_phases(window: Window) -> bool:
+    """Each phase is a kernel of its own, so many would take long to compile."""
+    if set(window.dilation) != {1} or not all(isinstance(n, int) for n in window.size):
+        return False
+    return math.prod(map(min, map(int, window.size), window.strides)) <= _MOST_PHASES
+
+
+def _overlaps(window: Window) -> bool:
+    return any(int(n) > stride for n, stride in zip(window.reach, window.strides, strict=True))
+
+
+def gains_by_finite_weights(window: Window) -> bool:
+    """Return whether `conv_transpose` is faster with `is_finite`, and not just different."""
+    if not all(isinstance(n, int) for n in window.size) or not _overlaps(window):
+        return False
+    axes = zip(window.size, window.strides, window.dilation, strict=True)
+    return _has_few_phases(window) or all(_Axis.of(*axis, 0, 0).spread == 1 for axis in axes)
+
+
 def _is_known_finite(w: Node) -> bool:
     """Weights that are normalised or dequantised from constants are worked out, if that is quick."""
     if not w.dtype.is_float:
@@ -187,6 +243,7 @@ def _filters(w: Node, groups: int, phases: tuple[int, ...]) -> Node:
         sample(f32[1, 2, 3, 4], f32[2, 3, 3, 3], padding=SAME),
         sample(f32["n", 2, "h", "w"], f32[2, 3, 4, 4], strides=(2, 2), padding=SAME),
         sample(f32[1, 4, 3, 3], f32[4, 3, 3, 2], strides=(2, 2), output_padding=(1, 1), groups=2),
+        sample(f32["n", 2, 3, "w"], f32[2, 3, 1, 2], strides=(2, 3), padding=((1, 0), (2, -1))),
         sample(f32[2, 2, "w"], f32[2, 1, 2], strides=(3,), dilation=(2,), padding=((4, 0),)),
         sample(f32[1, 1, 5], f32[1, 2, 2], strides=(2,), padding=((3, -3),)),
         sample(f64[1, 2, 2, 2, 2], f64[2, 1, 2, 1, 3], strides=(2, 2, 1)),
@@ -205,10 +262,12 @@ def conv_transpose(
     dilation: tuple[int, ...] | None = None,
     groups: int = 1,
     output_padding: tuple[Extent, ...] | None = None,
+    is_finite: bool = False,
 ) -> Node:
     """Add up a copy of `w` [c, f / groups, *window] for each pixel of `x` [n, c, *image], `strides` apart.
 
     `padding`, which may be negative, is removed from the result, and `output_padding` is added at its end.
+    With `is_finite`, the caller vouches that every weight is finite.
     """
     channels, (w_channels, _, *size) = dims(x, min_rank=3)[1], dims(w, rank=x.rank)
     require(groups > 0, f"groups must be positive, not {groups}")
@@ -226,8 +285,12 @@ def conv_transpose(
     axes = [_Axis.of(n, s, d, *ends) for n, s, d, ends in geometry]
 
     # A convolution is faster, but multiplies the weights by the zeros around and between the pixels.
-    if any(axis.spread > 1 or axis.padding != (0, 0) for axis in axes) and not _is_known_finite(w):
+    meets_zeros = any(axis.spread > 1 or axis.padding != (0, 0) for axis in axes)
+    has_phases = any(axis.spread > 1 for axis in axes) and _has_few_phases(window)
+    if meets_zeros and not (is_finite or (has_phases and not _overlaps(window)) or _is_known_finite(w)):
         return _by_product(x, w, groups, window, removed)
+    if has_phases:
+        return _by_phases(x, w, groups, window, removed, left)
     if any(axis.spread > 1 for axis in axes):
         x = dilate(x, 0, strides=(1, 1, *(axis.spread for axis in axes)))
     phases = tuple([axis.phases for axis in axes])

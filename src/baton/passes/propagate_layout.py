@@ -9,7 +9,10 @@ from __future__ import annotations
 from baton import ops
 from baton.base.rewrite import RuleSet, rule
 from baton.graph import OPERATORS, Call, Function, Fusion, Node
+from baton.ops.transposed_convolution import overlap_add
 from baton.tensor import axes_of, axis_of
+
+_IMAGE_RANK = 4
 
 
 def _blocks_of(x: Node) -> Node | None:
@@ -54,8 +57,11 @@ def pool_blocks(call: Call, _: None) -> Node | None:
 @rule(ops.reduce_sum, ops.reduce_max, ops.reduce_min)
 def reduce_image_of_blocks(call: Call, _: None) -> Node | None:
     blocks, axes = _blocks_of(call.args[0]), axes_of(call.attrs["axes"], call.args[0].rank)
-    if blocks is None or not {0, 1}.isdisjoint(axes):
+    if blocks is None or 1 in axes:
         return None
+    if 0 in axes and not call.attrs["keepdims"]:
+        kept = call.op(blocks, **(call.attrs | {"axes": axes, "keepdims": True}))
+        return ops.reshape(ops.from_blocks(kept), shape=call.shape)
     return ops.from_blocks(call.op(blocks, **(call.attrs | {"axes": axes})))
 
 
@@ -89,6 +95,49 @@ def slice_blocks(call: Call, _: None) -> Node | None:
     return ops.from_blocks(ops.slice_(blocks, starts=[*starts, 0], sizes=[*sizes, block], steps=[*steps, 1]))
 
 
+@rule(ops.reshape, ops.broadcast_to)
+def extend_blocks(call: Call, _: None) -> Node | None:
+    """Add or repeat axes after the channels, as the windows of a pool's gradient do."""
+    (x,), blocks = call.args, _blocks_of(call.args[0])
+    if blocks is None or x.shape[:2] != call.shape[:2] or call.rank <= _IMAGE_RANK:
+        return None
+    is_same = [n for n in x.shape if n != 1] == [n for n in call.shape if n != 1]
+    if not (is_same if call.op is ops.reshape else x.rank == call.rank):
+        return None
+    return ops.from_blocks(call.op(blocks, shape=(*blocks.shape[:2], *call.shape[2:], blocks.shape[-1])))
+
+
+@rule(ops.dilate)
+def dilate_blocks(call: Call, _: None) -> Node | None:
+    blocks, strides = _blocks_of(call.args[0]), call.attrs["strides"]
+    if blocks is None or strides[1] != 1:
+        return None
+    return ops.from_blocks(ops.dilate(blocks, call.args[1], strides=(*strides, 1)))
+
+
+@rule(ops.sliding_window)
+def slide_over_blocks(call: Call, _: None) -> Node | None:
+    (x,), blocks = call.args, _blocks_of(call.args[0])
+    axes = [axis_of(axis, x.rank) for axis in call.attrs["axes"]]
+    if blocks is None or 1 in axes:
+        return None
+    windows = ops.sliding_window(blocks, **(call.attrs | {"axes": axes}))
+    return ops.from_blocks(
+        ops.transpose(windows, axes=(*range(x.rank), *range(x.rank + 1, windows.rank), x.rank))
+    )
+
+
+@rule(overlap_add)
+def overlap_add_blocks(call: Call, _: None) -> Node | None:
+    """A block is one more axis of the image, along which the window has one tap."""
+    if (blocks := _blocks_of(call.args[0])) is None:
+        return None
+    spread = ops.reshape(blocks, shape=(*blocks.shape[: call.rank], 1, *blocks.shape[call.rank :]))
+    return ops.from_blocks(
+        overlap_add(spread, **{name: (*call.attrs[name], 1) for name in ("strides", "dilation")})
+    )
+
+
 @rule(ops.concatenate)
 def concatenate_blocks(call: Call, _: None) -> Node | None:
     blocks = next(filter(None, map(_blocks_of, call.args)), None)
@@ -114,6 +163,10 @@ _PUSH_DOWN = RuleSet[Node, None](
         pad_blocks,
         take_pixels_of_blocks,
         slice_blocks,
+        extend_blocks,
+        dilate_blocks,
+        slide_over_blocks,
+        overlap_add_blocks,
         concatenate_blocks,
     ]
 )

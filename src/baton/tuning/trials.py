@@ -30,7 +30,7 @@ from baton.tuning.turns import ROUNDS_TO_CONFIRM, Player, Ratio, play, undisturb
 LEAST_GAIN = 0.01
 _HOPELESS = 1.1
 _TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
-_ROUNDING = {None: 0, "tf32": 4e-3, "fp16": 4e-3, "bf16": 3e-2, "int8": 3e-2}
+_ROUNDING = {None: 0, "autocast": 0, "tf32": 4e-3, "fp16": 4e-3, "bf16": 3e-2, "int8": 3e-2}
 _LARGEST_FOOTPRINT = 192 << 20
 _MOST_COPIES = 4096
 _PLACEMENTS = 3

@@ -16,7 +16,7 @@ from baton.backends.cpu.codegen.prepare import prepare
 from baton.backends.cpu.codegen.statements import write_kernel
 from baton.backends.cpu.describing import assembly_listing, describe_loops, describe_plan
 from baton.backends.cpu.dot_products import narrowed
-from baton.backends.cpu.joining import join_depthwise
+from baton.backends.cpu.joining import join_depthwise, join_packing
 from baton.backends.cpu.quantized import multiply_quantized
 from baton.backends.cpu.target import CpuTarget, host_name
 from baton.backends.cpu.templates.packed_panels import PANEL_VECTORS
@@ -54,7 +54,7 @@ class CpuBackend(Backend[CpuTarget]):
         return [multiply_quantized] if self.target.dots(int16, int16) else []
 
     def passes_after_fusion(self) -> list[Pass]:
-        return [partial(join_depthwise, target=self.target)]
+        return [partial(join, target=self.target) for join in (join_depthwise, join_packing)]
 
     def planned_calls(self, function: Function) -> list[Call]:
         return packing.planned_calls(function)
@@ -69,6 +69,10 @@ class CpuBackend(Backend[CpuTarget]):
     @property
     def packed_panel_width(self) -> int:
         return PANEL_VECTORS * self.target.lanes(float32)
+
+    @property
+    def usual_channel_block(self) -> int:
+        return self.target.lanes(float32)
 
     def lay_out_unplanned(self, function: Function) -> Function:
         return packing.lay_out_unplanned(function, self.target, self._is_exact)

@@ -45,10 +45,15 @@ def narrowed(call: Call, target: CpuTarget, precision: str | None) -> Narrowed:
             return found
     if call.dtype is int32 and target.dots(int16, int16) and _fits_int16(a) and _fits_int16(b):
         return _both_as(int16, a, b)
-    if call.dtype is float32 and precision == "bf16" and target.dots(bfloat16, bfloat16):
-        return _both_as(bfloat16, a, b)
+    left, right = narrow_operands(call) or call.args
+    # Even bfloat16 operands need leave, since the instruction takes a subnormal number for zero.
+    if precision in ("bf16", "autocast") and target.dots(bfloat16, bfloat16):
+        if left.dtype is bfloat16:
+            return Narrowed(left, right, dot=2)
+        if call.dtype is float32 and precision == "bf16":
+            return _both_as(bfloat16, a, b)
     # A tile would widen each element of the left operand once for every panel, so that one stays wide.
-    return Narrowed(a, (narrow_operands(call) or call.args)[1])
+    return Narrowed(a, right)
 
 
 def _both_as(dtype: DType, a: Node, b: Node) -> Narrowed:

@@ -10,6 +10,7 @@ from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates import contractions
 from baton.backends.cpu.templates.attention import attention
 from baton.backends.cpu.templates.depthwise import depthwise
+from baton.backends.cpu.templates.filter_sums import filter_sums
 from baton.backends.cpu.templates.flash_attention import flash_attention
 from baton.backends.cpu.templates.generic import generic
 from baton.backends.cpu.templates.packed_dense import packed_dense
@@ -26,6 +27,7 @@ Template = Callable[[Group, CpuTarget], Stmt | None]
 TEMPLATES: dict[tuple[Operator, ...], Template] = {
     (operators.packed_matmul,): contractions.matmul,
     (operators.blocked_conv,): contractions.conv,
+    (operators.filter_sums,): filter_sums,
     (winograd_conv,): winograd,
     (operators.depthwise_conv,): depthwise,
     (operators.blocked_conv, operators.depthwise_conv): depthwise,

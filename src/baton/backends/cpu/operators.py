@@ -14,7 +14,7 @@ import numpy as np
 
 from baton import scalar
 from baton.backends.products import products_of_rows
-from baton.base.dtype import DType, float32
+from baton.base.dtype import DType, bfloat16, float32, uint16, uint32
 from baton.graph import Fusion, Vocabulary, f16, f32, sample
 from baton.ops.windows import Padding, Window
 from baton.scalar import Expr, Extent
@@ -34,6 +34,17 @@ PAIRED = 3
 def place_in_step(column: Extent, part: int, width: Extent, dot: int) -> Extent:
     """Return where, in one step of a panel, a column's weight number `part` lies."""
     return part * width + column if dot == PAIRED else column * dot + part
+
+
+def word_of(first: Expr, second: Expr) -> Expr:
+    """Return the 32 bits that two neighbouring bfloat16 are in memory."""
+    low, high = (scalar.bitcast(x, uint16).cast(uint32) for x in (first, second))
+    return low | high << 16
+
+
+def half_of(word: Expr, part: int) -> Expr:
+    """Return one of the two numbers that `word_of` took."""
+    return scalar.bitcast((word >> 16 if part else word).cast(uint16), bfloat16)
 
 
 def step_of_sum(factors: Sequence[tuple[Expr, Expr]], dtype: DType, in_pairs: bool) -> Expr:
@@ -159,6 +170,38 @@ def blocked_conv(
         return _sum_of_steps((runs, *size, steps), factors, dtype, mark)
 
     return compute((batch, filters // block, *window.output_shape(image), block), element)
+
+
+@op(
+    fusion=Fusion.CONTRACTION,
+    samples=[sample(f32[2, 2, 4, 5, 3], f32[2, 2, 3, 2, 16], filters=19, size=(2, 2), **_WINDOW)],
+)
+def filter_sums(
+    x: Tensor,
+    g: Tensor,
+    *,
+    filters: int,
+    size: tuple[int, ...],
+    strides: tuple[int, ...],
+    dilation: tuple[int, ...],
+) -> Tensor:
+    """Correlate the first `filters` channels of `g` with what each tap of a window reads of `x`.
+
+    Both are channel-blocked, and `x` is padded. The result is [filters, channels * taps]: the gradient of a
+    convolution's weights, if `g` is that of its result.
+    """
+    (_, blocks, *_, x_block), (batch, _, *output, block) = x.shape, g.shape
+    window, steps = Window.of(size, strides, None, dilation), [blocks, x_block, *size]
+
+    def element(f: Expr, k: Expr) -> Expr:
+        c, lane, *tap = scalar.unravel(k, steps)
+
+        def product(n: Expr, *at: Expr) -> Expr:
+            return x[n, c, *window.source(at, tap), lane] * g[n, f // block, *at, f % block]
+
+        return sum_over((batch, *output), product)
+
+    return compute((filters, scalar.volume(steps)), element)
 
 
 @op(fusion=Fusion.MOVEMENT, samples=[sample(f32[1, 2, 2, 3, 4], size=(2, 2), padding=_PADDING, **_WINDOW)])

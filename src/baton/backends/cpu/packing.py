@@ -12,6 +12,7 @@ from baton.backends.cpu.operators import (
     PAIRED,
     blocked_conv,
     depthwise_conv,
+    filter_sums,
     packed_matmul,
     patches,
     row_products,
@@ -21,7 +22,7 @@ from baton.backends.cpu.plans import Plan, can_be_paired, can_be_transposed, is_
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.winograd import by_winograd
 from baton.backends.products import narrow_operands
-from baton.base.dtype import Array, DType
+from baton.base.dtype import Array, DType, float32
 from baton.base.span import located
 from baton.graph import Call, Constant, Function, Node, TensorType, walk
 from baton.graph.deferred import derived
@@ -40,7 +41,8 @@ def packed(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> 
     if plan.winograd:
         return _winograd(call, plan, target) if plan.winograd in winograd_sides(call, target) else None
     if plan.transposed:
-        return _transposed_product(call, plan, target, precision) if can_be_transposed(call) else None
+        suits = can_be_transposed(call, narrowed(call, target, precision).dot)
+        return _transposed_product(call, plan, target, precision) if suits else None
     if plan.paired:
         return paired(call, plan, target) if can_be_paired(call) else None
     return direct(call, plan, target, precision)
@@ -56,6 +58,8 @@ def lay_out_unplanned(function: Function, target: CpuTarget, exact: bool) -> Fun
         with located(call.span):
             if call.op is ops.weighted_take and not exact:
                 return _interpolation(call, target)
+            if _is_filter_gradient(call):
+                return _filter_gradient(call, target)
             if _is_depthwise(call):
                 return _depthwise(call, target)
             return _by_rows(call) if is_by_a_transpose(call) else call
@@ -71,7 +75,7 @@ def planned_calls(function: Function) -> list[Call]:
 
 def _is_packed(call: Call) -> bool:
     if call.op is ops.conv:
-        return _has_known_channels(call) and not _is_depthwise(call)
+        return _has_known_channels(call) and not (_is_depthwise(call) or _is_filter_gradient(call))
     if call.op not in (ops.matmul, ops.integer_matmul):
         return False
     a, b = call.args
@@ -89,6 +93,44 @@ def _has_known_channels(conv: Call) -> bool:
 def _is_depthwise(call: Call) -> bool:
     is_conv = call.op is ops.conv and _has_known_channels(call)
     return is_conv and call.attrs["groups"] == call.args[0].shape[1] == call.shape[1] != 1
+
+
+def _is_filter_gradient(call: Call) -> bool:
+    """Return whether a convolution has a small result and a large window that is no constant.
+
+    That is how `ops.convolution.filter_gradient` writes it: the batch and the channels have changed places.
+    """
+    if call.op is not ops.conv or call.attrs["groups"] != 1 or call.dtype is not float32:
+        return False
+    (x, w), is_small = call.args, call.tensor_type.is_static
+    if isinstance(w, Constant) or 0 in (*x.shape, *w.shape) or not is_small:
+        return False
+    return not w.tensor_type.is_static or math.prod(w.shape[2:]) > math.prod(call.shape[2:])
+
+
+def _filter_gradient(call: Call, target: CpuTarget) -> Node:
+    (x, g), window, lanes = (
+        map(_batch_and_channels_exchanged, call.args),
+        _window_of(call),
+        target.lanes(float32),
+    )
+    channels, filters, *size = map(int, call.shape)
+    blocks = _as_blocks(x, 1 if channels % lanes else lanes)
+    blocks = ops.pad(blocks, 0, padding=((0, 0), (0, 0), *window.padding, (0, 0)))
+    g = ops.to_blocks(_padded_to_multiple(g, 1, lanes), block=lanes)
+    sums = filter_sums(
+        blocks, g, filters=filters, size=size, strides=window.dilation, dilation=window.strides
+    )
+    return _batch_and_channels_exchanged(ops.reshape(sums, shape=(filters, channels, *size)))
+
+
+def _batch_and_channels_exchanged(x: Node) -> Node:
+    """It undoes an earlier exchange at once, so that `propagate_layout` can see what came before that."""
+    axes, shape = (1, 0, *range(2, x.rank)), (x.shape[1], x.shape[0], *x.shape[2:])
+    is_undone = x.head is ops.reshape and 1 in shape[:2] and x.operands[0].shape == shape
+    if is_undone or (isinstance(x, Call) and x.op is ops.transpose and x.attrs["axes"] == axes):
+        return x.operands[0]
+    return ops.transpose(x, axes=axes)
 
 
 def _transposed_product(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> Node:

@@ -19,8 +19,11 @@ from baton.scalar import Extent
 _FETCHING = 8
 """How many multiplications of vectors a core does while memory delivers one vector to it."""
 
-_PACKING = 16
-"""What it takes to transpose one vector into a panel as the model runs, in the same units."""
+PACKING_IN_ROWS = 10
+"""What it takes to pack one vector as the model runs, in the same units. So it is a count of rows too."""
+
+_TRANSPOSING = 64
+"""What it takes to transpose one vector of a result, and to lose its epilogue, in the same units."""
 
 _BALANCING = 24
 """What it takes to prepare one vector of a row for pairing, in the same units."""
@@ -61,8 +64,12 @@ def estimates(call: Call, target: CpuTarget, exact: bool, speed: int = 1) -> dic
     each lane.
     """
     plan = Plan(panel_width(_columns(call), call.dtype, target))
+    # A panel that a task packs should stay in its cache, beside the source of the next.
+    is_large = _depth(call) * plan.width * float32.size // speed > target.l2_bytes // 2
+    if is_large and not isinstance(call.args[1], Constant):
+        plan = Plan(min(plan.width, 2 * target.lanes(float32)))
     plans = [plan]
-    if can_be_transposed(call):
+    if can_be_transposed(call, speed):
         plans.insert(0, Plan(panel_width(scalar.volume(call.shape[:-1]), float32, target), transposed=True))
     if not exact:
         plans += [replace(plan, winograd=side) for side in winograd_sides(call, target)]
@@ -140,14 +147,20 @@ def is_by_a_transpose(call: Call) -> bool:
     return b.head is ops.transpose and b.rank == 2 and a.shape[-1] == b.shape[0]
 
 
-def can_be_transposed(call: Call) -> bool:
-    """A tile reads its rows as float32, so narrow weights would first have to be widened."""
-    return is_by_a_transpose(call) and call.dtype is float32 and not narrow_operands(call)
+def can_be_transposed(call: Call, dot: int = 1) -> bool:
+    """Unless an instruction takes `dot` of them at once, narrow weights would first have to be widened."""
+    is_wide = call.dtype is float32 and not narrow_operands(call)
+    return is_by_a_transpose(call) and (is_wide or (dot > 1 and call.dtype.is_float))
 
 
 def _columns(call: Call) -> Extent:
     w = call.args[1]
     return w.shape[0] // call.attrs["groups"] if call.op is ops.conv else w.shape[-1]
+
+
+def _depth(call: Call) -> int:
+    w = call.args[1]
+    return estimate(scalar.volume(w.shape[1:]) if call.op is ops.conv else w.shape[-2])
 
 
 def _cost(call: Call, plan: Plan, target: CpuTarget, speed: int) -> float:
@@ -156,7 +169,7 @@ def _cost(call: Call, plan: Plan, target: CpuTarget, speed: int) -> float:
     Weights are taken to come from memory, since a network's do not fit in the cache.
     """
     lanes, columns, w = target.lanes(float32), estimate(_columns(call)), call.args[1]
-    depth = estimate(scalar.volume(w.shape[1:]) if call.op is ops.conv else w.shape[-2])
+    depth = _depth(call)
     if call.op is ops.conv:
         batch, _, *image = map(estimate, call.shape)
         rows = batch * math.prod(image) * int(call.attrs["groups"])
@@ -171,5 +184,11 @@ def _cost(call: Call, plan: Plan, target: CpuTarget, speed: int) -> float:
     products, fetching = (n * depth * columns / lanes for n in (rows, _FETCHING))
     if plan.paired:
         return products * 0.7 + rows * (_BALANCING * depth / lanes + 120) + fetching
-    packing = _PACKING * depth * (rows if plan.transposed else columns) / lanes * can_be_transposed(call)
-    return (products + fetching) / speed + packing
+    if not can_be_transposed(call, speed):
+        return (products + fetching) / speed
+    if not plan.transposed:
+        return (products + fetching) / speed + PACKING_IN_ROWS * depth * columns / lanes
+    # The rows are now the lanes of whole vectors, and narrow weights take a pass of their own.
+    products = math.ceil(rows / plan.width) * plan.width * depth * columns / lanes
+    moving = rows * (PACKING_IN_ROWS * depth + _TRANSPOSING * columns) / lanes + fetching * (speed > 1)
+    return (products + fetching) / speed + moving

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +17,7 @@ from baton import ops
 from baton.base.errors import UnsupportedError
 from baton.frontends.torch.aliasing import Computed
 from baton.frontends.torch.freezing import Variants
-from baton.frontends.torch.importer import Importer
+from baton.frontends.torch.importer import SPECULATION, Importer
 from baton.frontends.torch.inputs import declare_inputs
 from baton.frontends.torch.layouts import inverse_permutation, is_dense, memory_order
 from baton.frontends.torch.symbols import symbols_in
@@ -33,6 +34,8 @@ class _Variant:
     model: Model
     passed: Sequence[int]
     """The positions of the graph's arguments that the model takes."""
+    certain: Callable[[], _Variant] | None
+    """If the model speculates, this compiles the one to run when its last output says that it was wrong."""
 
 
 class UnsupportedCalls(UnsupportedError):
@@ -60,7 +63,9 @@ class CompiledGraph:
         self._variants: Variants[_Variant] = Variants(
             [i for i in frozen if i in self._needed and _is_static(self._traced[i])]
         )
-        self._unfrozen = self._imported({})
+        # On a GPU, each call would have to wait for the verdict.
+        on_cpu = all(x.is_cpu for x in self._traced if isinstance(x, torch.Tensor))
+        self._unfrozen = self._imported({}, speculates=on_cpu)
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
         if self._does_nothing:
@@ -70,18 +75,25 @@ class CompiledGraph:
         if variant.model.seed:
             values.append(int(torch.empty((), dtype=torch.int64, device="cpu").random_()))
         arrays = variant.model.run_in_order(values)
+        if variant.certain and np.asarray(arrays[-1]) != 0:
+            arrays = variant.certain().model.run_in_order(values)
         return [result.of(array) for result, array in zip(self._results, arrays, strict=False)]
 
     def _compile(self, weights: Mapping[int, torch.Tensor]) -> _Variant:
-        model = self._compiler(self._imported(weights) if weights else self._unfrozen)
+        module = self._imported(weights, speculates=False) if weights else self._unfrozen
+        return self._variant_of(module, [i for i in self._needed if i not in weights])
+
+    def _variant_of(self, module: Module, passed: Sequence[int]) -> _Variant:
+        model = self._compiler(module)
         model.allocate_outputs_with(new_array)
         model.share_work_with(pytorchs_pool())
-        return _Variant(model, [i for i in self._needed if i not in weights])
+        certain = functools.cache(lambda: self._variant_of(self._imported({}, speculates=False), passed))
+        return _Variant(model, passed, certain if any(x.name == SPECULATION for x in model.outputs) else None)
 
-    def _imported(self, weights: Mapping[int, torch.Tensor]) -> Module:
+    def _imported(self, weights: Mapping[int, torch.Tensor], speculates: bool) -> Module:
         importer = Importer(self._module)
         try:
-            return self._import_with(importer, weights)
+            return self._import_with(importer, weights, speculates)
         except UnsupportedError as error:
             calls = [x for x in self._module.graph.nodes if x.op.startswith("call_")]
             refusal = UnsupportedCalls(error.message, span=error.span, notes=error.notes, hint=error.hint)
@@ -91,7 +103,9 @@ class CompiledGraph:
             refusal.calls = [x for x in (*importer.refused, *odd) if x.target is not operator.getitem]
             raise refusal from None
 
-    def _import_with(self, importer: Importer, weights: Mapping[int, torch.Tensor]) -> Module:
+    def _import_with(
+        self, importer: Importer, weights: Mapping[int, torch.Tensor], speculates: bool
+    ) -> Module:
         passed = [i for i in self._needed if i not in weights]
         declared = declare_inputs({self._nodes[i].name: self._traced[i] for i in passed})
         args: list[Node | None] = [None] * len(self._nodes)
@@ -107,7 +121,7 @@ class CompiledGraph:
             pairs = enumerate(itertools.zip_longest(values, [result.order for result in self._results]))
             return {f"output_{i}": _transposed(value, order) for i, (value, order) in pairs}
 
-        return importer.module(params, args, outputs, checks_unused=True)
+        return importer.module(params, args, outputs, checks_unused=True, speculates=speculates)
 
 
 class _Result:

@@ -44,13 +44,21 @@ from baton.frontends.torch.overlaps import (
 )
 from baton.frontends.torch.partitions import compile_in_parts
 from baton.frontends.torch.refusals import keeping_calls_that_may_refuse
+from baton.frontends.torch.saved_layouts import save_in_blocks
 from baton.frontends.torch.training import differentiable_composites
 
 
 def compile_graph(
-    module: fx.GraphModule, examples: Sequence[Any], compiler: Compiler, freeze: bool
+    module: fx.GraphModule,
+    examples: Sequence[Any],
+    compiler: Compiler,
+    freeze: bool,
+    block: int | None = None,
 ) -> Callable[..., Any]:
-    """Return a function that does what `module` does. With `freeze`, weights are compiled in."""
+    """Return a function that does what `module` does. With `freeze`, weights are compiled in.
+
+    `block` is how many channels the compiler keeps together in an image, if it has a blocked layout.
+    """
     _require_known_devices(examples)
     context = torch._guards.TracingContext.get()
     # These fake tensors are PyTorch's prediction of what eager execution leaves behind.
@@ -79,10 +87,16 @@ def compile_graph(
         is_paired = is_paired and not facts.tokens
         return _compile_functional(functional, known if is_paired else (), weights, compiler)
 
+    def partition(*args: Any, num_fwd_outputs: int, **keywords: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
+        passes = min_cut_rematerialization_partition(*args, num_fwd_outputs=num_fwd_outputs, **keywords)
+        if block:
+            save_in_blocks(*passes, num_fwd_outputs, block)
+        return passes
+
     lower = aot_autograd(
         fw_compiler=compile_forward,
         bw_compiler=lambda functional, _: _compile_functional(functional, (), (), compiler),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=partition,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )

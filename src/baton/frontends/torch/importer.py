@@ -44,6 +44,8 @@ from baton.scalar import Expr
 Conditions = Callable[[], Iterable[tuple[Expr, str]]]
 """Gives checks with their complaints, once the inputs have given the symbols their extents."""
 
+SPECULATION = "speculation"
+
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 _PYTORCHS_OWN = os.path.dirname(torch.__file__) + os.sep
 _NUMBER_TYPES = {bool: bool_, int: int64, float: float64}
@@ -130,18 +132,23 @@ class Importer:
         outputs: Callable[[Sequence[Any]], Mapping[str, Node]],
         conditions: Conditions = tuple,
         checks_unused: bool = False,
+        speculates: bool = False,
     ) -> Module:
         """`args` has a value for each placeholder, and `outputs` makes the model's of the results.
 
         A check runs only if a result depends on it. With `checks_unused`, a further result depends on all.
+        If it `speculates` that some weights are finite, an output called `SPECULATION` is 0 where they are.
         """
+        self._context.finite = [] if speculates else None
         self._refuse_unsupported_operators()
         with self._bindings.region() as region:
             results = self._convert_graph(self._module, conditions, *args)
             if checks_unused and self._context.checks:
                 totals = [ops.reduce_sum(x, axes=range(x.rank)) for x in dict.fromkeys(self._context.checks)]
                 results.append(functools.reduce(ops.add, totals))
-        main = Module.of(params, outputs(results)).main
+            doubts = [_zero_if_finite(x) for x in dict.fromkeys(self._context.finite or ())]
+        further = {SPECULATION: functools.reduce(ops.add, doubts)} if doubts else {}
+        main = Module.of(params, {**outputs(results), **further}).main
         main = self._bindings.random_keys.with_seed(main.with_body(region.around(main.body)))
         return Module({"main": main})
 
@@ -184,8 +191,10 @@ class Importer:
 
     def _convert_body(self, module: fx.GraphModule, *args: Any) -> list[Any]:
         """Convert a branch or a loop's body, whose checks mean nothing outside it."""
-        count = len(self._context.checks)
+        count, finite = len(self._context.checks), self._context.finite
+        self._context.finite = None
         results = self._convert_graph(module, tuple, *args)
+        self._context.finite = finite
         del self._context.checks[count:]
         return results
 
@@ -268,6 +277,12 @@ class Importer:
         if isinstance(expected, torch.Tensor) and isinstance(value, Node):
             return reshape(tensor(value, element_type(expected.dtype)), self.symbols.shape(expected.shape))
         return value
+
+
+def _zero_if_finite(x: Node) -> Node:
+    """Anything else times zero is NaN. The sum has two stages, so that threads can share the first."""
+    rows = ops.reduce_sum(ops.multiply(as_dtype(x, x.dtype.accumulator), 0), axes=range(1, x.rank))
+    return as_dtype(ops.reduce_sum(rows, axes=(0,)), float64)
 
 
 @functools.cache

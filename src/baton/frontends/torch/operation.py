@@ -36,6 +36,8 @@ class Context:
     symbols: Symbols
     checks: list[Node] = field(default_factory=list)
     """Tensors that stop the program when they are computed, if eager PyTorch would refuse a call."""
+    finite: list[Node] | None = None
+    """The tensors that are taken to be finite, or None if the caller has no way to do without that."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,12 @@ class Operation:
         """Return `x`, and refuse the call with `message` unless every element of `condition` is true."""
         self.context.checks.append(only_if(graph.constant(1, int64), condition, message))
         return only_if(x, condition, message)
+
+    def assumes_finite(self, x: Node) -> bool:
+        """Return whether `x` may be taken to be finite. If it then is not, the program is run another way."""
+        if self.context.finite is not None:
+            self.context.finite.append(x)
+        return self.context.finite is not None
 
     def in_bounds(self, indices: Node, limit: Extent, what: str) -> Node:
         """Return `indices` as int64, and refuse the call if one is outside [0, `limit`)."""

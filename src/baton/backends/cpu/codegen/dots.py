@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import replace
 
 from baton import scalar
 from baton.backends.cpu.codegen.text import FunctionText, Value
+from baton.backends.cpu.operators import half_of
 from baton.backends.cpu.target import CpuTarget
-from baton.base.dtype import DType, bfloat16, float32, int8, int16, uint8
+from baton.base.dtype import DType, bfloat16, float32, int8, int16, uint8, uint32
 from baton.base.node import node
 from baton.loops import Stmt, ir
 from baton.scalar import Expr, Load, Op, Prim, Var, normal
@@ -102,7 +104,7 @@ def as_dot(loop: ir.For, target: CpuTarget) -> Stmt | None:
     ):
         return None
     left, right = (_word(side, loop.var) for side in zip(*factors, strict=True))
-    if left is None or right is None or not target.dots(left.dtype, right.dtype):
+    if left is None or right is None or not target.dots(left.dtype, element_type(right)):
         return None
     if total.dtype.is_float != left.dtype.is_float:
         return None
@@ -115,6 +117,8 @@ def _terms(e: Expr) -> list[Expr]:
 
 def _word(parts: tuple[Expr, ...], lane: Var) -> Load | None:
     """Return the first of some adjacent loads that fill 32 bits, if each lane reads that word or the next."""
+    if (word := _halved_word(parts)) is not None:
+        parts = (word,)
     first = parts[0]
     if not isinstance(first, Load) or len(parts) * first.dtype.size != 4:
         return None
@@ -123,6 +127,18 @@ def _word(parts: tuple[Expr, ...], lane: Var) -> Load | None:
     if lane in start.uses or not _is_plain_load(first) or scalar.as_extent(stride) not in (0, len(parts)):
         return None
     return first if all(part is first.buffer[position + i] for i, part in enumerate(parts)) else None
+
+
+def _halved_word(parts: tuple[Expr, ...]) -> Load | None:
+    """Return the word that two bfloat16 are taken from, if they are its halves."""
+    words = [e for e in scalar.walk(parts[0]) if isinstance(e, Load) and e.dtype is uint32]
+    halves = [half_of(word, part) for word in words for part in (0, 1)]
+    return words[0] if len(parts) == len(halves) == 2 and all(map(operator.is_, parts, halves)) else None
+
+
+def element_type(word: Load) -> DType:
+    """Return the type of the factors in an operand of `Dot`."""
+    return bfloat16 if word.dtype is uint32 else word.dtype
 
 
 def dot(code: FunctionText, target: CpuTarget, element: DType, total: Value, *words: Value) -> Value:

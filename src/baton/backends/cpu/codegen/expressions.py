@@ -17,7 +17,7 @@ from typing import Any
 from baton import scalar
 from baton.backends.artifacts import Fault
 from baton.backends.cpu.codegen.arithmetic import calls_libm, primitive
-from baton.backends.cpu.codegen.dots import Dot, Reloaded, dot
+from baton.backends.cpu.codegen.dots import Dot, Reloaded, dot, element_type
 from baton.backends.cpu.codegen.memory import Place, load
 from baton.backends.cpu.codegen.module import ModuleText
 from baton.backends.cpu.codegen.shuffles import load_shuffled
@@ -94,9 +94,8 @@ class ExpressionWriter:
                 result = yield self._reload(element, known)
             case Dot(so_far, left, right):
                 words = yield from each(self._word(x, known) for x in (left, right))
-                result = dot(
-                    self.code, self.module.target, right.dtype, (yield self._value(so_far, known)), *words
-                )
+                total = yield self._value(so_far, known)
+                result = dot(self.code, self.module.target, element_type(right), total, *words)
             case Prim(Op.SELECT) if _is_guard(e, known):
                 result = yield self._choose(e, known)
             case Prim(op, args):

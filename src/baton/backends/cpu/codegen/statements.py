@@ -139,7 +139,8 @@ class _Writer(ExpressionWriter):
         size = scalar.as_extent(buffer.shape[0] * self.lanes * buffer.dtype.size)
         if self.lane is not None:
             self.varying.add(buffer)
-        if isinstance(size, int) and size <= self._stack_left:
+        # A large buffer must leave room for the small ones inside its scope, such as a tile's accumulators.
+        if isinstance(size, int) and size <= self._stack_left * 3 // 4:
             self._stack_left -= size
             self.pointers[buffer] = self.code.stack(f"[{size} x i8]")
             yield

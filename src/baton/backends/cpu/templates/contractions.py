@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from baton import scalar
 from baton.backends.choices import Choice
-from baton.backends.cpu.operators import PAIRED, blocked_conv, place_in_step
+from baton.backends.cpu.operators import PAIRED, blocked_conv
+from baton.backends.cpu.plans import PACKING_IN_ROWS
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.generic import SMALLEST_THREADED
+from baton.backends.cpu.templates.panels import Panels
 from baton.backends.cpu.templates.tiles import CACHE_LINE, Product, band_of_tiles, describe_tile, tile_height
+from baton.backends.cpu.templates.vectors import VectorBuilder
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group
 from baton.backends.typical import estimate
@@ -29,15 +33,16 @@ _MOST_FOLLOWED_BLOCKS = 4
 
 def matmul(group: Group, target: CpuTarget) -> Stmt:
     """A matrix product runs on a register tile, against weights packed into panels."""
-    b, (anchor,) = Builder(), group.anchors
+    b, (anchor,) = VectorBuilder(target), group.anchors
     x, w, *marks = (group.tensors[operand] for operand in anchor.args)
-    epilogue, dot = Epilogue.of(group, anchor), anchor.attrs["dot"]
-    (*batch, height, columns), width = anchor.shape, int(w.shape[-1]) // dot
+    epilogue, dot, panels = Epilogue.of(group, anchor), anchor.attrs["dot"], Panels(group, anchor, w.rank - 2)
+    (*batch, height, columns), width = anchor.shape, panels.width
     # Where one matrix serves the whole batch, the batch is just more rows.
     items, rows = ((), (*batch, height)) if scalar.volume(w.shape[:-3]) == 1 else (batch, (height,))
 
-    def product(item: Sequence[Expr], panel: Expr) -> Product:
-        matrix = broadcast_indices(w.shape[:-3], batch, item) if items else [0] * (w.rank - 3)
+    def product(place: Sequence[Expr], panel: Expr) -> Product:
+        item = place[1:]
+        name = [*(broadcast_indices(w.shape[:-3], batch, item) if items else [0] * (w.rank - 3)), panel]
 
         def left(row: Expr, step: Sequence[Expr], part: int) -> Expr:
             *leading, i = *item, *scalar.unravel(row, rows)
@@ -53,25 +58,23 @@ def matmul(group: Group, target: CpuTarget) -> Stmt:
             width=width,
             dtype=anchor.dtype.accumulator,
             left=left,
-            right=lambda step, column, part: w[
-                *matrix, panel, *step, place_in_step(column, part, width, dot)
-            ],
+            right=partial(panels.read, name),
             finish=finish,
             dot=dot,
             is_plain=(lambda row: marks[0][*item, *scalar.unravel(row, rows), 0]) if marks else None,
             is_costly=epilogue.is_costly,
-            following=w[*matrix, panel + 1, 0, 0],
+            following=panels.following(name),
+            pack=partial(panels.pack, b, name) if panels.are_packed_by_tasks else None,
         )
 
-    _parallelize(
-        b, group, target, items, w.shape[-3], product, scalar.volume(rows), x.shape[-1] * x.dtype.size
-    )
+    row_bytes = x.shape[-1] * x.dtype.size
+    _parallelize(b, group, target, (1, *items), w.shape[-3], product, scalar.volume(rows), row_bytes)
     return b.finish()
 
 
 def conv(group: Group, target: CpuTarget) -> Stmt:
     """A direct convolution runs on a register tile: its rows are pixels, and its columns filters."""
-    b, (anchor,) = Builder(), group.anchors
+    b, (anchor,) = VectorBuilder(target), group.anchors
     (x, w, *_), epilogue = anchor.args, Epilogue.of(group, anchor)
     (batch, _, *output, _), (groups, panels, runs, *size, run, _) = anchor.shape, w.shape
 
@@ -88,7 +91,7 @@ def conv(group: Group, target: CpuTarget) -> Stmt:
 
 
 def conv_product(
-    b: Builder,
+    b: VectorBuilder,
     group: Group,
     conv: Call,
     item: Sequence[Extent],
@@ -101,9 +104,10 @@ def conv_product(
     """
     x, w, *marks = (group.tensors[operand] for operand in conv.args)
     attrs, (image, which) = conv.attrs, map(scalar.as_expr, item)
-    (_, _, *output, block), (groups, _, runs, *size, steps, words), dot = conv.shape, w.shape, attrs["dot"]
+    (_, _, *output, block), (groups, _, runs, *size, steps, _), dot = conv.shape, w.shape, attrs["dot"]
     window, columns = Window.of(size, attrs["strides"], None, attrs["dilation"]), attrs["filters"] // groups
-    width = int(words) // dot
+    panels = Panels(group, conv, leading=2)
+    width = panels.width
 
     def left(row: Extent, step: Sequence[Extent], part: int) -> Load:
         c = ((which * runs + step[0]) * steps + step[-1]) * dot + part
@@ -126,11 +130,12 @@ def conv_product(
         width=width,
         dtype=conv.dtype.accumulator,
         left=left,
-        right=lambda step, column, part: w[which, panel, *step, place_in_step(column, part, width, dot)],
+        right=partial(panels.read, [which, panel]),
         finish=finish,
         dot=dot,
         is_plain=(lambda row: marks[0][image, 0, *scalar.unravel(row, output), 0]) if marks else None,
-        following=w[which, panel + 1, *[0] * (w.rank - 2)],
+        following=panels.following([which, panel]),
+        pack=partial(panels.pack, b, [which, panel]) if panels.are_packed_by_tasks else None,
         lines=lines,
         may_be_short=estimate(scalar.volume(output)) <= 2,
     )
@@ -148,7 +153,8 @@ def _parallelize(
 ) -> None:
     """Share a product among threads.
 
-    A task is a band of rows against a panel. `row_bytes` is what each further row adds to the cache.
+    A task is a band of rows against a panel. The first of `items` counts the images, which share their
+    panels. `row_bytes` is what each further row adds to the cache.
     """
     item, panel, number = [scalar.Var("item") for _ in items], scalar.Var("panel"), scalar.Var("band")
     (anchor,) = group.anchors
@@ -159,6 +165,21 @@ def _parallelize(
         height = next((n for n in range(height, 6, -1) if job.rows % n == 0), height)
     group.choices.append(describe_tile(height, job.width, anchor, target))
     tiles, others = scalar.ceildiv(job.rows, height), scalar.volume([*items, panels])
+    work = scalar.volume([*items, job.rows, *job.steps, panels, job.width])
+    is_threaded = not (isinstance(work, int) and work < 8 * SMALLEST_THREADED)
+    kind = LoopKind.PARALLEL if is_threaded else LoopKind.SERIAL
+    if job.pack:
+        why = "The operand is not a constant, so packing it beforehand would be a pass through memory."
+        group.choices.append(Choice("Outer loop", "over panels, each packed by the task that reads it", why))
+        count = estimate(scalar.volume([*items[1:], panels]))
+        share, bands = _shares(items[0], estimate(job.rows), count, target.cores if is_threaded else 1)
+        counts = [*items[1:], panels, scalar.ceildiv(items[0], share), bands]
+        with b.grid(counts, [*item[1:], panel, "part", number], kind) as (*_, part, _):
+            job.pack()
+            with b.loop(scalar.minimum(share, items[0] - part * share), "image") as position:
+                b.let(item[0], part * share + position)
+                band_of_tiles(b, job, target, height, scalar.ceildiv(tiles, bands), number)
+        return
     band = attrs["band"] or _band(estimate(tiles), estimate(height * row_bytes), estimate(others), target)
     panel_bytes = estimate(scalar.volume([*job.steps, job.width, job.dot, anchor.args[1].dtype.size]))
     # Threads split the outer loop, so each reads its own share of the larger operand and all of the smaller.
@@ -170,10 +191,20 @@ def _parallelize(
         job = replace(job, following=None)
     order = [(panel, panels), (number, scalar.ceildiv(tiles, band))][:: 1 if by_panel else -1]
     variables, extents = zip(*zip(item, items, strict=True), *order, strict=True)
-    work = scalar.volume([*items, job.rows, *job.steps, panels, job.width])
-    is_small = isinstance(work, int) and work < 8 * SMALLEST_THREADED
-    with b.grid(extents, variables, LoopKind.SERIAL if is_small else LoopKind.PARALLEL):
+    with b.grid(extents, variables, kind):
         band_of_tiles(b, job, target, height, band, number)
+
+
+def _shares(images: Extent, rows: int, panels: int, cores: int) -> tuple[int, int]:
+    """Return the images of a task and the bands of an image, given that each task packs its panel anew."""
+    known = max(images, 1) if isinstance(images, int) else 1  # A symbolic batch may well be one image.
+
+    def slowest_core(parts: int) -> float:
+        # Cores do not run at quite one speed, so small tasks have some worth even where large ones divide.
+        return (math.ceil(panels * parts / cores) + 0.15) * (known * rows / parts + PACKING_IN_ROWS)
+
+    parts = min(range(1, TASKS_PER_CORE * (cores - 1) + 2), key=slowest_core)
+    return math.ceil(known / parts), math.ceil(parts / known)
 
 
 def _band(tiles: int, tile_bytes: int, others: int, target: CpuTarget) -> int:

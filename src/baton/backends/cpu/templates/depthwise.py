@@ -15,10 +15,11 @@ from baton import scalar
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.contractions import conv_product
 from baton.backends.cpu.templates.tiles import MOST_PLAIN_STEPS, tile, tile_height
+from baton.backends.cpu.templates.vectors import VectorBuilder
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group
 from baton.graph import Call
-from baton.loops import Builder, LoopKind, Stmt
+from baton.loops import LoopKind, Stmt
 from baton.ops.windows import Window
 from baton.scalar import Buffer, Expr
 
@@ -39,7 +40,7 @@ def depthwise(group: Group, target: CpuTarget) -> Stmt | None:
 
 class _Writer:
     def __init__(self, group: Group, target: CpuTarget) -> None:
-        self._group, self._target, self._b = group, target, Builder()
+        self._group, self._target, self._b = group, target, VectorBuilder(target)
         *self._widening, self._call = group.anchors
         (x, w), attrs = self._call.args, self._call.attrs
         blocks, self._height, self._width, self._block = map(int, x.shape[1:])

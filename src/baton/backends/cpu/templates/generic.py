@@ -12,7 +12,7 @@ from baton import scalar
 from baton.backends.axes import fewest_axes, is_contiguous, is_long, is_short, merge_last_axes, row_axes
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates import vectors
-from baton.backends.cpu.templates.transposing import Transposition
+from baton.backends.cpu.templates.transposing import Transposition, with_longest_run
 from baton.backends.cpu.templates.vectors import VectorBuilder
 from baton.backends.groups import Group, reductions_in
 from baton.base.steps import takes
@@ -104,13 +104,16 @@ def _by_tiles(
     """Write the nest as a transposition, if it is one."""
     if not all(map(is_short, reductions_in(exprs[1]))):
         return False
-    outer, lengths, (target, value) = merge_last_axes(axes[:-1], extents[:-1], exprs)
+    outer, lengths, exprs = merge_last_axes(axes[:-1], extents[:-1], exprs)
     loops = dict(zip([*outer, axes[-1]], [*lengths, extents[-1]], strict=True))
+    loops, (target, value) = with_longest_run(loops, exprs)
     if not (
         (plan := Transposition.of(value, loops, b.lanes_for(value))) and takes("template", "transposing")
     ):
         return False
     tiled = (plan.down, plan.across)
+    # The hardware prefetches only a few streams of reads, so each is followed to its end.
+    loops = {a: n for a, n in loops.items() if a is not plan.down} | {plan.down: loops[plan.down]}
     counts = [scalar.ceildiv(n, plan.lanes) if axis in tiled else n for axis, n in loops.items()]
     with _tasks(b, counts, threaded) as point:
         assert isinstance(target, Load)

@@ -45,6 +45,19 @@ CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
+class Stretch:
+    """Memory to prefetch, from `start` on: in one piece, or in runs of `run` elements that are `stride` apart."""
+
+    start: Load
+    run: int = 1
+    stride: int = 1
+
+    def __getitem__(self, offset: Expr) -> Load:
+        *leading, last = self.start.indices
+        return self.start.buffer[*leading, last + offset // self.run * self.stride + offset % self.run]
+
+
+@dataclass(frozen=True)
 class Product:
     """The product of a matrix [rows, *steps] and one panel [*steps, width], as callbacks for `tile`."""
 
@@ -66,8 +79,10 @@ class Product:
     """Whether `finish` is a lot of code."""
     may_be_short: bool = True
     """Whether one or two rows are usual, as in decoding a token. Those then get tiles of their own."""
-    following: Load | None = None
-    """The start of the panel that comes next, if it will have to come from memory."""
+    following: Stretch | None = None
+    """The panel that comes next, if it will have to come from memory."""
+    pack: Callable[[], None] | None = None
+    """Emits the packing of the panel, if that is left to the task."""
     sweep: int | None = None
     """How many rows pass over a panel before the next is needed, if that is not all of them."""
     lines: Callable[[Extent, int, Expr], list[Load]] = lambda *_: []
@@ -94,7 +109,7 @@ def describe_tile(height: int, width: int, anchor: Call, target: CpuTarget) -> C
     lanes = target.lanes(anchor.dtype.accumulator)
     vectors = width // lanes
     why = f"{height * vectors} of {target.registers} vector registers hold accumulators. "
-    if anchor.attrs["height"]:
+    if anchor.attrs.get("height"):
         why += "The tuning records chose the height."
     elif height < (most := most_rows(vectors, target, anchor.attrs.get("dot", 1))):
         why += f"{most} rows would fit; this height follows from how many there are, and how they lie."
@@ -106,7 +121,7 @@ def describe_tile(height: int, width: int, anchor: Call, target: CpuTarget) -> C
 
 
 def band_of_tiles(
-    b: Builder, job: Product, target: CpuTarget, height: int, band: int, number: Extent
+    b: Builder, job: Product, target: CpuTarget, height: int, band: Extent, number: Extent
 ) -> None:
     """Emit the tiles of band `number`. The last band also has the rows that do not fill a tile."""
     first, whole, left_over = number * band, job.rows // height, job.rows % height
@@ -119,7 +134,7 @@ def band_of_tiles(
     start = whole * height
     if left_over == 0:
         return
-    is_last = scalar.as_expr(number + 1 >= scalar.ceildiv(scalar.ceildiv(job.rows, height), band))
+    is_last = scalar.as_expr(first <= whole) & scalar.as_expr(whole < first + band)
     with b.when(is_last & scalar.as_expr(left_over > 0)):
         if isinstance(left_over, int):
             tile(b, job, target, start, left_over, height)
@@ -238,8 +253,7 @@ def _fetch_ahead(b: Builder, job: Product, number: Extent, height: int, step: Se
     tiles = math.ceil(min(rows, job.sweep or rows) / height)
     if job.following is None or tiles == 1:
         return
-    share, line = math.ceil(job.width * job.dot / tiles), CACHE_LINE // job.following.dtype.size
+    share, line = math.ceil(job.width * job.dot / tiles), CACHE_LINE // job.following.start.dtype.size
     offset = (number % tiles * scalar.volume(job.steps) + scalar.ravel(step, job.steps)) * share
-    *leading, last = job.following.indices
     for ahead in range(0, share, line):
-        b.prefetch(job.following.buffer[*leading, last + offset + ahead])
+        b.prefetch(job.following[offset + ahead])

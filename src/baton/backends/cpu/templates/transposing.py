@@ -39,14 +39,11 @@ class Transposition:
         long = [axis for axis, n in loops.items() if not isinstance(n, int) or 2 * n >= lanes]
         if across not in long or len(long) == 1:
             return None
-        facts = Facts()
-        for axis, extent in loops.items():
-            facts = facts.within(axis, extent)
-        loads = [e for e in scalar.walk(value) if isinstance(e, Load)]
+        facts, loads = _within(loops), [e for e in scalar.walk(value) if isinstance(e, Load)]
         scattered = {e for e in loads if step_along(e, across, lanes, facts) not in _NEAR}
         for down in reversed([axis for axis in others if axis in long] if scattered else []):
             steps = {e: step_along(e, down, lanes, facts) for e in loads}
-            in_a_row = {e for e in scattered if steps[e] == 1}
+            in_a_row = {e for e in scattered if steps[e] in _NEAR and steps[e]}
             if turned := _largest_parts(value, in_a_row, {e for e in loads if steps[e] not in _NEAR}):
                 return Transposition(down, across, lanes, turned)
         return None
@@ -82,6 +79,38 @@ class Transposition:
         each_element(self.across, self.down, fill)
         turned = {part: _turned(b, tile) for part, tile in filled.items()}
         each_element(self.down, self.across, finish)
+
+
+def with_longest_run(
+    loops: Mapping[Var, Extent], exprs: Sequence[Expr]
+) -> tuple[dict[Var, Extent], Sequence[Expr]]:
+    """Make one axis of the outer ones that a copy's source lies along, whatever their order in the result.
+
+    A filter's taps are too few to fill a tile, but with its channels they are many. `exprs` is the target
+    and the value.
+    """
+    loads, facts = [e for e in scalar.walk(exprs[1]) if isinstance(e, Load)], _within(loops)
+    outer = {axis: n for axis, n in list(loops.items())[:-1] if isinstance(n, int) and n > 1}
+    if len(loads) != 1 or len(outer) < 2 or exprs[1].head not in (Load, Op.CAST):
+        return dict(loops), exprs
+    by_step = {step_along(loads[0], axis, n, facts): axis for axis, n in outer.items()}
+    run: dict[Var, int] = {}
+    step = 1 if 1 in by_step else -1
+    while (axis := by_step.get(step)) is not None:
+        run, step = {axis: outer[axis], **run}, step * outer[axis]
+    if len(run) < 2:
+        return dict(loops), exprs
+    merged = Var("run")
+    parts = dict(zip(run, scalar.unravel(merged, [*run.values()]), strict=True))
+    *others, across = (item for item in loops.items() if item[0] not in run)
+    return dict([*others, (merged, abs(step)), across]), [scalar.substitute(e, parts) for e in exprs]
+
+
+def _within(loops: Mapping[Var, Extent]) -> Facts:
+    facts = Facts()
+    for axis, extent in loops.items():
+        facts = facts.within(axis, extent)
+    return facts
 
 
 def _turned(b: VectorBuilder, tile: Buffer) -> Buffer:

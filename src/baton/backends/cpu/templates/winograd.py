@@ -15,7 +15,7 @@ from functools import partial
 from baton import scalar
 from baton.backends.cpu.evenness import is_even
 from baton.backends.cpu.target import CpuTarget
-from baton.backends.cpu.templates.tiles import Product, band_of_tiles, describe_tile, tile_height
+from baton.backends.cpu.templates.tiles import Product, Stretch, band_of_tiles, describe_tile, tile_height
 from baton.backends.cpu.templates.tiles import tile as register_tile
 from baton.backends.cpu.toom_cook import Filter
 from baton.backends.epilogues import Epilogue
@@ -135,7 +135,7 @@ class _Writer:
                 finish=lambda tile, column, accumulator: b.store(
                     products[point, (tile - first) * width + column], accumulator
                 ),
-                following=u[panel, point + 1, 0, 0] if is_from_memory else None,
+                following=Stretch(u[panel, point + 1, 0, 0]) if is_from_memory else None,
                 sweep=rows,
             )
             band_of_tiles(b, job, self._target, self._height, band, number)

@@ -8,12 +8,20 @@ from typing import Any
 from baton import ops, scalar
 from baton.base.dtype import int64
 from baton.frontends.builders import reshape, zeros
-from baton.frontends.torch.converters.windows import average_pool, axis_count, batched, window_of
+from baton.frontends.torch.converters.windows import (
+    average_pool,
+    axis_count,
+    batched,
+    pixel_numbers,
+    window_of,
+)
 from baton.frontends.torch.operation import Operation, converts, filled, tensor
 from baton.frontends.windows import rounding_up, taps_of
 from baton.graph import Node
+from baton.ops.convolution import filter_gradient
 from baton.ops.elementwise import wide_floats
 from baton.ops.masks import positions
+from baton.ops.transposed_convolution import gains_by_finite_weights, overlap_add
 from baton.ops.windows import Window
 from baton.scalar import Extent
 
@@ -38,7 +46,9 @@ def convolution_backward(
     gradient, x, w = wide_floats(gradient, x, w)
     of_bias = ops.reduce_sum(gradient, axes=(0, *range(2, x.rank)))
     if not is_transposed:
-        return [_spread(gradient, w, x, window, groups), _of_filters(gradient, x, w, window, groups), of_bias]
+        is_finite = gains_by_finite_weights(window) and call.assumes_finite(w)
+        of_x = _spread(gradient, w, x, window, groups, is_finite)
+        return [of_x, _of_filters(gradient, x, w, window, groups), of_bias]
     whole = ops.conv(
         gradient, w, strides=window.strides, padding=window.padding, dilation=window.dilation, groups=groups
     )
@@ -49,36 +59,55 @@ def _corner(x: Node, sizes: Sequence[Extent]) -> Node:
     return ops.slice_(x, starts=[0] * x.rank, sizes=sizes, steps=[1] * x.rank)
 
 
-def _spread(gradient: Node, w: Node, image: Node, window: Window, groups: int) -> Node:
+def _spread(
+    gradient: Node, w: Node, image: Node, window: Window, groups: int, is_finite: bool = False
+) -> Node:
     """Give each output's gradient back to the pixels of `image` under its window."""
     axes = zip(
         window.padded_shape(image.shape[2:]), gradient.shape[2:], window.strides, window.reach, strict=True
     )
     unread = [padded - (outputs - 1) * stride - reach for padded, outputs, stride, reach in axes]
     geometry = {"strides": window.strides, "padding": window.padding, "dilation": window.dilation}
-    return ops.conv_transpose(gradient, w, **geometry, groups=groups, output_padding=unread)
+    return ops.conv_transpose(
+        gradient, w, **geometry, groups=groups, output_padding=unread, is_finite=is_finite
+    )
 
 
 def _of_filters(gradient: Node, image: Node, w: Node, window: Window, groups: int) -> Node:
     """Correlate each filter's gradients with what its taps read, over the batch and the pixels."""
+    if groups == 1:
+        return filter_gradient(gradient, image, window, groups)
     (batch, filters, *outputs), rank, taps = gradient.shape, gradient.rank, scalar.volume(window.size)
     windows = _corner(taps_of(image, window, 0), [batch, image.shape[1], *outputs, *window.size])
     if filters == groups and w.shape[1] == 1:
         products = ops.multiply(windows, ops.unsqueeze(gradient, axes=range(rank, windows.rank)))
         return ops.reduce_sum(products, axes=(0, *range(2, rank)))
-    length, stack = scalar.volume([batch, *outputs]), [groups] * (groups > 1)
-    rows = reshape(ops.transpose(gradient, axes=(1, 0, *range(2, rank))), (*stack, filters // groups, length))
+    length = scalar.volume([batch, *outputs])
+    rows = reshape(ops.transpose(gradient, axes=(1, 0, *range(2, rank))), (groups, filters // groups, length))
     by_tap = ops.transpose(windows, axes=(1, *range(rank, windows.rank), 0, *range(2, rank)))
-    columns = reshape(by_tap, (*stack, w.shape[1] * taps, length))
-    return ops.matmul(rows, ops.transpose(columns, axes=(0, 2, 1) if stack else (1, 0)))
+    columns = reshape(by_tap, (groups, w.shape[1] * taps, length))
+    return ops.matmul(rows, ops.transpose(columns, axes=(0, 2, 1)))
 
 
 @converts("max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward")
 def max_pool_backward(call: Operation, gradient: Node, x: Node, *rest: Any) -> Node:
-    count = axis_count(call)
-    planes, pixels = scalar.volume(x.shape[:-count]), scalar.volume(x.shape[-count:])
-    places, amounts = (reshape(y, (planes, scalar.volume(y.shape[-count:]))) for y in (rest[-1], gradient))
-    return ops.scatter_elements(zeros((planes, pixels), x.dtype), places, amounts, axis=1, reduction="add")
+    """Each pixel gathers from the windows that chose it, which unlike a scatter uses vectors and threads."""
+    count, (*geometry, rounds_up, indices) = axis_count(call), rest
+    gradient, x, indices = (batched(y, count) for y in (gradient, x, indices))
+    window = window_of(count, *geometry)
+    window, ones = rounding_up(window) if rounds_up else window, [1] * count
+    numbers = taps_of(pixel_numbers(x), window, -1)
+    numbers = ops.transpose(numbers, axes=(0, 1, *range(x.rank, numbers.rank), *range(2, x.rank)))
+    amounts, chosen = (
+        filled(reshape(y, (*y.shape[:2], *ones, *y.shape[2:])), (*y.shape[:2], *numbers.shape[2:]), y.dtype)
+        for y in (gradient, indices)
+    )
+    terms = ops.where(ops.equal(chosen, numbers), amounts, 0)
+    total = overlap_add(terms, strides=window.strides, dilation=window.dilation)
+    axes = zip(x.shape[2:], total.shape[2:], window.padding, strict=True)
+    return ops.pad(
+        total, 0, padding=[(0, 0), (0, 0), *((-before, n + before - m) for n, m, (before, _) in axes)]
+    )
 
 
 @converts("avg_pool2d_backward", "avg_pool3d_backward")

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from baton import ops, scalar
-from baton.base.dtype import int64
 from baton.frontends.builders import (
     per_channel,
     reshape,
@@ -14,12 +13,12 @@ from baton.frontends.builders import (
 from baton.frontends.torch.operation import (
     Operation,
     converts,
-    filled,
 )
 from baton.frontends.windows import first_greatest, folded, rounding_up
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype
 from baton.ops.masks import positions
+from baton.ops.transposed_convolution import gains_by_finite_weights
 from baton.ops.windows import Window
 from baton.scalar import Extent
 
@@ -66,7 +65,11 @@ def convolution(
     }
     x, w = call.wide(x, w) if bias else (x, w)  # The bias is added before the sums are rounded.
     if is_transposed:
-        y = ops.conv_transpose(x, w, **attrs, output_padding=_each(output_padding, w.rank - 2))
+        is_finite, extra = (
+            gains_by_finite_weights(window) and call.assumes_finite(w),
+            _each(output_padding, w.rank - 2),
+        )
+        y = ops.conv_transpose(x, w, **attrs, output_padding=extra, is_finite=is_finite)
     else:
         y = ops.conv(x, w, **attrs)
     return y if bias is None else ops.add(y, per_channel(as_dtype(bias, y.dtype), y.rank))
@@ -80,8 +83,12 @@ def max_pool(call: Operation, x: Node, *geometry: Any) -> list[Node]:
     greatest = ops.max_pool(x, **vars(window))
     if all(user.args[1] == 0 for user in call.node.users):
         return [greatest]
-    numbers = filled(reshape(positions(scalar.volume(x.shape[2:])), x.shape[2:]), x.shape, int64)
-    return [greatest, first_greatest(x, greatest, numbers, window)]
+    return [greatest, first_greatest(x, greatest, pixel_numbers(x), window)]
+
+
+def pixel_numbers(x: Node) -> Node:
+    """Return each pixel's position in its plane, as one image of one channel."""
+    return reshape(positions(scalar.volume(x.shape[2:])), (1, 1, *x.shape[2:]))
 
 
 @converts("avg_pool2d", "avg_pool3d")

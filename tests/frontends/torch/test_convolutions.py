@@ -1,0 +1,114 @@
+"""Convolutions and pools whose weights are read where they lie, forwards and backwards, against float64."""
+
+import copy
+import math
+import random
+
+import pytest
+import torch
+from torch import nn
+
+from baton.frontends.torch import compiled_graph
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """The names of the kernels of every model that the test compiles."""
+    names, variant_of = [], compiled_graph.CompiledGraph._variant_of
+
+    def spy(*args):
+        variant = variant_of(*args)
+        names.extend(step.kernel for segment in variant.model.program.segments for step in segment.steps)
+        return variant
+
+    monkeypatch.setattr(compiled_graph.CompiledGraph, "_variant_of", spy)
+    torch.compiler.reset()
+    return names
+
+
+def gradients(run, module, x):
+    x = x.clone().requires_grad_()
+    y = run(x)
+    weights = torch.arange(y.numel()).view(y.shape) % 5 - 1.5
+    return [y, *torch.autograd.grad((y * weights).sum(), [x, *module.parameters()])]
+
+
+def assert_trains_like_eager(module, *inputs, dynamic=False):
+    exact, fast = copy.deepcopy(module).double(), torch.compile(module, backend="baton", dynamic=dynamic)
+    for x in inputs:
+        for ours, theirs in zip(gradients(fast, module, x), gradients(exact, exact, x.double()), strict=True):
+            bound = 2e-5 * float(theirs.detach().nan_to_num(0, 0, 0).abs().max())
+            torch.testing.assert_close(ours, theirs.float(), rtol=0, atol=bound, equal_nan=True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_convolution_of_any_geometry_has_eagers_gradients(seed, kernels):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    rank, is_transposed = rng.choice([1, 2, 2, 3]), seed % 4 == 3
+    size, strides = ([rng.randint(1, most) for _ in range(rank)] for most in (4, 3))
+    dilation, padding = rng.choice([1, 1, 1, 2]), [rng.randint(0, 0 if is_transposed else 2) for _ in size]
+    channels, filters = rng.choice([3, 16, 32]), rng.choice([5, 16, 80])
+    layer = getattr(nn, f"Conv{'Transpose' * is_transposed}{rank}d")
+    module = layer(channels, filters, size, strides, padding, dilation=dilation)
+    image = [(n - 1) * dilation + rng.randint(1, 9) for n in size]
+    assert_trains_like_eager(module, torch.randn(rng.randint(1, 3), channels, *image))
+
+
+def test_a_residual_block_stays_in_the_blocked_layout_between_the_passes(kernels):
+    torch.manual_seed(0)
+    first = [nn.Conv2d(3, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+    second = [nn.Conv2d(16, 32, 3, padding=1, bias=False), nn.BatchNorm2d(32), nn.ReLU()]
+    module = nn.Sequential(*first, *second, nn.AdaptiveAvgPool2d(1))
+    assert_trains_like_eager(module, torch.randn(2, 3, 13, 12))
+    assert sum("filter_sums" in name for name in kernels) == 2
+    assert not any("scatter" in name for name in kernels)
+    assert sum("from_blocks" in name for name in kernels) <= 2, kernels
+
+
+def test_filter_gradients_take_any_batch_and_image(kernels):
+    torch.manual_seed(0)
+    sizes = [(3, 16, 9, 8), (2, 16, 70, 61)]  # The second has more pixels than one chunk.
+    assert_trains_like_eager(nn.Conv2d(16, 20, 3, 2, 1), *map(torch.randn, sizes), dynamic=True)
+    assert any("filter_sums" in name for name in kernels)
+
+
+@pytest.mark.parametrize(
+    "pool", [nn.MaxPool2d(2), nn.MaxPool2d(3, 2, 1, ceil_mode=True), nn.MaxPool2d(2, 3, 1, 2)]
+)
+def test_a_max_pool_gives_each_gradient_to_its_first_maximum(pool, kernels):
+    torch.manual_seed(0)
+    assert_trains_like_eager(pool, torch.randint(0, 3, (2, 3, 8, 9)).float())
+
+
+def test_an_infinite_weight_reaches_only_the_pixels_that_it_is_laid_on(kernels):
+    module = nn.ConvTranspose1d(1, 1, 3, bias=False).requires_grad_(False)
+    fast, x = torch.compile(module, backend="baton"), torch.ones(1, 1, 2)
+    module.weight.fill_(1)
+    assert fast(x).tolist() == [[[1, 2, 2, 1]]]
+    assert not any("overlap_add" in name for name in kernels)
+    module.weight[0, 0, 0] = math.inf
+    assert fast(x).tolist() == [[[math.inf, math.inf, 2, 1]]]
+
+
+@pytest.mark.parametrize("rows", [3, 16, 130])
+@pytest.mark.parametrize("bias", [False, True])
+def test_autocast_multiplies_the_rounded_operands_and_sums_in_float32(rows, bias, kernels):
+    torch.manual_seed(0)
+    module, x = nn.Linear(255, 200, bias).requires_grad_(False), torch.randn(rows, 255)
+    with torch.autocast("cpu"):
+        actual = torch.compile(module, backend="baton")(x)
+    rounded = [y.bfloat16().double() for y in (x, *module.parameters())]
+    torch.testing.assert_close(actual, nn.functional.linear(*rounded).bfloat16(), rtol=2**-7, atol=1e-5)
+
+
+def test_autocast_leaves_a_float32_product_alone(kernels):
+    def function(x, w):
+        with torch.autocast("cpu", enabled=False):
+            exact = x @ w
+        return exact, x @ w
+
+    x, w = torch.randn(32, 64), torch.randn(64, 64)
+    with torch.autocast("cpu"):
+        exact, _ = torch.compile(function, backend="baton")(x, w)
+    torch.testing.assert_close(exact, (x.double() @ w.double()).float(), rtol=0, atol=1e-4)
