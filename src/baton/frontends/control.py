@@ -123,6 +123,23 @@ def count_to(
     return last[2:], collected
 
 
+def iterated(
+    bindings: Bindings,
+    count: Node | int,
+    state: Sequence[Node],
+    body: Callable[..., Sequence[Node]],
+    reads: Sequence[Node] = (),
+    unrolled: int = 8,
+) -> list[Node]:
+    """Do what `count_to` does, with no loop if `count` is a Python integer of at most `unrolled`."""
+    if isinstance(count, int) and count <= unrolled:
+        for i in range(count):
+            state = body(graph.constant(i, int64), *state)
+        return list(state)
+    limit = graph.constant(count, int64) if isinstance(count, int) else count
+    return count_to(bindings, limit, state, body, reads)[0]
+
+
 def stacked(bindings: Bindings, collected: Collected, count: Extent, axis: int = 0) -> Node:
     """`count` is the number of iterations, or `ANY`."""
     shape, dtype = list(collected.element.shape), collected.element.dtype

@@ -62,7 +62,7 @@ def _with_equal_bins(x: Node, sizes: Sequence[Extent], reduce: Operator, pool: O
     return pool(x, size=window, strides=window) if tiles else None
 
 
-def _bins(x: Node, axis: int, size: Extent) -> tuple[Node, Node]:
+def bins_along(x: Node, axis: int, size: Extent) -> tuple[Node, Node]:
     """`x` with [member, bin] for `axis`, and which members are real. The others repeat the last."""
     n, m = extent_as_value(x.shape[axis], int64), extent_as_value(size, int64)
     scaled = multiply(iota(extent=size, dtype=int64), n)
@@ -79,7 +79,7 @@ def adaptive_max_pool(x: Node, *, sizes: tuple[Extent, ...]) -> Node:
     if simple := _with_equal_bins(x, sizes, reduce_max, max_pool):
         return simple
     for axis, size in enumerate(sizes, 2):
-        x = reduce_max(_bins(x, axis, size)[0], axes=(axis,))
+        x = reduce_max(bins_along(x, axis, size)[0], axes=(axis,))
     return x
 
 
@@ -92,7 +92,7 @@ def adaptive_average_pool(x: Node, *, sizes: tuple[Extent, ...]) -> Node:
     totals = as_dtype(x, wide)
     counts: Node = constant(1, wide)
     for axis, size in enumerate(sizes, 2):
-        members, is_real = _bins(totals, axis, size)
+        members, is_real = bins_along(totals, axis, size)
         totals = reduce_sum(where(is_real, members, 0), axes=(axis,))
         counts = multiply(counts, reduce_sum(as_dtype(is_real, wide), axes=(0,)))
     return as_dtype(divide(totals, counts), x.dtype)

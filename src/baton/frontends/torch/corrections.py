@@ -34,8 +34,31 @@ def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int = _MEAN) -
     return losses.mean() if reduction == _MEAN else losses.sum() if reduction == _SUM else losses
 
 
+def _checked(op: Any, count: int = 1) -> Callable[..., Any]:
+    """Have `op` refuse a singular matrix itself, and give its first `count` results.
+
+    PyTorch's decomposition leaves that to a call with no result, which only PyTorch can run.
+    """
+
+    def decomposition(*args: Any, **keywords: Any) -> Any:
+        results = op(*args, **keywords, check_errors=True)
+        return results[0] if count == 1 else tuple(results[:count])
+
+    return decomposition
+
+
+def _tensorinv(x: Tensor, ind: int = 2) -> Any:
+    inverse = _checked(aten.linalg_inv_ex)(x.flatten(ind).flatten(0, ind - 1))
+    return inverse.reshape(*x.shape[ind:], *x.shape[:ind])
+
+
 CORRECTED: dict[Any, Callable[..., Any]] = {
     aten.index_fill.int_Scalar: _index_fill,
     aten.index_fill.int_Tensor: _index_fill,
+    aten.linalg_cholesky.default: _checked(aten.linalg_cholesky_ex),
+    aten.linalg_inv.default: _checked(aten.linalg_inv_ex),
+    aten.linalg_lu_factor.default: _checked(aten.linalg_lu_factor_ex, 2),
+    aten.linalg_solve.default: _checked(aten._linalg_solve_ex),
+    aten.linalg_tensorinv.default: _tensorinv,
     aten.multilabel_margin_loss.default: _multilabel_margin_loss,
 }

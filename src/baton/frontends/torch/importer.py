@@ -22,7 +22,7 @@ from baton.base.errors import BatonError, UnsupportedError, blaming
 from baton.base.span import NodeSpan, Span, TextSpan, located
 from baton.frontends.bindings import Bindings
 from baton.frontends.builders import provided, reshape
-from baton.frontends.torch import converters  # noqa: F401  (importing them fills the registry)
+from baton.frontends.torch import converters, flex_attention  # noqa: F401  (importing them fills the registry)
 from baton.frontends.torch.complex_values import Complex, involves_complex, is_complex
 from baton.frontends.torch.operation import (
     COMPLEX_CONVERTERS,
@@ -30,6 +30,7 @@ from baton.frontends.torch.operation import (
     Context,
     Converter,
     Operation,
+    Subgraph,
     converter_of,
     name_of,
     tensor,
@@ -197,14 +198,14 @@ class Importer:
         if node.op == "get_attr":
             found = operator.attrgetter(str(node.target))(module)
             is_graph = isinstance(found, fx.GraphModule)
-            return functools.partial(self._convert_body, found) if is_graph else constant_of(found)
+            return Subgraph(found, self._convert_body) if is_graph else constant_of(found)
         if node.target is operator.getitem:
             (source,), position = node.all_input_nodes, int(node.args[1])  # type: ignore[arg-type]
             if position >= len(values[source]) and node.users:
                 raise UnsupportedError(f"Baton does not support result {position} of {source.target}")
             return values[source][position] if node.users else None
-        converter = self._converter_of(node)
-        assert converter is not None
+        if (converter := self._converter_of(node)) is None:  # In a graph that a converter has traced.
+            raise UnsupportedError(f"Baton does not support {node.target}")
         if not isinstance(node.target, torch._ops.OpOverload):
             args = [self._argument(x, values, as_tensor=True) for x in node.args]
             return converter(Operation(node, self._context, values), *args)

@@ -39,6 +39,17 @@ class Context:
 
 
 @dataclass(frozen=True)
+class Subgraph:
+    """A graph that is an argument of a call. Calling it on values converts it afresh."""
+
+    module: fx.GraphModule
+    convert: Callable[..., list[Node]]
+
+    def __call__(self, *args: Any) -> list[Node]:
+        return self.convert(self.module, *args)
+
+
+@dataclass(frozen=True)
 class Operation:
     """PyTorch has worked out the type of each result, and the importer casts and reshapes to it."""
 

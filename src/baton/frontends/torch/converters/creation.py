@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from baton import ops
-from baton.base.dtype import bool_, float64, int64
-from baton.base.errors import UnsupportedError
+from baton.base.dtype import DType, bool_, dtype_of, float64, int64
 from baton.frontends.builders import (
     reshape,
     zeros,
@@ -19,6 +18,7 @@ from baton.frontends.torch.operation import (
     tensor,
 )
 from baton.graph import Node
+from baton.ops.elementwise import as_dtype
 
 
 @converts("empty", "empty_strided", "empty_permuted")
@@ -58,6 +58,19 @@ def copy(call: Operation, x: Node, source: Operand, *_: Any) -> Node:
 
 @converts("view.dtype")
 def view_as_dtype(call: Operation, x: Node, _: Any) -> Node:
+    """Where the sizes differ, a word's pieces lie along the last axis, the least significant first."""
     if x.dtype.size != call.dtype.size:
-        raise UnsupportedError(f"Baton cannot view {x.dtype} as {call.dtype}, which has another size")
-    return x if bool_ in (x.dtype, call.dtype) else ops.bitcast(x, dtype=call.dtype)
+        old, new = (dtype_of(f"uint{8 * dtype.size}") for dtype in (x.dtype, call.dtype))
+        piece, word = sorted((old, new), key=lambda dtype: dtype.size)
+        shifts = ops.multiply(ops.iota(extent=word.size // piece.size, dtype=word), piece.bits)
+        bits = as_dtype(_reinterpreted(x, old), word)
+        if old is word:
+            x = as_dtype(ops.right_shift(ops.unsqueeze(bits, axes=(-1,)), shifts), piece)
+        else:
+            pieces = reshape(bits, (*call.shape, *shifts.shape))
+            x = ops.reduce_sum(ops.left_shift(pieces, shifts), axes=(-1,))
+    return _reinterpreted(x, call.dtype)
+
+
+def _reinterpreted(x: Node, dtype: DType) -> Node:
+    return as_dtype(x, dtype) if bool_ in (x.dtype, dtype) else ops.bitcast(x, dtype=dtype)

@@ -183,11 +183,6 @@ def ldexp(call: Operation, x: Node, exponent: Node) -> Node:
     return y
 
 
-@converts("erfc")
-def erfc(call: Operation, x: Node) -> Node:
-    return ops.subtract(1, ops.erf(as_dtype(x, float64)))
-
-
 @converts("hypot")
 def hypot(call: Operation, x: Node, y: Node) -> Node:
     return length_of(*call.wide(x, y))

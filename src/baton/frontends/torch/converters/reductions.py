@@ -155,14 +155,19 @@ def histc(call: Operation, x: Node, bins: int, low: Operand, high: Operand) -> N
 
 def _distances(a: Node, b: Node, p: float) -> Node:
     """Between each row of `a` and each row of `b`."""
-    gaps = ops.abs_(ops.subtract(ops.unsqueeze(a, axes=(-2,)), ops.unsqueeze(b, axes=(-3,))))
+    return row_norms(ops.subtract(ops.unsqueeze(a, axes=(-2,)), ops.unsqueeze(b, axes=(-3,))), p)
+
+
+def row_norms(x: Node, p: float) -> Node:
+    """Return the `p`-norms along the last axis."""
+    sizes = ops.abs_(x)
     if p == math.inf:
-        return ops.maximum(ops.reduce_max(gaps, axes=(-1,)), 0)
+        return ops.maximum(ops.reduce_max(sizes, axes=(-1,)), 0)
     if p == 0:
-        return ops.reduce_sum(ops.sign(gaps), axes=(-1,))
+        return ops.reduce_sum(ops.sign(sizes), axes=(-1,))
     if p == 2:
-        return ops.sqrt(ops.reduce_sum(ops.multiply(gaps, gaps), axes=(-1,)))
-    return ops.power(ops.reduce_sum(ops.power(gaps, p), axes=(-1,)), 1 / p)
+        return ops.sqrt(ops.reduce_sum(ops.multiply(sizes, sizes), axes=(-1,)))
+    return ops.power(ops.reduce_sum(ops.power(sizes, p), axes=(-1,)), 1 / p)
 
 
 @converts("_cdist_forward")

@@ -13,6 +13,7 @@ from baton.frontends.builders import (
     zeros,
 )
 from baton.frontends.torch.converters.indexing import AdvancedIndex, along
+from baton.frontends.torch.converters.reductions import row_norms
 from baton.frontends.torch.converters.shapes import cut, from_start, strided_positions
 from baton.frontends.torch.layouts import inverse_permutation
 from baton.frontends.torch.operation import (
@@ -78,6 +79,31 @@ def scatter_reduce(
     counts = scatter(call, filled(int(include_self), x.shape, int64), axis, indices, 1, "sum")
     divide = ops.divide if x.dtype.is_float else ops.floor_divide
     return divide(total, as_dtype(ops.maximum(counts, 1), x.dtype))
+
+
+@converts("index_reduce")
+def index_reduce(
+    call: Operation, x: Node, axis: int, indices: Node, source: Node, reduce: str, include_self: bool
+) -> Node:
+    x, source = with_an_axis(x), with_an_axis(source)
+    column = reshape(indices, (source.shape[axis], *[1] * (x.rank - 1 - axis % x.rank)))
+    places = filled(column, source.shape, int64)
+    return scatter_reduce(call, x, axis, places, source, reduce, include_self)  # type: ignore[no-any-return]
+
+
+@converts("put")
+def put(call: Operation, x: Node, indices: Node, source: Node, accumulate: bool) -> Node:
+    return index_put(call, flattened(x), [flattened(indices)], flattened(source), accumulate)  # type: ignore[no-any-return]
+
+
+@converts("embedding_renorm")
+def embedding_renorm(call: Operation, table: Node, indices: Node, max_norm: Operand, p: float) -> Node:
+    """Shorten each row that `indices` name, if its `p`-norm is above `max_norm`."""
+    indices = flattened(indices)
+    (rows,) = call.wide(ops.take(table, indices, axis=0))
+    norms, most = ops.unsqueeze(row_norms(rows, p), axes=(-1,)), tensor(max_norm, rows.dtype)
+    scales = ops.where(ops.greater(norms, most), ops.divide(most, ops.add(norms, 1e-7)), 1)
+    return index_put(call, table, [indices], ops.multiply(rows, scales), False)  # type: ignore[no-any-return]
 
 
 @converts("index_put", "_unsafe_index_put")
