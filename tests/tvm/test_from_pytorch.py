@@ -102,10 +102,10 @@ def test_scripted_control_flow(function):
 
 def test_an_unknown_operator_is_refused_unless_the_user_converts_it():
     x = torch.tensor([0.0, 1e-3])
-    script = torch.jit.trace(lambda x: torch.erfinv(x) + 1, x)
-    with pytest.raises(tvm.error.OpNotImplemented, match="erfinv"):
+    script = torch.jit.trace(lambda x: torch.special.airy_ai(x) + 1, x)
+    with pytest.raises(tvm.error.OpNotImplemented, match="airy_ai"):
         relay.frontend.from_pytorch(script, [("x", (2,))])
-    near_zero = {"aten::erfinv": lambda inputs, types: inputs[0] * relay.const(np.pi**0.5 / 2, types[0])}
+    near_zero = {"aten::special_airy_ai": lambda inputs, _: relay.const(0.355028) - inputs[0] * relay.const(0.258819)}
     mod, params = relay.frontend.from_pytorch(script, [("x", (2,))], near_zero)
     np.testing.assert_allclose(evaluate(mod, params, x).numpy(), script(x), rtol=1e-6)
 

@@ -374,12 +374,12 @@ def test_a_negative_token_is_an_error_as_in_pytorch():
 def test_unsupported_operators_are_refused_together_with_their_lines():
     class Special(nn.Module):
         def forward(self, x):
-            y = torch.digamma(x)
-            return torch.lgamma(y)
+            y = torch.matrix_exp(x)
+            return torch.special.airy_ai(y)
 
-    with pytest.raises(baton.UnsupportedError, match=r"aten.digamma.default, aten.lgamma.default") as caught:
-        baton.compile(torch.export.export(Special(), (torch.ones(2),)))
-    assert "y = torch.digamma(x)" in str(caught.value) and "test_exported.py:" in str(caught.value)
+    with pytest.raises(baton.UnsupportedError, match=r"matrix_exp.default, aten.special_airy_ai") as caught:
+        baton.compile(torch.export.export(Special(), (torch.ones(2, 2),)))
+    assert "y = torch.matrix_exp(x)" in str(caught.value) and "test_exported.py:" in str(caught.value)
 
 
 def test_antialias_is_refused_with_aligned_corners():

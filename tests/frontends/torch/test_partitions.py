@@ -35,14 +35,14 @@ def with_a_write(x):
 
 def through_views(x):
     y = (x * 2).t()[1:]
-    z = torch.special.zeta(y.abs() + 2, 1.5)
-    return z, z.view_as(z) + 0, (z + y).reshape(x.shape[0], -1), torch.special.zeta(z + 1, 2.0).t()
+    z = torch.special.airy_ai(y.abs() + 2)
+    return z, z.view_as(z) + 0, (z + y).reshape(x.shape[0], -1), torch.special.airy_ai(z + 1).t()
 
 
 PROGRAMS = {
     "tests.halves": with_a_size_from_data,
     "tests.double_": with_a_write,
-    "aten.special_zeta": through_views,
+    "aten.special_airy_ai": through_views,
     "aten._to_copy": lambda x: x.sin().to(torch.float8_e4m3fn).float() + 1,
     "aten.linalg_matrix_exp": lambda x: (
         torch.cond(x.sum() > 0, torch.matrix_exp, torch.cos, [x.t() @ x / 9]) * 2
@@ -64,7 +64,7 @@ def test_a_missing_operator_runs_between_compiled_parts_with_one_warning(name, d
             torch.testing.assert_close(fast(x), PROGRAMS[name](x), check_stride=True)
     (warning,) = [x for x in warned if x.category is baton.BatonWarning]
     assert name in str(warning.message) and warning.filename == __file__
-    assert len(parts) == (3 if name == "aten.special_zeta" else 2)
+    assert len(parts) == (3 if name == "aten.special_airy_ai" else 2)
 
 
 def test_a_backward_pass_may_lack_an_operator_too():

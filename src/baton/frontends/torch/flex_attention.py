@@ -65,7 +65,7 @@ def flex_attention(
 ) -> list[Node]:
     """As in eager PyTorch, only a block mask's function counts, and not its lists of blocks.
 
-    The further results are each query's log-sum-exp and greatest score, both for a base of 2.
+    The second result is each query's log-sum-exp, as a logarithm to base 2.
     """
     query, key, value = call.wide(query, key, value)
     key, value = (_with_heads(x, query.shape[1]) for x in (key, value))
@@ -78,4 +78,4 @@ def flex_attention(
     weights = ops.where(sees_nothing, 0, ops.softmax(scores, axis=-1))
     shifted = ops.subtract(scores, ops.where(sees_nothing, 0, greatest))
     log_sum = ops.add(ops.log(ops.reduce_sum(ops.exp(shifted), axes=(-1,), keepdims=True)), greatest)
-    return [ops.matmul(weights, value), *(ops.divide(x, math.log(2)) for x in (log_sum, greatest))]
+    return [ops.matmul(weights, value), ops.divide(log_sum, math.log(2))]

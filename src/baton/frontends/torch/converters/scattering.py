@@ -233,7 +233,8 @@ def embedding_bag(
     count, width = call.shape
     rows = ops.take(table, along(call, table, 0, indices), axis=0)
     rows = rows if weights is None else ops.multiply(rows, reshape(weights, (*weights.shape, 1)))
-    bags = ops.searchsorted(as_dtype(offsets, int64), positions(indices.shape[0]), right=True)
+    offsets = call.in_bounds(offsets, indices.shape[0] + 1, "the offset")
+    bags = ops.searchsorted(offsets, positions(indices.shape[0]), right=True)
     # What belongs to no bag goes to a spare one at either end.
     bags = ops.where(ops.equal(indices, padding), 0, bags)
     places, empty = (

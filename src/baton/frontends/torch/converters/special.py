@@ -90,7 +90,9 @@ def orthogonal_polynomial(call: Operation, argument: Operand, degree: Operand) -
 
     def step(i: Node, p: Node, q: Node) -> list[Node]:
         following = recurrence(x, Formula.of(i) + 1, Formula(p), Formula(q)).node
-        return [ops.where(ops.less(i, degrees), q, p), following]
+        # It overflows where PyTorch's does, which makes the later ones NaN.
+        rounded = as_dtype(as_dtype(following, call.dtype.accumulator), float64)
+        return [ops.where(ops.less(i, degrees), q, p), ops.where(ops.isinf(rounded), rounded, following)]
 
     count = degree if isinstance(degree, int) else ops.reduce_max(degrees, axes=range(degrees.rank))
     first = [filled(y, call.shape, float64) for y in (1, (slope * x + intercept).node)]
