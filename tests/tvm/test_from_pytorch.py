@@ -105,7 +105,9 @@ def test_an_unknown_operator_is_refused_unless_the_user_converts_it():
     script = torch.jit.trace(lambda x: torch.special.airy_ai(x) + 1, x)
     with pytest.raises(tvm.error.OpNotImplemented, match="airy_ai"):
         relay.frontend.from_pytorch(script, [("x", (2,))])
-    near_zero = {"aten::special_airy_ai": lambda inputs, _: relay.const(0.355028) - inputs[0] * relay.const(0.258819)}
+    near_zero = {
+        "aten::special_airy_ai": lambda inputs, _: relay.const(0.355028) - inputs[0] * relay.const(0.258819)
+    }
     mod, params = relay.frontend.from_pytorch(script, [("x", (2,))], near_zero)
     np.testing.assert_allclose(evaluate(mod, params, x).numpy(), script(x), rtol=1e-6)
 

@@ -1,4 +1,4 @@
-"""Factorisations and solves for stacks of small matrices. Each step of an elimination updates a whole matrix."""
+"""Factorisations and solves for stacks of small matrices. Each step updates a whole matrix."""
 
 from __future__ import annotations
 

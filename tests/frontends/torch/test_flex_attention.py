@@ -16,7 +16,9 @@ def operands(length, heads=4):
 
 def test_scores_may_read_tensors_and_a_query_may_see_nothing():
     documents = torch.tensor([0, 0, 0, 1, 1, 1, 1])
-    mask = create_block_mask(lambda b, h, i, j: (i > j) & (documents[i] == documents[j]), 2, None, 7, 7, "cpu")
+    mask = create_block_mask(
+        lambda b, h, i, j: (i > j) & (documents[i] == documents[j]), 2, None, 7, 7, "cpu"
+    )
 
     def function(q, k, v, bias):
         def score_mod(score, b, h, i, j):
@@ -43,4 +45,5 @@ def test_the_log_sum_exp_is_given():
         y, statistics = flex_attention(q, k, v, return_aux=AuxRequest(lse=True))
         return y, statistics.lse
 
-    assert_as_eager(function, *operands(3), rtol=1e-6, atol=1e-6)
+    # PyTorch traces it as float32, whatever the operands are.
+    assert_as_eager(function, *(x.float() for x in operands(3)), rtol=1e-5, atol=1e-5)

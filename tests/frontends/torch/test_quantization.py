@@ -32,7 +32,9 @@ def test_fake_quantisation(dtype):
 
 
 def test_a_zero_point_that_is_no_code_is_refused():
-    run = compiled(lambda x, z: torch.fake_quantize_per_channel_affine(x, SCALES, z, 0, 0, 255), TIES, ZEROS.abs())
+    run = compiled(
+        lambda x, z: torch.fake_quantize_per_channel_affine(x, SCALES, z, 0, 0, 255), TIES, ZEROS.abs()
+    )
     with pytest.raises(baton.InputError, match="zero_point"):
         run(TIES, ZEROS)
 
@@ -45,8 +47,18 @@ def test_quantising_and_dequantising(dtype):
         results = []
         for quantize, dequantize, parameters, last in [
             (decomposed.quantize_per_tensor, decomposed.dequantize_per_tensor, (0.1, 3, *codes), ()),
-            (decomposed.quantize_per_tensor, decomposed.dequantize_per_tensor, (scales[1], zeros[1], *codes), ()),
-            (decomposed.quantize_per_channel, decomposed.dequantize_per_channel, (scales, zeros, 0, *codes), ()),
+            (
+                decomposed.quantize_per_tensor,
+                decomposed.dequantize_per_tensor,
+                (scales[1], zeros[1], *codes),
+                (),
+            ),
+            (
+                decomposed.quantize_per_channel,
+                decomposed.dequantize_per_channel,
+                (scales, zeros, 0, *codes),
+                (),
+            ),
             (decomposed.quantize_per_token, decomposed.dequantize_per_token, (*by_row, *codes), [x.dtype]),
             (
                 decomposed.quantize_per_channel_group,

@@ -17,12 +17,24 @@ POINTS = torch.cat(
 
 # The relative and absolute tolerances are those of PyTorch's own approximations.
 FUNCTIONS = {
-    "gamma": ([torch.lgamma, torch.digamma, partial(torch.polygamma, 2), partial(torch.polygamma, 5)], 1e-11, 0),
+    "gamma": (
+        [torch.lgamma, torch.digamma, partial(torch.polygamma, 2), partial(torch.polygamma, 5)],
+        1e-11,
+        0,
+    ),
     "trigamma": ([partial(torch.polygamma, 1)], 1e-8, 0),
     "normal": ([torch.erfc, special.erfcx, special.log_ndtr, torch.erfinv, special.ndtri], 1e-12, 1e-300),
     "modified bessel": (
-        [torch.i0, special.i0e, special.i1, special.i1e, special.modified_bessel_k0, special.modified_bessel_k1]
-        + [special.scaled_modified_bessel_k0, special.spherical_bessel_j0],
+        [
+            torch.i0,
+            special.i0e,
+            special.i1,
+            special.i1e,
+            special.modified_bessel_k0,
+            special.modified_bessel_k1,
+            special.scaled_modified_bessel_k0,
+            special.spherical_bessel_j0,
+        ],
         1e-13,
         1e-300,
     ),
@@ -62,7 +74,9 @@ def test_zeta_is_accurate_for_negative_offsets_too():
 
 def test_both_tails_of_the_incomplete_gamma_function_are_accurate():
     arguments = pairs(1e-4, 0.99, 3, 9.9, 12, 40, 1000, 1030)
-    assert_as_eager(lambda a, x: (torch.igamma(a, x), torch.igammac(a, x)), *arguments, rtol=1e-8, atol=1e-300)
+    assert_as_eager(
+        lambda a, x: (torch.igamma(a, x), torch.igammac(a, x)), *arguments, rtol=1e-8, atol=1e-300
+    )
 
 
 def test_the_degree_of_a_polynomial_may_be_a_number_or_a_tensor():

@@ -39,7 +39,9 @@ def test_the_mode_is_the_least_of_the_commonest():
 def test_a_median_skips_nans():
     x = spoilt(torch.randperm(30).double().view(6, 5))
     x[2] = math.nan
-    assert_as_eager(lambda x: (x.nanmedian(1).values, x[3:].nanmedian(1), x.nanmedian(), x[:0].nanmedian()), x)
+    assert_as_eager(
+        lambda x: (x.nanmedian(1).values, x[3:].nanmedian(1), x.nanmedian(), x[:0].nanmedian()), x
+    )
 
 
 def test_adaptive_max_pools_give_the_first_maximum_or_the_last_nan():
@@ -49,7 +51,9 @@ def test_adaptive_max_pools_give_the_first_maximum_or_the_last_nan():
 
 def test_repeated_indices_are_reduced():
     def function(x, i):
-        reduced = [x.index_reduce(1, i, x[:, :3] + 1, r, include_self=False) for r in ("mean", "prod", "amin")]
+        reduced = [
+            x.index_reduce(1, i, x[:, :3] + 1, r, include_self=False) for r in ("mean", "prod", "amin")
+        ]
         return reduced, x.put(i - 2, x[0, :3], accumulate=True)
 
     assert_as_eager(function, with_ties(2, 4), torch.tensor([3, 0, 3]))

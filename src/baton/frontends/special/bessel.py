@@ -35,7 +35,7 @@ def _amplitude(n: int, turn: complex, part: str, limit: float, terms: int) -> Ca
 def _series(
     n: int, x: Formula, sign: int, terms: int, weight: Callable[[int], float] = lambda k: 1
 ) -> Formula:
-    """Sum weight(k) sign^k (x / 2)^(2k + n) / (k! (k + n)!). Unweighted, that is I, or J for a `sign` of -1."""
+    """Sum weight(k) sign^k (x / 2)^(2k + n) / (k! (k + n)!). Unweighted, it is I, or J if `sign` is -1."""
     coefficients = [weight(k) / (math.factorial(k) * math.factorial(k + n)) for k in range(terms)]
     total = polynomial(x * x * (sign / 4), coefficients)
     return total * x / 2 if n else total

@@ -93,7 +93,7 @@ def _whole_hurwitz(s: Formula | int, q: Formula, sign: Formula | int) -> Formula
 
 
 def zeta(s: Formula, q: Formula) -> Formula:
-    """Return the sum of (q + k)^-s over k >= 0. As in PyTorch, it is NaN if an infinity makes each 0."""
+    """Return the sum of (q + k)^-s over k >= 0. As in PyTorch, infinitely small terms give NaN."""
     vanishes = q.eq(math.inf) | (s.eq(math.inf) & (q > 1))
     s = minimum(s, 1e18)  # A greater one changes no power, but its corrections would overflow.
     y = _whole_hurwitz(s, q, where(floor(s / 2).eq(s / 2), 1, -1))
@@ -102,7 +102,7 @@ def zeta(s: Formula, q: Formula) -> Formula:
 
 
 def polygamma(n: int, x: Formula) -> Formula:
-    """Return the derivative of order `n` of `digamma`. Beyond the first, it is NaN at infinity, as `zeta` is."""
+    """Return the derivative of order `n` of `digamma`. Beyond the first, it is NaN at infinity."""
     if n == 0:
         return digamma(x)
     sign = 1 if n % 2 else -1

@@ -29,7 +29,7 @@ def _everywhere(
     call: Operation, function: Subgraph, scores: Node, captured: Sequence[Any], takes_score: bool
 ) -> Node:
     """Apply a function of one place in `scores` to all places. PyTorch's `vmap` gives it their axes."""
-    query, key = (x.meta["val"] for x in call.node.args[:2])
+    query, key = (x.meta["val"] for x in call.node.args[:2] if isinstance(x, fx.Node))
     sizes, mapped = [*query.shape[:3], key.shape[2]], function.module.forward
     for axis in reversed(range(_AXES)):
         axes = [

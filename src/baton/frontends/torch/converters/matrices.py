@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from baton import ops
-from baton.base.dtype import float64, int64
 from baton.base.errors import UnsupportedError
 from baton.frontends import elimination
 from baton.frontends.builders import zeros
@@ -46,7 +45,7 @@ def _from_zero(call: Operation, pivots: Node, lu: Node) -> Node:
 
 @converts("lu_unpack.default")
 def lu_unpack(call: Operation, lu: Node, pivots: Node, has_factors: bool, has_order: bool) -> list[Node]:
-    *_, rows, columns = lu.shape
+    rows = lu.shape[-2]
     permutation = lower = upper = zeros((0,), lu.dtype)
     if has_order:
         order = elimination.row_order(call.context.bindings, _from_zero(call, pivots, lu), rows)
