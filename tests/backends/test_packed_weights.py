@@ -94,6 +94,15 @@ def test_a_bad_activation_spoils_its_own_row_and_no_other(precision, spoiler):
     np.testing.assert_array_equal(np.delete(model(x), 4, 0), np.delete(clean, 4, 0))
 
 
+def test_an_infinite_scale_gives_what_the_decoded_weights_give():
+    how, codes = Format(3, 32, 4, (("scale", 32),), 8, "integer"), np.full((3, 32), 9, np.uint8)
+    codes[1, 5], codes[2, 5] = 8, 7  # All of the first row's weights are positive.
+    stored = how.words_of(codes), np.full((3, 1, 1), np.inf, np.float16)
+    model = layer(PackedMatrix(how, tuple(map(graph.constant, stored))))
+    for rows in (1, 2):
+        np.testing.assert_array_equal(model(np.ones((rows, 32), "f")), [[-np.inf, np.nan, np.nan]] * rows)
+
+
 @pytest.mark.parametrize("level", range(4))
 def test_a_tied_embedding_stays_packed_and_is_stored_once(level):
     matrix, weights = random_matrix("q4_0", 1024, 128)

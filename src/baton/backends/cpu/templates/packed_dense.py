@@ -7,7 +7,9 @@ float32, and `byte_products` does them with the activations rounded to bytes.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from baton import scalar
 from baton.backends.choices import Choice
@@ -20,10 +22,11 @@ from baton.backends.cpu.templates.tiles import MOST_PLAIN_STEPS, Product, band_o
 from baton.backends.cpu.templates.vectors import VectorBuilder
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group
-from baton.base.dtype import float32
+from baton.base.dtype import float32, int32
 from baton.loops import LoopKind, Stmt
 from baton.ops.weight_format import GROUP, format_of
-from baton.scalar import Expr, Extent, Op
+from baton.scalar import Buffer, Expr, Extent, Op
+from baton.tensor import sum_over
 
 _CHAINS = 2
 """Sums for each vector of a panel. With one, each multiplication would wait for the one before."""
@@ -51,6 +54,9 @@ def packed_dense(group: Group, target: CpuTarget) -> Stmt | None:
         with b.when(column < how.rows):
             epilogue.store(b, (*scalar.unravel(row, leading), column), accumulator)
 
+    def plain(column: Expr) -> Expr:
+        return group.element(anchor).at([*[0] * len(leading), column])
+
     with b.when(scalar.all_of(n > 0 for n in leading)):
         left = read if how.columns % GROUP == 0 else _padded(b, read, rows, how.columns)
         job = PackedProduct(b, how, words, terms, rows, left, finish)
@@ -61,7 +67,7 @@ def packed_dense(group: Group, target: CpuTarget) -> Stmt | None:
         else:
             why = "Each weight is decoded exactly, so the product is that of the dequantised matrix."
             group.choices.append(Choice("Activations", "float32", why))
-            one, many = _one_row, _many_rows
+            one, many = partial(_one_row, plain=plain), _many_rows
         b.either(rows <= 1, lambda: one(job), lambda: many(job))
     return b.finish()
 
@@ -116,7 +122,8 @@ def _or_one(scale: Expr | None) -> Expr:
     return scalar.const(1, float32) if scale is None else scale
 
 
-def _one_row(job: PackedProduct) -> None:
+def _one_row(job: PackedProduct, plain: Callable[[Expr], Expr]) -> None:
+    """`plain` gives a column's result as the operator defines it."""
     b, has_offsets = job.b, job.format.has("offset")
     with b.loop(job.panels, "panel", job.threading(1)) as panel:
         accumulators = job.zeros("accumulators")
@@ -135,7 +142,23 @@ def _one_row(job: PackedProduct) -> None:
 
             _each_weight(job, panel, block, part, multiply, scaled=has_offsets)
             job.each_vector(add_block)
+        if job.format.has("scale") and not has_offsets:
+            _redo_infinities(job, accumulators, panel, plain)
         job.each_vector(lambda place, column: job.finish(0, panel * job.width + column, accumulators[place]))
+
+
+def _redo_infinities(job: PackedProduct, sums: Buffer, panel: Expr, plain: Callable[[Expr], Expr]) -> None:
+    """An infinite scale times a block's sum is infinite, where the sum of its scaled terms may be NaN."""
+    b = job.b
+
+    def is_infinite(vector: Expr, lane: Expr) -> Expr:
+        return abs(sums[vector, lane]).eq(math.inf)
+
+    count = sum_over(sums.shape, lambda *place: is_infinite(*place).cast(int32))
+    with b.when(b.let("infinities", count) > 0), b.grid(sums.shape) as (vector, lane):
+        column = panel * job.width + vector * job.lanes + lane
+        with b.when(column < job.format.rows), b.when(is_infinite(vector, lane)):
+            b.store(sums[vector, lane], plain(column))
 
 
 def _many_rows(job: PackedProduct) -> None:
