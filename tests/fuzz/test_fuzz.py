@@ -99,3 +99,12 @@ def test_the_command_resumes_and_its_worker_may_die(tmp_path):
     (app := typer.Typer()).command()(command.main)
     result = CliRunner().invoke(app, ["--kind", "damaged_text", "--count", "1", "--folder", str(tmp_path)])
     assert "seeds 2 to 2: 0 failed, 3 clean in a row" in result.output
+
+
+@pytest.mark.sampled(every=4)
+@pytest.mark.parametrize(
+    "seed", [68, 73, 117, 191], ids=["swapped halves", "ragged slices", "edge pads", "centre crops"]
+)
+def test_blocks_that_once_blew_up_compile_in_proportion(seed):
+    program = RepeatedBlock(seed)
+    check_growth(lambda count: program.repeated(count)[0], str(program))

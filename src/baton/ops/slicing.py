@@ -108,7 +108,10 @@ def slice_bounds(
             distance: Extent = scalar.minimum(high - a, high - b)
         case _:
             distance = high - low
-    size = scalar.maximum(scalar.ceildiv(_simplest(distance, facts), abs(step)), 0)
+    distance = _simplest(distance, facts)
+    size = scalar.ceildiv(distance, abs(step))
+    # Simplifying alone would not do: it hides the deep parts of an extent, which the facts then do not match.
+    size = size if facts.prove(distance >= 0) else scalar.maximum(size, 0)
     return _simplest(first, facts), _simplest(size, facts)
 
 

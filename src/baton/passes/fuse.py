@@ -172,7 +172,9 @@ def _view_of(x: Call, reader: Call, group: _Group) -> _View | None:
                 None  # The kernel is given each piece's length as a number, with no formula to reason from.
             )
         case Fusion.MOVEMENT if reader.op is ops.concatenate or reader.op is ops.pad or not _grows(x, reader):
-            return _View(path, 0, outer.moves + 1)
+            # A pad that repeats elements has two reads of its operand, so a chain of them doubles at each.
+            has_two_reads = reader.op is ops.pad and reader.attrs["mode"] != "constant"
+            return _View(path, 0, outer.moves + (_MOST_MOVES // 2 if has_two_reads else 1))
         case Fusion.MOVEMENT:
             return _View(_REPEATED, 0, outer.moves + 1)
     return None
