@@ -80,9 +80,8 @@ class Group:
             is_own = x.definition is not None and x not in self.outputs
             self.outputs.append(x if is_own else copy_of(x))
         self.is_in_place = bool(function.attrs.get(IN_PLACE))
-        if self.is_in_place:
-            whole = self.outputs[0].definition
-            assert isinstance(whole, Procedure) and whole.in_place
+        if self.is_in_place and isinstance(whole := self.outputs[0].definition, Procedure):
+            assert whole.in_place
             self.outputs[0].definition = Procedure(whole.outputs, whole.in_place)
 
     def _tensor_of(self, n: Node) -> Tensor:
@@ -110,6 +109,9 @@ class Group:
             takes("template", "generic")
             self.choices = [Choice("Template", GENERIC, _why_generic(self))]
             body = generic()
+        if self.is_in_place and isinstance(self.outputs[0].definition, Compute):
+            # Code is generated on the promise that no two buffers overlap, so the memory must have one name.
+            body = ir.replace_buffers(body, {self.inputs[0]: self.outputs[0]})
         return Kernel(self.name, (*self.inputs, *self.outputs, *self.symbols), body, self.assumes)
 
     @property

@@ -14,7 +14,7 @@ from baton import ops, scalar
 from baton.backends.groups import IN_PLACE, Group
 from baton.base.node import post_order
 from baton.compiler.results import storage_of
-from baton.graph import Apply, Call, Function, GetItem, Node
+from baton.graph import Apply, Call, Function, GetItem, Node, Var
 from baton.graph.expr import rebuild
 from baton.tensor import Compute, Procedure
 from baton.tensor.compute import stages
@@ -64,12 +64,65 @@ def update_in_place(fused: Function, donated: Mapping[str, Donation]) -> Functio
             is_allowed = given.get(operand) is Donation.SPARE_ROOM and updates[step].op is ops.update_slice
         if is_allowed:
             marked.add(step)
+    return _marked(fused, dict.fromkeys(marked, 0))
+
+
+def overwrite_inputs(fused: Function, overwrites: Mapping[int, str]) -> Function:
+    """Write some results over the inputs that they replace, where the group is its input's last reader.
+
+    `overwrites` has an input's name for the position of each such result. An optimiser's step is the usual
+    case: a copy into place afterwards would double its traffic.
+    """
+    steps = steps_of(fused)
+    if not overwrites:
+        return fused
+    positions: dict[Node, int] = {step: position for position, step in enumerate(steps)}
+    last_reads = {storage_of(x): position for position, step in enumerate(steps) for x in step.args}
+    # A call that fails must not have changed an input, unless that very change is what failed.
+    first_safe = next((i for i in reversed(range(len(steps))) if _may_fail(group_of(steps[i]))), 0)
+    marked: dict[Node, int] = {}
+    for result, name in overwrites.items():
+        if not isinstance(step := storage_of(fused.body.operands[result]), Apply):
+            continue
+        sources = list(map(storage_of, step.args))
+        uses = [i for i, x in enumerate(sources) if isinstance(x, Var) and x.name == name]
+        is_last = len(uses) == 1 and last_reads[sources[uses[0]]] == positions[step] >= first_safe
+        if is_last and not group_of(step).attrs.get(IN_PLACE) and _can_overwrite(step, uses[0]):
+            marked[step] = uses[0]
+    return _marked(fused, marked)
+
+
+def _can_overwrite(step: Apply, operand: int) -> bool:
+    """Whether a group updates that operand, or reads each of its elements only for the result's same one."""
+    function = group_of(step)
+    if function.params[operand].type is not function.body.type:
+        return False
+    if _update_of(step):
+        return operand == 0
+    group = Group(function)
+    if group.anchors or not all(isinstance(x.definition, Compute | None) for x in stages(group.outputs)):
+        return False
+    element, source = group.element(function.body), group.inputs[operand]
+    loads = [e for e in scalar.walk(element.body) if isinstance(e, scalar.Load) and e.buffer is source]
+    return all(
+        index is axis or extent == 1
+        for e in loads
+        for index, axis, extent in zip(e.indices, element.axes, source.shape, strict=True)
+    )
+
+
+def _marked(fused: Function, operands: Mapping[Node, int]) -> Function:
+    """Have each of some steps write its result over one of its operands, which becomes its first."""
 
     def change(old: Node, new: Node) -> Node:
-        if old not in marked:
+        if old not in operands:
             return new
         assert isinstance(new, Apply)
-        return replace(new, function=replace(group_of(new), attrs=group_of(new).attrs | {IN_PLACE: 1}))
+        group, order = group_of(new), sorted(range(len(new.args)), key=lambda i: i != operands[old])
+        group = replace(
+            group, params=tuple([group.params[i] for i in order]), attrs=group.attrs | {IN_PLACE: 1}
+        )
+        return replace(new, function=group, args=tuple([new.args[i] for i in order]))
 
     return fused.with_body(rebuild(fused.body, change))
 

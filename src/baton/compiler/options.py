@@ -81,6 +81,8 @@ class Options:
     """The usual size of symbolic extents, by name."""
     donated: Mapping[str, Donation] = field(default_factory=dict)
     """The inputs whose memory the program may overwrite, by name."""
+    overwrites: Mapping[int, str] = field(default_factory=dict)
+    """For the positions of some results, the name of an input that each may be written over."""
     observer: Observer = field(default_factory=Observer)
     verify: bool = field(default_factory=lambda: os.environ.get("BATON_VERIFY", "0") != "0")
     """Whether to check the graph after every pass, and every kernel for races."""

@@ -12,15 +12,16 @@ from baton.base.collector import deferring_full_collections
 from baton.base.errors import VerifyError, blaming, internal_error
 from baton.base.out_of_memory import reporting_lack_of_memory
 from baton.compiler.assembly import Assembler, Optimized
-from baton.compiler.donation import update_in_place
+from baton.compiler.donation import overwrite_inputs, update_in_place
 from baton.compiler.interface import signature_of
 from baton.compiler.options import Options
 from baton.compiler.planning import Decisions, pack_contractions
 from baton.compiler.results import own_results
+from baton.compiler.routines import Dataflow, RoutineWriter
 from baton.compiler.segmentation import split_into_segments
 from baton.compiler.state import prepare_state
 from baton.graph import Function, Module
-from baton.graph.module import INITIAL_STATE
+from baton.graph.module import INITIAL_STATE, OVERWRITES
 from baton.graph.verify import verify
 from baton.passes import fuse as fusion
 from baton.passes.attention import attention_groups
@@ -45,6 +46,7 @@ def compile_module(module: Module, options: Options, entries: Sequence[str] = ("
     assembler = Assembler(options)
     with blaming("lowering", module):
         writers = split_into_segments(module, entries)
+    options = replace(options, overwrites=_overwrites_of(module[entries[0]], writers))
     routines = [
         writer.finish(
             lambda segment: assembler.add_segment(optimize(segment, options)), assembler.add_constant
@@ -53,6 +55,16 @@ def compile_module(module: Module, options: Options, entries: Sequence[str] = ("
     ]
     signatures = [signature_of(module[name], number) for number, name in enumerate(entries)]
     return assembler.finish(signatures, routines)
+
+
+def _overwrites_of(main: Function, writers: Sequence[RoutineWriter]) -> dict[int, str]:
+    """Return the overwrites that a function allows, if it is one segment with just the same results."""
+    if not (pairs := main.attrs.get(OVERWRITES)):
+        return {}
+    segment, *rest = writers[0].code
+    only_returns = all(isinstance(item, tuple) and item[0] in ("tuple", "return") for item in rest)
+    is_whole = isinstance(segment, Dataflow) and len(segment.results) == len(signature_of(main).outputs)
+    return dict(pairs) if is_whole and only_returns else {}
 
 
 def compile_with_state(module: Module, state: Mapping[str, str], options: Options) -> Program:
@@ -105,6 +117,7 @@ def _passes(options: Options, decisions: Decisions) -> list[tuple[int, Pass]]:
         (0, partial(fuse, together=options.level > 0 and "fuse" not in options.disabled)),
         *((3, step) for step in backend.passes_after_fusion()),
         (0, partial(update_in_place, donated=options.donated)),
+        *[(1, partial(overwrite_inputs, overwrites=options.overwrites))] * bool(options.overwrites),
     ]
 
 

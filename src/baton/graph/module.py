@@ -16,6 +16,9 @@ from baton.graph.expr import Function, Node, Tuple, Var
 STATE = "state"
 """An attribute of `main`: pairs of an input's name and that of the output which gives its next value."""
 
+OVERWRITES = "overwrites"
+"""An attribute of `main`: the positions of results, each with an input that it may be written over."""
+
 INITIAL_STATE = "initial_state"
 """A module may have a function of this name, whose outputs are first values, named as their inputs are."""
 

@@ -24,7 +24,7 @@ from baton.runtime.memory import aligned
 from baton.runtime.pool import MOST_THREADS, Pool, available_cores
 from baton.runtime.program import Program, Signature, State, StateSlot
 from baton.runtime.seeds import SEED_SOURCES
-from baton.runtime.segment import NativeSegment
+from baton.runtime.segment import ForeignInputs, NativeSegment, NewOutputs
 from baton.runtime.session import Binding, Session, Stepper
 from baton.runtime.workspaces import countdown
 
@@ -126,6 +126,13 @@ class Model:
     def allocate_outputs_with(self, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]) -> None:
         """Take the memory of outputs from `allocate(shape, dtype)`, where that spares the caller a copy."""
 
+    def at_addresses(self) -> Callable[[ForeignInputs, NewOutputs[Any]], Any] | None:
+        """Return the cheapest way to call the model on tensors of another library, if it has one.
+
+        It has if it is one segment on the host. The inputs include the seed.
+        """
+        return None
+
     def share_work_with(self, pool: Pool) -> None:
         """Run the CPU's parallel loops on `pool`, in place of the process's own."""
 
@@ -221,6 +228,17 @@ class NativeModel(Model):
     def allocate_outputs_with(self, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]) -> None:
         if self.device.is_host and (segment := self._only_segment):
             segment.new_output = allocate
+
+    def at_addresses(self) -> Callable[[ForeignInputs, NewOutputs[Any]], Any] | None:
+        if not (self.device.is_host and (segment := self._only_segment)):
+            return None
+
+        def call(inputs: ForeignInputs, new_outputs: NewOutputs[Any]) -> Any:
+            if not next(self._countdown):
+                self.machine.end_period()
+            return segment.at_addresses(inputs, new_outputs)
+
+        return call
 
     def share_work_with(self, pool: Pool) -> None:
         for segment in self.machine.segments if self.device.is_host else ():

@@ -7,7 +7,7 @@ import ctypes
 import itertools
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,20 @@ from baton.runtime.workspaces import Workspace
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)  # CFUNCTYPE releases the GIL.
 _type_of = operator.attrgetter("shape", "dtype")
+
+T = TypeVar("T")
+NewOutputs = Callable[[Sequence[tuple[int, ...]]], tuple[T, list[int]]]
+"""Allocates contiguous tensors of these shapes, and returns them and their addresses."""
+
+
+class ForeignInputs(NamedTuple):
+    """Contiguous, aligned tensors in the host's memory."""
+
+    addresses: list[int]
+    types: list[Any]
+    """Anything that differs from one call to the next if a shape or a dtype does."""
+    describe: Callable[[], Sequence[Any]]
+    """Gives the `shape`, `ndim` and NumPy `dtype` of each."""
 
 
 class NativeSegment:
@@ -71,6 +85,20 @@ class NativeSegment:
         workspace, outputs = self.prepare(inputs, into)
         if status := self._entry(workspace.block):
             raise self._failure(status, workspace.block, inputs)
+        self._idle.append(workspace)
+        return outputs
+
+    def at_addresses(self, inputs: ForeignInputs, new_outputs: NewOutputs[T]) -> T:
+        """Run the segment on another library's tensors, without the cost of an array around each."""
+        workspace = self._take_workspace()
+        if workspace.input_types != inputs.types:
+            self._plan(workspace, inputs.describe())
+            workspace.input_types = inputs.types
+        outputs, addresses = new_outputs(workspace.output_shapes)
+        workspace.block[self._addresses] = inputs.addresses + addresses
+        self._pool.reserve(self._threads)
+        if status := self._entry(workspace.block):
+            raise self._failure(status, workspace.block, inputs.describe())
         self._idle.append(workspace)
         return outputs
 

@@ -6,6 +6,7 @@ from torch import nn
 from torch.autograd import forward_ad
 
 import baton
+from baton.frontends.torch import aliasing
 from conformance.eager import assert_same_memory
 
 pytestmark = pytest.mark.filterwarnings("ignore:PyTorch runs this graph.* shares its memory")
@@ -243,6 +244,47 @@ def test_an_input_that_is_written_and_reshaped_in_place_stays_where_it_is(reshap
         expected.storage_offset(),
     )
     assert torch.equal(ours, theirs)
+
+
+OVERWRITING = {
+    "elementwise": lambda x, y: (x.mul_(2).add_(y), x + 1),
+    "whose old value is still needed": lambda x, y: (x.clone(), x.add_(y), y * x),
+    "whose old value another write needs": lambda x, y: (old := x * 1, x.add_(y), y.sub_(old)),
+    "from other elements": lambda x, y: (x.copy_(x.flip(0) + y),),
+    "from a sum of its elements": lambda x, y: (x.sub_(x.sum(0)), y.div_(y.abs().amax(1, keepdim=True))),
+    "a scatter": lambda x, y: (x.index_copy_(0, torch.tensor([3, 1]), y[:2]) * 2,),
+    "a scatter that is only returned": lambda x, y: (x.index_fill(0, torch.tensor([1]), 5), x.neg_()),
+}
+
+
+@pytest.mark.parametrize("name", OVERWRITING)
+@pytest.mark.parametrize("part", [lambda x: x[1:], lambda x: x.t()[:4], lambda x: x[1:].t()])
+def test_a_result_that_is_written_over_its_input_is_eagers(name, part):
+    def inputs():
+        x, y = (part(torch.randn(5, 5)) for _ in range(2))
+        return x, y
+
+    assert_like_eager(OVERWRITING[name], inputs)
+
+
+def test_an_optimiser_updates_its_tensors_where_they_lie(monkeypatch):
+    copied, without_autograd = [], aliasing._without_autograd
+
+    def spy(write, destination, source):
+        copied.append(destination.data_ptr() != source.data_ptr())
+        without_autograd(write, destination, source)
+
+    monkeypatch.setattr(aliasing, "_without_autograd", spy)
+    ours, theirs = (torch.nn.Parameter(torch.linspace(-1, 1, 70).view(7, 10)) for _ in range(2))
+    steps = [torch.optim.AdamW([x], lr=0.1).step for x in (ours, theirs)]
+    steps[0] = torch.compile(steps[0], backend="baton")
+    for _ in range(3):
+        for x, step in zip((ours, theirs), steps, strict=True):
+            x.grad = x.detach().sin()
+            step()
+    torch.testing.assert_close(ours, theirs)
+    assert copied
+    assert not any(copied)
 
 
 REPEATING = {

@@ -18,7 +18,7 @@ def kernels(monkeypatch):
 
     def spy(*args):
         variant = variant_of(*args)
-        names.extend(step.kernel for segment in variant.model.program.segments for step in segment.steps)
+        names.extend(step.kernel for segment in variant.call.model.program.segments for step in segment.steps)
         return variant
 
     monkeypatch.setattr(compiled_graph.CompiledGraph, "_variant_of", spy)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
+from baton.frontends.torch.layouts import is_dense
 from baton.frontends.torch.operation import is_view
 from baton.frontends.torch.symbols import Symbolic
 
@@ -25,6 +26,8 @@ class Computed(NamedTuple):
     node: fx.Node
     traced: Any
     """The number, or a fake tensor with the strides that the result must have."""
+    destination: fx.Node | None = None
+    """The argument that it is then copied to, and that it may as well be written over."""
 
 
 Arithmetic = Callable[[Sequence[Any]], Sequence[Any]]
@@ -50,12 +53,14 @@ def separate_aliasing(
     module.graph.eliminate_dead_code()
     arithmetic = compile_arithmetic(surroundings.computed)
     finish = fx.GraphModule({}, surroundings.graph).forward
-    records_views = torch.is_grad_enabled()
+    records_views = torch.is_grad_enabled() and any(map(is_view, surroundings.graph.nodes))
 
     def run(args: list[Any]) -> Any:
         computed = arithmetic(args)
+        if not records_views:
+            return finish(args, computed)
         # PyTorch calls this with autograd off, and a view made so cannot later be given a gradient.
-        with torch.set_grad_enabled(records_views):
+        with torch.enable_grad():
             return finish(args, computed)
 
     run._boxed_call = True  # type: ignore[attr-defined]  # PyTorch's mark for taking arguments in a list.
@@ -98,7 +103,7 @@ class _Surroundings:
         for write in self.writes:
             if write in copies:
                 destination, source = write.all_input_nodes[:2]
-                operands: Any = new[destination], self._compute(source, source.meta["val"])
+                operands: Any = new[destination], self._compute_for(destination, source)
             else:
                 operands = fx.map_arg(write.args, new.__getitem__)
             self.graph.call_function(_without_autograd, (write.target, *operands))
@@ -106,8 +111,14 @@ class _Surroundings:
             [self._compute(x, owners[i]) if i in owners else new.get(x, x) for i, x in enumerate(results)]
         )
 
-    def _compute(self, node: fx.Node, traced: Any) -> fx.Node:
-        self.computed.append(Computed(node, traced))
+    def _compute_for(self, destination: fx.Node, source: fx.Node) -> fx.Node:
+        """PyTorch's `copy_` does nothing if its source turns out to be its destination."""
+        old, value = destination.meta["val"], source.meta["val"]
+        is_alike = old.dtype == value.dtype and str(old.shape) == str(value.shape) and is_dense(old)
+        return self._compute(source, old, destination) if is_alike else self._compute(source, value)
+
+    def _compute(self, node: fx.Node, traced: Any, destination: fx.Node | None = None) -> fx.Node:
+        self.computed.append(Computed(node, traced, destination))
         return self.graph.call_function(operator.getitem, (self._values, len(self.computed) - 1))
 
 

@@ -6,24 +6,24 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import fx
 
 from baton import ops
 from baton.base.errors import UnsupportedError
 from baton.frontends.torch.aliasing import Computed
+from baton.frontends.torch.calls import Caller, Result
 from baton.frontends.torch.freezing import Variants
 from baton.frontends.torch.importer import SPECULATION, Importer
 from baton.frontends.torch.inputs import declare_inputs
-from baton.frontends.torch.layouts import inverse_permutation, is_dense, memory_order
+from baton.frontends.torch.layouts import inverse_permutation, is_static, order_of
 from baton.frontends.torch.symbols import symbols_in
-from baton.frontends.torch.tensors import borrowed_array, constant_of, is_representable, new_array, tensor_of
-from baton.frontends.torch.threads import pytorchs_pool
+from baton.frontends.torch.tensors import constant_of, is_representable
 from baton.graph import Module, Node, Var
+from baton.graph.module import OVERWRITES
 from baton.runtime.model import Model
 
 Compiler = Callable[[Module], Model]
@@ -31,9 +31,7 @@ Compiler = Callable[[Module], Model]
 
 @dataclass(frozen=True)
 class _Variant:
-    model: Model
-    passed: Sequence[int]
-    """The positions of the graph's arguments that the model takes."""
+    call: Caller
     certain: Callable[[], _Variant] | None
     """If the model speculates, this compiles the one to run when its last output says that it was wrong."""
 
@@ -57,27 +55,28 @@ class CompiledGraph:
         self._nodes = module.graph.find_nodes(op="placeholder")
         self._traced = [node.meta["val"] for node in self._nodes]
         self._needed = _needed_arguments(module.graph)
-        self._orders = {i: _order_of(self._traced[i]) for i in self._needed}
-        self._results = [_Result(value.traced) for value in results]
+        self._orders = {i: order_of(self._traced[i]) for i in self._needed}
+        self._results = [Result(value.traced) for value in results]
         self._does_nothing = not (results or any(node.op.startswith("call_") for node in module.graph.nodes))
         self._variants: Variants[_Variant] = Variants(
-            [i for i in frozen if i in self._needed and _is_static(self._traced[i])]
+            [i for i in frozen if i in self._needed and is_static(self._traced[i])]
         )
-        # On a GPU, each call would have to wait for the verdict.
+        # A GPU's calls would have to wait for the verdict on a speculation.
         on_cpu = all(x.is_cpu for x in self._traced if isinstance(x, torch.Tensor))
+        self._overwrites = [
+            (i, x.destination.name) for i, x in enumerate(results) if x.destination and on_cpu
+        ]
         self._unfrozen = self._imported({}, speculates=on_cpu)
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
         if self._does_nothing:
             return []
         variant = self._variants.get(args, self._compile)
-        values = [borrowed_array(_in_memory_order(args[i], self._orders[i])) for i in variant.passed]
-        if variant.model.seed:
-            values.append(int(torch.empty((), dtype=torch.int64, device="cpu").random_()))
-        arrays = variant.model.run_in_order(values)
-        if variant.certain and np.asarray(arrays[-1]) != 0:
-            arrays = variant.certain().model.run_in_order(values)
-        return [result.of(array) for result, array in zip(self._results, arrays, strict=False)]
+        seed = torch.empty((), dtype=torch.int64, device="cpu").random_() if variant.call.model.seed else None
+        outputs = variant.call(args, seed)
+        if variant.certain and outputs[-1].item():
+            outputs = variant.certain().call(args, seed)
+        return outputs[: len(self._results)]
 
     def _compile(self, weights: Mapping[int, torch.Tensor]) -> _Variant:
         module = self._imported(weights, speculates=False) if weights else self._unfrozen
@@ -85,10 +84,9 @@ class CompiledGraph:
 
     def _variant_of(self, module: Module, passed: Sequence[int]) -> _Variant:
         model = self._compiler(module)
-        model.allocate_outputs_with(new_array)
-        model.share_work_with(pytorchs_pool())
+        call = Caller(model, passed, [self._orders[i] for i in passed], self._results)
         certain = functools.cache(lambda: self._variant_of(self._imported({}, speculates=False), passed))
-        return _Variant(model, passed, certain if any(x.name == SPECULATION for x in model.outputs) else None)
+        return _Variant(call, certain if any(x.name == SPECULATION for x in model.outputs) else None)
 
     def _imported(self, weights: Mapping[int, torch.Tensor], speculates: bool) -> Module:
         importer = Importer(self._module)
@@ -121,25 +119,10 @@ class CompiledGraph:
             pairs = enumerate(itertools.zip_longest(values, [result.order for result in self._results]))
             return {f"output_{i}": _transposed(value, order) for i, (value, order) in pairs}
 
-        return importer.module(params, args, outputs, checks_unused=True, speculates=speculates)
-
-
-class _Result:
-    """Turns an output of the model into what the graph gives."""
-
-    def __init__(self, traced: Any) -> None:
-        is_tensor, self.order = isinstance(traced, torch.Tensor), _order_of(traced)
-        self._type = (traced.dtype, traced.device) if is_tensor else None
-        # Only the traced strides tell those of an empty tensor, and of an axis with one element.
-        self._strides = traced.stride() if is_tensor and _is_static(traced) and is_dense(traced) else None
-
-    def of(self, array: Any) -> Any:
-        if self._type is None:
-            return np.asarray(array).item()
-        y = tensor_of(array, *self._type)
-        arranged = y.permute(inverse_permutation(self.order)) if self.order else y
-        # In place, so that the result is no view.
-        return y.as_strided_(arranged.shape, self._strides or arranged.stride())
+        main = importer.module(params, args, outputs, checks_unused=True, speculates=speculates).main
+        # A call that speculates may have to be made again, so it must leave its inputs alone.
+        overwrites = [] if SPECULATION in main.attrs["output_names"] else self._overwrites
+        return Module({"main": replace(main, attrs=main.attrs | {OVERWRITES: overwrites})})
 
 
 def _needed_arguments(graph: fx.Graph) -> list[int]:
@@ -153,31 +136,13 @@ def _needed_arguments(graph: fx.Graph) -> list[int]:
 
     def is_needed(node: fx.Node, x: Any) -> bool:
         if isinstance(x, torch.Tensor):
-            return bool(node.users) or not _is_static(x)
+            return bool(node.users) or not is_static(x)
         new = symbols_in(x) - known
         return bool(new) and (bool(node.users) or not mentioned.isdisjoint(new))
 
     return [i for i, pair in enumerate(zip(nodes, traced, strict=True)) if is_needed(*pair)]
 
 
-def _is_static(traced: torch.Tensor) -> bool:
-    return all(isinstance(n, int) for n in (*traced.shape, *traced.stride()))
-
-
-def _order_of(traced: Any) -> list[int] | None:
-    """Return a tensor's axes from the outermost in, unless that is their own order."""
-    order = memory_order(traced) if isinstance(traced, torch.Tensor) else []
-    return None if order == sorted(order) else order
-
-
 def _transposed(x: Node, order: Sequence[int] | None) -> Node:
     """The parts of a complex number stay on the last axis."""
     return ops.transpose(x, axes=[*order, *range(len(order), x.rank)]) if order else x
-
-
-def _in_memory_order(x: Any, order: list[int] | None) -> Any:
-    """Only a tensor with gaps or repeats, or one that PyTorch has yet to conjugate or negate, is copied."""
-    if not isinstance(x, torch.Tensor):
-        return x
-    x = x.permute(order) if order else x
-    return (torch.view_as_real(x.resolve_conj()) if x.is_complex() else x).resolve_neg().contiguous()

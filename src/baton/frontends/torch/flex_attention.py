@@ -15,7 +15,7 @@ from baton import ops
 from baton.base.dtype import bool_, int32
 from baton.frontends.elimination import transposed
 from baton.frontends.torch.converters.elementwise import times
-from baton.frontends.torch.converters.linear import _with_heads
+from baton.frontends.torch.converters.linear import with_heads
 from baton.frontends.torch.decompositions import decompositions
 from baton.frontends.torch.operation import Operand, Operation, Subgraph, converts
 from baton.graph import Node
@@ -68,7 +68,7 @@ def flex_attention(
     The second result is each query's log-sum-exp, as a logarithm to base 2.
     """
     query, key, value = call.wide(query, key, value)
-    key, value = (_with_heads(x, query.shape[1]) for x in (key, value))
+    key, value = (with_heads(x, query.shape[1]) for x in (key, value))
     scores = times(ops.matmul(query, transposed(key)), scale)
     is_seen = as_dtype(_everywhere(call, block_mask[-1], scores, mask_captures, False), bool_)
     scores = as_dtype(_everywhere(call, score_mod, scores, score_captures, True), scores.dtype)

@@ -30,6 +30,16 @@ def memory_order(traced: torch.Tensor) -> list[int]:
     return order if is_dense(traced) else sorted(order)
 
 
+def order_of(traced: Any) -> list[int] | None:
+    """Return a tensor's axes from the outermost in, unless that is their own order."""
+    order = memory_order(traced) if isinstance(traced, torch.Tensor) else []
+    return None if order == sorted(order) else order
+
+
+def is_static(traced: torch.Tensor) -> bool:
+    return all(isinstance(n, int) for n in (*traced.shape, *traced.stride()))
+
+
 def is_dense(traced: torch.Tensor) -> bool:
     """Whether the elements fill a stretch of memory, in some order of the axes."""
     axes = zip(map(traced_value, traced.stride()), map(traced_value, traced.shape), strict=True)

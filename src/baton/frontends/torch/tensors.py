@@ -35,6 +35,14 @@ def element_type(dtype: torch.dtype) -> DType:
     return _DTYPES[dtype]
 
 
+def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    return element_type(dtype).numpy
+
+
+def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
+    return _BY_NUMPY[dtype]  # type: ignore[no-any-return]
+
+
 def is_representable(traced: Any) -> bool:
     """Whether Baton has tensors of this kind. A number, or anything else that is no tensor, passes."""
     if not isinstance(traced, torch.Tensor):
@@ -57,13 +65,11 @@ def constant_of(tensor: torch.Tensor) -> Constant:
     return graph.constant(array_of(tensor))
 
 
-def borrowed_array(x: Any) -> Any:
+def borrowed_array(x: torch.Tensor) -> Any:
     """Return an array over the memory of a contiguous tensor on the CPU. Its `base.tensor` is that tensor.
 
     `Tensor.numpy` would forbid resizing the tensor for ever after, and DLPack takes several times as long.
     """
-    if not isinstance(x, torch.Tensor):
-        return x
     if not x.is_cpu:
         return x.detach()
     dtype = _DTYPES[x.dtype].numpy

@@ -46,7 +46,7 @@ CACHE_LINE = 64
 
 @dataclass(frozen=True)
 class Stretch:
-    """Memory to prefetch, from `start` on: in one piece, or in runs of `run` elements that are `stride` apart."""
+    """Memory to prefetch from `start` on: in one piece, or in runs of `run` elements, `stride` apart."""
 
     start: Load
     run: int = 1

@@ -43,7 +43,7 @@ def arange(call: Operation, *args: Operand) -> Node:
 @converts(
     "alias", "clone", "detach", "lift", "lift_fresh", "lift_fresh_copy", "_to_copy", "_local_scalar_dense"
 )
-@converts("prims::convert_element_type", "prims::view_of")
+@converts("prims::convert_element_type", "prims::copy_strided", "prims::view_of")
 def same_elements(call: Operation, x: Node, *_: Any) -> Node:
     """The importer does the conversion, and a program has no strides or devices."""
     return x

@@ -95,7 +95,7 @@ def attention(
 ) -> Node:
     query, key, value = call.wide(query, key, value)
     if enable_gqa:
-        key, value = (_with_heads(x, query.shape[-3]) for x in (key, value))
+        key, value = (with_heads(x, query.shape[-3]) for x in (key, value))
     if scale is None:
         width = query.shape[-1]
         scale = (
@@ -127,7 +127,7 @@ def _masked_softmax(scores: Node, mask: Node) -> Node:
     return ops.where(sees_nothing, 0, ops.softmax(ops.add(scores, bias), axis=-1))
 
 
-def _with_heads(x: Node, heads: Extent) -> Node:
+def with_heads(x: Node, heads: Extent) -> Node:
     *batch, groups, length, width = x.shape
     repeated = filled(ops.unsqueeze(x, axes=(-3,)), (*batch, groups, heads // groups, length, width), x.dtype)
     return reshape(repeated, (*batch, heads, length, width))

@@ -115,12 +115,6 @@ def adaptive_average_pool(call: Operation, x: Node, sizes: Sequence[Extent]) -> 
     return ops.adaptive_average_pool(batched(x, len(sizes)), sizes=sizes)
 
 
-@converts("adaptive_max_pool2d", "adaptive_max_pool3d")
-def adaptive_max_pool(call: Operation, x: Node, sizes: Sequence[Extent]) -> list[Node]:
-    """The positions of the maxima are refused, if they are read."""
-    return [ops.adaptive_max_pool(batched(x, len(sizes)), sizes=sizes)]
-
-
 @converts("col2im")
 def col2im(
     call: Operation, x: Node, image: Sequence[Extent], size: Any, dilation: Any, padding: Any, strides: Any

@@ -1,0 +1,135 @@
+"""Call a model on PyTorch's tensors where they lie, and give its results the strides that were traced."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from baton.base.errors import InputError
+from baton.frontends.torch.layouts import inverse_permutation, is_dense, is_static, order_of
+from baton.frontends.torch.tensors import borrowed_array, new_array, numpy_dtype, tensor_of, torch_dtype
+from baton.frontends.torch.threads import pytorchs_pool
+from baton.runtime.model import Model, NativeModel
+from baton.runtime.segment import ForeignInputs
+
+Shape = tuple[int, ...]
+
+_type_of = operator.attrgetter("shape", "dtype", "is_cpu")
+
+
+class Result:
+    """What the graph gives for one output of the model, whose axes are in their `order` in memory."""
+
+    def __init__(self, traced: Any) -> None:
+        is_tensor, self.order = isinstance(traced, Tensor), order_of(traced)
+        self._type = (traced.dtype, traced.device) if is_tensor else None
+        self.is_plain = not is_tensor or (traced.is_cpu and not traced.is_complex())
+        # Only the traced strides tell those of an empty tensor, and of an axis with one element.
+        is_known = is_tensor and is_static(traced) and is_dense(traced)
+        self.layout = (tuple(traced.shape), traced.stride()) if is_known else None
+
+    def of_array(self, array: Any) -> Any:
+        return np.asarray(array).item() if self._type is None else self.of(tensor_of(array, *self._type))
+
+    def of(self, y: Tensor) -> Any:
+        if self._type is None:
+            return y.item()
+        if not (self.order or self.layout):
+            return y
+        arranged = y.permute(inverse_permutation(self.order)) if self.order else y
+        # In place, so that the result is no view.
+        return y.as_strided_(*(self.layout or (arranged.shape, arranged.stride())))
+
+
+class _Description(NamedTuple):
+    shape: Sequence[int]
+    ndim: int
+    dtype: np.dtype[Any]
+
+
+class Caller:
+    """Runs `model` on the graph's arguments at the positions `passed`, each with its axes in an order."""
+
+    def __init__(
+        self,
+        model: Model,
+        passed: Sequence[int],
+        orders: Sequence[list[int] | None],
+        results: Sequence[Result],
+    ) -> None:
+        model.allocate_outputs_with(new_array)
+        model.share_work_with(pytorchs_pool())
+        self.model, self._passed, self._results = model, passed, results
+        self._orders = [(i, order) for i, order in enumerate(orders) if order]
+        self._at_addresses = model.at_addresses() if all(x.is_plain for x in results) else None
+        self._item_sizes = [spec.dtype.itemsize for spec in (*model.inputs, *[model.seed] * bool(model.seed))]
+        self._scalars = [(i, torch_dtype(x.dtype)) for i, x in enumerate(model.inputs) if not x.shape]
+        layouts = [*(x.layout for x in results), *[None] * (len(model.outputs) - len(results))]
+        aliases = (
+            dict(model.program.segments[0].aliases)
+            if isinstance(model, NativeModel) and self._at_addresses
+            else {}
+        )
+        self._outputs = [
+            (torch_dtype(x.dtype), layouts[i], aliases.get(i)) for i, x in enumerate(model.outputs)
+        ]
+        self._unfinished = [
+            (i, x) for i, x in enumerate(results) if not x.layout or (i in aliases and x.order)
+        ]
+
+    def __call__(self, args: Sequence[Any], seed: Tensor | None) -> list[Any]:
+        """Return the results, and after them the model's further outputs."""
+        values = [args[i] for i in self._passed]
+        for i, order in self._orders:
+            values[i] = values[i].permute(order)
+        for i, dtype in self._scalars:
+            if not isinstance(values[i], Tensor):
+                values[i] = torch.tensor(values[i], dtype=dtype, device="cpu")
+        values += [] if seed is None else [seed]
+        if self._at_addresses and (inputs := self._foreign(values)):
+            outputs: list[Any] = self._at_addresses(inputs, functools.partial(self._new_outputs, values))
+            for i, result in self._unfinished:
+                outputs[i] = result.of(outputs[i])
+            return outputs
+        arrays = self.model.run_in_order([borrowed_array(_as_contiguous_reals(x)) for x in values])
+        return [*map(Result.of_array, self._results, arrays), *map(np.asarray, arrays[len(self._results) :])]
+
+    def _foreign(self, values: list[Tensor]) -> ForeignInputs | None:
+        """Return None if a tensor is of a rarer kind. There may be hundreds, so each step is one `map`."""
+        if any(map(Tensor.is_complex, values)) or any(map(Tensor.is_neg, values)):
+            return None
+        values[:] = map(Tensor.contiguous, values)
+        addresses = list(map(Tensor.data_ptr, values))
+        if not all(addresses) or any(map(operator.mod, addresses, self._item_sizes)):
+            return None
+        return ForeignInputs(addresses, list(map(_type_of, values)), lambda: list(map(_described, values)))
+
+    def _new_outputs(
+        self, inputs: Sequence[Tensor], shapes: Sequence[Shape]
+    ) -> tuple[list[Tensor], list[int]]:
+        outputs = []
+        for shape, (dtype, layout, overwritten) in zip(shapes, self._outputs, strict=True):
+            if overwritten is not None:
+                outputs.append(inputs[overwritten].detach())
+            elif layout:
+                outputs.append(torch.empty_strided(*layout, dtype=dtype, device="cpu"))
+            else:
+                outputs.append(torch.empty(shape, dtype=dtype, device="cpu"))
+        return outputs, list(map(Tensor.data_ptr, outputs))
+
+
+def _described(x: Tensor) -> _Description:
+    if not x.is_cpu:
+        raise InputError(f"a graph that was compiled for the CPU was given a tensor on {x.device}")
+    return _Description(tuple(x.shape), x.ndim, numpy_dtype(x.dtype))
+
+
+def _as_contiguous_reals(x: Tensor) -> Tensor:
+    """Only a tensor with gaps or repeats, or one that PyTorch has yet to conjugate or negate, is copied."""
+    return (torch.view_as_real(x.resolve_conj()) if x.is_complex() else x).resolve_neg().contiguous()
