@@ -246,6 +246,15 @@ def test_an_input_that_is_written_and_reshaped_in_place_stays_where_it_is(reshap
     assert torch.equal(ours, theirs)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_strides_are_eagers_where_the_tracer_predicts_others(dynamic):
+    assert_like_eager(
+        lambda x, y: (torch.copysign(x, y),),
+        lambda: (torch.rand(3, 8).t(), torch.randn(8, 3)),
+        dynamic=dynamic,
+    )
+
+
 OVERWRITING = {
     "elementwise": lambda x, y: (x.mul_(2).add_(y), x + 1),
     "whose old value is still needed": lambda x, y: (x.clone(), x.add_(y), y * x),

@@ -31,7 +31,7 @@ def join_depthwise(function: Function, target: CpuTarget) -> Function:
         if conv is None or narrow is None:
             return False
         groups, _, *steps, _ = conv.args[1].shape
-        is_short = scalar.volume(steps) <= _DEEPEST_REPEATED
+        is_short = int(scalar.volume(steps)) <= _DEEPEST_REPEATED
         return groups == 1 and is_short and conv.dtype.size == narrow.dtype.size
 
     return _joined(function, operand, pays, through_reshapes=False)

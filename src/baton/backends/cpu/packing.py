@@ -105,7 +105,7 @@ def _is_filter_gradient(call: Call) -> bool:
     (x, w), is_small = call.args, call.tensor_type.is_static
     if isinstance(w, Constant) or 0 in (*x.shape, *w.shape) or not is_small:
         return False
-    return not w.tensor_type.is_static or math.prod(w.shape[2:]) > math.prod(call.shape[2:])
+    return not w.tensor_type.is_static or int(scalar.volume(w.shape[2:])) > int(scalar.volume(call.shape[2:]))
 
 
 def _filter_gradient(call: Call, target: CpuTarget) -> Node:

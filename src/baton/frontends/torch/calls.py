@@ -68,7 +68,7 @@ class Caller:
         self.model, self._passed, self._results = model, passed, results
         self._orders = [(i, order) for i, order in enumerate(orders) if order]
         self._at_addresses = model.at_addresses() if all(x.is_plain for x in results) else None
-        self._item_sizes = [spec.dtype.itemsize for spec in (*model.inputs, *[model.seed] * bool(model.seed))]
+        self._item_sizes = [spec.dtype.itemsize for spec in (*model.inputs, model.seed) if spec]
         self._scalars = [(i, torch_dtype(x.dtype)) for i, x in enumerate(model.inputs) if not x.shape]
         layouts = [*(x.layout for x in results), *[None] * (len(model.outputs) - len(results))]
         aliases = (

@@ -46,6 +46,7 @@ from baton.frontends.torch.partitions import compile_in_parts
 from baton.frontends.torch.refusals import keeping_calls_that_may_refuse
 from baton.frontends.torch.saved_layouts import save_in_blocks
 from baton.frontends.torch.training import differentiable_composites
+from baton.frontends.torch.true_strides import as_eager_lays_it_out
 
 
 def compile_graph(
@@ -65,7 +66,10 @@ def compile_graph(
     eager_inputs = [x.meta.get("example_value") for x in module.graph.find_nodes(op="placeholder")]
     eager_results = [x and x.meta.get("example_value") for x in results_of(module.graph)]
     everything = [*eager_inputs, *eager_results]
-    fresh = [x if owns_its_memory(x, everything) else None for x in eager_results]
+    fresh = [
+        as_eager_lays_it_out(node) if owns_its_memory(x, everything) else None
+        for node, x in zip(results_of(module.graph), eager_results, strict=True)
+    ]
     written: set[int] = set()
     trains = not freeze and is_differentiable(eager_inputs, eager_results)
     if restrided := restrided_inputs(module, examples):

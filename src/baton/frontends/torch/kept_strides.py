@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from baton.frontends.torch.layouts import is_dense, memory_order
+from baton.frontends.torch.layouts import is_row_major
 
 _WRITING_OPERATORS = {
     getattr(operator, name)
@@ -47,7 +47,7 @@ def _may_change_strides(node: fx.Node) -> bool:
     if not (isinstance(written, fx.Node) and isinstance(written.meta.get("example_value"), Tensor)):
         return False
     operands = [x.meta.get("example_value") for x in node.all_input_nodes]
-    return not all(_is_row_major(x) for x in operands if isinstance(x, Tensor))
+    return not all(is_row_major(x) for x in operands if isinstance(x, Tensor))
 
 
 def _writes(node: fx.Node) -> bool:
@@ -60,10 +60,6 @@ def _writes(node: fx.Node) -> bool:
     packet = getattr(torch.ops.aten, name)
     tags = [tag for overload in packet.overloads() for tag in getattr(packet, overload).tags]
     return torch.Tag.inplace_view not in tags and name not in ("requires_grad_", "detach_")
-
-
-def _is_row_major(x: Tensor) -> bool:
-    return is_dense(x) and memory_order(x) == list(range(x.ndim))
 
 
 def _by_way_of_a_clone(function: Callable[..., Any]) -> Callable[..., Any]:

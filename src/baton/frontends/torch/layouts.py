@@ -36,6 +36,10 @@ def order_of(traced: Any) -> list[int] | None:
     return None if order == sorted(order) else order
 
 
+def is_row_major(x: torch.Tensor) -> bool:
+    return is_dense(x) and memory_order(x) == list(range(x.ndim))
+
+
 def is_static(traced: torch.Tensor) -> bool:
     return all(isinstance(n, int) for n in (*traced.shape, *traced.stride()))
 

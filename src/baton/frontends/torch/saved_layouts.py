@@ -67,7 +67,7 @@ def save_in_blocks(forward: fx.GraphModule, backward: fx.GraphModule, first_save
         parameter = parameters[saved.name]
         with backward.graph.inserting_before(start):
             whole = backward.graph.call_function(torch.ops.baton.from_blocks.default, (parameter,))
-        parameter.replace_all_uses_with(whole, lambda user, whole=whole: user is not whole)  # type: ignore[misc]
+        parameter.replace_all_uses_with(whole, lambda user, whole=whole: user is not whole)
         whole.meta, parameter.meta = parameter.meta, parameter.meta | {"val": blocks.meta["val"]}
     forward.graph.output_node().args = (tuple(results),)
     forward.recompile()
