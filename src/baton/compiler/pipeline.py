@@ -34,6 +34,7 @@ from baton.passes.merge_projections import merge_projections
 from baton.passes.propagate_layout import propagate_layout
 from baton.passes.raise_attention import raise_attention
 from baton.passes.read_packed_weights import lay_out_packed_weights, read_packed_weights
+from baton.passes.recompute import recompute_centring
 from baton.passes.simplify import simplify
 from baton.passes.zero_divisors import warn_of_zero_divisors
 from baton.runtime.program import Program
@@ -113,6 +114,7 @@ def _passes(options: Options, decisions: Decisions) -> list[tuple[int, Pass]]:
         (1, simplify),
         (1, eliminate_common_subexpressions),
         (2, fold_constants),
+        (2, recompute_centring),
         (0, own_results),
         (0, partial(fuse, together=options.level > 0 and "fuse" not in options.disabled)),
         *((3, step) for step in backend.passes_after_fusion()),

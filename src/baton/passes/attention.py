@@ -73,6 +73,8 @@ def _from_scores_to_values(scores: Call, readers: dict[Node, list[Node]]) -> tup
                 pending.append(reader)
     if pending or len(products) != 1 or not any(call.op.fusion is Fusion.REDUCTION for call in rows):
         return None
+    if any(call.op in (ops.sqrt, ops.rsqrt) for call in rows):
+        return None  # It is a norm between two linear layers, whose weights are inputs.
     (weighted_values,) = products
     return (
         ({*rows, weighted_values}, weighted_values)

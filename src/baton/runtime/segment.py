@@ -31,7 +31,7 @@ NewOutputs = Callable[[Sequence[tuple[int, ...]]], tuple[T, list[int]]]
 
 
 class ForeignInputs(NamedTuple):
-    """Contiguous, aligned tensors in the host's memory."""
+    """Contiguous tensors in the host's memory, at any alignment."""
 
     addresses: list[int]
     types: list[Any]

@@ -255,6 +255,14 @@ def test_strides_are_eagers_where_the_tracer_predicts_others(dynamic):
     )
 
 
+def test_a_tensor_at_an_odd_address_is_read_and_written_where_it_lies():
+    def arguments():
+        x = torch.frombuffer(bytearray(4 * 40 * 33 + 1), dtype=torch.float32, offset=1).view(40, 33)
+        return (x.copy_(torch.randn(40, 33)),)
+
+    assert_like_eager(lambda x: (x.add_(1) @ x.t(),), arguments)
+
+
 OVERWRITING = {
     "elementwise": lambda x, y: (x.mul_(2).add_(y), x + 1),
     "whose old value is still needed": lambda x, y: (x.clone(), x.add_(y), y * x),

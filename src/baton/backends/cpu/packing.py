@@ -34,6 +34,8 @@ from baton.tensor import axis_of
 _FEWEST_ROWS_PACKED = 4
 """Packing at run time copies the whole operand, which fewer rows than this would not repay."""
 
+_STRIP = 16
+
 
 def packed(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> Node | None:
     """Return a planned call on operands that are laid out for `plan`, or None if that does not suit them."""
@@ -62,7 +64,9 @@ def lay_out_unplanned(function: Function, target: CpuTarget, exact: bool) -> Fun
                 return _filter_gradient(call, target)
             if _is_depthwise(call):
                 return _depthwise(call, target)
-            return _by_rows(call) if is_by_a_transpose(call) else call
+            if is_by_a_transpose(call):
+                return _by_rows(call)
+            return _by_strips(call) if _is_by_a_large_matrix(call, target) else call
 
     return function.with_body(rebuild(function.body, change))
 
@@ -150,6 +154,29 @@ def _by_rows(call: Call) -> Node:
     """Return a product as dot products of rows, since a few rows would not repay packing the weights."""
     b = (narrow_operands(call) or call.args)[1]
     return row_products(call.args[0], ops.transpose(b, axes=(1, 0)), dtype=call.dtype)
+
+
+def _is_by_a_large_matrix(call: Call, target: CpuTarget) -> bool:
+    if call.op is not ops.matmul or call.dtype is not float32:
+        return False
+    a, b = call.args
+    is_large = b.rank == 2 and b.tensor_type.is_static and int(b.tensor_type.bytes) > target.l2_bytes
+    return (
+        is_large
+        and a.shape[-1] == b.shape[0]
+        and b.shape[0] % _STRIP == 0
+        and 0 not in a.shape
+        and b.shape[1] != 1
+    )
+
+
+def _by_strips(call: Call) -> Node:
+    """Add up the products by strips of a matrix's rows, which unlike its columns lie in one piece."""
+    a, b = call.args
+    rows, (depth, columns) = scalar.volume(a.shape[:-1]), b.shape
+    pieces = ops.transpose(ops.reshape(a, shape=(rows, depth // _STRIP, _STRIP)), axes=(1, 0, 2))
+    products = ops.matmul(pieces, ops.reshape(b, shape=(depth // _STRIP, _STRIP, columns)))
+    return ops.reshape(ops.reduce_sum(products, axes=(0,)), shape=call.shape)
 
 
 def channel_block(channels: int, dtype: DType, target: CpuTarget) -> int:

@@ -188,7 +188,8 @@ def _cost(call: Call, plan: Plan, target: CpuTarget, speed: int) -> float:
         return (products + fetching) / speed
     if not plan.transposed:
         return (products + fetching) / speed + PACKING_IN_ROWS * depth * columns / lanes
-    # The rows are now the lanes of whole vectors, and narrow weights take a pass of their own.
+    # The rows are now the lanes of whole vectors, and the weights arrive while the tile multiplies. Narrow
+    # ones take a pass of their own.
     products = math.ceil(rows / plan.width) * plan.width * depth * columns / lanes
     moving = rows * (PACKING_IN_ROWS * depth + _TRANSPOSING * columns) / lanes + fetching * (speed > 1)
-    return (products + fetching) / speed + moving
+    return max(products, fetching) / speed + moving

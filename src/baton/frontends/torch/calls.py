@@ -68,7 +68,6 @@ class Caller:
         self.model, self._passed, self._results = model, passed, results
         self._orders = [(i, order) for i, order in enumerate(orders) if order]
         self._at_addresses = model.at_addresses() if all(x.is_plain for x in results) else None
-        self._item_sizes = [spec.dtype.itemsize for spec in (*model.inputs, model.seed) if spec]
         self._scalars = [(i, torch_dtype(x.dtype)) for i, x in enumerate(model.inputs) if not x.shape]
         layouts = [*(x.layout for x in results), *[None] * (len(model.outputs) - len(results))]
         aliases = (
@@ -106,7 +105,7 @@ class Caller:
             return None
         values[:] = map(Tensor.contiguous, values)
         addresses = list(map(Tensor.data_ptr, values))
-        if not all(addresses) or any(map(operator.mod, addresses, self._item_sizes)):
+        if not all(addresses):
             return None
         return ForeignInputs(addresses, list(map(_type_of, values)), lambda: list(map(_described, values)))
 

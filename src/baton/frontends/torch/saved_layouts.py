@@ -20,6 +20,13 @@ from baton.graph import Node
 aten = torch.ops.aten
 
 _POOLS = (aten.max_pool2d_with_indices.default, aten.avg_pool2d.default)
+_KEEP_BLOCKS = (
+    *_POOLS,
+    operator.getitem,
+    aten._to_copy.default,
+    aten.cat.default,
+    aten.constant_pad_nd.default,
+)
 
 
 def _to_blocks(x: Tensor, block: int) -> Tensor:
@@ -89,11 +96,7 @@ def _convolved(graph: fx.Graph, block: int) -> set[fx.Node]:
         image = value[0] if node.target in _POOLS and isinstance(value, tuple) else value
         if not (isinstance(image, Tensor) and image.ndim > 2 and isinstance(image.shape[1], int)):
             continue
-        keeps_layout = torch.Tag.pointwise in getattr(node.target, "tags", ()) or node.target in (
-            *_POOLS,
-            operator.getitem,
-            aten._to_copy.default,
-        )
+        keeps_layout = torch.Tag.pointwise in getattr(node.target, "tags", ()) or node.target in _KEEP_BLOCKS
         follows = keeps_layout and not found.isdisjoint(node.all_input_nodes)
         if (follows or node.target is aten.convolution.default) and image.shape[1] % block == 0:
             found.update([] if image.is_complex() or not image.shape[1] else [node])

@@ -7,6 +7,9 @@ from typing import NamedTuple
 from baton.backends.cpu.codegen.text import FunctionText, Value, literal, suffix, type_name
 from baton.base.dtype import DType, bool_, float32, index, uint8
 
+_ALIGNED = "align 1"
+"""Weights that PyTorch has mapped from a file may lie at any address, which costs these CPUs nothing."""
+
 
 class Place(NamedTuple):
     """Where each lane's element is: `stride` elements apart from `pointer`, or at a vector of pointers."""
@@ -29,13 +32,11 @@ def load(code: FunctionText, place: Place, mask: Value | None, *, unchanging: bo
     """Emit a load of each active lane's element. Loads of `unchanging` memory may be reused."""
     dtype, lanes = place.stored, place.lanes
     emit, vector = code.pure if unchanging else code.effect, type_name(dtype, lanes)
-    # Without `align`, LLVM would assume that of the whole vector.
-    aligned = f"align {dtype.size}"
     if place.is_contiguous and (mask is None or lanes == 1):
-        text = emit(f"load {vector}, ptr {place.pointer}, {aligned}")
+        text = emit(f"load {vector}, ptr {place.pointer}, {_ALIGNED}")
     elif mask is None and place.stride is not None:
         # Separate loads beat the gather instruction on most CPUs.
-        elements = [emit(f"load {type_name(dtype)}, ptr {p}, {aligned}") for p in _each_pointer(code, place)]
+        elements = [emit(f"load {type_name(dtype)}, ptr {p}, {_ALIGNED}") for p in _each_pointer(code, place)]
         text = code.pack([Value(element, dtype) for element in elements]).text
     else:
         name, pointers = _masked(code, place, "load", "gather")
@@ -53,12 +54,11 @@ def store(code: FunctionText, place: Place, value: Value, mask: Value | None) ->
     value = code.splat(value, place.lanes)
     if place.dtype is bool_:
         value = Value(code.pure(f"zext {value} to {type_name(uint8, value.lanes)}"), uint8, value.lanes)
-    aligned = f"align {place.stored.size}"
     if place.is_contiguous and (mask is None or place.lanes == 1):
-        code.do(f"store {value}, ptr {place.pointer}, {aligned}")
+        code.do(f"store {value}, ptr {place.pointer}, {_ALIGNED}")
     elif mask is None and place.stride is not None:
         for lane, pointer in enumerate(_each_pointer(code, place)):
-            code.do(f"store {code.lane(value, lane)}, ptr {pointer}, {aligned}")
+            code.do(f"store {code.lane(value, lane)}, ptr {pointer}, {_ALIGNED}")
     else:
         name, pointers = _masked(code, place, "store", "scatter")
         if mask is not None and place.is_contiguous and place.stored is not float32 and place.stored.size < 8:
@@ -94,9 +94,9 @@ def _each_pointer(code: FunctionText, place: Place) -> list[str]:
 
 def _masked(code: FunctionText, place: Place, contiguous: str, scattered: str) -> tuple[str, str]:
     """Return the name of a masked intrinsic, and its pointer argument."""
-    overload, aligned = suffix(place.stored, place.lanes), f"align {place.stored.size}"
+    overload = suffix(place.stored, place.lanes)
     if place.is_contiguous:
-        return f"llvm.masked.{contiguous}.{overload}.p0", f"ptr {aligned} {place.pointer}"
+        return f"llvm.masked.{contiguous}.{overload}.p0", f"ptr {_ALIGNED} {place.pointer}"
     pointers = place.pointer
     if place.stride is not None:
         offsets = code.pure(f"mul {lane_numbers(place.lanes)}, {code.splat(place.stride, place.lanes).text}")
@@ -104,5 +104,5 @@ def _masked(code: FunctionText, place: Place, contiguous: str, scattered: str) -
         pointers = code.pure(f"getelementptr {type_name(place.stored)}, ptr {pointers}, {offsets}")
     return (
         f"llvm.masked.{scattered}.{overload}.v{place.lanes}p0",
-        f"<{place.lanes} x ptr> {aligned} {pointers}",
+        f"<{place.lanes} x ptr> {_ALIGNED} {pointers}",
     )

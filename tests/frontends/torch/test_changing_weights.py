@@ -1,4 +1,4 @@
-"""Convolutions and pools whose weights are read where they lie, forwards and backwards, against float64."""
+"""Layers whose weights are read where they lie, forwards and backwards, against float64."""
 
 import copy
 import math
@@ -112,3 +112,17 @@ def test_autocast_leaves_a_float32_product_alone(kernels):
     with torch.autocast("cpu"):
         exact, _ = torch.compile(function, backend="baton")(x, w)
     torch.testing.assert_close(exact, (x.double() @ w.double()).float(), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 3, 40])
+def test_a_norm_between_two_products_is_not_taken_for_attention(rows, kernels):
+    def function(x, first, second):
+        return nn.functional.layer_norm(x @ first, [1040]) @ second
+
+    torch.manual_seed(0)
+    operands = torch.randn(rows, 544), torch.randn(544, 1040), torch.randn(1040, 35)
+    expected = function(*(x.double() for x in operands)).float()
+    torch.testing.assert_close(
+        torch.compile(function, backend="baton")(*operands), expected, atol=2e-4, rtol=0
+    )
+    assert not any("matmul" in name and "sqrt" in name for name in kernels)
