@@ -1,6 +1,7 @@
 """Run samples from PyTorch's own database of operators through `torch.export` and `baton.compile`.
 
 It fails if Baton gives a wrong answer or breaks. An operator that Baton refuses is listed, and is no failure.
+The checks of layouts and of gradients go through `torch.compile` instead.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import warnings
 from collections import Counter
 
 import torch
+from torch._dynamo.utils import counters
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
@@ -53,7 +55,9 @@ class Calls(torch.nn.Module):
         super().__init__()
         self.operator, self.name = operator.op, operator.full_name
         self.leaves, self.spec = tree_flatten([(x.input, x.args, x.kwargs) for x in samples])
-        self.inputs = tuple([x.detach().clone() for x in self.leaves if isinstance(x, torch.Tensor)])
+        tensors = [x for x in self.leaves if isinstance(x, torch.Tensor)]
+        self.inputs = tuple([x.detach().clone() for x in tensors])
+        self.is_trained = [x.requires_grad for x in tensors]
 
     def forward(self, *inputs):
         given = iter(inputs)
@@ -67,10 +71,14 @@ class Skipped(Exception):
     """PyTorch itself cannot run or capture the samples."""
 
 
-def calls_of(operator, dtype: torch.dtype, count: int) -> Calls:
+class LeftToPyTorch(Exception):
+    """The answers are right, but PyTorch ran what the arguments name."""
+
+
+def calls_of(operator, dtype: torch.dtype, count: int, trains: bool = False) -> Calls:
     torch.manual_seed(0)
     try:
-        samples = list(itertools.islice(operator.sample_inputs("cpu", dtype), _MOST_CANDIDATES))
+        samples = list(itertools.islice(operator.sample_inputs("cpu", dtype, trains), _MOST_CANDIDATES))
         calls = Calls(operator, samples[:: -max(len(samples) // count, 1)][:count])
         results = calls(*_copies(calls.inputs))
     except Exception as error:
@@ -194,14 +202,58 @@ def _require_predictable(calls: Calls, inputs, expected) -> None:
             raise Skipped(f"PyTorch's tracer predicts {layout_of(traced)}, not {layout_of(actual)}")
 
 
-CHECKS = {check.__name__: check for check in (samples, hard_values, layouts)}
+def gradients(calls: Calls, target: str) -> None:
+    """Results and gradients must be eager PyTorch's, wherever they are so with the backend `aot_eager`."""
+
+    def copied(*inputs):  # A graph that returns a view of its input would be left to PyTorch.
+        return [y.clone() for y in calls(*inputs)]
+
+    def check(**settings) -> None:
+        torch.compiler.reset()
+        _assert_close(_results_and_gradients(torch.compile(copied, **settings), calls), expected)
+
+    try:
+        expected = _results_and_gradients(copied, calls)
+    except Exception as error:
+        raise Skipped(str(error)) from None
+    counters.clear()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", baton.BatonWarning)
+        try:
+            check(backend="baton", options={"target": target})
+        except Exception as error:
+            try:
+                check(backend="aot_eager")
+            except Exception as same:
+                raise Skipped(f"aot_eager fails too: {same}") from None
+            raise AssertionError(f"{type(error).__name__}: {error}") from error  # Even a refusal is a fault.
+    left = {name for x in caught for name in re.findall(r"PyTorch runs (this graph|\S+)", str(x.message))}
+    if counters["graph_break"] or counters["unimplemented"] or not counters["aot_autograd"]["ok"]:
+        left = left or {"what it does not capture"}
+    if left:
+        raise LeftToPyTorch(*sorted(left))
+
+
+def _results_and_gradients(function, calls: Calls):
+    pairs = zip(_copies(calls.inputs), calls.is_trained, strict=True)
+    inputs = [x.requires_grad_(is_trained) for x, is_trained in pairs]
+    results = function(*inputs)
+    ends, sources = ([x for x in tensors if x.requires_grad] for tensors in (results, inputs))
+    torch.manual_seed(0)
+    weights = [torch.randn(y.shape, dtype=y.dtype) for y in ends]
+    return results, torch.autograd.grad(ends, sources, weights, materialize_grads=True)
+
+
+CHECKS = {check.__name__: check for check in (samples, hard_values, layouts, gradients)}
 
 
 def judge(operator, dtype: torch.dtype, count: int, target: str, check=samples) -> tuple[str, str]:
     try:
-        check(calls_of(operator, dtype, count), target)
+        check(calls_of(operator, dtype, count, check is gradients), target)
     except Skipped as reason:
-        return "not exported", str(reason)
+        return "skipped" if check is gradients else "not exported", str(reason)
+    except LeftToPyTorch as left:
+        return "right, with PyTorch's help", ", ".join(left.args)
     except baton.UnsupportedError as error:
         return "refused", error.message
     except Exception as error:
@@ -226,6 +278,7 @@ def main() -> int:
     for operator in op_db:
         name = operator.full_name
         is_wanted = re.search(arguments.pattern, name) and not _NO_ONE_ANSWER.search(name)
+        is_wanted = is_wanted and (operator.supports_autograd or arguments.check != "gradients")
         if is_wanted and operator.supports_dtype(dtype, "cpu"):
             verdict, detail = judge(
                 operator, dtype, arguments.samples, arguments.target, CHECKS[arguments.check]
