@@ -4,8 +4,8 @@ import pytest
 import baton
 import baton.frontends.relax.ops
 from baton import graph
+from baton.frontends.differentiation import beyond_dataflow
 from baton.frontends.relay.language.gradient import differentiate
-from baton.frontends.relay.language.gradient.dataflow import beyond_dataflow
 from baton.frontends.relay.language.partial_evaluation import evaluate_partially
 from baton.frontends.relay.library import standard_module
 from baton.frontends.relay.text import parse

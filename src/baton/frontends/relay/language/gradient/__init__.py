@@ -7,8 +7,8 @@ more of it; `backpropagators` handles the whole language by recording, as the pr
 from __future__ import annotations
 
 from baton.base.errors import UnsupportedError
+from baton.frontends.differentiation import beyond_dataflow, gradients_of
 from baton.frontends.relay.language.gradient.backpropagators import seeded_part, with_backpropagators
-from baton.frontends.relay.language.gradient.dataflow import beyond_dataflow, gradients_of
 from baton.frontends.relay.language.partial_evaluation import evaluate_partially
 from baton.graph import Function, Module, TensorType, Tuple, TupleType, Type
 from baton.graph.inference import infer_types

@@ -13,7 +13,7 @@ from dataclasses import replace
 from baton import ops
 from baton.base.node import Recursion, each, post_order, trampoline
 from baton.base.span import located
-from baton.frontends.relay.language.gradient.dataflow import gradients_of
+from baton.frontends.differentiation import gradients_of
 from baton.graph import (
     Apply,
     Call,
