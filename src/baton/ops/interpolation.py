@@ -17,14 +17,14 @@ from baton.base.dtype import Array, DType, dtype_of, float64, int64
 from baton.graph import Fusion, Node, between, f32, f64, i32, i64, rejected, sample
 from baton.graph.reference import check_indices
 from baton.ops.activations import clip
-from baton.ops.binary import add, bitwise_and, divide, greater_equal, less_equal, minimum, multiply, subtract
+from baton.ops.binary import add, bitwise_and, divide, greater_equal, less_equal, multiply, subtract
 from baton.ops.core import op
 from baton.ops.creation import extent_as_value, iota
 from baton.ops.elementwise import FLOATS, INTEGERS, as_dtype, where
 from baton.ops.gradients import shaped_like, sum_to, zeros_like
 from baton.ops.reduction import reduce_sum
 from baton.ops.shape import broadcast_to, reshape, unsqueeze
-from baton.ops.unary import abs_, floor, rint
+from baton.ops.unary import floor, rint
 from baton.scalar import Expr, Extent
 from baton.tensor import Tensor, axis_of, compute, dims, require, require_shape, same_dtype, sum_over
 
@@ -162,8 +162,10 @@ class Taps:
             iota(extent=2 * radius, dtype=centres.dtype), extent_as_value(radius - 1, centres.dtype)
         )
         positions = add(floor(centres), offsets)
-        distance = abs_(subtract(positions, centres))
-        distance = minimum(divide(distance, stretch) if stretch else distance, _RADIUS[mode])
+        # By `abs` and `minimum`, the gradient at a whole-numbered coordinate would be that of neither side.
+        distance = where(less_equal(offsets, 0), subtract(centres, positions), subtract(positions, centres))
+        distance = divide(distance, stretch) if stretch else distance
+        distance = where(ops.greater(distance, _RADIUS[mode]), _RADIUS[mode], distance)
         return Taps(positions, subtract(1, distance) if mode == "linear" else _cubic(distance, cubic_a))
 
     def within(self, extent: Extent) -> Taps:
