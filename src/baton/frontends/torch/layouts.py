@@ -43,10 +43,10 @@ def is_dense(traced: torch.Tensor) -> bool:
 
 def is_laid_out_as(traced: Any, x: torch.Tensor) -> bool:
     """It is not if the graph has changed it in place, as `t_` does, or an `as_strided` beyond its storage."""
-    ours, theirs = (
-        [*y.shape, *y.stride(), y.storage_offset(), y.untyped_storage().nbytes()] for y in (traced, x)
-    )
-    return list(map(traced_value, ours)) == theirs
+    ours, theirs = ([*y.shape, *y.stride(), y.storage_offset()] for y in (traced, x))
+    # The fake of a computed tensor may lack the part of the storage that is after its last element.
+    has_grown = traced_value(traced.untyped_storage().nbytes()) > x.untyped_storage().nbytes()
+    return list(map(traced_value, ours)) == theirs and not has_grown
 
 
 def inverse_permutation(order: Sequence[int]) -> list[int]:
