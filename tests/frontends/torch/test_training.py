@@ -1,6 +1,9 @@
 """Gradients through `torch.compile`, against eager PyTorch's. Baton must compile both passes whole."""
 
 import copy
+import functools
+import itertools
+import math
 
 import pytest
 import torch
@@ -33,6 +36,25 @@ TOKENS = torch.tensor([[3, 0, 3], [1, 3, 5]])
 SEEN = torch.tensor([[True, False, True], [False, False, False], [True, True, True]])
 attend = functional.scaled_dot_product_attention
 HEADS = [(2, 4, 3, 5)] * 3
+IMAGE = [(2, 2, 5, 7)]
+# These lie on the centres of pixels, those at the edges too, where the slope is different on each side.
+CENTRES = torch.cartesian_prod(*[torch.linspace(-1, 1, 5, dtype=torch.float64)] * 2).view(1, 5, 5, 2)
+PADDINGS = ["zeros", "border", "reflection"]
+OFFSETS = torch.tensor([0, 2, 2, 6])
+
+
+def sampling(mode, padding, is_aligned):
+    return lambda x, grid: functional.grid_sample(x, grid, mode, padding, is_aligned)
+
+
+def warping(mode, padding):
+    return lambda x, flow: functional.grid_sample(x, CENTRES + (flow - flow.detach()), mode, padding, True)
+
+
+def bags(table, weights=None, **settings):
+    return functional.embedding_bag(TOKENS.flatten(), table, OFFSETS, per_sample_weights=weights, **settings)
+
+
 LAYERS = {
     "linear": (functional.linear, [(2, 5, 6), (7, 6), (7,)]),
     "convolution": (lambda *x: functional.conv2d(*x, padding=1), [(2, 3, 5, 6), (4, 3, 3, 3), (4,)]),
@@ -56,6 +78,44 @@ LAYERS = {
     "a query that sees nothing": (lambda *x: attend(*x, SEEN), HEADS),
     "grouped heads": (lambda *x: attend(*x, enable_gqa=True), [(2, 4, 3, 5), (2, 2, 3, 5), (2, 2, 3, 5)]),
     "a learned mask": (attend, [*HEADS, (4, 3, 3)]),
+    "adaptive average pool": (lambda x: functional.adaptive_avg_pool2d(x, (3, 9)), IMAGE),
+    "adaptive average pool in 3-D": (lambda x: functional.adaptive_avg_pool3d(x, (1, 2, 3)), IMAGE),
+    "adaptive max pool with ties": (lambda x: functional.adaptive_max_pool2d(x - x.detach(), (3, 4)), IMAGE),
+    "adaptive max pool in 3-D": (lambda x: functional.adaptive_max_pool3d(x, (1, 6, 3)), IMAGE),
+    "replication": (lambda x: functional.pad(x, (3, -1, 0, 2), "replicate"), IMAGE),
+    "reflection": (lambda x: functional.pad(x, (3, 1, 0, 2), "reflect"), IMAGE),
+    **{
+        f"{mode} resizing{' with antialias' * smooths}": (
+            functools.partial(functional.interpolate, scale_factor=(1.7, 0.5), mode=mode, antialias=smooths),
+            IMAGE,
+        )
+        for mode, smooths in [("nearest", False), *itertools.product(["bilinear", "bicubic"], [False, True])]
+    },
+    **{
+        f"{mode} sampling, {padding}": (sampling(mode, padding, is_aligned), [*IMAGE, (2, 3, 4, 2)])
+        for (mode, padding), is_aligned in zip(
+            itertools.product(["bilinear", "nearest", "bicubic"], PADDINGS),
+            itertools.cycle([False, True]),
+        )
+    },
+    "sampling in 3-D": (sampling("bilinear", "border", False), [(1, 2, 3, 4, 5), (1, 2, 2, 3, 3)]),
+    **{
+        f"{mode} sampling at the centres, {padding}": (warping(mode, padding), [(1, 2, 5, 5), CENTRES.shape])
+        for mode, padding in itertools.product(["bilinear", "bicubic"], PADDINGS)
+    },
+    "weight norm": (lambda *x: torch._weight_norm(*x, 2), [(3, 4, 5), (1, 1, 5)]),
+    "bilinear": (functional.bilinear, [(2, 3), (2, 4), (5, 3, 4), (5,)]),
+    "masked scatter": (lambda x, source: x.masked_scatter(SEEN, source), [(2, 3, 3), (4, 3)]),
+    "sign": (lambda x: x.sgn() * x, [(3,)]),
+    **{
+        f"distances in the {p}-norm": (
+            lambda a, b, p=p: torch.cdist(a, torch.cat([a[0], b]), p).sum() * functional.pdist(b, p),
+            [(2, 3, 4), (3, 4)],
+        )
+        for p in (0, 0.5, 1, 2, math.inf)
+    },
+    "means of bags": (lambda w: bags(w, mode="mean", padding_idx=1, include_last_offset=True), [(7, 4)]),
+    "weighted bags": (lambda *x: bags(*x, mode="sum", padding_idx=1), [(7, 4), (6,)]),
     "checkpoint": (
         lambda x, w: checkpoint(lambda x: (x @ w).tanh(), x, use_reentrant=False),
         [(3, 4), (4, 2)],
@@ -142,3 +202,15 @@ def test_pieces_of_one_product_may_be_results_as_a_cache_of_keys_is():
     x, fast = torch.randn(4, 4, requires_grad=True), compiled(function)
     found, expected = (torch.autograd.grad(sum(y.sum() for y in f(x)), x) for f in (fast, function))
     torch.testing.assert_close(found, expected)
+
+
+def test_a_slice_that_stops_short_of_its_storage_is_compiled_after_a_graph_break():
+    def function(x):
+        y = (x * x)[:, :3]
+        torch._dynamo.graph_break()
+        return y.sin()
+
+    inputs = [torch.randn(2, 5, requires_grad=True)]
+    torch.testing.assert_close(
+        value_and_gradients(compiled(function), inputs), value_and_gradients(function, inputs)
+    )

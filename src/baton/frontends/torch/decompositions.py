@@ -11,6 +11,7 @@ from torch._decomp import get_decompositions
 from torch._export.utils import _special_op_to_preserve_cia
 
 from baton.frontends.torch import converters  # noqa: F401  (importing them fills the registry)
+from baton.frontends.torch.backward_decompositions import BACKWARD
 from baton.frontends.torch.corrections import CORRECTED
 from baton.frontends.torch.fast_paths import FAST_PATHS
 from baton.frontends.torch.operation import COMPLEX_CONVERTERS, converter_of
@@ -19,7 +20,7 @@ from baton.frontends.torch.refusals import has_requirement, with_requirement
 # PyTorch has decompositions of these too, but leaves them out of its table for Core ATen.
 _BEYOND_THE_DEFAULT = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional _native_batch_norm_legit
-    _native_batch_norm_legit_functional addmv as_strided_copy cudnn_batch_norm dist
+    _native_batch_norm_legit_functional addmv as_strided_copy batch_norm_backward cudnn_batch_norm dist
     fmax fmin linalg_vector_norm narrow_copy native_batch_norm native_group_norm native_group_norm_backward
     native_layer_norm native_layer_norm_backward new_empty_strided permute_copy tril_indices triu_indices
     unbind_copy view_copy
@@ -31,6 +32,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     """All those to Core ATen, but for the operators that have converters, which stay whole."""
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_THE_DEFAULT.split()])
     table = {**FAST_PATHS, **further, **torch.export.default_decompositions().materialize(), **CORRECTED}
+    table |= BACKWARD
     return {
         op: with_requirement(op, function)
         for op, function in table.items()

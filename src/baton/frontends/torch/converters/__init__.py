@@ -5,6 +5,7 @@ from baton.frontends.torch.converters import (  # noqa: F401
     complex_numbers,
     control,
     creation,
+    derivatives,
     elementwise,
     fourier,
     indexing,

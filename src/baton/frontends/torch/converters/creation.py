@@ -21,7 +21,7 @@ from baton.frontends.torch.operation import (
 from baton.graph import Node
 
 
-@converts("empty", "empty_strided", "empty_permuted")
+@converts("empty", "empty_strided", "empty_permuted", "_efficientzerotensor")
 def empty(call: Operation, *_: Any) -> Node:
     return zeros(call.shape, call.dtype)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from baton import ops
@@ -31,16 +32,20 @@ _MODES = {
 
 @converts(*_MODES)
 def upsample(call: Operation, x: Node, _sizes: Any, *rest: Any) -> Node:
-    """The scales come in a list, or one by one."""
-    mode, sizes = _MODES[call.name], call.shape[2:]
+    return resized(call.name, x, call.shape[2:], *rest)
+
+
+def resized(name: str, x: Node, sizes: Sequence[Extent], *rest: Any) -> Node:
+    """Resize as the operator `name` does. The scales come in a list, or one by one."""
+    mode = _MODES[name]
     align_corners, *scales = (False, *rest) if mode == "nearest" else rest
     scales = scales[0] if isinstance(scales[0], list) else scales
     scales = scales if all(scales) and not align_corners else [None] * len(sizes)
     if mode == "nearest":
         for axis, (size, scale) in enumerate(zip(sizes, scales, strict=True), 2):
-            x = ops.take(x, _nearest(x.shape[axis], size, scale, "exact" in call.name), axis=axis)
+            x = ops.take(x, _nearest(x.shape[axis], size, scale, "exact" in name), axis=axis)
         return x
-    smooths = call.name.endswith("_aa")
+    smooths = name.endswith("_aa")
     if smooths and align_corners:  # PyTorch then aligns neither the corners nor the centres.
         raise UnsupportedError("Baton does not support antialias together with align_corners")
     # But for a plain cubic resize, PyTorch ignores an axis that keeps its extent, whatever its scale.
