@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
+from torch._functorch.partitioners import must_recompute
+from torch.utils.checkpoint import CheckpointPolicy
 
 from baton.frontends.torch.decompositions import composite_overrides, decompositions
 from baton.frontends.torch.operation import converter_of
@@ -21,6 +24,7 @@ def differentiable_composites() -> Iterator[None]:
     """Within this, PyTorch breaks composite operators up in Baton's ways, and differentiates the pieces.
 
     It stands in for `composite_overrides`, since an operator that is kept whole has no derivative.
+    A checkpoint keeps its random numbers.
     """
     ours = {op: decompositions()[op] for op in composite_overrides() if not converter_of(op)}
     ours[aten.scaled_dot_product_attention.default] = _attention
@@ -33,9 +37,35 @@ def differentiable_composites() -> Iterator[None]:
 
     install({op: before[op] | {torch._C.DispatchKey.CompositeImplicitAutograd: ours[op]} for op in ours})
     try:
-        yield
+        with torch._functorch.config.patch(joint_custom_pass=_keep_random_numbers):
+            yield
     finally:
         install(before)
+
+
+def _keep_random_numbers(joint: fx.GraphModule, _: Any) -> fx.GraphModule:
+    """Save what a checkpoint drew. To draw it again, PyTorch would have to run the operator itself."""
+    for node in list(joint.graph.nodes):
+        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        if not (is_random and must_recompute(node)):
+            continue
+        if node.target is aten.native_dropout.default and node.args[2] is not False:
+            _drop_by_the_mask(node)
+        for kept in (node, *(x for x in node.users if x.target is operator.getitem)):
+            kept.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    joint.recompile()
+    return joint
+
+
+def _drop_by_the_mask(dropout: fx.Node) -> None:
+    """Compute a dropout's result from its mask, so that only that need be saved: a byte for each element."""
+    graph, (x, chance, _) = dropout.graph, cast(Any, dropout.args)
+    for result in [user for user in dropout.users if user.args[1] == 0]:
+        with graph.inserting_before(result):
+            mask = graph.call_function(operator.getitem, (dropout, 1))
+            masked = graph.call_function(aten.mul.Tensor, (x, mask))
+        mask.meta, masked.meta = result.meta | {"val": dropout.meta["val"][1]}, dict(result.meta)
+        result.target, result.args = aten.mul.Tensor, (masked, 0 if chance == 1 else 1 / (1 - chance))
 
 
 def _attention(
