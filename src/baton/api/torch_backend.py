@@ -20,6 +20,7 @@ def backend(
     """
     import torch
 
+    from baton.frontends.torch.data_parallel import compile_whole_or_piece
     from baton.frontends.torch.dynamo import compile_graph
 
     target = "cuda" if any(getattr(x, "is_cuda", False) for x in examples) else "cpu"
@@ -32,4 +33,7 @@ def backend(
         raise BatonError(
             "only weights that are compiled in can be quantised", hint="add the option 'freeze': True"
         )
-    return compile_graph(module, examples, functools.partial(compile, **keywords), freeze)
+    compiler = functools.partial(compile, **keywords)
+    return compile_whole_or_piece(
+        module, examples, functools.partial(compile_graph, compiler=compiler, freeze=freeze)
+    )

@@ -8,6 +8,7 @@ another trace.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -45,16 +46,8 @@ def screen_hazards(
     if not any(map(_is_suspect, module.graph.nodes)):
         return None
     interpreter = _Interpreter(module)
-    fake_mode.epoch += 1  # Sizes that depend on data get new symbols on each run.
-    with (
-        fake_mode,
-        fake_mode.shape_env.ignore_fresh_unbacked_symbols(),
-        enable_python_dispatcher(),
-        torch.set_grad_enabled(torch.is_grad_enabled()),  # The graph may change it.
-    ):
-        # A call such as `t_` must not change the originals. A twin would forget a number's value.
-        is_number = [not isinstance(x, Tensor) or getattr(x, "item_memo", None) is not None for x in fakes]
-        inputs = [x if kept else x.detach() for x, kept in zip(fakes, is_number, strict=True)]
+    with running_on_fakes(fake_mode):
+        inputs = [*map(twin_of, fakes)]
         with _Watcher(interpreter) as watcher:
             interpreter.run(*inputs)
     if not watcher.found:
@@ -69,6 +62,25 @@ def screen_hazards(
         raise error
 
     return refuse
+
+
+@contextlib.contextmanager
+def running_on_fakes(fake_mode: Any) -> Iterator[None]:
+    """Within this, a captured graph can be run once more, and leaves no trace."""
+    fake_mode.epoch += 1  # Sizes that depend on data get new symbols on each run.
+    with (
+        fake_mode,
+        fake_mode.shape_env.ignore_fresh_unbacked_symbols(),
+        enable_python_dispatcher(),
+        torch.set_grad_enabled(torch.is_grad_enabled()),  # The graph may change it.
+    ):
+        yield
+
+
+def twin_of(fake: Any) -> Any:
+    """A call such as `t_` must not change the original. But a twin would forget a number's value."""
+    is_number = not isinstance(fake, Tensor) or getattr(fake, "item_memo", None) is not None
+    return fake if is_number else fake.detach()
 
 
 def _replace_with_view(module: fx.GraphModule, expansion: fx.Node) -> None:
