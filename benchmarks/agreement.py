@@ -33,9 +33,11 @@ def check(engine: Engine, path: Path, inputs: Inputs) -> Check:
             return Check(relative_error(worker.outputs, expected), worker.load_seconds)
 
 
-def relative_error(actual: Outputs, expected: Outputs) -> float:
-    """The largest difference in any output, as a fraction of that output's largest magnitude."""
+def relative_error(actual: Outputs, expected: Outputs, least: float = 0) -> float:
+    """The largest difference in any output, as a fraction of its largest magnitude, or of `least` if more."""
     if [(x.dtype, x.shape) for x in actual] != [(x.dtype, x.shape) for x in expected]:
         return np.inf
-    errors = [np.abs(a - e).max() / np.abs(e).max() for a, e in zip(actual, expected, strict=True)]
+    errors = [
+        np.abs(a - e).max() / np.abs(e).max(initial=least) for a, e in zip(actual, expected, strict=True)
+    ]
     return float(np.max(errors))  # NumPy's max, unlike Python's, keeps a NaN wherever it stands.

@@ -1,11 +1,14 @@
 """Architectures that Baton was not developed against, by each way in from PyTorch.
 
-    python -m benchmarks.architectures [NAME ...] [--routes ROUTE ...] [--dynamic]
+    python -m benchmarks.architectures [NAME ...] [--routes ROUTE ...] [--dynamic] [--train]
 
 Each is built small from its configuration in `transformers`, with seeded weights. Its compiled outputs must
 be within 1e-4 of the largest of eager PyTorch's. With `--dynamic`, the batch and the length of text are
 symbolic, and the model runs at other sizes than it was traced at. The ONNX files are left in
 build/models/architectures.
+
+With `--train`, a loss and each parameter's gradient are compared instead, through `torch.compile`. Dropout is
+off, and batch norms use the batch's statistics.
 """
 
 import argparse
@@ -17,6 +20,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
 import onnx
 import torch
 import transformers
@@ -44,7 +48,9 @@ def exporting() -> Iterator[None]:
         raise NotExported(f"PyTorch cannot export it ({summary(error.__cause__ or error)})") from error
 
 
-def through_torch_compile(trial: Trial, counter: AttentionCounter) -> float:
+@contextlib.contextmanager
+def wholly_compiled(trial: Trial, counter: AttentionCounter) -> Iterator[Callable]:
+    """Give the model through `torch.compile`, and fail if PyTorch runs a graph or an operator of it."""
     graphs = []
 
     def counting(module: torch.fx.GraphModule, examples: list) -> Callable:
@@ -60,11 +66,36 @@ def through_torch_compile(trial: Trial, counter: AttentionCounter) -> float:
     torch.compiler.reset()
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "PyTorch runs")
-        outputs = torch.compile(trial, backend=counting, dynamic=trial.is_dynamic)(*trial.given.values())
+        yield torch.compile(trial, backend=counting, dynamic=trial.is_dynamic)
     # PyTorch swallows some of a back end's errors and runs eagerly, which would pass for agreement.
     if not graphs or None in graphs:
         raise RuntimeError("PyTorch ran part of the model without Baton")
-    return relative_error([x.numpy() for x in outputs], trial.expected)
+
+
+def through_torch_compile(trial: Trial, counter: AttentionCounter) -> float:
+    with wholly_compiled(trial, counter) as model:
+        return relative_error([x.numpy() for x in model(*trial.given.values())], trial.expected)
+
+
+@torch.enable_grad()
+def through_training(trial: Trial, counter: AttentionCounter) -> float:
+    def loss_and_gradients(model: Callable) -> list[np.ndarray]:
+        outputs = model(*trial.given.values())
+        torch.manual_seed(0)
+        loss = sum(torch.nn.functional.mse_loss(y, torch.randn(y.shape)) for y in outputs)
+        weights = [x for x in trial.parameters() if x.requires_grad and x.numel()]
+        return [
+            x.detach().numpy() for x in (loss, *torch.autograd.grad(loss, weights, materialize_grads=True))
+        ]
+
+    for module in trial.modules():
+        module.training = isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
+    expected = loss_and_gradients(trial)
+    with wholly_compiled(trial, counter) as model:
+        actual = loss_and_gradients(model)
+    # Some gradients are nothing but rounding error, such as that of the bias of attention's keys.
+    least = max(np.abs(x).max() for x in expected[1:]) / 100
+    return relative_error(actual, expected, least)
 
 
 def through_torch_export(trial: Trial, counter: AttentionCounter) -> float:
@@ -118,6 +149,7 @@ ROUTES = {
     "torch.export": through_torch_export,
     "onnx-dynamo": partial(through_onnx, exporter="dynamo"),
     "onnx-script": partial(through_onnx, exporter="script"),
+    "training": through_training,
 }
 
 
@@ -141,7 +173,10 @@ def run(name: str, route: str, is_dynamic: bool) -> tuple[bool, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(ARCHITECTURES)}")
-    parser.add_argument("--routes", nargs="+", choices=ROUTES, default=list(ROUTES))
+    parser.add_argument("--routes", nargs="+", choices=ROUTES, default=[x for x in ROUTES if x != "training"])
+    parser.add_argument(
+        "--train", dest="routes", action="store_const", const=["training"], help="compare gradients"
+    )
     parser.add_argument("--dynamic", action="store_true", help="leave the batch and the length symbolic")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(ARCHITECTURES):
