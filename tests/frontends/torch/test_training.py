@@ -214,3 +214,16 @@ def test_a_slice_that_stops_short_of_its_storage_is_compiled_after_a_graph_break
     torch.testing.assert_close(
         value_and_gradients(compiled(function), inputs), value_and_gradients(function, inputs)
     )
+
+
+def test_a_result_whose_size_is_the_sum_of_two_numbers_in_tensors_has_a_gradient():
+    def function(x, before, after):
+        return functional.pad(x.sin(), (before, after), "reflect").square()
+
+    inputs, fast = [torch.randn(2, 3, 7, requires_grad=True)], compiled(function)
+    for before, after in torch.tensor([[2, 3], [4, 0]]):
+        found, expected = (
+            value_and_gradients(functools.partial(f, before=before, after=after), inputs)
+            for f in (fast, function)
+        )
+        torch.testing.assert_close(found, expected)

@@ -164,7 +164,7 @@ class Importer:
                         message = str(node.args[1]) if node.args[1:] else "an assertion on a tensor failed"
                         assertions.append((as_dtype(values[node.all_input_nodes[0]], bool_), message, span))
                     elif node.op == "placeholder":
-                        values[node] = self._conformed(node.meta.get("val"), values[node])
+                        values[node] = self._conformed_input(node.meta.get("val"), values[node])
                     elif not is_only_a_formula(node) and name_of(node.target) not in _WITHOUT_EFFECT:
                         values[node] = self._conformed(
                             node.meta.get("val"), self._convert(module, node, values)
@@ -251,6 +251,13 @@ class Importer:
             fits = value.rank - expected.ndim in (0, expected.is_complex())
             for size, extent in zip(expected.shape, value.shape if fits else (), strict=False):
                 self.symbols.learn(size, extent)
+
+    def _conformed_input(self, expected: Any, value: Any) -> Any:
+        """The gradient of a result whose size depends on data has symbols that no other input tells."""
+        if isinstance(expected, torch.Tensor) and isinstance(value, Node):
+            for size, extent in zip(expected.shape, value.shape, strict=False):
+                self.symbols.learn_as_a_whole(size, extent)
+        return self._conformed(expected, value)
 
     def _conformed(self, expected: Any, value: Any) -> Any:
         """`value` with the type that PyTorch says it has, whose extents are often simpler than Baton's."""

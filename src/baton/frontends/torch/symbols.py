@@ -86,6 +86,8 @@ class Symbols:
         self._extents: dict[sympy.Symbol, Extent] = {}
         self._data: dict[sympy.Symbol, tuple[Node, bool]] = {}
         """Numbers that are in a tensor, and whether each may be negative."""
+        self._solutions: dict[sympy.Basic, sympy.Basic] = {}
+        """What stands for a term of an input's extent, where that extent does not tell each of its symbols."""
 
     def knows(self, number: Any) -> bool:
         return not self._unknowns(number)
@@ -104,6 +106,14 @@ class Symbols:
             factor, symbol = term.as_coeff_Mul()
             if symbol == unknowns[0]:
                 self._extents[symbol] = scalar.as_extent((extent - int(offset)) // int(factor))
+
+    def learn_as_a_whole(self, size: Any, extent: Extent) -> None:
+        """Take it that `size` is `extent`, though it is a formula such as `m + n` of symbols that stay unknown."""
+        if unknowns := self._unknowns(size):
+            formula, whole = size.node.expr, sympy.Dummy(integer=True, nonnegative=True)
+            term = next(x for x in formula.as_ordered_terms() if x.has(*unknowns))
+            self._solutions.setdefault(term, whole - (formula - term))
+            self._extents[whole] = extent
 
     def learn_from_data(self, number: Any, value: Node) -> None:
         """Take it that `number` is the one element of `value`."""
@@ -125,6 +135,7 @@ class Symbols:
         return scalar.as_extent(self.formula(number.node.expr))
 
     def formula(self, root: sympy.Basic) -> Expr:
+        root = root.xreplace(self._solutions)
         done: dict[sympy.Basic, Expr] = {}
         for e in post_order([root], lambda e: e.args if _is_on_integers(e) else ()):
             try:
@@ -169,7 +180,7 @@ class Symbols:
 
     def tensor(self, number: Symbolic) -> Node:
         """As a 0-d int64, float64 or bool."""
-        return self._tensor(number.node.expr)
+        return self._tensor(number.node.expr.xreplace(self._solutions))
 
     def _tensor(self, root: sympy.Basic) -> Node:
         done: dict[sympy.Basic, Node] = {}
