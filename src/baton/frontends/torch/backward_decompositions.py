@@ -73,7 +73,8 @@ def _of_each_member(gradient: Tensor, indices: Tensor, offsets: Tensor, padding:
 
 def _embedding_bag_backward(gradient: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> Any:
     """It reads none of the further results of the forward operator, which Baton does not give."""
-    rows, by_frequency, mode, is_sparse, weights, padding = (*rest[3:], -1)[:6]
+    rows, by_frequency, mode, is_sparse, weights = rest[3:8]
+    padding = rest[8] if len(rest) > 8 else -1
     if by_frequency or is_sparse or mode == _MAX:
         return NotImplemented
     members = _of_each_member(gradient, indices, offsets, padding, mode)

@@ -1,4 +1,4 @@
-"""The pieces into which Dynamo cuts a graph under `DistributedDataParallel`, one for each bucket of gradients."""
+"""The pieces into which Dynamo cuts a graph under `DistributedDataParallel`, one for each bucket."""
 
 from __future__ import annotations
 

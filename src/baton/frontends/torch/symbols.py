@@ -87,7 +87,7 @@ class Symbols:
         self._data: dict[sympy.Symbol, tuple[Node, bool]] = {}
         """Numbers that are in a tensor, and whether each may be negative."""
         self._solutions: dict[sympy.Basic, sympy.Basic] = {}
-        """What stands for a term of an input's extent, where that extent does not tell each of its symbols."""
+        """What stands for a term of an input's extent, if the extent does not tell each of its symbols."""
 
     def knows(self, number: Any) -> bool:
         return not self._unknowns(number)
@@ -108,7 +108,7 @@ class Symbols:
                 self._extents[symbol] = scalar.as_extent((extent - int(offset)) // int(factor))
 
     def learn_as_a_whole(self, size: Any, extent: Extent) -> None:
-        """Take it that `size` is `extent`, though it is a formula such as `m + n` of symbols that stay unknown."""
+        """Take it that `size` is `extent`, though it is a formula such as `m + n` of unknown symbols."""
         if unknowns := self._unknowns(size):
             formula, whole = size.node.expr, sympy.Dummy(integer=True, nonnegative=True)
             term = next(x for x in formula.as_ordered_terms() if x.has(*unknowns))
