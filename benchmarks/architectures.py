@@ -64,7 +64,8 @@ def wholly_compiled(trial: Trial, counter: AttentionCounter) -> Iterator[Callabl
         return compiled
 
     torch.compiler.reset()
-    with warnings.catch_warnings():
+    # After a graph break a layer is traced for each of its shapes, and beyond this limit it is run eagerly.
+    with warnings.catch_warnings(), torch._dynamo.config.patch(recompile_limit=64):
         warnings.filterwarnings("error", "PyTorch runs")
         yield torch.compile(trial, backend=counting, dynamic=trial.is_dynamic)
     # PyTorch swallows some of a back end's errors and runs eagerly, which would pass for agreement.
