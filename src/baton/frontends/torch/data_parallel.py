@@ -13,7 +13,7 @@ from baton.frontends.torch.hazards import running_on_fakes, twin_of
 
 
 def compile_whole_or_piece(
-    module: fx.GraphModule, examples: Sequence[Any], compile_graph: Callable[..., Callable[..., Any]]
+    module: fx.GraphModule, examples: Sequence[Any], compile_graph: Callable[[], Callable[..., Any]]
 ) -> Callable[..., Any]:
     """Call `compile_graph`. If `module` is a piece, first describe it as if it had been captured alone.
 
@@ -22,11 +22,11 @@ def compile_whole_or_piece(
     """
     context: Any = torch._guards.TracingContext.get()
     if not context.fakify_first_call:
-        return compile_graph(module, examples)
+        return compile_graph()
     context.fakify_first_call = False  # AOTAutograd would take the first real call for the fake one.
     with running_on_fakes(context.fake_mode):
         _Recorder(module).run(*map(_without_history, examples))
-    run = compile_graph(module, examples)
+    run = compile_graph()
     return lambda *args: module.forward(*args) if torch._guards.active_fake_mode() else run(*args)
 
 

@@ -22,7 +22,7 @@ from baton.base.errors import BatonError, UnsupportedError, blaming
 from baton.base.span import NodeSpan, Span, TextSpan, located
 from baton.frontends.bindings import Bindings
 from baton.frontends.builders import provided, reshape
-from baton.frontends.torch import converters  # noqa: F401  (importing them fills the registry)
+from baton.frontends.torch import converters, flex_attention  # noqa: F401  (importing them fills the registry)
 from baton.frontends.torch.complex_values import Complex, involves_complex, is_complex
 from baton.frontends.torch.operation import (
     COMPLEX_CONVERTERS,
@@ -30,6 +30,7 @@ from baton.frontends.torch.operation import (
     Context,
     Converter,
     Operation,
+    Subgraph,
     converter_of,
     name_of,
     tensor,
@@ -43,6 +44,8 @@ from baton.scalar import Expr
 
 Conditions = Callable[[], Iterable[tuple[Expr, str]]]
 """Gives checks with their complaints, once the inputs have given the symbols their extents."""
+
+SPECULATION = "speculation"
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 _PYTORCHS_OWN = os.path.dirname(torch.__file__) + os.sep
@@ -130,18 +133,23 @@ class Importer:
         outputs: Callable[[Sequence[Any]], Mapping[str, Node]],
         conditions: Conditions = tuple,
         checks_unused: bool = False,
+        speculates: bool = False,
     ) -> Module:
         """`args` has a value for each placeholder, and `outputs` makes the model's of the results.
 
         A check runs only if a result depends on it. With `checks_unused`, a further result depends on all.
+        If it `speculates` that some weights are finite, an output called `SPECULATION` is 0 where they are.
         """
+        self._context.finite = [] if speculates else None
         self._refuse_unsupported_operators()
         with self._bindings.region() as region:
             results = self._convert_graph(self._module, conditions, *args)
             if checks_unused and self._context.checks:
                 totals = [ops.reduce_sum(x, axes=range(x.rank)) for x in dict.fromkeys(self._context.checks)]
                 results.append(functools.reduce(ops.add, totals))
-        main = Module.of(params, outputs(results)).main
+            doubts = [_zero_if_finite(x) for x in dict.fromkeys(self._context.finite or ())]
+        further = {SPECULATION: functools.reduce(ops.add, doubts)} if doubts else {}
+        main = Module.of(params, {**outputs(results), **further}).main
         main = self._bindings.random_keys.with_seed(main.with_body(region.around(main.body)))
         return Module({"main": main})
 
@@ -184,8 +192,10 @@ class Importer:
 
     def _convert_body(self, module: fx.GraphModule, *args: Any) -> list[Any]:
         """Convert a branch or a loop's body, whose checks mean nothing outside it."""
-        count = len(self._context.checks)
+        count, finite = len(self._context.checks), self._context.finite
+        self._context.finite = None
         results = self._convert_graph(module, tuple, *args)
+        self._context.finite = finite
         del self._context.checks[count:]
         return results
 
@@ -197,14 +207,14 @@ class Importer:
         if node.op == "get_attr":
             found = operator.attrgetter(str(node.target))(module)
             is_graph = isinstance(found, fx.GraphModule)
-            return functools.partial(self._convert_body, found) if is_graph else constant_of(found)
+            return Subgraph(found, self._convert_body) if is_graph else constant_of(found)
         if node.target is operator.getitem:
             (source,), position = node.all_input_nodes, int(node.args[1])  # type: ignore[arg-type]
             if position >= len(values[source]) and node.users:
                 raise UnsupportedError(f"Baton does not support result {position} of {source.target}")
             return values[source][position] if node.users else None
-        converter = self._converter_of(node)
-        assert converter is not None
+        if (converter := self._converter_of(node)) is None:  # In a graph that a converter has traced.
+            raise UnsupportedError(f"Baton does not support {node.target}")
         if not isinstance(node.target, torch._ops.OpOverload):
             args = [self._argument(x, values, as_tensor=True) for x in node.args]
             return converter(Operation(node, self._context, values), *args)
@@ -275,6 +285,12 @@ class Importer:
         if isinstance(expected, torch.Tensor) and isinstance(value, Node):
             return reshape(tensor(value, element_type(expected.dtype)), self.symbols.shape(expected.shape))
         return value
+
+
+def _zero_if_finite(x: Node) -> Node:
+    """Anything else times zero is NaN. The sum has two stages, so that threads can share the first."""
+    rows = ops.reduce_sum(ops.multiply(as_dtype(x, x.dtype.accumulator), 0), axes=range(1, x.rank))
+    return as_dtype(ops.reduce_sum(rows, axes=(0,)), float64)
 
 
 @functools.cache
