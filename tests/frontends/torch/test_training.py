@@ -106,6 +106,8 @@ LAYERS = {
     "weight norm": (lambda *x: torch._weight_norm(*x, 2), [(3, 4, 5), (1, 1, 5)]),
     "bilinear": (functional.bilinear, [(2, 3), (2, 4), (5, 3, 4), (5,)]),
     "masked scatter": (lambda x, source: x.masked_scatter(SEEN, source), [(2, 3, 3), (4, 3)]),
+    "log-determinant": (lambda x: torch.linalg.slogdet(x)[1], [(2, 3, 3)]),
+    "log-determinant of a transpose": (lambda x: torch.linalg.slogdet(x.mT)[1], [(2, 3, 3)]),
     "sign": (lambda x: x.sgn() * x, [(3,)]),
     **{
         f"distances in the {p}-norm": (

@@ -51,6 +51,12 @@ def is_dense(traced: torch.Tensor) -> bool:
     return 0 in sizes or strides == [math.prod(sizes[:axis]) for axis in range(len(sizes))]
 
 
+def is_contiguous(traced: torch.Tensor) -> bool:
+    """Answer as the tensor's own method did while tracing, without making the trace depend on that."""
+    sizes, strides = (list(map(traced_value, numbers)) for numbers in (traced.shape, traced.stride()))
+    return torch.empty_strided(sizes, strides, device="meta").is_contiguous()
+
+
 def is_laid_out_as(traced: Any, x: torch.Tensor) -> bool:
     """It is not if the graph has changed it in place, as `t_` does, or an `as_strided` beyond its storage."""
     ours, theirs = ([*y.shape, *y.stride(), y.storage_offset()] for y in (traced, x))

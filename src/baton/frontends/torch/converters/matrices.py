@@ -8,6 +8,7 @@ from baton.frontends import elimination
 from baton.frontends.builders import zeros
 from baton.frontends.elimination import diagonal, first_failure, identity, lower_triangle, transposed
 from baton.frontends.torch.converters.shapes import cut
+from baton.frontends.torch.layouts import is_contiguous
 from baton.frontends.torch.operation import Operation, converts
 from baton.graph import Node
 from baton.ops.elementwise import as_dtype
@@ -86,7 +87,9 @@ def inverse(call: Operation, a: Node, check_errors: bool) -> list[Node]:
 
 @converts("_linalg_slogdet.default")
 def slogdet(call: Operation, a: Node) -> list[Node]:
-    lu, pivots, _ = lu_factor(call, a)
+    """PyTorch factorises the transpose of a contiguous matrix, and its derivative relies on that."""
+    is_transposed = is_contiguous(call.node.all_input_nodes[0].meta["val"])
+    lu, pivots, _ = lu_factor(call, _transposed_if(is_transposed, a))
     factors = diagonal(lu)
     is_swapped = ops.not_equal(ops.subtract(pivots, 1), positions(a.shape[-1]))
     signs = ops.where(ops.isnan(factors), 0, ops.sign(ops.where(is_swapped, ops.negative(factors), factors)))
