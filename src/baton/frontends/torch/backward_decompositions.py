@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,19 +12,6 @@ from torch import Tensor
 aten = torch.ops.aten
 
 _MEAN, _MAX = 1, 2
-
-
-def _adaptive_max_pool_backward(count: int, gradient: Tensor, x: Tensor, _indices: Tensor) -> Tensor:
-    """Find each bin's first maximum again, since Baton's forward pool does not give its position."""
-    steps = functools.partial(torch.arange, device=x.device)
-    places = steps(1).view(1, 1)  # Where in the image each member of each bin is.
-    for n, m in zip(x.shape[-count:], gradient.shape[-count:], strict=True):
-        starts = steps(m)[:, None] * n
-        members = torch.minimum(starts // m + steps((n + m - 1) // m + 1), (starts + n - 1) // m)
-        places = (places[:, None, :, None] * n + members[:, None]).flatten(2).flatten(0, 1)
-    pixels = x.flatten(-count)
-    best = places[steps(places.shape[0]), pixels[..., places].argmax(-1)]
-    return pixels.new_zeros(pixels.shape).scatter_add(-1, best, gradient.flatten(-count)).view(x.shape)
 
 
 def _weight_norm_backward(
@@ -101,7 +87,5 @@ BACKWARD: dict[Any, Callable[..., Any]] = {
     aten._pdist_backward.default: _pdist_backward,
     aten._trilinear.default: _trilinear,
     aten._weight_norm_interface_backward.default: _weight_norm_backward,
-    aten.adaptive_max_pool2d_backward.default: functools.partial(_adaptive_max_pool_backward, 2),
-    aten.adaptive_max_pool3d_backward.default: functools.partial(_adaptive_max_pool_backward, 3),
     aten.masked_scatter_backward.default: _masked_scatter_backward,
 }
