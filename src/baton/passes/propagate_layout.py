@@ -101,6 +101,8 @@ def extend_blocks(call: Call, _: None) -> Node | None:
     (x,), blocks = call.args, _blocks_of(call.args[0])
     if blocks is None or x.shape[:2] != call.shape[:2] or call.rank <= _IMAGE_RANK:
         return None
+    if blocks.shape[-1] == 1:  # `map_over_blocks` makes such blocks by a reshape, so the two would never end.
+        return None
     is_same = [n for n in x.shape if n != 1] == [n for n in call.shape if n != 1]
     if not (is_same if call.op is ops.reshape else x.rank == call.rank):
         return None

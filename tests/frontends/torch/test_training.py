@@ -229,3 +229,13 @@ def test_a_result_whose_size_is_the_sum_of_two_numbers_in_tensors_has_a_gradient
             for f in (fast, function)
         )
         torch.testing.assert_close(found, expected)
+
+
+def test_an_average_pool_whose_gradient_is_a_sum_of_phases_compiles_to_machine_code():
+    def function(x):
+        return functional.avg_pool2d(x, (1, 7), (1, 3), ceil_mode=True)
+
+    inputs = [torch.randn(1, 2, 1, 9, requires_grad=True)]
+    torch.testing.assert_close(
+        value_and_gradients(compiled(function, "cpu"), inputs), value_and_gradients(function, inputs)
+    )
