@@ -21,6 +21,7 @@ def backend(
     """
     import torch
 
+    from baton.frontends.torch.data_parallel import compile_whole_or_piece
     from baton.frontends.torch.dynamo import compile_graph
 
     target = "cuda" if any(getattr(x, "is_cuda", False) for x in examples) else "cpu"
@@ -37,7 +38,9 @@ def backend(
         )
     compiler, target = functools.partial(compile, **keywords), str(keywords["target"])
     block = None if target == "reference" else backend_of(parse_target(target, 1)).usual_channel_block
-    return compile_graph(module, examples, compiler, freeze, block)
+    return compile_whole_or_piece(
+        module, examples, lambda: compile_graph(module, examples, compiler, freeze, block)
+    )
 
 
 def _is_bfloat16(node: Any) -> bool:
