@@ -5,10 +5,11 @@ Its stack is a list, so recursion is as deep as memory allows, and a tail call r
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from baton.base.dtype import Array
 from baton.base.errors import InputError, did_you_mean
 from baton.runtime import containers, jit
 from baton.runtime.devices import device_of
@@ -52,6 +53,12 @@ class Machine:
         self.segments = device_of(program).load_segments(library, self._constants, threads)
         self._own_segments = tuple(self.segments)  # A profiler puts its own functions in the list.
         self._countdown = countdown()
+
+    def replace_constants(self, replacement: Callable[[Array], Array]) -> None:
+        """Read each constant from an equal array, `replacement(constant)`. No call may be under way."""
+        self._constants = list(map(replacement, self._constants))
+        for segment in self._own_segments:
+            segment.use_constants(self._constants)
 
     def end_period(self) -> None:
         """Let go of the arenas that recent calls have not needed, also in branches that they did not take."""

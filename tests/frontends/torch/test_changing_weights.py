@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from baton.frontends.torch import compiled_graph
+from baton.frontends.torch import compiled_graph, shared_weights
 
 
 @pytest.fixture
@@ -126,3 +126,17 @@ def test_a_norm_between_two_products_is_not_taken_for_attention(rows, kernels):
         torch.compile(function, backend="baton")(*operands), expected, atol=2e-4, rtol=0
     )
     assert not any("matmul" in name and "sqrt" in name for name in kernels)
+
+
+def test_frozen_graphs_of_one_module_share_their_packed_weights(monkeypatch):
+    returned, return_to_system = [], shared_weights.return_to_system
+    monkeypatch.setattr(
+        shared_weights, "return_to_system", lambda x: returned.append(x.nbytes) or return_to_system(x)
+    )
+    torch.compiler.reset()
+    module = nn.Linear(200, 128).requires_grad_(False)
+    fast = torch.compile(module, backend="baton", dynamic=False, options={"freeze": True, "opt_level": 2})
+    for rows in (5, 9, 5):
+        torch.testing.assert_close(fast(x := torch.randn(rows, 200)), module(x))
+    assert len(returned) == 1
+    assert returned[0] >= module.weight.nbytes

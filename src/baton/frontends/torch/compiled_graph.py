@@ -20,6 +20,7 @@ from baton.frontends.torch.freezing import Variants
 from baton.frontends.torch.importer import SPECULATION, Importer
 from baton.frontends.torch.inputs import declare_inputs
 from baton.frontends.torch.layouts import inverse_permutation, is_static, order_of
+from baton.frontends.torch.shared_weights import share_weights
 from baton.frontends.torch.symbols import symbols_in
 from baton.frontends.torch.tensors import constant_of, is_representable
 from baton.graph import Module, Node, Var
@@ -80,7 +81,10 @@ class CompiledGraph:
 
     def _compile(self, weights: Mapping[int, torch.Tensor]) -> _Variant:
         module = self._imported(weights, speculates=False) if weights else self._unfrozen
-        return self._variant_of(module, [i for i in self._needed if i not in weights])
+        variant = self._variant_of(module, [i for i in self._needed if i not in weights])
+        if weights:
+            share_weights(variant.call.model)
+        return variant
 
     def _variant_of(self, module: Module, passed: Sequence[int]) -> _Variant:
         model = self._compiler(module)
