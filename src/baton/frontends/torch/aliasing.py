@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
+from baton.frontends.torch import private
 from baton.frontends.torch.layouts import is_dense
 from baton.frontends.torch.operation import is_view
 from baton.frontends.torch.symbols import Symbolic
@@ -63,8 +64,7 @@ def separate_aliasing(
         with torch.enable_grad():
             return finish(args, computed)
 
-    run._boxed_call = True  # type: ignore[attr-defined]  # PyTorch's mark for taking arguments in a list.
-    return run
+    return private.taking_a_list(run)  # type: ignore[no-any-return]
 
 
 def results_of(graph: fx.Graph) -> Any:
@@ -142,7 +142,7 @@ def _with_bases(
 
 def _is_write(node: fx.Node) -> bool:
     """A functional graph has these only at its end, where they give inputs their new values."""
-    is_mutable = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    is_mutable = isinstance(node.target, private.OpOverload) and private.schema_of(node.target).is_mutable
     return is_mutable and node.all_input_nodes[0].op == "placeholder"
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import sympy
 import torch
 from torch.export import ExportedProgram
-from torch.utils._sympy.functions import Mod, PythonMod
 
 from baton import scalar
+from baton.frontends.torch.private import Mod, PythonMod
 from baton.frontends.torch.symbols import Symbols
 from baton.graph import Var
 from baton.scalar import Expr

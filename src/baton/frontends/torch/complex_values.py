@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._pytree import tree_leaves
 
 from baton import ops
 from baton.frontends.builders import item
+from baton.frontends.torch.private import tree_leaves
 from baton.graph import Node
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
+
+from baton.frontends.torch.private import decomposition_table
 
 aten = torch.ops.aten
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 
+from baton.frontends.torch import private
 from baton.frontends.torch.hazards import running_on_fakes, twin_of
 
 
@@ -20,14 +20,14 @@ def compile_whole_or_piece(
     A piece comes with the traced values of the whole graph, whose histories and writes are not only its own.
     Dynamo also calls the compiled piece on fake tensors, to get the examples for the next.
     """
-    context: Any = torch._guards.TracingContext.get()
+    context: Any = private.tracing_context()
     if not context.fakify_first_call:
         return compile_graph()
     context.fakify_first_call = False  # AOTAutograd would take the first real call for the fake one.
     with running_on_fakes(context.fake_mode):
         _Recorder(module).run(*map(_without_history, examples))
     run = compile_graph()
-    return lambda *args: module.forward(*args) if torch._guards.active_fake_mode() else run(*args)
+    return lambda *args: module.forward(*args) if private.active_fake_mode() else run(*args)
 
 
 def _without_history(x: Any) -> Any:
@@ -36,7 +36,7 @@ def _without_history(x: Any) -> Any:
     if not getattr(x, "requires_grad", False):
         return twin
     twin.requires_grad_()
-    return twin if x.is_leaf else torch._C._functions.DelayedError("it has no history", 1)(twin)
+    return twin if x.is_leaf else private.DelayedError("it has no history", 1)(twin)
 
 
 class _Recorder(PropagateUnbackedSymInts):

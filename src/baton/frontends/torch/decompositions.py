@@ -7,14 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._decomp import get_decompositions
-from torch._export.utils import _special_op_to_preserve_cia
 
-from baton.frontends.torch import converters  # noqa: F401  (importing them fills the registry)
+from baton.frontends.torch import (
+    converters,  # noqa: F401  (importing them fills the registry)
+    private,
+)
 from baton.frontends.torch.backward_decompositions import BACKWARD
 from baton.frontends.torch.corrections import CORRECTED
 from baton.frontends.torch.fast_paths import FAST_PATHS
 from baton.frontends.torch.operation import COMPLEX_CONVERTERS, converter_of
+from baton.frontends.torch.private import get_decompositions
 from baton.frontends.torch.refusals import has_requirement, with_requirement
 
 # PyTorch has decompositions of these too, but leaves them out of its table for Core ATen.
@@ -46,9 +48,9 @@ def composite_overrides() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Any] = torch.export.default_decompositions().materialize()
     # `torch.export` keeps these two whole unasked, so its table lacks them.
     candidates = [*table, torch.ops.aten.upsample_bilinear2d.vec, torch.ops.aten.upsample_nearest2d.vec]
-    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    key = private.COMPOSITE
     return {
-        op: _special_op_to_preserve_cia if converter_of(op) else decompositions()[op]
+        op: private.KEPT_WHOLE if converter_of(op) else decompositions()[op]
         for op in candidates
         if (converter_of(op) or has_requirement(op) or op in CORRECTED)
         and op.has_kernel_for_dispatch_key(key)

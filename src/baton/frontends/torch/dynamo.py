@@ -14,13 +14,9 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.guards import GuardBuilder, install_guard
-from torch._dynamo.source import TensorProperty, TensorPropertySource
-from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch.export.exported_program import _override_composite_implicit_decomp
 
 from baton.base.errors import InputError, warn
+from baton.frontends.torch import private
 from baton.frontends.torch.aliasing import Arithmetic, Computed, results_of, separate_aliasing
 from baton.frontends.torch.compiled_graph import CompiledGraph, Compiler
 from baton.frontends.torch.decompositions import composite_overrides, decompositions
@@ -43,6 +39,7 @@ from baton.frontends.torch.overlaps import (
     with_overlap_check,
 )
 from baton.frontends.torch.partitions import compile_in_parts
+from baton.frontends.torch.private import aot_autograd, min_cut_rematerialization_partition
 from baton.frontends.torch.refusals import keeping_calls_that_may_refuse
 from baton.frontends.torch.saved_layouts import save_in_blocks
 from baton.frontends.torch.training import differentiable_composites
@@ -61,7 +58,7 @@ def compile_graph(
     `block` is how many channels the compiler keeps together in an image, if it has a blocked layout.
     """
     _require_known_devices(examples)
-    context = torch._guards.TracingContext.get()
+    context = private.tracing_context()
     # These fake tensors are PyTorch's prediction of what eager execution leaves behind.
     eager_inputs = [x.meta.get("example_value") for x in module.graph.find_nodes(op="placeholder")]
     eager_results = [x and x.meta.get("example_value") for x in results_of(module.graph)]
@@ -105,7 +102,7 @@ def compile_graph(
         keep_inference_input_mutations=True,
     )
     with (
-        differentiable_composites() if trains else _override_composite_implicit_decomp(composite_overrides()),
+        differentiable_composites() if trains else private.overriding_composites(composite_overrides()),
         _allowing_scalar_outputs(context.fake_mode),
         keeping_calls_that_may_refuse(),
     ):
@@ -194,8 +191,8 @@ def _stand_ins(examples: Sequence[Any], traced: Sequence[Any], context: Any) -> 
 def _in_a_new_storage(x: Any) -> torch.Tensor:
     memory = torch.empty(x.untyped_storage().nbytes() // x.itemsize, dtype=x.dtype, device=x.device)
     twin = memory.as_strided(x.shape, x.stride(), x.storage_offset()).detach()
-    torch._C._set_conj(twin, x.is_conj())
-    torch._C._set_neg(twin, x.is_neg())
+    private.set_conj(twin, x.is_conj())
+    private.set_neg(twin, x.is_neg())
     return twin
 
 
@@ -231,8 +228,7 @@ def _guard_storage_offsets(module: fx.GraphModule) -> None:
     `as_strided` counts from the start of the storage, so a graph with one holds only for the traced offsets.
     """
     for node in module.graph.find_nodes(op="placeholder"):
-        source, traced = getattr(node, "_dynamo_source", None), node.meta.get("example_value")
-        if source and isinstance(traced, torch.Tensor) and traced.ndim:  # A 0-d one may be a Python float.
+        traced = node.meta.get("example_value")
+        is_tensor = isinstance(traced, torch.Tensor) and traced.ndim  # A 0-d one may be a Python float.
+        if is_tensor and private.guard_storage_offset(node):
             int(traced.storage_offset())  # This turns a symbol into the number that it stands for.
-            offset = TensorPropertySource(source, TensorProperty.STORAGE_OFFSET)
-            install_guard(offset.make_guard(GuardBuilder.EQUALS_MATCH))

@@ -16,6 +16,7 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from baton.base.forks import Lock
+from baton.frontends.torch import private
 
 T = TypeVar("T")
 
@@ -93,7 +94,7 @@ def _stamp(x: torch.Tensor) -> object:
     """Return something that is different once `x` has been written to, or given other memory."""
     if _is_compared(x):  # PyTorch does not count a batch norm's writes to its running statistics.
         return ctypes.string_at(x.data_ptr(), x.nbytes)
-    return x.data_ptr(), x.is_inference() or x._version
+    return x.data_ptr(), x.is_inference() or private.count_of_writes(x)
 
 
 def _is_compared(x: torch.Tensor) -> bool:

@@ -12,13 +12,11 @@ from torch import fx
 from torch.autograd import forward_ad
 
 from baton.base.errors import UnsupportedError
+from baton.frontends.torch import private
 from baton.frontends.torch.layouts import shares_storage
 from baton.frontends.torch.symbols import Symbolic
 
 Graph = Callable[..., Sequence[Any]]
-
-_autograd: Any = torch._C._autograd
-_Origin = _autograd.CreationMeta
 
 
 def refusing_tangents(run: Graph, captured: fx.Graph) -> Graph:
@@ -36,7 +34,7 @@ def refusing_tangents(run: Graph, captured: fx.Graph) -> Graph:
         return _refuse
 
     def run_without_tangents(*args: Any) -> Sequence[Any]:
-        if forward_ad._current_level >= 0:
+        if private.is_in_forward_mode():
             tensors = [x for x in args if isinstance(x, torch.Tensor)]
             if any(_unpack_dual(x).tangent is not None for x in tensors):
                 _refuse()
@@ -70,8 +68,8 @@ def why_underivable(eager_inputs: Sequence[Any], eager_results: Sequence[Any], r
 
 
 def _is_a_piece(traced: Any) -> bool:
-    is_view = _requires_gradient(traced) and traced._is_view()
-    return bool(is_view and _autograd._get_creation_meta(traced) == _Origin.MULTI_OUTPUT_NODE)
+    is_view = _requires_gradient(traced) and private.base_of(traced) is not None
+    return bool(is_view and private.origin_of(traced) == private.ViewOrigin.MULTI_OUTPUT_NODE)
 
 
 def restricting_writes(run: Graph, eager_results: Sequence[Any]) -> Graph:
@@ -82,7 +80,7 @@ def restricting_writes(run: Graph, eager_results: Sequence[Any]) -> Graph:
         results = list(run(*args))
         for i in pieces:
             results[i] = results[i].view_as(results[i])
-            _autograd._set_creation_meta(results[i], _Origin.MULTI_OUTPUT_NODE)
+            private.set_origin(results[i], private.ViewOrigin.MULTI_OUTPUT_NODE)
         return results
 
     return run_and_restrict if pieces else run
@@ -161,8 +159,8 @@ class _Family:
                 base = own_base = self._new_base(results, history) if own_base is None else own_base
             if position in views:
                 results[position] = view = _view(base, results[position])
-                if position in self.origins and view._is_view():
-                    _autograd._set_creation_meta(view, self.origins[position])
+                if position in self.origins and private.base_of(view) is not None:
+                    private.set_origin(view, self.origins[position])
 
     def _new_base(self, results: Sequence[Any], history: torch.Tensor | None) -> torch.Tensor:
         base: torch.Tensor = results[self.results[0] if self.base is None else self.base]
@@ -183,20 +181,28 @@ def _families(inputs: Sequence[Any], results: Sequence[Any]) -> list[_Family]:
     for position, y in enumerate(results):
         if not isinstance(y, torch.Tensor):
             continue
-        origin = _autograd._get_creation_meta(y) if y._is_view() else _Origin.DEFAULT
-        if y.requires_grad or users[id(y.untyped_storage())] > 1 or origin == _Origin.MULTI_OUTPUT_NODE:
+        origin = private.origin_of(y) if private.base_of(y) is not None else private.ViewOrigin.DEFAULT
+        if (
+            y.requires_grad
+            or users[id(y.untyped_storage())] > 1
+            or origin == private.ViewOrigin.MULTI_OUTPUT_NODE
+        ):
             family = families.setdefault(_key(y), _Family(y.requires_grad, by_base[_key(y)]))
             family.results.append(position)
             family.unchanged.update((position, i) for i in family.inputs if inputs[i] is y)
-            if origin != _Origin.DEFAULT:
+            if origin != private.ViewOrigin.DEFAULT:
                 family.origins[position] = origin
-            if y._base is None and not family.inputs and family.base is None:
+            if private.base_of(y) is None and not family.inputs and family.base is None:
                 family.base = position
     return list(families.values())
 
 
 def _key(traced: torch.Tensor) -> tuple[int, torch.dtype]:
-    return id(traced if traced._base is None else traced._base), traced.dtype.to_real()
+    return id(_root_of(traced)), traced.dtype.to_real()
+
+
+def _root_of(x: torch.Tensor) -> torch.Tensor:
+    return x if (base := private.base_of(x)) is None else base
 
 
 def _requires_gradient(traced: Any) -> bool:
@@ -205,14 +211,14 @@ def _requires_gradient(traced: Any) -> bool:
 
 def _has_new_history(traced: torch.Tensor) -> bool:
     """Whether the graph wrote to it under autograd. The fake of a computed input starts with an `Error`."""
-    history = (traced if traced._base is None else traced._base).grad_fn
+    history = _root_of(traced).grad_fn
     return history is not None and type(history).__name__ != "Error"
 
 
 def _view(x: torch.Tensor, place: torch.Tensor) -> torch.Tensor:
     """Return the view of `x` that has the elements of `place`, made so that autograd knows of it."""
     x = x.conj() if x.is_conj() else x
-    x = torch._neg_view(x) if x.is_neg() else x
+    x = private.negated_view(x) if x.is_neg() else x
     if place.is_complex() and not x.is_complex():
         strides = [2 * stride for stride in place.stride()]
         view = torch.view_as_complex(
@@ -222,7 +228,7 @@ def _view(x: torch.Tensor, place: torch.Tensor) -> torch.Tensor:
         x = x if x.dtype == place.dtype else torch.view_as_real(x)
         view = x.as_strided(place.shape, place.stride(), place.storage_offset())
     view = view.conj() if place.is_conj() else view
-    view = torch._neg_view(view) if place.is_neg() else view
+    view = private.negated_view(view) if place.is_neg() else view
     if view.requires_grad:
         view.register_hook(_refuse)  # type: ignore[no-untyped-call]
     return view

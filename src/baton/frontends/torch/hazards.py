@@ -14,17 +14,20 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, fx
-from torch._dispatch.python import enable_python_dispatcher
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts, guard_or_false
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from baton.base.errors import BatonError, InputError, UnsupportedError
 from baton.base.span import Span
+from baton.frontends.torch import private
 from baton.frontends.torch.importer import span_of
 from baton.frontends.torch.layouts import shares_storage, traced_value
+from baton.frontends.torch.private import (
+    TorchDispatchMode,
+    enable_python_dispatcher,
+    is_non_overlapping_and_dense_or_false,
+    tree_leaves,
+)
 
 # Eager PyTorch lets these write to an expanded tensor, but its functional graph then adds up the writes.
 _ACCEPT_REPEATS = {"fill_", "zero_", "masked_fill_", "index_put_", "index_fill_", "tril_", "triu_"}
@@ -101,7 +104,7 @@ def _is_suspect(node: fx.Node) -> bool:
         x.meta.get("example_value") for x in tree_leaves((node.args, node.kwargs)) if isinstance(x, fx.Node)
     ]
     tensors = [x for x in values if isinstance(x, Tensor)]
-    written = [x for x in tensors if x.is_inference() or x._version]
+    written = [x for x in tensors if x.is_inference() or private.count_of_writes(x)]
     called = str(node.target)
     if "as_strided" in called or (written and any(word in called for word in _MAY_REPEAT)):
         return True
@@ -136,10 +139,13 @@ class _Watcher(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not (isinstance(op, torch._ops.OpOverload) and op.namespace == "aten"):
+        if not (isinstance(op, private.OpOverload) and op.namespace == "aten"):
             return op(*args, **kwargs)
         if torch.Tag.inplace_view not in op.tags:
-            given = {**dict(zip([x.name for x in op._schema.arguments], args, strict=False)), **kwargs}
+            given = {
+                **dict(zip([x.name for x in private.schema_of(op).arguments], args, strict=False)),
+                **kwargs,
+            }
             for kind, message in _faults(op, given):
                 self.found.append((kind, message, span_of(self._interpreter.current)))
             for target in _targets(op, given):
@@ -188,7 +194,7 @@ def _can_be_undone(step: _Step) -> bool:
 
 
 def _targets(op: Any, given: Mapping[str, Any]) -> list[Tensor]:
-    written = tree_leaves([given.get(x.name) for x in op._schema.arguments if x.is_write])
+    written = tree_leaves([given.get(x.name) for x in private.schema_of(op).arguments if x.is_write])
     return [x for x in written if isinstance(x, Tensor)]
 
 
@@ -196,7 +202,7 @@ def _faults(op: Any, given: Mapping[str, Any]) -> Iterator[tuple[type[BatonError
     name = op.overloadpacket.__name__
     if name == "as_strided" and _leaves_the_storage(*given.values()):
         yield InputError, "as_strided reaches beyond the end of the storage"
-    outputs = [x.name for x in op._schema.arguments if x.is_write]
+    outputs = [x.name for x in private.schema_of(op).arguments if x.is_write]
     skipped = [*outputs, *["value"] * (name in _FILLS), *["values"] * _is_masked_fill(name, given)]
     read = tree_leaves([x for key, x in given.items() if key not in skipped])
     needs_separate = name.rstrip("_") in _NEED_SEPARATE_OPERANDS

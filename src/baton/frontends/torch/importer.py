@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._pytree import tree_leaves
 
 from baton import graph, ops, scalar
 from baton.base.dtype import bool_, float64, int64
@@ -22,7 +21,7 @@ from baton.base.errors import BatonError, UnsupportedError, blaming
 from baton.base.span import NodeSpan, Span, TextSpan, located
 from baton.frontends.bindings import Bindings
 from baton.frontends.builders import provided, reshape
-from baton.frontends.torch import converters, flex_attention  # noqa: F401  (importing them fills the registry)
+from baton.frontends.torch import converters, flex_attention, private  # noqa: F401  (importing them fills the registry)
 from baton.frontends.torch.complex_values import Complex, involves_complex, is_complex
 from baton.frontends.torch.operation import (
     COMPLEX_CONVERTERS,
@@ -35,6 +34,7 @@ from baton.frontends.torch.operation import (
     name_of,
     tensor,
 )
+from baton.frontends.torch.private import tree_leaves
 from baton.frontends.torch.symbols import Symbolic, Symbols
 from baton.frontends.torch.tensors import constant_of, element_type
 from baton.graph import Module, Node, Var
@@ -215,11 +215,11 @@ class Importer:
             return values[source][position] if node.users else None
         if (converter := self._converter_of(node)) is None:  # In a graph that a converter has traced.
             raise UnsupportedError(f"Baton does not support {node.target}")
-        if not isinstance(node.target, torch._ops.OpOverload):
+        if not isinstance(node.target, private.OpOverload):
             args = [self._argument(x, values, as_tensor=True) for x in node.args]
             return converter(Operation(node, self._context, values), *args)
         args, keywords = [], {}
-        for position, formal in enumerate(node.target._schema.arguments):
+        for position, formal in enumerate(private.schema_of(node.target).arguments):
             given = node.args[position] if position < len(node.args) else formal.default_value
             given = node.kwargs.get(formal.name, given)
             value = self._argument(given, values, as_tensor="int" not in str(formal.type))

@@ -15,6 +15,7 @@ from baton import graph, ops, scalar
 from baton.base.dtype import DType, int32, int64
 from baton.frontends.bindings import Bindings
 from baton.frontends.builders import reshape
+from baton.frontends.torch import private
 from baton.frontends.torch.symbols import Symbols
 from baton.frontends.torch.tensors import element_type
 from baton.graph import Node
@@ -159,9 +160,9 @@ converts_complex = functools.partial(converts, table=COMPLEX_CONVERTERS)
 
 
 def converter_of(target: Any, table: Mapping[str, Converter] = CONVERTERS) -> Converter | None:
-    if isinstance(target, torch._ops.OpOverload):
-        name = target._schema.name
-        return table.get(f"{name}.{target._overloadname}") or table.get(name)
+    if isinstance(target, private.OpOverload):
+        name = private.schema_of(target).name
+        return table.get(f"{name}.{private.overload_name(target)}") or table.get(name)
     return table.get(name_of(target))
 
 
@@ -169,12 +170,12 @@ def is_view(node: fx.Node) -> bool:
     """Whether `node` shares the memory of its first operand. A piece of a split does too."""
     if node.target is operator.getitem:
         node = node.all_input_nodes[0]
-    return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
+    return isinstance(node.target, private.OpOverload) and node.target.is_view
 
 
 def name_of(target: Any) -> str:
-    if isinstance(target, torch._ops.OpOverload):
-        return target._schema.name
+    if isinstance(target, private.OpOverload):
+        return str(private.schema_of(target).name)
     return (
         f"higher_order::{target.name()}"
         if hasattr(target, "namespace")

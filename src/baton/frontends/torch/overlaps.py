@@ -19,6 +19,7 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from baton.base.errors import UnsupportedError
+from baton.frontends.torch import private
 from baton.frontends.torch.layouts import fills_its_storage, is_laid_out_as, shares_storage
 
 Graph = Callable[..., Sequence[Any]]
@@ -74,7 +75,7 @@ def with_overlap_check(
             return run(*args)
         storages, places = _as_views(args, clashing)
         others = [None if i in places else _detached(x) for i, x in enumerate(args)]
-        with torch._dynamo.config.patch(recompile_limit=_MOST_LAYOUTS):
+        with private.dynamo_config.patch(recompile_limit=_MOST_LAYOUTS):
             results, views = on_storages(captured, others, storages, places)
         for i, view in zip(places, views, strict=True):
             if (view.shape, view.stride()) != (args[i].shape, args[i].stride()):  # As after `t_`.

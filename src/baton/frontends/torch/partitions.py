@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from torch import fx
 
 from baton.base.errors import UnsupportedError, warn
 from baton.base.node import post_order
+from baton.frontends.torch import private
 from baton.frontends.torch.aliasing import Arithmetic, Computed
 from baton.frontends.torch.compiled_graph import UnsupportedCalls
 from baton.frontends.torch.importer import is_only_a_formula, span_of
@@ -48,10 +48,8 @@ def compile_in_parts(
 
 def _shown(node: fx.Node) -> str:
     """An operator that writes to an operand, or has another effect, comes wrapped in one of PyTorch's."""
-    is_wrapper = not isinstance(node.target, torch._ops.OpOverload)
-    return str(
-        next((x for x in node.args if is_wrapper and isinstance(x, torch._ops.OpOverload)), node.target)
-    )
+    is_wrapper = not isinstance(node.target, private.OpOverload)
+    return str(next((x for x in node.args if is_wrapper and isinstance(x, private.OpOverload)), node.target))
 
 
 @dataclass(eq=False)

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
-from torch.fx.node import _side_effectful_functions
+
+from baton.frontends.torch import private
 
 aten = torch.ops.aten
 
@@ -72,9 +73,9 @@ def keeping_calls_that_may_refuse() -> Iterator[None]:
     packets = [getattr(aten, name) for name in _MAY_REFUSE.split()]
     overloads = {getattr(packet, name) for packet in packets for name in packet.overloads()}
     true_divisions = {aten.div.Tensor, aten.div.Scalar}
-    added = overloads - true_divisions - _side_effectful_functions
-    _side_effectful_functions.update(added)
+    added = overloads - true_divisions - private.SIDE_EFFECTS
+    private.SIDE_EFFECTS.update(added)
     try:
         yield
     finally:
-        _side_effectful_functions.difference_update(added)
+        private.SIDE_EFFECTS.difference_update(added)

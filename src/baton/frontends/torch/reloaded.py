@@ -7,10 +7,9 @@ import copy
 import sympy
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
-from torch.utils._pytree import tree_unflatten
-from torch.utils._sympy.value_ranges import ValueRanges
 
 from baton.frontends.torch.assumptions import shape_environment
+from baton.frontends.torch.private import ValueRanges, tree_unflatten
 
 
 def mended(program: ExportedProgram) -> ExportedProgram:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import ctypes
 import functools
 
-import torch
-
+from baton.frontends.torch import private
 from baton.runtime.pool import OpenMpPool, Pool, shared_pool
 
 
 @functools.cache
 def pytorchs_pool() -> Pool:
     """Return a pool over the OpenMP that PyTorch is linked with. A build that has none gets Baton's pool."""
-    library = ctypes.CDLL(torch._C.__file__)
+    library = ctypes.CDLL(private.NATIVE_LIBRARY)
     return OpenMpPool(library) if hasattr(library, "GOMP_parallel") else shared_pool()

@@ -11,7 +11,6 @@ import onnx
 import torch
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
-from torch.utils._pytree import tree_leaves
 
 from baton import graph
 from baton.base.dtype import Array
@@ -19,8 +18,10 @@ from baton.base.errors import ShapeError, UnsupportedError
 from baton.base.quiet import ignoring_warnings
 from baton.frontends.onnx import import_model
 from baton.frontends.random_keys import with_fixed_seed
+from baton.frontends.torch import private
 from baton.frontends.torch.exported import changed_weights, decomposed, first_line, module_of, weights_of
 from baton.frontends.torch.operation import Converter
+from baton.frontends.torch.private import tree_leaves
 from baton.frontends.torch.tensors import array_of
 from baton.graph import Function, Module, Node, TensorType, TupleType, Type, Var
 from baton.graph.expr import substitute
@@ -92,9 +93,7 @@ def _exported(script: Any, inputs: Sequence[Type]) -> ExportedProgram:
             return torch.export.export(_Running(method), examples, dynamic_shapes=(dynamic,))
 
     def by_translating() -> ExportedProgram:
-        from torch._export.converter import TS2EPConverter
-
-        translated = TS2EPConverter(script, examples).convert().module()
+        translated = private.TS2EPConverter(script, examples).convert().module()
         return torch.export.export(translated, examples, dynamic_shapes=dynamic)
 
     failures: list[Exception] = []

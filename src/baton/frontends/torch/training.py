@@ -10,11 +10,12 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, fx
-from torch._functorch.partitioners import must_recompute
 from torch.utils.checkpoint import CheckpointPolicy
 
+from baton.frontends.torch import private
 from baton.frontends.torch.decompositions import composite_overrides, decompositions
 from baton.frontends.torch.operation import converter_of
+from baton.frontends.torch.private import must_recompute
 
 aten = torch.ops.aten
 
@@ -32,12 +33,11 @@ def differentiable_composites() -> Iterator[None]:
 
     def install(kernels: Mapping[Any, Mapping[Any, Callable[..., Any]]]) -> None:
         for op, its_kernels in kernels.items():
-            op.py_kernels = dict(its_kernels)
-            op._dispatch_cache.clear()
+            private.set_python_kernels(op, dict(its_kernels))
 
-    install({op: before[op] | {torch._C.DispatchKey.CompositeImplicitAutograd: ours[op]} for op in ours})
+    install({op: before[op] | {private.COMPOSITE: ours[op]} for op in ours})
     try:
-        with torch._functorch.config.patch(joint_custom_pass=_keep_random_numbers):
+        with private.aot_config.patch(joint_custom_pass=_keep_random_numbers):
             yield
     finally:
         install(before)

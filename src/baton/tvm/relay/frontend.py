@@ -139,7 +139,7 @@ def _described_type(info: Any, dtype: str) -> graph.Type:
 
 
 def _as_converter(convert: Callable[..., Any]) -> Callable[..., Any]:
-    from torch.utils._pytree import tree_leaves, tree_map_only
+    from baton.frontends.torch.private import tree_leaves, tree_map_only
 
     def converter(_: object, *args: Any) -> Any:
         dtypes = [x.dtype.name if isinstance(x, graph.Node) else None for x in args]
