@@ -37,7 +37,7 @@ def _updated(data: Array, updates: Iterable[tuple[Iterable[Any], Any]], mode: st
         place = tuple(map(int, coordinates))
         for axis, (i, extent) in enumerate(zip(place, data.shape, strict=False)):
             check_indices(np.array([] if -extent <= i < 0 else [i]), extent, f"the index on axis {axis}")
-        result[place] = _JOIN[mode](result[place], np.asarray(value, result.dtype))
+        result[place] = _JOIN[mode](result[place], np.asarray(value).astype(result.dtype))
     return result.astype(data.dtype)
 
 
