@@ -90,6 +90,22 @@ def test_a_name_from_both_branches_lives_on():
         assert (kinds.tolist(), count) == ([1, 2, 0, 2], 2)
 
 
+def test_a_branch_that_assigns_twice_does_not_lose_an_earlier_branchs_value():
+    @script
+    def latest(x):
+        y = output((), int32)
+        if x[0] > 0:
+            kind = 1
+        if x[1] > 0:
+            kind = 2
+            kind += 1
+        y[()] = kind
+        return y
+
+    assert [int(y) for y in both_ways(latest, np.array([1, 0]))] == [1, 1]
+    assert [int(y) for y in both_ways(latest, np.array([1, 1]))] == [3, 3]
+
+
 def test_a_known_branch_or_loop_runs_while_compiling():
     @script
     def weighted(x, weights):

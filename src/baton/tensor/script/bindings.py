@@ -56,6 +56,8 @@ class _Binding:
     read_at: int = 0
     shadows: bool = False
     """Whether it hides a value of another kind, so that no storage could hold both."""
+    inherits_site: bool = False
+    """Whether an earlier branch's value of the name is still the one on the paths that skip this block."""
 
 
 class Bindings(Evaluator):
@@ -129,9 +131,13 @@ class Bindings(Evaluator):
     def _assign_name(self, name: str, site: Hashable, value: Any, afresh: bool) -> None:
         old = None if afresh else self._names.get(name)
         if old is None or old.ended_with:
-            self._define(name, old.site if old and old.ended_with == "branch" else site, value)
+            inherits = old is not None and old.ended_with == "branch"
+            self._define(name, old.site if old and inherits else site, value)
+            self._names[name].inherits_site = inherits and self._trace.depth > self._top
         elif not old.is_stored and old.depth == self._trace.depth:
-            self._define(name, site, value)
+            # What the old value hid from the paths that skip this block, the new one hides too.
+            self._define(name, old.site if old.inherits_site else site, value)
+            self._names[name].inherits_site, self._names[name].shadows = old.inherits_site, old.shadows
         elif old.is_stored and self._is_new_tensor(value) and _type_of(value) == _type_of(old.value):
             with self._b.grid(value.shape) as point:
                 self._b.store(old.value[point], 0)
