@@ -35,6 +35,7 @@ class Format(enum.Enum):
 
 
 class NarrowType(enum.Enum):
+    AUTOCAST = "autocast"
     BF16 = "bf16"
     FP16 = "fp16"
     TF32 = "tf32"

@@ -74,8 +74,6 @@ def overwrite_inputs(fused: Function, overwrites: Mapping[int, str]) -> Function
     case: a copy into place afterwards would double its traffic.
     """
     steps = steps_of(fused)
-    if not overwrites:
-        return fused
     positions: dict[Node, int] = {step: position for position, step in enumerate(steps)}
     last_reads = {storage_of(x): position for position, step in enumerate(steps) for x in step.args}
     # A call that fails must not have changed an input, unless that very change is what failed.

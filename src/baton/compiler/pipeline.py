@@ -65,7 +65,7 @@ def _overwrites_of(main: Function, writers: Sequence[RoutineWriter]) -> dict[int
     segment, *rest = writers[0].code
     only_returns = all(isinstance(item, tuple) and item[0] in ("tuple", "return") for item in rest)
     is_whole = isinstance(segment, Dataflow) and len(segment.results) == len(signature_of(main).outputs)
-    return dict(pairs) if is_whole and only_returns else {}
+    return dict(pairs) if is_whole and only_returns and len(writers) == 1 else {}
 
 
 def compile_with_state(module: Module, state: Mapping[str, str], options: Options) -> Program:

@@ -17,7 +17,7 @@ def recompute_centring(function: Function) -> Function:
     """Give each call its own copy of `image - per_channel`. It must follow the last removal of repeats."""
     readers = users(walk(function.body))
     shared = {n for n in readers if _centres_an_image(n) and len(set(readers[n])) > 1}
-    # An image that nothing else reads would not be stored either, but for the copies.
+    # There is a gain only if the image itself is stored in any case.
     shared = {n for n in shared if isinstance(x := n.operands[0], Var) or len(set(readers[x])) > 1}
 
     def change(old: Node, new: Node) -> Node:

@@ -129,7 +129,7 @@ class Model:
     def at_addresses(self) -> Callable[[ForeignInputs, NewOutputs[Any]], Any] | None:
         """Return the cheapest way to call the model on tensors of another library, if it has one.
 
-        It has if it is one segment on the host. The inputs include the seed.
+        Only a model that is one segment on the host does. The inputs include the seed.
         """
         return None
 

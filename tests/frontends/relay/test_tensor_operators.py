@@ -165,3 +165,10 @@ def test_no_two_keys_or_values_repeat():
     left, right = expanded(call("random.threefry_split", key))
     drawn = [x for k in (key, left, right) for x in expanded(call("random.threefry_generate", k, shape=10))]
     assert len(np.unique([left, right, *drawn])) == 80
+
+
+def test_an_inverse_permutation_wraps_positions_that_its_dtype_cannot_hold():
+    x = graph.Var("x", type=graph.i8[130])
+    module = graph.Module.of([x], OPERATORS["invert_permutation"](x))
+    for target in ("reference", "cpu"):
+        assert baton.compile(module, target)(np.zeros(130, np.int8))[:2].tolist() == [129 - 256, 0]

@@ -74,7 +74,8 @@ def test_filter_gradients_take_any_batch_and_image(kernels):
 
 
 @pytest.mark.parametrize(
-    "pool", [nn.MaxPool2d(2), nn.MaxPool2d(3, 2, 1, ceil_mode=True), nn.MaxPool2d(2, 3, 1, 2)]
+    "pool",
+    [nn.MaxPool2d(2), nn.MaxPool2d(3, 2, 1, ceil_mode=True), nn.MaxPool2d(2, 3, 1, 2), nn.MaxPool2d(4, 1)],
 )
 def test_a_max_pool_gives_each_gradient_to_its_first_maximum(pool, kernels):
     torch.manual_seed(0)

@@ -8,7 +8,7 @@ from functools import partial
 
 from baton.backends.artifacts import Artifact
 from baton.backends.choices import Choice, counted
-from baton.backends.cpu import kernels, packing, plans
+from baton.backends.cpu import kernels, packing, plans, unplanned
 from baton.backends.cpu.codegen import machine_code
 from baton.backends.cpu.codegen.legalize import LEGALIZE
 from baton.backends.cpu.codegen.module import ModuleText, whole_module
@@ -75,7 +75,7 @@ class CpuBackend(Backend[CpuTarget]):
         return self.target.lanes(float32)
 
     def lay_out_unplanned(self, function: Function) -> Function:
-        return packing.lay_out_unplanned(function, self.target, self._is_exact)
+        return unplanned.lay_out_unplanned(function, self.target, self._is_exact)
 
     @property
     def templates(self) -> Mapping[tuple[Operator, ...], kernels.Template]:

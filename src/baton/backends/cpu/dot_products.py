@@ -46,7 +46,7 @@ def narrowed(call: Call, target: CpuTarget, precision: str | None) -> Narrowed:
     if call.dtype is int32 and target.dots(int16, int16) and _fits_int16(a) and _fits_int16(b):
         return _both_as(int16, a, b)
     left, right = narrow_operands(call) or call.args
-    # Even bfloat16 operands need leave, since the instruction takes a subnormal number for zero.
+    # The instruction takes a subnormal number for zero, so even for bfloat16 the precision must allow it.
     if precision in ("bf16", "autocast") and target.dots(bfloat16, bfloat16):
         if left.dtype is bfloat16:
             return Narrowed(left, right, dot=2)

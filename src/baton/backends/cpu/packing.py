@@ -11,30 +11,21 @@ from baton.backends.cpu.dot_products import narrowed
 from baton.backends.cpu.operators import (
     PAIRED,
     blocked_conv,
-    depthwise_conv,
-    filter_sums,
     packed_matmul,
     patches,
-    row_products,
 )
 from baton.backends.cpu.pairing import Paired
-from baton.backends.cpu.plans import Plan, can_be_paired, can_be_transposed, is_by_a_transpose, winograd_sides
+from baton.backends.cpu.plans import Plan, can_be_paired, can_be_transposed, winograd_sides
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.winograd import by_winograd
-from baton.backends.products import narrow_operands
 from baton.base.dtype import Array, DType, float32
-from baton.base.span import located
 from baton.graph import Call, Constant, Function, Node, TensorType, walk
 from baton.graph.deferred import derived
-from baton.graph.expr import rebuild
 from baton.ops.windows import Window
 from baton.passes.attention import attention_groups
-from baton.tensor import axis_of
 
 _FEWEST_ROWS_PACKED = 4
 """Packing at run time copies the whole operand, which fewer rows than this would not repay."""
-
-_STRIP = 16
 
 
 def packed(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> Node | None:
@@ -50,36 +41,15 @@ def packed(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> 
     return direct(call, plan, target, precision)
 
 
-def lay_out_unplanned(function: Function, target: CpuTarget, exact: bool) -> Function:
-    """Rewrite depthwise convolutions, products of a few rows and, unless `exact`, interpolations."""
-    attention = {call for group in attention_groups(function) for call in group}
-
-    def change(old: Node, call: Node) -> Node:
-        if not isinstance(call, Call) or old in attention or _is_packed(call):
-            return call
-        with located(call.span):
-            if call.op is ops.weighted_take and not exact:
-                return _interpolation(call, target)
-            if _is_filter_gradient(call):
-                return _filter_gradient(call, target)
-            if _is_depthwise(call):
-                return _depthwise(call, target)
-            if is_by_a_transpose(call):
-                return _by_rows(call)
-            return _by_strips(call) if _is_by_a_large_matrix(call, target) else call
-
-    return function.with_body(rebuild(function.body, change))
-
-
 def planned_calls(function: Function) -> list[Call]:
     """Return the contractions that run on a register tile with packed weights."""
     taken = {call for group in attention_groups(function) for call in group}
-    return [n for n in walk(function.body) if isinstance(n, Call) and n not in taken and _is_packed(n)]
+    return [n for n in walk(function.body) if isinstance(n, Call) and n not in taken and is_packed(n)]
 
 
-def _is_packed(call: Call) -> bool:
+def is_packed(call: Call) -> bool:
     if call.op is ops.conv:
-        return _has_known_channels(call) and not (_is_depthwise(call) or _is_filter_gradient(call))
+        return _has_known_channels(call) and not (is_depthwise(call) or has_large_window(call))
     if call.op not in (ops.matmul, ops.integer_matmul):
         return False
     a, b = call.args
@@ -94,12 +64,12 @@ def _has_known_channels(conv: Call) -> bool:
     return 0 not in (*x.shape, *w.shape) and w.tensor_type.is_static and isinstance(x.shape[1], int)
 
 
-def _is_depthwise(call: Call) -> bool:
+def is_depthwise(call: Call) -> bool:
     is_conv = call.op is ops.conv and _has_known_channels(call)
     return is_conv and call.attrs["groups"] == call.args[0].shape[1] == call.shape[1] != 1
 
 
-def _is_filter_gradient(call: Call) -> bool:
+def has_large_window(call: Call) -> bool:
     """Return whether a convolution has a small result and a large window that is no constant.
 
     That is how `ops.convolution.filter_gradient` writes it: the batch and the channels have changed places.
@@ -110,31 +80,6 @@ def _is_filter_gradient(call: Call) -> bool:
     if isinstance(w, Constant) or 0 in (*x.shape, *w.shape) or not is_small:
         return False
     return not w.tensor_type.is_static or int(scalar.volume(w.shape[2:])) > int(scalar.volume(call.shape[2:]))
-
-
-def _filter_gradient(call: Call, target: CpuTarget) -> Node:
-    (x, g), window, lanes = (
-        map(_batch_and_channels_exchanged, call.args),
-        _window_of(call),
-        target.lanes(float32),
-    )
-    channels, filters, *size = map(int, call.shape)
-    blocks = _as_blocks(x, 1 if channels % lanes else lanes)
-    blocks = ops.pad(blocks, 0, padding=((0, 0), (0, 0), *window.padding, (0, 0)))
-    g = ops.to_blocks(_padded_to_multiple(g, 1, lanes), block=lanes)
-    sums = filter_sums(
-        blocks, g, filters=filters, size=size, strides=window.dilation, dilation=window.strides
-    )
-    return _batch_and_channels_exchanged(ops.reshape(sums, shape=(filters, channels, *size)))
-
-
-def _batch_and_channels_exchanged(x: Node) -> Node:
-    """It undoes an earlier exchange at once, so that `propagate_layout` can see what came before that."""
-    axes, shape = (1, 0, *range(2, x.rank)), (x.shape[1], x.shape[0], *x.shape[2:])
-    is_undone = x.head is ops.reshape and 1 in shape[:2] and x.operands[0].shape == shape
-    if is_undone or (isinstance(x, Call) and x.op is ops.transpose and x.attrs["axes"] == axes):
-        return x.operands[0]
-    return ops.transpose(x, axes=axes)
 
 
 def _transposed_product(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> Node:
@@ -150,35 +95,6 @@ def _transposed_product(call: Call, plan: Plan, target: CpuTarget, precision: st
     )
 
 
-def _by_rows(call: Call) -> Node:
-    """Return a product as dot products of rows, since a few rows would not repay packing the weights."""
-    b = (narrow_operands(call) or call.args)[1]
-    return row_products(call.args[0], ops.transpose(b, axes=(1, 0)), dtype=call.dtype)
-
-
-def _is_by_a_large_matrix(call: Call, target: CpuTarget) -> bool:
-    if call.op is not ops.matmul or call.dtype is not float32:
-        return False
-    a, b = call.args
-    is_large = b.rank == 2 and b.tensor_type.is_static and int(b.tensor_type.bytes) > target.l2_bytes
-    return (
-        is_large
-        and a.shape[-1] == b.shape[0]
-        and b.shape[0] % _STRIP == 0
-        and 0 not in a.shape
-        and b.shape[1] != 1
-    )
-
-
-def _by_strips(call: Call) -> Node:
-    """Add up the products by strips of a matrix's rows, which unlike its columns lie in one piece."""
-    a, b = call.args
-    rows, (depth, columns) = scalar.volume(a.shape[:-1]), b.shape
-    pieces = ops.transpose(ops.reshape(a, shape=(rows, depth // _STRIP, _STRIP)), axes=(1, 0, 2))
-    products = ops.matmul(pieces, ops.reshape(b, shape=(depth // _STRIP, _STRIP, columns)))
-    return ops.reshape(ops.reduce_sum(products, axes=(0,)), shape=call.shape)
-
-
 def channel_block(channels: int, dtype: DType, target: CpuTarget) -> int:
     """Return the channels in a block of NCHWc: a vector's lanes, or all if those do not divide them."""
     lanes = target.lanes(dtype.accumulator)
@@ -187,13 +103,13 @@ def channel_block(channels: int, dtype: DType, target: CpuTarget) -> int:
 
 def _in_runs(x: Node, axis: int, length: int) -> Node:
     """Split `axis` into [runs, length], with zeros to fill the last run."""
-    padded = _padded_to_multiple(x, axis, length)
+    padded = padded_to_multiple(x, axis, length)
     return ops.reshape(
         padded, shape=(*x.shape[:axis], scalar.ceildiv(x.shape[axis], length), length, *x.shape[axis + 1 :])
     )
 
 
-def _padded_to_multiple(x: Node, axis: int, length: int) -> Node:
+def padded_to_multiple(x: Node, axis: int, length: int) -> Node:
     padding = [(0, scalar.ceildiv(n, length) * length - n if i == axis else 0) for i, n in enumerate(x.shape)]
     return x if padding[axis] == (0, 0) else ops.pad(x, 0, padding=padding)
 
@@ -206,44 +122,24 @@ def _matmul(call: Call, plan: Plan, target: CpuTarget, precision: str | None) ->
     split = _in_runs(_in_runs(b, k + 1, plan.width), k, dot)
     panels = ops.transpose(split, axes=(*range(k), k + 2, k, k + 3, k + 1))
     packed = ops.reshape(panels, shape=(*panels.shape[:-2], plan.width * dot))
-    a = _padded_to_multiple(a, a.rank - 1, dot)
+    a = padded_to_multiple(a, a.rank - 1, dot)
     return narrow.corrected(
         packed_matmul(a, packed, columns=b.shape[-1], dtype=call.dtype, dot=dot, **plan.schedule)
     )
 
 
-def _window_of(conv: Call) -> Window:
+def window_of(conv: Call) -> Window:
     return Window.of(
         conv.args[1].shape[2:], *(conv.attrs[name] for name in ("strides", "padding", "dilation"))
     )
 
 
-def _depthwise(call: Call, target: CpuTarget) -> Node:
-    (x, w), window = call.args, _window_of(call)
-    block = channel_block(int(w.shape[0]), x.dtype, target)
-    taps = ops.to_blocks(ops.reshape(w, shape=(1, w.shape[0], *window.size)), block=block)
-    geometry = {"strides": window.strides, "padding": window.padding, "dilation": window.dilation}
-    return ops.from_blocks(depthwise_conv(ops.to_blocks(x, block=block), taps, **geometry))
-
-
-def _interpolation(call: Call, target: CpuTarget) -> Node:
-    """Interpolate in the blocked layout, where a tap is one vector of channels and not a gather of pixels."""
-    x, positions, weights = call.args
-    axis = axis_of(call.attrs["axis"], x.rank)
-    if axis < 2 or positions.rank > 3 or not isinstance(channels := x.shape[1], int):
-        return call
-    if channels < target.lanes(x.dtype):
-        return call
-    blocks = ops.to_blocks(x, block=channel_block(channels, x.dtype, target))
-    return ops.from_blocks(ops.weighted_take(blocks, positions, weights, **(call.attrs | {"axis": axis})))
-
-
 def _conv(call: Call, plan: Plan, target: CpuTarget, precision: str | None) -> Node:
     narrow = narrowed(call, target, precision)
-    x, groups, window = narrow.left, call.attrs["groups"], _window_of(call)
+    x, groups, window = narrow.left, call.attrs["groups"], window_of(call)
     channels, (filters, depth, *size), dot = int(x.shape[1]), map(int, narrow.right.shape), narrow.dot
     x_block = _input_block(x, target) if dot == 1 else channel_block(channels, x.dtype, target)
-    block, blocks = channel_block(filters, x.dtype, target), narrow.converted(_as_blocks(x, x_block))
+    block, blocks = channel_block(filters, x.dtype, target), narrow.converted(as_blocks(x, x_block))
     if set(window.padding) != {(0, 0)}:
         blocks = ops.pad(blocks, narrow.zero, padding=((0, 0), (0, 0), *window.padding, (0, 0)))
     run = math.gcd(depth, x_block)
@@ -273,7 +169,7 @@ def _paired_conv(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
 
     Each pixel needs a scale of its own, so its window is gathered into a row.
     """
-    (x, w), window, ones = call.args, _window_of(call), (1,) * (call.rank - 2)
+    (x, w), window, ones = call.args, window_of(call), (1,) * (call.rank - 2)
     assert isinstance(w, Constant)
     filters, x_block = int(w.shape[0]), _input_block(x, target)
 
@@ -284,7 +180,7 @@ def _paired_conv(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
     matrix = derived(TensorType((w.size // filters, filters), w.dtype), as_matrix, w)
     if not (paired := Paired.of(matrix.elements())):
         return None
-    rows = paired.rows(patches(_as_blocks(x, x_block), **vars(window)))
+    rows = paired.rows(patches(as_blocks(x, x_block), **vars(window)))
     panels = paired.panels(matrix, plan.width)
     spread = ops.reshape(panels, shape=(1, panels.shape[0], 1, *ones, *panels.shape[1:]))
     block = channel_block(filters, call.dtype, target)
@@ -304,11 +200,11 @@ def _input_block(x: Node, target: CpuTarget) -> int:
     return 1 if is_few else channel_block(channels, x.dtype, target)
 
 
-def _as_blocks(x: Node, block: int) -> Node:
+def as_blocks(x: Node, block: int) -> Node:
     return ops.reshape(x, shape=(*x.shape, 1)) if block == 1 else ops.to_blocks(x, block=block)
 
 
 def _winograd(call: Call, plan: Plan, target: CpuTarget) -> Node | None:
     x, w = call.args
     assert isinstance(w, Constant)
-    return by_winograd(x, w, _window_of(call).padding, plan, target.lanes(x.dtype))
+    return by_winograd(x, w, window_of(call).padding, plan, target.lanes(x.dtype))

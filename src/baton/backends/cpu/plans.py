@@ -20,7 +20,7 @@ _FETCHING = 8
 """How many multiplications of vectors a core does while memory delivers one vector to it."""
 
 PACKING_IN_ROWS = 10
-"""What it takes to pack one vector as the model runs, in the same units. So it is a count of rows too."""
+"""What it takes to pack one vector as the model runs: as much as multiplying this many rows by it."""
 
 _TRANSPOSING = 64
 """What it takes to transpose one vector of a result, and to lose its epilogue, in the same units."""
@@ -148,7 +148,10 @@ def is_by_a_transpose(call: Call) -> bool:
 
 
 def can_be_transposed(call: Call, dot: int = 1) -> bool:
-    """Unless an instruction takes `dot` of them at once, narrow weights would first have to be widened."""
+    """Return whether a linear layer's weights can be the tile's rows, which it reads where they lie.
+
+    Narrow ones would first have to be widened, unless an instruction takes `dot` of them at once.
+    """
     is_wide = call.dtype is float32 and not narrow_operands(call)
     return is_by_a_transpose(call) and (is_wide or (dot > 1 and call.dtype.is_float))
 

@@ -112,7 +112,7 @@ class _Surroundings:
         )
 
     def _compute_for(self, destination: fx.Node, source: fx.Node) -> fx.Node:
-        """PyTorch's `copy_` does nothing if its source turns out to be its destination."""
+        """Compute an input's new value, in its own memory if possible. `copy_` then finds nothing to do."""
         old, value = destination.meta["val"], source.meta["val"]
         is_alike = old.dtype == value.dtype and str(old.shape) == str(value.shape) and is_dense(old)
         return self._compute(source, old, destination) if is_alike else self._compute(source, value)

@@ -62,7 +62,7 @@ def is_contiguous(traced: torch.Tensor) -> bool:
 
 
 def is_laid_out_as(traced: Any, x: torch.Tensor) -> bool:
-    """It is not if the graph has changed it in place, as `t_` does, or an `as_strided` beyond its storage."""
+    """Return whether a fake still has the layout of its real tensor. A call such as `t_` changes that."""
     ours, theirs = ([*y.shape, *y.stride(), y.storage_offset()] for y in (traced, x))
     # The fake of a computed tensor may lack the part of the storage that is after its last element.
     has_grown = traced_value(traced.untyped_storage().nbytes()) > x.untyped_storage().nbytes()

@@ -31,10 +31,9 @@ def _first_copy(weight: Array) -> Array:
         return weight
     own = _bytes_of(weight)
     first = _in_use.setdefault((weight.dtype, weight.shape, zlib.crc32(own.data)), weight)
-    if first is weight or not np.array_equal(_bytes_of(first), own):
-        return weight
-    return_to_system(own)  # It is part of a block, which the model's other weights keep allocated.
-    return first
+    # A weight is part of a block, which stays allocated as long as any model reads any part of it.
+    weakref.finalize(weight, return_to_system, own).atexit = False
+    return first if first is weight or np.array_equal(_bytes_of(first), own) else weight
 
 
 def _bytes_of(x: Array) -> Array:

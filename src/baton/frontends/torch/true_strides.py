@@ -6,7 +6,6 @@ The two can differ only if an operand is not row-major, so other calls cost noth
 from __future__ import annotations
 
 import contextlib
-import warnings
 from typing import Any
 
 import torch
@@ -23,12 +22,13 @@ def as_eager_lays_it_out(node: fx.Node) -> Any:
     tensors = [x for x in operands if isinstance(x, Tensor)]
     name = str(getattr(node.target, "__name__", node.target))
     is_aten = node.op == "call_method" or str(getattr(node.target, "__module__", "")).startswith("torch")
-    is_pure = is_aten and hasattr(torch.ops.aten, name) and not name.endswith("_")
-    if not is_pure or all(map(is_row_major, tensors)) or not all(map(_can_be_made, [traced, *tensors])):
+    if not (is_aten and _is_pure(name)) or not all(map(_can_be_made, [traced, *tensors])):
+        return traced
+    if all(map(is_row_major, tensors)):
         return traced
     function: Any = getattr(Tensor, name) if node.op == "call_method" else node.target
     # An operator may refuse operands of zeros, and then the prediction has to do.
-    with contextlib.suppress(Exception), torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
+    with contextlib.suppress(Exception):
         args, keywords = fx.map_arg((node.args, node.kwargs), _zeros_like)
         real = function(*args, **keywords)
         is_comparable = list(real.shape) == list(map(traced_value, traced.shape)) and is_dense(real)
@@ -38,8 +38,25 @@ def as_eager_lays_it_out(node: fx.Node) -> Any:
     return traced
 
 
+def _is_pure(name: str) -> bool:
+    """Whether it names an operator that neither writes to an operand nor draws random numbers."""
+    if (
+        name.startswith("_")
+        or name.endswith("_")
+        or not hasattr(packet := getattr(torch.ops.aten, name, None), "overloads")
+    ):
+        return False
+    overloads = [getattr(packet, overload) for overload in packet.overloads()]  # type: ignore[union-attr]
+    return not any(torch.Tag.nondeterministic_seeded in op.tags for op in overloads)
+
+
 def _can_be_made(x: Tensor) -> bool:
-    return x.is_cpu and x.layout is torch.strided and traced_value(x.numel()) <= _LARGEST_TRIED
+    if not (x.is_cpu and x.layout is torch.strided):
+        return False
+    return (
+        max(traced_value(x.numel()), traced_value(x.untyped_storage().nbytes()) // x.itemsize)
+        <= _LARGEST_TRIED
+    )
 
 
 def _zeros_like(node: fx.Node) -> Any:

@@ -93,7 +93,7 @@ def _arithmetic(parts: Attention, precision: str | None, target: CudaTarget) -> 
     narrow, *others = {parts.group.outputs[0].dtype, *(x.dtype for x in operands)}
     if dtype is float32 and narrow in _NARROW and not others and target.has_tensor_cores:
         return Arithmetic.of(narrow, dtype, None, target), Arithmetic.of(
-            dtype, dtype, precision or "tf32", target
+            dtype, dtype, "tf32" if precision in (None, "autocast") else precision, target
         )
     how = Arithmetic.of(dtype, dtype.accumulator, precision, target)
     return how, how

@@ -25,6 +25,9 @@ from baton.ops.transposed_convolution import gains_by_finite_weights, overlap_ad
 from baton.ops.windows import Window
 from baton.scalar import Extent
 
+_MOST_GATHERED_TAPS = 9
+"""To gather, each pixel looks at every tap, so for a larger window a scatter is less work."""
+
 
 @converts("convolution_backward")
 def convolution_backward(
@@ -89,12 +92,22 @@ def _of_filters(gradient: Node, image: Node, w: Node, window: Window, groups: in
     return ops.matmul(rows, ops.transpose(columns, axes=(0, 2, 1)))
 
 
+@converts("adaptive_max_pool2d_backward", "adaptive_max_pool3d_backward")
+def scatter_to_maxima(call: Operation, gradient: Node, x: Node, indices: Node) -> Node:
+    count = axis_count(call)
+    planes, pixels = scalar.volume(x.shape[:-count]), scalar.volume(x.shape[-count:])
+    places, amounts = (reshape(y, (planes, scalar.volume(y.shape[-count:]))) for y in (indices, gradient))
+    return ops.scatter_elements(zeros((planes, pixels), x.dtype), places, amounts, axis=1, reduction="add")
+
+
 @converts("max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward")
 def max_pool_backward(call: Operation, gradient: Node, x: Node, *rest: Any) -> Node:
     """Each pixel gathers from the windows that chose it, which unlike a scatter uses vectors and threads."""
     count, (*geometry, rounds_up, indices) = axis_count(call), rest
-    gradient, x, indices = (batched(y, count) for y in (gradient, x, indices))
     window = window_of(count, *geometry)
+    if not isinstance(taps := scalar.volume(window.size), int) or taps > _MOST_GATHERED_TAPS:
+        return scatter_to_maxima(call, gradient, x, indices)  # type: ignore[no-any-return]
+    gradient, x, indices = (batched(y, count) for y in (gradient, x, indices))
     window, ones = rounding_up(window) if rounds_up else window, [1] * count
     numbers = taps_of(pixel_numbers(x), window, -1)
     numbers = ops.transpose(numbers, axes=(0, 1, *range(x.rank, numbers.rank), *range(2, x.rank)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from baton import graph, ops, scalar
+from baton import graph, ops
 from baton.base.dtype import int64
 from baton.frontends.builders import reshape, zeros
 from baton.frontends.differentiation import gradients_of
@@ -33,14 +33,6 @@ def _pulled_back(forward: Callable[..., Node], gradient: Node, *operands: Node) 
 def adaptive_average_pool_backward(call: Operation, gradient: Node, x: Node) -> Node:
     sizes = gradient.shape[-axis_count(call) :]
     return _pulled_back(lambda x: adaptive_average_pool(call, x, sizes), gradient, x)[0]
-
-
-@converts("adaptive_max_pool2d_backward", "adaptive_max_pool3d_backward")
-def adaptive_max_pool_backward(call: Operation, gradient: Node, x: Node, indices: Node) -> Node:
-    count = axis_count(call)
-    planes, pixels = scalar.volume(x.shape[:-count]), scalar.volume(x.shape[-count:])
-    places, amounts = (reshape(y, (planes, scalar.volume(y.shape[-count:]))) for y in (indices, gradient))
-    return ops.scatter_elements(zeros((planes, pixels), x.dtype), places, amounts, axis=1, reduction="add")
 
 
 @converts(*(f"replication_pad{n}d_backward" for n in (1, 2, 3)))
