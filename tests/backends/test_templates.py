@@ -59,6 +59,13 @@ def test_winograd(image, filters, size, padding, target):
     check(build, image, kernel="winograd_conv_add_maximum", target=target, sizes=(1, 6))
 
 
+def test_winograds_two_stores_are_proved_not_to_race_across_the_images_of_a_batch():
+    def build(x):
+        return ops.conv(x, weights(16, 16, 3, 3), padding=((1, 1), (1, 1)))
+
+    check(build, f32[2, 16, 9, 9], kernel="winograd", target=TARGETS[-1], threads=2)
+
+
 @pytest.mark.parametrize("target", TARGETS[:2])
 @pytest.mark.parametrize(
     ("image", "wide", "size", "stride", "dilation"),

@@ -11,7 +11,7 @@ from baton.base.dtype import index, int64
 from baton.loops import ir
 from baton.loops.digits import determine
 from baton.loops.simplify import is_pure_index
-from baton.scalar import Buffer, Checked, Expr, Facts, Load, Op, Reducer, Var
+from baton.scalar import Buffer, Checked, Expr, Facts, Load, Op, Reducer, Var, normal
 from baton.scalar.facts import without_loads
 
 _UNKNOWN = Buffer("unknown", (), int64)
@@ -126,11 +126,27 @@ def _may_meet(a: list[Expr], b: list[Expr], buffer: Buffer, known: list[Expr], f
         addresses = [scalar.simplify(scalar.ravel(i[axes], buffer.shape[axes]), inside) for i in (a, b)]
         if facts.excludes(scalar.equal(*addresses), *known):
             return False
-    return True
+    tiles = [_tiles_of(x, y, inside) for x, y in zip(a, b, strict=True)]
+    same = _equal_dividends([x for x, _ in tiles], [y for _, y in tiles], known, facts, by_constants=True)
+    return not (same and facts.excludes(*same, *known))
 
 
-def _equal_dividends(a: list[Expr], b: list[Expr], known: list[Expr], facts: Facts) -> list[Expr]:
-    """Equal quotients and remainders have equal dividends, which is not linear if the divisor is a symbol."""
+def _tiles_of(a: Expr, b: Expr, facts: Facts) -> tuple[Expr, Expr]:
+    """Return the numbers of two positions' tiles, if those are of one size, and otherwise the positions."""
+    size = max(normal.split(a)[0].values(), default=1)
+    parts = [normal.take_multiples(x, scalar.as_expr(size)) for x in (a, b)] if size > 1 else []
+    if parts and all(low >= 0 and high < size for low, high in (facts.bounds(rest) for _, rest in parts)):
+        return parts[0][0], parts[1][0]
+    return a, b
+
+
+def _equal_dividends(
+    a: list[Expr], b: list[Expr], known: list[Expr], facts: Facts, by_constants: bool = False
+) -> list[Expr]:
+    """Equal quotients and remainders have equal dividends, which is not linear if the divisor is a symbol.
+
+    The prover mostly sees it for constant divisors, so those are looked at only with `by_constants`.
+    """
     same = list(map(Expr.eq, a, b))
 
     def are_equal(x: Expr, y: Expr) -> bool:
@@ -143,7 +159,7 @@ def _equal_dividends(a: list[Expr], b: list[Expr], known: list[Expr], facts: Fac
     for _ in ours:
         count = len(same)
         for (x, d), (y, e) in itertools.product(*([r.operands for r in side] for side in (ours, theirs))):
-            is_new = d is e and not isinstance(d, scalar.Const) and x.eq(y) not in same
+            is_new = d is e and (by_constants or not isinstance(d, scalar.Const)) and x.eq(y) not in same
             if is_new and are_equal(x // d, y // d) and are_equal(x % d, y % d):
                 same.append(x.eq(y))
         if len(same) == count:
