@@ -255,6 +255,15 @@ def test_strides_are_eagers_where_the_tracer_predicts_others(dynamic):
     )
 
 
+def test_a_square_result_that_is_transposed_in_place_stays_so():
+    def function(x):
+        y = x.repeat(2, 1)
+        y.t_()
+        return (y,)
+
+    assert_like_eager(function, lambda: (torch.randn(2, 8)[:, ::2],))
+
+
 def test_a_tensor_at_an_odd_address_is_read_and_written_where_it_lies():
     def arguments():
         x = torch.frombuffer(bytearray(4 * 40 * 33 + 1), dtype=torch.float32, offset=1).view(40, 33)

@@ -20,7 +20,7 @@ def as_eager_lays_it_out(node: fx.Node) -> Any:
     """Return the fake tensor of a node of a captured graph, with its axes in eager's order in memory."""
     traced, operands = node.meta["example_value"], [x.meta.get("example_value") for x in node.all_input_nodes]
     tensors = [x for x in operands if isinstance(x, Tensor)]
-    name = str(getattr(node.target, "__name__", node.target))
+    name = _name_of(node)
     is_aten = node.op == "call_method" or str(getattr(node.target, "__module__", "")).startswith("torch")
     if not (is_aten and _is_pure(name)) or not all(map(_can_be_made, [traced, *tensors])):
         return traced
@@ -32,22 +32,36 @@ def as_eager_lays_it_out(node: fx.Node) -> Any:
         args, keywords = fx.map_arg((node.args, node.kwargs), _zeros_like)
         real = function(*args, **keywords)
         is_comparable = list(real.shape) == list(map(traced_value, traced.shape)) and is_dense(real)
-        if is_comparable and (order := memory_order(real)) != memory_order(traced):
+        differs = is_comparable and (order := memory_order(real)) != memory_order(traced)
+        # The fakes are as the graph leaves them, so after a call such as `t_` they are not this call's.
+        if differs and not any(map(_changes_a_layout, node.graph.nodes)):
             with traced.fake_mode:
                 return torch.empty_permuted(traced.shape, order, dtype=traced.dtype, device=traced.device)
     return traced
 
 
+def _name_of(node: fx.Node) -> str:
+    return str(getattr(node.target, "__name__", node.target))
+
+
+def _tags_of(name: str) -> list[torch.Tag] | None:
+    """Return the tags of all an operator's overloads, or None if `name` is not an operator's."""
+    packet: Any = getattr(torch.ops.aten, name, None)
+    if not hasattr(packet, "overloads"):
+        return None
+    return [tag for overload in packet.overloads() for tag in getattr(packet, overload).tags]
+
+
 def _is_pure(name: str) -> bool:
     """Whether it names an operator that neither writes to an operand nor draws random numbers."""
-    if (
-        name.startswith("_")
-        or name.endswith("_")
-        or not hasattr(packet := getattr(torch.ops.aten, name, None), "overloads")
-    ):
+    tags = None if name.startswith("_") or name.endswith("_") else _tags_of(name)
+    return tags is not None and torch.Tag.nondeterministic_seeded not in tags
+
+
+def _changes_a_layout(node: fx.Node) -> bool:
+    if not node.op.startswith("call_"):
         return False
-    overloads = [getattr(packet, overload) for overload in packet.overloads()]  # type: ignore[union-attr]
-    return not any(torch.Tag.nondeterministic_seeded in op.tags for op in overloads)
+    return "out" in node.kwargs or torch.Tag.inplace_view in (_tags_of(_name_of(node)) or ())
 
 
 def _can_be_made(x: Tensor) -> bool:
