@@ -56,8 +56,8 @@ def filter_sums(group: Group, target: CpuTarget) -> Stmt:
         return x[image, band * blocks + block, *window.source(at, tap), c]
 
     def right(step: Sequence[Expr], column: Expr, _: int) -> Expr:
-        image, at = pixel(step)
-        return g[image, scalar.minimum((panel * width + column) // lanes, g_blocks - 1), *at, column % lanes]
+        (image, at), f = pixel(step), panel * width + column
+        return g[image, scalar.minimum(f // lanes, g_blocks - 1), *at, f % lanes]
 
     def finish(row: Expr, column: Expr, accumulator: Expr) -> None:
         b.add_to(totals[0, row, column], accumulator)
