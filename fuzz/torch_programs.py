@@ -223,12 +223,12 @@ def compare_with_eager(seed):
     except Exception as error:
         # Both run the captured graph on PyTorch's own kernels, "aot_eager" after making it functional. Baton
         # chooses to take that step, so a wrong answer from it is Baton's too.
-        excuse = "eager" if isinstance(error, AssertionError) else "aot_eager"
-        try:
-            _compare(program, backend=excuse)
-        except Exception as theirs:
-            if _kind_of(theirs) is _kind_of(error):
-                return [f"outcome fails with the backend {excuse!r} too"]
+        for excuse in ["eager"] if isinstance(error, AssertionError) else ["aot_eager", "eager"]:
+            try:
+                _compare(program, backend=excuse)
+            except Exception as theirs:
+                if _kind_of(theirs) is _kind_of(error):
+                    return [f"outcome fails with the backend {excuse!r} too"]
         error.add_note(str(program))
         raise
     finally:
