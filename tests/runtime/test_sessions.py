@@ -242,7 +242,10 @@ def test_check_makes_up_inputs_of_the_typical_sizes():
         baton.check(module)
 
 
-def test_ctrl_c_during_a_scatter_in_place_leaves_no_state_behind_the_others():
+def test_ctrl_c_during_a_scatter_in_place_leaves_no_state_behind_the_others(request):
+    # A process that a shell starts in the background ignores Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     module, state = ring()
     model = baton.compile(module, state=state)
     inputs = {"at": np.array([[0], [2]]), "x": np.ones((2, 3), np.float32)}
