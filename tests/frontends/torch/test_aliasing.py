@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 import baton
 from baton.frontends.torch import aliasing
 from conformance.eager import assert_same_memory
+from fuzz.torch_programs import compare_with_eager
 
 pytestmark = pytest.mark.filterwarnings("ignore:PyTorch runs this graph.* shares its memory")
 
@@ -464,3 +465,7 @@ def test_a_tensor_that_is_returned_under_two_names_is_one_object():
     y, _, same = torch.compile(function, backend="baton", options={"target": "reference"})(torch.ones(2, 3))
     same.t_()
     assert y.shape == (3, 2)
+
+
+def test_overlapping_views_whose_strides_pytorch_cannot_trace_as_symbols():
+    assert compare_with_eager(122076) == ["outcome the same as eager PyTorch"]

@@ -63,8 +63,15 @@ def with_overlap_check(
     if not (written or restrided):
         return run
     # PyTorch counts how often each code object is compiled, so each graph needs one of its own.
-    own_copy = types.FunctionType(_on_storages.__code__.replace(), globals())
-    on_storages = torch.compile(own_copy, backend=backend, fullgraph=True)
+    on_storages, on_fixed_storages = (
+        torch.compile(
+            types.FunctionType(_on_storages.__code__.replace(), globals()),
+            backend=backend,
+            fullgraph=True,
+            dynamic=dynamic,
+        )
+        for dynamic in (None, False)
+    )
     # The module itself writes its code only when it is first called, which PyTorch cannot trace.
     captured = fx.GraphModule(module, _restriding_storages(copy.deepcopy(module.graph)))
 
@@ -76,7 +83,11 @@ def with_overlap_check(
         storages, places = _as_views(args, clashing)
         others = [None if i in places else _detached(x) for i, x in enumerate(args)]
         with private.dynamo_config.patch(recompile_limit=_MOST_LAYOUTS):
-            results, views = on_storages(captured, others, storages, places)
+            try:
+                results, views = on_storages(captured, others, storages, places)
+            except private.BackendCompilerFailed:
+                # PyTorch cannot trace every view with symbolic strides. Nothing has been written yet.
+                results, views = on_fixed_storages(captured, others, storages, places)
         for i, view in zip(places, views, strict=True):
             if (view.shape, view.stride()) != (args[i].shape, args[i].stride()):  # As after `t_`.
                 args[i].as_strided_(view.shape, view.stride(), view.storage_offset())

@@ -15,6 +15,7 @@ from torch._decomp import decomposition_table as decomposition_table
 from torch._decomp import get_decompositions as get_decompositions
 from torch._dispatch.python import enable_python_dispatcher as enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd as aot_autograd
+from torch._dynamo.exc import BackendCompilerFailed as BackendCompilerFailed
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import TensorProperty, TensorPropertySource
 from torch._export.converter import TS2EPConverter as TS2EPConverter
