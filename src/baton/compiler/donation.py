@@ -42,7 +42,7 @@ def update_in_place(fused: Function, donated: Mapping[str, Donation]) -> Functio
     updates = {step: call for step in steps if (call := _update_of(step))}
     if not updates:
         return fused
-    last_reads = {storage_of(x): position for position, step in enumerate(steps) for x in step.args}
+    last_reads = _last_reads(steps)
     last_reads |= dict.fromkeys(map(storage_of, fused.body.operands), len(steps))
     given: dict[Node, Donation] = {x: donated[x.name] for x in fused.params if x.name in donated}
     states = _states_among(steps, [x for x in given if given[x] is Donation.WHOLE])
@@ -75,7 +75,7 @@ def overwrite_inputs(fused: Function, overwrites: Mapping[int, str]) -> Function
     """
     steps = steps_of(fused)
     positions: dict[Node, int] = {step: position for position, step in enumerate(steps)}
-    last_reads = {storage_of(x): position for position, step in enumerate(steps) for x in step.args}
+    last_reads = _last_reads(steps)
     # A call that fails must not have changed an input, unless that very change is what failed.
     first_safe = next((i for i in reversed(range(len(steps))) if _may_fail(group_of(steps[i]))), 0)
     marked: dict[Node, int] = {}
@@ -88,6 +88,11 @@ def overwrite_inputs(fused: Function, overwrites: Mapping[int, str]) -> Function
         if is_last and not group_of(step).attrs.get(IN_PLACE) and _can_overwrite(step, uses[0]):
             marked[step] = uses[0]
     return _marked(fused, marked)
+
+
+def _last_reads(steps: Sequence[Apply]) -> dict[Node, int]:
+    """Return the position of the last step that reads each value's memory."""
+    return {storage_of(x): position for position, step in enumerate(steps) for x in step.args}
 
 
 def _can_overwrite(step: Apply, operand: int) -> bool:

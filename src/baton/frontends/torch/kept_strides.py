@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, fx
 
 from baton.frontends.torch.layouts import is_row_major
+from baton.frontends.torch.operation import called_name, tags_of
 
 _WRITING_OPERATORS = {
     getattr(operator, name)
@@ -54,11 +55,9 @@ def _writes(node: fx.Node) -> bool:
     """Whether it changes elements, and not only a shape, by other means than `copy_`."""
     if node.target in _WRITING_OPERATORS or node.kwargs.get("out") is not None:
         return True
-    name = str(getattr(node.target, "__name__", node.target))
-    if not name.endswith("_") or name.startswith("_") or name == "copy_" or not hasattr(torch.ops.aten, name):
+    name = called_name(node)
+    if not name.endswith("_") or name.startswith("_") or name == "copy_" or (tags := tags_of(name)) is None:
         return False
-    packet = getattr(torch.ops.aten, name)
-    tags = [tag for overload in packet.overloads() for tag in getattr(packet, overload).tags]
     return torch.Tag.inplace_view not in tags and name not in ("requires_grad_", "detach_")
 
 

@@ -173,6 +173,19 @@ def is_view(node: fx.Node) -> bool:
     return isinstance(node.target, private.OpOverload) and node.target.is_view
 
 
+def called_name(node: fx.Node) -> str:
+    """Return the name of the function or method that a node of a captured graph calls."""
+    return str(getattr(node.target, "__name__", node.target))
+
+
+def tags_of(name: str) -> list[torch.Tag] | None:
+    """Return the tags of all an ATen operator's overloads, or None if `name` is not an operator's."""
+    packet: Any = getattr(torch.ops.aten, name, None)
+    if not hasattr(packet, "overloads"):
+        return None
+    return [tag for overload in packet.overloads() for tag in getattr(packet, overload).tags]
+
+
 def name_of(target: Any) -> str:
     if isinstance(target, private.OpOverload):
         return str(private.schema_of(target).name)

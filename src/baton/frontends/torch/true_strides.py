@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, fx
 
 from baton.frontends.torch.layouts import is_dense, is_row_major, memory_order, traced_value
+from baton.frontends.torch.operation import called_name, tags_of
 
 _LARGEST_TRIED = 1 << 24
 
@@ -20,7 +21,7 @@ def as_eager_lays_it_out(node: fx.Node) -> Any:
     """Return the fake tensor of a node of a captured graph, with its axes in eager's order in memory."""
     traced, operands = node.meta["example_value"], [x.meta.get("example_value") for x in node.all_input_nodes]
     tensors = [x for x in operands if isinstance(x, Tensor)]
-    name = _name_of(node)
+    name = called_name(node)
     is_aten = node.op == "call_method" or str(getattr(node.target, "__module__", "")).startswith("torch")
     if not (is_aten and _is_pure(name)) or not all(map(_can_be_made, [traced, *tensors])):
         return traced
@@ -40,28 +41,16 @@ def as_eager_lays_it_out(node: fx.Node) -> Any:
     return traced
 
 
-def _name_of(node: fx.Node) -> str:
-    return str(getattr(node.target, "__name__", node.target))
-
-
-def _tags_of(name: str) -> list[torch.Tag] | None:
-    """Return the tags of all an operator's overloads, or None if `name` is not an operator's."""
-    packet: Any = getattr(torch.ops.aten, name, None)
-    if not hasattr(packet, "overloads"):
-        return None
-    return [tag for overload in packet.overloads() for tag in getattr(packet, overload).tags]
-
-
 def _is_pure(name: str) -> bool:
     """Whether it names an operator that neither writes to an operand nor draws random numbers."""
-    tags = None if name.startswith("_") or name.endswith("_") else _tags_of(name)
+    tags = None if name.startswith("_") or name.endswith("_") else tags_of(name)
     return tags is not None and torch.Tag.nondeterministic_seeded not in tags
 
 
 def _changes_a_layout(node: fx.Node) -> bool:
     if not node.op.startswith("call_"):
         return False
-    return "out" in node.kwargs or torch.Tag.inplace_view in (_tags_of(_name_of(node)) or ())
+    return "out" in node.kwargs or torch.Tag.inplace_view in (tags_of(called_name(node)) or ())
 
 
 def _can_be_made(x: Tensor) -> bool:
