@@ -68,7 +68,8 @@ def test_a_recorded_plan_is_compiled_in(gpu, tmp_path):
     plan = replace(backend.default_plan(call), rows=64, columns=64)
     records.append(path, Record(key_of(call), backend.conditions, Outcome.CHOSEN, asdict(plan)))
     model = baton.compile(one_product(), f"cuda -arch={backend.conditions.features}", tuning=path)
-    assert model.program.segments[0].steps[0].launches[0].shared_bytes >= 64 * 64 * 4
+    assert model.program.segments[0].steps[0].launches[0].shared_bytes % ((64 + 64) * (plan.depth + 16)) == 0
+    assert "accumulators_[16]" in model.program.device.source  # For each of 256 threads.
     np.testing.assert_allclose(model(X), np.maximum(X @ W1, 0), atol=1e-5)
     with pytest.warns(baton.BatonWarning, match="another processor.*passed over"):
         baton.compile(one_product(), tuning=path)

@@ -41,7 +41,7 @@ def test_a_product_of_a_known_shape(rows, shape, level, gpu):
 
 
 @pytest.mark.sampled(every=2)
-@pytest.mark.parametrize(("precision", "instruction"), [("fp16", "multiply_f16"), ("int8", "multiply_tf32")])
+@pytest.mark.parametrize(("precision", "instruction"), [("fp16", "_f16"), ("int8", "multiply_tf32")])
 def test_a_precision_puts_many_rows_on_tensor_cores(precision, instruction, gpu):
     matrix, weights = random_matrix("q4_k", 70, 300)
     model = layer(matrix, "cuda", precision=precision)

@@ -56,8 +56,8 @@ def test_a_borrowers_stream_may_be_destroyed_before_the_array_is_dropped(in_use)
     assert (in_use(), variable("stale_handles").value) == (0, before)
 
 
-@pytest.mark.parametrize("place", [np.asarray, DeviceArray.of], ids=["host", "device"])
-def test_the_memory_of_one_large_call_comes_back_after_many_small_ones(place, in_use):
+@pytest.mark.parametrize(("place", "copied"), [(np.asarray, 5), (DeviceArray.of, 0)], ids=["host", "device"])
+def test_the_memory_of_one_large_call_comes_back_after_many_small_ones(place, copied, in_use):
     x = graph.Var("x", type=graph.u8["n"])
     model = baton.compile(graph.Module.of([x], ops.take(x, graph.constant([0], "int64"), axis=0)), "cuda")
     model(place(np.tile(LARGE, 5)))
@@ -65,7 +65,7 @@ def test_the_memory_of_one_large_call_comes_back_after_many_small_ones(place, in
     for _ in range(2 * CALLS_PER_PERIOD):
         assert np.asarray(model(small)).tolist() == [7]
         held.append(in_use())
-    assert (held[0], held[-1]) == (5, 0)
+    assert (held[0], held[-1]) == (copied, 0)
 
 
 def test_only_a_few_small_blocks_are_kept(in_use):

@@ -94,3 +94,45 @@ def test_an_output_that_pytorch_changes_is_read_after_the_change(real_gpu):
             for _ in range(200):
                 shared += 1
             assert np.unique(model(y).numpy()).tolist() == [202]
+
+
+def test_torch_compile_takes_tensors_where_they_lie_in_the_order_of_their_stream(compiled):
+    import torch
+
+    def function(x, y, scale):
+        return (x + y) * scale, x.sum(0)
+
+    fast, whole = compiled(function, fullgraph=True), torch.zeros(1 << 22, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        for start in (0, 1, 4, 3, 0):
+            for _ in range(20):
+                whole += torch.randint(-3, 4, whole.shape, device="cuda")
+            given = whole[start:][:4096].view(64, 64), whole[-4096:].view(64, 64).T, torch.tensor(start + 1.0)
+            torch.testing.assert_close(fast(*given), function(*given))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+def test_a_training_step_has_eagers_gradients(dtype, compiled):
+    import torch
+    from torch import nn
+
+    encoder = nn.TransformerEncoderLayer(32, 2, 64, dropout=0, batch_first=True)
+    module = (
+        nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.GELU(), nn.Flatten(2), encoder)
+        .cuda()
+        .double()
+    )
+    x, target = (torch.randn(shape, device="cuda").double() for shape in ((4, 3, 6, 10), (4, 8, 32)))
+
+    def gradients(run, dtype):
+        with torch.enable_grad():
+            module.to(dtype)
+            found = torch.autograd.grad((run(x.to(dtype)) * target).sum(), list(module.parameters()))
+        return torch.cat([y.double().flatten() for y in found])
+
+    exact, narrow = gradients(module, torch.float64), getattr(torch, dtype)
+    ours, theirs = (
+        (gradients(run, narrow) - exact).norm() for run in (compiled(module, fullgraph=True), module)
+    )
+    assert ours <= 2 * theirs + 1e-9 * exact.norm()

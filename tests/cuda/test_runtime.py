@@ -36,13 +36,44 @@ def expected(rows):
     return pytest.approx(np.exp(TABLE[rows] / 40), rel=1e-6)
 
 
-def test_shapes_that_come_again_replay_a_graph(emulator):
-    model, replays = lookup(), ctypes.c_longlong.in_dll(emulator, "graph_launches")
-    before = replays.value
-    for rows in ([1, 2], [3, 4], [], [9] * 500, [5, 0], [5, 1], [7] * 500):
-        assert model(np.array(rows, "int64")) == expected(np.array(rows, "int64"))
-    # The long input moved the arena, so the short ones start afresh.
-    assert replays.value - before == 3
+def test_new_shapes_share_a_graph_and_those_that_come_again_get_their_own(emulator):
+    model, graphs, updates = lookup(), emulation.variable("graphs"), emulation.variable("node_updates")
+
+    def built_and_updated(*lengths):
+        before = graphs.value, updates.value
+        for rows in (np.arange(n) % 10 for n in lengths):
+            assert model(rows) == expected(rows)
+        return graphs.value - before[0], updates.value - before[1]
+
+    assert built_and_updated(500, 1, 2, 3) == (1, 3)
+    assert built_and_updated(2, 3) == (2, 0)
+    assert built_and_updated(2, 3, 2, 3) == (0, 0)
+
+
+def test_only_kernels_that_wait_for_themselves_are_started_early(emulator):
+    x = graph.Var("x", type=graph.f32[4, 8])
+    module = graph.Module.of([x], ops.softmax(ops.softmax(ops.softmax(x, axis=0), axis=1), axis=0))
+    program, early = baton.compile(module, "cuda").program, emulation.variable("early_starts")
+    (segment,) = program.segments
+    launches = sum(len(step.launches) for step in segment.steps)
+    # As in a file from before kernels could wait.
+    steps = [
+        replace(x, launches=tuple(replace(y, starts_early=False) for y in x.launches)) for x in segment.steps
+    ]
+    older = replace(program, segments=(replace(segment, steps=tuple(steps)),))
+    for each, count in ((program, launches - 1), (older, 0)):
+        before = early.value
+        assert np.allclose(NativeModel(each)(np.ones((4, 8), "f")), 0.25)
+        assert early.value - before == count
+
+
+def test_tensors_on_the_device_are_used_where_they_lie_at_any_alignment(gpu):
+    x = graph.Var("x", type=graph.f32[8])
+    model, whole = baton.compile(graph.Module.of([x], ops.negative(x)), "cuda"), np.arange(20, dtype="f")
+    held = DeviceArray.of(whole)
+    starts = (0, 4, 4, 1, 8, 3, 0)
+    results = [model(replace(held, address=held.address + 4 * start, shape=(8,))) for start in starts]
+    assert [y.numpy().tolist() for y in results] == [(-whole[start:][:8]).tolist() for start in starts]
 
 
 def test_a_failed_check_is_reported_and_leaves_the_device_usable(gpu):
@@ -118,16 +149,17 @@ def test_dlpack_copies_when_asked_to_and_stays_on_the_device(gpu):
         array.__dlpack__(dl_device=(1, 0))
 
 
-def test_a_warm_call_on_the_device_makes_five_calls_to_the_driver(emulator):
+def test_a_warm_call_on_the_device_makes_three_calls_to_the_driver(emulator):
     x = graph.Var("x", type=f32[10, 4])
     model, given = baton.compile(graph.Module.of([x], ops.negative(x)), "cuda"), DeviceArray.of(TABLE)
     kept, _ = model(given), model(DeviceArray.of(2 * TABLE)).numpy()
     gc.collect()
     before = (calls := ctypes.c_longlong.in_dll(emulator, "calls")).value
+    updated = (updates := emulation.variable("node_updates")).value
     for _ in range(10):
         model(given)
-    # The context, the copy in, the graph, the copy out and the wait.
-    assert calls.value - before == 50
+    # The context, the graph and the wait. The output may be at another address, which updates a node.
+    assert calls.value - before - (updates.value - updated) == 30
     model(DeviceArray.of(3 * TABLE))
     assert np.array_equal(kept.numpy(), -TABLE)
 

@@ -46,7 +46,7 @@ def test_a_token_copies_only_its_own_inputs_and_outputs(gpu, monkeypatch):
     for module in (arrays, segment):
         monkeypatch.setattr(module, "copy", lambda to, x: (copied.append(x.nbytes), copy(to, x)))
     y = session.run({"ids": IDS[:1, 40:41], "pick": 1})["y"]
-    assert sum(copied) == 8 + 8 + y.nbytes + 32  # The last is the result of the index checks.
+    assert sum(copied) == 8 + 8 + y.nbytes
 
 
 def test_an_update_is_not_made_after_an_earlier_kernel_has_failed(gpu):

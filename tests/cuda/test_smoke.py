@@ -33,7 +33,7 @@ def test_a_warp_sums_a_row_by_shuffles(gpu):
     assert np.array_equal(model(X), X.sum(1))
 
 
-@pytest.mark.parametrize(("type", "instruction"), [(f32, "copy_async("), (f16, "multiply_f16(")])
+@pytest.mark.parametrize(("type", "instruction"), [(f32, "copy_async("), (f16, "multiply_")])
 def test_a_block_multiplies_tiles(type, instruction, gpu):
     model = compiled(ops.matmul, type[64, 64], type[64, 64])
     assert instruction in model.program.device.source

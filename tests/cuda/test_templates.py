@@ -53,9 +53,9 @@ def check(build, *types, uses=(), sizes=(37,), **options):
     [
         (f32[2, 35, 70], None, "fmaf"),
         (f32["m", 136], "tf32", "multiply_tf32"),
-        (f32[70, 200], "fp16", "multiply_f16"),
-        (f16[33, 300], None, "multiply_f16"),
-        (bf16[40, 24], None, "multiply_bf16"),
+        (f32[70, 200], "fp16", "_f16"),
+        (f16[33, 300], None, "_f16"),
+        (bf16[40, 24], None, "_bf16"),
         (f64[9, 33], None, "fma("),
     ],
 )
@@ -96,7 +96,33 @@ def test_any_plan_gives_the_same_answer(plan, dtype, gpu):
     program = compile_module(module, Options(CudaTarget.parse("cuda"), planner=lambda _: plans))
     launches = program.segments[0].steps[-1].launches
     assert len(launches) == 1 + (plan.splits > 1)
-    assert launches[0].shared_bytes <= plan.shared_bytes(graph.f32[1].dtype)
+    assert launches[0].shared_bytes <= plan.shared_bytes
+    assert_right(NativeModel(program), module)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "plan"),
+    [
+        ("float16", Plan(64, 16, 256, 2, warpgroups=True)),
+        ("bfloat16", Plan(64, 32, 128, 8, warpgroups=True)),
+        ("float16", Plan(64, 96, 128, 3, splits=2, warpgroups=True)),
+        ("float16", Plan(128, 128, 128, 4, warpgroups=True)),
+        ("bfloat16", Plan(128, 192, 128, 3, warpgroups=True)),
+        ("float16", Plan(128, 256, 128, 4, warpgroups=True)),
+        ("float16", Plan(256, 64, 256, 2, warpgroups=True)),
+    ],
+    ids=str,
+)
+def test_warpgroups_give_the_same_answer(dtype, plan, gpu):
+    if not (target := CudaTarget.parse("cuda")).has_warpgroups:
+        pytest.skip("only Hopper has wgmma")
+    module = module_of(
+        lambda x: ops.tanh(ops.matmul(x, weights(456, 264, dtype=dtype))),
+        graph.tensor_type([130, 456], dtype),
+    )
+    plans = {key_of(call): plan for call in planned_calls(module.main)}
+    program = compile_module(module, Options(target, planner=lambda _: plans))
+    assert f"16<{plan.columns}>(" in program.device.source
     assert_right(NativeModel(program), module)
 
 
@@ -143,9 +169,61 @@ def test_attention_that_widens_its_operands_is_one_launch_on_tensor_cores(dtype,
         return ops.transpose(mixed, axes=(0, 2, 1, 3))
 
     types = dtype[2, 40, 48], dtype[2, 77, 48], dtype[2, 77, 48]
-    uses = [f"multiply_{types[0].dtype.short}", "multiply_tf32", "copy_async"]
+    uses = [f"multiply_{types[0].dtype.short}", "load_transposed_fragment", "copy_async"]
     assert [len(step.launches) for step in check(build, *types, uses=uses).segments[0].steps] == [1]
     assert_right(baton.compile(module := module_of(build, *types)), module)
+
+
+@pytest.mark.parametrize("guard", ["none", "nans", "given"])
+@pytest.mark.parametrize(("rows", "keys", "depth", "features"), [(70, 130, 64, 64), ("n", "n", 20, 7)])
+def test_an_online_softmax_puts_nans_and_zeros_where_the_plain_one_does(
+    guard, rows, keys, depth, features, gpu
+):
+    def build(q, k, v, mask):
+        q, k, v = (ops.cast(x, dtype=mask.dtype) for x in (q, k, v))
+        weights = ops.softmax(ops.add(ops.matmul(q, ops.transpose(k, axes=(0, 2, 1))), mask), axis=-1)
+        if guard != "none":
+            sees_nothing = ops.equal(ops.reduce_max(mask, axes=(-1,), keepdims=True), -np.inf)
+            weights = ops.where(ops.isnan(weights) if guard == "nans" else sees_nothing, 0, weights)
+        return ops.cast(ops.matmul(weights, v), dtype=f16[1].dtype)
+
+    types = f16[2, rows, depth], f16[2, keys, depth], f16[2, keys, features], f32[1, rows, keys]
+    model = baton.compile(module := module_of(build, *types), "cuda")
+    assert "quick_exp" in model.program.device.source
+    q, _, v, mask = inputs = [draw(t, dict.fromkeys(symbols_in(*types), 75), RANDOM) for t in types]
+    mask[0, 1], mask[0, 2, :64], mask[0, 3, 64:], mask[0, 4] = -np.inf, -np.inf, -np.inf, -3e38
+    mask[0, 5, 70], mask[0, 6, 3], q[1, 7, 0], q[0, 1, 0], v[1, 66, 2] = (
+        np.inf,
+        np.nan,
+        np.nan,
+        np.nan,
+        np.nan,
+    )
+    assert_same(model(*inputs), baton.compile(module, "reference")(*inputs))
+
+
+def test_attention_with_other_work_on_its_rows_holds_them_whole(gpu):
+    def build(q, k, v):
+        scores = ops.abs_(ops.matmul(q, k))
+        return ops.matmul(ops.divide(scores, ops.reduce_sum(scores, axes=(-1,), keepdims=True)), v)
+
+    (step,) = (
+        check(build, f16[2, 40, 24], f16[2, 24, 77], f16[2, 77, 24], uses=["multiply_f16"]).segments[0].steps
+    )
+    assert len(step.launches) == 1
+
+
+@pytest.mark.parametrize("is_pool", [True, False], ids=["pool", "depthwise"])
+def test_neighbours_fold_a_short_window_as_vectors(is_pool, gpu):
+    def build(x):
+        padding, x = ((1, 1), (1, 1)), ops.conv(x, weights(64, 8, 1, 1, dtype="float16"))
+        if is_pool:
+            x = ops.max_pool(x, size=(3, 3), padding=padding)
+        else:
+            x = ops.conv(x, weights(64, 1, 3, 3, dtype="float16"), groups=64, padding=padding)
+        return ops.conv(x, weights(8, 64, 1, 1, dtype="float16"))
+
+    check(build, f16[1, 8, 32, 33], uses=[": Vector<f16, 8>{}"])
 
 
 @pytest.mark.parametrize("x", [f32[37, 20], f16[3, 5, 768], f32[2, 5000], f32["n", "length"]])
@@ -176,6 +254,7 @@ def test_nvrtc_compiles_the_templates(architecture):
     code = baton.compile(module, f"cuda -arch=sm_{architecture}").program.device
     assert code.cubins.startswith(b"\x7fELF")
     assert ("multiply_f16" in code.source) == (architecture >= 80)
+    assert ("take_turn" in code.source) == (architecture >= 90)
 
 
 def test_a_kernel_with_barriers_and_intrinsics_parses_back():
@@ -185,5 +264,5 @@ def test_a_kernel_with_barriers_and_intrinsics_parses_back():
 
     module = module_of(ops.matmul, f16[8, 16], f16[16, 8])
     baton.compile(module, "cuda -arch=sm_90", observer=(keeper := Keeper()))
-    assert "intrinsic('multiply_f16'" in (text := str(keeper.kernel))
+    assert "intrinsic('multiply_" in (text := str(keeper.kernel))
     assert same_program(parser.parse(text), keeper.kernel)

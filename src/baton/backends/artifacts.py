@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from baton.backends.choices import Choice
 from baton.base.span import Span
 from baton.runtime.callbacks import Callback
-from baton.runtime.program import Check, DeviceCode
+from baton.runtime.program import Check, DeviceCode, Launch
 from baton.scalar import Expr, Extent
 
 
@@ -35,6 +35,14 @@ class Grid:
     shared_bytes: int
     operands: Sequence[int]
     """Positions among the kernel's buffers, then its scratch, then its scalars."""
+    starts_early: bool = False
+    """Whether it waits for earlier launches by itself, so the device may start it before they end."""
+
+    def launch(self, blocks: int, operands: Sequence[int]) -> Launch:
+        """Return it as a program holds it, given the words that have its blocks and its operands."""
+        return Launch(
+            self.function, self.threads, self.shared_bytes, blocks, tuple(operands), self.starts_early
+        )
 
 
 @dataclass(frozen=True)

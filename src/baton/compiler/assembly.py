@@ -164,9 +164,7 @@ def _words_of(
 
 
 def _launch(grid: Grid, words: Sequence[int], blocks: int) -> Launch:
-    return Launch(
-        grid.function, grid.threads, grid.shared_bytes, blocks, tuple([words[i] for i in grid.operands])
-    )
+    return grid.launch(blocks, [words[i] for i in grid.operands])
 
 
 def _value_of(n: Node) -> _Value:

@@ -18,7 +18,7 @@ from baton.compiler.kernel_builder import KernelBuilder, Request
 from baton.compiler.linking import Linker
 from baton.loops import Builder, Kernel, ir
 from baton.runtime.model import thread_count
-from baton.runtime.program import CallLayout, Launch, Program, Segment, Step, TensorSpec
+from baton.runtime.program import CallLayout, Program, Segment, Step, TensorSpec
 from baton.scalar import Buffer
 
 _NO_PROLOGUE = Kernel("prologue", (Buffer("call", [1], int64),), ir.NOTHING)
@@ -95,7 +95,7 @@ def _segment(linker: Linker, entry: str, kernel: Kernel, artifacts: Sequence[Art
     scalars = {layout.private + n: (given + n, var.dtype) for n, var in enumerate(kernel.scalars)}
     linker.add_entry(entry, _NO_PROLOGUE, [(host.symbol, [*range(layout.inputs, given), *scalars])], scalars)
     launches = [
-        Launch(grid.function, grid.threads, grid.shared_bytes, blocks, tuple(grid.operands))
+        grid.launch(blocks, grid.operands)
         for blocks, grid in enumerate(main.grids, len(kernel.buffers) + len(main.scratch) + len(scalars))
     ]
     step = Step(kernel.name, tuple([x.at(x.origin) for x in main.faults]), launches=tuple(launches))

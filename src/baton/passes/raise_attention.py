@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from baton import ops, scalar
 from baton.base.dtype import float32
 from baton.base.span import located
-from baton.graph import Call, Constant, Function, Node, Operator, constant, transform
+from baton.graph import Call, Function, Node, constant, transform
 from baton.ops.creation import extent_as_vector
 from baton.ops.masks import attention_bias
-from baton.passes.fold_constants import fold_constants
+from baton.passes.softmax_patterns import before_guard, before_softmax, number_in
 from baton.scalar import Extent
 
 _HIDING = -1e30
@@ -56,8 +56,8 @@ def _raised(result: Node, pasts: Collection[Node]) -> Node | None:
     weights, values = result.operands
     if not (found_values := _cache_of(values, pasts, ("length", "depth"))) or found_values[1] != 1:
         return None
-    weights, guard = _before_guard(weights)
-    if not ((logits := _before_softmax(weights)) and (scores := _scores_of(logits))):
+    weights, guard = before_guard(weights)
+    if not (weights.rank == 4 and (logits := before_softmax(weights)) and (scores := _scores_of(logits))):
         return None
     q, keys = scores.product.operands
     if not (found_keys := _cache_of(keys, pasts, ("depth", "length"))):
@@ -82,51 +82,13 @@ def _raised(result: Node, pasts: Collection[Node]) -> Node | None:
     return ops.transpose(y, axes=(0, 2, 1, 3))
 
 
-def _number(x: Node) -> float | None:
-    """Return the value of a single constant."""
-    if any(n != 1 for n in x.shape):
-        return None
-    folded = fold_constants(Function((), x)).body
-    return float(folded.value.item()) if isinstance(folded, Constant) else None
-
-
 def _before_scaling(x: Node) -> tuple[Node, float] | None:
     """Match `x` as a tensor times a positive number."""
     if x.head is ops.multiply or x.head is ops.divide:
         for tensor, factor in (x.operands, x.operands[::-1])[: 1 + (x.head is ops.multiply)]:
-            if tensor.type is x.type and (number := _number(factor)) and 0 < number < math.inf:
+            if tensor.type is x.type and (number := number_in(factor)) and 0 < number < math.inf:
                 return tensor, number if x.head is ops.multiply else 1 / number
     return None
-
-
-def _before_guard(weights: Node) -> tuple[Node, Node | None]:
-    """Match `where(guard, 0, softmax)`, by which exporters give zeros to a query that sees nothing."""
-    if weights.head is ops.where and _number(weights.operands[1]) == 0:
-        guard, _, inner = weights.operands
-        is_of_nans = guard.head is ops.isnan and guard.operands[0] is inner
-        if inner.type is weights.type and (is_of_nans or (guard.rank == 4 and guard.shape[3] == 1)):
-            return inner, guard
-    return weights, None
-
-
-def _before_softmax(weights: Node) -> Node | None:
-    """Match a softmax along the last axis, which may have been expanded already."""
-    if isinstance(weights, Call) and weights.op is ops.softmax:
-        return weights.args[0] if weights.attrs["axis"] in (-1, 3) and weights.rank == 4 else None
-    powers = _against_its_rows(weights, ops.divide, ops.reduce_sum)
-    if powers is None or powers.head is not ops.exp:
-        return None
-    return _against_its_rows(powers.operands[0], ops.subtract, ops.reduce_max)
-
-
-def _against_its_rows(n: Node, op: Operator, reduce: Operator) -> Node | None:
-    """Match `n` as `op(x, reduce(x))` along the last of four axes, and return `x`."""
-    if n.head is not op or n.rank != 4:
-        return None
-    x, rows = n.operands
-    if not (isinstance(rows, Call) and rows.op is reduce and rows.args == (x,) and rows.rank == 4):
-        return None
-    return x if tuple(rows.attrs["axes"]) in ((-1,), (3,)) else None
 
 
 def _scores_of(logits: Node) -> _Scores | None:
@@ -135,8 +97,8 @@ def _scores_of(logits: Node) -> _Scores | None:
     while logits.head is ops.add or logits.head is ops.where:
         position = 0
         if logits.head is ops.where:
-            position = 1 if _number(logits.operands[1]) is None else 2
-            if (fill := _number(logits.operands[3 - position])) is None or not fill <= _HIDING:
+            position = 1 if number_in(logits.operands[1]) is None else 2
+            if (fill := number_in(logits.operands[3 - position])) is None or not fill <= _HIDING:
                 return None
         masks.append((logits, position))
         logits = logits.operands[position]

@@ -129,7 +129,7 @@ class Model:
     def at_addresses(self) -> Callable[[ForeignInputs, NewOutputs[Any]], Any] | None:
         """Return the cheapest way to call the model on tensors of another library, if it has one.
 
-        Only a model that is one segment on the host does. The inputs include the seed.
+        Only a model that is one segment does. The inputs include the seed. The outputs are on its device.
         """
         return None
 
@@ -230,7 +230,7 @@ class NativeModel(Model):
             segment.new_output = allocate
 
     def at_addresses(self) -> Callable[[ForeignInputs, NewOutputs[Any]], Any] | None:
-        if not (self.device.is_host and (segment := self._only_segment)):
+        if not (segment := self._only_segment):
             return None
 
         def call(inputs: ForeignInputs, new_outputs: NewOutputs[Any]) -> Any:

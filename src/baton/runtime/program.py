@@ -73,6 +73,8 @@ class Launch:
     """The word of the call block that holds the number of blocks."""
     operands: tuple[int, ...]
     """The word of the call block that holds each argument."""
+    starts_early: bool = False
+    """Whether it waits for earlier launches by itself. It then also takes weights to prefetch, and their size."""
 
 
 @dataclass(frozen=True)

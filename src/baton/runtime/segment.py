@@ -31,13 +31,15 @@ NewOutputs = Callable[[Sequence[tuple[int, ...]]], tuple[T, list[int]]]
 
 
 class ForeignInputs(NamedTuple):
-    """Contiguous tensors in the host's memory, at any alignment."""
+    """Contiguous tensors of another library, at any alignment."""
 
     addresses: list[int]
     types: list[Any]
     """Anything that differs from one call to the next if a shape or a dtype does."""
     describe: Callable[[], Sequence[Any]]
-    """Gives the `shape`, `ndim` and NumPy `dtype` of each."""
+    """Gives the `shape`, `ndim` and NumPy `dtype` of each, and whether it `is_on_host`."""
+    stream: int = 0
+    """On a GPU, the stream in whose order they are written and read."""
 
 
 class NativeSegment:

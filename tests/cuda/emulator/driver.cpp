@@ -41,7 +41,7 @@ bool has_faulted;
 
 // For the tests to look at, and to set.
 extern "C" {
-long long calls, graph_launches, stale_handles;
+long long calls, graphs, graph_launches, node_updates, early_starts, stale_handles;
 int driver_version = 13000, architecture = 90;
 pid_t started_by;  // The process that called cuInit. No child that it forks afterwards can use CUDA.
 void* captured_stream;  // By another library, in the global mode.
@@ -266,16 +266,34 @@ Result cuLaunchKernel(Function* function, unsigned gx, unsigned gy, unsigned gz,
   return queue(stream, launch), OK;
 }
 
-Result cuGraphCreate(Graph** graph, unsigned) { return *graph = new Graph, OK; }
+Result cuGraphCreate(Graph** graph, unsigned) { return ++graphs, *graph = new Graph, OK; }
 Result cuGraphDestroy(Graph* graph) { return delete graph, OK; }
 Result cuGraphExecDestroy(Graph* graph) { NOT_IN_CAPTURE(false); return delete graph, OK; }
 
 // A node is known by its number. Each must depend on the one before, or a GPU could run them together.
 Result cuGraphAddKernelNode(size_t* node, Graph* graph, const size_t* earlier, size_t count, const KernelNode* params) {
   IN_CONTEXT;
-  if ((count ? earlier[0] : 0) != graph->launches.size()) return INVALID_VALUE;
-  *node = graph->launches.size() + 1;
-  return describe(graph->launches.emplace_back(), *params);
+  const size_t before = graph->launches.size();
+  if (count && earlier[0] != before) return INVALID_VALUE;
+  *node = before + 1;
+  const Result result = describe(graph->launches.emplace_back(), *params);
+  return graph->launches.back().is_unordered = before && !count, result;
+}
+
+// The only edge that is added by itself is a programmatic one, which both its port and its type must say.
+Result cuGraphAddDependencies(Graph* graph, const size_t* from, const size_t* to, const char* edge, size_t count) {
+  IN_CONTEXT;
+  if (count != 1 || *from + 1 != *to || graph->events.count(*from - 1) || memcmp(edge, "\1\0\1", 3)) return INVALID_VALUE;
+  Launch& launch = graph->launches.at(*to - 1);
+  return launch.starts_early = true, launch.is_unordered = false, ++early_starts, OK;
+}
+
+Result cuGraphExecKernelNodeSetParams(Graph* graph, size_t node, const KernelNode* params) {
+  IN_CONTEXT;
+  Launch& launch = graph->launches.at(node - 1);
+  const bool starts_early = launch.starts_early;
+  const Result result = describe(launch, *params);
+  return launch.starts_early = starts_early, ++node_updates, result;
 }
 
 Result cuGraphAddEventRecordNode(size_t* node, Graph* graph, const size_t* earlier, size_t count, Event* event) {
@@ -287,6 +305,8 @@ Result cuGraphAddEventRecordNode(size_t* node, Graph* graph, const size_t* earli
 
 Result cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, unsigned long long) {
   IN_CONTEXT;
+  for (const Launch& launch : graph->launches)
+    if (launch.is_unordered) return INVALID_VALUE;
   return *executable = new Graph(*graph), OK;
 }
 

@@ -11,6 +11,7 @@ struct Launch {
   const Function* function;
   unsigned blocks, threads, shared_bytes;
   std::vector<long long> words;
+  bool starts_early = false, is_unordered = false;  // In a graph, by the edge that leads to it.
 };
 
 // False if a thread did something that would fault on a GPU, or that C++ leaves undefined.

@@ -49,6 +49,7 @@ INEXACT(erf) INEXACT(erfc) INEXACT(cbrt) INEXACT(hypot) INEXACT(lgamma) INEXACT(
 
 DEVICE float from_half(unsigned short h) { return bits_as<_Float16>(h); }
 DEVICE unsigned short to_half(float f) { return bits_as<unsigned short>(_Float16(f)); }
+DEVICE float approximate_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 DEVICE unsigned to_tf32(float f) { return f != f ? 0x7FFFE000 : (bits_as<unsigned>(f) + 0x1000) & ~0x1FFFu; }
 
 DEVICE unsigned long long atomicCAS(unsigned long long* place, unsigned long long old, unsigned long long value) {
@@ -79,6 +80,16 @@ DEVICE void load_matrices(unsigned (&words)[4], const void* row) {
   for (int i = 0; i < 4; ++i) words[i] = of_lane<const unsigned*>(rows, 8 * i + lane / 4)[lane % 4];
 }
 
+DEVICE void load_transposed_matrices(unsigned (&words)[4], const void* row) {
+  emulated_check_shared(row, 16);
+  const char* rows = emulated_exchange(&row, sizeof row);
+  const int lane = threadIdx.x % 32;
+  for (int i = 0; i < 4; ++i) {
+    auto half = [&](int j) { return unsigned(of_lane<const unsigned short*>(rows, 8 * i + lane % 4 * 2 + j)[lane / 4]); };
+    words[i] = half(0) | half(1) << 16;
+  }
+}
+
 // The manual leaves the rounding of a tensor core's sum open. Towards zero is the way in which errors pile up.
 DEVICE float truncated(double x) {
   const float nearest = x;
@@ -107,6 +118,51 @@ DEVICE double of_bf16(unsigned a, unsigned b) { return of_tf32(a << 16, b << 16)
 #define MMA(type) \
   DEVICE void mma_##type(float* c, const unsigned (&a)[4], const unsigned (&b)[2]) { mma(c, a, b, of_##type); }
 MMA(f16) MMA(bf16) MMA(tf32)
+
+DEVICE void prefetch_line(const void*) {}
+
+// Launches never overlap here. The driver only checks that a kernel which could have started early does wait.
+
+DEVICE void allow_next_launch() {}
+DEVICE void await_earlier_launches() { emulated_await_launches(); }
+
+DEVICE void prefetch_to_l2(const void* start, unsigned bytes) {
+  if (((unsigned long)start | bytes) % 16 || !bytes) __builtin_trap();
+  ((const volatile char*)start)[0], ((const volatile char*)start)[bytes - 1];
+}
+
+// A warpgroup's product reads shared memory only when it is waited for, so a slot that is reused too soon shows.
+
+DEVICE void publish_to_warpgroups() {}
+DEVICE void begin_products() {}
+DEVICE void commit_products() { emulated_commit_products(); }
+template <int columns, int pending> DEVICE void await_products(float*) { emulated_await_products(pending); }
+
+// The 128-byte swizzle takes bits 4 to 6 of an address, exclusive-or bits 7 to 9.
+DEVICE unsigned tile_word(const void* tile, int row, int word) {
+  const unsigned long address = (unsigned long)tile + row * 128 + word * 4;
+  return *(const unsigned*)(address ^ (address >> 3 & 0x70));
+}
+
+// Each warp has 16 of the rows, and each four totals lie as they do for `mma`, 8 columns after the four before.
+template <int columns, double (*product)(unsigned, unsigned)>
+DEVICE void wgmma(float* totals, const void* left, const void* right) {
+  for (int i = 0; i < columns / 2; ++i) {
+    const int row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4 + i / 2 % 2 * 8;
+    const int column = i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
+    double total = totals[i];
+    for (int k = 0; k < 8; ++k) total += product(tile_word(left, row, k), tile_word(right, column, k));
+    totals[i] = truncated(total);
+  }
+}
+
+#define WGMMA(type)                                                                                                \
+  template <int columns> DEVICE void multiply_tiles_##type(float* totals, const void* left, const void* right) {   \
+    emulated_check_shared(left, 32), emulated_check_shared(right, 32);                                             \
+    if (((unsigned long)left | (unsigned long)right) % 1024 >= 128) __builtin_trap();                              \
+    emulated_start_product({wgmma<columns, of_##type>, totals, left, right});                                      \
+  }
+WGMMA(f16) WGMMA(bf16)
 
 // The driver calls a kernel on an array of its arguments, each in 8 bytes.
 template <int... i> struct Positions {};

@@ -17,8 +17,8 @@
 
 #include "launch.h"
 
-Index threadIdx, blockIdx;
-alignas(128) char shared_memory[256 << 10];
+Index threadIdx, blockIdx, gridDim;
+alignas(1024) char shared_memory[256 << 10];
 
 namespace {
 
@@ -30,6 +30,8 @@ struct Thread {
   State state;
   int exchanges;
   std::deque<std::vector<Copy>> copies;
+  std::deque<std::vector<Product>> products;
+  bool has_awaited_launches;
   alignas(64) char stack[128 << 10];
 };
 
@@ -50,6 +52,8 @@ void suspend(State state) {
 
 void start() {
   current->function->run(current->words.data());
+  const Thread& self = threads[threadIdx.x];
+  if (self.products.size() > 1 || (current->starts_early && !self.has_awaited_launches)) fail();
   suspend(DONE);
 }
 
@@ -73,7 +77,7 @@ void run_block(unsigned count, bool backwards) {
     t->context.uc_stack = {t->stack, 0, sizeof t->stack};
     makecontext(&t->context, start, 0);
     t->state = READY, t->exchanges = 0;
-    t->copies.assign(1, {});
+    t->copies.assign(1, {}), t->products.assign(1, {}), t->has_awaited_launches = false;
   }
   for (bool again = true; again;) {
     for (unsigned i = 0, warps = (count + 31) / 32; i < warps; ++i) {
@@ -98,7 +102,7 @@ bool run_grid(const Launch& launch) {
   const int signals[] = {SIGSEGV, SIGILL, SIGTRAP};
   catching.sa_handler = fail;
   for (int i = 0; i < 3; ++i) sigaction(signals[i], &catching, &earlier[i]);
-  current = &launch;
+  current = &launch, gridDim.x = launch.blocks;
   const bool failed = sigsetjmp(on_failure, 1);
   for (unsigned i = 0; !failed && i < launch.blocks; ++i) {
     blockIdx.x = launch.blocks - 1 - i;
@@ -139,3 +143,13 @@ void emulated_await(int pending) {
     for (Copy copy : groups.front()) memcpy(copy.to, copy.from, 16);
   groups.emplace_back();
 }
+
+void emulated_start_product(Product product) { threads[threadIdx.x].products.back().push_back(product); }
+void emulated_commit_products() { threads[threadIdx.x].products.emplace_back(); }
+
+void emulated_await_products(int pending) {
+  for (auto& groups = threads[threadIdx.x].products; int(groups.size()) > pending + 1; groups.pop_front())
+    for (Product product : groups.front()) product.add(product.totals, product.left, product.right);
+}
+
+void emulated_await_launches() { threads[threadIdx.x].has_awaited_launches = true; }

@@ -13,13 +13,14 @@ from baton.backends.cuda.codegen.module import render_kernel, whole_source
 from baton.backends.cuda.describing import describe_launches
 from baton.backends.cuda.target import WARP, CudaTarget
 from baton.backends.groups import Group
-from baton.backends.interface import Backend
+from baton.backends.interface import Backend, Pass
 from baton.backends.plans import Decision, Plan
 from baton.base.errors import DeviceError, warn
 from baton.graph import Call, Function, Node, Operator
 from baton.loops import Kernel
+from baton.passes.widen_late import widen_late
 from baton.runtime.cuda.driver import device
-from baton.runtime.cuda.segment import require_architecture
+from baton.runtime.cuda.loading import require_architecture
 from baton.runtime.program import DeviceCode
 
 
@@ -36,6 +37,9 @@ class CudaBackend(Backend[CudaTarget]):
 
     def __str__(self) -> str:
         return f"CUDA sm_{self.target.architecture}, {counted(self.target.processors, 'multiprocessor')}"
+
+    def passes_after_fusion(self) -> list[Pass]:
+        return [widen_late]
 
     def planned_calls(self, function: Function) -> list[Call]:
         return packing.planned_calls(function)

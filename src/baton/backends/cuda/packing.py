@@ -11,7 +11,6 @@ from baton import ops, scalar
 from baton.backends.cuda.plans import Plan, Problem
 from baton.backends.cuda.target import CudaTarget
 from baton.backends.cuda.templates.contractions import matrices_of
-from baton.backends.cuda.templates.generic import VECTOR_BYTES
 from baton.backends.cuda.templates.tiles import Arithmetic
 from baton.backends.groups import Group
 from baton.backends.products import narrow_operands, products_of_rows
@@ -19,6 +18,7 @@ from baton.base.dtype import DType, float32
 from baton.graph import Call, Constant, Function, Fusion, Node, Var, Vocabulary, f32, sample, substitute, walk
 from baton.ops.elementwise import as_dtype
 from baton.ops.windows import Padding, Window
+from baton.runtime.cuda.arrays import VECTOR_BYTES
 from baton.scalar import Expr
 from baton.tensor import Tensor, compute, sum_over
 

@@ -21,6 +21,16 @@ MOST_PLAIN_ADDITIONS = 512
 TENSOR_CORE_DEPTH = 32
 """The bytes of each row that one of their instructions sums."""
 
+PANEL_BYTES = 128
+"""The length of a row in a tile that warpgroups read. A longer step has several such panels, and no gaps."""
+
+WARPGROUP_ROWS = 64
+
+_WARPGROUP_TILES = (
+    *((64, n) for n in (16, 32, 64, 96, 128, 256)),
+    *((128, n) for n in (32, 64, 96, 128, 192, 256)),
+    *((256, n) for n in (64, 128)),
+)
 _TILES = ((128, 128), (128, 64), (64, 128), (64, 64), (64, 32), (32, 64), (32, 32))
 _FEWEST_STEPS_SPLIT = 4
 _ESTIMATES_SHOWN = 5
@@ -39,10 +49,12 @@ class Plan:
     """The steps that are in shared memory or on their way there."""
     splits: int = 1
     """The number of blocks that share one tile's sum (split-K)."""
+    warpgroups: bool = False
+    """Whether Hopper's `wgmma` multiplies, with four warps for each 64 rows."""
 
-    def shared_bytes(self, accumulator: DType) -> int:
-        operands = self.stages * (self.rows + self.columns) * (self.depth + PADDING_BYTES)
-        return max(operands, self.rows * (self.columns * accumulator.size + 2 * PADDING_BYTES))
+    @property
+    def shared_bytes(self) -> int:
+        return self.stages * (self.rows + self.columns) * (self.depth + PADDING_BYTES * (not self.warpgroups))
 
 
 @dataclass(frozen=True)
@@ -54,7 +66,9 @@ class Problem:
     columns: int
     depth: int
     """The length of the sum, in bytes of an operand."""
+    operand: DType
     accumulator: DType
+    uses_tensor_cores: bool
     is_static: bool
     is_depth_static: bool
 
@@ -65,18 +79,23 @@ def estimates(problem: Problem, target: CudaTarget) -> dict[Plan, float]:
 
 def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:
     """Yield each plan that fits the GPU's registers and shared memory."""
-    for (rows, columns), depth, stages in itertools.product(_TILES, (64, 128, 256), (2, 3, 4)):
+    shapes = list(itertools.product(_TILES, (64, 128, 256), (2, 3, 4), [False]))
+    if target.has_warpgroups and problem.uses_tensor_cores and problem.operand.size == 2:
+        shapes = list(itertools.product(_WARPGROUP_TILES, (128, 256), (2, 3, 4, 6, 8), [True]))
+    for (rows, columns), depth, stages, warpgroups in shapes:
         steps = math.ceil(problem.depth / depth)
         splits = [
             n for n in (2, 3, 4, 6, 8, 16) if problem.is_static and steps >= n * _FEWEST_STEPS_SPLIT // 2
         ]
         for count in (1, *splits):
-            plan = Plan(rows, columns, depth, stages, count)
+            plan = Plan(rows, columns, depth, stages, count, warpgroups)
             # The largest tiles have no registers to spare for compensating a long sum on tensor cores.
             additions = math.ceil(steps / count) * depth // TENSOR_CORE_DEPTH
             is_long = not problem.is_depth_static or additions > MOST_PLAIN_ADDITIONS
-            fits_registers = rows * columns * problem.accumulator.size <= (1 << 15 if is_long else 1 << 16)
-            if fits_registers and plan.shared_bytes(problem.accumulator) < target.shared_bytes - 1024:
+            fits_registers = (
+                rows * columns * problem.accumulator.size <= (1 << 15 if is_long else 1 << 16) << warpgroups
+            )
+            if fits_registers and plan.shared_bytes < target.shared_bytes - 1024:
                 yield plan
 
 
@@ -92,11 +111,11 @@ def _cost(plan: Plan, problem: Problem, target: CudaTarget) -> float:
     each = math.ceil(blocks / target.processors)
     together = min(
         each,
-        max(target.processor_shared_bytes // plan.shared_bytes(problem.accumulator), 1),
+        max(target.processor_shared_bytes // plan.shared_bytes, 1),
         (1 << 15) // (plan.rows * plan.columns),
     )
     multiplying, copying = (
-        plan.rows * plan.columns * plan.depth / 2048,
+        plan.rows * plan.columns * plan.depth / (4096 if plan.warpgroups else 2048),
         (plan.rows + plan.columns) * plan.depth / 32,
     )
     latency = 700

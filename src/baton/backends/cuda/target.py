@@ -71,6 +71,16 @@ class CudaTarget:
         """Whether it has tensor cores that take the shapes of tile that Baton uses."""
         return self.architecture >= 80
 
+    @property
+    def has_warpgroups(self) -> bool:
+        """Whether it has `wgmma`, by which four warps multiply tiles in shared memory. Only Hopper does."""
+        return self.architecture == 90
+
+    @property
+    def overlaps_launches(self) -> bool:
+        """Whether a kernel can start before the one before it ends (programmatic dependent launch)."""
+        return self.architecture >= 90
+
 
 def _known(architecture: int, name: str, processors: int | None) -> CudaTarget:
     if architecture not in _ARCHITECTURES:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from baton.base.errors import InputError
+from baton.frontends.torch import private
 from baton.frontends.torch.layouts import inverse_permutation, is_dense, is_static, order_of
 from baton.frontends.torch.tensors import borrowed_array, new_array, numpy_dtype, tensor_of, torch_dtype
 from baton.frontends.torch.threads import pytorchs_pool
@@ -20,7 +21,9 @@ from baton.runtime.segment import ForeignInputs
 
 Shape = tuple[int, ...]
 
-_type_of = operator.attrgetter("shape", "dtype", "is_cpu")
+_type_of = operator.attrgetter("shape", "dtype", "device")
+
+_CPU, _GPU = torch.device("cpu"), torch.device("cuda", 0)
 
 
 class Result:
@@ -29,7 +32,8 @@ class Result:
     def __init__(self, traced: Any) -> None:
         is_tensor, self.order = isinstance(traced, Tensor), order_of(traced)
         self._type = (traced.dtype, traced.device) if is_tensor else None
-        self.is_plain = not is_tensor or (traced.is_cpu and not traced.is_complex())
+        self.device = traced.device if is_tensor else _CPU
+        self.is_complex = is_tensor and traced.is_complex()
         # Only the traced strides tell those of an empty tensor, and of an axis with one element.
         is_known = is_tensor and is_static(traced) and is_dense(traced)
         self.layout = (tuple(traced.shape), traced.stride()) if is_known else None
@@ -51,6 +55,7 @@ class _Description(NamedTuple):
     shape: Sequence[int]
     ndim: int
     dtype: np.dtype[Any]
+    is_on_host: bool
 
 
 class Caller:
@@ -67,7 +72,9 @@ class Caller:
         model.share_work_with(pytorchs_pool())
         self.model, self._passed, self._results = model, passed, results
         self._orders = [(i, order) for i, order in enumerate(orders) if order]
-        self._at_addresses = model.at_addresses() if all(x.is_plain for x in results) else None
+        self._device = _GPU if isinstance(model, NativeModel) and not model.device.is_host else _CPU
+        are_plain = all(x.device == self._device and not x.is_complex for x in results)
+        self._at_addresses = model.at_addresses() if are_plain else None
         self._scalars = [(i, torch_dtype(x.dtype)) for i, x in enumerate(model.inputs) if not x.shape]
         layouts = [*(x.layout for x in results), *[None] * (len(model.outputs) - len(results))]
         aliases = (
@@ -107,7 +114,18 @@ class Caller:
         addresses = list(map(Tensor.data_ptr, values))
         if not all(addresses):
             return None
-        return ForeignInputs(addresses, list(map(_type_of, values)), lambda: list(map(_described, values)))
+        stream = 0 if self._device is _CPU else private.current_stream(_GPU.index)
+        types = list(map(_type_of, values))
+        return ForeignInputs(addresses, types, lambda: list(map(self._described, values)), stream)
+
+    def _described(self, x: Tensor) -> _Description:
+        if not x.is_cpu and x.device != self._device:
+            place = "the CPU" if self._device is _CPU else "GPU 0"
+            hint = None if self._device is _CPU else "choose the GPU with CUDA_VISIBLE_DEVICES"
+            raise InputError(
+                f"a graph that was compiled for {place} was given a tensor on {x.device}", hint=hint
+            )
+        return _Description(tuple(x.shape), x.ndim, numpy_dtype(x.dtype), x.is_cpu)
 
     def _new_outputs(
         self, inputs: Sequence[Tensor], shapes: Sequence[Shape]
@@ -117,16 +135,10 @@ class Caller:
             if overwritten is not None:
                 outputs.append(inputs[overwritten].detach())
             elif layout:
-                outputs.append(torch.empty_strided(*layout, dtype=dtype, device="cpu"))
+                outputs.append(torch.empty_strided(*layout, dtype=dtype, device=self._device))
             else:
-                outputs.append(torch.empty(shape, dtype=dtype, device="cpu"))
+                outputs.append(torch.empty(shape, dtype=dtype, device=self._device))
         return outputs, list(map(Tensor.data_ptr, outputs))
-
-
-def _described(x: Tensor) -> _Description:
-    if not x.is_cpu:
-        raise InputError(f"a graph that was compiled for the CPU was given a tensor on {x.device}")
-    return _Description(tuple(x.shape), x.ndim, numpy_dtype(x.dtype))
 
 
 def _as_contiguous_reals(x: Tensor) -> Tensor:

@@ -86,3 +86,8 @@ base_of: Callable[[Tensor], Tensor | None] = operator.attrgetter("_base")
 
 def is_in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
+
+
+def current_stream(device: int) -> int:
+    """Return the handle of a GPU's current stream. The public way makes an object, which takes microseconds."""
+    return torch._C._cuda_getCurrentRawStream(device)

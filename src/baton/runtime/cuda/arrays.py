@@ -15,6 +15,9 @@ from baton.runtime import memory
 from baton.runtime.cuda.allocator import LEGACY_STREAM, Memory
 from baton.runtime.cuda.driver import device
 
+VECTOR_BYTES = 16
+"""The most that one instruction moves. Kernels take each buffer to be aligned to it."""
+
 _CUDA = 2
 _DEFAULT_STREAMS = (0, LEGACY_STREAM, 2)
 """How DLPack's users name them. 2 is a thread's own, which the legacy one waits for."""
@@ -212,3 +215,12 @@ def copy(target: DeviceArray | Array, source: DeviceArray | Array) -> None:
         gpu.call("cuMemcpyDtoDAsync", target.address, source.address, size, gpu.stream)
     else:
         gpu.call("cuMemcpyDtoHAsync", memory.address(target), source.address, size, gpu.stream)
+
+
+def in_reach(x: DeviceArray | Array) -> DeviceArray:
+    """Return `x` if a kernel can use it where it lies, and otherwise a copy. The context must be current."""
+    if isinstance(x, DeviceArray) and x.address % VECTOR_BYTES == 0:
+        x.wait_for_other_users()
+        return x
+    copy(place := DeviceArray.empty(x.shape, x.dtype), x)
+    return place

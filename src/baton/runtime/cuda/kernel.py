@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -11,13 +12,13 @@ from baton.base.dtype import Array
 from baton.runtime.abi import HEADER_WORDS, Status
 from baton.runtime.cuda import heap
 from baton.runtime.cuda.allocator import Memory
-from baton.runtime.cuda.arrays import DeviceArray, copy
+from baton.runtime.cuda.arrays import DeviceArray, copy, in_reach
 from baton.runtime.cuda.driver import device
-from baton.runtime.cuda.segment import FAULT_WORDS, Loaded, require_launchable
+from baton.runtime.cuda.launches import launchers, require_launchable
+from baton.runtime.cuda.loading import Loaded
+from baton.runtime.cuda.segment import FAULT_WORDS
 from baton.runtime.program import Segment
 from baton.runtime.segment import NativeSegment
-
-_VECTOR_BYTES = 16
 
 
 class DeviceKernel(NativeSegment):
@@ -44,12 +45,13 @@ class DeviceKernel(NativeSegment):
         split, gpu, fault = len(sizes) - len(self._launches), device(), np.zeros(4, np.int64)
         require_launchable(blocks := sizes[split:].tolist())
         with gpu.current():
-            places, scratch = list(map(_in_reach, arrays)), list(map(Memory, sizes[:split].tolist()))
-            reported = _in_reach(fault)
+            places, scratch = list(map(in_reach, arrays)), list(map(Memory, sizes[:split].tolist()))
+            reported = in_reach(fault)
             bits = [int.from_bytes(x.tobytes(), "little", signed=True) for x in scalars]
             words = [*(x.address for x in places), *(x.address for x in scratch), *bits, *blocks]
-            for launch in self._launches:
-                self._loaded.launch(launch, words, reported.address, 0)
+            block = (ctypes.c_int64 * len(words))(*words)
+            for launcher in launchers(self.segment.steps, self._loaded, reported.address, {}):
+                launcher.start(block)
             copy(fault, reported)
             for position in written:
                 if places[position] is not arrays[position]:
@@ -59,11 +61,3 @@ class DeviceKernel(NativeSegment):
             header = [0] * HEADER_WORDS
             header[FAULT_WORDS] = fault.tolist()
             raise heap.explained(self._failure(Status.FAILED_CHECK, header, inputs))
-
-
-def _in_reach(x: DeviceArray | Array) -> DeviceArray:
-    if isinstance(x, DeviceArray) and x.address % _VECTOR_BYTES == 0:
-        x.wait_for_other_users()
-        return x
-    copy(place := DeviceArray.empty(x.shape, x.dtype), x)
-    return place

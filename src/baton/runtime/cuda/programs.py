@@ -10,7 +10,8 @@ import numpy as np
 from baton.base.dtype import Array
 from baton.runtime.cuda.arrays import DeviceArray, is_on_device
 from baton.runtime.cuda.kernel import DeviceKernel
-from baton.runtime.cuda.segment import DeviceSegment, Loaded
+from baton.runtime.cuda.loading import Loaded
+from baton.runtime.cuda.segment import DeviceSegment
 from baton.runtime.devices import Device, KernelRunner
 from baton.runtime.program import DeviceCode, Segment
 from baton.runtime.segment import NativeSegment

@@ -63,18 +63,37 @@ template <class T, int count> struct alignas(sizeof(T) * count < 16 ? sizeof(T) 
 
 // Threads.
 
-template <int pending> DEVICE void barrier() {
+template <int pending, bool has_warpgroups = false> DEVICE void barrier() {
   await_copies<pending>();
+  if (has_warpgroups) publish_to_warpgroups();
   __syncthreads();
 }
 
 // Also tells every thread whether any has failed, so that they all leave together.
-template <int pending> DEVICE bool barrier(bool has_failed) {
+template <int pending, bool has_warpgroups = false> DEVICE bool barrier(bool has_failed) {
   await_copies<pending>();
+  if (has_warpgroups) publish_to_warpgroups();
   return __syncthreads_or(has_failed);
 }
 
 template <class T> DEVICE T shuffle(T x, int lane) { return T(__shfl_sync(~0u, +x, lane)); }
+
+// How a launch that may overlap the one before it begins. While it waits, its blocks ask for the `bytes` of weights
+// that a later launch will read, so that those come from the L2 cache.
+DEVICE void take_turn(const char* weights, i64 bytes) {
+  constexpr u32 piece = 4096;
+  const u64 start = (u64(threadIdx.x) * gridDim.x + blockIdx.x) * piece;
+  if (start < bytes) prefetch_to_l2(weights + start, lesser<u32>(bytes - start, piece));
+  await_earlier_launches();
+  allow_next_launch();
+}
+
+// In a tile that warpgroups read, each row has 128 bytes, and its 16-byte pieces are exchanged by the row's number.
+// So a column of them lies in different banks.
+template <class T> DEVICE i32 swizzled(i32 position) { return position ^ (position >> 3 & 7 * 16 / i32(sizeof(T))); }
+
+// For a weight that is about to be rounded to 16 bits.
+DEVICE void quick_exp(f32* x) { *x = approximate_exp2(*x * 1.44269504f); }
 
 // A fragment is an array of elements, which the instructions see as 32-bit words.
 
@@ -90,6 +109,13 @@ DEVICE void set_word(u16* fragment, int i, u32 bits) {
 template <class T> DEVICE void load_fragment(T* fragment, const T* row) {
   u32 words[4];
   load_matrices(words, row);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) set_word(fragment, i, words[i]);
+}
+
+DEVICE void load_transposed_fragment(u16* fragment, const u16* row) {
+  u32 words[4];
+  load_transposed_matrices(words, row);
 #pragma unroll
   for (int i = 0; i < 4; ++i) set_word(fragment, i, words[i]);
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -46,8 +46,8 @@ def type_name(dtype: DType) -> str:
 class ExpressionWriter:
     """Writes the expressions of one CUDA function, and the lines that they need."""
 
-    def __init__(self, faults: list[Fault], facts: Facts) -> None:
-        self.faults, self.facts = faults, facts
+    def __init__(self, faults: list[Fault], facts: Facts, swizzled: Collection[Buffer]) -> None:
+        self.faults, self.facts, self.swizzled = faults, facts, swizzled
         self.lines: list[str] = []
         self.given: dict[Expr, str] = {}
         """Values that are already at hand."""
@@ -60,6 +60,11 @@ class ExpressionWriter:
         It ends in an underscore, as no keyword or function of CUDA's does.
         """
         return self._names.of(thing, thing.name) + "_"
+
+    def element(self, buffer: Buffer, position: str) -> str:
+        if buffer in self.swizzled:
+            position = f"swizzled<{type_name(buffer.dtype)}>({position})"
+        return f"{self.name(buffer)}[{position}]"
 
     def line(self, text: str) -> None:
         self.lines.append("  " * self._depth + text)
@@ -116,7 +121,7 @@ class ExpressionWriter:
     def _combined(self, e: Expr, args: list[str]) -> str:
         match e:
             case Load(buffer):
-                return f"{self.name(buffer)}[{args[0]}]"
+                return self.element(buffer, args[0])
             case Sum():
                 return _sum(e, self._widened(e, args))
             case Checked():

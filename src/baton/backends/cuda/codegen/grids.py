@@ -33,6 +33,8 @@ class Block:
     """If only so many blocks may be launched: the number of each of those, and the limit."""
     heeds_faults: bool = False
     """Whether it leaves at once if an earlier launch has failed."""
+    starts_early: bool = False
+    """Whether it may be started before the launch before it ends, and so must wait for that itself."""
 
     def taking_turns(self) -> Block:
         """Return a launch of no more blocks than the limit, each of which loops over the work of several."""

@@ -8,24 +8,23 @@ from dataclasses import replace
 from baton import scalar
 from baton.backends import legalize
 from baton.backends.artifacts import Artifact, Fault, Grid
-from baton.backends.cuda.codegen import storage
+from baton.backends.cuda.codegen import intrinsics, storage
 from baton.backends.cuda.codegen.barriers import with_barriers
 from baton.backends.cuda.codegen.failures import heeds_faults
 from baton.backends.cuda.codegen.grids import Block, split_into_grids
-from baton.backends.cuda.codegen.statements import INTRINSICS, function_text
+from baton.backends.cuda.codegen.statements import function_text
 from baton.backends.cuda.target import CudaTarget
 from baton.backends.lowering import Instructions, flat, flattened, guarded, lower
-from baton.base.errors import VerifyError
 from baton.base.rewrite import RuleSet
-from baton.loops import Kernel, Stmt, ir
+from baton.loops import Kernel, ir
 from baton.loops.verify import verify_launches
 from baton.scalar import Buffer, Expr, Var
 
 _LEGALIZE = RuleSet[Expr, CudaTarget](legalize.RULES)
 _HEADER = '#include "baton.cuh"'
 
-_STATIC_SHARED_BYTES = 128
-"""This much shared memory is kept for baton.cuh's own use."""
+_STATIC_SHARED_BYTES = intrinsics.SWIZZLE_BYTES
+"""This much shared memory is kept for baton.cuh's own use, since what follows it is aligned for tiles."""
 
 
 def render_kernel(kernel: Kernel, symbol: str, target: CudaTarget, thorough: bool) -> Artifact:
@@ -47,7 +46,7 @@ class _Writer:
         verify_launches(kernel)
         heeds, kernel = heeds_faults(kernel), guarded(kernel, thorough)
         faults: list[Fault] = []
-        blocks, scratch = split_into_grids(replace(kernel, body=_without_meanings(kernel.body)))
+        blocks, scratch = split_into_grids(replace(kernel, body=intrinsics.without_meanings(kernel.body)))
         placed = []
         for block in blocks:
             block, registers = storage.with_registers(replace(block, heeds_faults=heeds))
@@ -76,7 +75,7 @@ class _Writer:
         body = lower(flattened(block.body, new), block.facts, instructions)
         registers = {new[buffer] for buffer in registers}
         shared, shared_bytes = storage.shared_offsets(body, registers, self._room)
-        _check_fragments(body, shared, self._room)
+        intrinsics.check_tiles(body, shared, self._room)
 
         def overlap(a: Buffer, b: Buffer) -> bool:
             if a not in shared or b not in shared:
@@ -88,22 +87,7 @@ class _Writer:
         block = replace(block, body=body).taking_turns()
         block, used = replace(block, body=with_barriers(block.body, overlap)), set(ir.free(block.body))
         taken = {position: y for position, x in enumerate(params) if (y := new.get(x, x)) in used}  # type: ignore[arg-type]
+        block = replace(block, starts_early=self.target.overlaps_launches)
         self.functions.append(function_text(name, list(taken.values()), block, shared, registers, faults))
-        return Grid(name, scalar.as_expr(block.count), block.threads, shared_bytes, list(taken))
-
-
-def _without_meanings(stmt: Stmt) -> Stmt:
-    if isinstance(stmt, ir.Intrinsic):
-        return replace(stmt, body=ir.NOTHING) if stmt.name in INTRINSICS else _without_meanings(stmt.body)
-    return stmt.rebuilt(stmt.exprs, tuple(map(_without_meanings, stmt.children)))
-
-
-def _check_fragments(body: Stmt, shared: dict[Buffer, int], room: int) -> None:
-    for stmt in ir.walk(body):
-        if (
-            isinstance(stmt, ir.Intrinsic)
-            and stmt.name == "load_fragment"
-            and (tile := stmt.operands[1].buffer) not in shared
-        ):
-            problem = f"{tile} must be in shared memory, of which a block has only {room} bytes"
-            raise VerifyError(problem, span=stmt.span)
+        blocks = scalar.as_expr(block.count)
+        return Grid(name, blocks, block.threads, shared_bytes, list(taken), block.starts_early)

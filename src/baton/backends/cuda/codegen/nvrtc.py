@@ -42,8 +42,10 @@ def _library() -> Any:
 def _cubin(source: str, architecture: int) -> bytes:
     nvrtc, names = _library(), [name.encode() for name in _HEADERS]
     headers = [resources.files(__package__).joinpath(name).read_bytes() for name in _HEADERS]
+    # The suffix allows wgmma, and ties the code to sm_90, which has no later relatives anyway.
+    name = "sm_90a" if architecture == 90 else f"sm_{architecture}"
     # Only sums fuse their multiplications, and they say so.
-    options = [f"--gpu-architecture=sm_{architecture}".encode(), b"--std=c++17", b"--fmad=false"]
+    options = [f"--gpu-architecture={name}".encode(), b"--std=c++17", b"--fmad=false"]
     # NVRTC would start CUDA to reach its own cache, and then no process that this one forks could use a GPU.
     options.append(b"--no-cache")
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", len(names), headers, names)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,15 +13,14 @@ from baton.backends.cuda.codegen.barriers import is_collective
 from baton.backends.cuda.codegen.expressions import ExpressionWriter, type_name
 from baton.backends.cuda.codegen.failures import follows_data, has_checks
 from baton.backends.cuda.codegen.grids import Block
+from baton.backends.cuda.codegen.intrinsics import SWIZZLE_BYTES, swizzled_tiles
 from baton.backends.cuda.codegen.storage import bytes_of, is_small
 from baton.base.dtype import index
 from baton.base.errors import UnsupportedError
+from baton.base.node import post_order
 from baton.loops import LoopKind, Stmt, ir
 from baton.runtime.cuda import heap
 from baton.scalar import Buffer, Checked, Const, Expr, Facts, Load, Op, Prim, Var, normal
-
-INTRINSICS = ("load_fragment", "multiply_f16", "multiply_bf16", "multiply_tf32")
-"""Functions of baton.cuh, which take the address of each operand."""
 
 _ASYNCHRONOUS_BYTES = 16
 
@@ -46,9 +46,16 @@ def function_text(
         for x in params
     ]
     writer.line(f"const i32 {writer.name(block.number)} = blockIdx.x;")
+    declared += ["Fault* fault", "i64 step"]
+    if block.starts_early:
+        declared += ["const char* later_weights", "i64 later_bytes"]
+        writer.line("take_turn(later_weights, later_bytes);")
+        # No step is negative. But the compiler takes what a restricted pointer reads for constant, and only
+        # a branch keeps it from moving those loads above the wait.
+        writer.line("if (step < 0) return;")
     writer.start()
     writer.write(block.body)
-    header = f"KERNEL({block.threads}) {name}({', '.join([*declared, 'Fault* fault', 'i64 step'])}) {{"
+    header = f"KERNEL({block.threads}) {name}({', '.join(declared)}) {{"
     return "\n".join([header, *writer.lines, "}"])
 
 
@@ -61,7 +68,7 @@ class _Writer(ExpressionWriter):
         registers: Collection[Buffer],
         faults: list[Fault],
     ) -> None:
-        super().__init__(faults, block.facts)
+        super().__init__(faults, block.facts, swizzled_tiles(block.body))
         self._threads, self._params, self._shared, self._registers = block.threads, params, shared, registers
         self._is_alone = block.threads == 1
         """Whether one thread runs the code being written, rather than the whole block in step."""
@@ -98,7 +105,8 @@ class _Writer(ExpressionWriter):
 
     def _barrier(self, pending: int) -> None:
         vote = "failed || has_failed(fault)" if self._heeds_faults else "failed"
-        self.line(f"if (barrier<{pending}>({vote})) return;" if self._may_fail else f"barrier<{pending}>();")
+        barrier = f"barrier<{pending}, true>" if self.swizzled else f"barrier<{pending}>"
+        self.line(f"if ({barrier}({vote})) return;" if self._may_fail else f"{barrier}();")
 
     def write(self, stmt: Stmt) -> None:
         if stmt is ir.NOTHING:
@@ -110,7 +118,7 @@ class _Writer(ExpressionWriter):
         match stmt:
             case ir.Store(target, value):
                 position, result = self.values(target.indices[0], value)
-                self.line(f"{self.name(target.buffer)}[{position}] = {result};")
+                self.line(f"{self.element(target.buffer, position)} = {result};")
             case ir.Assert(condition, message):
                 self.fail_if(f"!{self.value(condition)}", Fault(message, stmt.span, is_index=False))
             case ir.Barrier(pending):
@@ -118,6 +126,8 @@ class _Writer(ExpressionWriter):
             case ir.Intrinsic(name, operands):
                 places = zip(operands, self.values(*(x.indices[0] for x in operands)), strict=True)
                 self.line(f"{name}({', '.join(f'{self.name(x.buffer)} + {at}' for x, at in places)});")
+            case ir.Prefetch(buffer, (at,)) if buffer in self._params:
+                self.line(f"prefetch_line({self.name(buffer)} + {self.value(at)});")
             case ir.Call(name):
                 raise UnsupportedError(f"a kernel on a GPU cannot call out to {name}", span=stmt.span)
             case ir.Block(statements):
@@ -229,20 +239,26 @@ class _Writer(ExpressionWriter):
                 self.write(ir.If(test, *(replace(loop, body=replace(store, value=x)) for x in sides)))
             case ir.Store(target, Load() as source) if places := self._asynchronous(target, source, loop):
                 self.line(f"copy_async({places});")
-            case ir.Store():
-                self._move_together(loop, store)
+            case _ if all(isinstance(x, ir.Store | ir.Let) for x in ir.walk(loop.body)):
+                self._move_together(loop)
             case _:
                 self._count(loop)
 
-    def _move_together(self, loop: ir.For, store: ir.Store) -> None:
-        lane = loop.var
+    def _move_together(self, loop: ir.For) -> None:
+        """Write a vector loop whose body is some named values and one store."""
+        lane, statements = loop.var, list(ir.walk(loop.body))
+        *lets, store = statements
+        assert isinstance(store, ir.Store)
+        named = {x.var for x in lets if isinstance(x, ir.Let)}
         with self.braces():
-            loads = {e: self._start(e, loop) for e in _sure_loads(store.value)}
-            for e, start in loads.items():
-                if start:
-                    vector = self.named(f"*(const {_vector_type(e, loop)}*)({start})")
-                    self.given[e] = f"{vector}.lane[{self.name(lane)}]"
-            if to := self._start(store.target, loop):
+            values = [x.value for x in statements if isinstance(x, ir.Store | ir.Let)]
+            for e, test in _loads_of_all_lanes(values, {lane, *named}).items():
+                if named.isdisjoint(e.uses) and (start := self._start(e, loop)):
+                    type = _vector_type(e, loop)
+                    vector = f"*(const {type}*)({start})"
+                    vector = vector if test is scalar.TRUE else f"{self.value(test)} ? {vector} : {type}{{}}"
+                    self.given[e] = f"{self.named(vector)}.lane[{self.name(lane)}]"
+            if named.isdisjoint(store.target.uses) and (to := self._start(store.target, loop)):
                 result, type = (
                     Buffer("result", [loop.extent], store.target.dtype),
                     _vector_type(store.target, loop),
@@ -250,7 +266,10 @@ class _Writer(ExpressionWriter):
                 self.line(
                     f"{type} vector; {type_name(result.dtype)}* const {self.name(result)} = vector.lane;"
                 )
-                self._count(replace(loop, body=replace(store, target=result[lane])))
+                body: Stmt = replace(store, target=result[lane])
+                for let in reversed(lets):
+                    body = let.rebuilt(let.exprs, (body,))
+                self._count(replace(loop, body=body))
                 self.line(f"*({type}*)({to}) = vector;")
             else:
                 self._count(loop)
@@ -279,11 +298,16 @@ class _Writer(ExpressionWriter):
             or loop.var in start.uses
         ):
             return None
-        return (
-            f"{self.name(element.buffer)} + {self.value(start)}"
-            if scalar.as_extent(start % lanes) == 0
-            else None
-        )
+        return self._address(element.buffer, start) if scalar.as_extent(start % lanes) == 0 else None
+
+    def _address(self, buffer: Buffer, position: Expr) -> str:
+        if buffer not in self.swizzled:
+            return f"{self.name(buffer)} + {self.value(position)}"
+        # With the whole periods apart, the rest is the same for each of a thread's copies.
+        period = SWIZZLE_BYTES // buffer.dtype.size
+        parts = [scalar.simplify(e, self.facts) for e in (position // period * period, position % period)]
+        whole, rest = self.values(*parts)
+        return f"{self.name(buffer)} + {whole} + swizzled<{type_name(buffer.dtype)}>({rest})"
 
 
 def _vector_type(element: Load, loop: ir.For) -> str:
@@ -295,6 +319,22 @@ def _is_harmless(position: Expr) -> bool:
     return not any(isinstance(e, Load | Checked) for e in scalar.walk(position))
 
 
-def _sure_loads(value: Expr) -> list[Load]:
-    """Return the loads that no condition guards."""
-    return [e for e in scalar.walk_unconditional(value) if isinstance(e, Load)]
+def _loads_of_all_lanes(values: Sequence[Expr], varying: set[Var]) -> dict[Load, Expr]:
+    """Return the loads that every lane makes or none does, each with the condition on which they do.
+
+    That is at most one choice, such as whether a pixel is padding, which depends on none of `varying`.
+    """
+    sure = dict.fromkeys(scalar.walk_unconditional(*values))
+    found: dict[Load, Expr] = {e: scalar.TRUE for e in sure if isinstance(e, Load)}
+    guarded = defaultdict[Load, list[Expr]](list)
+    for choice in (e for e in scalar.walk(*values) if e.head is Op.SELECT):
+        test, *sides = choice.operands
+        is_simple = choice in sure and varying.isdisjoint(test.uses) and _is_harmless(test)
+        for side, condition in zip(sides, (test, ~test), strict=True):
+            for e in post_order([side], lambda x: () if x in sure else x.operands):
+                if isinstance(e, Load) and e not in sure:
+                    guarded[e].append(condition if is_simple else scalar.FALSE)
+    for load, (condition, *others) in guarded.items():
+        if condition is not scalar.FALSE and not others and _is_harmless(load.indices[0]):
+            found[load] = condition
+    return found

@@ -1,7 +1,8 @@
 """Attention as one kernel. A block takes some rows of one head from the queries to the result.
 
 It holds those rows' scores whole, so any work on rows will do in place of the softmax. They are in shared
-memory where the keys are known to be few enough, and otherwise in the arena.
+memory where the keys are known to be few enough, and otherwise in the arena. The usual case, a softmax on
+16-bit floats, is left to `online_attention`.
 """
 
 from __future__ import annotations
@@ -11,12 +12,13 @@ from baton.backends.attention import Attention
 from baton.backends.cuda.plans import PADDING_BYTES, Plan
 from baton.backends.cuda.target import CudaTarget
 from baton.backends.cuda.templates.generic import ThreadBuilder, lanes_for
+from baton.backends.cuda.templates.online_attention import online_attention
 from baton.backends.cuda.templates.thread_groups import ThreadGroup, through_rows
-from baton.backends.cuda.templates.tiles import Arithmetic, Product, tile
+from baton.backends.cuda.templates.tiles import Arithmetic, Operand, Product, tile, unwidened
 from baton.backends.groups import Group
 from baton.base.dtype import bfloat16, float16, float32
 from baton.loops import LoopKind, Stmt
-from baton.scalar import Expr, Load, Op, Var
+from baton.scalar import Expr, Load, Var
 
 _PLAN = Plan(rows=32, columns=64, depth=128, stages=2)
 _NARROW = (float16, bfloat16)
@@ -30,6 +32,8 @@ def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
     b, parts = ThreadBuilder(), Attention(group)
     dtype, height, given = group.outputs[0].dtype, _PLAN.rows, group.tensors[parts.scores]
     scoring, how = _arithmetic(parts, precision, target)
+    if scoring.uses_tensor_cores and (online := online_attention(parts, scoring.operand, target)):
+        return online
     with (
         b.when(scalar.all_of(n > 0 for n in parts.weighted_values.shape)),
         b.grid([*parts.heads, scalar.ceildiv(parts.rows, height)], kind=LoopKind.PARALLEL) as (*head, band),
@@ -40,18 +44,19 @@ def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
         query, key = (parts.reader(parts.scores, side, head) for side in (0, 1))
         value = parts.reader(parts.weighted_values, 1, head)
 
+        multiplier = scoring.multiplier(b, _PLAN)
         job = Product(
-            shape=(parts.rows, parts.keys),
-            steps=[parts.depth],
-            readers=(lambda i, k: _narrow(query(i, k[0])), lambda j, k: _narrow(key(k[0], j))),
+            Operand(lambda i, k: unwidened(query(i, k[0])), parts.rows, [parts.depth]),
+            Operand(lambda j, k: unwidened(key(k[0], j)), parts.keys, [parts.depth]),
             finish=lambda i, j, accumulator: b.store(scores[i - first, j], accumulator.cast(scores.dtype)),
             lanes=min(lanes_for(parts.keys, scores.dtype.size), _PADDING),
         )
         with b.loop(scalar.ceildiv(parts.keys, _PLAN.columns), "tile") as number:
-            tile(b, job, scoring, _PLAN, (first, number * _PLAN.columns))
+            tile(b, job, multiplier, _PLAN, (first, number * _PLAN.columns))
 
+        multiplier = how.multiplier(b, _PLAN)
         thread_group, j = (
-            ThreadGroup(Var("thread"), how.multiplier.threads, how.multiplier.threads // height),
+            ThreadGroup(Var("thread"), multiplier.threads, multiplier.threads // height),
             Var("key"),
         )
         point = [*parts.head_of(head, parts.weighted_values.args[0].shape), first + thread_group.number, j]
@@ -69,14 +74,13 @@ def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
             through_rows(b, thread_group, first + thread_group.number < parts.rows, [store])
 
         job = Product(
-            shape=(parts.rows, parts.features),
-            steps=[parts.keys],
-            readers=(lambda i, k: weights[i - first, k[0]], lambda j, k: value(k[0], j)),
+            Operand(lambda i, k: weights[i - first, k[0]], parts.rows, [parts.keys]),
+            Operand(lambda j, k: value(k[0], j), parts.features, [parts.keys]),
             finish=lambda i, j, accumulator: parts.store(b, head, i, j, accumulator),
-            lanes=lanes_for(parts.features, dtype.size),
+            lanes=min(lanes_for(parts.features, dtype.size), multiplier.grid[1]),
         )
         with b.loop(scalar.ceildiv(parts.features, _PLAN.columns), "tile") as number:
-            tile(b, job, how, _PLAN, (first, number * _PLAN.columns))
+            tile(b, job, multiplier, _PLAN, (first, number * _PLAN.columns))
     return b.finish()
 
 
@@ -88,7 +92,7 @@ def _arithmetic(parts: Attention, precision: str | None, target: CudaTarget) -> 
     """
     dtype = parts.weighted_values.dtype
     operands = [
-        _narrow(parts.group.element(x).body) for x in (*parts.scores.args, parts.weighted_values.args[1])
+        unwidened(parts.group.element(x).body) for x in (*parts.scores.args, parts.weighted_values.args[1])
     ]
     narrow, *others = {parts.group.outputs[0].dtype, *(x.dtype for x in operands)}
     if dtype is float32 and narrow in _NARROW and not others and target.has_tensor_cores:
@@ -97,9 +101,3 @@ def _arithmetic(parts: Attention, precision: str | None, target: CudaTarget) -> 
         )
     how = Arithmetic.of(dtype, dtype.accumulator, precision, target)
     return how, how
-
-
-def _narrow(e: Expr) -> Expr:
-    """Strip a cast that widens a 16-bit float to float32."""
-    is_widened = e.head is Op.CAST and e.dtype is float32 and e.operands[0].dtype in _NARROW
-    return e.operands[0] if is_widened else e

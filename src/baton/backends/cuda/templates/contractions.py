@@ -6,6 +6,7 @@ or both depend on. So a convolution, in whatever layout, is a matrix product wit
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,8 +15,7 @@ from baton.backends.choices import Choice
 from baton.backends.cuda.plans import Plan, Problem, describe_plan, estimates
 from baton.backends.cuda.target import CudaTarget
 from baton.backends.cuda.templates.generic import ThreadBuilder, each_element, lanes_for
-from baton.backends.cuda.templates.multipliers import TensorCores
-from baton.backends.cuda.templates.tiles import Arithmetic, Product, Reader, tile
+from baton.backends.cuda.templates.tiles import Arithmetic, Operand, Product, tile
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group, reductions_in
 from baton.backends.plans import decisions
@@ -23,7 +23,7 @@ from baton.backends.typical import estimate
 from baton.base.dtype import DType
 from baton.graph import Call
 from baton.loops import LoopKind, Stmt
-from baton.scalar import Const, Expr, Extent, Op, Reduce, Var
+from baton.scalar import Const, Expr, Extent, Load, Op, Reduce, Var
 from baton.tensor import Compute
 
 _THINNEST = 4
@@ -106,7 +106,17 @@ class Matrices:
         ]
         items, rows, columns, depth = (n if isinstance(n, int) else estimate(n) for n in sizes)
         are_static = [isinstance(n, int) for n in sizes]
-        return Problem(items, rows, columns, depth, how.accumulator, all(are_static), are_static[-1])
+        return Problem(
+            items,
+            rows,
+            columns,
+            depth,
+            how.operand,
+            how.accumulator,
+            how.uses_tensor_cores,
+            all(are_static),
+            are_static[-1],
+        )
 
 
 def _group_size(body: Expr, axis: Var, extent: Extent) -> int | None:
@@ -136,7 +146,9 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
         plan = decision.plan
         group.choices.append(describe_plan(decision))
     *outer, last = m.sides[1].values()
-    lanes = lanes_for(last, epilogue.result.dtype.size)
+    multiplier = how.multiplier(b, plan)
+    stored = epilogue.result.dtype if plan.splits == 1 else how.accumulator
+    lanes = math.gcd(lanes_for(last, stored.size), multiplier.grid[1])
 
     def point_of(row: Expr, column: Expr) -> list[Expr]:
         # A vector never straddles two runs of the last axis, but proofs would not see that for themselves.
@@ -152,7 +164,12 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
         else:
             b.store(parts[split, *point_of(row, column)], accumulator)
 
-    job = Product(m.shape, list(m.steps.values()), (_reader(m, 0), _reader(m, 1)), finish, lanes)
+    def later_reads(row: Expr, column: Expr) -> list[Load]:
+        value = epilogue.value(point_of(row, column), scalar.const(0, how.accumulator))
+        loads = [e for e in scalar.walk_unconditional(value) if isinstance(e, Load)]
+        return [e for e in loads if e.buffer.shape == anchor.shape and plan.splits == 1]
+
+    job = Product(_operand(m, 0), _operand(m, 1), finish, lanes, later_reads)
     tiles = [scalar.ceildiv(m.shape[0], plan.rows), scalar.ceildiv(m.shape[1], plan.columns)]
     if plan.splits > 1:
         parts = b.allocate("parts", [plan.splits, *anchor.shape], how.accumulator)
@@ -161,7 +178,7 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
         b.grid(list(m.items.values()), m.items, LoopKind.PARALLEL),
         b.grid([plan.splits, *tiles], ["split", "row", "column"], LoopKind.PARALLEL) as (split, row, column),
     ):
-        tile(b, job, how, plan, (row * plan.rows, column * plan.columns), split)
+        tile(b, job, multiplier, plan, (row * plan.rows, column * plan.columns), split)
     if plan.splits > 1:
         axes = [Var("i") for _ in anchor.shape]
         accumulator = sum((parts[n, *axes] for n in range(1, plan.splits)), parts[0, *axes])
@@ -175,7 +192,7 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
 
 
 def _describe_arithmetic(how: Arithmetic) -> Choice:
-    if how.multiplier is TensorCores:
+    if how.uses_tensor_cores:
         why = f"The operands' type, or the precision asked for, allows it. Sums are in {how.accumulator}."
         return Choice("Arithmetic", f"tensor cores, in {how.operand}", why)
     why = "Tensor cores need sm_80 or later, and 16-bit floats or a precision that allows narrowing."
@@ -186,9 +203,9 @@ def _unravelled(position: Expr, axes: _Axes) -> dict[Var, Expr]:
     return dict(zip(axes, scalar.unravel(position, list(axes.values())), strict=True))
 
 
-def _reader(m: Matrices, side: int) -> Reader:
+def _operand(m: Matrices, side: int) -> Operand:
     def read(position: Expr, step: Sequence[Expr]) -> Expr:
         at = dict.fromkeys(m.fold.axes, scalar.as_expr(0)) | dict(zip(m.steps, step, strict=True))
         return scalar.substitute(m.factors[side], at | _unravelled(position, m.sides[side]))
 
-    return read
+    return Operand(read, m.shape[side], list(m.steps.values()))

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from baton import scalar
-from baton.backends.axes import fewest_axes, is_contiguous, is_long, row_axes
+from baton.backends.axes import fewest_axes, is_contiguous, is_long, is_short, row_axes
 from baton.backends.compensation import compensated_sum, is_long_sum
 from baton.backends.cuda.target import WARP, CudaTarget
 from baton.backends.cuda.templates.thread_groups import MOST_PLAIN_TERMS, ThreadGroup, through_rows
 from baton.backends.groups import Group, inlined, reductions_in
 from baton.backends.typical import estimate
 from baton.loops import Builder, LoopKind, Stmt
-from baton.scalar import Expr, Extent, Load, Reduce, Var
+from baton.runtime.cuda.arrays import VECTOR_BYTES
+from baton.scalar import Buffer, Expr, Extent, Load, Reduce, Var
 from baton.tensor import Compute, Procedure, Tensor
 
-VECTOR_BYTES = 16
 _BLOCK = 128
+_FEWEST_POOLED_BY_VECTORS = 1 << 16
+"""With fewer results, the GPU needs a thread for each of them more than it needs wide loads."""
+
 _LONGEST_LONE_ROW = 1 << 15
 """Where rows are few and have more elements than this, each stage is better off with a whole grid."""
 
@@ -55,17 +58,56 @@ def generic(group: Group, target: CudaTarget) -> Stmt:
 def each_element(b: Builder, target: Load, value: Expr, loops: Mapping[Var, Extent]) -> None:
     """Store `value` to `target` with a thread for each point of `loops`, or for each few neighbours."""
     axes, extents, exprs = fewest_axes(loops, [target, value])
-    lanes = lanes_for(extents[-1], target.dtype.size) if axes and not reductions_in(value) else 1
+    is_vector = axes and (not reductions_in(value) or _folds_by_vectors(exprs[1], axes[-1], extents))
+    lanes = lanes_for(extents[-1], target.dtype.size) if is_vector else 1
     *outer, last = extents or [1]
+
+    def at_lane(lane: Expr) -> dict[Var, Expr]:
+        return dict(zip(axes, [*point, b.let("position", vector * lanes + lane)], strict=False))
+
     with (
         b.when(scalar.all_of(n > 0 for n in loops.values())),
         b.grid([*outer, last // lanes], kind=LoopKind.PARALLEL) as (*point, vector),
+    ):
+        folds = reductions_in(exprs[1]) if lanes > 1 else []
+        totals: dict[Expr, Buffer] = {fold: _fold_lanes(b, fold, lanes, at_lane) for fold in folds}
+        with b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane:
+            at, element = (
+                at_lane(lane),
+                scalar.transform(exprs[1], lambda e: totals[e][lane] if e in totals else e),
+            )
+            place = scalar.substitute(exprs[0], at)
+            assert isinstance(place, Load)
+            b.store(place, scalar.substitute(element, at))
+
+
+def _folds_by_vectors(value: Expr, axis: Var, extents: Sequence[Extent]) -> bool:
+    """Return whether `value` has only short windows, as a pool does, which neighbours can fold side by side."""
+    sure, folds = set(scalar.walk_unconditional(value)), reductions_in(value)
+    return estimate(scalar.volume(extents)) >= _FEWEST_POOLED_BY_VECTORS and all(
+        fold in sure
+        and is_short(fold)
+        and len(fold.values) == 1
+        and not reductions_in(fold.values[0])
+        and any(
+            isinstance(e, Load) and axis in e.uses and is_contiguous([e], axis) for e in scalar.walk(fold)
+        )
+        for fold in folds
+    )
+
+
+def _fold_lanes(b: Builder, fold: Reduce, lanes: int, at_lane: Callable[[Expr], dict[Var, Expr]]) -> Buffer:
+    """Emit a short reduction for each lane of a vector. `at_lane` gives the point of one of them."""
+    totals = b.allocate(fold.reducer.name, [lanes], fold.dtype)
+    with b.loop(lanes, "lane", LoopKind.UNROLLED) as lane:
+        b.store(totals[lane], fold.reducer.identity[0])
+    with (
+        b.grid(list(map(scalar.as_extent, fold.extents)), kind=LoopKind.UNROLLED) as window,
         b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane,
     ):
-        at = dict(zip(axes, [*point, b.let("position", vector * lanes + lane)], strict=False))
-        place, element = (scalar.substitute(e, at) for e in exprs)
-        assert isinstance(place, Load)
-        b.store(place, element)
+        at = at_lane(lane) | dict(zip(fold.axes, window, strict=True))
+        b.accumulate([totals[lane]], [scalar.substitute(fold.values[0], at)], fold.reducer)
+    return totals
 
 
 def lanes_for(extent: Extent, size: int) -> int:
@@ -109,8 +151,9 @@ def _by_thread_groups(b: Builder, results: Mapping[Tensor, Compute], axes: int, 
         [e for d in results.values() for e in reductions_in(d.body)],
     )
     rows = scalar.volume(shape)
-    size = _threads_per_row(estimate(rows), [scalar.volume(fold.extents) for fold in folds], target)
-    thread_group = ThreadGroup(Var("thread"), max(size, _BLOCK), size)
+    lanes = min(map(_lanes_of, folds), default=1)
+    size = _threads_per_row(estimate(rows), [scalar.volume(fold.extents) for fold in folds], lanes, target)
+    thread_group = ThreadGroup(Var("thread"), max(size, _BLOCK), size, lanes)
     per_block = thread_group.threads // size
     with (
         b.when(scalar.all_of(n > 0 for n in shape)),
@@ -130,12 +173,20 @@ def _by_thread_groups(b: Builder, results: Mapping[Tensor, Compute], axes: int, 
         through_rows(b, thread_group, row < rows, stores)
 
 
-def _threads_per_row(rows: int, lengths: Sequence[Extent], target: CudaTarget) -> int:
+def _lanes_of(fold: Reduce) -> int:
+    """Return how many neighbouring terms of a reduction are best read together."""
+    if not fold.axes:
+        return 1
+    loads = [e for e in scalar.walk(*fold.values) if isinstance(e, Load) and fold.axes[-1] in e.uses]
+    sizes = [e.dtype.size for e in loads if is_contiguous([e], fold.axes[-1])]
+    return lanes_for(scalar.as_extent(fold.extents[-1]), min(sizes)) if sizes else 1
+
+
+def _threads_per_row(rows: int, lengths: Sequence[Extent], lanes: int, target: CudaTarget) -> int:
     """Choose the threads for each row: a warp, unless rows are short, or few and long."""
     length = max((n if isinstance(n, int) else 256 for n in lengths), default=1)
-    size = 8 if length <= 32 else WARP
-    while size < 1024 and (
-        length > 32 * size or (length >= 6 * size and rows * size < 256 * target.processors)
-    ):
+    vectors = length // lanes
+    size = 8 if vectors <= 8 or length <= 32 else 16 if vectors <= 16 else WARP
+    while size < 1024 and (length > 32 * size or (vectors > size and rows * size < 256 * target.processors)):
         size *= 2
     return size

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from baton.backends.cuda.target import WARP
 from baton.loops import Builder, LoopKind
 from baton.scalar import Expr, Extent, Load, Reduce, Var
 
-_MOST_UNROLLED = 32
+_MOST_UNROLLED = 64
 
 MOST_PLAIN_TERMS = 64
 """A thread compensates a sum of more terms than this."""
@@ -28,6 +28,8 @@ class ThreadGroup:
     """The number of threads in the whole block."""
     size: int
     """The number of threads that share a row, which is a power of two."""
+    lanes: int = 1
+    """The most neighbouring elements that a thread takes at a time."""
 
     @property
     def number(self) -> Expr:
@@ -57,9 +59,12 @@ def through_rows(
         values = [scalar.transform(value, lambda e, folded=folded: folded.get(e, e)) for value in values]  # type: ignore[misc]
     with _each_thread(b, thread_group), b.when(has_row):
         for (target, _, loops), value in zip(stores, values, strict=True):
-            with _distributed(b, thread_group, loops) as point:
-                place = target.buffer[[scalar.substitute(i, point) for i in target.indices]]
-                b.store(place, scalar.substitute(value, point))
+            lanes = _lanes_along(thread_group, loops)
+            with (
+                _distributed(b, thread_group, loops, lanes) as at_lane,
+                b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane,
+            ):
+                b.store(target.buffer[[at_lane(i, lane) for i in target.indices]], at_lane(value, lane))
 
 
 def _next_fold(values: Sequence[Expr], inner: set[Var]) -> Reduce | None:
@@ -73,35 +78,57 @@ def _each_thread(b: Builder, thread_group: ThreadGroup) -> AbstractContextManage
     return b.loop(thread_group.threads, thread_group.thread, LoopKind.THREADS)
 
 
+def _lanes_along(thread_group: ThreadGroup, loops: Mapping[Var, Extent]) -> int:
+    last = [1, *loops.values()][-1]
+    return next(n for n in (8, 4, 2, 1) if n <= thread_group.lanes and scalar.as_extent(last % n) == 0)
+
+
 @contextmanager
 def _distributed(
-    b: Builder, thread_group: ThreadGroup, loops: Mapping[Var, Extent]
-) -> Iterator[dict[Var, Expr]]:
-    """Divide the points of `loops` among a thread group.
+    b: Builder, thread_group: ThreadGroup, loops: Mapping[Var, Extent], lanes: int
+) -> Iterator[Callable[[Expr, Expr], Expr]]:
+    """Divide the points of `loops` among a thread group, in vectors of `lanes`.
 
-    Neighbouring threads take neighbouring points, so that their accesses coalesce.
+    Neighbouring threads take neighbouring vectors, so that their accesses coalesce. It yields a function that
+    gives an expression at one lane of the thread's vector.
     """
-    count = scalar.volume(loops.values())
+    extents = [*loops.values()]
+    extents[-1:] = [n // lanes for n in extents[-1:]]
+    count = scalar.volume(extents)
     turns = scalar.ceildiv(count, thread_group.size)
-    is_short = isinstance(turns, int) and turns <= _MOST_UNROLLED
+    is_short = isinstance(turns, int) and turns * lanes <= _MOST_UNROLLED
+
+    def at_lane(e: Expr, lane: Expr) -> Expr:
+        point = [*scalar.unravel(position, extents)]
+        point[-1:] = [vector * lanes + lane for vector in point[-1:]]
+        return scalar.substitute(e, dict(zip(loops, point, strict=True)))
+
     with (
         b.when(scalar.all_of(n > 0 for n in loops.values())),
         b.loop(turns, "turn", LoopKind.UNROLLED if is_short else LoopKind.SERIAL) as turn,
     ):
         position = b.let("position", turn * thread_group.size + thread_group.member)
         with b.when(position < count):
-            yield dict(zip(loops, scalar.unravel(position, list(loops.values())), strict=True))
+            yield at_lane
 
 
 def _fold_share(b: Builder, thread_group: ThreadGroup, fold: Reduce, accumulators: Sequence[Load]) -> None:
     """Fold one thread's share of the points into `accumulators`."""
     loops = dict(zip(fold.axes, map(scalar.as_extent, fold.extents), strict=True))
-    turns = scalar.ceildiv(scalar.volume(loops.values()), thread_group.size)
-    # The thread is waiting for memory, so it has the time to compensate every addition.
-    is_compensated = is_long_sum(fold, turns, MOST_PLAIN_TERMS)
+    terms = scalar.ceildiv(scalar.volume(loops.values()), thread_group.size)
+    # The thread is waiting for memory, so it has the time to compensate the addition of every vector.
+    is_compensated = is_long_sum(fold, terms, MOST_PLAIN_TERMS)
     recent = [b.variable("recent", *fold.reducer.identity)] if is_compensated else accumulators
-    with _distributed(b, thread_group, loops) as point:
-        b.accumulate(recent, [scalar.substitute(x, point) for x in fold.values], fold.reducer)
+    lanes = _lanes_along(thread_group, loops) if len(fold.values) == 1 else 1
+    with _distributed(b, thread_group, loops, lanes) as at_lane:
+        if lanes == 1:
+            b.accumulate(recent, [at_lane(x, scalar.as_expr(0)) for x in fold.values], fold.reducer)
+        else:
+            items = b.allocate("items", [lanes], fold.dtype)
+            with b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane:
+                b.store(items[lane], at_lane(fold.values[0], lane))
+            with b.loop(lanes, "lane", LoopKind.UNROLLED) as lane:
+                b.accumulate(recent, [items[lane]], fold.reducer)
         if is_compensated:
             carry(b, recent[0], accumulators[0])
 
