@@ -4,7 +4,7 @@ import pytest
 
 import baton.ops  # noqa: F401
 from baton import graph
-from baton.backends.cuda import packing
+from baton.backends.cuda import packing, turning
 from baton.backends.cuda.codegen import nvrtc
 from tests.support import assert_compiled_alike, cases_of, program_of
 
@@ -39,6 +39,8 @@ def test_nvrtc_compiles_the_kernels_for_sm_80_and_sm_90(names):
         assert all(name.encode() in cubin for module in code.modules for name in module)
 
 
-@pytest.mark.parametrize("op", [packing.row_products, packing.channels_last_conv], ids=str)
+@pytest.mark.parametrize(
+    "op", [packing.row_products, packing.channels_last_conv, turning.turned_products], ids=str
+)
 def test_the_back_ends_own_operators_give_what_their_definitions_do(op, gpu):
     assert_compiled_alike(cases_of(op), "cuda")

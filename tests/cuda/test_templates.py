@@ -8,6 +8,7 @@ from baton import graph, ops
 from baton.backends.cuda.packing import planned_calls
 from baton.backends.cuda.plans import Plan
 from baton.backends.cuda.target import CudaTarget
+from baton.backends.cuda.templates import contractions
 from baton.backends.plans import key_of
 from baton.compiler.options import Observer, Options
 from baton.compiler.pipeline import compile_module
@@ -96,7 +97,7 @@ def test_any_plan_gives_the_same_answer(plan, dtype, gpu):
     program = compile_module(module, Options(CudaTarget.parse("cuda"), planner=lambda _: plans))
     launches = program.segments[0].steps[-1].launches
     assert len(launches) == 1 + (plan.splits > 1)
-    assert launches[0].shared_bytes <= plan.shared_bytes
+    assert launches[0].shared_bytes <= plan.shared_bytes()
     assert_right(NativeModel(program), module)
 
 
@@ -122,8 +123,26 @@ def test_warpgroups_give_the_same_answer(dtype, plan, gpu):
     )
     plans = {key_of(call): plan for call in planned_calls(module.main)}
     program = compile_module(module, Options(target, planner=lambda _: plans))
-    assert f"16<{plan.columns}>(" in program.device.source
+    assert f"16<{plan.columns}, 0, 0>(" in program.device.source
     assert_right(NativeModel(program), module)
+
+
+@pytest.mark.parametrize("turned", [(False, True), (True, False), (True, True)], ids=str)
+@pytest.mark.parametrize(
+    "plan", [Plan(64, 32, 64, 3), Plan(128, 192, 128, 4, 2, True), Plan(64, 128, 256, 2, 1, True)], ids=str
+)
+def test_tensor_cores_take_operands_that_lie_across_the_sum(plan, turned, gpu, monkeypatch):
+    if plan.warpgroups and not CudaTarget.parse("cuda").has_warpgroups:
+        pytest.skip("only Hopper has wgmma")
+    monkeypatch.setattr(contractions, "estimates", lambda *_: {plan: 0})
+    x, y = (
+        graph.Var(name, type=f16[shape[:: -1 if t else 1]])
+        for name, shape, t in zip("xy", [(136, 200), (264, 200)], turned, strict=True)
+    )
+    orders = ["ki" if turned[0] else "ik", "kj" if turned[1] else "jk"]
+    module = graph.Module.of([x, y], ops.einsum(x, y, equation=f"{orders[0]},{orders[1]}->ij"))
+    assert_right(model := baton.compile(module, "cuda"), module)
+    assert [len(step.launches) for step in model.program.segments[0].steps] == [1 + (plan.splits > 1)]
 
 
 @pytest.mark.parametrize(

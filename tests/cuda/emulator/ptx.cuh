@@ -138,29 +138,34 @@ DEVICE void begin_products() {}
 DEVICE void commit_products() { emulated_commit_products(); }
 template <int columns, int pending> DEVICE void await_products(float*) { emulated_await_products(pending); }
 
-// The 128-byte swizzle takes bits 4 to 6 of an address, exclusive-or bits 7 to 9.
-DEVICE unsigned tile_word(const void* tile, int row, int word) {
-  const unsigned long address = (unsigned long)tile + row * 128 + word * 4;
-  return *(const unsigned*)(address ^ (address >> 3 & 0x70));
+// The 128-byte swizzle takes bits 4 to 6 of an address, exclusive-or bits 7 to 9. A transposed tile has a line for
+// each term, and its rows in panels of 64.
+DEVICE unsigned tile_word(const void* tile, int panel, int row, int word) {
+  auto element = [&](int k) {
+    const unsigned long address = (unsigned long)tile + (panel ? row / 64 * panel + k * 128 + row % 64 * 2 : row * 128 + k * 2);
+    return unsigned(*(const unsigned short*)(address ^ (address >> 3 & 0x70)));
+  };
+  return element(2 * word) | element(2 * word + 1) << 16;
 }
 
 // Each warp has 16 of the rows, and each four totals lie as they do for `mma`, 8 columns after the four before.
-template <int columns, double (*product)(unsigned, unsigned)>
+template <int columns, int left_panel, int right_panel, double (*product)(unsigned, unsigned)>
 DEVICE void wgmma(float* totals, const void* left, const void* right) {
   for (int i = 0; i < columns / 2; ++i) {
     const int row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4 + i / 2 % 2 * 8;
     const int column = i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
     double total = totals[i];
-    for (int k = 0; k < 8; ++k) total += product(tile_word(left, row, k), tile_word(right, column, k));
+    for (int k = 0; k < 8; ++k) total += product(tile_word(left, left_panel, row, k), tile_word(right, right_panel, column, k));
     totals[i] = truncated(total);
   }
 }
 
 #define WGMMA(type)                                                                                                \
-  template <int columns> DEVICE void multiply_tiles_##type(float* totals, const void* left, const void* right) {   \
+  template <int columns, int left_panel, int right_panel>                                                          \
+  DEVICE void multiply_tiles_##type(float* totals, const void* left, const void* right) {                          \
     emulated_check_shared(left, 32), emulated_check_shared(right, 32);                                             \
     if (((unsigned long)left | (unsigned long)right) % 1024 >= 128) __builtin_trap();                              \
-    emulated_start_product({wgmma<columns, of_##type>, totals, left, right});                                      \
+    emulated_start_product({wgmma<columns, left_panel, right_panel, of_##type>, totals, left, right});             \
   }
 WGMMA(f16) WGMMA(bf16)
 

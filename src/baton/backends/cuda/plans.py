@@ -52,9 +52,11 @@ class Plan:
     warpgroups: bool = False
     """Whether Hopper's `wgmma` multiplies, with four warps for each 64 rows."""
 
-    @property
-    def shared_bytes(self) -> int:
-        return self.stages * (self.rows + self.columns) * (self.depth + PADDING_BYTES * (not self.warpgroups))
+    def shared_bytes(self, transposed: tuple[bool, bool] = (False, False)) -> int:
+        """Each line of a tile is padded, and a transposed one has a line for each 16-bit term."""
+        sides = zip((self.rows, self.columns), transposed, strict=True)
+        lines = 0 if self.warpgroups else sum(self.depth // 2 if is_turned else n for n, is_turned in sides)
+        return self.stages * ((self.rows + self.columns) * self.depth + lines * PADDING_BYTES)
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class Problem:
     uses_tensor_cores: bool
     is_static: bool
     is_depth_static: bool
+    transposed: tuple[bool, bool] = (False, False)
+    """Whether the tile of each operand has a line for each term."""
 
 
 def estimates(problem: Problem, target: CudaTarget) -> dict[Plan, float]:
@@ -83,6 +87,8 @@ def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:
     if target.has_warpgroups and problem.uses_tensor_cores and problem.operand.size == 2:
         shapes = list(itertools.product(_WARPGROUP_TILES, (128, 256), (2, 3, 4, 6, 8), [True]))
     for (rows, columns), depth, stages, warpgroups in shapes:
+        if warpgroups and problem.transposed[1] and columns * problem.operand.size % PANEL_BYTES:
+            continue
         steps = math.ceil(problem.depth / depth)
         splits = [
             n for n in (2, 3, 4, 6, 8, 16) if problem.is_static and steps >= n * _FEWEST_STEPS_SPLIT // 2
@@ -95,7 +101,7 @@ def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:
             fits_registers = (
                 rows * columns * problem.accumulator.size <= (1 << 15 if is_long else 1 << 16) << warpgroups
             )
-            if fits_registers and plan.shared_bytes < target.shared_bytes - 1024:
+            if fits_registers and plan.shared_bytes(problem.transposed) < target.shared_bytes - 1024:
                 yield plan
 
 
@@ -111,7 +117,7 @@ def _cost(plan: Plan, problem: Problem, target: CudaTarget) -> float:
     each = math.ceil(blocks / target.processors)
     together = min(
         each,
-        max(target.processor_shared_bytes // plan.shared_bytes, 1),
+        max(target.processor_shared_bytes // plan.shared_bytes(problem.transposed), 1),
         (1 << 15) // (plan.rows * plan.columns),
     )
     multiplying, copying = (

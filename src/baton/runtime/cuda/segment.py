@@ -90,9 +90,7 @@ class DeviceSegment(NativeSegment):
     def with_fixed_inputs(
         self, fixed: Mapping[int, Any], kept: Collection[int]
     ) -> Callable[[Sequence[Any]], list[Any]]:
-        return functools.partial(
-            self._call, launch=self._replay, fixed=frozenset(fixed), kept=frozenset(kept)
-        )
+        return functools.partial(self._call, launch=self._replay, fixed=frozenset(fixed), kept=kept)
 
     def at_addresses(self, inputs: ForeignInputs, new_outputs: NewOutputs[T]) -> T:
         """Run the segment on another library's tensors, in the order of that library's stream."""
@@ -163,7 +161,8 @@ class DeviceSegment(NativeSegment):
         # In this order a forked child is refused, rather than left waiting for a lock that no thread holds.
         with gpu.current(), self._lock:
             gpu.catch_up()
-            if not (run := self._known_run(key := (*map(_type_of, inputs), fixed, kept))):
+            key = tuple(map(_type_of, inputs)), frozenset(fixed), frozenset(kept)
+            if not (run := self._known_run(key)):
                 run = self._new_run(key, inputs, self._copied(inputs, fixed, kept))
             arrays = list(inputs)
             for i, x in enumerate(inputs):
@@ -239,8 +238,8 @@ class DeviceSegment(NativeSegment):
             self._gpu.wait()  # Another library's stream may be the first to use it.
         start = self._memory.address
         places = {
-            i: DeviceArray(start + at, *t, self._memory)
-            for i, at, t in zip(copied, offsets, types, strict=True)
+            i: DeviceArray(start + at, shape, dtype, self._memory)
+            for i, at, (shape, dtype) in zip(copied, offsets, types, strict=True)
         }
         block[Word.ARENA] = start + arena
         self._entry(block)

@@ -121,12 +121,14 @@ template <int columns, int pending> DEVICE void await_products(float* totals) {
   for (int i = 0; i < columns / 2; ++i) asm volatile("" : "+f"(totals[i]) :: "memory");
 }
 
-// A tile's address, the 1,024 bytes from each group of eight rows to the next, and its 128-byte swizzle.
-DEVICE unsigned long long descriptor(const void* tile) {
-  return shared_address(tile) >> 4 & 0x3FFF | 1ull << 16 | 1024ull >> 4 << 32 | 1ull << 62;
+// A tile's address, the bytes from one panel of 64 columns to the next if it is transposed, the 1,024 bytes from
+// each group of eight rows to the next, and its 128-byte swizzle.
+DEVICE unsigned long long descriptor(const void* tile, unsigned long long panel) {
+  return shared_address(tile) >> 4 & 0x3FFF | (panel ? panel >> 4 : 1) << 16 | 1024ull >> 4 << 32 | 1ull << 62;
 }
 
-// The instruction names each of a thread's totals, of which there are half as many as columns.
+// The instruction names each of a thread's totals, of which there are half as many as columns. Two more
+// operands follow them.
 #define NAMES_16 "%2, %3, %4, %5, %6, %7, %8, %9"
 #define NAMES_32 NAMES_16 ", %10, %11, %12, %13, %14, %15, %16, %17"
 #define NAMES_64 NAMES_32 ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33"
@@ -137,6 +139,13 @@ DEVICE unsigned long long descriptor(const void* tile) {
 #define NAMES_256 NAMES_192 ", %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
   "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, " \
   "%128, %129"
+#define AFTER_16 "%10, %11"
+#define AFTER_32 "%18, %19"
+#define AFTER_64 "%34, %35"
+#define AFTER_96 "%50, %51"
+#define AFTER_128 "%66, %67"
+#define AFTER_192 "%98, %99"
+#define AFTER_256 "%130, %131"
 #define TOTALS_16(c) "+f"((c)[0]), "+f"((c)[1]), "+f"((c)[2]), "+f"((c)[3]), "+f"((c)[4]), "+f"((c)[5]), "+f"((c)[6]), "+f"((c)[7])
 #define TOTALS_32(c) TOTALS_16(c), TOTALS_16(c + 8)
 #define TOTALS_64(c) TOTALS_32(c), TOTALS_32(c + 16)
@@ -148,12 +157,15 @@ DEVICE unsigned long long descriptor(const void* tile) {
 #define WGMMA_OF(type, n)                                                                                          \
   if constexpr (columns == n)                                                                                      \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." #type "." #type " {" NAMES_##n "}, %0, %1,"     \
-                 " 1, 1, 1, 0, 0;" : "+l"(a), "+l"(b), TOTALS_##n(totals) :: "memory");
+                 " 1, 1, 1, " AFTER_##n ";"                                                                        \
+                 : "+l"(a), "+l"(b), TOTALS_##n(totals) : "n"(int(left_panel > 0)), "n"(int(right_panel > 0))      \
+                 : "memory");
 
-// Start to add the product of 64 rows by `columns` rows, each of 16 terms.
+// Start to add the product of 64 rows by `columns` rows, each of 16 terms. A tile is transposed if its panel is not 0.
 #define WGMMA(type)                                                                                                \
-  template <int columns> DEVICE void multiply_tiles_##type(float* totals, const void* left, const void* right) {   \
-    unsigned long long a = descriptor(left), b = descriptor(right);                                                \
+  template <int columns, int left_panel, int right_panel>                                                          \
+  DEVICE void multiply_tiles_##type(float* totals, const void* left, const void* right) {                          \
+    unsigned long long a = descriptor(left, left_panel), b = descriptor(right, right_panel);                       \
     WGMMA_OF(type, 16) WGMMA_OF(type, 32) WGMMA_OF(type, 64) WGMMA_OF(type, 96)                                    \
     WGMMA_OF(type, 128) WGMMA_OF(type, 192) WGMMA_OF(type, 256)                                                    \
   }

@@ -11,7 +11,7 @@ from baton import scalar
 from baton.backends.attention import Attention
 from baton.backends.cuda.plans import PADDING_BYTES, Plan
 from baton.backends.cuda.target import CudaTarget
-from baton.backends.cuda.templates.generic import ThreadBuilder, lanes_for
+from baton.backends.cuda.templates.elements import ThreadBuilder, lanes_for
 from baton.backends.cuda.templates.online_attention import online_attention
 from baton.backends.cuda.templates.thread_groups import ThreadGroup, through_rows
 from baton.backends.cuda.templates.tiles import Arithmetic, Operand, Product, tile, unwidened

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from baton import scalar
+from baton.backends.axes import is_contiguous
 from baton.backends.choices import Choice
 from baton.backends.cuda.plans import Plan, Problem, describe_plan, estimates
 from baton.backends.cuda.target import CudaTarget
-from baton.backends.cuda.templates.generic import ThreadBuilder, each_element, lanes_for
+from baton.backends.cuda.templates.elements import ThreadBuilder, each_element, lanes_for
 from baton.backends.cuda.templates.tiles import Arithmetic, Operand, Product, tile
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group, reductions_in
@@ -30,6 +31,7 @@ _THINNEST = 4
 """With fewer rows or columns than this, a group of threads for each result reads memory better."""
 
 _Axes = dict[Var, Extent]
+_Point = dict[Var, Expr]
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,19 @@ class Matrices:
             for n in (*self.shape, scalar.volume(self.steps.values()))
         )
 
+    def transposed_sides(self, how: Arithmetic) -> tuple[bool, bool]:
+        """Return which operands lie in memory across the sum. Tensor cores can take 16-bit ones that way."""
+
+        def lies_along(factor: Expr, axes: _Axes) -> bool:
+            return bool(axes) and is_contiguous([factor], [*axes][-1])
+
+        can_turn = how.uses_tensor_cores and how.operand.size == 2
+        left, right = (
+            can_turn and lies_along(factor, axes) and not lies_along(factor, self.steps)
+            for factor, axes in zip(self.factors, self.sides, strict=True)
+        )
+        return left, right
+
     def problem(self, how: Arithmetic) -> Problem:
         sizes = [
             scalar.volume(self.items.values()),
@@ -116,6 +131,7 @@ class Matrices:
             how.uses_tensor_cores,
             all(are_static),
             are_static[-1],
+            self.transposed_sides(how),
         )
 
 
@@ -148,7 +164,8 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
     *outer, last = m.sides[1].values()
     multiplier = how.multiplier(b, plan)
     stored = epilogue.result.dtype if plan.splits == 1 else how.accumulator
-    lanes = math.gcd(lanes_for(last, stored.size), multiplier.grid[1])
+    turned = m.transposed_sides(how)
+    lanes = math.gcd(lanes_for(last, stored.size), 2 if turned[1] else multiplier.grid[1])
 
     def point_of(row: Expr, column: Expr) -> list[Expr]:
         # A vector never straddles two runs of the last axis, but proofs would not see that for themselves.
@@ -169,7 +186,7 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
         loads = [e for e in scalar.walk_unconditional(value) if isinstance(e, Load)]
         return [e for e in loads if e.buffer.shape == anchor.shape and plan.splits == 1]
 
-    job = Product(_operand(m, 0), _operand(m, 1), finish, lanes, later_reads)
+    job = Product(_operand(m, 0, turned[0]), _operand(m, 1, turned[1]), finish, lanes, later_reads)
     tiles = [scalar.ceildiv(m.shape[0], plan.rows), scalar.ceildiv(m.shape[1], plan.columns)]
     if plan.splits > 1:
         parts = b.allocate("parts", [plan.splits, *anchor.shape], how.accumulator)
@@ -203,9 +220,17 @@ def _unravelled(position: Expr, axes: _Axes) -> dict[Var, Expr]:
     return dict(zip(axes, scalar.unravel(position, list(axes.values())), strict=True))
 
 
-def _operand(m: Matrices, side: int) -> Operand:
-    def read(position: Expr, step: Sequence[Expr]) -> Expr:
-        at = dict.fromkeys(m.fold.axes, scalar.as_expr(0)) | dict(zip(m.steps, step, strict=True))
-        return scalar.substitute(m.factors[side], at | _unravelled(position, m.sides[side]))
+def _operand(m: Matrices, side: int, is_transposed: bool) -> Operand:
+    def element(at: _Point) -> Expr:
+        return scalar.substitute(m.factors[side], dict.fromkeys(m.fold.axes, scalar.as_expr(0)) | at)
 
-    return Operand(read, m.shape[side], list(m.steps.values()))
+    def by(rows: _Axes, steps: _Axes) -> Operand:
+        return Operand(
+            lambda row, step: element(_unravelled(row, rows) | dict(zip(steps, step, strict=True))),
+            scalar.volume(rows.values()),
+            list(steps.values()),
+        )
+
+    return replace(
+        by(m.sides[side], m.steps), transposed=by(m.steps, m.sides[side]) if is_transposed else None
+    )

@@ -18,7 +18,7 @@ from baton.backends.choices import Choice, counted
 from baton.backends.compensation import carry
 from baton.backends.cuda.plans import MOST_PLAIN_ADDITIONS
 from baton.backends.cuda.target import WARP, CudaTarget
-from baton.backends.cuda.templates.generic import ThreadBuilder
+from baton.backends.cuda.templates.elements import ThreadBuilder
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group
 from baton.backends.typical import estimate

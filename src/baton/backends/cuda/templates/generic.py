@@ -2,35 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from baton import scalar
-from baton.backends.axes import fewest_axes, is_contiguous, is_long, is_short, row_axes
-from baton.backends.compensation import compensated_sum, is_long_sum
+from baton.backends.axes import is_contiguous, is_long, row_axes
 from baton.backends.cuda.target import WARP, CudaTarget
-from baton.backends.cuda.templates.thread_groups import MOST_PLAIN_TERMS, ThreadGroup, through_rows
+from baton.backends.cuda.templates.elements import ThreadBuilder, each_element, lanes_for
+from baton.backends.cuda.templates.split_reductions import split_reduction
+from baton.backends.cuda.templates.thread_groups import ThreadGroup, through_rows
 from baton.backends.groups import Group, inlined, reductions_in
 from baton.backends.typical import estimate
-from baton.loops import Builder, LoopKind, Stmt
-from baton.runtime.cuda.arrays import VECTOR_BYTES
-from baton.scalar import Buffer, Expr, Extent, Load, Reduce, Var
+from baton.loops import Builder, LoopKind, Stmt, ir
+from baton.scalar import Buffer, Extent, Load, Reduce, Var
 from baton.tensor import Compute, Procedure, Tensor
 
 _BLOCK = 128
-_FEWEST_POOLED_BY_VECTORS = 1 << 16
-"""With fewer results, the GPU needs a thread for each of them more than it needs wide loads."""
-
 _LONGEST_LONE_ROW = 1 << 15
 """Where rows are few and have more elements than this, each stage is better off with a whole grid."""
-
-
-class ThreadBuilder(Builder):
-    """Compensates a long sum that one thread does by itself."""
-
-    def fold(self, e: Reduce, kind: LoopKind = LoopKind.SERIAL) -> Sequence[Expr]:
-        if is_long_sum(e, scalar.volume(list(map(scalar.as_extent, e.extents))), MOST_PLAIN_TERMS):
-            return [compensated_sum(self, e, MOST_PLAIN_TERMS)]
-        return super().fold(e, kind)
 
 
 def generic(group: Group, target: CudaTarget) -> Stmt:
@@ -46,73 +34,21 @@ def generic(group: Group, target: CudaTarget) -> Stmt:
             b.emit(definition.body)
             continue
         x = next(x for x in computes if computes[x] is definition)
-        if _wants_thread_groups(x, definition, target):
-            _by_thread_groups(b, {x: definition}, x.rank, target)
-        else:
-            each_element(
-                b, x[definition.axes], definition.body, dict(zip(definition.axes, x.shape, strict=True))
-            )
+        if split := split_reduction(definition, x.shape, target):
+            b.emit(ir.Allocate(tuple(split.parts), ir.NOTHING))
+            _write(b, split.parts, target)
+            definition = split.rest
+        _write(b, {x: definition}, target)
     return group.with_temporaries(stored, b.finish())
 
 
-def each_element(b: Builder, target: Load, value: Expr, loops: Mapping[Var, Extent]) -> None:
-    """Store `value` to `target` with a thread for each point of `loops`, or for each few neighbours."""
-    axes, extents, exprs = fewest_axes(loops, [target, value])
-    is_vector = axes and (not reductions_in(value) or _folds_by_vectors(exprs[1], axes[-1], extents))
-    lanes = lanes_for(extents[-1], target.dtype.size) if is_vector else 1
-    *outer, last = extents or [1]
-
-    def at_lane(lane: Expr) -> dict[Var, Expr]:
-        return dict(zip(axes, [*point, b.let("position", vector * lanes + lane)], strict=False))
-
-    with (
-        b.when(scalar.all_of(n > 0 for n in loops.values())),
-        b.grid([*outer, last // lanes], kind=LoopKind.PARALLEL) as (*point, vector),
-    ):
-        folds = reductions_in(exprs[1]) if lanes > 1 else []
-        totals: dict[Expr, Buffer] = {fold: _fold_lanes(b, fold, lanes, at_lane) for fold in folds}
-        with b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane:
-            at, element = (
-                at_lane(lane),
-                scalar.transform(exprs[1], lambda e: totals[e][lane] if e in totals else e),
-            )
-            place = scalar.substitute(exprs[0], at)
-            assert isinstance(place, Load)
-            b.store(place, scalar.substitute(element, at))
-
-
-def _folds_by_vectors(value: Expr, axis: Var, extents: Sequence[Extent]) -> bool:
-    """Return whether `value` has only short windows, as a pool does, which neighbours can fold side by side."""
-    sure, folds = set(scalar.walk_unconditional(value)), reductions_in(value)
-    return estimate(scalar.volume(extents)) >= _FEWEST_POOLED_BY_VECTORS and all(
-        fold in sure
-        and is_short(fold)
-        and len(fold.values) == 1
-        and not reductions_in(fold.values[0])
-        and any(
-            isinstance(e, Load) and axis in e.uses and is_contiguous([e], axis) for e in scalar.walk(fold)
-        )
-        for fold in folds
-    )
-
-
-def _fold_lanes(b: Builder, fold: Reduce, lanes: int, at_lane: Callable[[Expr], dict[Var, Expr]]) -> Buffer:
-    """Emit a short reduction for each lane of a vector. `at_lane` gives the point of one of them."""
-    totals = b.allocate(fold.reducer.name, [lanes], fold.dtype)
-    with b.loop(lanes, "lane", LoopKind.UNROLLED) as lane:
-        b.store(totals[lane], fold.reducer.identity[0])
-    with (
-        b.grid(list(map(scalar.as_extent, fold.extents)), kind=LoopKind.UNROLLED) as window,
-        b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane,
-    ):
-        at = at_lane(lane) | dict(zip(fold.axes, window, strict=True))
-        b.accumulate([totals[lane]], [scalar.substitute(fold.values[0], at)], fold.reducer)
-    return totals
-
-
-def lanes_for(extent: Extent, size: int) -> int:
-    """Return the most elements of `size` bytes that one instruction moves, and that divide `extent`."""
-    return next(n for n in (8, 4, 2, 1) if n * size <= VECTOR_BYTES and scalar.as_extent(extent % n) == 0)
+def _write(b: Builder, results: Mapping[Buffer, Compute], target: CudaTarget) -> None:
+    """Write one launch. Several results have one shape, and are the parts of one reduction."""
+    (x, definition), *others = results.items()
+    if others or _wants_thread_groups(x, definition, target):
+        _by_thread_groups(b, results, x.rank, target)
+    else:
+        each_element(b, x[definition.axes], definition.body, dict(zip(definition.axes, x.shape, strict=True)))
 
 
 def _as_rows(stored: Mapping[Tensor, Compute], outputs: Sequence[Tensor], target: CudaTarget) -> int | None:
@@ -128,7 +64,7 @@ def _as_rows(stored: Mapping[Tensor, Compute], outputs: Sequence[Tensor], target
     return axes if are_sure and are_per_row else None
 
 
-def _wants_thread_groups(x: Tensor, definition: Compute, target: CudaTarget) -> bool:
+def _wants_thread_groups(x: Buffer, definition: Compute, target: CudaTarget) -> bool:
     """Return whether several threads should share each reduction.
 
     A thread for each result does well only if they are many, and neighbours read neighbouring elements.
@@ -145,7 +81,7 @@ def _wants_thread_groups(x: Tensor, definition: Compute, target: CudaTarget) -> 
     )
 
 
-def _by_thread_groups(b: Builder, results: Mapping[Tensor, Compute], axes: int, target: CudaTarget) -> None:
+def _by_thread_groups(b: Builder, results: Mapping[Buffer, Compute], axes: int, target: CudaTarget) -> None:
     shape, folds = (
         next(iter(results)).shape[:axes],
         [e for d in results.values() for e in reductions_in(d.body)],

@@ -1,4 +1,4 @@
-"""The three ways in which a block multiplies tiles in shared memory. The sum runs along the tiles' rows.
+"""The three ways in which a block multiplies tiles in shared memory.
 
 In each, a thread's accumulators are a grid: some rows of the tile by some of its columns. Which column of the
 product goes to which row of the right operand's tile is free, since the copy can fetch them in any order. It is
@@ -7,8 +7,10 @@ chosen so that each thread's columns come in runs of neighbours, which it stores
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from baton import scalar
 from baton.backends.cuda.plans import PADDING_BYTES, PANEL_BYTES, TENSOR_CORE_DEPTH, WARPGROUP_ROWS
@@ -17,8 +19,20 @@ from baton.base.dtype import DType, float32
 from baton.loops import Builder, LoopKind
 from baton.scalar import Buffer, Expr, Extent, Load
 
-Tile = Callable[[Extent, Extent], Load]
-"""Reads an operand's tile at (row or column of the result, step of the sum)."""
+
+@dataclass(frozen=True)
+class Tile:
+    """An operand's tile in shared memory."""
+
+    element: Callable[[Extent, Extent], Load]
+    """It takes a line of the tile, and a position in that line."""
+    is_transposed: bool = False
+    """Whether each line is a step of the sum, rather than a row or a column of the result."""
+
+    def __call__(self, i: Extent, k: Extent) -> Load:
+        """Return the element for a row or column of the result, at a step of the sum."""
+        return self.element(k, i) if self.is_transposed else self.element(i, k)
+
 
 Slots = Callable[[Extent], Tile]
 """Gives the tile in one slot of a pipeline."""
@@ -79,11 +93,19 @@ class Multiplier:
     def _first_column(self, thread: Expr) -> Extent:
         return 0
 
-    def allocate_slots(self, name: str, slots: int, rows: int, depth: int) -> Slots:
+    def allocate_slots(
+        self, name: str, slots: int, rows: int, depth: int, is_transposed: bool = False
+    ) -> Slots:
         """Allocate an operand's tiles in shared memory."""
-        shape = [slots, rows, depth + PADDING_BYTES // self.operand.size]
-        buffer = self._b.allocate(name, shape, self.operand)
-        return lambda slot: lambda i, k: buffer[slot, i, k]
+        lines, length = (depth, rows) if is_transposed else (rows, depth)
+        element = self._allocate_lines(name, slots, lines, length)
+        return lambda slot: Tile(functools.partial(element, slot), is_transposed)
+
+    def _allocate_lines(self, name: str, slots: int, lines: int, length: int) -> Callable[..., Load]:
+        buffer = self._b.allocate(
+            name, [slots, lines, length + PADDING_BYTES // self.operand.size], self.operand
+        )
+        return lambda slot, line, i: buffer[slot, line, i]
 
     def zeros(self, name: str) -> Buffer:
         """Allocate accumulators, with a row for each thread."""
@@ -129,12 +151,13 @@ class Threads(Multiplier):
             held = [
                 b.allocate(name, [n, lanes], self.operand) for name, n in zip("ab", self.grid, strict=True)
             ]
-            for side, (tile, place) in enumerate([(left, self.row), (right, self.column)]):
+            for side, tile in enumerate((left, right)):
                 with (
                     b.loop(self.grid[side], "i", LoopKind.UNROLLED) as i,
                     b.loop(lanes, "lane", LoopKind.VECTORIZED) as lane,
                 ):
-                    b.store(held[side][i, lane], tile(place(thread, i), k * lanes + lane))
+                    line = self.column(thread, i) if side else self.row(thread, i)
+                    b.store(held[side][i, lane], tile(line, k * lanes + lane))
             with b.grid([lanes, *self.grid], ["lane", "i", "j"], LoopKind.UNROLLED) as (lane, i, j):
                 b.add_to(
                     accumulators[thread, i, j],
@@ -196,8 +219,8 @@ class TensorCores(Multiplier):
         count = self.grid[1] // 4 if side else self.grid[0] // 2
         return self._b.allocate("ab"[side], [self.threads, count, 2, 2, 4 // self.operand.size], self.operand)
 
-    def load(self, side: int, tile: Tile, start: Expr, is_transposed: bool = False) -> Buffer:
-        """Load one step's fragments. In a tile that `is_transposed`, the sum runs down the columns."""
+    def load(self, side: int, tile: Tile, start: Expr) -> Buffer:
+        """Load one step's fragments."""
         b, fragments = self._b, self.fragments(side)
         per_word = int(fragments.shape[-1])
 
@@ -210,8 +233,8 @@ class TensorCores(Multiplier):
         with self.each(int(fragments.shape[1])) as (thread, (i,)):
             lane = thread % WARP
             matrix = [lane // 16, lane // 8 % 2]
-            offered = element(matrix, 0, lane % 8) if is_transposed else element(matrix, lane % 8, 0)
-            name = "load_transposed_fragment" if is_transposed else "load_fragment"
+            offered = element(matrix, 0, lane % 8) if tile.is_transposed else element(matrix, lane % 8, 0)
+            name = "load_transposed_fragment" if tile.is_transposed else "load_fragment"
             with b.intrinsic(name, fragments[thread, i, 0, 0, 0], offered), b.grid(fragments.shape[2:]) as at:
                 b.store(fragments[thread, i, *at], element(at[:2], lane // 4, lane % 4 * per_word + at[2]))
         return fragments
@@ -249,10 +272,10 @@ class Warpgroups(TensorCores):
     def __init__(self, b: Builder, rows: int, columns: int, operand: DType, accumulator: DType) -> None:
         super().__init__(b, rows, columns, operand, accumulator, warps=(rows // 16, 1))
 
-    def allocate_slots(self, name: str, slots: int, rows: int, depth: int) -> Slots:
+    def _allocate_lines(self, name: str, slots: int, lines: int, length: int) -> Callable[..., Load]:
         width = PANEL_BYTES // self.operand.size
-        buffer = self._b.allocate(name, [slots, depth // width, rows, width], self.operand)
-        return lambda slot: lambda i, k: buffer[slot, k // width, i, k % width]
+        buffer = self._b.allocate(name, [slots, length // width, lines, width], self.operand)
+        return lambda slot, line, i: buffer[slot, i // width, line, i % width]
 
     def add_product(self, accumulators: Buffer, left: Tile, right: Tile, depth: int) -> None:
         b, terms = self._b, self.terms_per_addition
@@ -260,7 +283,8 @@ class Warpgroups(TensorCores):
             self._signal("begin_products")
             with b.loop(depth // terms, "k", LoopKind.UNROLLED) as k:
                 tiles = left(thread // (4 * WARP) * WARPGROUP_ROWS, k * terms), right(0, k * terms)
-                name = f"multiply_tiles_{self.operand.short}<{self.columns}>"
+                panels = [depth * PANEL_BYTES * tile.is_transposed for tile in (left, right)]
+                name = f"multiply_tiles_{self.operand.short}<{self.columns}, {panels[0]}, {panels[1]}>"
                 with (
                     b.intrinsic(name, accumulators[thread, 0, 0, 0, 0], *tiles),
                     b.grid([*self.grid, terms]) as (i, j, term),

@@ -17,7 +17,7 @@ from baton.backends.choices import Choice
 from baton.backends.compensation import carry, needs_compensation
 from baton.backends.cuda.plans import MOST_PLAIN_ADDITIONS
 from baton.backends.cuda.target import CudaTarget
-from baton.backends.cuda.templates.generic import ThreadBuilder
+from baton.backends.cuda.templates.elements import ThreadBuilder
 from baton.backends.cuda.templates.multipliers import TensorCores, Tile
 from baton.backends.cuda.templates.tiles import ADDITIONS_PER_CARRY, Operand, copy_tile, unwidened
 from baton.backends.groups import reductions_in
@@ -114,10 +114,11 @@ class _Block:
         value = parts.reader(parts.weighted_values, 1, self.head)
         q = Operand(lambda i, k: unwidened(query(i, k[0])), parts.rows, [parts.depth])
         k = Operand(lambda j, k: unwidened(key(k[0], j)), parts.keys, [parts.depth])
-        v = Operand(lambda j, f: unwidened(value(j, f[0])), parts.keys, [parts.features])
+        by_keys = Operand(lambda j, f: unwidened(value(j, f[0])), parts.keys, [parts.features])
+        v = Operand(lambda f, j: by_keys.read(j[0], [f]), parts.features, [parts.keys], transposed=by_keys)
         queries = scoring.allocate_slots("queries", 1, scoring.rows, self.depth)(0)
         keys = scoring.allocate_slots("keys", 2, _KEYS, self.depth)
-        values = scoring.allocate_slots("values", 2, _KEYS, features)
+        values = scoring.allocate_slots("values", 2, features, _KEYS, is_transposed=True)
         with b.loop(self.steps + 1, "step") as step:
             # It says both that the last copies have arrived, and that the slots of the next ones are free.
             b.emit(ir.Barrier())
@@ -125,7 +126,7 @@ class _Block:
                 copy_tile(b, scoring, q, queries, (self.first, 0), (scoring.rows, self.depth))
             with b.when(step < self.steps):
                 copy_tile(b, scoring, k, keys(step % 2), (step * _KEYS, 0), (_KEYS, self.depth))
-                copy_tile(b, scoring, v, values(step % 2), (step * _KEYS, 0), (_KEYS, features))
+                copy_tile(b, scoring, v, values(step % 2), (0, step * _KEYS), (features, _KEYS))
             with b.when(step > 0):
                 self._take_keys(step - 1, queries, keys((step - 1) % 2), values((step - 1) % 2))
         self._store()
@@ -150,9 +151,7 @@ class _Block:
             with mixing.each(2, 2, 2) as (thread, (along, i, part)):
                 weight = self._unless_nan(scores[thread, 0, k * 2 + along, i, part])
                 b.store(weights[thread, 0, along, i, part], weight.cast(weights.dtype))
-            right = mixing.load(
-                1, lambda feature, key: values(key, feature), k * _FRAGMENT, is_transposed=True
-            )
+            right = mixing.load(1, values, k * _FRAGMENT)
             mixing.multiply(self.weighted[0], weights, right)
         if len(self.sums) > 1:
             with b.when(((step + 1) % (ADDITIONS_PER_CARRY * _FRAGMENT // _KEYS)).eq(0)):
@@ -238,8 +237,8 @@ class _Block:
         for distance in (1, 2):
             with self.scoring.each() as (thread, _):
                 partner = thread // (2 * distance) * (2 * distance) + (thread + distance) % (2 * distance)
-                for i in range(2):
-                    b.store(others[thread, i], own[partner, i])
+                for row in range(2):  # A shuffle needs its element named by a constant.
+                    b.store(others[thread, row], own[partner, row])
             with self.scoring.each(2) as (thread, (i,)):
                 b.store(own[thread, i], combine(own[thread, i], others[thread, i]))
 

@@ -14,7 +14,7 @@ from baton.backends.choices import Choice, counted
 from baton.backends.compensation import carry, needs_compensation
 from baton.backends.cuda.target import WARP, CudaTarget
 from baton.backends.cuda.templates.contractions import contraction
-from baton.backends.cuda.templates.generic import ThreadBuilder, lanes_for
+from baton.backends.cuda.templates.elements import ThreadBuilder, lanes_for
 from baton.backends.cuda.templates.thread_groups import MOST_PLAIN_TERMS
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group

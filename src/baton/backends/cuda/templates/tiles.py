@@ -58,6 +58,8 @@ class Operand:
     rows: Extent
     steps: Sequence[Extent]
     """The extents of the sum."""
+    transposed: Operand | None = None
+    """The same with the sum as its rows, if that is the way in which it lies in memory and is to be copied."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ class Product:
     finish: Callable[[Expr, Expr, Expr], None]
     """Stores one result, given (row, column, accumulator)."""
     lanes: int = 1
-    """Neighbouring columns that are finished together. It divides their number, and a thread's share."""
+    """Neighbouring columns that are finished together. It divides their number, and a thread's share. Those of
+    a transposed operand cannot be put in another order, so with one it is at most 2."""
     later_reads: Callable[[Expr, Expr], Sequence[Load]] = lambda *_: ()
     """What `finish` will read for (row, column) alone, such as a residual. It is prefetched."""
 
@@ -127,18 +130,26 @@ def _sum(
     slots, lead = plan.stages, plan.stages - 1 - unfinished
     if isinstance(steps, int) and steps <= slots:
         slots = lead = max(steps, 1)
-    left, right = (
-        multiplier.allocate_slots(name, slots, rows, depth)
-        for name, rows in (("left", plan.rows), ("right", plan.columns))
-    )
+    left = multiplier.allocate_slots("left", slots, plan.rows, depth, bool(job.left.transposed))
+    right = multiplier.allocate_slots("right", slots, plan.columns, depth, bool(job.right.transposed))
     carried = multiplier.zeros("carried") if is_compensated else None
 
     def copy() -> None:
         with b.when(step < steps):
-            start, shape = (split * steps + step) * depth, (plan.columns, depth)
+            start, order = (
+                (split * steps + step) * depth,
+                functools.partial(multiplier.copied_column, run=job.lanes),
+            )
             copy_tile(b, multiplier, job.left, left(step % slots), (corner[0], start), (plan.rows, depth))
-            order = functools.partial(multiplier.copied_column, run=job.lanes)
-            copy_tile(b, multiplier, job.right, right(step % slots), (corner[1], start), shape, order)
+            copy_tile(
+                b,
+                multiplier,
+                job.right,
+                right(step % slots),
+                (corner[1], start),
+                (plan.columns, depth),
+                order,
+            )
 
     def multiply() -> None:
         with b.when(step >= lead):
@@ -175,6 +186,8 @@ def copy_tile(
 
     `order` says which row of that part each row of the tile gets.
     """
+    if source.transposed:
+        source, corner, shape = source.transposed, corner[::-1], shape[::-1]
     (first, start), lanes = corner, VECTOR_BYTES // multiplier.operand.size
     rows, across, (*outer, last) = shape[0], shape[1] // lanes, source.steps
     probe = [Var("k") for _ in source.steps]
@@ -197,7 +210,8 @@ def copy_tile(
             row = first + order(i)
             is_inside = (row < source.rows) & (position < scalar.volume(extents))
             b.store(
-                target(i, j * lanes + lane), _or_zero(is_inside, source.read(row, at), multiplier.operand)
+                target.element(i, j * lanes + lane),
+                _or_zero(is_inside, source.read(row, at), multiplier.operand),
             )
 
 
