@@ -469,3 +469,7 @@ def test_a_tensor_that_is_returned_under_two_names_is_one_object():
 
 def test_overlapping_views_whose_strides_pytorch_cannot_trace_as_symbols():
     assert compare_with_eager(122076) == ["outcome the same as eager PyTorch"]
+
+
+def test_a_view_of_one_element_is_restrided_after_a_graph_break_with_symbolic_sizes():
+    assert compare_with_eager(122982) == ["outcome the same as eager PyTorch"]

@@ -173,8 +173,9 @@ def _stand_ins(examples: Sequence[Any], traced: Sequence[Any], context: Any) -> 
             continue
         is_plain = is_plain_tensor(example)
         # Asked again for the base of another tensor, PyTorch may invent symbols that it cannot guard. But a
-        # 0-d tensor may be a Python float, which only PyTorch's own fake remembers.
-        is_reused = is_plain and x.ndim > 0 and is_laid_out_as(x, example)
+        # 0-d tensor that is no view may be a Python float, which only PyTorch's own fake remembers.
+        may_be_float = example.ndim == 0 and private.base_of(example) is None
+        is_reused = is_plain and not may_be_float and is_laid_out_as(x, example)
         if not is_reused:
             symbols = context.tensor_to_context.get(example)
             source = symbols and symbols.tensor_source
