@@ -37,8 +37,8 @@ def by_numpy(ids):
         return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * gain
 
     def rotated(x):
-        turned = (x[..., : DEPTH // 2] + 1j * x[..., DEPTH // 2 :]) * np.exp(1j * ANGLES[: len(ids)])
-        return np.concatenate([turned.real, turned.imag], -1)
+        transposed = (x[..., : DEPTH // 2] + 1j * x[..., DEPTH // 2 :]) * np.exp(1j * ANGLES[: len(ids)])
+        return np.concatenate([transposed.real, transposed.imag], -1)
 
     x = EMBEDDING[1][ids]
     for i, block in enumerate(BLOCKS):

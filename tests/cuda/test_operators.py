@@ -4,7 +4,7 @@ import pytest
 
 import baton.ops  # noqa: F401
 from baton import graph
-from baton.backends.cuda import packing, turning
+from baton.backends.cuda import packing, transposing
 from baton.backends.cuda.codegen import nvrtc
 from tests.support import assert_compiled_alike, cases_of, program_of
 
@@ -40,7 +40,7 @@ def test_nvrtc_compiles_the_kernels_for_sm_80_and_sm_90(names):
 
 
 @pytest.mark.parametrize(
-    "op", [packing.row_products, packing.channels_last_conv, turning.turned_products], ids=str
+    "op", [packing.row_products, packing.channels_last_conv, transposing.transposed_products], ids=str
 )
 def test_the_back_ends_own_operators_give_what_their_definitions_do(op, gpu):
     assert_compiled_alike(cases_of(op), "cuda")

@@ -60,3 +60,8 @@ def test_a_widened_result_is_stored_narrow(gpu):
         return {"soft": ops.softmax(y, axis=1), "sum": ops.reduce_sum(y, axes=(0,))}
 
     assert check(build, f16[16, 32]).segments[0].steps[0].result == "f16[16, 32]"
+
+
+def test_a_scan_of_one_constant(gpu):
+    module = graph.Module.of([], ops.cumulative_sum(graph.constant([2.0], "float32"), axis=0))
+    assert baton.compile(module, "cuda", opt_level=0)().tolist() == [2]

@@ -50,18 +50,21 @@ def test_new_shapes_share_a_graph_and_those_that_come_again_get_their_own(emulat
     assert built_and_updated(2, 3, 2, 3) == (0, 0)
 
 
+def without_early_starts(program):
+    """As a file has it whose kernels cannot wait by themselves."""
+    (segment,) = program.segments
+    steps = [
+        replace(x, launches=tuple(replace(y, starts_early=False) for y in x.launches)) for x in segment.steps
+    ]
+    return replace(program, segments=(replace(segment, steps=tuple(steps)),))
+
+
 def test_only_kernels_that_wait_for_themselves_are_started_early(emulator):
     x = graph.Var("x", type=graph.f32[4, 8])
     module = graph.Module.of([x], ops.softmax(ops.softmax(ops.softmax(x, axis=0), axis=1), axis=0))
     program, early = baton.compile(module, "cuda").program, emulation.variable("early_starts")
-    (segment,) = program.segments
-    launches = sum(len(step.launches) for step in segment.steps)
-    # As in a file from before kernels could wait.
-    steps = [
-        replace(x, launches=tuple(replace(y, starts_early=False) for y in x.launches)) for x in segment.steps
-    ]
-    older = replace(program, segments=(replace(segment, steps=tuple(steps)),))
-    for each, count in ((program, launches - 1), (older, 0)):
+    launches = sum(len(step.launches) for step in program.segments[0].steps)
+    for each, count in ((program, launches - 1), (without_early_starts(program), 0)):
         before = early.value
         assert np.allclose(NativeModel(each)(np.ones((4, 8), "f")), 0.25)
         assert early.value - before == count
@@ -220,3 +223,14 @@ def test_a_missing_driver_or_device_is_named(has_driver, gpu, tmp_path):
     # A machine with a real driver has one even where the test gives it none.
     assert said.count("there is no CUDA device" if has_driver else "there is no CUDA d") == 2
     assert "target 'cpu'" in said and "-arch=sm_90" in said
+
+
+def test_overlapping_launches_give_the_same_bits_as_launches_one_after_another(real_gpu):
+    """Each kernel reads what other blocks have just written, to a place that held something else before."""
+    y = x = graph.Var("x", type=f32[384, 384])
+    for layer in range(200):
+        y = ops.multiply(ops.softmax(ops.add(y, x), axis=layer % 2), 300)
+    model, random = baton.compile(graph.Module.of([x], y), "cuda"), np.random.default_rng(0)
+    in_order = NativeModel(without_early_starts(model.program))
+    for given in random.uniform(-1, 1, (50, 384, 384)).astype("f"):
+        assert np.array_equal(model(given), in_order(given))

@@ -127,19 +127,19 @@ def test_warpgroups_give_the_same_answer(dtype, plan, gpu):
     assert_right(NativeModel(program), module)
 
 
-@pytest.mark.parametrize("turned", [(False, True), (True, False), (True, True)], ids=str)
+@pytest.mark.parametrize("transposed", [(False, True), (True, False), (True, True)], ids=str)
 @pytest.mark.parametrize(
     "plan", [Plan(64, 32, 64, 3), Plan(128, 192, 128, 4, 2, True), Plan(64, 128, 256, 2, 1, True)], ids=str
 )
-def test_tensor_cores_take_operands_that_lie_across_the_sum(plan, turned, gpu, monkeypatch):
+def test_tensor_cores_take_operands_that_lie_across_the_sum(plan, transposed, gpu, monkeypatch):
     if plan.warpgroups and not CudaTarget.parse("cuda").has_warpgroups:
         pytest.skip("only Hopper has wgmma")
     monkeypatch.setattr(contractions, "estimates", lambda *_: {plan: 0})
     x, y = (
         graph.Var(name, type=f16[shape[:: -1 if t else 1]])
-        for name, shape, t in zip("xy", [(136, 200), (264, 200)], turned, strict=True)
+        for name, shape, t in zip("xy", [(136, 200), (264, 200)], transposed, strict=True)
     )
-    orders = ["ki" if turned[0] else "ik", "kj" if turned[1] else "jk"]
+    orders = ["ki" if transposed[0] else "ik", "kj" if transposed[1] else "jk"]
     module = graph.Module.of([x, y], ops.einsum(x, y, equation=f"{orders[0]},{orders[1]}->ij"))
     assert_right(model := baton.compile(module, "cuda"), module)
     assert [len(step.launches) for step in model.program.segments[0].steps] == [1 + (plan.splits > 1)]
@@ -273,7 +273,7 @@ def test_nvrtc_compiles_the_templates(architecture):
     code = baton.compile(module, f"cuda -arch=sm_{architecture}").program.device
     assert code.cubins.startswith(b"\x7fELF")
     assert ("multiply_f16" in code.source) == (architecture >= 80)
-    assert ("take_turn" in code.source) == (architecture >= 90)
+    assert ("begin_early" in code.source) == (architecture >= 90)
 
 
 def test_a_kernel_with_barriers_and_intrinsics_parses_back():
@@ -285,3 +285,16 @@ def test_a_kernel_with_barriers_and_intrinsics_parses_back():
     baton.compile(module, "cuda -arch=sm_90", observer=(keeper := Keeper()))
     assert "intrinsic('multiply_" in (text := str(keeper.kernel))
     assert same_program(parser.parse(text), keeper.kernel)
+
+
+def test_a_product_of_no_matrices(gpu):
+    check(ops.matmul, f16[0, 8, 8], f16[0, 8, 8])
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+def test_attention_with_large_heads_fits_in_shared_memory(architecture):
+    def build(q, k, v):
+        return ops.matmul(ops.softmax(ops.matmul(q, ops.transpose(k, axes=(0, 2, 1))), axis=-1), v)
+
+    module = module_of(build, *[f16[64, 1024, 128]] * 3)
+    assert "quick_exp" in baton.compile(module, f"cuda -arch=sm_{architecture}").program.device.source

@@ -18,7 +18,7 @@ from baton.base.span import located
 from baton.graph import Call, Function, Node, constant, transform
 from baton.ops.creation import extent_as_vector
 from baton.ops.masks import attention_bias
-from baton.passes.softmax_patterns import before_guard, before_softmax, number_in
+from baton.passes.softmax_patterns import before_guard, before_softmax, is_nan_test, number_in
 from baton.scalar import Extent
 
 _HIDING = -1e30
@@ -72,7 +72,7 @@ def _raised(result: Node, pasts: Collection[Node]) -> Node | None:
     biases = [attention_bias(scores.bias, whole)] if scores.bias else []
     spans = map(extent_as_vector, (0, k.shape[2]))
     y: Node = ops.attention(q, k, v, *spans, *biases, scale=scores.scale * key_scale)
-    replaces_nans = guard is not None and guard.head is ops.isnan
+    replaces_nans = is_nan_test(guard, weights)
     if biases and not replaces_nans:
         # The operator gives zeros to a query that sees nothing, where a softmax gives NaN.
         sees_nothing = ops.equal(ops.reduce_max(biases[0], axes=(3,), keepdims=True), -math.inf)

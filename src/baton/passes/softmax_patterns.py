@@ -19,12 +19,17 @@ def before_guard(weights: Node) -> tuple[Node, Node | None]:
     """Match `where(guard, 0, softmax)`, by which exporters give zeros to a query that sees nothing."""
     if weights.head is ops.where and number_in(weights.operands[1]) == 0:
         guard, _, inner = weights.operands
-        is_of_nans = guard.head is ops.isnan and guard.operands[0] is inner
+        is_of_nans = is_nan_test(guard, inner)
         if inner.type is weights.type and (
             is_of_nans or (guard.rank == weights.rank and guard.shape[-1] == 1)
         ):
             return inner, guard
     return weights, None
+
+
+def is_nan_test(guard: Node | None, weights: Node) -> bool:
+    """Return whether a guard only tests the weights themselves for NaNs."""
+    return guard is not None and guard.head is ops.isnan and guard.operands[0] is weights
 
 
 def before_softmax(weights: Node) -> Node | None:

@@ -230,7 +230,7 @@ class NativeModel(Model):
             segment.new_output = allocate
 
     def at_addresses(self) -> Callable[[ForeignInputs, NewOutputs[Any]], Any] | None:
-        if not (segment := self._only_segment):
+        if not (segment := self._only_segment) or (segment.segment.aliases and not self.device.is_host):
             return None
 
         def call(inputs: ForeignInputs, new_outputs: NewOutputs[Any]) -> Any:

@@ -12,7 +12,7 @@ from baton.backends.cuda.codegen.grids import lone_loop
 from baton.backends.cuda.codegen.module import render_kernel, whole_source
 from baton.backends.cuda.describing import describe_launches
 from baton.backends.cuda.target import WARP, CudaTarget
-from baton.backends.cuda.turning import turn_operands
+from baton.backends.cuda.transposing import absorb_transposes
 from baton.backends.groups import Group
 from baton.backends.interface import Backend, Pass
 from baton.backends.plans import Decision, Plan
@@ -55,7 +55,7 @@ class CudaBackend(Backend[CudaTarget]):
         return packing.packed(call, self.target, self.precision, plan)
 
     def lay_out_unplanned(self, function: Function) -> Function:
-        return turn_operands(function, self.target)
+        return absorb_transposes(function, self.target)
 
     @property
     def packed_panel_width(self) -> int:

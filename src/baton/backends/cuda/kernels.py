@@ -15,7 +15,7 @@ from baton.backends.cuda.templates.generic import generic
 from baton.backends.cuda.templates.packed_dense import packed_dense
 from baton.backends.cuda.templates.scans import prefix_sums
 from baton.backends.cuda.templates.sorting import merge_sort
-from baton.backends.cuda.turning import turned_products
+from baton.backends.cuda.transposing import transposed_products
 from baton.backends.groups import Group
 from baton.graph import Operator
 from baton.loops import Kernel, Stmt
@@ -25,7 +25,7 @@ Template = Callable[[Group, CudaTarget, str | None], Stmt | None]
 
 _PRODUCTS = (
     packing.row_products,
-    turned_products,
+    transposed_products,
     packing.channels_last_conv,
     ops.matmul,
     ops.integer_matmul,

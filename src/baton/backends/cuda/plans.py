@@ -55,7 +55,11 @@ class Plan:
     def shared_bytes(self, transposed: tuple[bool, bool] = (False, False)) -> int:
         """Each line of a tile is padded, and a transposed one has a line for each 16-bit term."""
         sides = zip((self.rows, self.columns), transposed, strict=True)
-        lines = 0 if self.warpgroups else sum(self.depth // 2 if is_turned else n for n, is_turned in sides)
+        lines = (
+            0
+            if self.warpgroups
+            else sum(self.depth // 2 if is_transposed else n for n, is_transposed in sides)
+        )
         return self.stages * ((self.rows + self.columns) * self.depth + lines * PADDING_BYTES)
 
 
@@ -98,17 +102,20 @@ def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:
             # The largest tiles have no registers to spare for compensating a long sum on tensor cores.
             additions = math.ceil(steps / count) * depth // TENSOR_CORE_DEPTH
             is_long = not problem.is_depth_static or additions > MOST_PLAIN_ADDITIONS
-            fits_registers = (
-                rows * columns * problem.accumulator.size <= (1 << 15 if is_long else 1 << 16) << warpgroups
-            )
-            if fits_registers and plan.shared_bytes(problem.transposed) < target.shared_bytes - 1024:
+            # The accumulators, which compensation doubles, may take half of a thread's registers and of all.
+            held = rows * columns * problem.accumulator.size * (1 + is_long)
+            threads = 2 * rows if warpgroups else 128
+            if (
+                held <= min(threads * 512, 1 << 17)
+                and plan.shared_bytes(problem.transposed) <= target.tile_bytes
+            ):
                 yield plan
 
 
 def _cost(plan: Plan, problem: Problem, target: CudaTarget) -> float:
     """Estimate a plan's cycles, from round figures for an H100's tensor cores and L2 cache."""
     blocks = (
-        problem.items
+        max(problem.items, 1)
         * math.ceil(problem.rows / plan.rows)
         * math.ceil(problem.columns / plan.columns)
         * plan.splits

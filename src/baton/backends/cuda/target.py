@@ -67,6 +67,11 @@ class CudaTarget:
         return _known(max(runnable, default=0), f"sm_{gpu.architecture}", gpu.processors)
 
     @property
+    def tile_bytes(self) -> int:
+        """The shared memory that a block has for its own buffers. The rest is baton.cuh's, and alignment."""
+        return self.shared_bytes - 1024
+
+    @property
     def has_tensor_cores(self) -> bool:
         """Whether it has tensor cores that take the shapes of tile that Baton uses."""
         return self.architecture >= 80

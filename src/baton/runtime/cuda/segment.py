@@ -94,6 +94,7 @@ class DeviceSegment(NativeSegment):
 
     def at_addresses(self, inputs: ForeignInputs, new_outputs: NewOutputs[T]) -> T:
         """Run the segment on another library's tensors, in the order of that library's stream."""
+        assert not self._aliases, "an input that is copied could not be overwritten"
         gpu, stream, addresses = self._gpu, inputs.stream, list(inputs.addresses)
         with gpu.current(), self._lock:
             gpu.catch_up()
@@ -113,8 +114,10 @@ class DeviceSegment(NativeSegment):
                         addresses[i] = place.address
             outputs, written = new_outputs(run.shapes)
             run.block[self._addresses] = addresses + written
-            self._start(run, self._replay, stream)
-            self._finish(run, stream, inputs.describe)
+            try:
+                self._start(run, self._replay, stream)
+            finally:  # Even after Ctrl-C, the arena must be idle before another stream may use it.
+                self._finish(run, stream, inputs.describe)
         return outputs
 
     def end_period(self) -> None:
@@ -175,15 +178,17 @@ class DeviceSegment(NativeSegment):
                 given = arrays[self._aliases[i]] if i in self._aliases else run.places.get(count + i)
                 arrays.append(given or DeviceArray.empty(shape, dtype))
             run.block[self._addresses] = [x.address for x in arrays]
-            self._start(run, launch, gpu.stream)
-            # From here on, Python's time is hidden behind the GPU's.
             outputs = arrays[count:]
-            for i, x in enumerate(outputs):
-                if x.owner is self._memory:
-                    make: Any = DeviceArray.empty if i in kept else memory.allocate
-                    outputs[i] = make(run.shapes[i], x.dtype)
-                    copy(outputs[i], x)
-            self._finish(run, gpu.stream, lambda: inputs)
+            try:
+                self._start(run, launch, gpu.stream)
+                # From here on, Python's time is hidden behind the GPU's.
+                for i, x in enumerate(outputs):
+                    if x.owner is self._memory:
+                        make: Any = DeviceArray.empty if i in kept else memory.allocate
+                        outputs[i] = make(run.shapes[i], x.dtype)
+                        copy(outputs[i], x)
+            finally:
+                self._finish(run, gpu.stream, lambda: inputs)
         return outputs
 
     def _copied(self, inputs: Sequence[Any], fixed: Collection[int], kept: Collection[int]) -> list[int]:

@@ -80,7 +80,7 @@ template <class T> DEVICE T shuffle(T x, int lane) { return T(__shfl_sync(~0u, +
 
 // How a launch that may overlap the one before it begins. While it waits, its blocks ask for the `bytes` of weights
 // that a later launch will read, so that those come from the L2 cache.
-DEVICE void take_turn(const char* weights, i64 bytes) {
+DEVICE void begin_early(const char* weights, i64 bytes) {
   constexpr u32 piece = 4096;
   const u64 start = (u64(threadIdx.x) * gridDim.x + blockIdx.x) * piece;
   if (start < bytes) prefetch_to_l2(weights + start, lesser<u32>(bytes - start, piece));

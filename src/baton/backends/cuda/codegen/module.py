@@ -23,9 +23,6 @@ from baton.scalar import Buffer, Expr, Var
 _LEGALIZE = RuleSet[Expr, CudaTarget](legalize.RULES)
 _HEADER = '#include "baton.cuh"'
 
-_STATIC_SHARED_BYTES = intrinsics.SWIZZLE_BYTES
-"""This much shared memory is kept for baton.cuh's own use, since what follows it is aligned for tiles."""
-
 
 def render_kernel(kernel: Kernel, symbol: str, target: CudaTarget, thorough: bool) -> Artifact:
     """Write a function for each of the kernel's launches."""
@@ -50,7 +47,7 @@ class _Writer:
         placed = []
         for block in blocks:
             block, registers = storage.with_registers(replace(block, heeds_faults=heeds))
-            shared, _ = storage.shared_offsets(block.body, registers, self._room)
+            shared, _ = storage.shared_offsets(block.body, registers, self.target.tile_bytes)
             block, own = storage.with_scratch(block, {*registers, *shared}, kernel.scalars)
             placed.append((block, registers))
             scratch += own
@@ -63,10 +60,6 @@ class _Writer:
             symbol, "\n\n".join(self.functions), faults, list(map(storage.bytes_of, scratch)), grids
         )
 
-    @property
-    def _room(self) -> int:
-        return self.target.shared_bytes - _STATIC_SHARED_BYTES
-
     def _write_function(
         self, name: str, params: list[Buffer | Var], block: Block, registers: set[Buffer], faults: list[Fault]
     ) -> Grid:
@@ -74,8 +67,8 @@ class _Writer:
         instructions = Instructions(lambda e: _LEGALIZE.rewrite(e, self.target))
         body = lower(flattened(block.body, new), block.facts, instructions)
         registers = {new[buffer] for buffer in registers}
-        shared, shared_bytes = storage.shared_offsets(body, registers, self._room)
-        intrinsics.check_tiles(body, shared, self._room)
+        shared, shared_bytes = storage.shared_offsets(body, registers, self.target.tile_bytes)
+        intrinsics.check_tiles(body, shared, self.target.tile_bytes)
 
         def overlap(a: Buffer, b: Buffer) -> bool:
             if a not in shared or b not in shared:

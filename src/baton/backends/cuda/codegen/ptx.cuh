@@ -127,8 +127,8 @@ DEVICE unsigned long long descriptor(const void* tile, unsigned long long panel)
   return shared_address(tile) >> 4 & 0x3FFF | (panel ? panel >> 4 : 1) << 16 | 1024ull >> 4 << 32 | 1ull << 62;
 }
 
-// The instruction names each of a thread's totals, of which there are half as many as columns. Two more
-// operands follow them.
+// The instruction names each of a thread's totals, of which there are half as many as columns. After them come
+// the two flags that say which tiles are transposed.
 #define NAMES_16 "%2, %3, %4, %5, %6, %7, %8, %9"
 #define NAMES_32 NAMES_16 ", %10, %11, %12, %13, %14, %15, %16, %17"
 #define NAMES_64 NAMES_32 ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33"

@@ -49,7 +49,7 @@ def function_text(
     declared += ["Fault* fault", "i64 step"]
     if block.starts_early:
         declared += ["const char* later_weights", "i64 later_bytes"]
-        writer.line("take_turn(later_weights, later_bytes);")
+        writer.line("begin_early(later_weights, later_bytes);")
         # No step is negative. But the compiler takes what a restricted pointer reads for constant, and only
         # a branch keeps it from moving those loads above the wait.
         writer.line("if (step < 0) return;")

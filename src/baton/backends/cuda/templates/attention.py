@@ -32,6 +32,7 @@ def attention(group: Group, target: CudaTarget, precision: str | None) -> Stmt:
     b, parts = ThreadBuilder(), Attention(group)
     dtype, height, given = group.outputs[0].dtype, _PLAN.rows, group.tensors[parts.scores]
     scoring, how = _arithmetic(parts, precision, target)
+    # The online softmax rounds its weights to the operands' type, as PyTorch's kernels do.
     if scoring.uses_tensor_cores and (online := online_attention(parts, scoring.operand, target)):
         return online
     with (

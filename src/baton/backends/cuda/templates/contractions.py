@@ -106,9 +106,9 @@ class Matrices:
         def lies_along(factor: Expr, axes: _Axes) -> bool:
             return bool(axes) and is_contiguous([factor], [*axes][-1])
 
-        can_turn = how.uses_tensor_cores and how.operand.size == 2
+        can_transpose = how.uses_tensor_cores and how.operand.size == 2
         left, right = (
-            can_turn and lies_along(factor, axes) and not lies_along(factor, self.steps)
+            can_transpose and lies_along(factor, axes) and not lies_along(factor, self.steps)
             for factor, axes in zip(self.factors, self.sides, strict=True)
         )
         return left, right
@@ -164,8 +164,8 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
     *outer, last = m.sides[1].values()
     multiplier = how.multiplier(b, plan)
     stored = epilogue.result.dtype if plan.splits == 1 else how.accumulator
-    turned = m.transposed_sides(how)
-    lanes = math.gcd(lanes_for(last, stored.size), 2 if turned[1] else multiplier.grid[1])
+    transposed = m.transposed_sides(how)
+    lanes = math.gcd(lanes_for(last, stored.size), 2 if transposed[1] else multiplier.grid[1])
 
     def point_of(row: Expr, column: Expr) -> list[Expr]:
         # A vector never straddles two runs of the last axis, but proofs would not see that for themselves.
@@ -186,7 +186,7 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
         loads = [e for e in scalar.walk_unconditional(value) if isinstance(e, Load)]
         return [e for e in loads if e.buffer.shape == anchor.shape and plan.splits == 1]
 
-    job = Product(_operand(m, 0, turned[0]), _operand(m, 1, turned[1]), finish, lanes, later_reads)
+    job = Product(_operand(m, 0, transposed[0]), _operand(m, 1, transposed[1]), finish, lanes, later_reads)
     tiles = [scalar.ceildiv(m.shape[0], plan.rows), scalar.ceildiv(m.shape[1], plan.columns)]
     if plan.splits > 1:
         parts = b.allocate("parts", [plan.splits, *anchor.shape], how.accumulator)

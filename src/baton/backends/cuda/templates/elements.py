@@ -18,7 +18,7 @@ from baton.scalar import Buffer, Expr, Extent, Load, Reduce, Var
 _FEWEST_POOLED_BY_VECTORS = 1 << 16
 """With fewer results, the GPU needs a thread for each of them more than it needs wide loads."""
 
-_TURNED_TILE = (16, 2)
+_TRANSPOSED_TILE = (16, 2)
 """In a transpose, a warp takes so many neighbours of the operand by so many vectors of the result."""
 
 
@@ -43,7 +43,7 @@ def each_element(b: Builder, target: Load, value: Expr, loops: Mapping[Var, Exte
 
     with (
         b.when(scalar.all_of(n > 0 for n in loops.values())),
-        _threads(b, [*outer, last // lanes], _turned_axis(exprs[1], axes, extents)) as (*point, vector),
+        _threads(b, [*outer, last // lanes], _transposed_axis(exprs[1], axes, extents)) as (*point, vector),
     ):
         folds = reductions_in(exprs[1]) if lanes > 1 else []
         totals: dict[Expr, Buffer] = {fold: _fold_lanes(b, fold, lanes, at_lane) for fold in folds}
@@ -57,25 +57,28 @@ def each_element(b: Builder, target: Load, value: Expr, loops: Mapping[Var, Exte
             b.store(place, scalar.substitute(element, at))
 
 
-def _turned_axis(value: Expr, axes: Sequence[Var], extents: Sequence[Extent]) -> int | None:
+def _transposed_axis(value: Expr, axes: Sequence[Var], extents: Sequence[Extent]) -> int | None:
     """Return the axis along which `value` reads memory in order, if it is not the last, as in a transpose."""
     loads = [e for e in scalar.walk(value) if isinstance(e, Load) and len(axes) > 1 and axes[-1] in e.uses]
     strided = [e for e in loads if not is_contiguous([e], axes[-1])] if not reductions_in(value) else []
     for position, (axis, extent) in enumerate(zip(axes[:-1], extents, strict=False)):
-        is_wide = estimate(extent) >= _TURNED_TILE[0]
+        is_wide = estimate(extent) >= _TRANSPOSED_TILE[0]
         if is_wide and any(axis in e.uses and is_contiguous([e], axis) for e in strided):
             return position
     return None
 
 
 @contextmanager
-def _threads(b: Builder, extents: Sequence[Extent], turned: int | None) -> Iterator[Sequence[Expr]]:
-    """Open parallel loops. Neighbouring threads go along the last, and along the `turned` one if there is one."""
-    if turned is None:
+def _threads(b: Builder, extents: Sequence[Extent], transposed: int | None) -> Iterator[Sequence[Expr]]:
+    """Open parallel loops. Neighbouring threads go along the last, and along the `transposed` one if there is one."""
+    if transposed is None:
         with b.grid(extents, kind=LoopKind.PARALLEL) as point:
             yield point
         return
-    sizes = {turned: _TURNED_TILE[0], len(extents) - 1: 1 if extents[-1] == 1 else _TURNED_TILE[1]}
+    sizes = {
+        transposed: _TRANSPOSED_TILE[0],
+        len(extents) - 1: 1 if extents[-1] == 1 else _TRANSPOSED_TILE[1],
+    }
     tiles = [scalar.ceildiv(n, sizes.get(axis, 1)) for axis, n in enumerate(extents)]
     with b.grid([*tiles, *sizes.values()], kind=LoopKind.PARALLEL) as loops:
         tiled: list[Expr] = [*loops[: len(extents)]]

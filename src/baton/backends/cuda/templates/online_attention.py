@@ -15,7 +15,7 @@ from baton import ops, scalar
 from baton.backends.attention import Attention
 from baton.backends.choices import Choice
 from baton.backends.compensation import carry, needs_compensation
-from baton.backends.cuda.plans import MOST_PLAIN_ADDITIONS
+from baton.backends.cuda.plans import MOST_PLAIN_ADDITIONS, PADDING_BYTES
 from baton.backends.cuda.target import CudaTarget
 from baton.backends.cuda.templates.elements import ThreadBuilder
 from baton.backends.cuda.templates.multipliers import TensorCores, Tile
@@ -26,7 +26,7 @@ from baton.base.dtype import DType, float32
 from baton.graph import Node, walk
 from baton.loops import LoopKind, Stmt, ir
 from baton.ops.attention import finite_or_zero
-from baton.passes.softmax_patterns import before_guard, before_softmax
+from baton.passes.softmax_patterns import before_guard, before_softmax, is_nan_test
 from baton.scalar import Buffer, Expr, Extent, Foreign, Load, Op
 from baton.tensor import broadcast_indices
 
@@ -42,7 +42,8 @@ _LARGEST_HEAD = 128
 class _Softmax:
     logits: Node
     guard: Node | None
-    """Where it holds, a row's weights are zeros. It is known beforehand, or it is that they would be NaN."""
+    """Where it holds, a row's weights are zeros. It is known beforehand, unless it only `replaces_nans`."""
+    replaces_nans: bool
     shape: Sequence[Extent]
     """That of the weights which it guards."""
 
@@ -51,9 +52,14 @@ class _Softmax:
         weights, guard = before_guard(_before_views(parts.weighted_values.args[0]))
         if not (logits := before_softmax(_before_views(weights))) or logits.dtype is not float32:
             return None
-        is_plain = guard is None or guard.head is ops.isnan or parts.scores not in walk(guard)
+        replaces_nans = is_nan_test(guard, weights)
+        is_plain = guard is None or replaces_nans or parts.scores not in walk(guard)
         scores = parts.group.element(logits, [parts.group.tensors[parts.scores]])
-        return _Softmax(logits, guard, weights.shape) if is_plain and not reductions_in(scores.body) else None
+        return (
+            _Softmax(logits, guard, replaces_nans, weights.shape)
+            if is_plain and not reductions_in(scores.body)
+            else None
+        )
 
 
 def _before_views(x: Node) -> Node:
@@ -70,7 +76,10 @@ def online_attention(parts: Attention, operand: DType, target: CudaTarget) -> St
         return None
     # More queries in a block read the keys fewer times, but leave fewer blocks for the multiprocessors.
     heads, queries = estimate(scalar.volume(parts.heads)), estimate(parts.rows)
-    rows = 128 if queries > 64 and heads * math.ceil(queries / 128) >= 2 * target.processors else 64
+    is_many = queries > 64 and heads * math.ceil(queries / 128) >= 2 * target.processors
+    # Beside the queries are two slots each of keys and values.
+    line = (max(int(parts.depth), int(parts.features)) + _FRAGMENT) * operand.size + PADDING_BYTES
+    rows = 128 if is_many and (128 + 4 * _KEYS) * line <= target.tile_bytes else 64
     why = "The weights are a softmax, so the scores need never be stored."
     parts.group.choices.append(Choice("Online softmax", f"{rows} queries by {_KEYS} keys at a time", why))
     b = ThreadBuilder()
@@ -206,7 +215,7 @@ class _Block:
     def _normaliser(self, row: Expr, total: Expr) -> Expr:
         """Return what a row's weighted values are multiplied by, given the sum of its weights."""
         parts, guard, shape = self.parts, self.softmax.guard, self.softmax.shape
-        if guard is not None and guard.head is ops.isnan:
+        if self.softmax.replaces_nans:
             return scalar.select(total > 0, 1 / total, 0)
         # With no keys at all the result is an empty sum, not 0 / 0.
         is_zero = scalar.as_expr(parts.keys).eq(0)

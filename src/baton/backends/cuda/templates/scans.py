@@ -18,7 +18,7 @@ _LONGEST_FOR_A_THREAD = 64
 def prefix_sums(group: Group, target: CudaTarget, precision: str | None) -> Stmt | None:
     """Each thread of a block sums a stretch of a row, and then scans it from the total of those before."""
     (call,), (y,) = group.members, group.outputs
-    x, axis = group.tensors[call.args[0]], axis_of(call.attrs["axis"], call.rank)
+    x, element, axis = call.args[0], group.element(call.args[0]), axis_of(call.attrs["axis"], call.rank)
     if x.dtype is float64:  # It has no wider type to run in, so its definition compensates each step.
         return None
     b, length, rows = Builder(), x.shape[axis], [*x.shape[:axis], *x.shape[axis + 1 :]]
@@ -28,7 +28,7 @@ def prefix_sums(group: Group, target: CudaTarget, precision: str | None) -> Stmt
         with b.loop(count, "i") as i, b.when(start + i < length):
             point = (*row[:axis], length - 1 - start - i if call.attrs["reverse"] else start + i, *row[axis:])
             before: Expr = b.let("before", total)
-            b.store(total, before + x[point].cast(zero.dtype))
+            b.store(total, before + element.at(point).cast(zero.dtype))
             if stores:
                 b.store(y[point], (before if call.attrs["exclusive"] else total).cast(y.dtype))
 

@@ -16,7 +16,7 @@ from baton.backends.typical import estimate
 from baton.base.dtype import int64
 from baton.loops import Builder, LoopKind, Stmt
 from baton.loops.verify import MOST_THREADS
-from baton.ops.sorting import key_dtype, sort_key
+from baton.ops.sorting import sort_key
 from baton.scalar import Buffer, Expr, Extent
 from baton.tensor import axis_of
 
@@ -32,7 +32,7 @@ _Runs = tuple[Buffer, Buffer]
 def merge_sort(group: Group, target: CudaTarget, precision: str | None) -> Stmt | None:
     """A block sorts a row by merging, with a thread for each element."""
     (call,), (order,) = group.members, group.outputs
-    x, axis = group.tensors[call.args[0]], axis_of(call.attrs["axis"], call.rank)
+    x, element, axis = call.args[0], group.element(call.args[0]), axis_of(call.attrs["axis"], call.rank)
     b, length, count = Builder(), x.shape[axis], order.shape[axis]
     if isinstance(length, int) and length <= _LONGEST_FOR_A_THREAD:
         return None
@@ -50,11 +50,16 @@ def merge_sort(group: Group, target: CudaTarget, precision: str | None) -> Stmt 
 
     with b.grid([*x.shape[:axis], *x.shape[axis + 1 :]], kind=LoopKind.PARALLEL) as row:
         first, second = (
-            (b.allocate("keys", [length], key_dtype(x)), b.allocate("places", [length], int64))
+            (
+                b.allocate("keys", [length], sort_key(element.body).dtype),
+                b.allocate("places", [length], int64),
+            )
             for _ in range(2)
         )
         with each(length) as i:
-            b.store(first[0][i], sort_key(x[*row[:axis], i, *row[axis:]], call.attrs["descending"]))
+            b.store(
+                first[0][i], sort_key(element.at([*row[:axis], i, *row[axis:]]), call.attrs["descending"])
+            )
             b.store(first[1][i], i)
         # Each turn merges there and back. If one run is left half way, its second pass is a copy.
         with b.loop(scalar.ceildiv(passes, 2), "round") as turn, b.when(_width(2 * turn) < _number(length)):

@@ -24,13 +24,13 @@ _FEWEST_ROWS_TRANSPOSED = 256
 @op(
     fusion=Fusion.CONTRACTION,
     samples=[
-        sample(f32[2, 3, 8], f32[7, 8], turned=(False, True)),
-        sample(f32[2, 8, 3], f32[2, 8, 7], turned=(True, False)),
+        sample(f32[2, 3, 8], f32[7, 8], transposed=(False, True)),
+        sample(f32[2, 8, 3], f32[2, 8, 7], transposed=(True, False)),
     ],
 )
-def turned_products(a: Tensor, b: Tensor, *, turned: tuple[bool, bool]) -> Tensor:
-    """Multiply matrices, of which those that are `turned` are given transposed. `a` has the whole batch."""
-    left, right = (slice(None, None, -1 if is_turned else 1) for is_turned in turned)
+def transposed_products(a: Tensor, b: Tensor, *, transposed: tuple[bool, bool]) -> Tensor:
+    """Multiply matrices, of which those that are `transposed` are given transposed. `a` has the whole batch."""
+    left, right = (slice(None, None, -1 if is_transposed else 1) for is_transposed in transposed)
     batch, (rows, depth), (_, columns) = a.shape[:-2], a.shape[-2:][left], b.shape[-2:][right]
 
     def element(*point: Expr) -> Expr:
@@ -45,7 +45,7 @@ def turned_products(a: Tensor, b: Tensor, *, turned: tuple[bool, bool]) -> Tenso
     return compute((*batch, rows, columns), element)
 
 
-def turn_operands(function: Function, target: CudaTarget) -> Function:
+def absorb_transposes(function: Function, target: CudaTarget) -> Function:
     """Rewrite the products that are neither packed nor part of attention."""
     taken = {*planned_calls(function), *(call for group in attention_groups(function) for call in group)}
 
@@ -61,7 +61,7 @@ def turn_operands(function: Function, target: CudaTarget) -> Function:
             if not (right or is_narrow) and estimate(a.shape[-2]) >= _FEWEST_ROWS_TRANSPOSED:
                 right = ops.transpose(b, axes=_last_two_exchanged(b))
             return (
-                turned_products(left or a, right or b, turned=(bool(left), bool(right)))
+                transposed_products(left or a, right or b, transposed=(bool(left), bool(right)))
                 if left or right
                 else call
             )
