@@ -40,7 +40,7 @@ def merge_projections(function: Function) -> Function:
 
 
 def _chain_to(n: Node, readers: dict[Node, list[Node]]) -> list[Call] | None:
-    """Match a product by a constant matrix, then perhaps a constant bias, then perhaps a cast that gives `n`."""
+    """Match `n` as a product by a constant matrix, then perhaps a constant bias, then perhaps a cast."""
     chain = [n]
     if n.head is ops.cast:
         chain.insert(0, n.operands[0])

@@ -74,7 +74,7 @@ class Launch:
     operands: tuple[int, ...]
     """The word of the call block that holds each argument."""
     starts_early: bool = False
-    """Whether it waits for earlier launches by itself. It then also takes weights to prefetch, and their size."""
+    """Whether it waits for earlier launches by itself. It then also takes a range of weights to prefetch."""
 
 
 @dataclass(frozen=True)

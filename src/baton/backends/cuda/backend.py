@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from baton.backends.artifacts import Artifact, as_device_code
 from baton.backends.choices import Choice, counted
-from baton.backends.cuda import kernels, packing, plans
+from baton.backends.cuda import costs, kernels, packing, plans
 from baton.backends.cuda.codegen import nvrtc
 from baton.backends.cuda.codegen.grids import lone_loop
 from baton.backends.cuda.codegen.module import render_kernel, whole_source
@@ -48,7 +48,7 @@ class CudaBackend(Backend[CudaTarget]):
     def estimates(self, call: Call) -> Mapping[Plan, float]:
         """Return the cost of each plan. A product that is too thin for tiles needs no plan."""
         if problem := packing.problem_of(call, self.target, self.precision):
-            return plans.estimates(problem, self.target)
+            return costs.estimates(problem, self.target)
         return {None: 0}
 
     def packed(self, call: Call, plan: plans.Plan | None) -> Node:

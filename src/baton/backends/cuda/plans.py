@@ -1,4 +1,4 @@
-"""The choices that a contraction leaves open, and the cost model that makes them when tuning has not."""
+"""The choices that a contraction leaves open, and which of them a GPU allows."""
 
 from __future__ import annotations
 
@@ -52,6 +52,16 @@ class Plan:
     warpgroups: bool = False
     """Whether Hopper's `wgmma` multiplies, with four warps for each 64 rows."""
 
+    @property
+    def unfinished(self) -> int:
+        """The products under way at a barrier. One keeps the tensor cores busy, but holds its slot."""
+        return int(self.warpgroups and self.stages > 3)
+
+    @property
+    def lead(self) -> int:
+        """How many steps the copies are ahead of the products."""
+        return self.stages - 1 - self.unfinished
+
     def shared_bytes(self, transposed: tuple[bool, bool] = (False, False)) -> int:
         """Each line of a tile is padded, and a transposed one has a line for each 16-bit term."""
         sides = zip((self.rows, self.columns), transposed, strict=True)
@@ -80,9 +90,8 @@ class Problem:
     transposed: tuple[bool, bool] = (False, False)
     """Whether the tile of each operand has a line for each term."""
 
-
-def estimates(problem: Problem, target: CudaTarget) -> dict[Plan, float]:
-    return {plan: _cost(plan, problem, target) for plan in candidates(problem, target)}
+    def threads(self, plan: Plan) -> int:
+        return 2 * plan.rows if plan.warpgroups else 128 if self.uses_tensor_cores else 256
 
 
 def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:
@@ -99,43 +108,17 @@ def candidates(problem: Problem, target: CudaTarget) -> Iterator[Plan]:
         ]
         for count in (1, *splits):
             plan = Plan(rows, columns, depth, stages, count, warpgroups)
-            # The largest tiles have no registers to spare for compensating a long sum on tensor cores.
-            additions = math.ceil(steps / count) * depth // TENSOR_CORE_DEPTH
+            additions = (
+                math.ceil(steps / count)
+                * depth
+                // (TENSOR_CORE_DEPTH if problem.uses_tensor_cores else problem.operand.size)
+            )
             is_long = not problem.is_depth_static or additions > MOST_PLAIN_ADDITIONS
             # The accumulators, which compensation doubles, may take half of a thread's registers and of all.
             held = rows * columns * problem.accumulator.size * (1 + is_long)
-            threads = 2 * rows if warpgroups else 128
-            if (
-                held <= min(threads * 512, 1 << 17)
-                and plan.shared_bytes(problem.transposed) <= target.tile_bytes
-            ):
+            fits_registers = held <= min(problem.threads(plan) * 512, 1 << 17)
+            if fits_registers and plan.shared_bytes(problem.transposed) <= target.tile_bytes:
                 yield plan
-
-
-def _cost(plan: Plan, problem: Problem, target: CudaTarget) -> float:
-    """Estimate a plan's cycles, from round figures for an H100's tensor cores and L2 cache."""
-    blocks = (
-        max(problem.items, 1)
-        * math.ceil(problem.rows / plan.rows)
-        * math.ceil(problem.columns / plan.columns)
-        * plan.splits
-    )
-    steps = math.ceil(problem.depth / plan.depth / plan.splits)
-    each = math.ceil(blocks / target.processors)
-    together = min(
-        each,
-        max(target.processor_shared_bytes // plan.shared_bytes(problem.transposed), 1),
-        (1 << 15) // (plan.rows * plan.columns),
-    )
-    multiplying, copying = (
-        plan.rows * plan.columns * plan.depth / (4096 if plan.warpgroups else 2048),
-        (plan.rows + plan.columns) * plan.depth / 32,
-    )
-    latency = 700
-    step = max(together * (max(multiplying, copying) + 60), latency / (plan.stages - 1))
-    ends = 2 * latency + together * plan.rows * plan.columns / 16
-    summing = 3000 + blocks * plan.rows * plan.columns / 4 / target.processors if plan.splits > 1 else 0
-    return math.ceil(each / together) * (steps * step + ends) + summing + plan.stages
 
 
 def describe_plan(decision: Decision) -> Choice:

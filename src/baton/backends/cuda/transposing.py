@@ -29,7 +29,7 @@ _FEWEST_ROWS_TRANSPOSED = 256
     ],
 )
 def transposed_products(a: Tensor, b: Tensor, *, transposed: tuple[bool, bool]) -> Tensor:
-    """Multiply matrices, of which those that are `transposed` are given transposed. `a` has the whole batch."""
+    """Multiply matrices, either of which may be given `transposed`. `a` has the whole batch."""
     left, right = (slice(None, None, -1 if is_transposed else 1) for is_transposed in transposed)
     batch, (rows, depth), (_, columns) = a.shape[:-2], a.shape[-2:][left], b.shape[-2:][right]
 

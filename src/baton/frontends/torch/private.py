@@ -89,5 +89,5 @@ def is_in_forward_mode() -> bool:
 
 
 def current_stream(device: int) -> int:
-    """Return the handle of a GPU's current stream. The public way makes an object, which takes microseconds."""
+    """Return the handle of a GPU's current stream. The public way takes microseconds."""
     return torch._C._cuda_getCurrentRawStream(device)

@@ -56,7 +56,7 @@ def launchers(
 ) -> list[Launcher]:
     """Prepare each launch of `steps`. `constants` has the addresses of the weights, by their words.
 
-    Each launch is told to prefetch the weights of the next, which would otherwise begin by waiting for memory.
+    Each launch prefetches the weights of the next, which would otherwise begin by waiting for memory.
     """
     found = [(launch, number) for number, step in enumerate(steps) for launch in step.launches]
     weights = [
@@ -69,7 +69,7 @@ def launchers(
 
 
 def _worth_prefetching(weights: Iterable[range]) -> tuple[int, int]:
-    """Return the start and the size of one stretch of memory: the largest weight, and those that adjoin it."""
+    """Return the start and the size of one stretch of memory: the largest weight and its neighbours."""
     fitting = sorted((x for x in weights if len(x) <= _MOST_PREFETCHED_BYTES), key=len, reverse=True)
     start, stop = (fitting[0].start, fitting[0].stop) if fitting else (0, 0)
     for x in fitting:
@@ -86,7 +86,7 @@ def require_launchable(blocks: Iterable[int]) -> None:
 
 
 class Graph:
-    """Launches in a row, as a CUDA graph. Before a replay, the nodes whose arguments have changed are updated.
+    """Launches in a row, as a CUDA graph. A replay first updates the nodes whose arguments have changed.
 
     It is built node by node, since capturing a stream would also catch other threads' work on it.
     """
@@ -134,7 +134,7 @@ class Graph:
             self._readers[word].append(node)
 
     def replay(self, block: Any, stream: Any) -> None:
-        """Queue the launches with the arguments in `block`. The same launches must have blocks as at first."""
+        """Queue the launches with the arguments in `block`. The same ones must have blocks as at first."""
         if bytes(block) != bytes(self._words):
             self._update(np.frombuffer(block, np.int64))
         self._gpu.call("cuGraphLaunch", self._executable, stream)

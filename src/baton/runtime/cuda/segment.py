@@ -1,7 +1,7 @@
 """Run one segment on the GPU.
 
 The host's code checks the extents and lays out the arena, as for a CPU, and leaves each launch's arguments in
-the call block. All the launches are one CUDA graph. Tensors on the device are read and written where they lie.
+the call block. All the launches are one CUDA graph. Tensors on the device are used where they lie.
 Those on the host are copied through places beside the arena.
 """
 
@@ -157,7 +157,7 @@ class DeviceSegment(NativeSegment):
         fixed: Collection[int] = (),
         kept: Collection[int] | None = None,
     ) -> list[Any]:
-        """Only the inputs at the positions `fixed` may be overwritten. The outputs at `kept` stay on the device."""
+        """Only the inputs at `fixed` may be overwritten. The outputs at `kept` stay on the device."""
         gpu, count = self._gpu, len(inputs)
         if kept is None:
             kept = range(len(self._dtypes)) if DeviceArray in map(type, inputs) else ()

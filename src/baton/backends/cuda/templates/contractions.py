@@ -13,7 +13,8 @@ from dataclasses import dataclass, replace
 from baton import scalar
 from baton.backends.axes import is_contiguous
 from baton.backends.choices import Choice
-from baton.backends.cuda.plans import Plan, Problem, describe_plan, estimates
+from baton.backends.cuda.costs import estimates
+from baton.backends.cuda.plans import Plan, Problem, describe_plan
 from baton.backends.cuda.target import CudaTarget
 from baton.backends.cuda.templates.elements import ThreadBuilder, each_element, lanes_for
 from baton.backends.cuda.templates.tiles import Arithmetic, Operand, Product, tile

@@ -70,7 +70,7 @@ def _transposed_axis(value: Expr, axes: Sequence[Var], extents: Sequence[Extent]
 
 @contextmanager
 def _threads(b: Builder, extents: Sequence[Extent], transposed: int | None) -> Iterator[Sequence[Expr]]:
-    """Open parallel loops. Neighbouring threads go along the last, and along the `transposed` one if there is one."""
+    """Open parallel loops. Neighbouring threads go along the last, and along any `transposed` one."""
     if transposed is None:
         with b.grid(extents, kind=LoopKind.PARALLEL) as point:
             yield point
@@ -89,7 +89,7 @@ def _threads(b: Builder, extents: Sequence[Extent], transposed: int | None) -> I
 
 
 def _folds_by_vectors(value: Expr, axis: Var, extents: Sequence[Extent]) -> bool:
-    """Return whether `value` has only short windows, as a pool does, which neighbours can fold side by side."""
+    """Return whether `value` has only short windows, as a pool does, which a vector can fold."""
     sure, folds = set(scalar.walk_unconditional(value)), reductions_in(value)
     return estimate(scalar.volume(extents)) >= _FEWEST_POOLED_BY_VECTORS and all(
         fold in sure

@@ -1,8 +1,8 @@
 """The three ways in which a block multiplies tiles in shared memory.
 
 In each, a thread's accumulators are a grid: some rows of the tile by some of its columns. Which column of the
-product goes to which row of the right operand's tile is free, since the copy can fetch them in any order. It is
-chosen so that each thread's columns come in runs of neighbours, which it stores from its registers as vectors.
+product goes to which row of the right operand's tile is free, since the copy can fetch them in any order.
+It is chosen so that each thread's columns come in runs of neighbours, which it stores as vectors.
 """
 
 from __future__ import annotations

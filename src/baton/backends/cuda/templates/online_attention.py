@@ -1,8 +1,8 @@
 """`softmax(Q @ K) @ V` on tensor cores, with the online softmax of FlashAttention-2.
 
-Each warp has 16 queries, and takes the keys a tile at a time. The scores never leave its registers: the way in
-which one product leaves them is the way in which the next takes its left operand. The four threads that share a
-row agree on its largest score so far, and rescale their sums whenever that grows.
+Each warp has 16 queries, and takes the keys a tile at a time. The scores never leave its registers: one
+product leaves them just where the next takes its left operand. The four threads that share a row
+agree on its largest score so far, and rescale their sums whenever that grows.
 """
 
 from __future__ import annotations

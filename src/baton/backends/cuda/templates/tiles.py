@@ -59,7 +59,7 @@ class Operand:
     steps: Sequence[Extent]
     """The extents of the sum."""
     transposed: Operand | None = None
-    """The same with the sum as its rows, if that is the way in which it lies in memory and is to be copied."""
+    """The same with the sum as its rows, if it lies that way in memory and is to be copied so."""
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,10 @@ class Product:
     finish: Callable[[Expr, Expr, Expr], None]
     """Stores one result, given (row, column, accumulator)."""
     lanes: int = 1
-    """Neighbouring columns that are finished together. It divides their number, and a thread's share. Those of
-    a transposed operand cannot be put in another order, so with one it is at most 2."""
+    """Neighbouring columns that are finished together. It divides their number, and a thread's share.
+
+    Those of a transposed operand cannot be put in another order, so with one it is at most 2.
+    """
     later_reads: Callable[[Expr, Expr], Sequence[Load]] = lambda *_: ()
     """What `finish` will read for (row, column) alone, such as a residual. It is prefetched."""
 
@@ -125,9 +127,8 @@ def _sum(
     steps = scalar.ceildiv(scalar.volume(job.left.steps), depth * plan.splits)
     additions = depth // multiplier.terms_per_addition
     is_compensated = needs_compensation(accumulators.dtype, steps * additions, MOST_PLAIN_ADDITIONS)
-    # A product that is still under way at the next barrier keeps the tensor cores busy, but holds its slot.
-    unfinished = int(multiplier.is_asynchronous and plan.stages > 3 and not is_compensated)
-    slots, lead = plan.stages, plan.stages - 1 - unfinished
+    # A carry changes the accumulators, so no product may be under way then.
+    unfinished, slots, lead = 0 if is_compensated else plan.unfinished, plan.stages, plan.lead
     if isinstance(steps, int) and steps <= slots:
         slots = lead = max(steps, 1)
     left = multiplier.allocate_slots("left", slots, plan.rows, depth, bool(job.left.transposed))
@@ -216,7 +217,7 @@ def copy_tile(
 
 
 def _dealt(thread: Expr, turn: Expr, threads: int, across: int) -> tuple[Expr, Expr]:
-    """Return a thread's row and column in rows of `across`. If that divides `threads`, it keeps its column."""
+    """Return a thread's row and column in rows of `across`."""
     position = turn * threads + thread
     return position // across, position % across
 
