@@ -28,3 +28,10 @@ def test_a_name_gives_away_what_it_stands_for():
     facts, digits = Facts().within(band, 5).within(i, 8), [tile // 20, tile // 4 % 5, tile % 4 * 4]
     assert determine(digits, band, {band, i, tile}, {tile: band * 8 + i}, facts)
     assert not determine(digits, band, {band, i, tile}, {tile: band * 7 + i}, facts)
+
+
+def test_a_digit_whose_place_value_is_a_symbol():
+    band, i, size = Var("band"), Var("i"), Var("size")
+    assert determine([band * size + i], band, {band, i}, {}, Facts().within(i, size))
+    assert not determine([band * size + i], band, {band, i}, {}, Facts().within(i, size + 1))
+    assert not determine([band * size + i], band, {band, i, size}, {}, Facts().within(i, size))

@@ -128,7 +128,25 @@ def _may_meet(a: list[Expr], b: list[Expr], buffer: Buffer, known: list[Expr], f
             return False
     tiles = [_tiles_of(x, y, inside) for x, y in zip(a, b, strict=True)]
     same = _equal_dividends([x for x, _ in tiles], [y for _, y in tiles], known, facts, by_constants=True)
-    return not (same and facts.excludes(*same, *known))
+    if same and facts.excludes(*same, *known):
+        return False
+    simpler = _without_nested_quotients(claims := [*map(Expr.eq, a, b), *known])
+    return simpler == claims or not facts.excludes(*simpler)
+
+
+def _without_nested_quotients(claims: list[Expr]) -> list[Expr]:
+    """Put an unknown in place of each quotient of a quotient, such as the tiles in half of an extent.
+
+    Their definitions can use up the prover's effort, and mostly have no bearing on which iteration is which.
+    """
+    unknowns: dict[Expr, Expr] = {}
+
+    def change(e: Expr) -> Expr:
+        if e.head is Op.FLOORDIV and any(x.head is Op.FLOORDIV for x in scalar.walk(e.operands[0])):
+            return unknowns.setdefault(e, Var("quotient", signed=not Facts().prove(e >= 0)))
+        return e
+
+    return [scalar.transform(claim, change) for claim in claims]
 
 
 def _tiles_of(a: Expr, b: Expr, facts: Facts) -> tuple[Expr, Expr]:

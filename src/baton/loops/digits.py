@@ -7,7 +7,7 @@ is quick, and which a prover of linear inequalities is bad at.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 
 from baton import scalar
@@ -34,7 +34,8 @@ def determine(
         found = {x for (x, d), parts in digits.items() if is_known(d) and all(map(is_known, parts))}
         found.update(value for name, value in named.items() if name in known)
         for e in [e for e in known if isinstance(e, Sum)]:
-            found.update(_places([term for term in e.terms if not is_known(term[0])], facts))
+            unknown = [term for term in e.terms if not is_known(term[0])]
+            found.update(_places(unknown, facts), _symbolic_places(unknown, is_known, facts))
         if found <= known:
             return False
         known |= found
@@ -57,3 +58,15 @@ def _places(terms: list[tuple[Expr, int]], facts: Facts) -> Iterator[Expr]:
             unit = math.gcd(*(w for _, w in terms[start:end]))
             yield normal.join({x: w // unit for x, w in terms[start:end]})
             start, spread = end, 0
+
+
+def _symbolic_places(
+    terms: list[tuple[Expr, int]], is_known: Callable[[Expr], bool], facts: Facts
+) -> Iterator[Expr]:
+    """Cut `digit * stride + rest` in two, where the stride is known but is no number, and the rest is less."""
+    for atom, weight in terms:
+        if atom.head is Op.MUL and len(digits := [x for x in atom.operands if not is_known(x)]) == 1:
+            stride = math.prod(filter(is_known, atom.operands), start=scalar.as_expr(weight))
+            rest = normal.join({x: w for x, w in terms if x is not atom})
+            if facts.prove(rest >= 0) and facts.prove(rest < stride):
+                yield from (*digits, rest)

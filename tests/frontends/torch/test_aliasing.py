@@ -473,3 +473,11 @@ def test_overlapping_views_whose_strides_pytorch_cannot_trace_as_symbols():
 
 def test_a_view_of_one_element_is_restrided_after_a_graph_break_with_symbolic_sizes():
     assert compare_with_eager(122982) == ["outcome the same as eager PyTorch"]
+
+
+def test_guards_are_on_the_axes_that_an_input_had_before_it_was_transposed_in_place():
+    assert compare_with_eager(124694)[0].startswith("outcome the same as eager PyTorch")
+
+
+def test_a_linear_layer_on_half_of_a_symbolic_extent_is_proved_not_to_race():
+    assert compare_with_eager(124824)[0].startswith("outcome the same as eager PyTorch")

@@ -107,6 +107,9 @@ def compile_graph(
         keeping_calls_that_may_refuse(),
     ):
         stand_ins = _stand_ins(examples, eager_inputs, context)
+        layouts = {
+            i: (stand_ins[i].shape, stand_ins[i].stride(), stand_ins[i].storage_offset()) for i in restrided
+        }
         run: Any = screen_hazards(module, stand_ins, context.fake_mode)
         if run is None:
             with keeping_strides(module.graph):
@@ -114,11 +117,13 @@ def compile_graph(
     if trains:
         in_place = _left_to_pytorch(module, "it writes to an input that overlaps another")
         run = unless_overlapping(restricting_writes(run, eager_results), written, in_place)
-        return refusing_tangents(run, module.graph)
-    run = with_overlap_check(
-        run, module, written, restrided, functools.partial(compile_graph, compiler=compiler, freeze=False)
-    )
-    return refusing_tangents(refusing_gradients(run, eager_inputs, eager_results), module.graph)
+    else:
+        again = functools.partial(compile_graph, compiler=compiler, freeze=False)
+        run = with_overlap_check(run, module, written, restrided, again)
+        run = refusing_gradients(run, eager_inputs, eager_results)
+    for i, layout in layouts.items():
+        _undo_restriding(eager_inputs[i], layout)
+    return refusing_tangents(run, module.graph)
 
 
 def _compile_functional(
@@ -187,6 +192,15 @@ def _stand_ins(examples: Sequence[Any], traced: Sequence[Any], context: Any) -> 
                 stand_ins[i] = x.detach() if x.requires_grad else x
         seen.add(example.untyped_storage())
     return stand_ins
+
+
+def _undo_restriding(traced: Any, layout: tuple[Any, ...]) -> None:
+    """Give a fake input the layout that it had before the graph ran, which a call such as `t_` changes.
+
+    PyTorch is about to write its guards, and takes from this fake which axis each symbol stands for.
+    """
+    with traced.fake_mode, traced.fake_mode.shape_env.suppress_guards(), torch.no_grad():
+        traced.as_strided_(*layout)
 
 
 def _in_a_new_storage(x: Any) -> torch.Tensor:
