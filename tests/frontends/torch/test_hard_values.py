@@ -75,6 +75,18 @@ UNUSED = {
 }
 
 
+@pytest.mark.parametrize("call", [torch.sort, torch.argsort, torch.softmax], ids=lambda x: x.__name__)
+def test_a_wrong_axis_that_tracing_lets_through_is_refused_even_if_the_result_is_not_used(call):
+    def function(x):
+        call(x, dim=1)
+        return x + 1
+
+    with pytest.raises(IndexError):
+        function(torch.ones(3))
+    with pytest.raises(baton.ShapeError, match="no axis 1"):
+        torch.compile(function, backend="baton")(torch.ones(3))
+
+
 @pytest.mark.parametrize("function", UNUSED.values(), ids=UNUSED)
 def test_a_call_is_refused_even_if_its_result_is_not_used(function):
     fast = torch.compile(function, backend="baton", fullgraph=True)

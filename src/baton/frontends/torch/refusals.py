@@ -14,12 +14,12 @@ from baton.frontends.torch import private
 
 aten = torch.ops.aten
 
-# The converters of these check their operands' values.
+# The converters of these check their operands' values, or an axis that tracing does not.
 _MAY_REFUSE = """
     _embedding_bag _embedding_bag_forward_only _linalg_solve_ex _unsafe_index_put cholesky div embedding
     floor_divide fmod gather index index_put index_reduce index_select linalg_cholesky_ex linalg_inv_ex
     linalg_lu_factor_ex masked_scatter one_hot put remainder repeat_interleave scatter scatter_add
-    scatter_reduce searchsorted take
+    scatter_reduce searchsorted take _softmax sort
 """
 
 
