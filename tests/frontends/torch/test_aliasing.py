@@ -481,3 +481,22 @@ def test_guards_are_on_the_axes_that_an_input_had_before_it_was_transposed_in_pl
 
 def test_a_linear_layer_on_half_of_a_symbolic_extent_is_proved_not_to_race():
     assert compare_with_eager(124824)[0].startswith("outcome the same as eager PyTorch")
+
+
+@pytest.mark.parametrize("is_input", [False, True], ids=["intermediate", "input"])
+@pytest.mark.parametrize("trains", [False, True], ids=["inference", "training"])
+@pytest.mark.parametrize(("method", "arguments"), [("t_", ()), ("unsqueeze_", (0,)), ("transpose_", (1, 0))])
+@pytest.mark.filterwarnings("ignore:PyTorch runs this graph")
+def test_a_view_outlives_a_change_to_the_shape_of_its_base(method, arguments, trains, is_input):
+    def function(x):
+        y = x if is_input else x * 2
+        view = y[1:, 1::2]
+        getattr(y.float(), method)(*arguments)
+        return view * 3, y + 1
+
+    def outcome(run):
+        leaf = torch.arange(16.0).view(4, 4).requires_grad_(trains)
+        results = run(leaf * 1)
+        return results, trains and torch.autograd.grad(sum((y * y).sum() for y in results), leaf)
+
+    torch.testing.assert_close(outcome(compiled(function)), outcome(function))

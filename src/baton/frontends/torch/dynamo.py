@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -41,6 +41,7 @@ from baton.frontends.torch.overlaps import (
 from baton.frontends.torch.partitions import compile_in_parts
 from baton.frontends.torch.private import aot_autograd, min_cut_rematerialization_partition
 from baton.frontends.torch.refusals import keeping_calls_that_may_refuse
+from baton.frontends.torch.reshaping_in_place import reshape_by_views
 from baton.frontends.torch.saved_layouts import save_in_blocks
 from baton.frontends.torch.training import differentiable_composites
 from baton.frontends.torch.true_strides import as_eager_lays_it_out
@@ -71,8 +72,14 @@ def compile_graph(
     trains = not freeze and is_differentiable(eager_inputs, eager_results)
     if restrided := restrided_inputs(module, examples):
         _guard_storage_offsets(module)
+    stand_ins = _stand_ins(examples, eager_inputs, context)
+    layouts = {
+        i: (x.shape, x.stride(), x.storage_offset()) for i, x in enumerate(stand_ins) if i in restrided
+    }
     if trains and (reason := why_underivable(eager_inputs, eager_results, bool(restrided))):
+        _undo_restriding(eager_inputs, layouts)
         return _left_to_pytorch(module, reason)
+    reshape_by_views(module)
 
     def compile_forward(functional: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         facts = context.fw_metadata
@@ -106,10 +113,6 @@ def compile_graph(
         _allowing_scalar_outputs(context.fake_mode),
         keeping_calls_that_may_refuse(),
     ):
-        stand_ins = _stand_ins(examples, eager_inputs, context)
-        layouts = {
-            i: (stand_ins[i].shape, stand_ins[i].stride(), stand_ins[i].storage_offset()) for i in restrided
-        }
         run: Any = screen_hazards(module, stand_ins, context.fake_mode)
         if run is None:
             with keeping_strides(module.graph):
@@ -121,8 +124,7 @@ def compile_graph(
         again = functools.partial(compile_graph, compiler=compiler, freeze=False)
         run = with_overlap_check(run, module, written, restrided, again)
         run = refusing_gradients(run, eager_inputs, eager_results)
-    for i, layout in layouts.items():
-        _undo_restriding(eager_inputs[i], layout)
+    _undo_restriding(eager_inputs, layouts)
     return refusing_tangents(run, module.graph)
 
 
@@ -194,13 +196,14 @@ def _stand_ins(examples: Sequence[Any], traced: Sequence[Any], context: Any) -> 
     return stand_ins
 
 
-def _undo_restriding(traced: Any, layout: tuple[Any, ...]) -> None:
-    """Give a fake input the layout that it had before the graph ran, which a call such as `t_` changes.
+def _undo_restriding(traced: Sequence[Any], layouts: Mapping[int, tuple[Any, ...]]) -> None:
+    """Give fake inputs the layouts that they had before the graph ran, which a call such as `t_` changes.
 
-    PyTorch is about to write its guards, and takes from this fake which axis each symbol stands for.
+    PyTorch is about to write its guards, and takes from these fakes which axis each symbol stands for.
     """
-    with traced.fake_mode, traced.fake_mode.shape_env.suppress_guards(), torch.no_grad():
-        traced.as_strided_(*layout)
+    for position, layout in layouts.items():
+        with (mode := traced[position].fake_mode), mode.shape_env.suppress_guards(), torch.no_grad():
+            traced[position].as_strided_(*layout)
 
 
 def _in_a_new_storage(x: Any) -> torch.Tensor:
