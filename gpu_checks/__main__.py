@@ -128,6 +128,8 @@ class Checks:
         """The emulator's times would mean nothing, so with it the models are only compiled."""
         only_compile = ["--compile-for", "cuda -arch=sm_90"] if self._options.emulate else []
         status = self._python(["-m", "benchmarks.gpu", *only_compile, *self._options.case], "benchmarks.log")
+        if status == 0 and not self._options.case:
+            status = self._python(["-m", "benchmarks.gpu_layers", *only_compile], "benchmarks.log")
         self._report(BENCHMARKS, {0: "passed", None: "not finished"}.get(status, "failed"))
         return status == 0
 

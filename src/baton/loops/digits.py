@@ -63,7 +63,7 @@ def _places(terms: list[tuple[Expr, int]], facts: Facts) -> Iterator[Expr]:
 def _symbolic_places(
     terms: list[tuple[Expr, int]], is_known: Callable[[Expr], bool], facts: Facts
 ) -> Iterator[Expr]:
-    """Cut `digit * stride + rest` in two, where the stride is known but is no number, and the rest is less."""
+    """Cut `digit * stride + rest` in two, where the stride is a known symbol and the rest is less."""
     for atom, weight in terms:
         if atom.head is Op.MUL and len(digits := [x for x in atom.operands if not is_known(x)]) == 1:
             stride = math.prod(filter(is_known, atom.operands), start=scalar.as_expr(weight))

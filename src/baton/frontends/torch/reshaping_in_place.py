@@ -1,6 +1,6 @@
 """Turn a call such as `t_` on an intermediate tensor into a plain view.
 
-It changes that one tensor's shape, and leaves its views as they were. But AOTAutograd makes each of those again
+It changes that one tensor's shape, and leaves its views as they were. But AOTAutograd makes each view again
 from the changed tensor, and so gives it the wrong elements or the wrong gradient.
 """
 
