@@ -68,8 +68,8 @@ PLANTS = {
     "merged biases are out of order": Plant(
         "merge_projections",
         "passes.merge_projections:_merged",
-        "n.args[1] for n in projections",
-        "n.args[1] for n in projections[::-1]",
+        "n.args[1] for n in calls",
+        "n.args[1] for n in calls[::-1]",
     ),
     "a hoisted reshape loses the bias": Plant(
         "hoist_reshapes", "passes.hoist_reshapes:hoist_reshapes", "reversed(steps)", "()"

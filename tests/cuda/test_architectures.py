@@ -10,6 +10,7 @@ import baton
 from baton import graph, kernels, ops
 from baton.backends.cuda.packing import planned_calls
 from baton.backends.cuda.plans import Plan
+from baton.backends.interface import backend_of
 from baton.backends.plans import key_of
 from baton.compiler.options import Options
 from baton.compiler.pipeline import compile_module
@@ -53,8 +54,11 @@ def test_this_machines_gpu_may_be_of_any_of_them_or_later(architecture, compiled
 
 @pytest.mark.parametrize("older", [80, 87])
 def test_a_model_loads_on_a_later_gpu_that_has_less_shared_memory(older, become, tmp_path):
-    # For this product of BERT's, the best plan on sm_80 itself takes 102 KiB.
-    baton.compile(product(128, 3072, 768), f"cuda -arch=sm_{older}").save(tmp_path / "model.baton")
+    module, target = product(128, 3072, 768), kernels.target(f"cuda -arch=sm_{older}")
+    (call,) = planned_calls(module.main)
+    largest = max(backend_of(target).candidates(call), key=Plan.shared_bytes)
+    program = compile_module(module, Options(target, planner=lambda _: {key_of(call): largest}))
+    NativeModel(program).save(tmp_path / "model.baton")
     become(89)
     launches = baton.load(tmp_path / "model.baton").program.segments[0].steps[-1].launches
     assert 48 << 10 < launches[0].shared_bytes <= 99 << 10
