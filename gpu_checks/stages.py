@@ -34,7 +34,7 @@ STAGES = {
     for stage in [
         Stage("smoke", ("smoke",)),
         Stage("operators", ("maths", "operators")),
-        Stage("templates", ("templates", "rows", "kernels", "long_sums", "recurrent")),
+        Stage("templates", ("templates", "rows", "random_layers", "kernels", "long_sums", "recurrent")),
         Stage(
             "runtime",
             ("runtime", "memory", "sharing", "heap", "architectures", "forking", "cache", "sessions"),

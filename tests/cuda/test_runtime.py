@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx.parser
@@ -19,6 +20,7 @@ from baton.runtime.cuda.arrays import DeviceArray, _tensor_in
 from baton.runtime.cuda.driver import Device, device
 from baton.runtime.model import NativeModel
 from baton.runtime.profile import profile
+from baton.runtime.segment import ForeignInputs
 from tests.cuda import emulation
 from tests.cuda.conftest import IS_REAL
 
@@ -234,3 +236,20 @@ def test_overlapping_launches_give_the_same_bits_as_launches_one_after_another(r
     in_order = NativeModel(without_early_starts(model.program))
     for given in random.uniform(-1, 1, (50, 384, 384)).astype("f"):
         assert np.array_equal(model(given), in_order(given))
+
+
+def test_another_librarys_tensors_are_passed_by_address_from_the_host_or_at_any_alignment(gpu):
+    x, y = (graph.Var(name, type=f32["n"]) for name in "xy")
+    call = baton.compile(graph.Module.of([x, y], ops.subtract(x, y)), "cuda").at_addresses()
+    held, on_host = DeviceArray.of(whole := np.arange(40, dtype="f")), np.ones(16, "f")
+
+    def new_outputs(shapes):
+        return (result := DeviceArray.empty(shapes[0], whole.dtype)), [result.address]
+
+    for start, length in ((0, 16), (1, 16), (4, 16), (3, 5)):
+        described = [
+            SimpleNamespace(shape=(length,), ndim=1, dtype=whole.dtype, is_on_host=is_on_host)
+            for is_on_host in (False, True)
+        ]
+        inputs = ForeignInputs([held.address + 4 * start, on_host.ctypes.data], [length], described.copy)
+        assert call(inputs, new_outputs).numpy().tolist() == (whole[start:][:length] - 1).tolist()

@@ -130,6 +130,9 @@ def _may_meet(a: list[Expr], b: list[Expr], buffer: Buffer, known: list[Expr], f
     same = _equal_dividends([x for x, _ in tiles], [y for _, y in tiles], known, facts, by_constants=True)
     if same and facts.excludes(*same, *known):
         return False
+    # One axis may be enough, where the others' quotients would only use up the prover's effort.
+    if len(a) > 1 and any(facts.excludes(x.eq(y), *known) for x, y in zip(a, b, strict=True)):
+        return False
     simpler = _without_nested_quotients(claims := [*map(Expr.eq, a, b), *known])
     return simpler == claims or not facts.excludes(*simpler)
 
