@@ -1,4 +1,4 @@
-"""Seeded random layers, each with a random plan, against the reference. Odd sizes leave every kind of tail."""
+"""Seeded random layers, each with a random plan, against the reference. Odd sizes leave tails."""
 
 import random
 
