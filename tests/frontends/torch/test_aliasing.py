@@ -483,15 +483,26 @@ def test_a_linear_layer_on_half_of_a_symbolic_extent_is_proved_not_to_race():
     assert compare_with_eager(124824)[0].startswith("outcome the same as eager PyTorch")
 
 
+RESHAPES_IN_PLACE = {
+    "t_": lambda y: y.t_(),
+    "unsqueeze_": lambda y: y.unsqueeze_(0),
+    "transpose_": lambda y: y.transpose_(1, 0),
+    "as_strided_": lambda y: y.as_strided_((4, 4), (1, 4)),
+    "a function": lambda y: torch.as_strided_(input=y, size=(4, 4), stride=(1, 4)),
+    "an operator": lambda y: torch.ops.aten.transpose_(y, 0, 1),
+    "an overload": lambda y: torch.ops.aten.t_.default(y),
+}
+
+
 @pytest.mark.parametrize("is_input", [False, True], ids=["intermediate", "input"])
 @pytest.mark.parametrize("trains", [False, True], ids=["inference", "training"])
-@pytest.mark.parametrize(("method", "arguments"), [("t_", ()), ("unsqueeze_", (0,)), ("transpose_", (1, 0))])
+@pytest.mark.parametrize("reshape", RESHAPES_IN_PLACE.values(), ids=RESHAPES_IN_PLACE)
 @pytest.mark.filterwarnings("ignore:PyTorch runs this graph")
-def test_a_view_outlives_a_change_to_the_shape_of_its_base(method, arguments, trains, is_input):
+def test_a_view_outlives_a_change_to_the_shape_of_its_base(reshape, trains, is_input):
     def function(x):
         y = x if is_input else x * 2
         view = y[1:, 1::2]
-        getattr(y.float(), method)(*arguments)
+        reshape(y.float())
         return view * 3, y + 1
 
     def outcome(run):

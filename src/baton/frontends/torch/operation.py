@@ -174,8 +174,8 @@ def is_view(node: fx.Node) -> bool:
 
 
 def called_name(node: fx.Node) -> str:
-    """Return the name of the function or method that a node of a captured graph calls."""
-    return str(getattr(node.target, "__name__", node.target))
+    """Return the name of the function or method that a node of a captured graph calls, with no overload."""
+    return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
 
 
 def tags_of(name: str) -> list[torch.Tag] | None:
