@@ -26,11 +26,23 @@ def test_the_reshape_moves_to_the_left_operand_and_the_steps_keep_their_order():
     )
 
 
+def test_a_product_that_is_also_returned_becomes_a_view_of_the_new_one():
+    assert_rewrites(
+        hoist_reshapes,
+        PARAMS,
+        "%y = core.matmul(%x, %w); (%y, core.tanh(core.reshape(%y, shape=[2, 3, 5])))",
+        """
+        %y = core.matmul(core.reshape(%x, shape=[2, 3, 4]), %w);
+        (core.reshape(%y, shape=[6, 5]), core.tanh(%y))
+        """,
+    )
+
+
 KEPT = {
     "no epilogue follows": "core.reshape(core.matmul(%x, %w), shape=[2, 3, 5])",
     "the columns are reshaped": "core.tanh(core.reshape(core.matmul(%x, %w), shape=[3, 10]))",
     "the product has another reader": (
-        "%y = core.matmul(%x, %w); (%y, core.tanh(core.reshape(%y, shape=[2, 3, 5])))"
+        "%y = core.matmul(%x, %w); (core.exp(%y), core.tanh(core.reshape(%y, shape=[2, 3, 5])))"
     ),
     "an operand differs by row": (
         "core.tanh(core.reshape(core.add(core.matmul(%x, %w), %rows), shape=[2, 3, 5]))"

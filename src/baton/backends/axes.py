@@ -33,6 +33,28 @@ def row_axes(stored: Mapping[Tensor, Compute], outputs: Sequence[Tensor]) -> int
     return next((axis for axis in range(outputs[0].rank) if not is_shared(axis)), outputs[0].rank)
 
 
+def loads_of(buffer: Buffer, definition: Compute) -> list[Load]:
+    return [e for e in scalar.walk(definition.body) if isinstance(e, Load) and e.buffer is buffer]
+
+
+def reads_own_point(definition: Compute, shape: Sequence[Extent], buffer: Buffer) -> bool:
+    """Return whether each element of a tensor of `shape` reads no element of `buffer` but the same one."""
+    return all(
+        buffer.shape == tuple(shape)
+        and all(i is axis or n == 1 for i, axis, n in zip(e.indices, definition.axes, shape, strict=True))
+        for e in loads_of(buffer, definition)
+    )
+
+
+def is_one_sweep(stored: Mapping[Tensor, Compute]) -> bool:
+    """Return whether one loop nest with no reductions could compute the same element of every stage."""
+    return len({x.shape for x in stored}) == 1 and all(
+        not any(isinstance(e, Reduce) for e in scalar.walk(definition.body))
+        and all(reads_own_point(definition, x.shape, other) for other in stored)
+        for x, definition in stored.items()
+    )
+
+
 def is_short(e: Reduce) -> bool:
     """Return whether a reduction has few enough terms to unroll."""
     count = scalar.volume(e.extents)

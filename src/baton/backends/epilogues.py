@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from baton import scalar
@@ -20,33 +20,39 @@ class Epilogue:
     """The elementwise operators that are fused after a contraction, such as a bias and an activation."""
 
     anchor: Tensor
-    result: Tensor
-    definition: Compute
+    results: Mapping[Tensor, Compute]
+    """There are several where a value on the way is needed too, as by a backward pass."""
 
     @staticmethod
     def of(group: Group, anchor: Node, result: Node | None = None) -> Epilogue:
-        """Return the epilogue from `anchor` to `result`, which by default is the group's own.
+        """Return the epilogue from `anchor` to `result`, or by default to all the group's own.
 
         Fusion has made sure that it reads the anchor at the same point only.
         """
-        last, source = result or group.members[-1], group.tensors[anchor]
-        return Epilogue(source, group.tensors[last], group.element(last, [source]))
+        source, own = group.tensors[anchor], zip(group.outputs, group.results, strict=True)
+        pairs = [(group.tensors[result], result)] if result else own
+        return Epilogue(source, {x: group.element(last, [source]) for x, last in pairs})
 
     @property
     def is_costly(self) -> bool:
         """Whether it has a function such as `exp`, which takes many instructions."""
-        return any(
-            e.head in meaning.FLOAT_FUNCTIONS and e.head not in _CHEAP
-            for e in scalar.walk(self.definition.body)
-        )
+        parts = scalar.walk(*(definition.body for definition in self.results.values()))
+        return any(e.head in meaning.FLOAT_FUNCTIONS and e.head not in _CHEAP for e in parts)
+
+    def values(self, point: Sequence[Expr], accumulator: Expr) -> dict[Tensor, Expr]:
+        """Return each result at `point`, given the contraction's accumulator there."""
+        rounded = accumulator.cast(self.anchor.dtype)
+
+        def change(e: Expr) -> Expr:
+            return rounded if isinstance(e, Load) and e.buffer is self.anchor else e
+
+        return {x: scalar.transform(definition.at(point), change) for x, definition in self.results.items()}
 
     def value(self, point: Sequence[Expr], accumulator: Expr) -> Expr:
-        """Return the result at `point`, given the contraction's accumulator there."""
-        rounded = accumulator.cast(self.anchor.dtype)
-        return scalar.transform(
-            self.definition.at(point),
-            lambda e: rounded if isinstance(e, Load) and e.buffer is self.anchor else e,
-        )
+        """Return the only result at `point`."""
+        (value,) = self.values(point, accumulator).values()
+        return value
 
     def store(self, b: Builder, point: Sequence[Expr], accumulator: Expr) -> None:
-        b.store(self.result[point], self.value(point, accumulator))
+        for x, value in self.values(point, accumulator).items():
+            b.store(x[point], value)

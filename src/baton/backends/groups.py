@@ -12,7 +12,7 @@ from baton.backends.typical import estimate
 from baton.base.node import post_order
 from baton.base.span import Span, located
 from baton.base.steps import takes
-from baton.graph import Call, Constant, Function, Fusion, Node, Operator, walk
+from baton.graph import Call, Constant, Function, Fusion, Node, Operator, Tuple, walk
 from baton.graph.operator import requirements_of
 from baton.loops import Kernel, Stmt, ir
 from baton.scalar import Buffer, Expr, Extent, Op, Prim, Reduce, meaning
@@ -21,7 +21,7 @@ from baton.tensor.broadcast import copy_of
 from baton.tensor.compute import inline, sources, stages
 
 IN_PLACE = "InPlace"
-"""The attribute of a group whose result lies in its first operand's memory."""
+"""The attribute of a group that says how many of its first results lie in its first operands' memory."""
 
 _LONGEST_NAME = 60
 _ARITHMETIC = {Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX, *meaning.FLOAT_FUNCTIONS}
@@ -75,12 +75,15 @@ class Group:
                 result = call.op.compute(list(map(self._tensor_of, call.args)), call.attrs)
             if isinstance(result, Tensor):
                 self.tensors[call] = result
+        self.results = function.body.fields if isinstance(function.body, Tuple) else (function.body,)
+        if isinstance(function.body, Tuple):
+            result = tuple([self.tensors[x] for x in self.results])
         self.outputs: list[Tensor] = []
         for x in result if isinstance(result, tuple) else [result]:
             is_own = x.definition is not None and x not in self.outputs
             self.outputs.append(x if is_own else copy_of(x))
-        self.is_in_place = bool(function.attrs.get(IN_PLACE))
-        if self.is_in_place and isinstance(whole := self.outputs[0].definition, Procedure):
+        self.overwritten = self.inputs[: function.attrs.get(IN_PLACE, 0)]
+        if self.overwritten and isinstance(whole := self.outputs[0].definition, Procedure):
             assert whole.in_place
             self.outputs[0].definition = Procedure(whole.outputs, whole.in_place)
 
@@ -109,9 +112,9 @@ class Group:
             takes("template", "generic")
             self.choices = [Choice("Template", GENERIC, _why_generic(self))]
             body = generic()
-        if self.is_in_place and isinstance(self.outputs[0].definition, Compute):
+        if self.overwritten and isinstance(self.outputs[0].definition, Compute):
             # Code is generated on the promise that no two buffers overlap, so the memory must have one name.
-            body = ir.replace_buffers(body, {self.inputs[0]: self.outputs[0]})
+            body = ir.replace_buffers(body, dict(zip(self.overwritten, self.outputs, strict=False)))
         return Kernel(self.name, (*self.inputs, *self.outputs, *self.symbols), body, self.assumes)
 
     @property

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from baton import scalar
 from baton.backends.artifacts import Artifact, Fault, Grid
+from baton.backends.fused import group_of, source_of, steps_of
 from baton.backends.groups import IN_PLACE, Member, members_of
 from baton.backends.typical import expecting
-from baton.compiler.donation import group_of, steps_of
 from baton.compiler.interface import signature_of
 from baton.compiler.kernel_builder import KernelBuilder, Request
 from baton.compiler.linking import Linker
@@ -17,10 +17,9 @@ from baton.compiler.memory import Slot, plan_memory
 from baton.compiler.options import Options, SegmentPlan
 from baton.compiler.planning import Decisions
 from baton.compiler.prologue import prologue_of
-from baton.compiler.results import storage_of
 from baton.compiler.weights import in_one_block
 from baton.compiler.work import with_work
-from baton.graph import Apply, Constant, Function, GetItem, Node
+from baton.graph import Apply, Constant, Function, Node
 from baton.graph.types import tensors_in
 from baton.runtime.program import (
     CallLayout,
@@ -132,9 +131,9 @@ class Assembler:
         writes: dict[Node, list[_Value]] = {step: [] for step in steps}
         for value in list(sizes):
             writer, position = value
-            if position == 0 and isinstance(writer, Apply) and group_of(writer).attrs.get(IN_PLACE):
+            if _is_in_place(value):
                 del sizes[value]
-                value = reads[writer][0]
+                value = _value_of(writer.operands[1 + position])
             writes[writer].append(value)
         results = list(map(_value_of, fused.body.operands))
         returned = set(results)
@@ -168,10 +167,15 @@ def _launch(grid: Grid, words: Sequence[int], blocks: int) -> Launch:
 
 
 def _value_of(n: Node) -> _Value:
-    n = storage_of(n)
-    while isinstance(n, Apply) and group_of(n).attrs.get(IN_PLACE):
-        n = storage_of(n.args[0])
-    return (n.tuple, n.index) if isinstance(n, GetItem) else (n, 0)
+    while _is_in_place(value := source_of(n)):
+        step, position = value
+        n = step.operands[1 + position]
+    return value
+
+
+def _is_in_place(value: _Value) -> bool:
+    step, position = value
+    return isinstance(step, Apply) and 0 <= position < group_of(step).attrs.get(IN_PLACE, 0)
 
 
 def _step(kernel: Artifact, step: Apply, launches: tuple[Launch, ...]) -> Step:

@@ -8,32 +8,21 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from baton import ops, scalar
+from baton.backends.axes import loads_of, reads_own_point
+from baton.backends.fused import group_of, source_of, steps_of, storage_of
 from baton.backends.groups import IN_PLACE, Group
 from baton.base.node import post_order
-from baton.compiler.results import storage_of
-from baton.graph import Apply, Call, Function, GetItem, Node, Var
+from baton.graph import Apply, Call, Function, GetItem, Node, Tuple, Var, items
 from baton.graph.expr import rebuild
 from baton.tensor import Compute, Procedure
-from baton.tensor.compute import stages
+from baton.tensor.compute import sources, stages
 
 
 class Donation(enum.Enum):
     WHOLE = "The caller has no more use for the input, once the call has succeeded."
     SPARE_ROOM = "An `update_slice` of the input writes only elements that nobody has any use for."
-
-
-def steps_of(fused: Function) -> list[Apply]:
-    """Return the calls of a segment's groups, in the order in which they run."""
-    order = post_order([fused.body], lambda n: n.args if isinstance(n, Apply) else n.operands)
-    return [n for n in order if isinstance(n, Apply)]
-
-
-def group_of(step: Apply) -> Function:
-    assert isinstance(step.function, Function)
-    return step.function
 
 
 def update_in_place(fused: Function, donated: Mapping[str, Donation]) -> Function:
@@ -64,7 +53,7 @@ def update_in_place(fused: Function, donated: Mapping[str, Donation]) -> Functio
             is_allowed = given.get(operand) is Donation.SPARE_ROOM and updates[step].op is ops.update_slice
         if is_allowed:
             marked.add(step)
-    return _marked(fused, dict.fromkeys(marked, 0))
+    return _marked(fused, {step: {0: 0} for step in marked})
 
 
 def overwrite_inputs(fused: Function, overwrites: Mapping[int, str]) -> Function:
@@ -78,15 +67,16 @@ def overwrite_inputs(fused: Function, overwrites: Mapping[int, str]) -> Function
     last_reads = _last_reads(steps)
     # A call that fails must not have changed an input, unless that very change is what failed.
     first_safe = next((i for i in reversed(range(len(steps))) if _may_fail(group_of(steps[i]))), 0)
-    marked: dict[Node, int] = {}
-    for result, name in overwrites.items():
-        if not isinstance(step := storage_of(fused.body.operands[result]), Apply):
+    marked: dict[Node, dict[int, int]] = {}
+    for position, name in overwrites.items():
+        step, result = source_of(fused.body.operands[position])
+        if not isinstance(step, Apply) or group_of(step).attrs.get(IN_PLACE):
             continue
-        sources = list(map(storage_of, step.args))
-        uses = [i for i, x in enumerate(sources) if isinstance(x, Var) and x.name == name]
-        is_last = len(uses) == 1 and last_reads[sources[uses[0]]] == positions[step] >= first_safe
-        if is_last and not group_of(step).attrs.get(IN_PLACE) and _can_overwrite(step, uses[0]):
-            marked[step] = uses[0]
+        operands = list(map(storage_of, step.args))
+        uses = [i for i, x in enumerate(operands) if isinstance(x, Var) and x.name == name]
+        is_last = len(uses) == 1 and last_reads[operands[uses[0]]] == positions[step] >= first_safe
+        if is_last and _can_overwrite(step, uses[0], result):
+            marked.setdefault(step, {})[result] = uses[0]
     return _marked(fused, marked)
 
 
@@ -95,37 +85,44 @@ def _last_reads(steps: Sequence[Apply]) -> dict[Node, int]:
     return {storage_of(x): position for position, step in enumerate(steps) for x in step.args}
 
 
-def _can_overwrite(step: Apply, operand: int) -> bool:
+def _can_overwrite(step: Apply, operand: int, result: int) -> bool:
     """Whether a group updates that operand, or reads each of its elements only for the result's same one."""
     function = group_of(step)
-    if function.params[operand].type is not function.body.type:
+    if function.params[operand].type is not items(function.body)[result].type:
         return False
     if _update_of(step):
         return operand == 0
     group = Group(function)
-    if group.anchors or not all(isinstance(x.definition, Compute | None) for x in stages(group.outputs)):
-        return False
-    element, source = group.element(function.body), group.inputs[operand]
-    loads = [e for e in scalar.walk(element.body) if isinstance(e, scalar.Load) and e.buffer is source]
-    return all(
-        index is axis or extent == 1
-        for e in loads
-        for index, axis, extent in zip(e.indices, element.axes, source.shape, strict=True)
+    # The kernel stores what a result depends on before it, but its other results in any order.
+    source, earlier = group.inputs[operand], set(post_order([group.outputs[result]], sources))
+    return not group.anchors and all(
+        isinstance(definition, Compute)
+        and (x in earlier or not loads_of(source, definition))
+        and reads_own_point(definition, x.shape, source)
+        for x, definition in group.stored().items()
     )
 
 
-def _marked(fused: Function, operands: Mapping[Node, int]) -> Function:
-    """Have each of some steps write its result over one of its operands, which becomes its first."""
+def _marked(fused: Function, overwrites: Mapping[Node, Mapping[int, int]]) -> Function:
+    """Have some steps write results over operands, given by their positions. Those then come first."""
+
+    def first(positions: Iterable[int], count: int) -> list[int]:
+        return list(dict.fromkeys([*positions, *range(count)]))
 
     def change(old: Node, new: Node) -> Node:
-        if old not in operands:
+        if isinstance(old, GetItem) and old.tuple in overwrites:
+            order = first(overwrites[old.tuple], old.index + 1)
+            return GetItem(new.operands[0], order.index(old.index), span=old.span)
+        if old not in overwrites:
             return new
         assert isinstance(new, Apply)
-        group, order = group_of(new), sorted(range(len(new.args)), key=lambda i: i != operands[old])
-        group = replace(
-            group, params=tuple([group.params[i] for i in order]), attrs=group.attrs | {IN_PLACE: 1}
-        )
-        return replace(new, function=group, args=tuple([new.args[i] for i in order]))
+        group, pairs = group_of(new), overwrites[old]
+        if isinstance(body := group.body, Tuple):
+            body = Tuple(tuple([body.fields[i] for i in first(pairs, len(body.fields))]))
+        order = first(pairs.values(), len(new.args))
+        params, attrs = tuple([group.params[i] for i in order]), group.attrs | {IN_PLACE: len(pairs)}
+        group = Function(params, body, attrs=attrs, span=group.span)
+        return Apply(group, tuple([new.args[i] for i in order]), type=body.type, span=new.span)
 
     return fused.with_body(rebuild(fused.body, change))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from baton import ops
+from baton.backends.fused import storage_of
 from baton.base.span import located
 from baton.graph import Constant, Function, Node, Tuple, Var, items
 
@@ -24,10 +25,3 @@ def leaves(value: Node) -> list[Node]:
     """Return the tensors in a nest of tuples, from left to right."""
     fields = items(value)
     return fields if fields == [value] else [leaf for field in fields for leaf in leaves(field)]
-
-
-def storage_of(value: Node) -> Node:
-    """Return the node that owns a value's memory. A reshape is only a view of its operand."""
-    while value.head is ops.reshape:
-        value = value.operands[0]
-    return value

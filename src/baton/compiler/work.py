@@ -53,7 +53,8 @@ def bytes_moved(group: Function) -> Extent:
 
 def _reads_part(reader: Node, value: Node, parts: Mapping[Node, Extent]) -> bool:
     """Say whether `reader` may skip elements of `value`, and needs one for each element of its own."""
-    assert isinstance(reader, Call)
+    if not isinstance(reader, Call):  # The value is one of the group's outputs.
+        return False
     if reader.op is ops.packed_take:
         return value is not reader.args[0]
     if reader.op.fusion is Fusion.MOVEMENT and reader.op not in _READ_ALL:

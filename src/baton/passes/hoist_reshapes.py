@@ -6,9 +6,12 @@ activation and the residual that could be its epilogue.
 
 from __future__ import annotations
 
+from collections import ChainMap
+from collections.abc import Mapping
+
 from baton import ops
 from baton.base.span import located
-from baton.graph import Call, Function, Fusion, Node, walk
+from baton.graph import Call, Function, Fusion, Node, Tuple, walk
 from baton.graph.expr import rebuild, users
 
 _LONGEST_CHAIN = 4
@@ -16,6 +19,7 @@ _LONGEST_CHAIN = 4
 
 def hoist_reshapes(function: Function) -> Function:
     """Rewrite `reshape(a @ b + bias)` as `reshape(a) @ b + bias`, where an elementwise call follows."""
+    function = _returning_views(function)
     readers = users(walk(function.body))
 
     def change(old: Node, new: Node) -> Node:
@@ -39,7 +43,26 @@ def hoist_reshapes(function: Function) -> Function:
     return function.with_body(rebuild(function.body, change))
 
 
-def _chain(old: Node, new: Node, readers: dict[Node, list[Node]]) -> list[Call]:
+def _returning_views(function: Function) -> Function:
+    """Return a product as a view of its reshape, which is then its only reader.
+
+    A training step saves the product as it was before the reshape.
+    """
+    if not isinstance(results := function.body, Tuple):
+        return function
+    readers = users(walk(results))
+
+    def view(x: Node) -> Node:
+        others = [n for n in readers[x] if n is not results]
+        if [n.head for n in others] != [ops.reshape] or not _chain(x, x, ChainMap({x: others}, readers)):
+            return x
+        with located(x.span):
+            return ops.reshape(others[0], shape=x.shape)
+
+    return function.with_body(results.with_operands(tuple(map(view, results.fields))))
+
+
+def _chain(old: Node, new: Node, readers: Mapping[Node, list[Node]]) -> list[Call]:
     """Return the calls from `new` back to a product by one matrix, or nothing if there is no such chain.
 
     Those on the way are elementwise, and their other operands are the same for every row. `old` is `new` as

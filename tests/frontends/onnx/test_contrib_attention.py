@@ -5,8 +5,8 @@ import pytest
 
 import baton
 from baton import FormatError, InputError, ShapeError, UnsupportedError, ops
+from baton.backends.fused import group_of, steps_of
 from baton.backends.groups import IN_PLACE
-from baton.compiler.donation import group_of, steps_of
 from baton.compiler.options import Observer
 from baton.graph import walk
 from benchmarks import nbits_files

@@ -48,4 +48,4 @@ def kernel_of(group: Group, target: CudaTarget, precision: str | None) -> Kernel
     template = TEMPLATES.get(group.contractions) or _IRREGULAR.get(group.members[0].op)
     kernel = group.kernel(template, lambda: generic(group, target), target, precision)
     # A call that fails must leave its state as it was.
-    return heeding_faults(kernel) if group.is_in_place else kernel
+    return heeding_faults(kernel) if group.overwritten else kernel

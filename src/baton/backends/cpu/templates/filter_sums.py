@@ -77,7 +77,7 @@ def filter_sums(group: Group, target: CpuTarget) -> Stmt:
         row, point = (block * taps + tap) * x_block + c, [panel * width + f, band * rows + k]
         value = epilogue.value(point, totals[1, row, f] + totals[0, row, f])
         columns = width if filters % width == 0 else scalar.minimum(width, filters - panel * width)
-        nest(b, epilogue.result[point], value, {f: columns, k: rows}, threaded=False)
+        nest(b, group.outputs[0][point], value, {f: columns, k: rows}, threaded=False)
     return b.finish()
 
 

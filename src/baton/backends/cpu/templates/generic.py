@@ -9,7 +9,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from baton import scalar
-from baton.backends.axes import fewest_axes, is_contiguous, is_long, is_short, merge_last_axes, row_axes
+from baton.backends.axes import (
+    fewest_axes,
+    is_contiguous,
+    is_long,
+    is_one_sweep,
+    is_short,
+    merge_last_axes,
+    row_axes,
+)
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates import vectors
 from baton.backends.cpu.templates.transposing import Transposition, with_longest_run
@@ -31,6 +39,11 @@ def generic(group: Group, target: CpuTarget) -> Stmt:
     """Write vectorised, threaded loops for any group."""
     b, stored = VectorBuilder(target), group.stored()
     computes = {x: definition for x, definition in stored.items() if isinstance(definition, Compute)}
+    if len(computes) == len(stored) == len(group.outputs) > 1 and is_one_sweep(computes):
+        axes = [scalar.Var("i") for _ in group.outputs[0].shape]
+        stores = {x[axes]: definition.at(axes) for x, definition in computes.items()}
+        nest_of_several(b, stores, dict(zip(axes, group.outputs[0].shape, strict=True)), True)
+        return b.finish()
     if len(computes) == len(stored) > 1 and (shared := row_axes(computes, group.outputs)):
         _by_rows(b, computes, group.outputs, shared)
         return b.finish()
@@ -63,26 +76,35 @@ def _by_rows(
 
 def nest(b: VectorBuilder, target: Load, value: Expr, loops: Mapping[Var, Extent], threaded: bool) -> None:
     """Store `value` to `target` at each point of `loops`."""
+    nest_of_several(b, {target: value}, loops, threaded)
+
+
+def nest_of_several(
+    b: VectorBuilder, stores: Mapping[Load, Expr], loops: Mapping[Var, Extent], threaded: bool
+) -> None:
+    """Do each of `stores` in turn, at each point of `loops`."""
     # Merged axes are taken apart by dividing by their extents, which proofs must know to be positive.
     symbolic = [extent for extent in loops.values() if not isinstance(extent, int)]
     with b.when(scalar.all_of(extent > 0 for extent in symbolic)):
-        _nonempty_nest(b, target, value, loops, threaded)
+        _nonempty_nest(b, stores, loops, threaded)
 
 
 def _nonempty_nest(
-    b: VectorBuilder, target: Load, value: Expr, loops: Mapping[Var, Extent], threaded: bool
+    b: VectorBuilder, stores: Mapping[Load, Expr], loops: Mapping[Var, Extent], threaded: bool
 ) -> None:
-    threaded = threaded and _work(list(loops.values()), value) >= SMALLEST_THREADED
-    axes, extents, exprs = fewest_axes(loops, [target, value])
-    if len(axes) > 1 and _by_tiles(b, axes, extents, exprs, threaded):
+    work = sum(_work(list(loops.values()), value) for value in stores.values())
+    threaded = threaded and work >= SMALLEST_THREADED
+    axes, extents, exprs = fewest_axes(loops, [e for pair in stores.items() for e in pair])
+    if len(axes) > 1 and len(stores) == 1 and _by_tiles(b, axes, extents, exprs, threaded):
         return
-    lanes = _lanes(b, axes[-1], extents[-1], exprs[1]) if axes else None
+    lanes = _lanes(b, axes[-1], extents[-1], exprs[1::2]) if axes else None
 
     def store(*point: Expr) -> None:
         point = (*point[:-1], b.let("position", point[-1])) if point else point
-        place, element = (scalar.substitute(e, dict(zip(axes, point, strict=True))) for e in exprs)
-        assert isinstance(place, Load)
-        b.store(place, element)
+        here = [scalar.substitute(e, dict(zip(axes, point, strict=True))) for e in exprs]
+        for place, element in zip(here[::2], here[1::2], strict=True):
+            assert isinstance(place, Load)
+            b.store(place, element)
 
     if lanes is None:
         with _tasks(b, extents, threaded) as point:
@@ -121,13 +143,13 @@ def _by_tiles(
     return True
 
 
-def _lanes(b: VectorBuilder, axis: Var, extent: Extent, value: Expr) -> int | None:
+def _lanes(b: VectorBuilder, axis: Var, extent: Extent, values: Sequence[Expr]) -> int | None:
     """Return how many elements to compute at once, or None if it is better to vectorise their reductions."""
-    folds = reductions_in(value)
+    folds = [e for value in values for e in reductions_in(value)]
     is_narrow = isinstance(extent, int) and extent < 4
     if any(is_long(e) and (is_narrow or not is_contiguous(e.values, axis)) for e in folds):
         return None
-    return b.lanes_for(value) * (1 if all(map(is_short, folds)) else vectors.CHAINS)
+    return b.lanes_for(*values) * (1 if all(map(is_short, folds)) else vectors.CHAINS)
 
 
 def _is_one_long_row(extents: Sequence[Extent], target: CpuTarget) -> bool:

@@ -164,7 +164,7 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
         group.choices.append(describe_plan(decision))
     *outer, last = m.sides[1].values()
     multiplier = how.multiplier(b, plan)
-    stored = epilogue.result.dtype if plan.splits == 1 else how.accumulator
+    stored = group.outputs[0].dtype if plan.splits == 1 else how.accumulator
     transposed = m.transposed_sides(how)
     lanes = math.gcd(lanes_for(last, stored.size), 2 if transposed[1] else multiplier.grid[1])
 
@@ -202,7 +202,7 @@ def contraction(group: Group, target: CudaTarget, precision: str | None) -> Stmt
         accumulator = sum((parts[n, *axes] for n in range(1, plan.splits)), parts[0, *axes])
         each_element(
             b,
-            epilogue.result[axes],
+            group.outputs[0][axes],
             epilogue.value(axes, accumulator),
             dict(zip(axes, anchor.shape, strict=True)),
         )
