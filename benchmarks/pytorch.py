@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from statistics import geometric_mean, median
 from tempfile import TemporaryDirectory
@@ -33,10 +33,11 @@ def forward(module, inputs, autocast: bool = False) -> torch.Tensor:
         return module(**inputs)[0].float()
 
 
-def train(module, inputs) -> torch.Tensor:
+def train(module, inputs, autocast: bool = False) -> torch.Tensor:
     """Run a forward and a backward pass."""
     module.zero_grad()
-    result = module(**inputs)[0]
+    with torch.autocast("cpu", enabled=autocast):
+        result = module(**inputs)[0].float()
     torch.nn.functional.cross_entropy(result, torch.zeros(len(result), dtype=torch.long)).backward()
     return result.detach()
 
@@ -62,15 +63,19 @@ class Case:
     tolerance: float = 1e-4
 
     @property
+    def trains(self) -> bool:
+        return getattr(self.step, "func", self.step) is train
+
+    @property
     def ways(self) -> list[str]:
-        return ["eager", "Inductor", "Baton", *["frozen"] * (self.step is not train)]
+        return ["eager", "Inductor", "Baton", *["frozen"] * (not self.trains)]
 
     def calls(self, *ways: str) -> dict[str, Callable]:
         """Return a function that takes one step, for each way. They share one set of weights."""
-        module = self.build()[0].train(self.step is train)
+        module = self.build()[0].train(self.trains)
         inputs = {key: torch.from_numpy(value) for key, value in self.inputs().items()}
         settings = {
-            "Inductor": {"options": {"freezing": self.step is not train}},
+            "Inductor": {"options": {"freezing": not self.trains}},
             "Baton": {"backend": "baton"},
             "frozen": {"backend": "baton", "options": {"freeze": True}},
         }
@@ -103,6 +108,11 @@ CASES = {
     ),
     "resnet18-training": Case(_model("resnet18"), partial(image, 8), train),
 }
+CASES |= {
+    f"{name}-autocast": replace(case, step=partial(train, autocast=True))
+    for name, case in CASES.items()
+    if case.trains
+}
 
 
 def seconds_for(call: Callable, least: float = _TURN) -> float:
@@ -121,7 +131,7 @@ def measure(name: str, rounds: int) -> float:
     for way, call in calls.items():
         first[way] = seconds_for(call, 0)
     # Dropout differs by engine.
-    for way in () if case.step is train else case.ways[2:]:
+    for way in () if case.trains else case.ways[2:]:
         actual, expected = calls[way](), calls["eager"]()
         error = (actual - expected).abs().max() / expected.abs().max()
         assert error < case.tolerance, f"{way} is off by {error}"
@@ -129,7 +139,7 @@ def measure(name: str, rounds: int) -> float:
     milliseconds = ", ".join(f"{way} {1e3 * median(x[way] for x in times):.1f}" for way in calls)
     leads = {way: median(min(x["eager"], x["Inductor"]) / x[way] for x in times) for way in case.ways[2:]}
     print(
-        f"{name:<21}ms: {milliseconds}; lead: {', '.join(f'{way} {x:.2f}x' for way, x in leads.items())}; "
+        f"{name:<30}ms: {milliseconds}; lead: {', '.join(f'{way} {x:.2f}x' for way, x in leads.items())}; "
         f"cold first call: Inductor {first['Inductor']:.1f} s, Baton {first['Baton']:.1f} s",
         flush=True,
     )
@@ -143,7 +153,7 @@ def measure_alone(name: str) -> None:
         command = [sys.executable, "-m", "benchmarks.pytorch", name, "--alone", way]
         seconds, peak = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
         figures.append(f"{way} {seconds:.1f} s, {peak >> 10} MiB")
-    print(f"{'':<21}warm first call and peak memory: {'; '.join(figures)}", flush=True)
+    print(f"{'':<30}warm first call and peak memory: {'; '.join(figures)}", flush=True)
 
 
 def run_alone(name: str, way: str) -> None:
@@ -175,9 +185,7 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["BATON_CACHE_DIR"] = folder
         for name in options.cases or CASES:
-            leads["training" if CASES[name].step is train else "inference"].append(
-                measure(name, options.rounds)
-            )
+            leads["training" if CASES[name].trains else "inference"].append(measure(name, options.rounds))
             if options.fresh:
                 measure_alone(name)
     for kind, values in leads.items():

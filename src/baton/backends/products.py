@@ -34,7 +34,13 @@ def _before_widening(w: Node, dtype: DType) -> Node | None:
         return derived(TensorType(w.shape, dtype), lambda x: x.astype(dtype.numpy), w) if is_exact else None
     if isinstance(w, Call) and w.op in _VIEWS and (inner := _before_widening(w.args[0], dtype)):
         return w.op(inner, **w.attrs)
+    if isinstance(w, Call) and _pads_with_zeros(w) and (inner := _before_widening(w.args[0], dtype)):
+        return ops.pad(inner, 0, **w.attrs)
     return w.operands[0] if w.head is ops.cast and w.operands[0].dtype is dtype else None
+
+
+def _pads_with_zeros(call: Call) -> bool:
+    return call.op is ops.pad and isinstance(fill := call.args[1], Constant) and not any(fill.value.tobytes())
 
 
 def products_of_rows(a: Tensor, b: Tensor, dtype: DType) -> Tensor:

@@ -8,6 +8,8 @@ import pytest
 import torch
 from torch import nn
 
+from baton.backends.cpu.target import CpuTarget
+from baton.base.dtype import bfloat16
 from baton.frontends.torch import compiled_graph, shared_weights
 
 
@@ -101,6 +103,21 @@ def test_autocast_multiplies_the_rounded_operands_and_sums_in_float32(rows, bias
         actual = torch.compile(module, backend="baton")(x)
     rounded = [y.bfloat16().double() for y in (x, *module.parameters())]
     torch.testing.assert_close(actual, nn.functional.linear(*rounded).bfloat16(), rtol=2**-7, atol=1e-5)
+
+
+@pytest.mark.parametrize(("channels", "stride", "dynamic"), [(3, 2, False), (32, 1, False), (16, 2, True)])
+def test_autocast_sums_a_filters_gradient_over_an_odd_or_even_batch(channels, stride, dynamic, kernels):
+    torch.manual_seed(0)
+    module = nn.Conv2d(channels, 20, 3, stride, 1, bias=False)
+    fast = torch.compile(module, backend="baton", dynamic=dynamic)
+    for batch in (3, 4):
+        x = torch.randn(batch, channels, 9, 8)
+        with torch.autocast("cpu"):
+            y = fast(x)
+        (actual,) = torch.autograd.grad(y, module.weight, given := torch.randn_like(y))
+        exact = nn.grad.conv2d_weight(x.bfloat16().double(), module.weight.shape, given.double(), stride, 1)
+        torch.testing.assert_close(actual.double(), exact, rtol=2**-8, atol=1e-4)
+    assert any("image_pairs" in name for name in kernels) == CpuTarget.host(1).dots(bfloat16, bfloat16)
 
 
 def test_autocast_leaves_a_float32_product_alone(kernels):

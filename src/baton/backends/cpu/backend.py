@@ -76,7 +76,7 @@ class CpuBackend(Backend[CpuTarget]):
         return self.target.lanes(float32)
 
     def lay_out_unplanned(self, function: Function) -> Function:
-        return unplanned.lay_out_unplanned(function, self.target, self._is_exact)
+        return unplanned.lay_out_unplanned(function, self.target, self._is_exact, self.precision)
 
     @property
     def templates(self) -> Mapping[tuple[Operator, ...], kernels.Template]:

@@ -46,14 +46,21 @@ def narrowed(call: Call, target: CpuTarget, precision: str | None) -> Narrowed:
     if call.dtype is int32 and target.dots(int16, int16) and _fits_int16(a) and _fits_int16(b):
         return _both_as(int16, a, b)
     left, right = narrow_operands(call) or call.args
-    # The instruction takes a subnormal number for zero, so even for bfloat16 the precision must allow it.
-    if precision in ("bf16", "autocast") and target.dots(bfloat16, bfloat16):
-        if left.dtype is bfloat16:
-            return Narrowed(left, right, dot=2)
-        if call.dtype is float32 and precision == "bf16":
-            return _both_as(bfloat16, a, b)
+    if multiplies_bfloat16(call, target, precision):
+        return Narrowed(left, right, dot=2) if left.dtype is bfloat16 else _both_as(bfloat16, a, b)
     # A tile would widen each element of the left operand once for every panel, so that one stays wide.
     return Narrowed(a, right)
+
+
+def multiplies_bfloat16(call: Call, target: CpuTarget, precision: str | None) -> bool:
+    """Return whether a contraction may use the instruction for pairs of bfloat16.
+
+    That takes a subnormal number for zero, so even for such operands the precision must allow it.
+    """
+    if precision not in ("bf16", "autocast") or not target.dots(bfloat16, bfloat16):
+        return False
+    may_round = call.dtype is float32 and precision == "bf16"
+    return may_round or (narrow_operands(call) or call.args)[0].dtype is bfloat16
 
 
 def _both_as(dtype: DType, a: Node, b: Node) -> Narrowed:

@@ -8,14 +8,15 @@ attributes that a definition does not name are those of `plans.Plan.schedule`.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from baton import scalar
 from baton.backends.products import products_of_rows
-from baton.base.dtype import DType, bfloat16, float32, uint16, uint32
-from baton.graph import Fusion, Vocabulary, f16, f32, sample
+from baton.base.dtype import Array, DType, bfloat16, float32, uint16, uint32
+from baton.graph import Fusion, Vocabulary, bf16, f16, f32, sample
 from baton.ops.windows import Padding, Window
 from baton.scalar import Expr, Extent
 from baton.tensor import Tensor, broadcast_indices, broadcast_shapes, compute, sum_over
@@ -45,6 +46,11 @@ def word_of(first: Expr, second: Expr) -> Expr:
 def half_of(word: Expr, part: int) -> Expr:
     """Return one of the two numbers that `word_of` took."""
     return scalar.bitcast((word >> 16 if part else word).cast(uint16), bfloat16)
+
+
+def numbers_in(x: Expr) -> list[Expr]:
+    """Return the halves of a word, or else a float itself."""
+    return [half_of(x, part) for part in (0, 1)] if x.dtype is uint32 else [x]
 
 
 def step_of_sum(factors: Sequence[tuple[Expr, Expr]], dtype: DType, in_pairs: bool) -> Expr:
@@ -172,9 +178,31 @@ def blocked_conv(
     return compute((batch, filters // block, *window.output_shape(image), block), element)
 
 
+@op(fusion=Fusion.MOVEMENT, samples=[sample(bf16[3, 2, 5]), sample(bf16["n", 4])])
+def image_pairs(x: Tensor) -> Tensor:
+    """Put the same element of each two bfloat16 images into one word, for a sum over the batch.
+
+    A last image with no partner gets one of zeros.
+    """
+    batch, *image = x.shape
+
+    def element(pair: Expr, *at: Expr) -> Expr:
+        return word_of(x[2 * pair, *at], scalar.select(2 * pair + 1 < batch, x[2 * pair + 1, *at], 0))
+
+    return compute((scalar.ceildiv(batch, 2), *image), element)
+
+
+def _pairs(*shape: int) -> Array:
+    """Return sample words that each hold two small whole numbers."""
+    return (np.arange(2 * math.prod(shape)) % 7).astype(bfloat16.numpy).view(np.uint32).reshape(shape)
+
+
 @op(
     fusion=Fusion.CONTRACTION,
-    samples=[sample(f32[2, 2, 4, 5, 3], f32[2, 2, 3, 2, 16], filters=19, size=(2, 2), **_WINDOW)],
+    samples=[
+        sample(f32[2, 2, 4, 5, 3], f32[2, 2, 3, 2, 16], filters=19, size=(2, 2), **_WINDOW),
+        sample(_pairs(1, 1, 3, 3, 2), _pairs(1, 1, 2, 1, 16), filters=16, size=(2, 2), **_WINDOW),
+    ],
 )
 def filter_sums(
     x: Tensor,
@@ -188,7 +216,7 @@ def filter_sums(
     """Correlate the first `filters` channels of `g` with what each tap of a window reads of `x`.
 
     Both are channel-blocked, and `x` is padded. The result is [filters, channels * taps]: the gradient of a
-    convolution's weights, if `g` is that of its result.
+    convolution's weights, if `g` is that of its result. The operands are float32, or `image_pairs`.
     """
     (_, blocks, *_, x_block), (batch, _, *output, block) = x.shape, g.shape
     window, steps = Window.of(size, strides, None, dilation), [blocks, x_block, *size]
@@ -197,7 +225,8 @@ def filter_sums(
         c, lane, *tap = scalar.unravel(k, steps)
 
         def product(n: Expr, *at: Expr) -> Expr:
-            return x[n, c, *window.source(at, tap), lane] * g[n, f // block, *at, f % block]
+            pair = x[n, c, *window.source(at, tap), lane], g[n, f // block, *at, f % block]
+            return step_of_sum(list(zip(*map(numbers_in, pair), strict=True)), float32, in_pairs=False)
 
         return sum_over((batch, *output), product)
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from baton import ops, scalar
+from baton.backends.cpu.dot_products import multiplies_bfloat16
 from baton.backends.cpu.operators import (
     depthwise_conv,
     filter_sums,
+    image_pairs,
     row_products,
 )
 from baton.backends.cpu.packing import (
@@ -20,10 +22,11 @@ from baton.backends.cpu.packing import (
 from baton.backends.cpu.plans import is_by_a_transpose
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.products import narrow_operands
-from baton.base.dtype import float32
+from baton.base.dtype import bfloat16, float32
 from baton.base.span import located
 from baton.graph import Call, Function, Node
 from baton.graph.expr import rebuild
+from baton.ops.elementwise import as_dtype
 from baton.passes.attention import attention_groups
 from baton.tensor import axis_of
 
@@ -31,7 +34,7 @@ _STRIP = 16
 """The rows of a large matrix that are read side by side: as many streams as the hardware prefetches."""
 
 
-def lay_out_unplanned(function: Function, target: CpuTarget, exact: bool) -> Function:
+def lay_out_unplanned(function: Function, target: CpuTarget, exact: bool, precision: str | None) -> Function:
     """Rewrite such calls. An interpolation is rewritten only if not `exact`."""
     attention = {call for group in attention_groups(function) for call in group}
 
@@ -42,7 +45,7 @@ def lay_out_unplanned(function: Function, target: CpuTarget, exact: bool) -> Fun
             if call.op is ops.weighted_take and not exact:
                 return _interpolation(call, target)
             if has_large_window(call):
-                return _filter_gradient(call, target)
+                return _filter_gradient(call, target, precision)
             if is_depthwise(call):
                 return _depthwise(call, target)
             if is_by_a_transpose(call):
@@ -52,16 +55,17 @@ def lay_out_unplanned(function: Function, target: CpuTarget, exact: bool) -> Fun
     return function.with_body(rebuild(function.body, change))
 
 
-def _filter_gradient(call: Call, target: CpuTarget) -> Node:
-    (x, g), window, lanes = (
-        map(_batch_and_channels_exchanged, call.args),
-        window_of(call),
-        target.lanes(float32),
-    )
+def _filter_gradient(call: Call, target: CpuTarget, precision: str | None) -> Node:
+    # The instruction adds two products, which here are those of two images.
+    in_pairs = multiplies_bfloat16(call, target, precision) and call.args[0].shape[1] != 1
+    x, g = map(_batch_and_channels_exchanged, (in_pairs and narrow_operands(call)) or call.args)
+    window, lanes = window_of(call), target.lanes(float32)
     channels, filters, *size = map(int, call.shape)
     blocks = as_blocks(x, 1 if channels % lanes else lanes)
     blocks = ops.pad(blocks, 0, padding=((0, 0), (0, 0), *window.padding, (0, 0)))
     g = ops.to_blocks(padded_to_multiple(g, 1, lanes), block=lanes)
+    if in_pairs:
+        blocks, g = (image_pairs(as_dtype(y, bfloat16)) for y in (blocks, g))
     sums = filter_sums(
         blocks, g, filters=filters, size=size, strides=window.dilation, dilation=window.strides
     )

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from baton import scalar
 from baton.backends.compensation import carry
+from baton.backends.cpu.operators import numbers_in
 from baton.backends.cpu.plans import panel_width
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.generic import nest
@@ -25,6 +26,7 @@ from baton.backends.cpu.templates.vectors import VectorBuilder
 from baton.backends.epilogues import Epilogue
 from baton.backends.groups import Group
 from baton.backends.typical import estimate
+from baton.base.dtype import uint32
 from baton.loops import LoopKind, Stmt
 from baton.ops.windows import Window
 from baton.scalar import Expr, Extent
@@ -41,7 +43,7 @@ def filter_sums(group: Group, target: CpuTarget) -> Stmt:
     (batch, g_blocks, *outer, length, lanes), x_block = g.shape, int(x.shape[-1])
     taps, filters = int(scalar.volume(window.size)), anchor.attrs["filters"]
     width = panel_width(filters, anchor.dtype, target)
-    panels = math.ceil(filters / width)
+    panels, dot = math.ceil(filters / width), 2 if x.dtype is uint32 else 1
     blocks = _blocks_in_a_task(int(x.shape[1]), taps * x_block, panels, target)
     rows, lines = blocks * taps * x_block, scalar.volume([batch, *outer])
     chunk, height = _lines_in_a_chunk(lines, length), tile_height(rows, x_block, width, anchor.dtype, target)
@@ -51,13 +53,13 @@ def filter_sums(group: Group, target: CpuTarget) -> Stmt:
         image, *line = scalar.unravel(number * chunk + step[0], [batch, *outer])
         return image, [*line, step[1]]
 
-    def left(row: Expr, step: Sequence[Expr], _: int) -> Expr:
+    def left(row: Expr, step: Sequence[Expr], part: int) -> Expr:
         (block, *tap, c), (image, at) = scalar.unravel(row, [blocks, *window.size, x_block]), pixel(step)
-        return x[image, band * blocks + block, *window.source(at, tap), c]
+        return numbers_in(x[image, band * blocks + block, *window.source(at, tap), c])[part]
 
-    def right(step: Sequence[Expr], column: Expr, _: int) -> Expr:
+    def right(step: Sequence[Expr], column: Expr, part: int) -> Expr:
         (image, at), f = pixel(step), panel * width + column
-        return g[image, scalar.minimum(f // lanes, g_blocks - 1), *at, f % lanes]
+        return numbers_in(g[image, scalar.minimum(f // lanes, g_blocks - 1), *at, f % lanes])[part]
 
     def finish(row: Expr, column: Expr, accumulator: Expr) -> None:
         b.add_to(totals[0, row, column], accumulator)
@@ -70,7 +72,9 @@ def filter_sums(group: Group, target: CpuTarget) -> Stmt:
         )
         with b.loop(scalar.ceildiv(lines, chunk), "chunk") as number:
             count = chunk if lines % chunk == 0 else scalar.minimum(chunk, lines - number * chunk)
-            job = Product(rows, [count, length], width, anchor.dtype, left, right, finish, is_costly=True)
+            job = Product(
+                rows, [count, length], width, anchor.dtype, left, right, finish, dot, is_costly=True
+            )
             band_of_tiles(b, job, target, height, math.ceil(rows / height), 0)
         f, k = scalar.Var("f"), scalar.Var("k")
         block, c, tap = scalar.unravel(k, [blocks, x_block, taps])
