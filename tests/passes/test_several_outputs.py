@@ -1,13 +1,15 @@
-"""`share_kernels`: which groups store a value on the way, and that each of their outputs is right."""
+"""`join_shared_values`: which groups store a value on the way, and that each of their outputs is right."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import baton
 from baton import ops
-from baton.graph import f32
+from baton.graph import Module, f32, i64, tensor_type
+from baton.graph.module import OVERWRITES
 from tests.passes.graphs import kernels, module_of, var, weights
 from tests.support import assert_same
 
@@ -69,6 +71,17 @@ def summed_down_its_columns(x):
     return y, ops.reduce_sum(y, axes=(0,), keepdims=True)
 
 
+def a_sum_of_columns(x):
+    y = ops.reduce_sum(ops.exp(x), axes=(0,), keepdims=False)
+    return y, ops.tanh(y)
+
+
+def read_under_a_broadcast(x):
+    small = ops.exp(var(f32[40], "small"))
+    y = ops.multiply(x, small)
+    return y, ops.add(y, small)
+
+
 def summed_after_a_product(x):
     y = ops.matmul(x, weights(40, 40))
     return y, row_sum(y)
@@ -76,7 +89,14 @@ def summed_after_a_product(x):
 
 @pytest.mark.parametrize(
     "build",
-    [read_by_a_product_first, read_through_a_transpose, summed_down_its_columns, summed_after_a_product],
+    [
+        read_by_a_product_first,
+        read_through_a_transpose,
+        summed_down_its_columns,
+        a_sum_of_columns,
+        read_under_a_broadcast,
+        summed_after_a_product,
+    ],
 )
 def test_a_value_keeps_its_own_kernel_when_it_is(build):
     results = build(var(f32[40, 40]))
@@ -85,6 +105,32 @@ def test_a_value_keeps_its_own_kernel_when_it_is(build):
 
 def test_a_few_long_rows_are_left_to_loops_that_threads_can_share():
     assert len(kernels(*saved_norm(var(f32[1, 40000])))) == 3
+
+
+@pytest.mark.parametrize("shape", [(), (0, 40), (9, 0)])
+def test_a_sweep_over_one_element_or_none(shape):
+    assert_right(*moments(var(tensor_type(shape, "float32"))))
+
+
+def overwriting(inputs, *results):
+    main = module_of(*results).main
+    return baton.compile(Module({"main": replace(main, attrs=main.attrs | {OVERWRITES: inputs})}))
+
+
+def test_one_kernel_overwrites_several_inputs():
+    model = overwriting([(0, "p"), (1, "m"), (2, "v")], *moments(var(f32[50], "g")))
+    given = {name: np.full(50, value, np.float32) for name, value in zip("pmvg", (30, 1, 2, 3), strict=True)}
+    model.run(given)
+    assert len(model.program.segments[0].steps) == 1
+    assert [set(given[name]) for name in "pmvg"] == [{6}, {4}, {6}, {3}]
+
+
+def test_an_input_is_left_alone_when_another_result_of_its_kernel_fails():
+    following, positions = ops.add(var(i64[64], "p"), 1), np.arange(64)
+    model = overwriting([(0, "p")], following, ops.in_bounds(following, limit=5, what="the position"))
+    with pytest.raises(baton.InputError, match="the position"):
+        model(positions)
+    assert positions.tolist() == list(range(64))
 
 
 @pytest.mark.sampled(every=4)

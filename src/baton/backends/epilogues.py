@@ -25,7 +25,7 @@ class Epilogue:
 
     @staticmethod
     def of(group: Group, anchor: Node, result: Node | None = None) -> Epilogue:
-        """Return the epilogue from `anchor` to `result`, or by default to all the group's own.
+        """Return the epilogue from `anchor` to `result`, or by default to each of the group's results.
 
         Fusion has made sure that it reads the anchor at the same point only.
         """

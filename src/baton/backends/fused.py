@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from baton import ops
 from baton.base.node import post_order
 from baton.graph import Apply, Function, GetItem, Node
@@ -9,8 +11,12 @@ from baton.graph import Apply, Function, GetItem, Node
 
 def steps_of(fused: Function) -> list[Apply]:
     """Return the calls of a segment's groups, in the order in which they run."""
-    order = post_order([fused.body], lambda n: n.args if isinstance(n, Apply) else n.operands)
-    return [n for n in order if isinstance(n, Apply)]
+    return [n for n in post_order([fused.body], operands_of) if isinstance(n, Apply)]
+
+
+def operands_of(n: Node) -> Sequence[Node]:
+    """Return the values that a node reads, which for a step do not include its group."""
+    return n.args if isinstance(n, Apply) else n.operands
 
 
 def group_of(step: Apply) -> Function:
@@ -25,7 +31,7 @@ def storage_of(value: Node) -> Node:
     return value
 
 
-def source_of(value: Node) -> tuple[Node, int]:
+def result_in(value: Node) -> tuple[Node, int]:
     """Return the step, parameter or constant whose memory a value lies in, and which of its results it is."""
     n = storage_of(value)
     return (n.tuple, n.index) if isinstance(n, GetItem) else (n, 0)

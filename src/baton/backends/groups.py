@@ -76,6 +76,7 @@ class Group:
             if isinstance(result, Tensor):
                 self.tensors[call] = result
         self.results = function.body.fields if isinstance(function.body, Tuple) else (function.body,)
+        """The calls that it returns. `outputs` are their tensors, of which one call may have several."""
         if isinstance(function.body, Tuple):
             result = tuple([self.tensors[x] for x in self.results])
         self.outputs: list[Tensor] = []

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from baton import scalar
 from baton.backends.artifacts import Artifact, Fault, Grid
-from baton.backends.fused import group_of, source_of, steps_of
+from baton.backends.fused import group_of, result_in, steps_of
 from baton.backends.groups import IN_PLACE, Member, members_of
 from baton.backends.typical import expecting
 from baton.compiler.interface import signature_of
@@ -167,7 +167,7 @@ def _launch(grid: Grid, words: Sequence[int], blocks: int) -> Launch:
 
 
 def _value_of(n: Node) -> _Value:
-    while _is_in_place(value := source_of(n)):
+    while _is_in_place(value := result_in(n)):
         step, position = value
         n = step.operands[1 + position]
     return value

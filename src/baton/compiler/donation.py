@@ -1,7 +1,7 @@
 """Let an update take over its operand's memory, where nothing needs the old value afterwards.
 
-The graph stays pure. A group that is marked here gets a kernel that only writes the changes, and its result
-is another name for its first operand's memory. An input's memory is taken only if it has been donated.
+The graph stays pure. The first results of a group that is marked here are other names for the memory of its
+first operands, and an update's kernel writes only the changes. An input's is taken only if it was donated.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from baton import ops, scalar
 from baton.backends.axes import loads_of, reads_own_point
-from baton.backends.fused import group_of, source_of, steps_of, storage_of
+from baton.backends.fused import group_of, result_in, steps_of, storage_of
 from baton.backends.groups import IN_PLACE, Group
 from baton.base.node import post_order
 from baton.graph import Apply, Call, Function, GetItem, Node, Tuple, Var, items
@@ -66,10 +66,12 @@ def overwrite_inputs(fused: Function, overwrites: Mapping[int, str]) -> Function
     positions: dict[Node, int] = {step: position for position, step in enumerate(steps)}
     last_reads = _last_reads(steps)
     # A call that fails must not have changed an input, unless that very change is what failed.
-    first_safe = next((i for i in reversed(range(len(steps))) if _may_fail(group_of(steps[i]))), 0)
+    first_safe = next((i for i in reversed(range(len(steps))) if _may_fail(group_of(steps[i]))), -1)
+    if first_safe >= 0 and isinstance(group_of(steps[first_safe]).body, Tuple):
+        first_safe += 1  # What fails may be another of its results.
     marked: dict[Node, dict[int, int]] = {}
     for position, name in overwrites.items():
-        step, result = source_of(fused.body.operands[position])
+        step, result = result_in(fused.body.operands[position])
         if not isinstance(step, Apply) or group_of(step).attrs.get(IN_PLACE):
             continue
         operands = list(map(storage_of, step.args))
@@ -93,7 +95,7 @@ def _can_overwrite(step: Apply, operand: int, result: int) -> bool:
     if _update_of(step):
         return operand == 0
     group = Group(function)
-    # The kernel stores what a result depends on before it, but its other results in any order.
+    # Only the stages that the result depends on are sure to have read an element before it is overwritten.
     source, earlier = group.inputs[operand], set(post_order([group.outputs[result]], sources))
     return not group.anchors and all(
         isinstance(definition, Compute)

@@ -27,7 +27,7 @@ from baton.debug.case import Case, tensors_among
 from baton.debug.rounding import Oracle
 from baton.debug.segments import Lowered
 from baton.debug.trials import SURE, Compiling, Finding
-from baton.graph import Apply, Attrs, Function, Operator, Var, walk
+from baton.graph import Apply, Attrs, Function, Operator, Tuple, Var, walk
 from baton.graph.module import STATE
 from baton.graph.reference import Value, apply_definition, apply_operator, type_of_value
 from baton.graph.types import tensor_type, tensors_in
@@ -173,7 +173,8 @@ class _Search:
         )
 
         def fails_alone() -> bool:
-            return _is_wrong(oracle, lambda: self.trial.run(case, opt_level=1))
+            level = 3 if isinstance(group.body, Tuple) else 1  # Only then are several outputs one kernel.
+            return _is_wrong(oracle, lambda: self.trial.run(case, opt_level=level))
 
         if self.backend is None or not self.backend.runs_on_host:
             return Blame(CODE_GENERATION, within) if fails_alone() else None

@@ -18,7 +18,7 @@ from baton.backends.cpu.describing import assembly_listing, describe_loops, desc
 from baton.backends.cpu.dot_products import narrowed
 from baton.backends.cpu.joining import join_depthwise, join_packing
 from baton.backends.cpu.quantized import multiply_quantized
-from baton.backends.cpu.several_outputs import share_kernels
+from baton.backends.cpu.several_outputs import join_shared_values
 from baton.backends.cpu.target import CpuTarget, host_name
 from baton.backends.cpu.templates.packed_panels import PANEL_VECTORS
 from baton.backends.cpu.winograd import multiplications_of, winograd_conv
@@ -55,7 +55,9 @@ class CpuBackend(Backend[CpuTarget]):
         return [multiply_quantized] if self.target.dots(int16, int16) else []
 
     def passes_after_fusion(self) -> list[Pass]:
-        return [partial(join, target=self.target) for join in (join_depthwise, join_packing, share_kernels)]
+        return [
+            partial(join, target=self.target) for join in (join_depthwise, join_packing, join_shared_values)
+        ]
 
     def planned_calls(self, function: Function) -> list[Call]:
         return packing.planned_calls(function)

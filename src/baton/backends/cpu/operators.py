@@ -48,7 +48,7 @@ def half_of(word: Expr, part: int) -> Expr:
     return scalar.bitcast((word >> 16 if part else word).cast(uint16), bfloat16)
 
 
-def numbers_in(x: Expr) -> list[Expr]:
+def factors_in(x: Expr) -> list[Expr]:
     """Return the halves of a word, or else a float itself."""
     return [half_of(x, part) for part in (0, 1)] if x.dtype is uint32 else [x]
 
@@ -226,7 +226,7 @@ def filter_sums(
 
         def product(n: Expr, *at: Expr) -> Expr:
             pair = x[n, c, *window.source(at, tap), lane], g[n, f // block, *at, f % block]
-            return step_of_sum(list(zip(*map(numbers_in, pair), strict=True)), float32, in_pairs=False)
+            return step_of_sum(list(zip(*map(factors_in, pair), strict=True)), float32, in_pairs=False)
 
         return sum_over((batch, *output), product)
 

@@ -85,7 +85,7 @@ class Lister:
             param: f"%{name}" for param, name in zip(function.params, names_of(function.params), strict=True)
         }
         lines = [Line(f"{names[x]}: {x.type}", source_of(x.span)) for x in function.params]
-        seen = Counter[Hashable]()
+        seen, outputs = Counter[Hashable](), dict[Node, list[str]]()
         results = {n.span: n for n in walk(function.body) if isinstance(n, Call)}
 
         def add(n: Node, indent: str = "") -> None:
@@ -103,6 +103,8 @@ class Lister:
                 )
             elif isinstance(n, Constant):
                 names[n] = self._constant(n)
+            elif isinstance(n, GetItem) and n.tuple in outputs:
+                names[n] = outputs[n.tuple][n.index]
             elif isinstance(n, GetItem):
                 names[n] = f"{operands[0]}.{n.index}"
             else:
@@ -116,6 +118,8 @@ class Lister:
                     add(member, "    ")
                 lines.append(Line("}"))
                 names[n] = names[group.body]
+                if isinstance(group.body, Tuple):
+                    outputs[n] = [names[x] for x in group.body.fields]
             elif isinstance(n, Apply):
                 names[n] = f"call({', '.join(names[x] for x in n.args)})"
             else:

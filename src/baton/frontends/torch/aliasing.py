@@ -76,7 +76,7 @@ class _Surroundings:
 
     def __init__(self, original: fx.Graph, fresh: Sequence[torch.Tensor | None]) -> None:
         self.graph = fx.Graph()
-        self.computed: list[Computed] = []
+        self._wanted: dict[fx.Node, Computed] = {}
         self.writes = [node for node in original.nodes if _is_write(node)]
         arguments, self._values = self.graph.placeholder("arguments"), self.graph.placeholder("computed")
 
@@ -110,6 +110,13 @@ class _Surroundings:
         self.graph.output(
             [self._compute(x, owners[i]) if i in owners else new.get(x, x) for i, x in enumerate(results)]
         )
+        # Baton works through its results in turn. In any order but the program's, a backward pass would
+        # keep every layer's gradient until it had reached the first layer.
+        position = {node: i for i, node in enumerate(original.nodes)}
+        items = sorted(self._wanted, key=lambda item: position[self._wanted[item].node])
+        self.computed = [self._wanted[item] for item in items]
+        for i, item in enumerate(items):
+            item.update_arg(1, i)
 
     def _compute_for(self, destination: fx.Node, source: fx.Node) -> fx.Node:
         """Compute an input's new value, in its own memory if possible. `copy_` then finds nothing to do."""
@@ -118,8 +125,9 @@ class _Surroundings:
         return self._compute(source, old, destination) if is_alike else self._compute(source, value)
 
     def _compute(self, node: fx.Node, traced: Any, destination: fx.Node | None = None) -> fx.Node:
-        self.computed.append(Computed(node, traced, destination))
-        return self.graph.call_function(operator.getitem, (self._values, len(self.computed) - 1))
+        item = self.graph.call_function(operator.getitem, (self._values, None))
+        self._wanted[item] = Computed(node, traced, destination)
+        return item
 
 
 def _with_bases(

@@ -96,7 +96,9 @@ def compile_graph(
         return _compile_functional(functional, known if is_paired else (), weights, compiler)
 
     def partition(*args: Any, num_fwd_outputs: int, **keywords: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
-        passes = min_cut_rematerialization_partition(*args, num_fwd_outputs=num_fwd_outputs, **keywords)
+        # A contraction copies its operands anyway, and can apply an activation again as it does.
+        with private.aot_config.patch(ban_recompute_materialized_backward=False):
+            passes = min_cut_rematerialization_partition(*args, num_fwd_outputs=num_fwd_outputs, **keywords)
         if block:
             save_in_blocks(*passes, num_fwd_outputs, block)
         return passes

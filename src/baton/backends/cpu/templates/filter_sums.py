@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from baton import scalar
 from baton.backends.compensation import carry
-from baton.backends.cpu.operators import numbers_in
+from baton.backends.cpu.operators import factors_in
 from baton.backends.cpu.plans import panel_width
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.generic import nest
@@ -55,11 +55,11 @@ def filter_sums(group: Group, target: CpuTarget) -> Stmt:
 
     def left(row: Expr, step: Sequence[Expr], part: int) -> Expr:
         (block, *tap, c), (image, at) = scalar.unravel(row, [blocks, *window.size, x_block]), pixel(step)
-        return numbers_in(x[image, band * blocks + block, *window.source(at, tap), c])[part]
+        return factors_in(x[image, band * blocks + block, *window.source(at, tap), c])[part]
 
     def right(step: Sequence[Expr], column: Expr, part: int) -> Expr:
         (image, at), f = pixel(step), panel * width + column
-        return numbers_in(g[image, scalar.minimum(f // lanes, g_blocks - 1), *at, f % lanes])[part]
+        return factors_in(g[image, scalar.minimum(f // lanes, g_blocks - 1), *at, f % lanes])[part]
 
     def finish(row: Expr, column: Expr, accumulator: Expr) -> None:
         b.add_to(totals[0, row, column], accumulator)
