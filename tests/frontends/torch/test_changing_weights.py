@@ -57,6 +57,20 @@ def test_a_convolution_of_any_geometry_has_eagers_gradients(seed, kernels):
     assert_trains_like_eager(module, torch.randn(rng.randint(1, 3), channels, *image))
 
 
+def test_groups_and_strides_that_change_between_calls_compile_again(kernels):
+    def blur(x, w, stride):
+        return nn.functional.conv2d(x, w, stride=stride, padding=1, groups=x.shape[1])
+
+    torch.manual_seed(0)
+    fast = torch.compile(blur, backend="baton", dynamic=True)
+    for channels, stride in [(4, 2), (6, 2), (6, 3)]:
+        operands = [
+            torch.randn(shape, requires_grad=True) for shape in [(2, channels, 8, 9), (channels, 1, 3, 3)]
+        ]
+        results = [run(*operands, stride) for run in (fast, blur)]
+        torch.testing.assert_close(*[(y, torch.autograd.grad(y.sin().sum(), operands)) for y in results])
+
+
 def test_a_residual_block_stays_in_the_blocked_layout_between_the_passes(kernels):
     torch.manual_seed(0)
     first = [nn.Conv2d(3, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]

@@ -15,6 +15,7 @@ from baton.frontends.torch import (
 from baton.frontends.torch.backward_decompositions import BACKWARD
 from baton.frontends.torch.corrections import CORRECTED
 from baton.frontends.torch.fast_paths import FAST_PATHS
+from baton.frontends.torch.foreach import foreach_decompositions
 from baton.frontends.torch.operation import COMPLEX_CONVERTERS, converter_of
 from baton.frontends.torch.private import get_decompositions
 from baton.frontends.torch.refusals import has_requirement, with_requirement
@@ -34,7 +35,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     """All those to Core ATen, but for the operators that have converters, which stay whole."""
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_THE_DEFAULT.split()])
     table = {**FAST_PATHS, **further, **torch.export.default_decompositions().materialize(), **CORRECTED}
-    table |= BACKWARD
+    table |= BACKWARD | foreach_decompositions()
     return {
         op: with_requirement(op, function)
         for op, function in table.items()

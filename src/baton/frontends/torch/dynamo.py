@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from baton.base.errors import InputError, warn
 from baton.frontends.torch import private
@@ -39,7 +40,7 @@ from baton.frontends.torch.overlaps import (
     with_overlap_check,
 )
 from baton.frontends.torch.partitions import compile_in_parts
-from baton.frontends.torch.private import aot_autograd, min_cut_rematerialization_partition
+from baton.frontends.torch.private import aot_autograd, min_cut_rematerialization_partition, tree_leaves
 from baton.frontends.torch.refusals import keeping_calls_that_may_refuse
 from baton.frontends.torch.reshaping_in_place import reshape_by_views
 from baton.frontends.torch.saved_layouts import save_in_blocks
@@ -87,6 +88,7 @@ def compile_graph(
         facts.bw_donated_idxs = []  # Baton overwrites nothing that is saved, so `backward` may be repeated.
         if any(name_of(node.target).startswith("aten::as_strided") for node in functional.graph.nodes):
             _guard_storage_offsets(module)
+        _specialize_convolutions(functional.graph)
         written.update(i for i, fact in enumerate(facts.input_info) if fact.mutates_data)
         weights = [i for i in facts.static_input_indices if freeze and i not in written]
         # A subclass of tensors has been taken apart by now, and then the results no longer pair up.
@@ -183,7 +185,9 @@ def _stand_ins(examples: Sequence[Any], traced: Sequence[Any], context: Any) -> 
         is_plain = is_plain_tensor(example)
         # Asked again for the base of another tensor, PyTorch may invent symbols that it cannot guard. But a
         # 0-d tensor that is no view may be a Python float, which only PyTorch's own fake remembers.
-        may_be_float = example.ndim == 0 and private.base_of(example) is None
+        # One that is written to is none, and PyTorch would drop the write if it took it for one.
+        is_written = not x.is_inference() and private.count_of_writes(x) > 0
+        may_be_float = example.ndim == 0 and private.base_of(example) is None and not is_written
         is_reused = is_plain and not may_be_float and is_laid_out_as(x, example)
         if not is_reused:
             symbols = context.tensor_to_context.get(example)
@@ -214,6 +218,15 @@ def _in_a_new_storage(x: Any) -> torch.Tensor:
     private.set_conj(twin, x.is_conj())
     private.set_neg(twin, x.is_neg())
     return twin
+
+
+def _specialize_convolutions(graph: fx.Graph) -> None:
+    """Have PyTorch compile again for other strides, dilations or groups, which shape a kernel's loops."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.convolution.default):
+        _x, _w, _bias, strides, _padding, *others = node.args
+        for number in tree_leaves([strides, others]):
+            if isinstance(number, fx.Node) and not has_free_unbacked_symbols(number.meta["val"]):
+                int(number.meta["val"])  # Asking for its value adds a guard.
 
 
 def _widen_python_integers(graph: fx.Graph) -> None:

@@ -49,10 +49,16 @@ def screen_hazards(
     if not any(map(_is_suspect, module.graph.nodes)):
         return None
     interpreter = _Interpreter(module)
+    # An optimiser's graph holds its real parameters and state, which must not be written to.
+    held = {
+        node: fake_mode.from_tensor(x, static_shapes=True)
+        for node in module.graph.find_nodes(op="get_attr")
+        if isinstance(x := interpreter.fetch_attr(node.target), Tensor)
+    }
     with running_on_fakes(fake_mode):
-        inputs = [*map(twin_of, fakes)]
+        inputs, known = [*map(twin_of, fakes)], {node: twin_of(x) for node, x in held.items()}
         with _Watcher(interpreter) as watcher:
-            interpreter.run(*inputs)
+            interpreter.run(*inputs, initial_env=known)
     if not watcher.found:
         for node in watcher.reshapes:
             _replace_with_view(module, node)

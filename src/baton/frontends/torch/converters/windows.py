@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from baton import ops, scalar
+from baton.base.errors import UnsupportedError
 from baton.frontends.builders import (
     per_channel,
     reshape,
@@ -56,6 +57,8 @@ def convolution(
     groups: int,
     *_: bool,
 ) -> Node:
+    if not all(isinstance(n, int) for n in (*strides, *dilation, groups)):
+        raise UnsupportedError("a convolution's strides, dilations and groups must be known while compiling")
     window = window_of(w.rank - 2, w.shape[2:], strides, padding, dilation)
     attrs = {
         "strides": window.strides,
