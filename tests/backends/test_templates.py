@@ -12,7 +12,7 @@ from baton.backends.cpu.target import CpuTarget
 from baton.backends.plans import key_of
 from baton.compiler.options import Observer, Options
 from baton.compiler.pipeline import compile_module
-from baton.graph import f16, f32, f64, i8, u8
+from baton.graph import bf16, f16, f32, f64, i8, u8
 from baton.graph.samples import draw
 from baton.graph.types import symbols_in
 from baton.ops.recurrent import in_panels
@@ -241,6 +241,29 @@ def test_bfloat16_precision_stays_close():
         return ops.matmul(ops.reshape(y, shape=(24, 35)), weights(35, 20))
 
     check(build, f32[1, 16, 7, 9], kernel="packed_matmul", precision="bf16", tolerance=3e-2)
+
+
+def attend(q, k, v):
+    q, k, v = (x if x.dtype.name == "float32" else ops.cast(x, dtype="float32") for x in (q, k, v))
+    return ops.matmul(ops.softmax(ops.matmul(q, ops.transpose(k, axes=(0, 2, 1))), axis=-1), v)
+
+
+@pytest.mark.parametrize(("keys", "depth"), [(37, 7), (64, 32), (1, 1), ("n", 18)])
+def test_attention_multiplies_pairs_of_bfloat16_whatever_its_extents(keys, depth):
+    types = bf16[2, 9, depth], bf16[2, keys, depth], bf16[2, keys, 21]
+    check(attend, *types, kernel="matmul", sizes=(5, 34), precision="bf16", tolerance=1e-2)
+
+
+def test_autocast_does_not_round_the_weights_of_attention():
+    check(attend, bf16[2, 9, 18], bf16[2, 37, 18], bf16[2, 37, 21], kernel="matmul", precision="autocast")
+
+
+@pytest.mark.parametrize("precision", [None, "autocast", "bf16"])
+def test_attention_uses_the_bfloat16_instruction_only_if_the_precision_allows(precision):
+    params, seen = [graph.Var(name, type=bf16[2, 16, 32]) for name in "qkv"], LlvmText()
+    module, target = graph.Module.of(params, attend(*params)), "llvm -mtriple=x86_64-linux-gnu -mcpu=znver4"
+    baton.compile(module, target, precision=precision, observer=seen)
+    assert ("dpbf16ps" in seen.text) == bool(precision)
 
 
 @pytest.mark.sampled(every=2)

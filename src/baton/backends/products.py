@@ -11,7 +11,7 @@ from baton.graph.deferred import derived
 from baton.scalar import Expr
 from baton.tensor import Tensor, compute, sum_over
 
-_VIEWS = (ops.flip, ops.reshape, ops.transpose)
+_VIEWS = (ops.flip, ops.reshape, ops.slice_, ops.transpose)
 
 
 def narrow_operands(call: Call) -> tuple[Node, Node] | None:

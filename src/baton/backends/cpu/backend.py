@@ -85,7 +85,7 @@ class CpuBackend(Backend[CpuTarget]):
         return kernels.TEMPLATES
 
     def kernel_of(self, group: Group) -> Kernel:
-        return kernels.kernel_of(group, self.target)
+        return kernels.kernel_of(group, self.target, self.precision)
 
     def legalized(self, e: Expr) -> Expr:
         return LEGALIZE.rewrite(e, self.target)

@@ -21,8 +21,8 @@ from baton.backends.groups import Group
 from baton.graph import Operator
 from baton.loops import Kernel, Stmt
 
-Template = Callable[[Group, CpuTarget], Stmt | None]
-"""A template writes a group's loops, or returns None to leave it to the generic ones."""
+Template = Callable[..., Stmt | None]
+"""From a group and a target, a template writes loops, or returns None to leave it to the generic ones."""
 
 TEMPLATES: dict[tuple[Operator, ...], Template] = {
     (operators.packed_matmul,): contractions.matmul,
@@ -39,6 +39,8 @@ TEMPLATES: dict[tuple[Operator, ...], Template] = {
 """The template for a group's contractions or, if it has none, for its last operator."""
 
 
-def kernel_of(group: Group, target: CpuTarget) -> Kernel:
+def kernel_of(group: Group, target: CpuTarget, precision: str | None) -> Kernel:
     template = TEMPLATES.get(group.contractions or (group.members[-1].op,))
-    return group.kernel(template, lambda: generic(group, target), target)
+    # Attention packs its own operands. Those of the others already have the types that the precision allows.
+    settings = (target, precision) if template is attention else (target,)
+    return group.kernel(template, lambda: generic(group, target), *settings)

@@ -10,6 +10,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from baton import scalar
 from baton.backends.attention import Attention
+from baton.backends.cpu.dot_products import multiplies_bfloat16
+from baton.backends.cpu.operators import factors_in, word_of
 from baton.backends.cpu.plans import panel_width
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.generic import nest
@@ -17,6 +19,7 @@ from baton.backends.cpu.templates.tiles import Product, tile, tile_height
 from baton.backends.cpu.templates.vectors import VectorBuilder
 from baton.backends.groups import Group
 from baton.backends.typical import estimate
+from baton.base.dtype import DType, bfloat16, uint32
 from baton.graph import Call
 from baton.loops import LoopKind, Stmt
 from baton.scalar import Buffer, Expr, Extent, Load
@@ -24,9 +27,9 @@ from baton.tensor import Compute, Procedure, Tensor
 from baton.tensor.compute import stages
 
 
-def attention(group: Group, target: CpuTarget) -> Stmt:
+def attention(group: Group, target: CpuTarget, precision: str | None) -> Stmt:
     """Rows of scores go through their softmax and on to the values, a few at a time."""
-    writer = _Writer(group, target)
+    writer = _Writer(group, target, precision)
     b, rows = writer.b, scalar.as_expr(writer.rows)
     with b.when(scalar.all_of(n > 0 for n in writer.weighted_values.shape)):
         # Decoding a token has one row, which would not repay copying the keys and values.
@@ -38,22 +41,26 @@ def attention(group: Group, target: CpuTarget) -> Stmt:
 
 
 class _Writer(Attention):
-    def __init__(self, group: Group, target: CpuTarget) -> None:
+    def __init__(self, group: Group, target: CpuTarget, precision: str | None) -> None:
         super().__init__(group)
         self._target, self.b, self._dtype = (
             target,
             VectorBuilder(target),
             self.weighted_values.dtype.accumulator,
         )
+        self._operands = {
+            x: bfloat16 if multiplies_bfloat16(x, target, precision) else self._dtype for x in group.anchors
+        }
+        """The dtype in which the tiles multiply each product's operands."""
 
     def _reader(self, product: Call, side: int, head: Sequence[Expr]) -> Callable[[Extent, Extent], Expr]:
         read = self.reader(product, side, head)
-        return lambda i, j: read(i, j).cast(self._dtype)
+        return lambda i, j: read(i, j).cast(self._operands[product])
 
     def write_one_row(self) -> None:
         b, weighted_values = self.b, self.group.tensors[self.weighted_values]
         with b.grid(self.heads, kind=LoopKind.PARALLEL) as head:
-            places = self._room_for_rows(1, weighted_values, {})
+            places = self._room_for_rows(1, weighted_values, weighted_values.dtype, {})
             self._rows(head, 0, 1, weighted_values, places)
             lanes = self._target.lanes(self._dtype)
             b.vectors(
@@ -69,14 +76,14 @@ class _Writer(Attention):
         bands = min(math.ceil(2 * target.cores / known_heads), estimate(tiles))
         band = scalar.ceildiv(tiles, bands)
         with b.grid([*self.heads, bands], kind=LoopKind.PARALLEL) as (*head, number):
-            keys = self._panels("keys", self._reader(self.scores, 1, head), self.depth, self.keys, key_width)
-            values = self._panels(
-                "values", self._reader(self.weighted_values, 1, head), self.keys, self.features, width
-            )
-            queries = b.allocate("queries", [height, self.depth], self._dtype)
+            keys = self._panels("keys", self.scores, head, key_width)
+            values = self._panels("values", self.weighted_values, head, width)
+            queries = self._rows_of("queries", height, self.depth, self._operands[self.scores])
             scores = b.allocate("scores", [height, keys.shape[0] * key_width], self.scores.dtype)
             given, weights = (self.group.tensors[x] for x in (self.scores, self.weighted_values.args[0]))
-            places = self._room_for_rows(height, weights, {given: scores})
+            places = self._room_for_rows(
+                height, weights, self._operands[self.weighted_values], {given: scores}
+            )
             with b.loop(scalar.minimum(band, tiles - number * band), "tile") as position:
                 first, query = (number * band + position) * height, self._reader(self.scores, 0, head)
                 # Rows past the end repeat the last, so that the tile has nothing undefined in it.
@@ -95,39 +102,44 @@ class _Writer(Attention):
                     lambda r, j, accumulator: self.store(b, head, first + r, j, accumulator),
                 )
 
-    def _panels(
-        self, name: str, read: Callable[[Extent, Extent], Expr], depth: Extent, columns: Extent, width: int
-    ) -> Buffer:
-        """Pack one head's keys or values into panels. The last panel is filled out with zeros."""
-        b, lanes = self.b, self._target.lanes(self._dtype)
-        packed = b.allocate(name, [scalar.ceildiv(columns, width), depth, width], self._dtype)
+    def _panels(self, name: str, product: Call, head: Sequence[Expr], width: int) -> Buffer:
+        """Pack one head's keys or values into panels, filled out with zeros. Two bfloat16 share a word."""
+        b, lanes, read = self.b, self._target.lanes(self._dtype), self._reader(product, 1, head)
+        (depth, columns), in_words = product.args[1].shape[-2:], self._operands[product] is bfloat16
+        steps = scalar.ceildiv(depth, 2) if in_words else depth
+        packed = b.allocate(
+            name, [scalar.ceildiv(columns, width), steps, width], uint32 if in_words else self._dtype
+        )
+
+        def element(k: Expr, j: Expr) -> Expr:
+            if not in_words:
+                return read(k, j)
+            is_paired = scalar.TRUE if depth % 2 == 0 else 2 * k + 1 < depth
+            return word_of(read(2 * k, j), scalar.select(is_paired, read(2 * k + 1, j), 0))
+
         with b.grid([packed.shape[0], width // lanes], ["panel", "vector"]) as (panel, vector):
-            start = panel * width + vector * lanes
-
-            def copy(value: Callable[[Expr, Expr], Expr]) -> None:
-                with b.loop(depth, "k") as k:
-                    b.vector(
-                        lanes,
-                        lambda lane: b.store(packed[panel, k, vector * lanes + lane], value(k, start + lane)),
-                    )
-
+            k, lane, start = scalar.Var("k"), scalar.Var("lane"), panel * width + vector * lanes
+            place, value = packed[panel, k, vector * lanes + lane], element(k, start + lane)
             with b.when(start + lanes <= columns):
-                copy(read)
+                nest(b, place, value, {k: steps, lane: lanes}, threaded=False)
             with b.otherwise():
-                copy(lambda k, j: scalar.select(j < columns, read(k, j), 0))
+                value = scalar.select(start + lane < columns, value, 0)
+                nest(b, place, value, {k: steps, lane: lanes}, threaded=False)
         return packed
 
     def _multiply(self, left: Buffer, panels: Buffer, finish: Callable[[Expr, Expr, Expr], None]) -> None:
-        height, (count, depth, width) = int(left.shape[0]), panels.shape
+        height, (count, steps, width) = int(left.shape[0]), panels.shape
+        dot = 2 if panels.dtype is uint32 else 1
         with self.b.loop(count, "panel") as panel:
             job = Product(
                 rows=height,
-                steps=[depth],
+                steps=[steps],
                 width=int(width),
                 dtype=self._dtype,
-                left=lambda row, step, _: left[row, step[0]],
-                right=lambda step, column, _: panels[panel, step[0], column],
+                left=lambda row, step, part: left[row, step[0] * dot + part],
+                right=lambda step, column, part: factors_in(panels[panel, step[0], column])[part],
                 finish=lambda row, column, accumulator: finish(row, panel * width + column, accumulator),
+                dot=dot,
             )
             tile(self.b, job, self._target, 0, height, height)
 
@@ -142,14 +154,23 @@ class _Writer(Attention):
         return self.group.stored([x for x in stored if x not in given], given, views=operands)
 
     def _room_for_rows(
-        self, height: int, result: Tensor, given: dict[Buffer, Buffer]
+        self, height: int, result: Tensor, dtype: DType, given: dict[Buffer, Buffer]
     ) -> dict[Buffer, Buffer]:
-        """Allocate `height` rows for each stage up to `result`. Rows start at whole vectors."""
-        lanes, places = self._target.lanes(self._dtype), dict(given)
-        for x in self._stages(result, given):
-            length = 1 if x.shape[-1] == 1 else scalar.ceildiv(x.shape[-1], lanes) * lanes
-            places[x] = self.b.allocate(x.name, [height, length], x.dtype)
-        return places
+        """Allocate `height` rows for each stage up to `result`, which is stored in `dtype`."""
+        return given | {
+            x: self._rows_of(x.name, height, x.shape[-1], dtype if x is result else x.dtype)
+            for x in self._stages(result, given)
+        }
+
+    def _rows_of(self, name: str, height: int, length: Extent, dtype: DType) -> Buffer:
+        """Allocate rows that start at whole vectors. An odd row of bfloat16 gets a zero, to end a pair."""
+        b, lanes, is_narrow = self.b, self._target.lanes(self._dtype), dtype is bfloat16
+        padded = 1 + is_narrow if length == 1 else scalar.ceildiv(length, lanes) * lanes
+        rows = b.allocate(name, [height, padded], dtype)
+        if is_narrow and length % 2 != 0:
+            with b.when(scalar.as_expr(length % 2) > 0), b.loop(height, "row") as r:
+                b.store(rows[r, length], 0)
+        return rows
 
     def _rows(
         self,
@@ -176,4 +197,4 @@ class _Writer(Attention):
                         else e
                     ),
                 )
-                nest(self.b, places[x][r, j], value, {j: x.shape[-1]}, threaded=False)
+                nest(self.b, places[x][r, j], value.cast(places[x].dtype), {j: x.shape[-1]}, threaded=False)
