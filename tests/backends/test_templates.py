@@ -15,7 +15,9 @@ from baton.compiler.pipeline import compile_module
 from baton.graph import bf16, f16, f32, f64, i8, u8
 from baton.graph.samples import draw
 from baton.graph.types import symbols_in
+from baton.ops.convolution import filter_gradient
 from baton.ops.recurrent import in_panels
+from baton.ops.windows import Window
 from baton.runtime.model import NativeModel
 from tests.support import assert_same, runnable_targets
 
@@ -241,6 +243,14 @@ def test_bfloat16_precision_stays_close():
         return ops.matmul(ops.reshape(y, shape=(24, 35)), weights(35, 20))
 
     check(build, f32[1, 16, 7, 9], kernel="packed_matmul", precision="bf16", tolerance=3e-2)
+
+
+def test_a_filters_gradient_uses_the_bfloat16_instruction():
+    params, seen = [graph.Var(name, type=bf16[4, 16, 6, 6]) for name in "gx"], LlvmText()
+    wide = [ops.cast(x, dtype="float32") for x in params]
+    module = graph.Module.of(params, filter_gradient(*wide, Window.of((3, 3), None, ((1, 1),) * 2), 1))
+    baton.compile(module, "llvm -mtriple=x86_64-linux-gnu -mcpu=znver4", precision="autocast", observer=seen)
+    assert "dpbf16ps" in seen.text
 
 
 def attend(q, k, v):

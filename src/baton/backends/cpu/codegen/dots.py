@@ -104,9 +104,9 @@ def as_dot(loop: ir.For, target: CpuTarget) -> Stmt | None:
     ):
         return None
     left, right = (_word(side, loop.var) for side in zip(*factors, strict=True))
-    if left is None or right is None or not target.dots(left.dtype, element_type(right)):
+    if left is None or right is None or not target.dots(element_type(left), element_type(right)):
         return None
-    if total.dtype.is_float != left.dtype.is_float:
+    if total.dtype.is_float != element_type(left).is_float:
         return None
     return ir.For(loop.var, loop.extent, ir.Store(total, Dot(total, left, right)), loop.kind, span=loop.span)
 
