@@ -315,10 +315,16 @@ def _foreign_operators(module):
     return {n.op.name for n in calls if n.op.name.startswith(("core.", "relax."))}
 
 
-def _has_infinite_gamma(case):
+def _has_infinite_scale(case):
     """`SimplifyInference` multiplies a batch norm out, as TVM does, and the manual says what that costs."""
-    gammas = [n.args[1] for n in case.calls if n.op.name == "nn.batch_norm"]
-    return bool(gammas) and any(np.isinf(as_float64(x)).any() for x in case.values(gammas).values())
+
+    def is_infinite(norm):
+        _, gamma, _, _, variance = norm.args
+        values = case.values([gamma, variance])
+        divides_by_zero = values[variance] == values[variance].dtype.type(-norm.attrs["epsilon"])
+        return np.isinf(as_float64(values[gamma])).any() or divides_by_zero.any()
+
+    return any(is_infinite(n) for n in case.calls if n.op.name == "nn.batch_norm")
 
 
 def compare_after_each_pass(seed):
@@ -326,7 +332,7 @@ def compare_after_each_pass(seed):
     rng, case, changed = random.Random(seed), random_case(seed), []
     oracle, before = Oracle(case, None, SURE), case.module
     for each in random_passes(rng):
-        if each.info.name == "SimplifyInference" and _has_infinite_gamma(case):
+        if each.info.name == "SimplifyInference" and _has_infinite_scale(case):
             continue
         try:
             after = each(IRModule.over(before)).native
