@@ -13,6 +13,7 @@ import numpy as np
 
 from baton.base.dtype import Array
 from baton.base.errors import BoundsError, FormatError, InputError
+from baton.base.forks import cached_property
 from baton.base.out_of_memory import OutOfMemoryError
 from baton.runtime import abi, callbacks
 from baton.runtime.abi import Status, Word
@@ -20,10 +21,13 @@ from baton.runtime.destinations import place_for
 from baton.runtime.memory import address, aligned_bytes, allocate
 from baton.runtime.pool import Pool, shared_pool
 from baton.runtime.program import CallLayout, Segment, TensorSpec
-from baton.runtime.workspaces import Workspace
+from baton.runtime.workspaces import SharedArenas, Workspace, shared_arenas
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)  # CFUNCTYPE releases the GIL.
 _type_of = operator.attrgetter("shape", "dtype")
+
+_SMALLEST_SHARED_ARENA = 1 << 20
+"""A smaller one is not worth the microsecond that borrowing it takes."""
 
 T = TypeVar("T")
 NewOutputs = Callable[[Sequence[tuple[int, ...]]], tuple[T, list[int]]]
@@ -93,16 +97,29 @@ class NativeSegment:
     def at_addresses(self, inputs: ForeignInputs, new_outputs: NewOutputs[T]) -> T:
         """Run the segment on another library's tensors, without the cost of an array around each."""
         workspace = self._take_workspace()
+        block = workspace.block
         if workspace.input_types != inputs.types:
-            self._plan(workspace, inputs.describe())
+            workspace.input_types = None
+            workspace.output_shapes = self._bind(block, inputs.describe())
+            if block[Word.ARENA_BYTES] < _SMALLEST_SHARED_ARENA:
+                self._fit_arena(workspace)
             workspace.input_types = inputs.types
         outputs, addresses = new_outputs(workspace.output_shapes)
-        workspace.block[self._addresses] = inputs.addresses + addresses
+        block[self._addresses] = inputs.addresses + addresses
         self._pool.reserve(self._threads)
-        if status := self._entry(workspace.block):
-            raise self._failure(status, workspace.block, inputs.describe())
+        if (needed := block[Word.ARENA_BYTES]) < _SMALLEST_SHARED_ARENA:
+            status = self._entry(block)
+        else:
+            with self._shared_arenas.borrowed(needed) as block[Word.ARENA]:
+                status = self._entry(block)
+        if status:
+            raise self._failure(status, block, inputs.describe())
         self._idle.append(workspace)
         return outputs
+
+    @cached_property
+    def _shared_arenas(self) -> SharedArenas:
+        return shared_arenas()
 
     def with_fixed_inputs(
         self, fixed: Mapping[int, Any], kept: Collection[int]
@@ -181,13 +198,7 @@ class NativeSegment:
         workspace.input_types = list(map(_type_of, inputs))
 
     def _fit_arena(self, workspace: Workspace) -> None:
-        block = workspace.block
-        workspace.needed = block[Word.ARENA_BYTES] + 1  # Even an empty arena needs an address.
-        workspace.most_needed = max(workspace.most_needed, workspace.needed)
-        if len(workspace.arena) < workspace.needed:
-            workspace.arena = np.empty(0, np.uint8)  # Let go of the old before asking for the new.
-            workspace.arena = self.new_arena(workspace.needed)
-        block[Word.ARENA] = address(workspace.arena)
+        workspace.block[Word.ARENA] = workspace.fit(workspace.block[Word.ARENA_BYTES], self.new_arena)
 
     def _bind(self, block: Any, inputs: Sequence[Array]) -> list[tuple[int, ...]]:
         """Have the code check the inputs' extents and size the arena. Gives the outputs' shapes."""

@@ -7,14 +7,16 @@ The C library follows the same rule.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from baton.base.dtype import Array
-from baton.runtime.memory import return_to_system
+from baton.runtime.memory import address, aligned_bytes, return_to_system
 
 CALLS_PER_PERIOD = 256
 """Calls of a model, however many segments each of them runs."""
@@ -46,6 +48,44 @@ class Workspace:
             self.free_arena()
         self.period, self.most_needed = period, self.needed
 
+    def fit(self, needed: int, allocate: Callable[[int], Array]) -> int:
+        """Grow the arena to `needed` bytes if it has fewer, and return its address."""
+        self.needed = needed + 1  # Even an empty arena needs an address.
+        self.most_needed = max(self.most_needed, self.needed)
+        if len(self.arena) < self.needed:
+            self.arena = np.empty(0, np.uint8)  # Let go of the old before asking for the new.
+            self.arena = allocate(self.needed)
+        return address(self.arena)
+
     def free_arena(self) -> None:
         return_to_system(self.arena)
         self.arena, self.input_types = np.empty(0, np.uint8), None
+
+
+class SharedArenas:
+    """Arenas that models take turns with, as the graphs of one PyTorch program do."""
+
+    def __init__(self) -> None:
+        self._idle: list[Workspace] = []
+        self._countdown = countdown()
+
+    @contextlib.contextmanager
+    def borrowed(self, needed: int) -> Iterator[int]:
+        """Give the address of `needed` bytes, which no other call uses within the block."""
+        try:
+            holder = self._idle.pop()
+        except IndexError:
+            holder = Workspace(None, 0)
+        if not next(self._countdown):
+            self._idle.clear()  # Those were for calls that overlapped.
+            holder.start_period(holder.period + 1)
+        yield holder.fit(needed, aligned_bytes)
+        self._idle.append(holder)
+
+
+_shared = weakref.WeakValueDictionary[None, SharedArenas]()
+
+
+def shared_arenas() -> SharedArenas:
+    """Return the process's own, which are freed with the last model that holds them."""
+    return _shared.setdefault(None, SharedArenas())

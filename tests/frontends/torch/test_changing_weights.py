@@ -3,6 +3,8 @@
 import copy
 import math
 import random
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -11,6 +13,7 @@ from torch import nn
 from baton.backends.cpu.target import CpuTarget
 from baton.base.dtype import bfloat16
 from baton.frontends.torch import compiled_graph, shared_weights
+from baton.runtime import workspaces
 
 
 @pytest.fixture
@@ -158,6 +161,30 @@ def test_a_norm_between_two_products_is_not_taken_for_attention(rows, kernels):
         torch.compile(function, backend="baton")(*operands), expected, atol=2e-4, rtol=0
     )
     assert not any("matmul" in name and "sqrt" in name for name in kernels)
+
+
+def test_graphs_take_turns_with_one_large_arena_unless_their_calls_overlap(monkeypatch):
+    def first(x):
+        return (x @ x).sin() @ x
+
+    def second(x):
+        return (x @ x).cos() @ x
+
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    sizes, allocate = [], workspaces.aligned_bytes
+    monkeypatch.setattr(workspaces, "_shared", weakref.WeakValueDictionary())
+    monkeypatch.setattr(workspaces, "aligned_bytes", lambda n: sizes.append(n) or allocate(n))
+    x, fast = torch.randn(600, 600) / 25, {f: torch.compile(f, backend="baton") for f in (first, second)}
+
+    def check(function):
+        torch.testing.assert_close(fast[function](x), function(x.double()).float(), rtol=0, atol=1e-4)
+
+    for function in [first, second] * 2:
+        check(function)
+    assert len(sizes) == 1
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(check, [first, second] * 6))
 
 
 def test_frozen_graphs_of_one_module_share_their_packed_weights(monkeypatch):

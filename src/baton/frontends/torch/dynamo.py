@@ -16,6 +16,7 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
+from baton.base.collector import deferring_full_collections
 from baton.base.errors import InputError, warn
 from baton.frontends.torch import private
 from baton.frontends.torch.aliasing import Arithmetic, Computed, results_of, separate_aliasing
@@ -48,6 +49,7 @@ from baton.frontends.torch.training import differentiable_composites
 from baton.frontends.torch.true_strides import as_eager_lays_it_out
 
 
+@deferring_full_collections()
 def compile_graph(
     module: fx.GraphModule,
     examples: Sequence[Any],
