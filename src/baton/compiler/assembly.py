@@ -108,6 +108,9 @@ class Assembler:
         prologue = prologue_of(segment.source, plan.fused, layout, private)
         faults = self._linker.add_entry(entry, prologue, calls if on_host else [], {})
         inputs: dict[Node, int] = {x: position for position, x in enumerate(plan.fused.params)}
+        numbered = list(enumerate(plan.steps))
+        last_readers = {x: i for i, step in numbered for x in plan.reads[step]}
+        first_writers = {x: i for i, step in reversed(numbered) for x in plan.writes[step]}
         return Segment(
             entry=entry,
             inputs=signature.inputs,
@@ -117,6 +120,8 @@ class Assembler:
             checks=tuple([fault.at(fault.origin) for fault in faults]),
             steps=with_work(steps, plan.artifacts, plan.fused.params),
             aliases=tuple([(i, inputs[x]) for i, (x, _) in enumerate(plan.results) if x in inputs]),
+            last_readers=tuple([last_readers.get((x, 0), -1) for x in inputs]),
+            first_writers=tuple([first_writers.get(x, -1) for x in plan.results]),
         )
 
     def _plan_of(self, segment: Optimized, kernels: Mapping[Apply, Artifact]) -> SegmentPlan:

@@ -133,6 +133,10 @@ class Model:
         """
         return None
 
+    def segment_on_host(self) -> NativeSegment | None:
+        """Return the model's one segment, if that is all of it and runs on the CPU."""
+        return None
+
     def share_work_with(self, pool: Pool) -> None:
         """Run the CPU's parallel loops on `pool`, in place of the process's own."""
 
@@ -239,6 +243,9 @@ class NativeModel(Model):
             return segment.at_addresses(inputs, new_outputs)
 
         return call
+
+    def segment_on_host(self) -> NativeSegment | None:
+        return self._only_segment if self.device.is_host else None
 
     def share_work_with(self, pool: Pool) -> None:
         for segment in self.machine.segments if self.device.is_host else ():

@@ -110,6 +110,10 @@ class Segment:
     steps: tuple[Step, ...]
     aliases: tuple[tuple[int, int], ...] = ()
     """The position of each output that is an input, changed where it lies, and the position of that input."""
+    last_readers: tuple[int, ...] = ()
+    """For each input, the last step that reads it, or -1."""
+    first_writers: tuple[int, ...] = ()
+    """For each output, the first step that writes it, or -1."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import itertools
 import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -32,6 +32,9 @@ _SMALLEST_SHARED_ARENA = 1 << 20
 T = TypeVar("T")
 NewOutputs = Callable[[Sequence[tuple[int, ...]]], tuple[T, list[int]]]
 """Allocates contiguous tensors of these shapes, and returns them and their addresses."""
+
+Stages = Callable[[Sequence[tuple[int, ...]]], Iterable[tuple[int, list[int]]]]
+"""Given the outputs' shapes, yields where each stage's steps end, with the outputs' addresses by then."""
 
 
 class ForeignInputs(NamedTuple):
@@ -96,17 +99,9 @@ class NativeSegment:
 
     def at_addresses(self, inputs: ForeignInputs, new_outputs: NewOutputs[T]) -> T:
         """Run the segment on another library's tensors, without the cost of an array around each."""
-        workspace = self._take_workspace()
-        block = workspace.block
-        if workspace.input_types != inputs.types:
-            workspace.input_types = None
-            workspace.output_shapes = self._bind(block, inputs.describe())
-            if block[Word.ARENA_BYTES] < _SMALLEST_SHARED_ARENA:
-                self._fit_arena(workspace)
-            workspace.input_types = inputs.types
-        outputs, addresses = new_outputs(workspace.output_shapes)
+        workspace = self._workspace_for(inputs)
+        block, (outputs, addresses) = workspace.block, new_outputs(workspace.output_shapes)
         block[self._addresses] = inputs.addresses + addresses
-        self._pool.reserve(self._threads)
         if (needed := block[Word.ARENA_BYTES]) < _SMALLEST_SHARED_ARENA:
             status = self._entry(block)
         else:
@@ -116,6 +111,30 @@ class NativeSegment:
             raise self._failure(status, block, inputs.describe())
         self._idle.append(workspace)
         return outputs
+
+    def in_stages(self, inputs: ForeignInputs, stages: Stages) -> None:
+        """Do as `at_addresses`, a few steps at a time, so that not all the tensors need exist at once."""
+        workspace = self._workspace_for(inputs)
+        block, first = workspace.block, 0
+        with self._shared_arenas.borrowed(block[Word.ARENA_BYTES]) as block[Word.ARENA]:
+            for end, addresses in stages(workspace.output_shapes):
+                block[self._addresses] = inputs.addresses + addresses
+                block[Word.FIRST_STEP], block[Word.END_STEP], first = first, end, end
+                if status := self._entry(block):
+                    raise self._failure(status, block, inputs.describe())
+        block[Word.FIRST_STEP], block[Word.ARENA] = 0, address(workspace.arena)
+        self._idle.append(workspace)
+
+    def _workspace_for(self, inputs: ForeignInputs) -> Workspace:
+        """Take a call block with the inputs' extents. It has an arena only if that is too small to share."""
+        workspace = self._take_workspace()
+        if workspace.input_types != inputs.types:
+            workspace.output_shapes = self._bind(workspace.block, inputs.describe())
+            if workspace.block[Word.ARENA_BYTES] < _SMALLEST_SHARED_ARENA:
+                self._fit_arena(workspace)
+            workspace.input_types = inputs.types
+        self._pool.reserve(self._threads)
+        return workspace
 
     @cached_property
     def _shared_arenas(self) -> SharedArenas:

@@ -9,10 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from baton.backends.cpu.target import CpuTarget
 from baton.base.dtype import bfloat16
-from baton.frontends.torch import compiled_graph, shared_weights
+from baton.frontends.torch import calls, compiled_graph, shared_weights, stages
 from baton.runtime import workspaces
 
 
@@ -161,6 +162,28 @@ def test_a_norm_between_two_products_is_not_taken_for_attention(rows, kernels):
         torch.compile(function, backend="baton")(*operands), expected, atol=2e-4, rtol=0
     )
     assert not any("matmul" in name and "sqrt" in name for name in kernels)
+
+
+def test_a_backward_pass_frees_what_was_saved_before_it_allocates_the_last_gradients(monkeypatch, kernels):
+    torch.manual_seed(0)
+    monkeypatch.setattr(stages, "_STAGE_BYTES", 1)
+    module = nn.Sequential(*(x for _ in range(3) for x in (nn.Linear(20, 20), nn.Tanh())), nn.Linear(20, 5))
+    fast, x = torch.compile(module, backend="baton"), torch.randn(6, 20)
+    expected = torch.autograd.grad(module(x).sin().sum(), module.parameters())
+    y = fast(x)
+    loss, alive, new_output = y.sin().sum(), [], calls.Caller._new_output
+    saved = [StorageWeakRef(z.untyped_storage()) for z in y.grad_fn.saved_tensors]
+
+    def spy(*args):
+        alive.append(sum(not z.expired() for z in saved))
+        return new_output(*args)
+
+    monkeypatch.setattr(calls.Caller, "_new_output", spy)
+    for is_repeated in (True, False):
+        alive.clear()
+        actual = torch.autograd.grad(loss, module.parameters(), retain_graph=is_repeated)
+        torch.testing.assert_close(actual, expected)
+        assert alive[0] - alive[-1] == (0 if is_repeated else 3)
 
 
 def test_graphs_take_turns_with_one_large_arena_unless_their_calls_overlap(monkeypatch):

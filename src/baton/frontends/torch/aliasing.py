@@ -18,6 +18,7 @@ from torch import fx
 from baton.frontends.torch import private
 from baton.frontends.torch.layouts import is_dense
 from baton.frontends.torch.operation import is_view
+from baton.frontends.torch.stages import Expendable
 from baton.frontends.torch.symbols import Symbolic
 
 
@@ -39,6 +40,7 @@ def separate_aliasing(
     module: fx.GraphModule,
     fresh: Sequence[torch.Tensor | None],
     compile_arithmetic: Callable[[Sequence[Computed]], Arithmetic],
+    is_backward: bool = False,
 ) -> Callable[[list[Any]], Any]:
     """Reduce `module` to its arithmetic, and return a function that does all that it did.
 
@@ -57,7 +59,13 @@ def separate_aliasing(
     records_views = torch.is_grad_enabled() and any(map(is_view, surroundings.graph.nodes))
 
     def run(args: list[Any]) -> Any:
-        computed = arithmetic(args)
+        if is_backward:
+            # AOTAutograd has handed over the list, and with it the last references to the saved tensors.
+            expendable = Expendable(args)
+            args[:] = [x if i in surroundings.arguments else None for i, x in enumerate(args)]
+            computed = arithmetic(expendable)
+        else:
+            computed = arithmetic(args)
         if not records_views:
             return finish(args, computed)
         # PyTorch calls this with autograd off, and a view made so cannot later be given a gradient.
@@ -89,6 +97,8 @@ class _Surroundings:
         needed, numbers = _with_bases([*shared, *others], original, updated)
 
         placeholders = {node: i for i, node in enumerate(original.find_nodes(op="placeholder"))}
+        self.arguments = {i for node, i in placeholders.items() if node in needed}
+        """The positions of those that it reads."""
         new: dict[fx.Node, fx.Node] = {}
         for node in filter(needed.__contains__, original.nodes):
             if node in placeholders:

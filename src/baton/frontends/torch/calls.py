@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from torch import Tensor
 from baton.base.errors import InputError
 from baton.frontends.torch import private
 from baton.frontends.torch.layouts import inverse_permutation, is_dense, is_static, order_of
+from baton.frontends.torch.stages import Expendable, stages_of
 from baton.frontends.torch.tensors import borrowed_array, new_array, numpy_dtype, tensor_of, torch_dtype
 from baton.frontends.torch.threads import pytorchs_pool
 from baton.runtime.model import Model, NativeModel
@@ -88,6 +91,9 @@ class Caller:
         self._unfinished = [
             (i, x) for i, x in enumerate(results) if not x.layout or (i in aliases and x.order)
         ]
+        self._segment = model.segment_on_host() if self._at_addresses else None
+        sizes = [math.prod(layout[0]) * dtype.itemsize if layout else 0 for dtype, layout, _ in self._outputs]
+        self._stages = stages_of(self._segment.segment, sizes) if self._segment else []
 
     def __call__(self, args: Sequence[Any], seed: Tensor | None) -> list[Any]:
         """Return the results, and after them the model's further outputs."""
@@ -99,7 +105,11 @@ class Caller:
                 values[i] = torch.tensor(values[i], dtype=dtype, device="cpu")
         values += [] if seed is None else [seed]
         if self._at_addresses and (inputs := self._foreign(values)):
-            outputs: list[Any] = self._at_addresses(inputs, functools.partial(self._new_outputs, values))
+            if len(self._stages) > 1 and isinstance(args, Expendable):
+                args.clear()
+                outputs = self._in_stages(inputs, values)
+            else:
+                outputs = self._at_addresses(inputs, functools.partial(self._new_outputs, values))
             for i, result in self._unfinished:
                 outputs[i] = result.of(outputs[i])
             return outputs
@@ -116,29 +126,51 @@ class Caller:
             return None
         stream = 0 if self._device is _CPU else private.current_stream(_GPU.index)
         types = list(map(_type_of, values))
-        return ForeignInputs(addresses, types, lambda: list(map(self._described, values)), stream)
+        return ForeignInputs(
+            addresses, types, lambda: list(itertools.starmap(self._described, types)), stream
+        )
 
-    def _described(self, x: Tensor) -> _Description:
-        if not x.is_cpu and x.device != self._device:
+    def _described(self, shape: Shape, dtype: torch.dtype, device: torch.device) -> _Description:
+        if device not in (_CPU, self._device):
             place = "the CPU" if self._device is _CPU else "GPU 0"
             hint = None if self._device is _CPU else "choose the GPU with CUDA_VISIBLE_DEVICES"
             raise InputError(
-                f"a graph that was compiled for {place} was given a tensor on {x.device}", hint=hint
+                f"a graph that was compiled for {place} was given a tensor on {device}", hint=hint
             )
-        return _Description(tuple(x.shape), x.ndim, numpy_dtype(x.dtype), x.is_cpu)
+        return _Description(tuple(shape), len(shape), numpy_dtype(dtype), device == _CPU)
+
+    def _in_stages(self, inputs: ForeignInputs, values: list[Any]) -> list[Any]:
+        """Allocate each output just before it is written, and drop each of `values` once it has been read."""
+        outputs: list[Any] = [None] * len(self._outputs)
+        addresses = [0] * len(outputs)
+
+        def stages(shapes: Sequence[Shape]) -> Iterator[tuple[int, list[int]]]:
+            for stage in self._stages:
+                for i in stage.outputs:
+                    outputs[i] = self._new_output(values, shapes[i], self._outputs[i])
+                    addresses[i] = outputs[i].data_ptr()
+                yield stage.end, addresses
+                for i in stage.inputs:
+                    values[i] = None
+
+        assert self._segment
+        self._segment.in_stages(inputs, stages)
+        return outputs
 
     def _new_outputs(
         self, inputs: Sequence[Tensor], shapes: Sequence[Shape]
     ) -> tuple[list[Tensor], list[int]]:
-        outputs = []
-        for shape, (dtype, layout, overwritten) in zip(shapes, self._outputs, strict=True):
-            if overwritten is not None:
-                outputs.append(inputs[overwritten].detach())
-            elif layout:
-                outputs.append(torch.empty_strided(*layout, dtype=dtype, device=self._device))
-            else:
-                outputs.append(torch.empty(shape, dtype=dtype, device=self._device))
+        outputs = list(map(self._new_output, itertools.repeat(inputs), shapes, self._outputs))
         return outputs, list(map(Tensor.data_ptr, outputs))
+
+    def _new_output(self, inputs: Sequence[Tensor], shape: Shape, kind: tuple[Any, ...]) -> Tensor:
+        dtype, layout, overwritten = kind
+        if overwritten is not None:
+            source: Tensor = inputs[overwritten]
+            return source.detach()
+        if layout:
+            return torch.empty_strided(*layout, dtype=dtype, device=self._device)
+        return torch.empty(shape, dtype=dtype, device=self._device)
 
 
 def _as_contiguous_reals(x: Tensor) -> Tensor:

@@ -74,7 +74,8 @@ class CompiledGraph:
             return []
         variant = self._variants.get(args, self._compile)
         seed = torch.empty((), dtype=torch.int64, device="cpu").random_() if variant.call.model.seed else None
-        outputs = variant.call(args, seed)
+        # A call that speculates may need its arguments again, so it must not be free to drop them.
+        outputs = variant.call(list(args) if variant.certain else args, seed)
         if variant.certain and outputs[-1].item():
             outputs = variant.certain().call(args, seed)
         return outputs[: len(self._results)]

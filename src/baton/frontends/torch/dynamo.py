@@ -109,7 +109,7 @@ def compile_graph(
 
     lower = aot_autograd(
         fw_compiler=compile_forward,
-        bw_compiler=lambda functional, _: _compile_functional(functional, (), (), compiler),
+        bw_compiler=lambda functional, _: _compile_functional(functional, (), (), compiler, is_backward=True),
         partition_fn=partition,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
@@ -135,7 +135,11 @@ def compile_graph(
 
 
 def _compile_functional(
-    module: fx.GraphModule, fresh: Sequence[torch.Tensor | None], frozen: Sequence[int], compiler: Compiler
+    module: fx.GraphModule,
+    fresh: Sequence[torch.Tensor | None],
+    frozen: Sequence[int],
+    compiler: Compiler,
+    is_backward: bool = False,
 ) -> Callable[..., Any]:
     def compile_arithmetic(results: Sequence[Computed]) -> Arithmetic:
         # At the first call, since PyTorch wraps whatever a backend raises in an error of its own.
@@ -144,7 +148,7 @@ def _compile_functional(
         return lambda args: compiled()(args)
 
     _widen_python_integers(module.graph)
-    return separate_aliasing(module, fresh, compile_arithmetic)
+    return separate_aliasing(module, fresh, compile_arithmetic, is_backward)
 
 
 def _left_to_pytorch(module: fx.GraphModule, reason: str) -> Callable[..., Any]:
