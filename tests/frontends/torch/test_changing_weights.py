@@ -102,6 +102,20 @@ def test_a_max_pool_gives_each_gradient_to_its_first_maximum(pool, kernels):
     assert_trains_like_eager(pool, torch.randint(0, 3, (2, 3, 8, 9)).float())
 
 
+@pytest.mark.parametrize(
+    "pool",
+    [
+        nn.AvgPool2d(20_000, ceil_mode=True),
+        nn.AvgPool2d(2, 3, 1),
+        nn.AvgPool2d(3, ceil_mode=True),
+        nn.AvgPool2d(4),
+    ],
+)
+def test_an_average_pool_whose_windows_are_apart_has_eagers_gradient(pool, kernels):
+    torch.manual_seed(0)
+    assert_trains_like_eager(pool, torch.randn(2, 3, 8, 9), torch.randn(3, 4, 11, 7), dynamic=True)
+
+
 def test_an_infinite_weight_reaches_only_the_pixels_that_it_is_laid_on(kernels):
     module = nn.ConvTranspose1d(1, 1, 3, bias=False).requires_grad_(False)
     fast, x = torch.compile(module, backend="baton"), torch.ones(1, 1, 2)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -132,8 +134,27 @@ def average_pool_backward(call: Operation, gradient: Node, x: Node, *geometry: A
     # Pooling ones tells what each window was divided by.
     ones = filled(1, (1, 1, *x.shape[2:]), x.dtype)
     shares = ops.divide(average_pool(call, ones, *geometry), ops.sum_pool(ones, **vars(window)))
-    planes = reshape(ops.multiply(gradient, shares), (x.shape[0] * x.shape[1], 1, *gradient.shape[2:]))
+    shared = ops.multiply(gradient, shares)
+    if scalar.Facts().prove(scalar.all_of(map(operator.le, window.size, window.strides))):
+        return _from_own_windows(shared, x, window)
+    planes = reshape(shared, (x.shape[0] * x.shape[1], 1, *gradient.shape[2:]))
     return _spread(planes, filled(1, (1, 1, *window.size), x.dtype), x, window, 1)
+
+
+def _from_own_windows(values: Node, image: Node, window: Window) -> Node:
+    """Give each pixel the value of the one window that holds it, or 0. A window may dwarf the image."""
+    for axis, size, stride, (before, _) in zip(
+        itertools.count(2), window.size, window.strides, window.padding
+    ):
+        count, step = tensor(values.shape[axis], int64), tensor(stride, int64)
+        padded = ops.add(positions(image.shape[axis]), tensor(before, int64))
+        which = ops.floor_divide(padded, step)
+        is_held = ops.bitwise_and(
+            ops.less(ops.floor_mod(padded, step), tensor(size, int64)), ops.less(which, count)
+        )
+        taken = ops.take(values, ops.where(is_held, which, 0), axis=axis)
+        values = ops.where(reshape(is_held, (image.shape[axis], *[1] * (image.rank - axis - 1))), taken, 0)
+    return values
 
 
 @converts("embedding_dense_backward")
