@@ -116,6 +116,18 @@ def test_an_average_pool_whose_windows_are_apart_has_eagers_gradient(pool, kerne
     assert_trains_like_eager(pool, torch.randn(2, 3, 8, 9), torch.randn(3, 4, 11, 7), dynamic=True)
 
 
+@pytest.mark.filterwarnings("error::baton.BatonWarning")
+def test_a_backward_pass_works_out_a_saved_length_from_a_number_that_it_does_not_use(kernels):
+    def trimmed(x, extra, cut):
+        y = nn.functional.pad(x, (0, extra.item()))
+        return y[..., : y.shape[-1] - cut].clone()
+
+    x = torch.randn(3, 9, requires_grad=True)
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        y = torch.compile(trimmed, backend="baton", dynamic=True)(x, torch.tensor(2), 4)
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [[1] * 7 + [0] * 2] * 3
+
+
 def test_an_infinite_weight_reaches_only_the_pixels_that_it_is_laid_on(kernels):
     module = nn.ConvTranspose1d(1, 1, 3, bias=False).requires_grad_(False)
     fast, x = torch.compile(module, backend="baton"), torch.ones(1, 1, 2)

@@ -134,7 +134,7 @@ def _needed_arguments(graph: fx.Graph) -> list[int]:
     """Return the positions of the arguments that the arithmetic reads, or takes an extent from."""
     nodes = graph.find_nodes(op="placeholder")
     traced = [node.meta["val"] for node in nodes]
-    mentioned = symbols_in([x.meta.get("val") for x in graph.nodes if x.op != "placeholder"])
+    mentioned = symbols_in([x.meta.get("val") for x in graph.nodes if x.op != "placeholder" or x.users])
     mentioned |= symbols_in([x for x in traced if isinstance(x, torch.Tensor)])
     extents: list[Any] = [n for x in traced if isinstance(x, torch.Tensor) for n in x.shape]
     known = {n.node.expr for n in extents if isinstance(n, torch.SymInt)}
