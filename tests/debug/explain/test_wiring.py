@@ -6,13 +6,14 @@ from tests.frontends.onnx.models import model_of
 
 
 def kernels_behind_outputs(model):
-    """Each of these segments has one step for each result, in order."""
     program = baton.compile(model).program
+
+    def kernel_of(result):
+        segment = program.segments[result.segment]
+        return segment.steps[segment.first_writers[result.position]].kernel
+
     return [
-        {
-            program.segments[x.segment].steps[x.position].kernel if isinstance(x, Result) else x
-            for x in origins
-        }
+        {kernel_of(x) if isinstance(x, Result) else x for x in origins}
         for origins in Wiring(program).of_outputs()
     ]
 

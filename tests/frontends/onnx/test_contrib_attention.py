@@ -8,7 +8,7 @@ from baton import FormatError, InputError, ShapeError, UnsupportedError, ops
 from baton.backends.fused import group_of, steps_of
 from baton.backends.groups import IN_PLACE
 from baton.compiler.options import Observer
-from baton.graph import walk
+from baton.graph import items, walk
 from benchmarks import nbits_files
 from tests.frontends.onnx.models import assert_agrees, by_reference, by_runtime, model_of, random_inputs, run
 from tests.support import assert_same
@@ -24,7 +24,7 @@ class Steps(Observer):
 
     def assert_caches_are_not_copied(self, caches, shape_of_a_cache):
         """Only a step in place may give a tensor that is as large as a cache."""
-        writers = [x for x in self.groups if shape_of_a_cache(x.body.shape)]
+        writers = [x for x in self.groups for y in items(x.body) if shape_of_a_cache(y.shape)]
         assert [IN_PLACE in x.attrs for x in writers] == [True] * caches
         assert any(n.head is ops.attention for x in self.groups for n in walk(x.body))
 
