@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from baton import scalar
+from baton.backends.groups import reductions_in
 from baton.base.rewrite import RuleSet
 from baton.scalar import Buffer, Const, Expr, Extent, Facts, Load, Reduce, Var, normal
 from baton.scalar.simplify import facts_of_operand, join_quotient_and_remainder
@@ -49,7 +50,7 @@ def reads_own_point(definition: Compute, shape: Sequence[Extent], buffer: Buffer
 def is_one_sweep(stored: Mapping[Tensor, Compute]) -> bool:
     """Return whether one loop nest with no reductions could compute the same element of every stage."""
     return len({x.shape for x in stored}) == 1 and all(
-        not any(isinstance(e, Reduce) for e in scalar.walk(definition.body))
+        not reductions_in(definition.body)
         and all(reads_own_point(definition, x.shape, other) for other in stored)
         for x, definition in stored.items()
     )

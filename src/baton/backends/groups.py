@@ -39,6 +39,11 @@ def members_of(function: Function) -> list[Call]:
     return [n for n in walk(function.body) if isinstance(n, Call)]
 
 
+def anchors_among(members: Sequence[Call]) -> list[Call]:
+    """Return a group's contractions."""
+    return [call for call in members if call.op.fusion is Fusion.CONTRACTION]
+
+
 def name_of(function: Function) -> str:
     """Name a group's kernel after its operators."""
     names = dict.fromkeys(call.op.name.rpartition(".")[2] for call in members_of(function))
@@ -68,7 +73,7 @@ class Group:
         self.inputs = [tensor.placeholder(p.shape, p.dtype, p.name) for p in function.params]
         self.symbols = list({symbol: None for call in self.members for symbol in call.attrs.symbols})
         self.assumes = tuple({r.condition: None for call in self.members for r in requirements_of(call)})
-        self.anchors = [call for call in self.members if call.op.fusion is Fusion.CONTRACTION]
+        self.anchors = anchors_among(self.members)
         self.tensors: dict[Node, Tensor] = dict(zip(function.params, self.inputs, strict=True))
         for position, call in enumerate(self.members):
             with located(Member(position)):

@@ -230,7 +230,7 @@ class NativeModel(Model):
         return delivered(self.outputs, segment(arrays, destinations), destinations)
 
     def allocate_outputs_with(self, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]) -> None:
-        if self.device.is_host and (segment := self._only_segment):
+        if segment := self.segment_on_host():
             segment.new_output = allocate
 
     def at_addresses(self) -> Callable[[ForeignInputs, NewOutputs[Any]], Any] | None:

@@ -8,9 +8,9 @@ from baton import ops, scalar
 from baton.backends.cpu.operators import blocked_conv, depthwise_conv, packed_matmul
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.templates.depthwise import suits
-from baton.backends.groups import members_of
+from baton.backends.groups import anchors_among, members_of
 from baton.backends.typical import estimate
-from baton.graph import Apply, Call, Function, Fusion, Node, Operator, Var, substitute, walk
+from baton.graph import Apply, Call, Function, Node, Operator, Var, substitute, walk
 from baton.graph.expr import is_primitive, rebuild, users
 
 _DEEPEST_REPEATED = 256
@@ -94,5 +94,5 @@ def _members(step: Node) -> list[Call]:
 
 def _anchor(step: Node, *wanted: Operator) -> Call | None:
     """Return the group's one contraction, if it is a call of one of the operators `wanted`."""
-    anchors = [call for call in _members(step) if call.op.fusion is Fusion.CONTRACTION]
+    anchors = anchors_among(_members(step))
     return anchors[0] if len(anchors) == 1 and anchors[0].op in wanted else None

@@ -17,12 +17,23 @@ from baton.backends.cpu.operators import blocked_conv, packed_matmul
 from baton.backends.cpu.target import CpuTarget
 from baton.backends.cpu.winograd import winograd_conv
 from baton.backends.fused import group_of, operands_of, result_in, steps_of, storage_of
-from baton.backends.groups import Group, members_of, reductions_in, structure_of
+from baton.backends.groups import Group, anchors_among, members_of, reductions_in, structure_of
 from baton.backends.typical import estimate
 from baton.base.dtype import float32
 from baton.base.node import post_order
 from baton.base.span import located
-from baton.graph import Apply, Function, Fusion, Node, Operator, TensorType, Tuple, Var, items, substitute
+from baton.graph import (
+    Apply,
+    Call,
+    Function,
+    Fusion,
+    Node,
+    TensorType,
+    Tuple,
+    Var,
+    items,
+    substitute,
+)
 from baton.graph.expr import PRIMITIVE
 from baton.passes.fuse import LARGEST_GROUP
 from baton.tensor import Compute
@@ -88,13 +99,13 @@ def _sources_of(n: Node) -> set[Node]:
     return {result_in(x)[0] for x in operands_of(n)}
 
 
-def _anchors_of(step: Apply) -> list[Operator]:
-    return [call.op for call in members_of(group_of(step)) if call.op.fusion is Fusion.CONTRACTION]
+def _anchors_of(step: Apply) -> list[Call]:
+    return anchors_among(members_of(group_of(step)))
 
 
 def _may_join(step: Apply) -> bool:
     if anchors := _anchors_of(step):
-        return len(anchors) == 1 and anchors[0] in _WITH_EPILOGUES
+        return len(anchors) == 1 and anchors[0].op in _WITH_EPILOGUES
     return isinstance(step.type, TensorType) and all(
         call.op.fusion in (Fusion.ELEMENTWISE, Fusion.REDUCTION) or call.op in _ORDER_KEEPING
         for call in members_of(group_of(step))

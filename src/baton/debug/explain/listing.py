@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from baton.backends.fused import operands_of
 from baton.base.node import post_order
 from baton.base.span import CallSite, NodeSpan, Span, TextSpan, calling_line
 from baton.graph import Apply, Call, Constant, Function, GetItem, Module, Node, Tuple, Var, walk
@@ -62,7 +63,7 @@ def names_of(params: Sequence[Var]) -> list[str]:
 
 def steps_and_operands(body: Node) -> Iterator[Node]:
     """Operands first, and not into fused groups."""
-    return post_order([body], lambda n: n.args if isinstance(n, Apply) else n.operands)
+    return post_order([body], operands_of)
 
 
 class Lister:
